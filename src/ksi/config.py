@@ -1,0 +1,183 @@
+"""Every option of a run, with its default and its help text."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ksi.options import Option, parse_csv
+
+T = TypeVar("T")
+
+TASKS, MODEL, ATTEMPTS, LEARNING, RUN = "tasks", "model", "attempts", "learning", "experiment"
+IGNORED = "ignored"
+
+
+def _flag(group: str, default: T, help: str = "", **details: Any) -> T:
+    metadata = {"group": group, "option": {"default": default, "help": help, **details}}
+    return field(default=default, metadata=metadata)
+
+
+def _ids(help: str) -> list[str]:
+    details = {"help": help, "type": parse_csv}
+    return field(default_factory=list, metadata={"group": TASKS, "option": details})
+
+
+def _path(group: str, help: str) -> str | Path | None:
+    return _flag(group, None, help, type=Path)
+
+
+def _ignored(type: type = str) -> Any:
+    return _flag(IGNORED, None, type=type)
+
+
+@dataclass(kw_only=True)
+class _IgnoredOptions:
+    """Options for machinery that this implementation does not have: accepted, with a notice."""
+
+    container_command: Any = _ignored()
+    session_scope: Any = _ignored()
+    wipe_workspace_per_task: Any = _ignored()
+    runtime_db_path: Any = _ignored()
+    native_memory_max_chars: Any = _ignored()
+    native_memory_max_files: Any = _ignored()
+    native_memory_max_chars_per_file: Any = _ignored()
+    forum_early_exit_poll_sec: Any = _ignored()
+    forum_early_exit_quorum_pct: Any = _ignored()
+    forum_early_exit_quorum_grace_sec: Any = _ignored()
+    swebench_harness_grace_sec: Any = _ignored()
+    swebench_repos_dir: Any = _ignored()
+    cross_task_shared_container: Any = _ignored(bool)
+    forum_early_exit: Any = _ignored(bool)
+    phase1_reflection_enabled: Any = _ignored(bool)
+    cross_task_distill_per_target_selection: Any = _ignored(bool)
+    no_runtime_db: Any = _ignored(bool)
+    disable_memory_mcp: Any = _ignored(bool)
+    swebench_pro_use_local_docker: Any = _ignored(bool)
+
+
+@dataclass
+class GenerationConfig(_IgnoredOptions):
+    """The settings of a run. Each field is a flag of `ksi run`, with the same default.
+
+    There is one agent for each task, so `num_agents` is unused. `options` holds the values of
+    options that task sources, evaluators, runtimes and strategies declare.
+    """
+
+    num_generations: int = _flag(
+        RUN, 10, "generations in total, also on resume", name="generations", minimum=1
+    )
+    num_agents: int | None = None
+
+    task_source: str = _flag(TASKS, "custom", "what reads the tasks")
+    tasks_path: str | Path | None = _path(TASKS, "the file or folder of tasks")
+    evals_path: str | Path | None = _path(TASKS, "a second file that the task source may need")
+    task_ids: list[str] = _ids("train on these tasks (comma-separated)")
+    task_ids_file: str | Path | None = _path(TASKS, "train on the tasks listed in this file")
+    task_map_path: str | Path | None = _path(TASKS, "train on the tasks of this task map")
+    max_tasks: int | None = _flag(TASKS, None, "train on the first N tasks", type=int, minimum=0)
+    holdout_task_ids: list[str] = _ids("probe these tasks each generation, and learn nothing there")
+    holdout_task_ids_file: str | Path | None = _path(TASKS, "a file of hold-out task ids")
+    evaluator: str | None = _flag(TASKS, None, "what grades attempts (default: the source's)")
+    solved_threshold: float = _flag(TASKS, 1.0, "the score at which a task counts as solved")
+    drop_solved: bool = _flag(TASKS, True, "leave solved tasks out of later generations")
+
+    model: str | None = _flag(
+        MODEL, None, "PROVIDER/NAME; providers: anthropic, openai, openai-compatible, embedded"
+    )
+    base_url: str | None = _flag(MODEL, None, "the address of the provider's API")
+    provider_profile: str | Path | None = _path(MODEL, "a dotenv file with provider, model and key")
+    context_tokens: int | None = _flag(
+        MODEL, None, "the context window (default: the model's)", type=int, minimum=1024
+    )
+    max_output_tokens: int = _flag(MODEL, 8192, "the longest reply", minimum=16)
+    agent_temperature: float = _flag(MODEL, 0.7, "the temperature of attempts", minimum=0)
+    llm_temperature: float = _flag(MODEL, 0.0, "the temperature of knowledge calls", minimum=0)
+    seed: int = _flag(MODEL, 0, "seeds sampling, where the model allows")
+
+    runtime: str = _flag(ATTEMPTS, "sandbox", "what attempts the tasks")
+    sandbox: str = _flag(
+        ATTEMPTS,
+        "auto",
+        "where commands run; local has no isolation",
+        choices=("auto", "bubblewrap", "local"),
+    )
+    max_steps: int = _flag(ATTEMPTS, 100, "model calls in one attempt", minimum=1)
+    runtime_timeout_sec: float = _flag(
+        ATTEMPTS, 1800.0, "seconds for one attempt; negative: the task's own limit"
+    )
+    max_concurrent_tasks: int = _flag(ATTEMPTS, 25, "attempts at a time", minimum=1)
+    max_task_retries: int = _flag(ATTEMPTS, 3, "retries after a transient fault", minimum=0)
+
+    improvement_strategy: str = _flag(LEARNING, "knowledge", "how attempts become memory")
+    per_task_forum_rounds: int = _flag(LEARNING, 1, "task forum rounds; 0: off", minimum=0)
+    cross_task_forum_rounds: int = _flag(LEARNING, 2, "cross-task forum rounds; 0: off", minimum=0)
+    max_concurrent_forum_tasks: int = _flag(
+        LEARNING, 0, "knowledge calls at a time; 0: as for attempts", minimum=0
+    )
+    forum_timeout_sec: float = _flag(LEARNING, 900.0, "seconds for one task post", minimum=0)
+    cross_task_forum_timeout_sec: float = _flag(
+        LEARNING, 900.0, "seconds for one cross-task post", minimum=0
+    )
+    distill_enabled: bool = _flag(LEARNING, True, "distil lessons")
+    distill_per_task_model: str | None = _flag(LEARNING, None, "another model for task lessons")
+    distill_cross_task_model: str | None = _flag(
+        LEARNING, None, "another model for cross-task lessons"
+    )
+    cross_task_distill_target_conditioning: bool = _flag(
+        LEARNING, True, "choose cross-task lessons for each task, not once for all"
+    )
+    abort_on_distill_stall: int = _flag(
+        LEARNING, 0, "stop after N generations in a row of failed distillation; 0: never", minimum=0
+    )
+    memory_tokens: int | None = _flag(
+        LEARNING, None, "the size of MEMORY.md (default: by context window)", type=int, minimum=32
+    )
+    seed_bundle_path: str | Path | None = _path(LEARNING, "start from this cross-task bundle")
+    seed_per_task_bundles_path: str | Path | None = _path(LEARNING, "start from these task bundles")
+    no_memory: bool = _flag(LEARNING, False, "no forums, distillation or seeding")
+    memory_seed_raw_attempts: bool = _flag(
+        LEARNING, False, "MEMORY.md holds only the task's own earlier attempts"
+    )
+    learn_from_hidden_output: bool = _flag(
+        LEARNING, False, "let forums read what an agent said after it saw hidden test output"
+    )
+
+    experiment_name: str = _flag(RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...")
+    resume: bool = _flag(RUN, False, "continue the experiment")
+    knowledge_db_path: str | Path | None = _path(
+        RUN, "the store (default: runtime_state/knowledge/NAME/NAME_knowledge.sqlite)"
+    )
+    output_json: str | Path | None = _path(RUN, "write the results here after each generation")
+
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for attribute, group, option in declared_options():
+            if option.parser is parse_csv:
+                ids = getattr(self, attribute) or []
+                setattr(self, attribute, parse_csv(ids) if isinstance(ids, str) else list(ids))
+            elif group != IGNORED:
+                option.check(getattr(self, attribute))
+
+    @classmethod
+    def from_flags(cls, values: dict[str, Any]) -> "GenerationConfig":
+        """Build a config from values keyed by flag name. Other keys go into `options`."""
+        attributes = {option.name: attribute for attribute, _, option in declared_options()}
+        own = {attributes[name]: value for name, value in values.items() if name in attributes}
+        others = {name: value for name, value in values.items() if name not in attributes}
+        return cls(**own, options=others)
+
+    def to_args(self) -> Namespace:
+        """The settings as factories receive them: attributes named after the flags."""
+        own = {option.name: getattr(self, attribute) for attribute, _, option in declared_options()}
+        return Namespace(**{**self.options, **own})
+
+
+def declared_options() -> Iterator[tuple[str, str, Option]]:
+    """Yield the attribute, the help group and the option of each field that is a flag."""
+    for each in fields(GenerationConfig):
+        if each.metadata:
+            option = Option(**{"name": each.name, **each.metadata["option"]})
+            yield each.name, each.metadata["group"], option

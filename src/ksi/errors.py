@@ -1,0 +1,85 @@
+"""Every exception that KSI raises."""
+
+
+class KsiError(Exception):
+    """The base of every exception that KSI raises."""
+
+
+class InputError(KsiError, ValueError):
+    """A flag, argument or file is wrong. The command line exits with 2."""
+
+
+class RegistryError(InputError):
+    """A name is already taken, or was never registered."""
+
+
+class UnknownOptionError(InputError, TypeError):
+    """An override names no option."""
+
+
+class ProviderConfigError(InputError, RuntimeError):
+    """The model, its key or its profile is missing or wrong."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """A feature needs an optional dependency."""
+
+    @classmethod
+    def needed_by(cls, feature: str, extra: str) -> "MissingExtraError":
+        return cls(f'{feature} needs an extra. In the KSI checkout, run: pip install ".[{extra}]"')
+
+
+class PluginError(InputError, TypeError):
+    """A plugin broke the contract of its seam."""
+
+
+class TransientError(KsiError, RuntimeError):
+    """A fault that may pass. A runtime raises it to have the attempt tried again."""
+
+
+class SandboxError(TransientError):
+    """A sandbox failed to start, or died."""
+
+
+class SandboxFileError(KsiError, OSError):
+    """A file inside a healthy sandbox cannot be read or written."""
+
+
+class WorkspaceError(KsiError, RuntimeError):
+    """A workspace is too large to keep."""
+
+
+class ModelError(KsiError, RuntimeError):
+    """The provider refused one request. Other requests may still succeed."""
+
+
+class ContextOverflow(ModelError):
+    """The request does not fit the model's context window."""
+
+
+class RunStopped(KsiError, RuntimeError):
+    """The whole run must stop. Finished work is stored, and the run can be resumed."""
+
+
+class AuthenticationFailure(RunStopped):
+    """The provider refused the key, or its credit is used up."""
+
+
+class ProviderUnavailable(RunStopped):
+    """The provider kept failing, or does not know the model."""
+
+
+class SandboxUnavailable(RunStopped):
+    """The sandbox that the run needs does not work on this machine."""
+
+
+class StoreError(RunStopped):
+    """The store cannot be opened, read or written."""
+
+
+class Cancelled(RunStopped):
+    """The run was interrupted."""
+
+
+class DistillationStalledError(RunStopped):
+    """Distillation wholly failed in too many generations in a row."""

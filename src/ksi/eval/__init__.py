@@ -1,0 +1,12 @@
+"""Evaluators: how attempts are scored."""
+
+from ksi.eval.noop import NoopEvaluator
+from ksi.eval.registry import supported_evaluators
+
+__all__ = ["NoopEvaluator"]
+
+
+def __getattr__(name: str) -> tuple[str, ...]:
+    if name == "SUPPORTED_EVALUATORS":
+        return supported_evaluators()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

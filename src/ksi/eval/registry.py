@@ -1,0 +1,54 @@
+"""The registry of evaluators."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ksi.eval.noop import NoopEvaluator
+from ksi.options import Option
+from ksi.protocols import Evaluator
+from ksi.registry import Lazy, Registry
+
+__all__ = [
+    "EvaluatorSpec",
+    "get_evaluator_spec",
+    "register_evaluator",
+    "resolve_evaluator",
+    "supported_evaluators",
+]
+
+
+@dataclass(frozen=True)
+class EvaluatorSpec:
+    """An evaluator's name and its `factory(args)`.
+
+    `visible_keys` names the result keys that later agents may read, besides the score, status,
+    counts and `feedback`. An evaluator object may carry a `visible_keys` attribute instead.
+    """
+
+    name: str
+    factory: Callable[[Namespace], Evaluator]
+    aliases: tuple[str, ...] = ()
+    description: str = ""
+    options: tuple[Option, ...] = ()
+    visible_keys: tuple[str, ...] = ()
+
+
+EVALUATORS = Registry[EvaluatorSpec]("evaluator")
+REGISTRY = EVALUATORS.by_name
+
+register_evaluator = EVALUATORS.register
+resolve_evaluator = EVALUATORS.resolve
+get_evaluator_spec = EVALUATORS.get
+supported_evaluators = EVALUATORS.names
+
+register_evaluator(
+    EvaluatorSpec("none", lambda args: NoopEvaluator(), description="leaves attempts unscored")
+)
+register_evaluator(
+    EvaluatorSpec(
+        "command",
+        Lazy("ksi.eval.command:build"),
+        description="runs the task's command in a fresh copy of the agent's files",
+    )
+)

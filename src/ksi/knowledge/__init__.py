@@ -1,0 +1,1 @@
+"""Forums, distillation, and the choice of lessons for a task."""

@@ -1,0 +1,1 @@
+"""Model providers: one chat interface, retries and prices."""

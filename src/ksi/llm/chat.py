@@ -1,0 +1,128 @@
+"""A conversation with a model, in a form that belongs to no provider."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ksi.protocols import Meter
+from ksi.tokens import Charge, LLMResponse, TokenUsage
+
+
+@dataclass(frozen=True)
+class ToolSchema:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`arguments` is the JSON text as the model wrote it, which may be malformed."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    content: str
+    is_error: bool = False
+
+
+@dataclass(frozen=True)
+class UserTurn:
+    """What the model is told: the answers to its tool calls, then any text."""
+
+    text: str = ""
+    results: tuple[ToolResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the model said. `opaque` is JSON that its provider wants back unchanged."""
+
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    stop: Literal["end", "length", "refusal"] = "end"
+    usage: TokenUsage = field(default_factory=TokenUsage)
+    opaque: Any = None
+
+
+Turn = UserTurn | Reply
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    """`json_schema` is `{"name", "schema"}`. `timeout_sec` bounds the call with its retries."""
+
+    system: str
+    turns: Sequence[Turn]
+    tools: Sequence[ToolSchema] = ()
+    json_schema: dict[str, Any] | None = None
+    max_output_tokens: int = 4096
+    temperature: float | None = None
+    seed: int | None = None
+    timeout_sec: float | None = None
+
+
+class Unmetered:
+    """The meter of a call that belongs to no run."""
+
+    def check(self) -> None:
+        pass
+
+    def charge(self, charge: Charge) -> None:
+        pass
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class ChatModel(ABC):
+    """A model that holds a conversation. It is also an `LLMCaller`."""
+
+    name: str
+    """`PROVIDER/NAME`, as the ledger records it."""
+    context_tokens: int
+    supports_tools: bool = True
+    supports_json_schema: bool = True
+    call_defaults: ChatRequest = ChatRequest("", ())
+
+    @abstractmethod
+    def chat(self, request: ChatRequest, meter: Meter) -> Reply:
+        """Get one reply. Every request starts after `meter.check`, and every bill is charged."""
+
+    @abstractmethod
+    def sibling(self, name: str) -> "ChatModel":
+        """Another model: `NAME` at the same provider, or `PROVIDER/NAME`."""
+
+    def call(
+        self, system: str, user: str, *, json_schema: dict[str, Any] | None = None, **kwargs: Any
+    ) -> LLMResponse:
+        """Answer one prompt. Takes `max_tokens`, `temperature`, `seed`, `model` and `meter`."""
+        request = ChatRequest(
+            system,
+            [UserTurn(user)],
+            json_schema=json_schema,
+            max_output_tokens=kwargs.get("max_tokens", self.call_defaults.max_output_tokens),
+            temperature=kwargs.get("temperature", self.call_defaults.temperature),
+            seed=kwargs.get("seed", self.call_defaults.seed),
+        )
+        model = self.sibling(kwargs["model"]) if kwargs.get("model") else self
+        reply = model.chat(request, kwargs.get("meter") or Unmetered())
+        parsed = find_json_object(reply.text) if json_schema else None
+        return LLMResponse(reply.text, reply.usage, parsed, truncated=reply.stop == "length")
+
+
+def find_json_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that starts at the first brace, whatever prose or fence surrounds it."""
+    try:
+        found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
+    except (ValueError, RecursionError):
+        return None
+    return found

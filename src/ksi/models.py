@@ -1,0 +1,103 @@
+"""The records that pass between KSI and its plugins."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from ksi.tokens import TokenUsage
+
+
+@dataclass
+class TaskSpec:
+    """One task. Agents see `prompt` and the starting files, never `id` or `metadata`.
+
+    KSI reads these metadata keys: `task_source`, `repo_path` (a folder of starting files),
+    `answer_only` (no tools and no sandbox), `eval_command` and `eval_timeout_sec`.
+    """
+
+    id: str
+    repo: str = ""
+    prompt: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class TaskTrace:
+    """One graded attempt. A `native_score` of None means unscored, which is not a failure."""
+
+    generation: int
+    agent_id: str
+    task_id: str
+    model_output: str | None = None
+    eval_result: dict[str, Any] = field(default_factory=dict)
+    native_score: float | None = None
+    tool_trace: list[dict[str, Any]] = field(default_factory=list)
+    runtime_meta: dict[str, Any] = field(default_factory=dict)
+    token_usage: TokenUsage = field(default_factory=TokenUsage)
+    error: str | None = None
+    repo: str = ""
+
+
+@dataclass
+class RuntimeResult:
+    """What a runtime returns. `tool_trace` and `runtime_meta` must be JSON."""
+
+    output: str
+    tool_trace: list[dict[str, Any]] = field(default_factory=list)
+    runtime_meta: dict[str, Any] = field(default_factory=dict)
+    token_usage: TokenUsage = field(default_factory=TokenUsage)
+
+
+@dataclass
+class AgentState:
+    """The agent that attempts one task in one generation."""
+
+    id: str
+    generation: int = 0
+    alive: bool = True
+    workstream: str = ""
+    workstream_description: str = ""
+    seed_package: dict[str, Any] = field(default_factory=dict)
+    tasks_completed: int = 0
+    token_usage: int = 0
+
+
+@dataclass
+class Assignment:
+    """Which agent attempts which task."""
+
+    generation: int
+    agent_id: str
+    task_id: str
+
+
+@dataclass
+class Insight:
+    """A new or changed lesson, as observers receive it."""
+
+    id: str
+    text: str
+    author_agent_id: str
+    generation: int
+    workstream: str
+    source_task_id: str | None = None
+    confidence: str = "medium"
+    evidence_refs: list[str] = field(default_factory=list)
+
+
+class EvalResult(TypedDict, total=False):
+    """The usual keys of an evaluator's result. Later agents may read `feedback`."""
+
+    status: str
+    instance_id: str
+    task_type: str
+    resolved: bool
+    native_score: float | None
+    error: str
+    feedback: str
+
+
+class ArcEvalResult(EvalResult, total=False):
+    """The result of grading an ARC task, which has one or more test inputs."""
+
+    correct_count: int
+    total_count: int

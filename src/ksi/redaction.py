@@ -1,0 +1,16 @@
+"""Keeps API keys out of everything that KSI stores or prints."""
+
+# Local servers take placeholder keys such as "none", which also occur in ordinary text.
+_SHORTEST_SECRET = 12
+_secrets: set[str] = set()
+
+
+def register_secret(value: str | None) -> None:
+    if value and len(value) >= _SHORTEST_SECRET:
+        _secrets.add(value)
+
+
+def redact(text: str) -> str:
+    for secret in tuple(_secrets):
+        text = text.replace(secret, "[secret]")
+    return text

@@ -1,0 +1,5 @@
+"""Runtimes: how agents execute."""
+
+from ksi.models import RuntimeResult
+
+__all__ = ["RuntimeResult"]

@@ -1,0 +1,1 @@
+"""Places where untrusted commands run, and the files that enter and leave them."""

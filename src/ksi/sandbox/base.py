@@ -1,0 +1,90 @@
+"""The contract that every sandbox back end keeps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import TracebackType
+from typing import Protocol, Self
+
+MAX_OUTPUT_BYTES = 32_000
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A host file or folder that the sandbox sees, read-only, at `target`."""
+
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """What a task needs of its sandbox. Commands start in `workdir`, by default `repo/`."""
+
+    network: bool = False
+    mounts: tuple[Mount, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """Each stream is its bounded head and tail. A command that timed out has exit code 124."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+
+    @property
+    def output(self) -> str:
+        return "\n".join(text.rstrip("\n") for text in (self.stdout, self.stderr) if text)
+
+
+class Sandbox(Protocol):
+    """A started sandbox. Files and background processes last until it is closed.
+
+    Relative paths start at `workdir`. A dead sandbox raises `SandboxError`, and a file that
+    cannot be read or written raises `SandboxFileError`.
+    """
+
+    workspace: str
+    """The workspace folder, as commands see it."""
+    workdir: str
+    """Where each command starts."""
+
+    def run(
+        self, command: str, *, timeout_sec: float, max_output_bytes: int = MAX_OUTPUT_BYTES
+    ) -> CommandResult:
+        """Run a shell command with no standard input. On timeout its children end too."""
+
+    def read(self, path: str, *, max_bytes: int) -> bytes:
+        """Return a regular file's content. A larger file is an error."""
+
+    def write(self, path: str, data: bytes) -> None:
+        """Write a file, and create the folders above it."""
+
+    def copy_in(self, source: Path, destination: str) -> None:
+        """Copy a host folder's content into a folder of the sandbox."""
+
+    def copy_out(self, source: str, destination: Path) -> None:
+        """Copy a folder's content to the host, without special files or links that escape."""
+
+    def close(self) -> None:
+        """End every process. Safe to call twice, and from another thread."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+
+class SandboxFactory(Protocol):
+    def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
+        """Start a sandbox that can write to `workspace`, a host folder that holds `repo/`."""

@@ -1,0 +1,9 @@
+"""Task sources, and the choice of tasks for a run."""
+
+from ksi.tasks.registry import supported_task_sources
+
+
+def __getattr__(name: str) -> tuple[str, ...]:
+    if name == "SUPPORTED_TASK_SOURCES":
+        return supported_task_sources()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

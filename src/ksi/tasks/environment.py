@@ -1,0 +1,63 @@
+"""The hook through which a task source shapes the place where its tasks are attempted."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ksi.agent.tool import SendBack, Tool
+from ksi.models import TaskSpec
+from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+
+
+class TaskEnvironment:
+    """One task's surroundings. Subclass it, and name the class as a source's `environment`.
+
+    Each attempt and each grading builds its own instance, so it may keep an attempt's state.
+    `args` holds the run's options.
+    """
+
+    def __init__(self, task: TaskSpec, args: Namespace) -> None:
+        self.task = task
+        self.args = args
+
+    @property
+    def answer_only(self) -> bool:
+        """Whether the model just answers, with no tools and no sandbox."""
+        return bool(self.task.metadata.get("answer_only"))
+
+    def time_limit_sec(self) -> float | None:
+        """The task's own limit, which applies when `--runtime-timeout-sec` is negative."""
+        return None
+
+    def sandbox_spec(self) -> SandboxSpec:
+        return SandboxSpec()
+
+    def check(self, sandbox_factory: SandboxFactory) -> None:
+        """Raise a `KsiError` if this machine cannot run the task. Precedes any model call."""
+
+    def starting_folder(self) -> Path | None:
+        """The folder whose content `repo/` starts with. Its git history is left out."""
+        folder = self.task.metadata.get("repo_path")
+        return Path(folder) if folder else None
+
+    def starting_files(self) -> Mapping[str, str | bytes]:
+        """More starting files, by relative path."""
+        return {}
+
+    def prepare(self, sandbox: Sandbox) -> None:
+        """Runs in the started sandbox, before the agent does."""
+
+    def tools(self, sandbox: Sandbox) -> list[Tool]:
+        """Tools that the agent gets besides the usual ones."""
+        return []
+
+    def on_submit(
+        self, sandbox: Sandbox, answer: str, sandbox_factory: SandboxFactory
+    ) -> SendBack | None:
+        """Runs when the agent gives its final message, and may send it back to work."""
+        return None
+
+    def capture(self, sandbox: Sandbox) -> dict[str, Any]:
+        """Runs last in the live sandbox. Its JSON result joins the attempt's `runtime_meta`."""
+        return {}

@@ -1,0 +1,95 @@
+"""The registry of task sources."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ksi.models import TaskSpec, TaskTrace
+from ksi.options import Option
+from ksi.protocols import RuntimeExecutor
+from ksi.registry import Lazy, Registry
+from ksi.tasks.environment import TaskEnvironment
+
+__all__ = [
+    "TaskSourceSpec",
+    "get_spec",
+    "get_task_source_spec",
+    "register_task_source",
+    "resolve_source",
+    "resolve_task_source",
+    "supported_task_sources",
+]
+
+
+@dataclass(frozen=True)
+class TaskSourceSpec:
+    """A family of tasks, and the hooks through which it reaches the engine. All are optional."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    default_evaluator: str = "none"
+    description: str = ""
+    options: tuple[Option, ...] = ()
+
+    loader: Callable[..., list[TaskSpec]] | None = None
+    """`loader(tasks_path, **options)`: gets each option of the run that its signature takes."""
+    validate_tasks_path: Callable[..., str | None] | None = None
+    """`validate_tasks_path(path, *, evals_path)`: what is wrong with the path, or None."""
+    needs_tasks_path: bool = True
+    environment: Callable[[TaskSpec, Namespace], TaskEnvironment] = TaskEnvironment
+    score_from_eval: Callable[..., float | None] | None = None
+    """`score_from_eval(eval_result, *, task)`: the score. None means unscored, and is final."""
+    execution_prompt_builder: Callable[..., str] | None = None
+    """`execution_prompt_builder(task, *, has_memory, generation)`: what the agent is told."""
+    task_markdown_builder: Callable[[TaskSpec], str] | None = None
+    """The text of `TASK.md`. By default the task's prompt."""
+    distill_domain_hint: str | Callable[[], str] | None = None
+    """Tells forums and the distiller what a useful lesson looks like in this domain."""
+    attempt_meta_builder: Callable[[TaskTrace], dict[str, Any] | None] | None = None
+    trace_condensed: Callable[..., str] | None = None
+    """`trace_condensed(trace, *, insight_text)`: a summary of the visible part of an attempt."""
+
+    is_offline: bool = False
+    """The tasks never get the network."""
+    upstream_strict: bool = False
+    """Warn that `--no-drop-solved` carries answers forward."""
+    delegates_runtime: bool = False
+    """The command line passes the chosen runtime through `wrap_runtime(base, args)`."""
+    wrap_runtime: Callable[[RuntimeExecutor, Namespace], RuntimeExecutor] | None = None
+
+    # Accepted so that existing plugins load. They have no effect.
+    prompt_kind: Any = None
+    supports_mcp_arc: Any = False
+    uses_repo_snapshots: Any = False
+    supports_classification: Any = False
+    needs_eval_records: Any = False
+    arc_task_reference: Any = None
+    approach_diagnosis: Any = None
+
+
+TASK_SOURCES = Registry[TaskSourceSpec]("task source")
+REGISTRY = TASK_SOURCES.by_name
+
+register_task_source = TASK_SOURCES.register
+resolve_task_source = resolve_source = TASK_SOURCES.resolve
+get_task_source_spec = get_spec = TASK_SOURCES.get
+supported_task_sources = TASK_SOURCES.names
+
+_NO_SOURCE = TaskSourceSpec(name="")
+
+
+def source_of(task: TaskSpec) -> TaskSourceSpec:
+    """The source that the task names, or one without hooks."""
+    return resolve_task_source(task.metadata.get("task_source")) or _NO_SOURCE
+
+
+register_task_source(
+    TaskSourceSpec(
+        name="custom",
+        default_evaluator="command",
+        description="your own tasks, from a .jsonl or .json file",
+        loader=Lazy("ksi.tasks.custom:load_tasks"),
+        environment=Lazy("ksi.tasks.custom:CustomEnvironment"),
+    )
+)

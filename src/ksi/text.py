@@ -1,0 +1,36 @@
+"""Small helpers that keep text inside a budget."""
+
+import hashlib
+
+# Code and JSON run near three characters a token, so prose errs on the safe side.
+CHARS_PER_TOKEN = 3
+
+
+def estimate_tokens(text: str) -> int:
+    return -(-len(text) // CHARS_PER_TOKEN)
+
+
+def clip(text: str, limit: int) -> str:
+    """Return at most `limit` characters: the head and the tail, with a notice between."""
+    if len(text) <= limit:
+        return text
+    notice = "\n[... cut ...]\n"
+    room = limit - len(notice)
+    if room < 2:
+        return text[: max(limit, 0)]
+    return text[: room - room // 2] + notice + text[-(room // 2) :]
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON can carry and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def digest(*parts: object) -> str:
+    """A stable hexadecimal hash of the parts."""
+    joined = "\0".join(str(part) for part in parts)
+    return hashlib.sha256(joined.encode(errors="backslashreplace")).hexdigest()
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_")
+
+
+@pytest.fixture(autouse=True)
+def clean_surroundings(monkeypatch, tmp_path):
+    """No test sees the developer's keys, or writes into the checkout."""
+    for name in list(os.environ):
+        if name.startswith(PROVIDER_VARIABLES):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+def _fail_if_skipped(report):
+    if report.skipped and os.environ.get("KSI_FAIL_ON_SKIP"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, but KSI_FAIL_ON_SKIP is set: {report.longrepr}"
+    return report
