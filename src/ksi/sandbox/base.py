@@ -88,3 +88,6 @@ class Sandbox(Protocol):
 class SandboxFactory(Protocol):
     def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
         """Start a sandbox that can write to `workspace`, a host folder that holds `repo/`."""
+
+    def check(self, spec: SandboxSpec) -> None:
+        """Raise `SandboxUnavailable`, with the remedy, if such a sandbox cannot start here."""
