@@ -1,0 +1,169 @@
+"""The chat interface over llama.cpp."""
+
+import json
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ksi.errors import (
+    ContextOverflow,
+    MissingExtraError,
+    ModelError,
+    ProviderConfigError,
+    ProviderUnavailable,
+)
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, Unmetered
+from ksi.llm.embedded.process import POLL_SEC, ModelProcess
+from ksi.llm.embedded.weights import Weights
+from ksi.protocols import Meter
+from ksi.text import well_formed
+from ksi.tokens import Charge, TokenUsage
+
+DEFAULT_CONTEXT_TOKENS = 8192
+_PACKAGES = ("xllamacpp", "gguf", "huggingface_hub", "numpy")
+_CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
+# The spacing that models know best, and no way to spend a reply on blank lines.
+_JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# One call uses every core, so all models share one turn.
+_CORES = threading.Lock()
+
+
+class EmbeddedModel(ChatModel):
+    """A model on this machine's CPU, loaded by its first call. Calls are served one at a time.
+
+    `name` is a SmolLM2 model on Hugging Face, a folder with such a checkpoint, or a `.gguf` file.
+    """
+
+    supports_tools = False
+
+    def __init__(self, name: str, *, context_tokens: int | None = None) -> None:
+        if not all(find_spec(package) for package in _PACKAGES):
+            raise MissingExtraError.needed_by("The embedded model", "embedded")
+        self.name = f"embedded/{name}"
+        self._weights = Weights(name)
+        self._asked_context = context_tokens
+        wanted = context_tokens or DEFAULT_CONTEXT_TOKENS
+        self.context_tokens = min(wanted, self._weights.trained_context() or wanted)
+        self._process: ModelProcess | None = None
+        self._siblings = {name: self}
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the model can be loaded with no download and no conversion."""
+        return self._weights.path.is_file()
+
+    def fetch(self) -> Path:
+        """Download and convert the model now, if that is still to do. Returns its GGUF file."""
+        return self._weights.fetch(Unmetered().check)
+
+    def close(self) -> None:
+        """Free the model's memory, once any call has ended. A later call loads it again."""
+        with _CORES:
+            if self._process:
+                self._process.close()
+
+    def sibling(self, name: str) -> ChatModel:
+        name = name.removeprefix("embedded/")
+        if name not in self._siblings:
+            model = EmbeddedModel(name, context_tokens=self._asked_context)
+            model.call_defaults = self.call_defaults
+            self._siblings.setdefault(name, model)
+        return self._siblings[name]
+
+    def chat(self, request: ChatRequest, meter: Meter) -> Reply:
+        if request.tools:
+            raise ProviderConfigError(f"{self.name} cannot call tools")
+        with _turn(meter):
+            process = self._loaded(meter)
+            started = time.monotonic()
+
+            def check() -> None:
+                meter.wait(0)
+                limit = request.timeout_sec
+                if limit is not None and time.monotonic() - started > limit:
+                    raise ModelError(f"{self.name} gave no reply within {limit:g} seconds")
+
+            reply = self._reply(process.ask(_body(request), check))
+            meter.charge(Charge(reply.usage, self.name, cost_usd=0.0))
+        return reply
+
+    def _loaded(self, meter: Meter) -> ModelProcess:
+        if self._process is None or not self._process.alive:
+            path = self._weights.fetch(meter.check)
+            self._process = ModelProcess(path, self.context_tokens)
+            try:
+                self._process.receive(meter.check)
+            except ModelError as error:
+                raise ProviderUnavailable(f"cannot load {path}: {error}") from error
+        return self._process
+
+    def _reply(self, answer: dict[str, Any]) -> Reply:
+        if "choices" not in answer:
+            error = answer.get("error", answer)
+            overflow = error.get("type") == "exceed_context_size_error"
+            raise (ContextOverflow if overflow else ModelError)(f"{self.name}: {error['message']}")
+        choice, counts = answer["choices"][0], answer["timings"]
+        return Reply(
+            text=choice["message"].get("content") or "",
+            stop="length" if choice["finish_reason"] == "length" else "end",
+            usage=TokenUsage(
+                input_tokens=counts["prompt_n"],
+                output_tokens=counts["predicted_n"],
+                cache_read_input_tokens=counts["cache_n"],
+            ),
+        )
+
+
+@contextmanager
+def _turn(meter: Meter) -> Iterator[None]:
+    while not _CORES.acquire(timeout=POLL_SEC):
+        meter.check()
+    try:
+        meter.check()
+        yield
+    finally:
+        _CORES.release()
+
+
+def _body(request: ChatRequest) -> dict[str, Any]:
+    messages = [("system", request.system)] if request.system else []
+    for turn in request.turns:
+        messages.append(("assistant" if isinstance(turn, Reply) else "user", turn.text))
+    body: dict[str, Any] = {
+        "messages": [{"role": role, "content": _as_text(text)} for role, text in messages],
+        # llama.cpp stops by itself where the context ends.
+        "max_tokens": min(request.max_output_tokens, 2**31 - 1),
+        # A reused prefix rounds differently, so the reply would depend on the call before it.
+        # Only a conversation saves enough to be worth that.
+        "cache_prompt": len(request.turns) > 1,
+    }
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
+    if request.seed is not None:
+        body["seed"] = request.seed % (2**32 - 1)  # The largest seed asks for a random one.
+    if request.json_schema:
+        schema = json.dumps({**_closed(request.json_schema["schema"]), "x-guidance": _JSON_LAYOUT})
+        body["grammar"] = f"%llguidance {{}}\nstart: %json {schema}"
+    return body
+
+
+def _closed(schema: Any) -> Any:
+    """Forbid keys that the schema does not list: a small model would invent them without end."""
+    if isinstance(schema, list):
+        return [_closed(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closed = {key: _closed(value) for key, value in schema.items()}
+    if schema.get("type") == "object" and "properties" in schema:
+        closed.setdefault("additionalProperties", False)
+    return closed
+
+
+def _as_text(text: str) -> str:
+    """Break up markers such as `<|im_end|>`, which would otherwise end the turn."""
+    return _CONTROL_TOKEN.sub("<\N{ZERO WIDTH SPACE}", well_formed(text))

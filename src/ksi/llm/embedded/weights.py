@@ -1,0 +1,122 @@
+"""Finds a model's GGUF file, downloading and converting it the first time."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ksi.errors import ProviderConfigError, ProviderUnavailable
+from ksi.text import describe, digest
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_FILES = ["model*.safetensors", "tokenizer*.json", "chat_template.jinja"]
+# A key that ends so, the tag of a 32-bit number, and the number.
+_CONTEXT_LENGTH = re.compile(rb"\.context_length\x04\0\0\0(....)", re.DOTALL)
+
+
+class Weights:
+    """The weights that a name stands for. `path` is their GGUF file, which may not exist yet."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        local = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's raises on ~typo)
+        self._folder = local if name and local.is_dir() else None
+        if self._folder:
+            self.path = _cache() / f"{local.name}-{_fingerprint(local)}.q8_0.gguf"
+        elif name.lower().endswith(".gguf"):
+            _check_gguf(local)
+            self.path = local
+        elif _HUB_NAME.fullmatch(name):
+            self.path = _cache() / f"{name.replace('/', '--')}.q8_0.gguf"
+        else:
+            raise ProviderConfigError(
+                f"the embedded model {name!r} is not a .gguf file, a folder or a Hugging Face "
+                "name such as HuggingFaceTB/SmolLM2-360M-Instruct"
+            )
+
+    def trained_context(self) -> int | None:
+        """The context that the model was trained with, if that is known without a download."""
+        if self._folder:
+            from ksi.llm.embedded.convert import read_config
+
+            return read_config(self._folder).get("max_position_embeddings")
+        if not self.path.is_file():
+            return None
+        # The gguf package would take seconds here, because it parses the whole vocabulary.
+        with self.path.open("rb") as file:
+            found = _CONTEXT_LENGTH.search(file.read(1 << 20))
+        return int.from_bytes(found[1], "little") if found else None
+
+    def fetch(self, check: Callable[[], None]) -> Path:
+        """Return `path`, making the file if need be. `check` may raise to stop the work."""
+        if self.path.is_file():
+            return self.path
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(f"{self.path}.lock")
+            while True:
+                try:
+                    with lock.acquire(timeout=0.2):
+                        if not self.path.is_file():
+                            self._build(check)
+                        return self.path
+                except Timeout:
+                    check()
+        except OSError as error:
+            raise ProviderUnavailable(f"cannot prepare {self.name}: {error}") from error
+
+    def _build(self, check: Callable[[], None]) -> None:
+        from ksi.llm.embedded.convert import convert
+
+        folder = self._folder or _download(self.name)
+        print(f"Converting {self.name}, once, to {self.path}", file=sys.stderr)
+        partial = self.path.with_suffix(".partial")
+        try:
+            convert(folder, partial, check)
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ksi"
+
+
+def _fingerprint(folder: Path) -> str:
+    files = sorted(file for file in folder.iterdir() if file.is_file())
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return digest(folder.resolve(), stamps)[:16]
+
+
+def _check_gguf(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise ProviderConfigError(f"cannot read the model {path}: {error.strerror}") from error
+    if magic != b"GGUF":
+        raise ProviderConfigError(f"{path} is not a GGUF file")
+
+
+def _download(name: str) -> Path:
+    from ksi.llm.embedded.convert import read_config
+
+    # The configuration comes first, so that a model we cannot convert costs no large download.
+    read_config(_snapshot(name, ["config.json"]))
+    return _snapshot(name, ["config.json", *_HUB_FILES])
+
+
+def _snapshot(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        raise ProviderUnavailable(
+            f"{name} is no folder here, and Hugging Face did not serve it: {describe(error)}"
+        ) from error
