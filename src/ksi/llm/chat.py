@@ -7,8 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ksi.errors import ModelError
 from ksi.protocols import Meter
 from ksi.tokens import Charge, LLMResponse, TokenUsage
+
+Stop = Literal["end", "length", "refusal"]
+
+
+class ToolsUnsupported(ModelError):
+    """The server refuses tools for this model, whose `supports_tools` is now false."""
+
+
+class CallTimeout(ModelError):
+    """A request's `timeout_sec` ran out."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,7 @@ class Reply:
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    stop: Literal["end", "length", "refusal"] = "end"
+    stop: Stop = "end"
     usage: TokenUsage = field(default_factory=TokenUsage)
     opaque: Any = None
 

@@ -1,0 +1,97 @@
+"""Lets any `LLMCaller` stand where a `ChatModel` is needed."""
+
+import inspect
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ksi.errors import PluginError
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
+from ksi.protocols import LLMCaller, Meter
+from ksi.registry import call_accepting
+from ksi.text import well_formed
+from ksi.tokens import Charge, LLMResponse, TokenUsage
+
+_ASSUMED_CONTEXT = 128_000
+
+
+def as_chat_model(caller: LLMCaller) -> ChatModel:
+    """A `ChatModel` as it is, and any other caller wrapped as one that has no tools."""
+    if isinstance(caller, ChatModel):
+        return caller
+    if not callable(getattr(caller, "call", None)):
+        raise PluginError(f"{type(caller).__name__} is no LLMCaller: it has no call method")
+    return _CallerModel(caller)
+
+
+class _CallerModel(ChatModel):
+    supports_tools = False
+
+    def __init__(self, caller: LLMCaller, model: str | None = None) -> None:
+        self._caller = caller
+        self._model = model
+        names = (model, getattr(caller, "name", None), getattr(caller, "model", None))
+        self.name = next((name for name in names if name and isinstance(name, str)), "")
+        context = getattr(caller, "context_tokens", None)
+        self.context_tokens = context if isinstance(context, int) and context else _ASSUMED_CONTEXT
+        self.supports_json_schema = bool(getattr(caller, "supports_json_schema", False))
+
+    def sibling(self, name: str) -> ChatModel:
+        return _CallerModel(self._caller, name)
+
+    def chat(self, request: ChatRequest, meter: Meter) -> Reply:
+        meter.check()
+        offered: dict[str, Any] = {
+            "json_schema": request.json_schema if self.supports_json_schema else None,
+            "max_tokens": request.max_output_tokens,
+            "temperature": request.temperature,
+            "seed": request.seed,
+            "model": self._model,
+        }
+        given = {name: value for name, value in offered.items() if value is not None}
+        response = self._call(request.system, _flatten(request.turns), given)
+        method = f"{type(self._caller).__name__}.call"
+        if not isinstance(response, LLMResponse) or not isinstance(response.usage, TokenUsage):
+            raise PluginError(
+                f"{method} must return an LLMResponse with a TokenUsage, not {response!r:.200}"
+            )
+        meter.charge(Charge(response.usage, self.name))
+        text = response.text or _as_json(response.parsed)
+        if not isinstance(text, str):
+            raise PluginError(f"{method} must return its text as a str, not {text!r:.200}")
+        return Reply(
+            well_formed(text), stop="length" if response.truncated else "end", usage=response.usage
+        )
+
+    def _call(self, system: str, user: str, offered: dict[str, Any]) -> object:
+        call = self._caller.call
+        parameters = inspect.signature(call).parameters
+        first = next(iter(parameters.values()), None)
+        if first and first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+            return call_accepting(call, system=system, user=user, **offered)
+        return call_accepting(call, system, user, **offered)
+
+
+def _as_json(parsed: Any) -> str:
+    if parsed is None:
+        return ""
+    from pydantic_core import to_jsonable_python
+
+    return json.dumps(to_jsonable_python(parsed, fallback=str), ensure_ascii=False)
+
+
+def _flatten(turns: Sequence[Turn]) -> str:
+    if len(turns) == 1:
+        return _said(turns[0])
+    return "\n\n".join(
+        f"[{'user' if isinstance(turn, UserTurn) else 'assistant'}]\n{_said(turn)}"
+        for turn in turns
+    )
+
+
+def _said(turn: Turn) -> str:
+    if isinstance(turn, UserTurn):
+        parts = [*(result.content for result in turn.results), turn.text]
+    else:
+        parts = [turn.text, *(f"{call.name}({call.arguments})" for call in turn.tool_calls)]
+    return "\n".join(part for part in parts if part)

@@ -1,0 +1,136 @@
+"""Anthropic's Messages API, with prompt caching."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+from ksi.llm.chat import ChatRequest, Reply, Stop, ToolCall, Turn, UserTurn
+from ksi.llm.endpoint import Json, count, json_object
+from ksi.llm.hosted import HostedModel, Limits, filled
+from ksi.llm.schemas import strict_schema
+from ksi.tokens import TokenUsage
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_FIXED_SAMPLING = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "refusal",
+}
+
+
+class AnthropicModel(HostedModel):
+    provider = "anthropic"
+    path = "/v1/messages"
+    optional: ClassVar[Mapping[str, str]] = {
+        "temperature": "temperature",
+        "effort": "effort",
+        "schema": r"schema|output.format|output_config|grammar|structured output",
+        "old_reasoning": r"thinking`? block",
+    }
+
+    def _find_limits(self) -> Limits:
+        facts = self.endpoint.look_up(f"/v1/models/{quote(self.model, safe='')}")
+        return Limits(count(facts, "max_input_tokens") or 200_000, count(facts, "max_tokens"))
+
+    def _body(self, request: ChatRequest, without: Set[str]) -> Json:
+        messages = self._messages(request.turns, "old_reasoning" in without)
+        # Writing to the cache costs extra, which a lone question never earns back.
+        if request.tools or len(messages) > 1:
+            # The earlier mark finds the last request's entry, however many blocks came since.
+            for message in [each for each in messages if each["role"] == "user"][-2:]:
+                message["content"][-1] |= _CACHE
+        body = {"model": self.model, "max_tokens": request.max_output_tokens, "messages": messages}
+        if request.system.strip():
+            body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
+        if request.tools:
+            body["tools"] = [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": tool.parameters,
+                }
+                for tool in request.tools
+            ]
+        samples = "temperature" not in without and not _FIXED_SAMPLING.search(self.model)
+        if request.temperature is not None and samples:
+            body["temperature"] = min(request.temperature, 1.0)
+        if config := self._output_config(request, without):
+            body["output_config"] = config
+        return body
+
+    def _output_config(self, request: ChatRequest, without: Set[str]) -> Json:
+        config: Json = {}
+        if self.reasoning_effort and "effort" not in without:
+            below_low = self.reasoning_effort in ("none", "minimal")
+            config["effort"] = "low" if below_low else self.reasoning_effort
+        if request.json_schema and "schema" not in without:
+            schema = strict_schema(request.json_schema["schema"])
+            config["format"] = {"type": "json_schema", "schema": schema}
+        return config
+
+    def _messages(self, turns: Sequence[Turn], drop_thinking: bool) -> list[Json]:
+        # A thinking block is valid only after the very history that it was written for. Once old
+        # blocks had to be dropped, they stay dropped, and so the newer ones stay valid.
+        kept = [{} if drop_thinking else self._kept(turn) for turn in turns]
+        start = max((index for index, each in enumerate(kept) if each.get("restart")), default=0)
+        messages = []
+        for index, turn in enumerate(turns):
+            if isinstance(turn, UserTurn):
+                messages.append({"role": "user", "content": _user_blocks(turn)})
+            else:
+                blocks = kept[index].get("blocks") if index >= start else None
+                messages.append({"role": "assistant", "content": blocks or _reply_blocks(turn)})
+        return messages
+
+    def _usage(self, reported: Any) -> TokenUsage:
+        return TokenUsage(
+            count(reported, "input_tokens"),
+            count(reported, "output_tokens"),
+            count(reported, "cache_creation_input_tokens"),
+            count(reported, "cache_read_input_tokens"),
+        )
+
+    def _reply(self, response: Json, without: Set[str]) -> Reply:
+        stop = _STOPS.get(response.get("stop_reason", ""), "end")
+        blocks = [b for b in response["content"] if b["type"] != "text" or b["text"].strip()]
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        calls = tuple(
+            ToolCall(block["id"], block["name"], json.dumps(block["input"], ensure_ascii=False))
+            for block in blocks
+            if block["type"] == "tool_use"
+        )
+        reply = Reply(text, calls, stop)
+        thought = any("thinking" in block["type"] for block in blocks)
+        restart = "old_reasoning" in without
+        if (thought or restart) and (text or calls):
+            return self._keep(reply, blocks=blocks, restart=restart)
+        return reply
+
+
+def _user_blocks(turn: UserTurn) -> list[Json]:
+    blocks: list[Json] = [
+        {
+            "type": "tool_result",
+            "tool_use_id": result.call_id,
+            "content": filled(result.content),
+            "is_error": result.is_error,
+        }
+        for result in turn.results
+    ]
+    if turn.text.strip() or not blocks:
+        blocks.append({"type": "text", "text": filled(turn.text)})
+    return blocks
+
+
+def _reply_blocks(reply: Reply) -> list[Json]:
+    blocks: list[Json] = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": json_object(call.arguments)}
+        for call in reply.tool_calls
+    ]
+    if reply.text.strip() or not blocks:
+        blocks.insert(0, {"type": "text", "text": filled(reply.text)})
+    return blocks

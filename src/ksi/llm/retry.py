@@ -1,0 +1,133 @@
+"""When to send a request again, and when to give up."""
+
+import logging
+import math
+import random
+import threading
+import time
+
+from ksi.errors import ModelError, ProviderUnavailable
+from ksi.llm.chat import CallTimeout
+from ksi.llm.faults import Fault
+from ksi.protocols import Meter
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SEC = 300.0
+_MOST_FAULTS = 120
+_FAULTS_OF_A_SILENT_ADDRESS = 4
+_FAULTS_OF_A_BAD_REQUEST = 6
+_FIRST_BACK_OFF_SEC, _LONGEST_BACK_OFF_SEC = 0.5, 60.0
+_SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
+
+
+class Limiter:
+    """Paces all workers of one model.
+
+    When the provider is crowded they pause together and then start one at a time. The gap between
+    starts doubles with each new pause, and shrinks to nothing as replies arrive.
+    """
+
+    def __init__(self) -> None:
+        self.reached = False
+        self.replies = 0
+        self.paused_until = 0.0
+        self._next_start = 0.0
+        self._gap = 0.0
+        self._lock = threading.Lock()
+
+    def reserve(self) -> float:
+        """The moment at which the caller may send."""
+        with self._lock:
+            start = max(time.monotonic(), self._next_start)
+            self._next_start = start + self._gap
+            return start
+
+    def pause(self, seconds: float) -> None:
+        with self._lock:
+            now = time.monotonic()
+            # Requests that were in flight together fail together, and count once.
+            if now >= self.paused_until:
+                self._gap = min(max(2 * self._gap, _SHORTEST_GAP_SEC), seconds, _LONGEST_GAP_SEC)
+            self.paused_until = max(self.paused_until, now + seconds)
+            self._next_start = max(self._next_start, self.paused_until)
+
+    def replied(self) -> None:
+        with self._lock:
+            self.reached = True
+            self.replies += 1
+            self._gap = self._gap * 0.8 if self._gap > _SHORTEST_GAP_SEC / 10 else 0.0
+
+
+class Patience:
+    """The waits, the faults and the deadline of one call."""
+
+    def __init__(self, model: str, limiter: Limiter, meter: Meter, timeout: float | None) -> None:
+        self._model = model
+        self._limiter = limiter
+        self._meter = meter
+        self._timeout = math.inf if timeout is None else timeout
+        self._started = time.monotonic()
+        self._replies_seen = limiter.replies
+        self._last_fault: Fault | None = None
+        self._faults = 0
+        self._backed_off = 0.0
+        self._waited = 0.0
+
+    def take_turn(self) -> float:
+        """Wait until a request may start, and return the seconds that it may take."""
+        while True:
+            start = self._limiter.reserve()
+            self._wait(start - time.monotonic())
+            if start >= self._limiter.paused_until:
+                break
+        self._meter.check()
+        return self._seconds_left()
+
+    def back_off(self, fault: Fault) -> None:
+        """Prepare to try again after a fault that may pass, or raise if that is hopeless."""
+        self._limiter.reached |= fault.status is not None
+        self._last_fault = fault
+        self._seconds_left()
+        self._faults += 1
+        self._give_up_if_hopeless(fault)
+        if fault.retry_after is None:
+            longest = min(_FIRST_BACK_OFF_SEC * 2 ** (self._faults - 1), _LONGEST_BACK_OFF_SEC)
+            delay = longest * random.uniform(0.5, 1)
+        else:
+            delay = fault.retry_after * random.uniform(1, 1.1)
+        self._backed_off += delay
+        log.info("%s: trying again in %.1f s after %s", self._model, delay, fault)
+        if fault.crowded:
+            self._limiter.pause(delay)
+        else:
+            self._wait(delay)
+
+    def _give_up_if_hopeless(self, fault: Fault) -> None:
+        serves_others = self._limiter.replies > self._replies_seen
+        self._replies_seen = self._limiter.replies
+        if not self._limiter.reached and self._faults >= _FAULTS_OF_A_SILENT_ADDRESS:
+            raise ProviderUnavailable(f"{self._model} cannot be reached; check its URL. {fault}")
+        if (fault.retry_after or 0) > 2 * PATIENCE_SEC:
+            raise ProviderUnavailable(
+                f"{self._model} asks for a pause of {fault.retry_after:.0f} s. {fault}"
+            )
+        if serves_others and fault.crowded:
+            self._faults, self._backed_off = min(self._faults, 3), 0.0
+        elif serves_others and self._faults >= _FAULTS_OF_A_BAD_REQUEST:
+            raise ModelError(f"{self._model} keeps failing on this request alone. {fault}")
+        elif self._backed_off >= PATIENCE_SEC or self._faults >= _MOST_FAULTS:
+            raise ProviderUnavailable(f"{self._model} failed {self._faults} times. {fault}")
+
+    def _wait(self, seconds: float) -> None:
+        if seconds > 0:
+            seconds = min(seconds, self._seconds_left())
+            self._meter.wait(seconds)
+            self._waited += seconds
+
+    def _seconds_left(self) -> float:
+        left = self._timeout - max(time.monotonic() - self._started, self._waited)
+        if left <= 0:
+            cause = f". {self._last_fault}" if self._last_fault else ""
+            raise CallTimeout(f"{self._model} gave no reply in {self._timeout:g} s{cause}")
+        return left

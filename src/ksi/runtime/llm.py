@@ -1,0 +1,43 @@
+"""Builds an `LLMCaller` from Python."""
+
+import copy
+from argparse import Namespace
+
+from ksi.llm.build import model_from_env
+from ksi.llm.chat import ChatModel, ChatRequest
+from ksi.llm.settings import ACCESS_VARIABLES, from_environment, key_variable, url_variable
+
+__all__ = ["build_llm_caller"]
+
+
+def build_llm_caller(
+    *,
+    provider: str,
+    model: str,
+    max_tokens: int = 4096,
+    reasoning_effort: str | None = None,
+    api_key: str | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
+    base_url: str | None = None,
+) -> ChatModel:
+    """A caller for one model. The key and the base URL default to the environment's.
+
+    `max_tokens`, `temperature` and `seed` apply to each `call` that does not give its own.
+    """
+    provider = provider.strip().lower()
+    given = {
+        "MODEL_PROVIDER": provider,
+        "MODEL": model,
+        "REASONING_EFFORT": reasoning_effort,
+        key_variable(provider): api_key,
+        url_variable(provider): base_url,
+    }
+    settings = from_environment(ACCESS_VARIABLES)
+    settings |= {name: value for name, value in given.items() if value}
+    # A copy has defaults of its own, and still shares the model's client and limiter.
+    caller = copy.copy(model_from_env(settings, Namespace()))
+    caller.call_defaults = ChatRequest(
+        "", (), max_output_tokens=max_tokens, temperature=temperature, seed=seed
+    )
+    return caller
