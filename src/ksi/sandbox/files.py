@@ -214,7 +214,7 @@ def _walk(name: str, parent: int | None = None, prefix: str = "") -> Iterator[_F
         children = []
         with folders.unless_gone():
             folder = stack.enter_context(folders.opened(name, folders.FOLDER, parent))
-            children = [child for child in os.listdir(folder) if child not in LEFT_OUT]
+            children = [child for child in os.listdir(folder) if child not in LEFT_OUT]  # noqa: PTH208
         for child in children:
             with folders.unless_gone():
                 found = _Found(prefix + child, child, folder, os.lstat(child, dir_fd=folder))

@@ -83,7 +83,7 @@ def remove(name: str, parent: int | None = None) -> None:
         return
     top = _open_writable(name, parent)
     try:
-        while children := os.listdir(top):
+        while children := os.listdir(top):  # noqa: PTH208
             for child in children:
                 _dissolve(child, top)
     finally:
@@ -98,7 +98,7 @@ def _dissolve(name: str, top: int) -> None:
         return
     folder = _open_writable(name, top)
     try:
-        for child in os.listdir(folder):
+        for child in os.listdir(folder):  # noqa: PTH208
             if _is_folder(child, folder):
                 os.close(_open_writable(child, folder))
                 os.rename(child, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)

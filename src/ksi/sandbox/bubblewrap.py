@@ -1,0 +1,176 @@
+"""The back end that isolates commands in Linux namespaces, through bubblewrap."""
+
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from shlex import quote
+
+from ksi.errors import SandboxError, SandboxUnavailable
+from ksi.sandbox import host
+from ksi.sandbox.base import Sandbox, SandboxSpec
+from ksi.sandbox.channel import Channel
+from ksi.sandbox.files import temporary_workspace
+from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec
+
+_HOME = "/home/agent"
+_PYTHON_LINKS = "/opt/ksi/bin"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+_PREFIX_PARTS = ("bin", "include", "lib", "lib64", "libexec", "sbin", "share", "ssl")
+_ETC = (
+    "alternatives",
+    "crypto-policies",
+    "fonts",
+    "java*",
+    "ld.so.cache",
+    "maven/logging",
+    "maven/m2.conf",
+    "mime.types",
+    "os-release",
+    "protocols",
+    "services",
+    "ssl/openssl.cnf",
+)
+_NETWORK_ETC = (
+    "ca-certificates",
+    "hosts",
+    "pki/ca-trust",
+    "pki/tls/cert.pem",
+    "pki/tls/certs",
+    "resolv.conf",
+    "ssl/cert.pem",
+    "ssl/certs",
+)
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_LAST_RESORT = "To run with no isolation at all, pass --sandbox local."
+
+
+class BubblewrapFactory:
+    """Starts sandboxes that see only their workspace, the system's programs and a Python."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._probed = False
+        self._problem: str | None = None
+
+    def check(self, spec: SandboxSpec) -> None:
+        check_spec(spec)
+        with self._lock:
+            if not self._probed:
+                self._problem, self._probed = _probe(), True
+        if self._problem:
+            raise SandboxUnavailable(f"{self._problem} {_LAST_RESORT}")
+
+    def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
+        spec = spec or SandboxSpec()
+        self.check(spec)
+        return _start(workspace, spec)
+
+
+def _probe() -> str | None:
+    if not sys.platform.startswith("linux") or not shutil.which("bwrap"):
+        return _how_to_install(sys.platform)
+    try:
+        with temporary_workspace() as workspace:
+            _start(workspace, SandboxSpec()).close()
+    except SandboxError as error:
+        return f"bubblewrap is installed, but does not work here. {error}\n{_how_to_permit()}"
+    return None
+
+
+def _how_to_install(platform: str) -> str:
+    if platform != "linux":
+        return (
+            "Isolation needs bubblewrap, which runs only on Linux. Run KSI in a Linux virtual "
+            "machine (Lima on macOS, WSL 2 on Windows), and install bubblewrap there."
+        )
+    return (
+        "Isolation needs bubblewrap, which is not installed. Run `sudo apt install bubblewrap` "
+        "(or dnf, or pacman -S), or without root: `conda install -c conda-forge bubblewrap`."
+    )
+
+
+def _how_to_permit() -> str:
+    if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+        return (
+            "AppArmor restricts user namespaces, as on Ubuntu 24.04. Write `abi <abi/4.0>, "
+            f"profile bwrap {shutil.which('bwrap')} flags=(unconfined) {{ userns, }}` to "
+            "/etc/apparmor.d/bwrap and run `sudo systemctl reload apparmor`, or lift the "
+            f"restriction for all programs: `sudo sysctl kernel.{_APPARMOR_SWITCH.name}=0`."
+        )
+    return (
+        "It needs user namespaces: see the sysctls user.max_user_namespaces and "
+        "kernel.unprivileged_userns_clone. A container must allow them too (for Docker, "
+        "--security-opt with seccomp=unconfined, apparmor=unconfined and systempaths=unconfined)."
+    )
+
+
+def _start(workspace: Path, spec: SandboxSpec) -> Sandbox:
+    argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--hostname", "sandbox"]
+    argv += ["--share-net"] if spec.network else []
+    # As process 1 the shell is deaf to the commands' signals, and its end is theirs.
+    argv += ["--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    argv += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", "/var/tmp"]
+    argv += ["--dir", _HOME, *_programs(), *_configuration(spec.network)]
+    argv += ["--bind", str(workspace.resolve()), WORKSPACE]
+    for mount in spec.mounts:
+        argv += ["--ro-bind", str(Path(mount.source).resolve()), mount.target]
+    argv += ["--chdir", "/", "/bin/sh", "-c", f"{_write_etc()}exec /bin/sh"]
+    path = f"{_PYTHON_LINKS}:{host.SYSTEM_PATH}:{host.base_python().parent}"
+    env = host.clean_environment(path=path, home=_HOME, temporary="/tmp")
+    return ShellSandbox(Channel(argv, env), WORKSPACE, spec)
+
+
+def _programs() -> list[str]:
+    """Show the system and Python, and cover the private folders that lie inside them."""
+    python = host.base_python()
+    prefix = Path(sys.base_prefix).resolve()
+    system = [Path(name) for name in _SYSTEM]
+    shown = {path for path in [*system, *(prefix / it for it in _PREFIX_PARTS)] if path.exists()}
+    needed = {Path(top, it) for top in ("/usr", "/usr/local") for it in ("", *_PREFIX_PARTS)}
+    private = _private_folders() - needed - shown
+    argv = []
+    visible: dict[Path, bool] = {}
+    for path in sorted(shown | private | {python}):
+        seen = next((visible[parent] for parent in path.parents if parent in visible), False)
+        visible[path] = path not in private
+        if path in system and path.is_symlink():
+            argv += ["--symlink", str(path.readlink()), str(path)]
+        elif visible[path] and not seen:
+            argv += ["--ro-bind", str(path), str(path)]
+        elif seen and not visible[path]:
+            argv += ["--tmpfs", str(path)]
+    for name in host.PYTHON_NAMES:
+        argv += ["--symlink", str(python), f"{_PYTHON_LINKS}/{name}"]
+    return argv
+
+
+def _private_folders() -> set[Path]:
+    names = ["~", ".", "/usr/src", "/usr/local/src", "/usr/local/etc", tempfile.gettempdir()]
+    if sys.prefix != sys.base_prefix:
+        names.append(sys.prefix)
+    paths = [Path(os.path.expanduser(name)) for name in names]  # noqa: PTH111 (never raises)
+    paths += [it for it in Path(__file__).parents if (it / "pyproject.toml").exists()]
+    return {path.resolve() for path in paths if path.is_dir()}
+
+
+def _configuration(network: bool) -> list[str]:
+    patterns = _ETC + _NETWORK_ETC if network else _ETC
+    paths = [str(path) for pattern in patterns for path in Path("/etc").glob(pattern)]
+    return ["--dir", "/etc", *(word for path in paths for word in ("--ro-bind-try", path, path))]
+
+
+def _write_etc() -> str:
+    """A script that writes the files whose host versions would tell of the host."""
+    contents = {
+        "passwd": f"agent:x:{os.getuid()}:{os.getgid()}::{_HOME}:/bin/sh",
+        "group": f"agent:x:{os.getgid()}:",
+        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost",
+        "nsswitch.conf": "hosts: files dns",
+    }
+    return "".join(
+        f"[ -e /etc/{name} ] || echo {quote(text)} >/etc/{name}\n"
+        for name, text in contents.items()
+    )
