@@ -1,0 +1,72 @@
+"""Checks a model's tool calls, so that a faulty one is answered with its true cause."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ksi.agent.tool import Tool
+from ksi.errors import InputError
+from ksi.inputs import parse_json
+from ksi.llm.chat import ToolCall, ToolSchema
+
+_JSON_TYPES = {
+    str: {"string"},
+    int: {"integer", "number"},
+    float: {"number"},
+    bool: {"boolean"},
+    list: {"array"},
+    dict: {"object"},
+    type(None): {"null"},
+}
+
+
+class Toolbox:
+    """The tools of one attempt. Of two with one name, the later counts."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+
+    def schemas(self) -> list[ToolSchema]:
+        return [
+            ToolSchema(
+                tool.name,
+                tool.description,
+                {
+                    "type": "object",
+                    "properties": dict(tool.parameters),
+                    "required": required_parameters(tool),
+                    "additionalProperties": False,
+                },
+            )
+            for tool in self.tools.values()
+        ]
+
+    def resolve(self, call: ToolCall) -> tuple[Tool, dict[str, Any]]:
+        """The tool and the arguments of a call. An `InputError` says what is wrong with it."""
+        tool = self.tools.get(call.name)
+        if tool is None:
+            raise InputError(f"there is no tool {call.name!r}; use: {', '.join(self.tools)}")
+        given = parse_json(call.arguments.strip() or "{}", "the arguments")
+        if not isinstance(given, dict):
+            raise InputError("the arguments must be one JSON object")
+        # Some models fill in every parameter, with null for those they do not mean.
+        given = {k: v for k, v in given.items() if v is not None or k not in tool.optional}
+        if problems := _problems(tool, given):
+            takes = ", ".join(tool.parameters) or "no arguments"
+            raise InputError(f"{'; '.join(problems)} ({tool.name} takes {takes})")
+        return tool, given
+
+
+def required_parameters(tool: Tool) -> list[str]:
+    return [name for name in tool.parameters if name not in tool.optional]
+
+
+def _problems(tool: Tool, given: dict[str, Any]) -> list[str]:
+    problems = [f"{name!r} is missing" for name in required_parameters(tool) if name not in given]
+    for name, value in given.items():
+        if name not in tool.parameters:
+            problems.append(f"{name!r} is unknown")
+        elif declared := tool.parameters[name].get("type"):
+            allowed = [declared] if isinstance(declared, str) else declared
+            if _JSON_TYPES[type(value)].isdisjoint(allowed):
+                problems.append(f"{name!r} must be of type {' or '.join(allowed)}")
+    return problems

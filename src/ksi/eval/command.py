@@ -1,0 +1,160 @@
+"""Grades an attempt by running its task's shell command in a sandbox."""
+
+import math
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ksi.config import GenerationConfig
+from ksi.errors import InputError, SandboxError, SandboxFileError
+from ksi.inputs import decode_text, normalize_keys, parse_json
+from ksi.models import TaskSpec
+from ksi.sandbox import backends
+from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
+from ksi.sandbox.files import temporary_workspace
+from ksi.tasks.environment import TaskEnvironment
+from ksi.text import clip, well_formed
+
+__all__ = ["CommandEvaluator", "build"]
+
+SCORE_FILE = "score.json"
+MAX_SCORE_BYTES = 1024**2
+MAX_SHOWN_CHARS = 4000
+_HOUSEKEEPING_SEC = 60.0
+
+
+class CommandEvaluator:
+    """Runs `metadata["eval_command"]` in a copy of the agent's files: exit 0 scores 1.0, else 0.0.
+
+    A `score.json` that the command writes overrides that. The file named by `$KSI_ANSWER_FILE`
+    holds the agent's final message. `args` chooses the sandbox when a call brings no factory.
+    """
+
+    def __init__(
+        self, default_timeout_sec: float = 300.0, *, args: Namespace | None = None
+    ) -> None:
+        self.default_timeout_sec = default_timeout_sec
+        self._args = args or GenerationConfig().to_args()
+
+    def check(
+        self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
+    ) -> None:
+        """Raise a `KsiError` if the task's command could not be run here."""
+        if _command_of(task):
+            self._timeout_of(task)
+            sandbox_factory.check(environment.sandbox_spec())
+
+    def evaluate(
+        self,
+        *,
+        task: TaskSpec,
+        model_output: str,
+        runtime_meta: Mapping[str, Any] | None = None,
+        sandbox_factory: SandboxFactory | None = None,
+        environment: TaskEnvironment | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        """Grade the folder `runtime_meta["host_workspace_repo_dir"]`.
+
+        With a `sandbox_factory`, a folder `WORKSPACE/repo` is taken to be disposable, and the
+        command runs in it. Any other folder is copied first.
+        """
+        if not _command_of(task):
+            return _unscored(task, "no_eval_command", "the task has no command to grade it")
+        folder = (runtime_meta or {}).get("host_workspace_repo_dir")
+        if not folder or not Path(folder).is_dir():
+            return _unscored(task, "no_workspace", "there is no folder of the agent's files")
+        spec = environment.sandbox_spec() if environment else SandboxSpec()
+        try:
+            with self._sandbox(Path(folder), spec, sandbox_factory) as sandbox:
+                return self._grade(task, model_output, sandbox)
+        except (SandboxError, SandboxFileError) as error:
+            return _unscored(task, "eval_spawn_failed", str(error))
+
+    @contextmanager
+    def _sandbox(
+        self, folder: Path, spec: SandboxSpec, factory: SandboxFactory | None
+    ) -> Iterator[Sandbox]:
+        if factory and folder.name == "repo":
+            with factory(folder.parent, spec) as sandbox:
+                yield sandbox
+            return
+        factory = factory or backends.sandbox_factory(self._args)
+        with temporary_workspace() as workspace, factory(workspace, spec) as sandbox:
+            sandbox.copy_in(folder.resolve(), f"{sandbox.workspace}/repo")
+            yield sandbox
+
+    def _grade(self, task: TaskSpec, answer: str, sandbox: Sandbox) -> dict[str, Any]:
+        answer_file = f"{sandbox.workspace}/answer.txt"
+        sandbox.write(answer_file, well_formed(answer or "").encode())
+        removal = sandbox.run(f"rm -rf {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC)
+        if removal.exit_code:
+            raise SandboxFileError(f"cannot remove an earlier {SCORE_FILE}: {removal.output}")
+        timeout = self._timeout_of(task)
+        command = f"export KSI_ANSWER_FILE={shlex.quote(answer_file)}; {_command_of(task)}"
+        result = sandbox.run(command, timeout_sec=timeout)
+        details = _details(task, result)
+        if result.timed_out:
+            return _unscored(task, "eval_timeout", f"no verdict after {timeout:g} s") | details
+        try:
+            score = _read_score(sandbox) if _has_score(sandbox) else float(result.exit_code == 0)
+        except (InputError, SandboxFileError) as error:
+            return _unscored(task, "invalid_score", str(error)) | details
+        verdict = {"status": "evaluated", "native_score": score, "resolved": score == 1.0}
+        return {"instance_id": task.id, **verdict, **details}
+
+    def _timeout_of(self, task: TaskSpec) -> float:
+        given = task.metadata.get("eval_timeout_sec")
+        timeout = self.default_timeout_sec if given is None else given
+        if not (_is_number(timeout) and 0 < timeout < math.inf):
+            raise InputError(
+                f"task {task.id!r}: eval_timeout_sec must be a positive number, got {timeout!r}"
+            )
+        return float(timeout)
+
+
+def build(args: Namespace) -> CommandEvaluator:
+    """The factory that the registry calls."""
+    return CommandEvaluator(args=args)
+
+
+def _command_of(task: TaskSpec) -> str:
+    command = task.metadata.get("eval_command") or ""
+    if not isinstance(command, str):
+        raise InputError(f"task {task.id!r}: eval_command must be text, got {command!r}")
+    return command if command.strip() else ""
+
+
+def _unscored(task: TaskSpec, status: str, error: str) -> dict[str, Any]:
+    return {"instance_id": task.id, "status": status, "native_score": None, "error": error}
+
+
+def _details(task: TaskSpec, result: CommandResult) -> dict[str, Any]:
+    details = {
+        "exit_code": result.exit_code,
+        "stdout_tail": result.stdout[-MAX_SHOWN_CHARS:],
+        "stderr_tail": result.stderr[-MAX_SHOWN_CHARS:],
+    }
+    if task.metadata.get("eval_feedback", "output") == "output":
+        details["feedback"] = clip(result.output, MAX_SHOWN_CHARS)
+    return details
+
+
+def _has_score(sandbox: Sandbox) -> bool:
+    return sandbox.run(f"test -e {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC).exit_code == 0
+
+
+def _read_score(sandbox: Sandbox) -> float:
+    text = decode_text(sandbox.read(SCORE_FILE, max_bytes=MAX_SCORE_BYTES), SCORE_FILE)
+    data = parse_json(text, SCORE_FILE)
+    score: Any = normalize_keys(data, SCORE_FILE).get("score") if isinstance(data, dict) else None
+    if not (_is_number(score) and 0 <= score <= 1):
+        raise InputError(f'{SCORE_FILE} must be {{"score": N}} with N from 0 to 1: {text!r:.200}')
+    return float(score)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

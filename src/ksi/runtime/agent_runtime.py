@@ -1,0 +1,127 @@
+"""The runtime that attempts a task with the built-in agent."""
+
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ksi.agent.conversation import Conversation
+from ksi.agent.journal import Journal
+from ksi.agent.loop import Agent
+from ksi.agent.tool import SendBack, Tool
+from ksi.agent.toolbox import Toolbox
+from ksi.agent.tools import SandboxTools, search_tool
+from ksi.llm.build import model_from_env
+from ksi.llm.chat import ChatModel, ChatRequest, UserTurn
+from ksi.models import RuntimeResult, TaskSpec
+from ksi.runtime.attempt_context import AttemptContext, StandIns
+from ksi.sandbox.base import SandboxFactory
+from ksi.tasks.environment import TaskEnvironment
+from ksi.templates import render
+from ksi.text import CHARS_PER_TOKEN
+
+MAX_TOOL_OUTPUT_CHARS = 24_000
+
+
+class AgentRuntime:
+    """Runs the agent's loop on the host, and its commands in a sandbox."""
+
+    def __init__(
+        self, args: Namespace, provider_env: dict[str, str], *, model: ChatModel | None = None
+    ) -> None:
+        self.args = args
+        self.model = model or model_from_env(provider_env, args)
+        self._stand_ins = StandIns(args)
+
+    def check(
+        self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
+    ) -> None:
+        """Raise a `KsiError` if the task's sandbox cannot start here."""
+        if not environment.answer_only:
+            sandbox_factory.check(environment.sandbox_spec())
+
+    def run_task(
+        self,
+        *,
+        generation: int,
+        agent_id: str,
+        task: TaskSpec,
+        agent_seed_package: dict[str, Any],
+        experiment_name: str,
+        **kwargs: Any,
+    ) -> RuntimeResult:
+        """Attempt a task. At a limit it ends normally, and `stop_reason` says at which.
+
+        Without a `workspace`, the agent works in a temporary one that lasts until `close`, and
+        the result's `host_workspace_repo_dir` names its `repo/`.
+        """
+        memory = agent_seed_package.get("memory_md") or ""
+        context = self._stand_ins.complete(task, generation, memory, kwargs)
+        if context.environment.answer_only:
+            system = render("ksi.agent", "answer_only.j2")
+            result = self._converse(context, system, tools=(), replay=True)
+        else:
+            result = self._work(context, searchable=bool(agent_seed_package.get("searchable")))
+        if context.workspace != kwargs.get("workspace"):
+            result.runtime_meta["host_workspace_repo_dir"] = str(context.workspace / "repo")
+        return result
+
+    def close(self) -> None:
+        """Remove the workspaces that this runtime made."""
+        self._stand_ins.close()
+
+    @property
+    def _max_output_chars(self) -> int:
+        return min(MAX_TOOL_OUTPUT_CHARS, self.model.context_tokens * CHARS_PER_TOKEN // 8)
+
+    def _work(self, context: AttemptContext, *, searchable: bool) -> RuntimeResult:
+        environment, factory = context.environment, context.sandbox_factory
+        spec = environment.sandbox_spec()
+        system = render(
+            "ksi.agent", "system.j2", network=spec.network, max_steps=self.args.max_steps
+        )
+        with factory(context.workspace, spec) as sandbox:
+            environment.prepare(sandbox)
+            tools = [
+                *SandboxTools(sandbox, context.control, self._max_output_chars).all(),
+                *([search_tool(context.control)] if searchable else []),
+                *environment.tools(sandbox),
+            ]
+            result = self._converse(
+                context,
+                system,
+                tools,
+                # With a network, running a command twice may have effects outside the sandbox.
+                replay=not spec.network,
+                on_submit=lambda answer: environment.on_submit(sandbox, answer, factory),
+            )
+            result.runtime_meta = {**environment.capture(sandbox), **result.runtime_meta}
+        return result
+
+    def _converse(
+        self,
+        context: AttemptContext,
+        system: str,
+        tools: Sequence[Tool],
+        *,
+        replay: bool,
+        on_submit: Callable[[str], SendBack | None] = lambda answer: None,
+    ) -> RuntimeResult:
+        task_text = render("ksi.agent", "task.j2", memory=context.memory, prompt=context.prompt)
+        opening = ChatRequest(
+            system,
+            [UserTurn(task_text)],
+            max_output_tokens=self.args.max_output_tokens,
+            temperature=self.args.agent_temperature,
+            seed=context.seed,
+        )
+        agent = Agent(
+            Conversation(self.model, opening, Toolbox(tools)),
+            context.control,
+            Journal(context.control, replay=replay),
+            self.args.max_steps,
+            self._max_output_chars,
+            on_submit,
+        )
+        stop_reason = agent.run()
+        meta = {"stop_reason": stop_reason, "steps": agent.steps, "model": self.model.name}
+        return RuntimeResult(agent.output, agent.transcript.entries, meta, agent.usage)

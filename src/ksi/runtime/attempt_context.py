@@ -1,0 +1,119 @@
+"""What the engine gives an attempt, and stand-ins for a program that calls a runtime itself."""
+
+import hashlib
+import time
+import weakref
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ksi.llm.chat import Unmetered
+from ksi.models import TaskSpec
+from ksi.protocols import AttemptControl
+from ksi.registry import call_accepting
+from ksi.sandbox import backends, files
+from ksi.sandbox.base import SandboxFactory
+from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.registry import source_of
+from ksi.text import digest
+
+
+@dataclass(frozen=True)
+class AttemptContext:
+    workspace: Path
+    prompt: str
+    memory: str
+    environment: TaskEnvironment
+    sandbox_factory: SandboxFactory
+    seed: int
+    control: AttemptControl
+
+
+class StandIns:
+    """Fills in the keywords that a call of `run_task` left out."""
+
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
+        self._workspaces = ExitStack()
+        weakref.finalize(self, self._workspaces.close)
+
+    def complete(
+        self, task: TaskSpec, generation: int, memory: str, given: Mapping[str, Any]
+    ) -> AttemptContext:
+        environment = given.get("environment") or source_of(task).environment(task, self._args)
+        seed = given.get("seed")
+        if seed is None:
+            seed = int(digest(self._args.seed, task.id, generation)[:7], 16)
+        return AttemptContext(
+            workspace=given.get("workspace") or self._workspace(environment, memory),
+            prompt=given.get("prompt") or _prompt(task, bool(memory), generation),
+            memory=memory.strip(),
+            environment=environment,
+            sandbox_factory=given.get("sandbox_factory") or backends.sandbox_factory(self._args),
+            seed=seed,
+            control=given.get("control") or _Unsupervised(self._time_limit(environment)),
+        )
+
+    def close(self) -> None:
+        self._workspaces.close()
+
+    def _workspace(self, environment: TaskEnvironment, memory: str) -> Path:
+        workspace = self._workspaces.enter_context(files.temporary_workspace())
+        blobs = _BlobsInMemory()
+        folder = environment.starting_folder()
+        tree = files.snapshot(folder.resolve(), blobs) if folder else {}
+        tree = files.apply(tree, {**files.tree_of(environment.starting_files(), blobs)})
+        files.materialise(tree, workspace / "repo", blobs)
+        notes = {"TASK.md": _task_markdown(environment.task), "MEMORY.md": memory}
+        files.materialise(files.tree_of(notes, blobs), workspace, blobs)
+        return workspace
+
+    def _time_limit(self, environment: TaskEnvironment) -> float | None:
+        limit: float = self._args.runtime_timeout_sec
+        return environment.time_limit_sec() if limit < 0 else limit or None
+
+
+def _task_markdown(task: TaskSpec) -> str:
+    builder = source_of(task).task_markdown_builder
+    return builder(task) if builder else task.prompt
+
+
+def _prompt(task: TaskSpec, has_memory: bool, generation: int) -> str:
+    if builder := source_of(task).execution_prompt_builder:
+        return call_accepting(builder, task, has_memory=has_memory, generation=generation)
+    return _task_markdown(task)
+
+
+class _Unsupervised(Unmetered):
+    """The control of an attempt that belongs to no run: it has only a deadline."""
+
+    def __init__(self, limit_sec: float | None) -> None:
+        self._deadline = None if limit_sec is None else time.monotonic() + limit_sec
+
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def search(self, query: str) -> str:
+        return "This attempt has no memory to search."
+
+    def journal(self) -> list[Any]:
+        return []
+
+    def record(self, step: int, entry: Any) -> None:
+        """Nothing resumes such an attempt."""
+
+
+class _BlobsInMemory:
+    def __init__(self) -> None:
+        self._content: dict[str, bytes] = {}
+
+    def put(self, data: bytes) -> str:
+        key = hashlib.sha256(data).hexdigest()
+        self._content[key] = data
+        return key
+
+    def get(self, digest: str) -> bytes:
+        return self._content[digest]

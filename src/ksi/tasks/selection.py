@@ -1,0 +1,122 @@
+"""Splits a source's tasks into those to train on and those to hold out."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ksi.config import GenerationConfig
+from ksi.errors import InputError
+from ksi.inputs import decode_text, normalize_id, normalize_keys, parse_json, read_bytes, suggest
+from ksi.models import TaskSpec
+
+_LIST_KEYS = ("task_ids", "tasks")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The tasks of a run. `task_map` is the map's provenance, with its `path` and `sha256`."""
+
+    training: list[TaskSpec]
+    holdout: list[TaskSpec]
+    task_map: dict[str, Any] | None = None
+
+
+def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selection:
+    """Choose tasks as the config says. With no selector, all but the hold-outs train."""
+    check_unique([task.id for task in tasks], "the tasks")
+    by_id = {task.id: task for task in tasks}
+    named = _named("--task-ids", config.task_ids, config.task_ids_file)
+    task_map = None
+    if config.task_map_path:
+        ids, task_map = _read_task_map(config.task_map_path)
+        named[f"--task-map-path {config.task_map_path}"] = ids
+    selected = _join(named, by_id)
+    holdout = _join(
+        _named("--holdout-task-ids", config.holdout_task_ids, config.holdout_task_ids_file), by_id
+    )
+    if both := [task_id for task_id in selected if task_id in holdout]:
+        raise InputError(f"both selected for training and held out: {_listed(both)}")
+    training = [by_id[task_id] for task_id in selected or by_id if task_id not in holdout]
+    if holdout and not training:
+        raise InputError("every task is held out, so none is left to train on")
+    return Selection(
+        training[: config.max_tasks or None], [by_id[task_id] for task_id in holdout], task_map
+    )
+
+
+def read_id_file(path: str | Path) -> list[str]:
+    """The ids in a JSON array, `{"task_ids": [...]}`, `{"tasks": [...]}` or one id a line."""
+    return _read_task_map(path)[0]
+
+
+def check_unique(ids: Sequence[str], where: str) -> None:
+    """Raise an `InputError` that names the ids that occur more than once."""
+    if repeated := [task_id for task_id, count in Counter(ids).items() if count > 1]:
+        raise InputError(f"{where}: repeated task id: {_listed(repeated)}")
+
+
+def _named(flag: str, ids: Sequence[object], path: str | Path | None) -> dict[str, list[str]]:
+    named = {flag: [normalize_id(each, flag) for each in ids]}
+    if path:
+        named[f"{flag}-file {path}"] = read_id_file(path)
+    return named
+
+
+def _join(named: dict[str, list[str]], known: Collection[str]) -> dict[str, str]:
+    """The ids of all the selectors in order, each with the selector that named it."""
+    joined: dict[str, str] = {}
+    for where, ids in named.items():
+        check_unique(ids, where)
+        if unknown := [task_id for task_id in ids if task_id not in known]:
+            hint = suggest(unknown[0], known) if len(unknown) == 1 else ""
+            raise InputError(f"{where}: unknown task id: {_listed(unknown)}{hint}")
+        for task_id in ids:
+            if task_id in joined:
+                raise InputError(
+                    f"{where}: repeated task id: {task_id!r} is also in {joined[task_id]}"
+                )
+            joined[task_id] = where
+    return joined
+
+
+def _read_task_map(path: str | Path) -> tuple[list[str], dict[str, Any]]:
+    content = read_bytes(path)
+    text = decode_text(content, path)
+    provenance: dict[str, Any] = {}
+    if text.lstrip().startswith(("[", "{")):
+        entries = parse_json(text, path)
+        if isinstance(entries, dict):
+            provenance = normalize_keys(entries, str(path))
+            entries = _take_list(provenance, path)
+        ids = [_entry_id(entry, f"{path}, entry {n}") for n, entry in enumerate(entries, 1)]
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        ids = [normalize_id(line, f"{path}, line {n}") for n, line in lines if line.strip()]
+    if not ids:
+        raise InputError(f"{path}: holds no task ids")
+    check_unique(ids, str(path))
+    provenance.update(path=str(Path(path).absolute()), sha256=hashlib.sha256(content).hexdigest())
+    return ids, provenance
+
+
+def _take_list(data: dict[str, Any], path: str | Path) -> list[Any]:
+    lists: list[Any] = [data.pop(key) for key in _LIST_KEYS if key in data]
+    if len(lists) != 1 or not isinstance(lists[0], list):
+        raise InputError(f'{path}: expected one list, under either "task_ids" or "tasks"')
+    return lists[0]
+
+
+def _entry_id(entry: Any, where: str) -> str:
+    if isinstance(entry, dict):
+        entry = normalize_keys(entry, where).get("task_id")
+        if entry is None:
+            raise InputError(f'{where}: has no "task_id"')
+    return normalize_id(entry, where)
+
+
+def _listed(ids: Sequence[str], shown: int = 5) -> str:
+    more = f" and {len(ids) - shown} more" if len(ids) > shown else ""
+    return ", ".join(map(repr, ids[:shown])) + more
