@@ -53,7 +53,8 @@ class Agent:
             except ContextOverflow:
                 return "context_overflow"
             except CallTimeout:
-                if self.control.seconds_left() is None:
+                # A provider that never replied is at fault: there is no attempt to grade.
+                if not self.steps or self.control.seconds_left() is None:
                     raise
                 return "timeout"
         return "max_steps"

@@ -1,0 +1,97 @@
+"""Runs the built-in agent in a real sandbox, with a model that follows a script."""
+
+import json
+import tempfile
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+
+from ksi.config import GenerationConfig
+from ksi.llm.chat import ChatModel, Reply, ToolCall, Unmetered
+from ksi.models import TaskSpec
+from ksi.runtime.agent_runtime import AgentRuntime
+from ksi.sandbox.backends import sandbox_factory
+from ksi.tasks.environment import TaskEnvironment
+from ksi.tokens import TokenUsage
+
+TASK = TaskSpec("secret-id", prompt="Do the thing.")
+_call_numbers = count()
+
+
+def call(name, raw=None, **arguments):
+    return ToolCall(f"id{next(_call_numbers)}", name, json.dumps(arguments) if raw is None else raw)
+
+
+def calls(*tool_calls, **fields):
+    return Reply(tool_calls=tool_calls, **fields)
+
+
+def bash(command):
+    return calls(call("bash", command=command))
+
+
+class Script(ChatModel):
+    """Each entry is a text, a `Reply`, or an exception to raise."""
+
+    name = "test/script"
+
+    def __init__(self, *script, context_tokens=100_000, supports_tools=True):
+        self.script = list(script)
+        self.context_tokens = context_tokens
+        self.supports_tools = supports_tools
+        self.requests = []
+
+    def chat(self, request, meter):
+        meter.check()
+        self.requests.append(request)
+        for asked, answered in zip(request.turns[1::2], request.turns[2::2], strict=True):
+            assert [it.id for it in asked.tool_calls] == [it.call_id for it in answered.results]
+        entry = self.script.pop(0)
+        if isinstance(entry, Exception):
+            raise entry
+        return replace(Reply(entry) if isinstance(entry, str) else entry, usage=TokenUsage(10, 1))
+
+    def sibling(self, name):
+        return self
+
+
+@dataclass
+class Control(Unmetered):
+    left: float | None = None
+    entries: list = field(default_factory=list)
+
+    def seconds_left(self):
+        return self.left
+
+    def search(self, query):
+        return f"a lesson on {query}"
+
+    def journal(self):
+        return list(self.entries)
+
+    def record(self, step, entry):
+        self.entries[step:] = [json.loads(json.dumps(entry))]
+
+
+def attempt(model, *, control=None, environment=TaskEnvironment, task=TASK, seed=None, **settings):
+    """Call the runtime as the engine does, in a new workspace under the current folder."""
+    args = GenerationConfig(sandbox="local", **settings).to_args()
+    workspace = Path(tempfile.mkdtemp(dir=Path.cwd()))
+    (workspace / "repo").mkdir()
+    return AgentRuntime(args, {}, model=model).run_task(
+        generation=1,
+        agent_id="agent",
+        task=task,
+        agent_seed_package=seed or {},
+        experiment_name="test",
+        workspace=workspace,
+        prompt=task.prompt,
+        environment=environment(task, args),
+        sandbox_factory=sandbox_factory(args),
+        seed=0,
+        control=control or Control(),
+    )
+
+
+def outputs(result):
+    return [entry["tool_output"] for entry in result.tool_trace if entry["type"] == "tool_call"]
