@@ -1,5 +1,8 @@
 """Sandbox back ends for tests: `@each_backend` supplies `backend`, a value for `--sandbox`."""
 
+import secrets
+import subprocess
+import time
 from argparse import Namespace
 from functools import cache
 
@@ -28,3 +31,21 @@ ISOLATED_BACKENDS = [pytest.param("bubblewrap", marks=needs_bubblewrap)]
 BACKENDS = [*ISOLATED_BACKENDS, "local"]
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 each_isolated_backend = pytest.mark.parametrize("backend", ISOLATED_BACKENDS)
+
+
+def processes_with(word):
+    """The ids of the live processes that have `word` among their arguments."""
+    listing = subprocess.check_output(["ps", "-axww", "-o", "pid=,args="], errors="replace")
+    return [int(line.split()[0]) for line in listing.splitlines() if word in line.split()[1:]]
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def unique_seconds():
+    """An argument for `sleep` that tells its process from all others."""
+    return f"300.{secrets.randbelow(10**12)}"

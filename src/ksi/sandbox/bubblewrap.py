@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 from shlex import quote
 
@@ -18,7 +19,9 @@ from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec
 _HOME = "/home/agent"
 _PYTHON_LINKS = "/opt/ksi/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
-_PREFIX_PARTS = ("bin", "include", "lib", "lib64", "libexec", "sbin", "share", "ssl")
+_SYSTEM_PARTS = ("", "bin", "include", "lib", "lib64", "libexec", "sbin", "share")
+# Not the whole prefix, which may be the home or ~/.local.
+_PYTHON_PARTS = ("bin", "include", "lib", "lib64", "ssl")
 _ETC = (
     "alternatives",
     "crypto-policies",
@@ -112,13 +115,15 @@ def _start(workspace: Path, spec: SandboxSpec) -> Sandbox:
     argv += ["--share-net"] if spec.network else []
     # As process 1 the shell is deaf to the commands' signals, and its end is theirs.
     argv += ["--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    argv += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--dir", "/var/tmp"]
+    # Root may write the kernel's settings in /proc even without capabilities.
+    argv += ["--proc", "/proc", "--remount-ro", "/proc"]
+    argv += ["--dev", "/dev", "--dir", "/tmp", "--dir", "/var/tmp"]
     argv += ["--dir", _HOME, *_programs(), *_configuration(spec.network)]
     argv += ["--bind", str(workspace.resolve()), WORKSPACE]
     for mount in spec.mounts:
         argv += ["--ro-bind", str(Path(mount.source).resolve()), mount.target]
     argv += ["--chdir", "/", "/bin/sh", "-c", f"{_write_etc()}exec /bin/sh"]
-    path = f"{_PYTHON_LINKS}:{host.SYSTEM_PATH}:{host.base_python().parent}"
+    path = [_PYTHON_LINKS, *host.with_python(host.SYSTEM_PATH)]
     env = host.clean_environment(path=path, home=_HOME, temporary="/tmp")
     return ShellSandbox(Channel(argv, env), WORKSPACE, spec)
 
@@ -128,8 +133,8 @@ def _programs() -> list[str]:
     python = host.base_python()
     prefix = Path(sys.base_prefix).resolve()
     system = [Path(name) for name in _SYSTEM]
-    shown = {path for path in [*system, *(prefix / it for it in _PREFIX_PARTS)] if path.exists()}
-    needed = {Path(top, it) for top in ("/usr", "/usr/local") for it in ("", *_PREFIX_PARTS)}
+    shown = {path for path in [*system, *(prefix / it for it in _PYTHON_PARTS)] if path.exists()}
+    needed = {Path(top, it) for top in ("/usr", "/usr/local") for it in _SYSTEM_PARTS}
     private = _private_folders() - needed - shown
     argv = []
     visible: dict[Path, bool] = {}
@@ -151,9 +156,14 @@ def _private_folders() -> set[Path]:
     names = ["~", ".", "/usr/src", "/usr/local/src", "/usr/local/etc", tempfile.gettempdir()]
     if sys.prefix != sys.base_prefix:
         names.append(sys.prefix)
-    paths = [Path(os.path.expanduser(name)) for name in names]  # noqa: PTH111 (never raises)
-    paths += [it for it in Path(__file__).parents if (it / "pyproject.toml").exists()]
-    return {path.resolve() for path in paths if path.is_dir()}
+    names += [str(it) for it in Path(__file__).parents if (it / "pyproject.toml").exists()]
+    found = set()
+    for name in names:
+        # There may be no home, and the current folder may be gone.
+        with suppress(OSError, RuntimeError):
+            if (path := Path(name).expanduser().resolve()).is_dir():
+                found.add(path)
+    return found
 
 
 def _configuration(network: bool) -> list[str]:

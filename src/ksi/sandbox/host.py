@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 PYTHON_NAMES = ("python", "python3")
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
 
 
 def base_python() -> Path:
@@ -14,9 +14,15 @@ def base_python() -> Path:
     return (installed if installed.exists() else Path(sys.executable)).resolve()
 
 
-def clean_environment(*, path: str, home: str, temporary: str) -> dict[str, str]:
+def with_python(folders: list[str]) -> list[str]:
+    """A search path on which `pip` and the like belong to the base interpreter."""
+    own = str(base_python().parent)
+    return folders if own in folders else [own, *folders]
+
+
+def clean_environment(*, path: list[str], home: str, temporary: str) -> dict[str, str]:
     return {
-        "PATH": path,
+        "PATH": ":".join(dict.fromkeys(path)),
         "HOME": home,
         "TMPDIR": temporary,
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",

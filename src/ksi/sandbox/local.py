@@ -58,7 +58,7 @@ def _furnish(private: Path) -> dict[str, str]:
         (private / "bin" / name).symlink_to(host.base_python())
     inherited = [part for part in os.get_exec_path() if part.startswith("/")]
     return host.clean_environment(
-        path=":".join([str(private / "bin"), *inherited, host.SYSTEM_PATH]),
+        path=[str(private / "bin"), *host.with_python(inherited + host.SYSTEM_PATH)],
         home=str(private / "home"),
         temporary=str(private / "tmp"),
     )

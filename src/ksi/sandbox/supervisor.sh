@@ -28,6 +28,7 @@ ksi_mark() {
 }
 
 ksi_work() {
+    trap : HUP INT TERM
     if [ -n "$2" ]; then printf "$2" | ksi_start "$1"; else ksi_start "$1" </dev/null; fi
     ksi_status=$?
     # The job may have left a full pipe in non-blocking mode.
