@@ -13,7 +13,7 @@ from ksi.protocols import Meter
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SEC = 300.0
+_PATIENCE_SEC = 300.0
 _MOST_FAULTS = 120
 _FAULTS_OF_A_SILENT_ADDRESS = 4
 _FAULTS_OF_A_BAD_REQUEST = 6
@@ -71,6 +71,7 @@ class Patience:
         self._replies_seen = limiter.replies
         self._last_fault: Fault | None = None
         self._faults = 0
+        self._failing_since = math.inf
         self._backed_off = 0.0
         self._waited = 0.0
 
@@ -90,6 +91,7 @@ class Patience:
         self._last_fault = fault
         self._seconds_left()
         self._faults += 1
+        self._failing_since = min(self._failing_since, time.monotonic())
         self._give_up_if_hopeless(fault)
         if fault.retry_after is None:
             longest = min(_FIRST_BACK_OFF_SEC * 2 ** (self._faults - 1), _LONGEST_BACK_OFF_SEC)
@@ -108,15 +110,17 @@ class Patience:
         self._replies_seen = self._limiter.replies
         if not self._limiter.reached and self._faults >= _FAULTS_OF_A_SILENT_ADDRESS:
             raise ProviderUnavailable(f"{self._model} cannot be reached; check its URL. {fault}")
-        if (fault.retry_after or 0) > 2 * PATIENCE_SEC:
+        if (fault.retry_after or 0) > 2 * _PATIENCE_SEC:
             raise ProviderUnavailable(
                 f"{self._model} asks for a pause of {fault.retry_after:.0f} s. {fault}"
             )
+        # The clock counts requests that hang, which the back-off alone would miss.
+        spent = max(self._backed_off, time.monotonic() - self._failing_since)
         if serves_others and fault.crowded:
-            self._faults, self._backed_off = min(self._faults, 3), 0.0
+            self._faults, self._backed_off, self._failing_since = min(self._faults, 3), 0, math.inf
         elif serves_others and self._faults >= _FAULTS_OF_A_BAD_REQUEST:
             raise ModelError(f"{self._model} keeps failing on this request alone. {fault}")
-        elif self._backed_off >= PATIENCE_SEC or self._faults >= _MOST_FAULTS:
+        elif spent >= _PATIENCE_SEC or self._faults >= _MOST_FAULTS:
             raise ProviderUnavailable(f"{self._model} failed {self._faults} times. {fault}")
 
     def _wait(self, seconds: float) -> None:

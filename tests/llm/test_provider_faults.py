@@ -1,0 +1,205 @@
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from email.utils import formatdate
+
+import pytest
+from support.model_meter import RecordingMeter
+from support.model_server import KEY, Call, Fail, ModelServer, Raw, Reset, Say
+
+from ksi.errors import (
+    AuthenticationFailure,
+    Cancelled,
+    ContextOverflow,
+    ModelError,
+    ProviderUnavailable,
+)
+from ksi.llm.chat import CallTimeout, ChatRequest, Unmetered, UserTurn
+from ksi.runtime.llm import build_llm_caller
+
+HELLO = ChatRequest("Be brief.", [UserTurn("hello")])
+
+
+def test_passing_faults_are_retried_in_one_layer_with_growing_waits(server, model, meter):
+    server.inject(Fail(500), Reset(), Fail(429), Fail(529), Fail(200, code="overloaded_error"))
+    assert model.chat(HELLO, meter).text == "ok"
+    assert (len(server.requests), len(meter.waits), len(meter.charges)) == (6, 5, 1)
+    assert meter.waits[0] < meter.waits[2] < meter.waits[4]
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_obeyed(server, model, meter, as_date):
+    asked = formatdate(time.time() + 100, usegmt=True) if as_date else 100
+    server.inject(Fail(429, retry_after=asked))
+    model.chat(HELLO, meter)
+    assert 90 < sum(meter.waits) <= 110
+
+
+@pytest.mark.parametrize("value", ["soon", "nan", "-5", "inf"])
+def test_a_senseless_retry_after_is_ignored(server, meter, value):
+    server.inject(Fail(429, retry_after=value))
+    server.model().chat(HELLO, meter)
+    assert sum(meter.waits) <= 1
+
+
+def test_one_workers_rate_limit_makes_the_others_wait(server):
+    server.inject(Fail(429, retry_after=100))
+    meters = [RecordingMeter() for _ in range(3)]
+    for meter in meters:
+        server.model().chat(HELLO, meter)
+    assert all(sum(meter.waits) > 90 for meter in meters)
+
+
+def test_the_pace_recovers_after_a_rate_limit(server, meter):
+    server.inject(Fail(429, retry_after=0.02))
+    for _ in range(12):
+        server.model().chat(HELLO, Unmetered())
+    server.model().chat(HELLO, meter)
+    assert meter.waits == []
+
+
+def test_many_workers_get_through_a_crowded_provider(server):
+    places = threading.Semaphore(3)
+
+    def crowded(asked):
+        if not places.acquire(blocking=False):
+            return Fail(429, retry_after=0.01)
+        time.sleep(0.01)
+        places.release()
+        return asked.last
+
+    server.script = crowded
+    questions = [str(number) for number in range(40)]
+    with ThreadPoolExecutor(20) as pool:
+        answers = pool.map(lambda text: server.model().call("s", text).text, questions)
+    assert list(answers) == questions
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (Fail(401, "key revoked"), AuthenticationFailure),
+        (Fail(402, "pay up"), AuthenticationFailure),
+        (Fail(429, "quota exceeded", "insufficient_quota"), AuthenticationFailure),
+        (Fail(400, "Your credit balance is too low to go on"), AuthenticationFailure),
+        (Fail(400, "You have reached your specified API usage limits"), AuthenticationFailure),
+        (Fail(404, "no such model"), ProviderUnavailable),
+        (Fail(429, "come back tomorrow", retry_after=86400), ProviderUnavailable),
+        (Fail(413, "too many bytes"), ContextOverflow),
+        (Fail(429, "Request too large for this tier"), ContextOverflow),
+        (Fail(400, "bad text: 401 unauthorized, Your credit balance is too low"), ModelError),
+        (Fail(200, "flagged", "invalid_prompt"), ModelError),
+    ],
+)
+def test_lasting_faults_are_typed_quoted_and_not_retried(server, model, meter, fault, error):
+    server.inject(fault)
+    with pytest.raises(error, match=fault.message) as raised:
+        model.chat(HELLO, meter)
+    assert raised.type is error
+    assert (len(server.requests), meter.waits, meter.charges) == (1, [], [])
+
+
+def test_words_about_authorization_in_a_reply_or_a_server_error_mean_nothing(server, model, meter):
+    server.inject(Fail(500, "task-401: unauthorized"), "403 insufficient_quota")
+    assert model.chat(HELLO, meter).text == "403 insufficient_quota"
+
+
+def test_an_echoed_key_is_redacted(server, model, meter):
+    server.inject(Fail(401, f"Incorrect API key: {KEY}"))
+    with pytest.raises(AuthenticationFailure, match=r"_API_KEY.*key: \[secret\]"):
+        model.chat(HELLO, meter)
+
+
+def test_an_overflowing_request_is_sent_once(provider, meter):
+    with ModelServer(context_tokens=2000) as server, pytest.raises(ContextOverflow):
+        server.model(provider).chat(ChatRequest("", [UserTurn("word " * 5000)]), meter)
+    assert len(server.rejected) == 1
+
+
+@pytest.mark.parametrize("fault", [Fail(500), Reset()])
+def test_a_provider_that_answered_before_gets_minutes(server, meter, fault):
+    server.model().chat(HELLO, meter)
+    server.script = lambda asked: fault
+    with pytest.raises(ProviderUnavailable):
+        server.model().chat(HELLO, meter)
+    assert 300 <= sum(meter.waits) <= 360
+
+
+def test_an_address_that_never_answered_gets_seconds(provider, meter):
+    with socket.socket() as bound_but_deaf:
+        bound_but_deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{bound_but_deaf.getsockname()[1]}"
+        model = build_llm_caller(provider=provider, model="m", api_key=KEY, base_url=url)
+        with pytest.raises(ProviderUnavailable, match=url):
+            model.chat(HELLO, meter)
+    assert sum(meter.waits) < 5
+
+
+def test_one_request_that_crashes_a_healthy_server_does_not_stop_the_run(server, meter):
+    server.script = lambda asked: Fail(500) if asked.last == "hello" else "ok"
+    meter.wait = lambda seconds: server.model().call("s", "another worker")
+    with pytest.raises(ModelError, match="this request alone"):
+        server.model().chat(HELLO, meter)
+
+
+def test_the_timeout_bounds_the_retries(server, meter):
+    server.script = lambda asked: Fail(500, "on fire")
+    with pytest.raises(CallTimeout, match="on fire"):
+        server.model().chat(replace(HELLO, timeout_sec=30), meter)
+    assert sum(meter.waits) <= 30
+
+
+def test_the_timeout_bounds_a_request_that_hangs(server, model, meter):
+    released = threading.Event()
+    server.script = lambda asked: str(released.wait(30))
+    with pytest.raises(CallTimeout):
+        model.chat(replace(HELLO, timeout_sec=0.1), meter)
+    released.set()
+
+
+def test_no_request_starts_once_the_run_has_stopped(server, model):
+    server.script = lambda asked: ""
+    with pytest.raises(Cancelled):
+        model.chat(HELLO, RecordingMeter(calls_allowed=1))
+    assert len(server.requests) == 1
+
+
+def test_empty_replies_are_charged_retried_and_at_last_returned(server, model, meter):
+    server.script = lambda asked: ""
+    assert model.chat(HELLO, meter).text == ""
+    assert [charge.usage for charge in meter.charges] == server.billed
+    assert len(server.billed) == 3
+
+
+@pytest.mark.parametrize(
+    "body", [b"<html>\xff", [], {"choices": [], "content": None, "output": [7], "usage": "x"}]
+)
+def test_a_response_of_the_wrong_shape_is_charged_and_typed(server, model, meter, body):
+    server.script = lambda asked: Raw(body)
+    with pytest.raises(ModelError, match="held no reply"):
+        model.chat(HELLO, meter)
+    assert [charge.estimated for charge in meter.charges] == [True] * 3
+
+
+def test_usage_beside_an_error_is_charged(server, meter):
+    server.inject(Raw({"error": {"code": 502}, "usage": {"prompt_tokens": 7}}))
+    server.model().chat(HELLO, meter)
+    assert meter.usage.total == 7 + server.total_billed.total
+
+
+def test_missing_usage_is_estimated_and_marked(server, model, meter):
+    server.inject(Say("word " * 60, report_usage=False))
+    model.chat(HELLO, meter)
+    [charge] = meter.charges
+    assert charge.estimated
+    assert charge.usage.input_tokens > 0
+    assert 100 <= charge.usage.output_tokens < 150
+
+
+@pytest.mark.parametrize("stop", ["length", "refusal"])
+def test_a_cut_off_or_refused_reply_says_so_and_holds_no_calls(server, model, meter, stop):
+    server.inject(Say("I", (Call("bash", {"cmd": "rm -r build"}),), stop))
+    reply = model.chat(HELLO, meter)
+    assert (reply.stop, reply.tool_calls, len(server.requests)) == (stop, (), 1)
