@@ -16,11 +16,9 @@ TIME_LIMIT_SEC = 3.0
 MAX_ERROR_CHARS = 100
 _NEEDED = ("table", "schema", "contents", "reference_query")
 _FENCED = re.compile(r"```(.*?)(?:```|\Z)", re.DOTALL)
-_START = r"(?:SELECT|WITH\s+(?:RECURSIVE\s+)?\w+\s*(?:\(|AS\s*\())"
-# Prose says "select" too, so capitals count first, then the start of a line, then anywhere.
-_STARTS = [
-    re.compile(rf"{flags}\b{_START}(?:(?<=\()|\b)") for flags in ("", r"(?im)^[ \t]*", "(?i)")
-]
+_KEYWORD = r"\b(?:SELECT\b|WITH\s+(?:RECURSIVE\s+)?\w+\s*(?:AS\s*)?\()"
+# Prose says "select" too, so in the middle of a line only capitals count.
+_START = re.compile(rf"{_KEYWORD}|(?:^[ \t]*|(?<=`))(?i:{_KEYWORD})", re.MULTILINE)
 _STATEMENT = re.compile(r"(?:'[^']*'|[^;`]|`\w+`)*")
 
 
@@ -51,9 +49,8 @@ def extract_query(answer: str) -> str:
     """The first query in the answer, looking in code blocks first. Empty if there is none."""
     blocks = _FENCED.findall(answer)
     for text in (*blocks, answer):
-        starts = [found.start() for pattern in _STARTS if (found := pattern.search(text))]
-        if starts:
-            statement = _STATEMENT.match(text, min(starts[:2]) if len(starts) > 2 else starts[0])
+        if start := _START.search(text):
+            statement = _STATEMENT.match(text, start.start())
             assert statement
             return (statement[0] if text in blocks else statement[0].split("\n\n")[0]).strip()
     return ""

@@ -1,4 +1,4 @@
-"""The demo's tables and questions. The seed turns each plain name here into a secret one."""
+"""The demo's tables and questions. The seed adds a secret suffix to each name here."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ SOURCE = "sql_demo"
 class Table(NamedTuple):
     """A table of three columns: a unique label, one of a few groups, and a number."""
 
+    topic: str
     name: str
     columns: tuple[str, str, str]
     groups: tuple[str, ...]
@@ -19,63 +20,71 @@ class Question(NamedTuple):
     holdout: bool = True
 
 
+# A small model writes a word of the question where it can pass for a name, so the stems differ.
 QUESTIONS = {
-    Table("ships", ("name", "port", "length"), ("Oslo", "Lima", "Cork", "Riga")): (
-        Question("How many ships are there?", "SELECT COUNT(*) FROM {ships}", holdout=False),
-        Question("List the name of every ship.", "SELECT {name} FROM {ships}", holdout=False),
-        Question("What is the average length of the ships?", "SELECT AVG({length}) FROM {ships}"),
-        Question("What is the maximum length of the ships?", "SELECT MAX({length}) FROM {ships}"),
+    Table("ships", "fleet", ("name", "port", "length_m"), ("Oslo", "Lima", "Cork", "Riga")): (
+        Question("Count the ships.", "SELECT COUNT(*) FROM {fleet}", holdout=False),
+        Question("List the name of every ship.", "SELECT {name} FROM {fleet}", holdout=False),
+        Question("What is the average length of the ships?", "SELECT AVG({length_m}) FROM {fleet}"),
+        Question("What is the maximum length of the ships?", "SELECT MAX({length_m}) FROM {fleet}"),
         Question(
-            "List the name of the ships with port 'Oslo'.",
-            "SELECT {name} FROM {ships} WHERE {port} = 'Oslo'",
+            "Show all columns of the ships with port 'Oslo'.",
+            "SELECT * FROM {fleet} WHERE {port} = 'Oslo'",
         ),
         Question(
-            "Count the ships with length greater than 300.",
-            "SELECT COUNT(*) FROM {ships} WHERE {length} > 300",
-        ),
-    ),
-    Table("books", ("title", "genre", "price"), ("poetry", "crime", "travel", "history")): (
-        Question("List the title of every book.", "SELECT {title} FROM {books}", holdout=False),
-        Question(
-            "What is the maximum price of the books?",
-            "SELECT MAX({price}) FROM {books}",
-            holdout=False,
-        ),
-        Question("What is the minimum price of the books?", "SELECT MIN({price}) FROM {books}"),
-        Question("What is the sum of the price of all books?", "SELECT SUM({price}) FROM {books}"),
-        Question(
-            "Count the books with genre 'poetry'.",
-            "SELECT COUNT(*) FROM {books} WHERE {genre} = 'poetry'",
-        ),
-        Question(
-            "List the title of the books with price less than 200.",
-            "SELECT {title} FROM {books} WHERE {price} < 200",
+            "How many ships have a length greater than 300?",
+            "SELECT COUNT(*) FROM {fleet} WHERE {length_m} > 300",
         ),
     ),
-    Table("robots", ("model", "color", "weight"), ("red", "green", "blue", "white")): (
-        Question("List the model of every robot.", "SELECT {model} FROM {robots}", holdout=False),
+    Table(
+        "books",
+        "catalog",
+        ("title", "genre", "price_usd"),
+        ("poetry", "crime", "travel", "history"),
+    ): (
+        Question("List the title of every book.", "SELECT {title} FROM {catalog}", holdout=False),
+        Question("Count the books.", "SELECT COUNT(*) FROM {catalog}", holdout=False),
         Question(
-            "What is the minimum weight of the robots?",
-            "SELECT MIN({weight}) FROM {robots}",
-            holdout=False,
-        ),
-        Question("What is the average weight of the robots?", "SELECT AVG({weight}) FROM {robots}"),
-        Question(
-            "List the distinct colors of the robots.", "SELECT DISTINCT {color} FROM {robots}"
-        ),
-        Question(
-            "List the model of the robots with weight greater than 400.",
-            "SELECT {model} FROM {robots} WHERE {weight} > 400",
+            "What is the minimum price of the books?", "SELECT MIN({price_usd}) FROM {catalog}"
         ),
         Question(
-            "What is the maximum weight of the robots with color 'red'?",
-            "SELECT MAX({weight}) FROM {robots} WHERE {color} = 'red'",
+            "What is the average price of the books?", "SELECT AVG({price_usd}) FROM {catalog}"
+        ),
+        Question(
+            "How many books have the genre 'poetry'?",
+            "SELECT COUNT(*) FROM {catalog} WHERE {genre} = 'poetry'",
+        ),
+        Question(
+            "Show all columns of the books with price less than 200.",
+            "SELECT * FROM {catalog} WHERE {price_usd} < 200",
+        ),
+    ),
+    Table(
+        "robots", "inventory", ("model", "color", "weight_kg"), ("red", "green", "blue", "white")
+    ): (
+        Question(
+            "List the model of every robot.", "SELECT {model} FROM {inventory}", holdout=False
+        ),
+        Question("Count the robots.", "SELECT COUNT(*) FROM {inventory}", holdout=False),
+        Question(
+            "What is the average weight of the robots?", "SELECT AVG({weight_kg}) FROM {inventory}"
+        ),
+        Question(
+            "What is the maximum weight of the robots?", "SELECT MAX({weight_kg}) FROM {inventory}"
+        ),
+        Question(
+            "How many robots have a weight greater than 400?",
+            "SELECT COUNT(*) FROM {inventory} WHERE {weight_kg} > 400",
+        ),
+        Question(
+            "Show all columns of the robots with color 'red'.",
+            "SELECT * FROM {inventory} WHERE {color} = 'red'",
         ),
     ),
 }
 
 BY_ID = {
-    f"{table.name}-{number}": (table, question)
+    f"{table.topic}-{number}": (table, question)
     for table, questions in QUESTIONS.items()
     for number, question in enumerate(questions, 1)
 }

@@ -32,7 +32,8 @@ def load_tasks(tasks_path: str | Path | None = None, *, seed: int = 0) -> list[T
 
 
 def _draw_names(table: Table, random: Random) -> dict[str, str]:
-    return {plain: f"{plain}_{random.randint(100, 999)}" for plain in (table.name, *table.columns)}
+    suffix = random.randint(100, 999)
+    return {plain: f"{plain}_{suffix}" for plain in (table.name, *table.columns)}
 
 
 def _schema(table: Table, names: dict[str, str]) -> str:
@@ -51,7 +52,7 @@ def _draw_contents(table: Table, random: Random) -> list[list[list[str | int]]]:
         numbers = sorted(random.sample(range(1, 601), size), reverse=True)
         groups = [table.groups[turn], *random.choices(table.groups, k=size - 1)]
         rows: list[list[str | int]] = [
-            [f"{table.name[0].upper()}{label}", group, number]
+            [f"{table.topic[0].upper()}{label}", group, number]
             for label, group, number in zip(
                 random.sample(range(1000, 10000), size), groups, numbers, strict=True
             )

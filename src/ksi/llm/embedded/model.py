@@ -17,7 +17,7 @@ from ksi.errors import (
     ProviderConfigError,
     ProviderUnavailable,
 )
-from ksi.llm.chat import ChatModel, ChatRequest, Reply, Unmetered
+from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered
 from ksi.llm.embedded.process import POLL_SEC, ModelProcess
 from ksi.llm.embedded.weights import Weights
 from ksi.protocols import Meter
@@ -26,9 +26,16 @@ from ksi.tokens import Charge, TokenUsage
 
 DEFAULT_CONTEXT_TOKENS = 8192
 _PACKAGES = ("xllamacpp", "gguf", "huggingface_hub", "numpy")
+_SCHEMA_REFUSAL = re.compile(r"failed to compile JSON schema.*")
 _CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
 # The spacing that models know best, and no way to spend a reply on blank lines.
-_JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# A keyword that cannot be enforced, such as uniqueItems, is passed over.
+_JSON_LAYOUT = {
+    "lenient": True,
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+}
 # One call uses every core, so all models share one turn.
 _CORES = threading.Lock()
 
@@ -86,10 +93,13 @@ class EmbeddedModel(ChatModel):
                 meter.wait(0)
                 limit = request.timeout_sec
                 if limit is not None and time.monotonic() - started > limit:
-                    raise ModelError(f"{self.name} gave no reply within {limit:g} seconds")
+                    raise CallTimeout(f"{self.name} gave no reply within {limit:g} seconds")
 
             reply = self._reply(process.ask(_body(request), check))
             meter.charge(Charge(reply.usage, self.name, cost_usd=0.0))
+            # llama.cpp only logs a schema that it cannot compile, and then writes free text.
+            if refusal := _SCHEMA_REFUSAL.search(process.new_log()):
+                raise ModelError(f"{self.name}: {refusal[0]}")
         return reply
 
     def _loaded(self, meter: Meter) -> ModelProcess:

@@ -30,6 +30,7 @@ class ModelProcess:
     def __init__(self, path: Path, context_tokens: int) -> None:
         worker = Path(__file__).with_name("worker.py")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the child)
+        self._log_read = 0
         self._child = subprocess.Popen(
             [sys.executable, "-P", worker, path, str(context_tokens), str(_cores())],
             stdin=subprocess.PIPE,
@@ -62,15 +63,18 @@ class ModelProcess:
                 check()
             line = self._child.stdout.readline()
             if not line.endswith(b"\n"):
-                raise ModelError(f"llama.cpp ended with status {self._child.wait()}{self._tail()}")
+                status = self._child.wait()
+                raise ModelError(f"llama.cpp ended with status {status}\n{self.new_log()[-1500:]}")
         except BaseException:
             self.close()
             raise
         return dict(json.loads(line))
 
-    def _tail(self) -> str:
-        self._log.seek(0)
-        return f"\n{self._log.read()[-1500:].decode(errors='replace')}".rstrip()
+    def new_log(self) -> str:
+        """The errors that llama.cpp has logged since this was last called."""
+        logged = os.pread(self._log.fileno(), 1 << 20, self._log_read)
+        self._log_read += len(logged)
+        return logged.decode(errors="replace")
 
 
 def _end(child: subprocess.Popen[bytes], log: IO[bytes]) -> None:
