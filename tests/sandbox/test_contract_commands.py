@@ -57,7 +57,7 @@ def test_a_very_long_command_runs(sandbox, count):
 
 def test_a_timeout_ends_all_children_and_spares_earlier_servers(sandbox):
     server, child = unique_seconds(), unique_seconds()
-    detached = f'python -c \'import os; os.setsid(); os.execlp("sleep", "sleep", "{child}")\''
+    detached = f"$(command -v setsid) sleep {child}"
     run(sandbox, f"sleep {server} &")
     command = f"echo begun; trap '' TERM; ({detached} &); (env -i sleep {child} &); sleep {child}"
     result = sandbox.run(command, timeout_sec=0.7)

@@ -60,8 +60,9 @@ def snapshot(folder: Path, blobs: Blobs) -> Tree:
     count too), it raises `WorkspaceError` before it stores anything.
     """
     try:
-        _check_limits(folder)
-        tree, links = _read_files(folder, blobs)
+        with folders.reachable(folder):
+            _check_limits(folder)
+            tree, links = _read_files(folder, blobs)
     except OSError as error:
         raise WorkspaceError(f"Cannot read the files in {folder}: {error}") from error
     for path, target in links_that_stay(links).items():

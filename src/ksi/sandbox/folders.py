@@ -10,7 +10,7 @@ import stat
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,14 @@ def opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
         if unlock:
             os.fchmod(descriptor, stat.S_IMODE(mode))
         os.close(descriptor)
+
+
+@contextmanager
+def reachable(path: Path) -> Iterator[None]:
+    """Unlock the folder above `path`, if need be: commands can change its mode too."""
+    locked = path.parent.is_dir() and not os.access(path.parent, os.X_OK)
+    with opened(str(path.parent), FOLDER) if locked else nullcontext():
+        yield
 
 
 def read_file(name: str, parent: int, max_bytes: int) -> bytes | None:

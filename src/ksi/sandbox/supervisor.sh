@@ -4,6 +4,11 @@
 # Descriptors: 3 and 4 lead to the host, 6 comes from it, 5 is a job's standard error.
 exec 3>&1 4>&2 6<&0 2>/dev/null
 
+# Searching the path and loading a locale cost as much as the small programs here do.
+hash cat setsid
+ksi_lang=$LANG
+unset LANG
+
 ksi_shell=$(command -v bash || command -v sh)
 if command -v setsid >/dev/null; then
     ksi_detached() { setsid "$@"; }
@@ -38,8 +43,8 @@ ksi_work() {
 
 ksi_start() {
     export KSI_JOB="$ksi_label"
-    ksi_detached sh -c 'exec 2>&5 5>&-; echo $$; echo $$ >&2
-'"$1" sh "$ksi_shell" 3>&- 4>&- 6<&-
+    ksi_detached sh -c 'exec 2>&5 5>&-; echo $$; echo $$ >&2; [ -z "$2" ] || export LANG="$2"
+'"$1" sh "$ksi_shell" "$ksi_lang" 3>&- 4>&- 6<&-
 }
 
 # Passes one of a job's pipes to the host, until the host sends a line: an empty one if the job
