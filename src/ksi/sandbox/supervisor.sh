@@ -62,7 +62,7 @@ ksi_relay() {
 
 ksi_labelled() {
     if [ -d /proc/self ]; then
-        grep -l -F "KSI_JOB=$1" /proc/[0-9]*/environ
+        grep -z -l -F "KSI_JOB=$1" /proc/[0-9]*/environ
     else
         ps -axEww -o pid=,command= | awk -v label="$1" \
             'index($0, "KSI_JOB" "=" label) { print "/proc/" $1 "/environ" }'
