@@ -15,7 +15,8 @@ RUN_DEFAULTS: dict[str, object] = {
     "context_tokens": 2048,
     "max_output_tokens": 96,
     "agent_temperature": 0.0,
-    "memory_tokens": 200,
+    # Room for one lesson: shown a second table, the model mixes up their names.
+    "memory_tokens": 88,
     "per_task_forum_rounds": 1,
     "cross_task_forum_rounds": 1,
     "experiment_name": "demo",

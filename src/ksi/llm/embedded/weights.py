@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ksi.errors import ProviderConfigError, ProviderUnavailable
+from ksi.errors import ProviderConfigError, ProviderUnavailable, RunStopped
 from ksi.text import describe, digest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -71,7 +71,7 @@ class Weights:
     def _build(self, check: Callable[[], None]) -> None:
         from ksi.llm.embedded.convert import convert
 
-        folder = self._folder or _download(self.name)
+        folder = self._folder or _download(self.name, check)
         print(f"Converting {self.name}, once, to {self.path}", file=sys.stderr)
         partial = self.path.with_suffix(".partial")
         try:
@@ -103,19 +103,27 @@ def _check_gguf(path: Path) -> None:
         raise ProviderConfigError(f"{path} is not a GGUF file")
 
 
-def _download(name: str) -> Path:
+def _download(name: str, check: Callable[[], None]) -> Path:
     from ksi.llm.embedded.convert import read_config
 
     # The configuration comes first, so that a model we cannot convert costs no large download.
-    read_config(_snapshot(name, ["config.json"]))
-    return _snapshot(name, ["config.json", *_HUB_FILES])
+    read_config(_snapshot(name, ["config.json"], check))
+    return _snapshot(name, ["config.json", *_HUB_FILES], check)
 
 
-def _snapshot(name: str, patterns: list[str]) -> Path:
+def _snapshot(name: str, patterns: list[str], check: Callable[[], None]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class StoppableBar(tqdm):
+        def update(self, n: float | None = 1) -> None:
+            check()
+            super().update(n)
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=StoppableBar))
+    except RunStopped:
+        raise
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         raise ProviderUnavailable(
             f"{name} is no folder here, and Hugging Face did not serve it: {describe(error)}"
