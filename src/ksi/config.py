@@ -169,6 +169,9 @@ class GenerationConfig(_IgnoredOptions):
         others = {name: value for name, value in values.items() if name not in attributes}
         return cls(**own, options=others)
 
+    def is_solved(self, score: float | None) -> bool:
+        return score is not None and score >= self.solved_threshold
+
     def to_args(self) -> Namespace:
         """The settings as factories receive them: attributes named after the flags."""
         own = {option.name: getattr(self, attribute) for attribute, _, option in declared_options()}

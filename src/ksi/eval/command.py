@@ -39,7 +39,7 @@ class CommandEvaluator:
         self.default_timeout_sec = default_timeout_sec
         self._args = args or GenerationConfig().to_args()
 
-    def check(
+    def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
     ) -> None:
         """Raise a `KsiError` if the task's command could not be run here."""
@@ -63,7 +63,7 @@ class CommandEvaluator:
         command runs in it. Any other folder is copied first.
         """
         if not _command_of(task):
-            return _unscored(task, "no_eval_command", "the task has no command to grade it")
+            return {"instance_id": task.id, "status": "no_eval_command", "native_score": None}
         folder = (runtime_meta or {}).get("host_workspace_repo_dir")
         if not folder or not Path(folder).is_dir():
             return _unscored(task, "no_workspace", "there is no folder of the agent's files")

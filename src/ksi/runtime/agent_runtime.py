@@ -32,7 +32,7 @@ class AgentRuntime:
         self.model = model or model_from_env(provider_env, args)
         self._stand_ins = StandIns(args)
 
-    def check(
+    def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
     ) -> None:
         """Raise a `KsiError` if the task's sandbox cannot start here."""

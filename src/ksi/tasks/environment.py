@@ -45,6 +45,13 @@ class TaskEnvironment:
         """More starting files, by relative path."""
         return {}
 
+    def keywords(self) -> str:
+        """Words that tell this task from others, drawn only from what its solver can see.
+
+        Lessons and peers are found by them. If empty, the starting files supply them.
+        """
+        return ""
+
     def prepare(self, sandbox: Sandbox) -> None:
         """Runs in the started sandbox, before the agent does."""
 

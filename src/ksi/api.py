@@ -1,0 +1,84 @@
+"""Driving KSI from Python."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ksi.config import GenerationConfig
+from ksi.models import TaskSpec, TaskTrace
+from ksi.orchestrator.components import args_with, complete, make_evaluator, make_runtime
+from ksi.orchestrator.strategy import ImprovementStrategy
+from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
+
+
+def run(
+    config: GenerationConfig,
+    tasks: Sequence[TaskSpec],
+    *,
+    runtime: RuntimeExecutor | str | None = None,
+    evaluator: Evaluator | str | None = None,
+    llm: LLMCaller | str | None = None,
+    strategy: ImprovementStrategy | str | None = None,
+    persistence: object = None,
+    working_dir: str | Path = ".",
+) -> list[TaskTrace]:
+    """Run the loop, and return every attempt of the experiment.
+
+    A component may be an object, a name, or left to `config`. `persistence` is an observer.
+    Relative paths in `config` start at `working_dir`. Without a `knowledge_db_path`, the run
+    learns in a temporary store.
+    """
+    from ksi.orchestrator.lifecycle import execute
+
+    given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
+    with execute(complete(config, working_dir), list(tasks), [persistence], **given) as experiment:
+        return list(experiment.attempts.traces())
+
+
+class GenerationalOrchestrator:
+    """`run` as an object, for programs that set the components up first."""
+
+    def __init__(
+        self,
+        *,
+        config: GenerationConfig,
+        runtime: RuntimeExecutor | str | None = None,
+        evaluator: Evaluator | str | None = None,
+        llm: LLMCaller | str | None = None,
+        persistence: object = None,
+        working_dir: str | Path = ".",
+    ) -> None:
+        self.config = config
+        self._arguments: dict[str, Any] = {
+            "runtime": runtime,
+            "evaluator": evaluator,
+            "llm": llm,
+            "persistence": persistence,
+            "working_dir": working_dir,
+        }
+
+    def set_improvement_strategy(self, strategy: ImprovementStrategy | str) -> None:
+        self._arguments["strategy"] = strategy
+
+    def run(self, tasks: Sequence[TaskSpec]) -> list[TaskTrace]:
+        return run(self.config, tasks, **self._arguments)
+
+
+def build_evaluator(name: str, /, **overrides: Any) -> Evaluator:
+    """Build a registered evaluator from the command line's defaults and these overrides."""
+    return make_evaluator(name, args_with(overrides))
+
+
+def build_runtime(
+    name: str, /, provider_env: Mapping[str, str] | None = None, **overrides: Any
+) -> RuntimeExecutor:
+    """Build a registered runtime from the command line's defaults and these overrides.
+
+    `provider_env` is a provider profile. By default it comes from the overrides and the
+    environment.
+    """
+    from ksi.llm.settings import provider_environment
+
+    args = args_with(overrides)
+    env = provider_environment(args) if provider_env is None else dict(provider_env)
+    return make_runtime(name, args, env)

@@ -1,0 +1,83 @@
+"""The command line: one module for each subcommand, imported when it is used."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from types import FrameType
+
+from ksi.cli.parser import Parser, add_logging_flags
+from ksi.cli.terminal import complain, logging_to_stderr
+from ksi.errors import InputError, KsiError
+from ksi.inputs import suggest
+
+__all__ = ["main"]
+
+log = logging.getLogger(__name__)
+
+# Each has a module of its name, with `add_arguments(parser)` and `execute(args) -> int`.
+COMMANDS = {
+    "run": "run the loop on your tasks (the default command)",
+    "demo": "watch a small local model learn, with no key",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    try:
+        with _terminate_as_interrupt():
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except SystemExit as exit:
+        return int(exit.code or 0)
+    except KeyboardInterrupt as interrupt:
+        complain("interrupted", interrupt)
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    except KsiError as error:
+        complain(str(error), error)
+        return 2 if isinstance(error, InputError) else 1
+
+
+def _dispatch(arguments: list[str]) -> int:
+    named = bool(arguments) and not arguments[0].startswith("-")
+    name = arguments.pop(0) if named else "run"
+    if name not in COMMANDS:
+        raise InputError(f"unknown command {name!r}{suggest(name, COMMANDS)} (see ksi --help)")
+    command = import_module(f"ksi.cli.{name}")
+    parser = Parser(prog=f"ksi {name}", description=COMMANDS[name] if named else _overview())
+    command.add_arguments(parser)
+    add_logging_flags(parser)
+    args = parser.parse_args(arguments)
+    verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level")
+    with logging_to_stderr("DEBUG" if verbose else level):
+        try:
+            return int(command.execute(args))
+        except KsiError:
+            log.debug("the error arose here", exc_info=True)
+            raise
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
+    return f"Make a fixed model better at graded tasks.\n\ncommands:\n{commands}"
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

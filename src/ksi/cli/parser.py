@@ -1,0 +1,122 @@
+"""Turns declared options into flags."""
+
+import argparse
+import logging
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ksi.config import IGNORED, GenerationConfig, declared_options
+from ksi.errors import InputError
+from ksi.eval.registry import EVALUATORS
+from ksi.inputs import suggest
+from ksi.options import Option, parse_bool, parse_csv
+from ksi.orchestrator.components import complete, plugin_options
+from ksi.orchestrator.strategy import STRATEGIES
+from ksi.registry import Registry
+from ksi.runtime.registry import RUNTIMES
+from ksi.tasks.registry import TASK_SOURCES
+
+log = logging.getLogger(__name__)
+
+PLUGINS = "options of task sources, evaluators, runtimes and strategies"
+_CHOICES: dict[str, Registry[Any]] = {
+    "task_source": TASK_SOURCES,
+    "evaluator": EVALUATORS,
+    "runtime": RUNTIMES,
+    "improvement_strategy": STRATEGIES,
+}
+_NUMBERS: dict[object, str] = {int: "a whole number", float: "a number"}
+_METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH", parse_csv: "A,B"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, without the long usage text."""
+
+    def __init__(self, *, prog: str, description: str) -> None:
+        super().__init__(
+            prog=prog,
+            description=description,
+            usage="%(prog)s [flags]",
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: "):
+            flag = message.split()[2].partition("=")[0]
+            message += suggest(flag, self._option_string_actions)
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def add_logging_flags(parser: argparse.ArgumentParser) -> None:
+    levels = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+    parser.add_argument("--log-level", default="INFO", type=str.upper, choices=levels)
+    parser.add_argument("-v", "--verbose", action="store_true", help="log details and tracebacks")
+
+
+def add_run_flags(
+    parser: argparse.ArgumentParser,
+    *,
+    groups: Collection[str] | None = None,
+    defaults: dict[str, Any] | None = None,
+) -> None:
+    """Add the options of `groups`, or all. Only flags that are given appear in the namespace.
+
+    `defaults` are those of the command, for its help text.
+    """
+    grouped = [(group, option) for _, group, option in declared_options()]
+    grouped += [(PLUGINS, option) for option in plugin_options().values()]
+    sections: dict[str, Any] = {IGNORED: parser}
+    for group, option in grouped:
+        if groups is None or group in groups:
+            if group not in sections:
+                sections[group] = parser.add_argument_group(group)
+            default = (defaults or {}).get(option.name, option.default)
+            help = argparse.SUPPRESS if group == IGNORED else _help(option, default)
+            _add_flag(sections[group], option, help)
+
+
+def config_from(flags: dict[str, Any]) -> GenerationConfig:
+    for _, group, option in declared_options():
+        if group == IGNORED and flags.get(option.name) is not None:
+            log.warning("%s has no effect in this implementation", option.flag)
+    return complete(GenerationConfig.from_flags(flags))
+
+
+def _add_flag(section: Any, option: Option, help: str) -> None:
+    common = {"dest": option.name, "default": argparse.SUPPRESS}
+    parse = _reporting(option)
+    if option.parser is not parse_bool:
+        metavar = _METAVARS.get(option.parser, "VALUE")
+        section.add_argument(option.flag, type=parse, metavar=metavar, help=help, **common)
+        return
+    section.add_argument(
+        option.flag, type=parse, nargs="?", const=True, metavar="BOOL", help=help, **common
+    )
+    if not option.name.startswith("no_"):
+        negation = f"--no-{option.flag[2:]}"
+        help = f"the same as {option.flag} false" if option.default else argparse.SUPPRESS
+        section.add_argument(negation, action="store_false", help=help, **common)
+
+
+def _reporting(option: Option) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if option.name in _CHOICES:
+                return _CHOICES[option.name].get(text).name
+            return option.parser(text)
+        except ValueError as error:
+            numeric = _NUMBERS.get(option.parser)
+            problem = f"expected {numeric}: got {text!r}" if numeric else str(error)
+            raise argparse.ArgumentTypeError(problem) from error
+
+    return parse
+
+
+def _help(option: Option, default: Any) -> str:
+    choices = _CHOICES[option.name].names() if option.name in _CHOICES else option.choices
+    text = option.help + (f": {', '.join(choices)}" if choices else "")
+    if default is not None and default is not False and not isinstance(default, list | tuple):
+        text += f" (default: {default})"
+    return text.replace("%", "%%")

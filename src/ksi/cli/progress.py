@@ -1,0 +1,63 @@
+"""Shows a run's progress: one live line in a terminal, plain lines in a pipe."""
+
+import logging
+import sys
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from ksi.cli.terminal import dollars, note, share
+from ksi.orchestrator.progress import Progress
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class ProgressDisplay:
+    """An observer of a run."""
+
+    def __init__(self) -> None:
+        self.latest: Progress | None = None
+        self._last_line_at = time.monotonic()
+        self._spinner = Spinner("dots")
+        self._live = Live(
+            self._spinner, console=Console(stderr=True), transient=True, redirect_stdout=False
+        )
+
+    def on_progress(self, progress: Progress) -> None:
+        self.latest = progress
+        if not log.isEnabledFor(logging.INFO):
+            return
+        overdue = time.monotonic() - self._last_line_at > _SECONDS_BETWEEN_LINES
+        if sys.stderr.isatty():
+            self._spinner.update(text=Text(_line(progress)))
+            self._live.start()
+        elif progress.done == progress.total or overdue:
+            self._last_line_at = time.monotonic()
+            note(_line(progress))
+
+    def on_generation_end(self, **event: object) -> None:
+        if self.latest and self._live.is_started:
+            note(_line(self.latest, with_phase=False))
+
+    def on_run_end(self, **event: object) -> None:
+        self._live.stop()
+
+
+def _line(progress: Progress, *, with_phase: bool = True) -> str:
+    phase = f"{progress.phase.replace('_', ' ')} {progress.done}/{progress.total}"
+    holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
+    parts = [
+        f"generation {progress.generation}/{progress.generations}",
+        phase if with_phase else "",
+        f"solved {progress.solved}/{progress.tasks}",
+        holdout if progress.holdouts else "",
+        f"{progress.lessons} lessons",
+        f"{progress.spend.usage.total:,} tokens",
+        f"cost {dollars(progress.spend.cost_usd)}",
+    ]
+    return " | ".join(part for part in parts if part)

@@ -1,0 +1,128 @@
+"""The two forums: each attempt reflects on itself, then tells the others what should transfer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ksi.knowledge.budget import Budget, take
+from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_of
+from ksi.knowledge.replies import CrossTaskAnswer, CrossTaskPost, TaskPost
+from ksi.knowledge.scribe import Scribe
+from ksi.memory.records import Evidence, Forum, Post, VisibleAttempt
+from ksi.memory.search import IndexBuilder
+from ksi.memory.tasks import StoredTask
+from ksi.text import clip
+
+_MOST_CITATIONS = 4
+
+
+@dataclass(frozen=True)
+class Author:
+    """An attempt that takes part in the forums."""
+
+    task: StoredTask
+    attempt: VisibleAttempt
+    domain_hint: str = ""
+
+    def post_id(self, forum: Forum, round: int) -> str:
+        # Task ids can give an answer away, so nothing that a model may read is built from them.
+        return f"g{self.attempt.generation}-{forum}-r{round}-{self.task.agent_id}"
+
+
+def write_task_post(scribe: Scribe, author: Author, round: int, thread: Sequence[Post]) -> Post:
+    """`thread` holds the earlier posts on this task, oldest first."""
+    budget = scribe.budget
+    excerpts = excerpts_of(author.attempt, budget.excerpts, compact=budget.compact)
+    previous = thread[-1] if thread and round > 1 else None
+    recent = (clip(post.text, budget.post) for post in reversed(thread[-6:]))
+    history = take(recent, max(budget.history, budget.post if previous else 0), len)
+    reply = scribe.ask(
+        "task_post",
+        TaskPost,
+        domain_hint=author.domain_hint,
+        statement=clip(author.task.statement, budget.statement),
+        outcome=outcome_of(author.attempt),
+        history=history[::-1],
+        excerpts=excerpts,
+        answering=previous is not None,
+    )
+    return _post(author, "task", round, reply, excerpts, previous)
+
+
+def write_cross_task_post(
+    scribe: Scribe, author: Author, round: int, own: Post | None, peers: Sequence[Post]
+) -> Post:
+    """`own` is the author's latest post. From round 2 on, the new one answers a peer's."""
+    budget = scribe.budget
+    excerpts = _cross_task_excerpts(author, own, peers, budget)
+    reply = scribe.ask(
+        "cross_task_post",
+        CrossTaskAnswer if round > 1 else CrossTaskPost,
+        domain_hint=author.domain_hint,
+        statement=clip(author.task.statement, budget.brief_statement),
+        outcome=outcome_of(author.attempt),
+        own_post=clip(own.text, budget.post) if own else "",
+        peers=[clip(post.text, budget.post) for post in peers],
+        excerpts=excerpts,
+        own_task_id=author.task.id,
+        answering=round > 1,
+    )
+    answered = peers[reply.reply_to - 1] if isinstance(reply, CrossTaskAnswer) else None
+    return _post(author, "cross_task", round, reply, excerpts, answered)
+
+
+class PeerFinder:
+    """Finds, among the posts of one finished round, those most relevant to an author."""
+
+    def __init__(
+        self, posts: Sequence[Post], tasks: dict[str, StoredTask], build_index: IndexBuilder
+    ) -> None:
+        self._posts = posts
+        self._index = build_index(
+            f"{_searchable(post)}\n{tasks[post.task_id].visible_text if post.task_id else ''}"
+            for post in posts
+        )
+
+    def peers(self, author: Author, own: Post | None, count: int) -> list[Post]:
+        query = f"{_searchable(own) if own else ''}\n{author.task.visible_text}"
+        # Neighbours fill up a short list, so that authors without a match read different posts.
+        neighbours = range(author.task.position, author.task.position + count + 1)
+        positions = self._index.search(query, count + 1)
+        positions += [each % len(self._posts) for each in neighbours if self._posts]
+        found = (self._posts[position] for position in dict.fromkeys(positions))
+        return [post for post in found if post.task_id != author.task.id][:count]
+
+
+def _searchable(post: Post) -> str:
+    return "\n".join([*post.content.values(), *(each.quote for each in post.evidence)])
+
+
+def _cross_task_excerpts(
+    author: Author, own: Post | None, peers: Sequence[Post], budget: Budget
+) -> list[Evidence]:
+    attempt = excerpts_of(author.attempt, budget.own_excerpts, compact=budget.compact)
+    cited = own.evidence if own else ()
+    mine = take(distinct([*cited, *attempt]), budget.own_excerpts, lambda each: len(each.quote))
+    theirs = [] if budget.compact else [post.evidence[0] for post in peers if post.evidence]
+    return distinct([*mine, *theirs])
+
+
+def _post(
+    author: Author,
+    forum: Forum,
+    round: int,
+    reply: TaskPost | CrossTaskPost,
+    excerpts: Sequence[Evidence],
+    answered: Post | None,
+) -> Post:
+    post_id = author.post_id(forum, round)
+    cited = distinct(excerpts[number - 1] for number in reply.evidence)[:_MOST_CITATIONS]
+    return Post(
+        id=post_id,
+        generation=author.attempt.generation,
+        forum=forum,
+        round=round,
+        task_id=author.task.id,
+        content=reply.model_dump(exclude={"evidence", "reply_to"}),
+        evidence=tuple(each.model_copy(update={"post_id": post_id}) for each in cited),
+        reply_to=answered.id if answered else None,
+    )

@@ -1,0 +1,81 @@
+"""A typed model call: validated against a schema, repaired once, and otherwise dropped."""
+
+import time
+from collections.abc import Sized
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ksi.errors import ModelError
+from ksi.knowledge.budget import Budget
+from ksi.knowledge.replies import json_schema_of
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn, find_json_object
+from ksi.protocols import Meter
+from ksi.templates import render
+from ksi.text import clip
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+
+class UnusableReply(ModelError):
+    """A reply was paid for, and cannot be used."""
+
+
+@dataclass(frozen=True)
+class Scribe:
+    model: ChatModel
+    meter: Meter
+    budget: Budget
+    temperature: float = 0.0
+    seed: int = 0
+    timeout_sec: float | None = None
+
+    def ask(self, prompt: str, reply_type: type[ReplyT], /, **variables: Any) -> ReplyT:
+        """Fill the templates named `prompt`. The reply may cite any list among the variables."""
+        counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
+        request = self._request(prompt, reply_type, counts, variables)
+        started = time.monotonic()
+        reply = self.model.chat(request, self.meter)
+        try:
+            return _validated(reply, reply_type, counts)
+        except UnusableReply as problem:
+            repair = render(__package__, "repair.j2", problem=problem)
+        said = Reply(clip(reply.text, self.budget.excerpts) or "(nothing)")
+        request = replace(request, turns=[*request.turns, said, UserTurn(repair)])
+        if request.timeout_sec:
+            left = request.timeout_sec - (time.monotonic() - started)
+            request = replace(request, timeout_sec=max(left, 1.0))
+        return _validated(self.model.chat(request, self.meter), reply_type, counts)
+
+    def _request(
+        self,
+        prompt: str,
+        reply_type: type[BaseModel],
+        counts: dict[str, int],
+        variables: dict[str, Any],
+    ) -> ChatRequest:
+        name = f"compact/{prompt}" if self.budget.compact else prompt
+        schema = json_schema_of(reply_type, counts, compact=self.budget.compact)
+        return ChatRequest(
+            system=render(__package__, f"{name}.system.j2", **variables),
+            turns=[UserTurn(render(__package__, f"{name}.user.j2", **variables))],
+            json_schema=schema if self.model.supports_json_schema else None,
+            max_output_tokens=self.budget.reply_tokens,
+            temperature=self.temperature,
+            seed=self.seed,
+            timeout_sec=self.timeout_sec or None,
+        )
+
+
+def _validated(reply: Reply, reply_type: type[ReplyT], counts: dict[str, int]) -> ReplyT:
+    if reply.stop == "length":
+        raise UnusableReply("it was cut off at the token limit; write less")
+    found = find_json_object(reply.text)
+    if found is None:
+        raise UnusableReply("it holds no JSON object")
+    try:
+        return reply_type.model_validate(found, context=counts)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+        raise UnusableReply("; ".join(problems)) from error

@@ -1,0 +1,44 @@
+"""Chooses the lessons for one task, under a budget."""
+
+from collections.abc import Sequence
+
+from ksi.knowledge.budget import Budget, take
+from ksi.knowledge.render import HEADINGS, lesson_entry
+from ksi.knowledge.replies import Choice
+from ksi.knowledge.scribe import Scribe
+from ksi.memory.records import Lesson
+from ksi.text import clip
+
+_SUMMARY_CHARS = 160
+
+
+def fit(
+    own: Sequence[Lesson], cross_task: Sequence[Lesson], room: int, budget: Budget
+) -> list[Lesson]:
+    """The lessons that fit in `room` characters. The task's own take at most half, at first."""
+    if not budget.compact:
+        room -= len(HEADINGS["task"]) + len(HEADINGS["cross_task"]) + 4
+
+    def size(lesson: Lesson) -> int:
+        return len(lesson_entry(lesson, compact=budget.compact)) + 2
+
+    ranked = {each.id: each for each in [*take(own, room // 2, size), *cross_task, *own]}
+    lessons = _without_repeats(list(ranked.values())) if budget.compact else ranked.values()
+    return take(lessons, room, size)
+
+
+def ask_which_matter(scribe: Scribe, statement: str, candidates: Sequence[Lesson]) -> list[Lesson]:
+    """One bounded call that ranks the candidates, and leaves out those that do not apply."""
+    summaries = [
+        clip(f"{each.text} (when: {each.applies_when})", _SUMMARY_CHARS) for each in candidates
+    ]
+    statement = clip(statement, scribe.budget.statement // 2)
+    choice = scribe.ask("choose", Choice, statement=statement, lessons=summaries)
+    return [candidates[number - 1] for number in dict.fromkeys(choice.lessons)]
+
+
+def _without_repeats(lessons: Sequence[Lesson]) -> list[Lesson]:
+    first: dict[object, Lesson] = {}
+    for lesson in lessons:
+        first.setdefault(tuple(lesson.quotes) or lesson.id, lesson)
+    return list(first.values())

@@ -1,0 +1,177 @@
+"""Stored attempts, their grades, and the journals of those still under way."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from ksi.memory.database import Database, Table, encode, storable
+from ksi.memory.records import VisibleAttempt
+from ksi.memory.tasks import Tasks
+from ksi.models import RuntimeResult, TaskTrace
+from ksi.tokens import TokenUsage
+
+_THIS = "experiment = ?1 AND generation = ?2 AND task_id = ?3"
+_GRADED = "attempts JOIN grades USING (experiment, generation, task_id)"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a runtime produced. `change` maps a path to its mode and digest, or None if deleted."""
+
+    result: RuntimeResult
+    change: Mapping[str, tuple[int, str] | None] = field(default_factory=dict)
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Grade:
+    score: float | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+
+
+class Score(NamedTuple):
+    generation: int
+    task_id: str
+    score: float | None
+    error: str | None
+    carried_from: int | None
+
+
+class Attempts(Table):
+    def __init__(self, database: Database, experiment_id: int, tasks: Tasks) -> None:
+        super().__init__(database, experiment_id)
+        self._tasks = tasks
+
+    def add(self, generation: int, task_id: str, attempt: Attempt) -> None:
+        result = attempt.result
+        transcript = self.database.put_json([result.output, result.tool_trace, result.runtime_meta])
+        with self.database.transaction():
+            self.insert(
+                "attempts",
+                generation=generation,
+                task_id=task_id,
+                transcript=transcript,
+                change=self.database.put_json(attempt.change),
+                usage=encode(asdict(result.token_usage)),
+                error=attempt.error and storable(attempt.error),
+            )
+            self.query(f"DELETE FROM journal WHERE {_THIS}", generation, task_id)
+
+    def get(self, generation: int, task_id: str) -> Attempt | None:
+        sql = f"SELECT transcript, change, usage, error FROM attempts WHERE {_THIS}"
+        rows = self.query(sql, generation, task_id)
+        if not rows:
+            return None
+        transcript, change, usage, error = rows[0]
+        output, tool_trace, meta = self.database.get_json(transcript)
+        result = RuntimeResult(output, tool_trace, meta, TokenUsage(**json.loads(usage)))
+        return Attempt(result, self.database.get_json(change), error)
+
+    def grade(
+        self, generation: int, task_id: str, grade: Grade, visible: VisibleAttempt | None
+    ) -> None:
+        self.insert(
+            "grades",
+            generation=generation,
+            task_id=task_id,
+            score=grade.score,
+            error=grade.error and storable(grade.error),
+            result=self.database.put_json(grade.result),
+            visible=visible and encode(visible.model_dump()),
+        )
+
+    def carry_forward(self, best: Score, generation: int) -> None:
+        """Repeat a solved attempt in a later generation, at no cost and unseen by forums."""
+        keys = (best.generation, best.task_id, generation)
+        with self.database.transaction():
+            self.query(
+                "INSERT OR IGNORE INTO attempts SELECT experiment, ?4, task_id, transcript, change,"
+                f" '{{}}', error, generation FROM attempts WHERE {_THIS}",
+                *keys,
+            )
+            self.query(
+                "INSERT OR IGNORE INTO grades SELECT experiment, ?4, task_id, score, error, result,"
+                f" NULL FROM grades WHERE {_THIS}",
+                *keys,
+            )
+
+    def scores(self, generation: int | None = None) -> list[Score]:
+        """The graded attempts, by generation and then in the order of the tasks."""
+        rows = self.query(
+            f"SELECT generation, task_id, score, grades.error, carried_from FROM {_GRADED}"
+            " WHERE experiment = ?1 AND generation = coalesce(?2, generation)",
+            generation,
+        )
+        tasks = self._tasks.by_id
+        return sorted(map(Score._make, rows), key=lambda s: (s[0], tasks[s.task_id].position))
+
+    def best(self, through_generation: int) -> dict[str, Score]:
+        """Each training task's earliest best attempt, among those that were scored."""
+        best: dict[str, Score] = {}
+        for each in self.scores():
+            if each.generation > through_generation or self._tasks.by_id[each.task_id].holdout:
+                continue
+            held = best[each.task_id].score if each.task_id in best else None
+            if each.score is not None and (held is None or each.score > held):
+                best[each.task_id] = each
+        return best
+
+    def visible(
+        self, *, through_generation: int, since_generation: int = 1, task_id: str | None = None
+    ) -> list[VisibleAttempt]:
+        """What passed the gate. Prompts and searches read attempts through this alone."""
+        sql = (
+            "SELECT visible FROM grades"
+            " WHERE experiment = ?1 AND generation BETWEEN ?2 AND ?3 AND visible IS NOT NULL"
+        )
+        if task_id is None:
+            rows = self.query(sql, since_generation, through_generation)
+        else:
+            rows = self.query(
+                f"{sql} AND task_id = ?4", since_generation, through_generation, task_id
+            )
+        found = (VisibleAttempt.model_validate_json(body) for (body,) in rows)
+        return sorted(found, key=lambda a: (a.generation, self._tasks.by_id[a.task_id].position))
+
+    def trace(self, score: Score) -> TaskTrace:
+        """The whole attempt, hidden output included: for people and observers, not for models."""
+        keys = (score.generation, score.task_id)
+        task = self._tasks.by_id[score.task_id]
+        sql = f"SELECT transcript, usage, result FROM {_GRADED} WHERE {_THIS}"
+        transcript, usage, result = self.query(sql, *keys)[0]
+        output, tool_trace, meta = self.database.get_json(transcript)
+        if score.carried_from is not None:
+            meta |= {"carry_forward": True, "carried_from_generation": score.carried_from}
+        if task.holdout:
+            meta["holdout"] = True
+        return TaskTrace(
+            generation=score.generation,
+            agent_id=task.agent_id,
+            task_id=task.id,
+            model_output=output,
+            eval_result=self.database.get_json(result),
+            native_score=score.score,
+            tool_trace=tool_trace,
+            runtime_meta=meta,
+            token_usage=TokenUsage(**json.loads(usage)),
+            error=score.error,
+            repo=self.database.get_json(task.spec)["repo"],
+        )
+
+    def traces(self) -> Iterator[TaskTrace]:
+        return map(self.trace, self.scores())
+
+    def journal(self, generation: int, task_id: str) -> list[Any]:
+        sql = f"SELECT entry FROM journal WHERE {_THIS} ORDER BY step"
+        return [json.loads(entry) for (entry,) in self.query(sql, generation, task_id)]
+
+    def record(self, generation: int, task_id: str, step: int, entry: Any) -> None:
+        with self.database.transaction():
+            self.query(
+                f"DELETE FROM journal WHERE {_THIS} AND step >= ?4", generation, task_id, step
+            )
+            self.insert(
+                "journal", generation=generation, task_id=task_id, step=step, entry=encode(entry)
+            )

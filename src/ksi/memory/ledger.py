@@ -1,0 +1,62 @@
+"""One row for each billed model call."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from ksi.memory.database import Table
+from ksi.tokens import Charge, TokenUsage
+
+
+@dataclass(frozen=True)
+class Spend:
+    """`priced_usd` covers the calls whose price is known."""
+
+    usage: TokenUsage = field(default_factory=TokenUsage)
+    calls: int = 0
+    estimated_calls: int = 0
+    unpriced_calls: int = 0
+    priced_usd: float = 0.0
+
+    @classmethod
+    def of(cls, charge: Charge) -> "Spend":
+        unpriced = charge.cost_usd is None
+        return cls(charge.usage, 1, int(charge.estimated), int(unpriced), charge.cost_usd or 0.0)
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced_calls else self.priced_usd
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(
+            self.usage + other.usage,
+            self.calls + other.calls,
+            self.estimated_calls + other.estimated_calls,
+            self.unpriced_calls + other.unpriced_calls,
+            self.priced_usd + other.priced_usd,
+        )
+
+
+class Ledger(Table):
+    def add(self, generation: int, phase: str, agent_id: str, charge: Charge) -> None:
+        self.insert(
+            "calls",
+            generation=generation,
+            phase=phase,
+            agent_id=agent_id,
+            model=charge.model,
+            estimated=charge.estimated,
+            cost_usd=charge.cost_usd,
+            **asdict(charge.usage),
+        )
+
+    def by(self, column: Literal["generation", "phase", "agent_id", "model"]) -> dict[Any, Spend]:
+        rows = self.query(
+            f"SELECT {column}, sum(input_tokens), sum(output_tokens),"
+            " sum(cache_creation_input_tokens), sum(cache_read_input_tokens),"
+            " count(*), sum(estimated), sum(cost_usd IS NULL), total(cost_usd)"
+            " FROM calls WHERE experiment = ?1 GROUP BY 1 ORDER BY 1"
+        )
+        return {row[0]: Spend(TokenUsage(*row[1:5]), *row[5:]) for row in rows}
+
+    def total(self) -> Spend:
+        return sum(self.by("phase").values(), Spend())

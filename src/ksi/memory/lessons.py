@@ -1,0 +1,45 @@
+"""Stored lessons: every version is kept, and so is who was shown which."""
+
+from collections.abc import Iterable
+
+from ksi.memory.database import Table, encode
+from ksi.memory.records import Lesson
+
+_PRESENT = 2**62
+
+
+class Lessons(Table):
+    def commit(self, change_key: str, versions: Iterable[Lesson]) -> list[Lesson]:
+        """Store versions together, unless this key has some already. Return the key's versions."""
+        with self.database.transaction():
+            if stored := self._where("change_key = ?2", change_key):
+                return stored
+            for lesson in versions:
+                self.insert(
+                    "lesson_versions",
+                    lesson_id=lesson.id,
+                    generation=lesson.generation,
+                    change_key=change_key,
+                    body=encode(lesson.model_dump()),
+                )
+            return self._where("change_key = ?2", change_key)
+
+    def latest(self, through_generation: int = _PRESENT) -> dict[str, Lesson]:
+        """Each lesson, retired ones too, as it stood at the end of a generation."""
+        return {each.id: each for each in self._where("generation <= ?2", through_generation)}
+
+    def active(self, through_generation: int = _PRESENT) -> list[Lesson]:
+        return [each for each in self.latest(through_generation).values() if each.active]
+
+    def history(self, lesson_id: str) -> list[Lesson]:
+        return self._where("lesson_id = ?2", lesson_id)
+
+    def mark_shown(self, generation: int, task_id: str, lesson_ids: Iterable[str]) -> None:
+        with self.database.transaction():
+            for lesson_id in lesson_ids:
+                self.insert("shown", generation=generation, task_id=task_id, lesson_id=lesson_id)
+
+    def _where(self, condition: str, *values: object) -> list[Lesson]:
+        sql = f"SELECT body FROM lesson_versions WHERE experiment = ?1 AND {condition}"
+        rows = self.query(f"{sql} ORDER BY sequence", *values)
+        return [Lesson.model_validate_json(body) for (body,) in rows]

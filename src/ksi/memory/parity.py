@@ -1,0 +1,146 @@
+"""The gate between stored attempts and anything that a model reads.
+
+It is an allow-list, so a new evaluator leaks nothing by default. Its result is stored beside the
+grade, and prompts, searches and strategies read that result alone.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ksi.memory.records import VisibleAttempt, VisibleStep
+from ksi.models import TaskTrace
+from ksi.redaction import redact
+from ksi.text import clip, well_formed
+
+HIDDEN_TEST_RUNNER_TAIL_KEYS = (
+    "test_stdout_tail",
+    "test_stderr_tail",
+    "swebench_stdout_tail",
+    "swebench_stderr_tail",
+)
+HIDDEN_ATTEMPT_META_KEYS = (
+    "verifier_stdout_tail",
+    "verifier_stderr_tail",
+    "verifier_clues",
+    "failure_signature",
+)
+# Named one by one: a pattern such as *_count would let an `expected_count` through.
+NUMBER_KEYS = (
+    *("resolved", "exit_code", "correct_count", "total_count", "passed", "failed", "skipped"),
+    *("errors", "total", "tests_run", "tests_passed", "tests_failed", "tests_total"),
+)
+
+_SHORTEST_SCRUBBED = 8
+_FIRST_STEPS, _LAST_STEPS = 4, 16
+_STEP_CHARS, _FACT_CHARS, _TEXT_CHARS = 500, 500, 3_000
+
+
+def is_hidden_key(key: str) -> bool:
+    named = key in HIDDEN_TEST_RUNNER_TAIL_KEYS or key in HIDDEN_ATTEMPT_META_KEYS
+    return named or key.endswith(("_stdout_tail", "_stderr_tail"))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`visible_keys` are the evaluator's own additions to the allow-list."""
+
+    solved_threshold: float = 1.0
+    visible_keys: Collection[str] = ()
+    share_tainted: bool = False
+
+    def admit(
+        self, trace: TaskTrace, *, holdout: bool, attempt_meta: dict[str, Any] | None = None
+    ) -> VisibleAttempt | None:
+        """What may be read of an attempt. Nothing, if it is a hold-out's or unscored."""
+        if holdout or trace.native_score is None:
+            return None
+        scrub = Scrubber(trace.eval_result, trace.runtime_meta, attempt_meta)
+        entries = [each for each in trace.tool_trace if self._is_clean(each)]
+        tainted = len(entries) < len(trace.tool_trace)
+        answer = "" if tainted else trace.model_output or ""
+        feedback = trace.eval_result.get("feedback")
+        return VisibleAttempt(
+            generation=trace.generation,
+            task_id=trace.task_id,
+            score=trace.native_score,
+            solved=trace.native_score >= self.solved_threshold,
+            facts=dict(self._facts({**(attempt_meta or {}), **trace.eval_result}, scrub)),
+            feedback=scrub(feedback, _TEXT_CHARS) if isinstance(feedback, str) else "",
+            answer=scrub(answer, _TEXT_CHARS),
+            steps=tuple(_steps(entries, answer, scrub)),
+        )
+
+    def _is_clean(self, entry: dict[str, Any]) -> bool:
+        return self.share_tainted or not entry.get("tainted")
+
+    def _facts(self, result: dict[str, Any], scrub: "Scrubber") -> Iterator[tuple[str, Any]]:
+        for key, value in result.items():
+            declared = key in self.visible_keys and not is_hidden_key(key)
+            if isinstance(value, int | float):
+                if declared or key in NUMBER_KEYS:
+                    yield key, value
+            elif declared or (key == "status" and isinstance(value, str)):
+                yield key, scrub(_as_text(_without_hidden(value)), _FACT_CHARS)
+
+
+class Scrubber:
+    """Removes the values of hidden keys, whole or line by line, from free text."""
+
+    def __init__(self, *sources: Any) -> None:
+        values = [text for source in sources for text in _hidden_texts(source, hidden=False)]
+        lines = {line.strip() for value in values for line in value.splitlines()}
+        lines |= {json.dumps(line, ensure_ascii=False)[1:-1] for line in lines}
+        long_enough = (line for line in lines if len(line) >= _SHORTEST_SCRUBBED)
+        self._lines = sorted(long_enough, key=lambda line: (-len(line), line))
+
+    def __call__(self, text: str, limit: int) -> str:
+        for line in self._lines:
+            text = text.replace(line, "[hidden]")
+        return clip(redact(well_formed(text)).strip(), limit)
+
+
+def _hidden_texts(value: Any, *, hidden: bool) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _hidden_texts(item, hidden=hidden or is_hidden_key(str(key)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _hidden_texts(item, hidden=hidden)
+    elif hidden and isinstance(value, str):
+        yield value
+
+
+def _without_hidden(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: _without_hidden(v) for k, v in value.items() if not is_hidden_key(str(k))}
+    if isinstance(value, list | tuple):
+        return [_without_hidden(item) for item in value]
+    return value
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Iterator[VisibleStep]:
+    own = [e for e in entries if _action(e) not in ("", answer) and not e.get("recalled")]
+    for entry in own[:_FIRST_STEPS] + own[_FIRST_STEPS:][-_LAST_STEPS:]:
+        printed = entry.get("tool_output") if entry.get("type") == "tool_call" else None
+        yield VisibleStep(
+            action=scrub(_action(entry), _STEP_CHARS),
+            printed=scrub(printed, _STEP_CHARS) if isinstance(printed, str) else "",
+        )
+
+
+def _action(entry: dict[str, Any]) -> str:
+    """The agent's own words or command. Entries of any other shape stay behind the gate."""
+    if entry.get("type") == "message":
+        return _as_text(entry.get("text", ""))
+    if "tool_name" not in entry:
+        return ""
+    arguments = _without_hidden(entry.get("tool_input", ""))
+    if isinstance(arguments, dict):
+        arguments = " ".join(map(_as_text, arguments.values()))
+    return f"{entry['tool_name']}: {_as_text(arguments)}"

@@ -1,0 +1,93 @@
+"""What a model may read: gated attempts, and the posts and lessons made from them."""
+
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+Confidence = Literal["high", "medium", "low"]
+Forum = Literal["task", "cross_task"]
+LessonKind = Literal[
+    "transferable_insights",
+    "confirmed_constraints",
+    "rejected_hypotheses",
+    "pitfalls",
+    "checks",
+    "next_steps",
+]
+LESSON_KINDS: tuple[LessonKind, ...] = get_args(LessonKind)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class VisibleStep(Record):
+    """Something the agent said or ran, and what its sandbox printed."""
+
+    action: str
+    printed: str = ""
+
+
+class VisibleAttempt(Record):
+    """The part of a scored training attempt that passed the gate."""
+
+    generation: int
+    task_id: str
+    score: float
+    solved: bool
+    facts: dict[str, Any] = {}
+    feedback: str = ""
+    answer: str = ""
+    steps: tuple[VisibleStep, ...] = ()
+    summary: str = ""
+
+
+class Evidence(Record):
+    """An exact quotation from the attempt at `task_id` in `generation`."""
+
+    quote: str
+    task_id: str | None = None
+    generation: int | None = None
+    post_id: str | int | None = None
+    origin: str = ""
+
+
+class Post(Record):
+    id: str
+    generation: int
+    forum: Forum
+    round: int
+    task_id: str | None
+    content: dict[str, str]
+    evidence: tuple[Evidence, ...] = ()
+    reply_to: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join(f"{name}: {text}" for name, text in self.content.items() if text)
+
+
+class Lesson(Record):
+    """One version of a lesson. Without a `task_id`, it is a cross-task lesson.
+
+    `generation`, `operation` and `reason` say when and why this version came to be. The distiller
+    cannot change a `pinned` lesson.
+    """
+
+    id: str
+    text: str
+    kind: LessonKind = "transferable_insights"
+    task_id: str | None = None
+    applies_when: str = ""
+    does_not_apply_when: str = ""
+    confidence: Confidence = "medium"
+    evidence: tuple[Evidence, ...] = ()
+    pinned: bool = False
+    active: bool = True
+    generation: int = 0
+    operation: str = "add"
+    reason: str = ""
+
+    @property
+    def quotes(self) -> list[str]:
+        return list(dict.fromkeys(each.quote for each in self.evidence))

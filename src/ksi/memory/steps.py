@@ -1,0 +1,39 @@
+"""Results that are computed once and kept under a natural key."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ksi.memory.database import Table, encode, storable
+
+
+class Steps(Table):
+    def has(self, key: str) -> bool:
+        return bool(self.query("SELECT 1 FROM steps WHERE experiment = ?1 AND key = ?2", key))
+
+    def get(self, key: str) -> Any:
+        rows = self.query("SELECT value FROM steps WHERE experiment = ?1 AND key = ?2", key)
+        return json.loads(rows[0][0]) if rows else None
+
+    def put(self, key: str, value: Any) -> None:
+        self.insert("steps", key=key, value=encode(value))
+
+    def once(self, key: str, compute: Callable[[], Any]) -> Any:
+        """Always returns the stored JSON, so that a first run and a resumed one see the same."""
+        if not self.has(key):
+            self.put(key, compute())
+        return self.get(key)
+
+    def drop(self, key: str, generation: int, phase: str, reason: str) -> None:
+        """Record that a paid call gave nothing usable, so that it is counted and not repeated."""
+        self.insert("dropped", key=key, generation=generation, phase=phase, reason=storable(reason))
+
+    def is_dropped(self, key: str) -> bool:
+        return bool(self.query("SELECT 1 FROM dropped WHERE experiment = ?1 AND key = ?2", key))
+
+    def dropped_counts(self) -> dict[tuple[int, str], int]:
+        """How many calls were dropped, by generation and phase."""
+        rows = self.query(
+            "SELECT generation, phase, count(*) FROM dropped WHERE experiment = ?1 GROUP BY 1, 2"
+        )
+        return {(generation, phase): count for generation, phase, count in rows}

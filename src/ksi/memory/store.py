@@ -1,0 +1,94 @@
+"""The store: experiments, and all that each has paid for."""
+
+import itertools
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import quote
+
+from ksi.memory.attempts import Attempts
+from ksi.memory.database import Database, Table, encode
+from ksi.memory.ledger import Ledger
+from ksi.memory.lessons import Lessons
+from ksi.memory.posts import Posts
+from ksi.memory.steps import Steps
+from ksi.memory.tasks import Tasks
+
+DEFAULT_FOLDER = Path("runtime_state", "knowledge")
+State = Literal["running", "stopped", "finished"]
+
+
+def default_store_path(experiment_name: str) -> Path:
+    name = quote(experiment_name, safe="")
+    if not name.strip("."):
+        name = name.replace(".", "%2E")
+    return DEFAULT_FOLDER / name / f"{name}_knowledge.sqlite"
+
+
+def candidate_names(name: str) -> Iterator[str]:
+    """The names to try, in order, when an experiment's name may be taken."""
+    yield name
+    yield from (f"{name}_{number}" for number in itertools.count(2))
+
+
+class Experiment(Table):
+    def __init__(self, database: Database, experiment_id: int, name: str) -> None:
+        super().__init__(database, experiment_id)
+        self.name = name
+        self.tasks = Tasks(database, experiment_id)
+        self.attempts = Attempts(database, experiment_id, self.tasks)
+        self.posts = Posts(database, experiment_id)
+        self.lessons = Lessons(database, experiment_id)
+        self.steps = Steps(database, experiment_id)
+        self.ledger = Ledger(database, experiment_id)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The run's options under `args`, and what they resolved to."""
+        rows = self.query("SELECT settings FROM experiments WHERE id = ?1")
+        return dict(json.loads(rows[0][0]))
+
+    @property
+    def state(self) -> State:
+        state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]
+        return state
+
+    def set_settings(self, settings: dict[str, Any]) -> None:
+        self.query("UPDATE experiments SET settings = ?2 WHERE id = ?1", encode(settings))
+
+    def set_state(self, state: State) -> None:
+        sql = "UPDATE experiments SET state = ?2, updated_at = ?3 WHERE id = ?1"
+        self.query(sql, state, time.time())
+
+
+class Store:
+    """A store file, created if it is missing. Use it as a context manager."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.database = Database(Path(path))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.database.close()
+
+    def experiments(self) -> list[Experiment]:
+        """From the least to the most recently run."""
+        rows = self.database.query("SELECT id, name FROM experiments ORDER BY updated_at")
+        return [Experiment(self.database, *row) for row in rows]
+
+    def find(self, name: str) -> Experiment | None:
+        return next((each for each in self.experiments() if each.name == name), None)
+
+    def create(self, name: str) -> Experiment:
+        """Add an experiment, under the first free one of NAME, NAME_2, NAME_3, ..."""
+        with self.database.transaction():
+            free = next(each for each in candidate_names(name) if self.find(each) is None)
+            self.database.insert(
+                "experiments", name=free, settings="{}", state="running", updated_at=time.time()
+            )
+            ((experiment_id,),) = self.database.query("SELECT last_insert_rowid()")
+        return Experiment(self.database, experiment_id, free)

@@ -1,0 +1,42 @@
+"""The tasks of an experiment, as they were when it began."""
+
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+
+from ksi.memory.database import Table
+
+
+@dataclass(frozen=True)
+class StoredTask:
+    """`spec` and `files` are digests of JSON blobs: the whole task, and its starting files."""
+
+    id: str
+    position: int
+    holdout: bool
+    fingerprint: str
+    statement: str
+    keywords: str
+    spec: str
+    files: str
+
+    @property
+    def agent_id(self) -> str:
+        return f"agent-{self.position}"
+
+    @property
+    def visible_text(self) -> str:
+        return f"{self.statement}\n{self.keywords}"
+
+
+class Tasks(Table):
+    def add(self, tasks: list[StoredTask]) -> None:
+        with self.database.transaction():
+            for task in tasks:
+                self.insert("tasks", **asdict(task))
+        vars(self).pop("by_id", None)
+
+    @cached_property
+    def by_id(self) -> dict[str, StoredTask]:
+        columns = ", ".join(each.name for each in fields(StoredTask))
+        rows = self.query(f"SELECT {columns} FROM tasks WHERE experiment = ?1 ORDER BY position")
+        return {row[0]: StoredTask(row[0], row[1], bool(row[2]), *row[3:]) for row in rows}

@@ -1,0 +1,59 @@
+"""Takes a graded attempt through the gate, with its task source's hooks."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from ksi.memory.parity import Gate, Scrubber
+from ksi.memory.records import VisibleAttempt
+from ksi.models import TaskSpec, TaskTrace
+from ksi.tasks.registry import source_of
+from ksi.text import describe
+
+log = logging.getLogger(__name__)
+
+_SUMMARY_CHARS = 2_000
+
+
+def admit(gate: Gate, task: TaskSpec, trace: TaskTrace, *, holdout: bool) -> VisibleAttempt | None:
+    source = source_of(task)
+    meta = _try_hook(source.attempt_meta_builder, source.name, dict, trace)
+    visible = gate.admit(trace, holdout=holdout, attempt_meta=meta)
+    if visible is None:
+        return None
+    gated = gated_trace(visible, trace.agent_id)
+    summary = _try_hook(source.trace_condensed, source.name, str, gated, insight_text="")
+    if not summary:
+        return visible
+    scrub = Scrubber(trace.eval_result, trace.runtime_meta, meta)
+    return visible.model_copy(update={"summary": scrub(summary, _SUMMARY_CHARS)})
+
+
+def gated_trace(visible: VisibleAttempt, agent_id: str) -> TaskTrace:
+    """A trace that holds only what passed the gate."""
+    feedback = {"feedback": visible.feedback} if visible.feedback else {}
+    return TaskTrace(
+        generation=visible.generation,
+        agent_id=agent_id,
+        task_id=visible.task_id,
+        model_output=visible.answer,
+        eval_result={**visible.facts, **feedback, "native_score": visible.score},
+        native_score=visible.score,
+        tool_trace=[step.model_dump() for step in visible.steps],
+    )
+
+
+def _try_hook(
+    hook: Callable[..., Any] | None, source: str, expected: type, *args: Any, **kwargs: Any
+) -> Any:
+    """These hooks only decorate a verdict, so their failure must not cost it."""
+    try:
+        result = hook(*args, **kwargs) if hook else None
+    except Exception as error:  # noqa: BLE001
+        log.warning("a hook of the task source %r failed: %s", source, describe(error))
+        return None
+    if result is not None and not isinstance(result, expected):
+        got = type(result).__name__
+        log.warning("a hook of the task source %r returned %s, not %s", source, got, expected)
+        return None
+    return result

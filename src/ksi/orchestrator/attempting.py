@@ -1,0 +1,151 @@
+"""The attempt phase: each task is attempted, stored, graded and stored again."""
+
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from ksi.errors import TransientError
+from ksi.knowledge.recall import Recall
+from ksi.memory.attempts import Attempt, Grade
+from ksi.memory.tasks import StoredTask
+from ksi.models import AgentState, RuntimeResult, TaskTrace
+from ksi.orchestrator.admission import admit
+from ksi.orchestrator.control import Control
+from ksi.orchestrator.enrolment import starting_tree
+from ksi.orchestrator.jobs import AttemptJob, GradeJob
+from ksi.orchestrator.run import Run
+from ksi.tasks.registry import source_of
+from ksi.text import digest
+from ksi.tokens import Charge
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_FIRST_RETRY_SEC = 0.2
+
+
+@dataclass(frozen=True)
+class TaskTurn:
+    """One agent's turn at one task. Whatever is stored of it already is not repeated."""
+
+    run: Run
+    recall: Recall
+    task: StoredTask
+    agent: AgentState
+
+    def take(self) -> None:
+        attempts, generation = self.run.experiment.attempts, self.recall.generation
+        self._report("started")
+        attempt = attempts.get(generation, self.task.id)
+        if attempt is None:
+            attempt = self._attempt()
+            self.run.stop.check_undisturbed()
+            attempts.add(generation, self.task.id, attempt)
+        grade = Grade(error=attempt.error) if attempt.error else self._grade(attempt)
+        self.run.stop.check_undisturbed()
+        trace = self._trace(attempt.result, grade)
+        visible = admit(
+            self.run.gate, self.run.tasks[self.task.id], trace, holdout=self.task.holdout
+        )
+        attempts.grade(generation, self.task.id, grade, visible)
+        self._announce(trace)
+
+    def _attempt(self) -> Attempt:
+        run, generation = self.run, self.recall.generation
+        job = AttemptJob(
+            experiment_name=run.experiment.name,
+            generation=generation,
+            agent_id=self.agent.id,
+            task=run.tasks[self.task.id],
+            statement=self.task.statement,
+            files=starting_tree(run.experiment.database, self.task),
+            seed_package=self.agent.seed_package,
+            seed=int(digest(run.config.seed, generation, self.task.id)[:7], 16),
+        )
+        control = Control(run, self.recall, self.task, self._time_limit_sec())
+
+        def try_once() -> Attempt:
+            control.restart_clock()
+            return run.executor.attempt(job, control, run.experiment.database)
+
+        try:
+            attempt = self._with_retries(try_once)
+        except TransientError as error:
+            attempt = Attempt(RuntimeResult(""), error=str(error))
+        return self._settled(attempt, control)
+
+    def _settled(self, attempt: Attempt, control: Control) -> Attempt:
+        """A runtime may charge each call, or only report its total at the end."""
+        result = attempt.result
+        if not result.token_usage.total:
+            return replace(attempt, result=replace(result, token_usage=control.usage))
+        if not control.usage.total and not control.journal():
+            model = result.runtime_meta.get("model") or (self.run.model and self.run.model.name)
+            control.charge(Charge(result.token_usage, str(model or "")))
+        return attempt
+
+    def _grade(self, attempt: Attempt) -> Grade:
+        database = self.run.experiment.database
+        job = GradeJob(self.run.tasks[self.task.id], starting_tree(database, self.task), attempt)
+        try:
+            return self._with_retries(lambda: self.run.executor.grade(job, database))
+        except TransientError as error:
+            return Grade(error=str(error))
+
+    def _with_retries(self, work: Callable[[], T]) -> T:
+        for retry in range(self.run.config.max_task_retries):
+            try:
+                return work()
+            except TransientError as error:
+                self.run.stop.wait(min(_FIRST_RETRY_SEC * 2**retry, 30))
+                log.warning("trying %s again after %s", self.task.id, error)
+                self._report("retrying")
+        return work()
+
+    def _time_limit_sec(self) -> float | None:
+        config, task = self.run.config, self.run.tasks[self.task.id]
+        if config.runtime_timeout_sec < 0:
+            return source_of(task).environment(task, config.to_args()).time_limit_sec()
+        return config.runtime_timeout_sec or None
+
+    def _trace(self, result: RuntimeResult, grade: Grade) -> TaskTrace:
+        return TaskTrace(
+            generation=self.recall.generation,
+            agent_id=self.agent.id,
+            task_id=self.task.id,
+            model_output=result.output,
+            eval_result=grade.result,
+            native_score=grade.score,
+            tool_trace=result.tool_trace,
+            runtime_meta=result.runtime_meta | ({"holdout": True} if self.task.holdout else {}),
+            token_usage=result.token_usage,
+            error=grade.error,
+            repo=self.run.tasks[self.task.id].repo,
+        )
+
+    def _announce(self, trace: TaskTrace) -> None:
+        run = self.run
+        self.agent.tasks_completed, self.agent.token_usage = 1, trace.token_usage.total
+        if trace.error:
+            log.warning("%s is unscored: %s", self.task.id, trace.error)
+        if run.config.is_solved(trace.native_score):
+            with run.lock:
+                run.progress.count_solved(holdout=self.task.holdout)
+        run.observers.on_task_trace(trace)
+        if run.observers.listens_to("on_native_memory"):
+            steps = [json.dumps(step) for step in trace.tool_trace] or [trace.model_output or ""]
+            run.observers.on_native_memory(
+                generation=trace.generation, agent_id=self.agent.id, content="\n".join(steps)
+            )
+        self._report("failed" if trace.error else "completed")
+
+    def _report(self, status: str) -> None:
+        self.run.observers.on_task_status(
+            generation=self.recall.generation,
+            agent_id=self.agent.id,
+            task_id=self.task.id,
+            status=status,
+        )

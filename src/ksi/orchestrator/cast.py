@@ -1,0 +1,96 @@
+"""The components of a run: each is taken as given, or built from its name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from ksi.config import GenerationConfig
+from ksi.eval.registry import get_evaluator_spec
+from ksi.llm.adapter import as_chat_model
+from ksi.llm.build import model_from_env
+from ksi.llm.chat import ChatModel
+from ksi.llm.settings import provider_environment
+from ksi.orchestrator.components import make_evaluator, make_runtime, make_strategy
+from ksi.orchestrator.strategy import ImprovementStrategy
+from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
+from ksi.tasks.registry import get_task_source_spec, source_of
+from ksi.tasks.selection import Selection
+
+
+@dataclass(frozen=True)
+class Cast:
+    """In `config`, a component that was given as an object is named by its class."""
+
+    config: GenerationConfig
+    runtime: RuntimeExecutor
+    evaluator: Evaluator
+    strategy: ImprovementStrategy
+    model: ChatModel | None
+    visible_keys: tuple[str, ...]
+
+
+@contextmanager
+def assemble(
+    config: GenerationConfig,
+    selection: Selection,
+    *,
+    runtime: RuntimeExecutor | str | None = None,
+    evaluator: Evaluator | str | None = None,
+    llm: LLMCaller | str | None = None,
+    strategy: ImprovementStrategy | str | None = None,
+) -> Iterator[Cast]:
+    source = source_of([*selection.training, *selection.holdout][0])
+    if not source.name:
+        source = get_task_source_spec(config.task_source)
+    evaluator = evaluator or config.evaluator or source.default_evaluator
+    runtime, strategy = runtime or config.runtime, strategy or config.improvement_strategy
+    config = replace(
+        config,
+        evaluator=_name(evaluator),
+        runtime=_name(runtime),
+        improvement_strategy=_name(strategy),
+        model=llm if isinstance(llm, str) else config.model,
+    )
+    args = config.to_args()
+    visible_keys: tuple[str, ...] = ()
+    if isinstance(strategy, str):
+        strategy = make_strategy(strategy)
+    if isinstance(evaluator, str):
+        visible_keys = get_evaluator_spec(evaluator).visible_keys
+        evaluator = make_evaluator(evaluator, args)
+    visible_keys = (*visible_keys, *getattr(evaluator, "visible_keys", ()))
+    model = _model(config, llm, strategy)
+    if isinstance(runtime, str):
+        runtime = make_runtime(runtime, args, provider_environment(args), model=model)
+        if source.delegates_runtime and source.wrap_runtime:
+            runtime = source.wrap_runtime(runtime, args)
+    try:
+        yield Cast(config, runtime, evaluator, strategy, model, visible_keys)
+    finally:
+        if close := getattr(runtime, "close", None):
+            close()
+
+
+def _model(
+    config: GenerationConfig, llm: LLMCaller | str | None, strategy: ImprovementStrategy
+) -> ChatModel | None:
+    """The run's model. A run whose strategy calls none may leave the model to its runtime."""
+    if llm is not None and not isinstance(llm, str):
+        return as_chat_model(llm)
+    args = config.to_args()
+    provider_env = provider_environment(args)
+    learns = (
+        config.per_task_forum_rounds or config.cross_task_forum_rounds or config.distill_enabled
+    )
+    needed = learns and not config.no_memory and getattr(strategy, "needs_model", True)
+    if not needed and not provider_env.get("MODEL"):
+        return None
+    model = model_from_env(provider_env, args)
+    for name in (config.distill_per_task_model, config.distill_cross_task_model):
+        if name:
+            model.sibling(name)  # A missing key must surface before money is spent.
+    return model
+
+
+def _name(component: object) -> str:
+    return component if isinstance(component, str) else type(component).__name__

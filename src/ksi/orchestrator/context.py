@@ -1,0 +1,42 @@
+"""What a strategy can see and do in one generation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ksi.config import GenerationConfig
+    from ksi.models import TaskSpec, TaskTrace
+    from ksi.orchestrator.knowledge_view import KnowledgeView
+    from ksi.orchestrator.phases import Phases
+    from ksi.protocols import LLMCaller
+
+
+@dataclass(frozen=True)
+class GenerationContext:
+    """A strategy's view of a generation. All of it has passed the gate."""
+
+    generation: int
+    """Counts from 1."""
+    fresh_traces: list[TaskTrace]
+    """This generation's training attempts. An unscored one has no content."""
+    config: GenerationConfig
+    knowledge: KnowledgeView
+    phases: Phases
+    llm: LLMCaller
+    """The run's model. Its calls go on the bill."""
+    step: Callable[[str, Callable[[], Any]], Any]
+    """`step(key, fn)` runs `fn` once in this generation, resumes included, and stores its JSON."""
+    solved_task_ids: frozenset[str] = frozenset()
+
+    def next_remaining_tasks(self, tasks: Iterable[TaskSpec]) -> list[TaskSpec]:
+        """Those of the tasks that the next generation holds."""
+        dropped = self.solved_task_ids if self.config.drop_solved else frozenset()
+        return [task for task in tasks if task.id not in dropped]
+
+    def distill_task_ids(self) -> list[str]:
+        """The tasks whose own lessons can still help: scored in this generation, and unsolved."""
+        scored = (trace.task_id for trace in self.fresh_traces if trace.native_score is not None)
+        return [task_id for task_id in scored if task_id not in self.solved_task_ids]

@@ -1,0 +1,89 @@
+"""The loop: seed, attempt and grade, learn, and go round again."""
+
+import logging
+from collections.abc import Callable
+
+from ksi.memory.tasks import StoredTask
+from ksi.models import AgentState, Assignment
+from ksi.orchestrator.attempting import TaskTurn
+from ksi.orchestrator.distillation import check_stall
+from ksi.orchestrator.learning import learn
+from ksi.orchestrator.run import Run
+from ksi.orchestrator.seeding import recall_for, seed_package
+from ksi.orchestrator.strategy import ImprovementStrategy
+
+log = logging.getLogger(__name__)
+
+
+def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], None]) -> None:
+    """Resuming is this same loop: whatever has a key in the store is skipped."""
+    steps, tasks = run.experiment.steps, run.experiment.tasks.by_id
+    holdouts = [task for task in tasks.values() if task.holdout]
+    training = [task for task in tasks.values() if not task.holdout]
+    for generation in range(1, run.config.num_generations + 1):
+        key = f"generation/{generation}"
+        if not steps.has(key):
+            agents = _attempt_all(run, generation, strategy, training + holdouts)
+            plan = learn(run, generation, strategy)
+            next_ids = [task.id for task in plan.next_tasks]
+            steps.put(key, {"action": plan.action, "next": next_ids, "reason": plan.reason})
+            run.observers.on_generation_end(generation=generation, agents=agents)
+            save()
+            check_stall(run, generation)
+        outcome = steps.get(key)
+        training = [tasks[task_id] for task_id in outcome["next"]]
+        if outcome["action"] == "stop" or not (training or holdouts):
+            log.info(
+                "ending after generation %d: %s", generation, outcome["reason"] or "no task left"
+            )
+            return
+
+
+def _attempt_all(
+    run: Run, generation: int, strategy: ImprovementStrategy, tasks: list[StoredTask]
+) -> list[AgentState]:
+    _reset_progress(run, generation)
+    fresh = _carry_solved_forward(run, generation, tasks)
+    recall = recall_for(run, generation, strategy)
+    packages = run.phase(
+        "seed", lambda t: seed_package(run, recall, t), fresh, run.knowledge_workers
+    )
+    turns = [
+        TaskTurn(run, recall, task, AgentState(task.agent_id, generation, seed_package=package))
+        for task, package in zip(fresh, packages, strict=True)
+    ]
+    agents = [turn.agent for turn in turns]
+    assigned = [Assignment(generation, task.agent_id, task.id) for task in fresh]
+    run.observers.on_generation_start(generation=generation, agents=agents)
+    run.observers.on_assignment(generation=generation, assigned=assigned, total_tasks=len(tasks))
+    graded = {each.task_id for each in run.experiment.attempts.scores(generation)}
+    waiting = [turn for turn in turns if turn.task.id not in graded]
+    run.phase("attempt", TaskTurn.take, waiting, run.config.max_concurrent_tasks)
+    return agents
+
+
+def _carry_solved_forward(run: Run, generation: int, tasks: list[StoredTask]) -> list[StoredTask]:
+    """Return the tasks that still need an attempt."""
+    attempts = run.experiment.attempts
+    best = attempts.best(generation - 1)
+    solved = {t.id for t in tasks if t.id in best and run.config.is_solved(best[t.id].score)}
+    for task_id in solved:
+        attempts.carry_forward(best[task_id], generation)
+    if solved and run.observers.listens_to("on_task_trace"):
+        for each in attempts.scores(generation):
+            if each.task_id in solved:
+                run.observers.on_task_trace(attempts.trace(each))
+    return [task for task in tasks if task.id not in solved]
+
+
+def _reset_progress(run: Run, generation: int) -> None:
+    experiment, progress = run.experiment, run.progress
+    scores = experiment.attempts.scores()
+    solved = [each for each in scores if run.config.is_solved(each.score)]
+    holdouts = {task.id for task in experiment.tasks.by_id.values() if task.holdout}
+    progress.generation = generation
+    progress.solved = len({each.task_id for each in solved} - holdouts)
+    progress.holdouts_solved = sum(
+        each.generation == generation and each.task_id in holdouts for each in solved
+    )
+    progress.lessons = len(experiment.lessons.active(generation - 1))

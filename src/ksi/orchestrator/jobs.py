@@ -1,0 +1,186 @@
+"""Attempting and grading as jobs: plain data in, plain data out, and no access to the store."""
+
+import logging
+import weakref
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from ksi.errors import PluginError, RunStopped, TransientError, WorkspaceError
+from ksi.memory.attempts import Attempt, Grade
+from ksi.models import RuntimeResult, TaskSpec
+from ksi.orchestrator.checks import as_json, blame, checked_attempt
+from ksi.orchestrator.scoring import score_attempt
+from ksi.protocols import AttemptControl, Evaluator, RuntimeExecutor
+from ksi.registry import call_accepting
+from ksi.sandbox import files
+from ksi.sandbox.backends import sandbox_factory
+from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+from ksi.tasks.registry import source_of
+from ksi.text import describe, well_formed
+
+log = logging.getLogger(__name__)
+
+TRANSIENT = (TransientError, ConnectionError)
+
+
+@dataclass(frozen=True)
+class AttemptJob:
+    experiment_name: str
+    generation: int
+    agent_id: str
+    task: TaskSpec
+    statement: str
+    files: files.Tree
+    seed_package: dict[str, Any]
+    seed: int
+
+
+@dataclass(frozen=True)
+class GradeJob:
+    task: TaskSpec
+    files: files.Tree
+    attempt: Attempt
+
+
+class Executor(Protocol):
+    """Runs jobs. A fault that may pass is raised as `TransientError`; any other is a result."""
+
+    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt: ...
+
+    def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade: ...
+
+    def abort(self) -> None:
+        """End the jobs under way."""
+
+
+class LocalExecutor:
+    """Runs each job on the calling thread."""
+
+    def __init__(self, args: Namespace, runtime: RuntimeExecutor, evaluator: Evaluator) -> None:
+        self.args = args
+        self.runtime = runtime
+        self.evaluator = evaluator
+        self.sandboxes = _TrackedSandboxes(sandbox_factory(args))
+
+    def check(self, task: TaskSpec) -> None:
+        """Find out, before any money is spent, whether this machine can run the task."""
+        environment = source_of(task).environment(task, self.args)
+        environment.check(self.sandboxes)
+        for component in (self.runtime, self.evaluator):
+            if check := getattr(component, "check_task", None):
+                check(task, environment, self.sandboxes)
+
+    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt:
+        try:
+            with files.temporary_workspace() as workspace:
+                _furnish(workspace, job, blobs)
+                attempt = checked_attempt(self._run(job, workspace, control), self.runtime)
+                return _with_change(attempt, job.files, workspace / "repo", blobs)
+        except RunStopped:
+            raise
+        except TRANSIENT as error:
+            raise TransientError(describe(error)) from error
+        except Exception as error:
+            log.debug("the attempt at %s failed", job.task.id, exc_info=True)
+            return Attempt(RuntimeResult(""), error=blame("runtime", self.runtime, error))
+
+    def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade:
+        try:
+            returned = self._evaluate(job, blobs)
+            if not isinstance(returned, Mapping):
+                raise PluginError(f"it returned {type(returned).__name__}; expected a dict")
+            name = type(self.evaluator).__name__
+            score = score_attempt(dict(returned), job.task, name)
+            result = as_json(dict(returned), "its result")
+        except RunStopped:
+            raise
+        except TRANSIENT as error:
+            raise TransientError(describe(error)) from error
+        except Exception as error:
+            log.debug("grading %s failed", job.task.id, exc_info=True)
+            return Grade(error=blame("evaluator", self.evaluator, error))
+        fault = result.get("error") if score is None else None
+        return Grade(score, result, str(fault) if fault else None)
+
+    def abort(self) -> None:
+        self.sandboxes.close_all()
+
+    def _run(self, job: AttemptJob, workspace: Path, control: AttemptControl) -> object:
+        source = source_of(job.task)
+        prompt = job.statement
+        if source.execution_prompt_builder:
+            has_memory = bool(job.seed_package.get("memory_md"))
+            prompt = source.execution_prompt_builder(
+                job.task, has_memory=has_memory, generation=job.generation
+            )
+        return call_accepting(
+            self.runtime.run_task,
+            generation=job.generation,
+            agent_id=job.agent_id,
+            task=job.task,
+            agent_seed_package=job.seed_package,
+            experiment_name=job.experiment_name,
+            workspace=workspace,
+            prompt=prompt,
+            environment=source.environment(job.task, self.args),
+            sandbox_factory=self.sandboxes,
+            seed=job.seed,
+            control=control,
+        )
+
+    def _evaluate(self, job: GradeJob, blobs: files.Blobs) -> object:
+        result = job.attempt.result
+        change = {path: entry and files.Entry(*entry) for path, entry in job.attempt.change.items()}
+        with files.temporary_workspace() as workspace:
+            repo = workspace / "repo"
+            files.materialise(files.apply(job.files, change), repo, blobs)
+            return call_accepting(
+                self.evaluator.evaluate,
+                task=job.task,
+                model_output=result.output,
+                runtime_meta={**result.runtime_meta, "host_workspace_repo_dir": str(repo)},
+                tool_trace=result.tool_trace,
+                environment=source_of(job.task).environment(job.task, self.args),
+                sandbox_factory=self.sandboxes,
+            )
+
+
+class _TrackedSandboxes:
+    """A sandbox factory that can close everything it has started."""
+
+    def __init__(self, factory: SandboxFactory) -> None:
+        self._factory = factory
+        self._started = weakref.WeakValueDictionary[int, Sandbox]()
+
+    def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
+        sandbox = self._factory(workspace, spec)
+        self._started[id(sandbox)] = sandbox
+        return sandbox
+
+    def check(self, spec: SandboxSpec) -> None:
+        self._factory.check(spec)
+
+    def close_all(self) -> None:
+        for reference in self._started.valuerefs():
+            if sandbox := reference():
+                sandbox.close()
+
+
+def _furnish(workspace: Path, job: AttemptJob, blobs: files.Blobs) -> None:
+    (workspace / "TASK.md").write_bytes(well_formed(job.statement).encode())
+    (workspace / "MEMORY.md").write_bytes(job.seed_package.get("memory_md", "").encode())
+    files.materialise(job.files, workspace / "repo", blobs)
+
+
+def _with_change(attempt: Attempt, start: files.Tree, repo: Path, blobs: files.Blobs) -> Attempt:
+    """Add what the agent changed. A runtime that worked in a folder of its own names it."""
+    meta = dict(attempt.result.runtime_meta)
+    finished = Path(meta.pop("host_workspace_repo_dir", None) or repo)
+    attempt = replace(attempt, result=replace(attempt.result, runtime_meta=meta))
+    try:
+        return replace(attempt, change=files.diff(start, files.snapshot(finished, blobs)))
+    except WorkspaceError as error:
+        return replace(attempt, error=str(error))

@@ -1,0 +1,93 @@
+"""`ctx.knowledge`: a strategy's way to gated attempts, posts and lessons."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from ksi.errors import PluginError
+from ksi.knowledge.operations import lesson_id
+from ksi.memory.records import Evidence, Forum, Lesson, Post, VisibleAttempt
+from ksi.orchestrator.board import Board
+from ksi.text import digest
+
+
+class KnowledgeView:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._experiment = board.run.experiment
+        self._generation = board.generation
+
+    def attempts(self, task_id: str | None = None) -> list[VisibleAttempt]:
+        """The scored training attempts up to this generation, oldest first."""
+        attempts = self._experiment.attempts
+        return attempts.visible(through_generation=self._generation, task_id=task_id)
+
+    def posts(self, task_id: str | None = None) -> list[Post]:
+        """The posts of finished rounds, oldest first."""
+        fresh = [post for post in self._board.posts() if task_id in (None, post.task_id)]
+        return self._experiment.posts.before(self._generation, task_id) + fresh
+
+    def lessons(self) -> list[Lesson]:
+        """The lessons in force."""
+        return [lesson for lesson in self._board.lessons.values() if lesson.active]
+
+    def add_post(
+        self,
+        text: str,
+        *,
+        task_id: str | None = None,
+        forum: Forum = "task",
+        evidence: Sequence[Evidence] = (),
+    ) -> Post:
+        """Write a post. The distiller reads it with those of its task."""
+        self._check_task(task_id)
+        post = Post(
+            id=f"g{self._generation}-{forum}-{digest(task_id, text)[:10]}",
+            generation=self._generation,
+            forum=forum,
+            round=1,
+            task_id=task_id,
+            content={"note": text},
+            evidence=tuple(evidence),
+        )
+        self._experiment.posts.add(post)
+        self._board.publish([post])
+        return post
+
+    def add_lesson(self, text: str, *, task_id: str | None = None, **fields: Any) -> Lesson:
+        """Write a lesson for one task, or for all. Writing the same text again changes nothing.
+
+        `fields`: `kind`, `applies_when`, `does_not_apply_when`, `confidence` and `evidence`.
+        """
+        self._check_task(task_id)
+        new_id = lesson_id("written", task_id, text)
+        if new_id not in self._board.lessons:
+            self._write({**fields, "id": new_id, "text": text, "task_id": task_id})
+        return self._board.lessons[new_id]
+
+    def revise_lesson(self, lesson_id: str, **fields: Any) -> Lesson:
+        """Change a lesson's `text`, or any field that `add_lesson` takes."""
+        if lesson_id not in self._board.lessons:
+            raise PluginError(f"there is no lesson {lesson_id!r}")
+        current = dict(self._board.lessons[lesson_id])
+        self._write({**current, "operation": "revise", **fields, "id": lesson_id})
+        return self._board.lessons[lesson_id]
+
+    def retire_lesson(self, lesson_id: str, reason: str = "") -> Lesson:
+        """Stop showing a lesson. Its history stays."""
+        return self.revise_lesson(lesson_id, operation="retire", active=False, reason=reason)
+
+    def _write(self, fields: dict[str, Any]) -> None:
+        if unknown := fields.keys() - Lesson.model_fields.keys():
+            raise PluginError(f"a lesson has no field {min(unknown)!r}")
+        try:
+            lesson = Lesson(**{**fields, "generation": self._generation})
+        except ValidationError as error:
+            raise PluginError(f"the strategy wrote an invalid lesson: {error}") from error
+        self._board.commit(f"written/{digest(lesson.model_dump())}", [lesson])
+
+    def _check_task(self, task_id: str | None) -> None:
+        task = self._experiment.tasks.by_id.get(task_id or "")
+        if task_id is not None and (task is None or task.holdout):
+            raise PluginError(f"{task_id!r} is not a training task")

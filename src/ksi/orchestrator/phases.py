@@ -1,0 +1,45 @@
+"""`ctx.phases`: the built-in knowledge phases, for strategies to call."""
+
+from collections.abc import Iterable
+
+from ksi.errors import PluginError
+from ksi.knowledge.forums import Author
+from ksi.models import TaskTrace
+from ksi.orchestrator.board import Board
+from ksi.orchestrator.distillation import distil_lessons
+from ksi.orchestrator.forum_rounds import hold_cross_task_forum, hold_task_forum
+
+
+class Phases:
+    """`traces` only say which attempts take part. Their content is read through the gate."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def per_task_forum(self, generation: int, traces: Iterable[TaskTrace]) -> None:
+        self._check(generation)
+        hold_task_forum(self._board, self._authors(traces))
+
+    def cross_task_forum(self, *, generation: int, traces: Iterable[TaskTrace]) -> None:
+        self._check(generation)
+        hold_cross_task_forum(self._board, self._authors(traces))
+
+    def distill(self, *, generation: int, task_ids: Iterable[str]) -> None:
+        self._check(generation)
+        if self._board.run.config.distill_enabled:
+            distil_lessons(self._board, sorted(task_ids))
+
+    def seed_next_generation(self, generation: int) -> None:
+        """Let the next generation's agents have the lessons."""
+        self._check(generation)
+        self._board.run.experiment.steps.put(f"seeded/{generation}", True)
+
+    def _authors(self, traces: Iterable[TaskTrace]) -> list[Author]:
+        chosen = {trace.task_id for trace in traces}
+        return [author for task_id, author in self._board.authors.items() if task_id in chosen]
+
+    def _check(self, generation: int) -> None:
+        if generation != self._board.generation:
+            raise PluginError(
+                f"a phase was called for generation {generation} in {self._board.generation}"
+            )

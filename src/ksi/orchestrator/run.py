@@ -1,0 +1,104 @@
+"""What all phases of one run share, and the meter around their model calls."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from ksi.config import GenerationConfig
+from ksi.errors import ProviderConfigError
+from ksi.knowledge.budget import Budget
+from ksi.knowledge.scribe import Scribe
+from ksi.llm.chat import ChatModel
+from ksi.llm.pricing import cost_usd
+from ksi.memory.ledger import Spend
+from ksi.memory.parity import Gate
+from ksi.memory.search import IndexBuilder, TextIndex
+from ksi.memory.store import Experiment
+from ksi.models import TaskSpec
+from ksi.orchestrator.jobs import Executor
+from ksi.orchestrator.persistence import CompositePersistence
+from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.stop import Stop, run_all
+from ksi.tokens import Charge, TokenUsage
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass
+class Run:
+    config: GenerationConfig
+    experiment: Experiment
+    tasks: dict[str, TaskSpec]
+    executor: Executor
+    model: ChatModel | None
+    gate: Gate
+    budget: Budget
+    observers: CompositePersistence
+    progress: Progress
+    stop: Stop
+    build_index: IndexBuilder = TextIndex
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def knowledge_workers(self) -> int:
+        return self.config.max_concurrent_forum_tasks or self.config.max_concurrent_tasks
+
+    def phase(self, name: str, work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
+        """Run one unit of work for each item, side by side, and report the progress."""
+
+        def unit(item: T) -> R:
+            result = work(item)
+            with self.lock:
+                self.progress.done += 1
+                self.observers.on_progress(progress=replace(self.progress))
+            return result
+
+        if items:
+            self.progress.phase, self.progress.done, self.progress.total = name, 0, len(items)
+            self.observers.on_progress(progress=replace(self.progress))
+        return run_all(unit, items, workers, self.stop)
+
+    def require_model(self, name: str | None = None) -> ChatModel:
+        if self.model is None:
+            raise ProviderConfigError("the strategy needs a model: pass --model PROVIDER/NAME")
+        return self.model.sibling(name) if name else self.model
+
+    def scribe(
+        self, meter: "UnitMeter", *, model: str | None = None, timeout_sec: float | None = None
+    ) -> Scribe:
+        config = self.config
+        return Scribe(
+            self.require_model(model),
+            meter,
+            self.budget,
+            config.llm_temperature,
+            config.seed,
+            timeout_sec,
+        )
+
+
+class UnitMeter:
+    """Meters the model calls of one unit of work. `usage` is what the unit has spent."""
+
+    def __init__(self, run: Run, generation: int, phase: str, agent_id: str) -> None:
+        self.run = run
+        self.generation = generation
+        self.phase = phase
+        self.agent_id = agent_id
+        self.usage = TokenUsage()
+
+    def check(self) -> None:
+        self.run.stop.check()
+
+    def wait(self, seconds: float) -> None:
+        self.run.stop.wait(seconds)
+
+    def charge(self, charge: Charge) -> None:
+        if charge.cost_usd is None:
+            charge = replace(charge, cost_usd=cost_usd(charge))
+        self.run.experiment.ledger.add(self.generation, self.phase, self.agent_id, charge)
+        with self.run.lock:
+            self.usage += charge.usage
+            self.run.progress.spend += Spend.of(charge)

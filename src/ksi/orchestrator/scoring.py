@@ -1,0 +1,46 @@
+"""From an evaluator's result to a score. None means that there is no trustworthy verdict."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from ksi.errors import PluginError
+from ksi.models import TaskSpec
+from ksi.tasks.registry import source_of
+
+__all__ = ["score_from_eval_results"]
+
+
+def score_from_eval_results(result: Mapping[str, Any] | None) -> float | None:
+    """The generic score: `native_score`, `resolved`, `instance_report["resolved"]` or `pass`.
+
+    It cannot tell a fault from a failure, so a source's scorer looks for its faults first.
+    """
+    result = result or {}
+    if isinstance(result.get("native_score"), Real):
+        return float(result["native_score"])
+    report = result.get("instance_report")
+    reported = report.get("resolved") if isinstance(report, Mapping) else None
+    for verdict in (result.get("resolved"), reported):
+        if isinstance(verdict, bool):
+            return float(verdict)
+    return None if result.get("pass") is None else float(bool(result["pass"]))
+
+
+def score_attempt(result: dict[str, Any], task: TaskSpec, evaluator_name: str) -> float | None:
+    """Score with the task source's own scorer, whose None is final, or else the generic one."""
+    source = source_of(task)
+    if source.score_from_eval:
+        score = source.score_from_eval(result, task=task)
+        return _checked(score, f"score_from_eval of the task source {source.name!r}")
+    _checked(result.get("native_score"), f"the evaluator {evaluator_name}")
+    return score_from_eval_results(result)
+
+
+def _checked(score: object, giver: str) -> float | None:
+    if score is None:
+        return None
+    if not isinstance(score, Real) or not math.isfinite(score):
+        raise PluginError(f"{giver} gave the score {score!r}; expected a finite number or None")
+    return float(score)

@@ -1,0 +1,70 @@
+"""The seed phase: decides, and stores, what each agent of a generation starts with."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from ksi.errors import ModelError
+from ksi.knowledge.library import AttemptLibrary, LessonLibrary
+from ksi.knowledge.recall import Recall
+from ksi.knowledge.select import ask_which_matter
+from ksi.memory.records import Lesson
+from ksi.memory.tasks import StoredTask
+from ksi.orchestrator.run import Run, UnitMeter
+from ksi.orchestrator.strategy import ImprovementStrategy, MemoryPolicy
+
+log = logging.getLogger(__name__)
+
+
+def recall_for(run: Run, generation: int, strategy: ImprovementStrategy) -> Recall:
+    config, experiment = run.config, run.experiment
+    policy, seeded = _policy_of(strategy), experiment.steps.has(f"seeded/{generation - 1}")
+    if config.no_memory or config.memory_seed_raw_attempts:
+        policy, seeded = MemoryPolicy(own_attempts=not config.no_memory), False
+    lessons = [
+        lesson
+        for lesson in experiment.lessons.active(generation - 1)
+        if (policy.imported_lessons if lesson.pinned else seeded)
+    ]
+    pool = None
+    if policy.all_attempts:
+        attempts = experiment.attempts.visible(through_generation=generation - 1)
+        pool = AttemptLibrary(attempts, experiment.tasks.by_id, run.build_index)
+    return Recall(
+        experiment,
+        generation,
+        run.budget,
+        LessonLibrary(lessons, experiment.tasks.by_id, run.build_index),
+        pool,
+        policy.own_attempts,
+        config.cross_task_distill_target_conditioning,
+    )
+
+
+def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
+    experiment, generation = run.experiment, recall.generation
+    key = f"seed/{generation}/{task.agent_id}"
+
+    def rank(task: StoredTask, candidates: Sequence[Lesson]) -> Sequence[Lesson]:
+        if run.model is None:
+            return candidates
+        scribe = run.scribe(UnitMeter(run, generation, "seed", task.agent_id))
+        try:
+            return ask_which_matter(scribe, task.statement, candidates)
+        except ModelError as error:
+            log.warning("chose the lessons for %s by search alone: %s", task.id, error)
+            experiment.steps.drop(key, generation, "seed", str(error))
+            return candidates
+
+    if not experiment.steps.has(key):
+        package, shown = recall.seed(task, rank)
+        with experiment.database.transaction():
+            experiment.steps.put(key, experiment.database.put_json(package))
+            experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
+    return dict(experiment.database.get_json(experiment.steps.get(key)))
+
+
+def _policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
+    default = MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
+    policy: MemoryPolicy = getattr(strategy, "memory_policy", lambda: default)()
+    return policy

@@ -1,0 +1,80 @@
+"""Stopping a run, and running work on threads in a way that can be stopped."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ksi.errors import Cancelled
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_INTERRUPT_GRACE_SEC = 2.0
+
+
+class Stop:
+    """Once set, no new unit and no new model call starts. The first cause is kept."""
+
+    def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
+        self.cause: BaseException | None = None
+        self.interrupted = False
+        self._event = threading.Event()
+        self._on_interrupt = on_interrupt
+
+    def set(self, cause: BaseException) -> None:
+        self.cause = self.cause or cause
+        self._event.set()
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        self.set(Cancelled("interrupted"))
+        self._on_interrupt()
+
+    def check(self) -> None:
+        if self.cause:
+            raise Cancelled(f"the run stopped: {self.cause}")
+
+    def check_undisturbed(self) -> None:
+        """An interrupt kills sandboxes, so a result that arrives after it cannot be trusted."""
+        if self.interrupted:
+            self.check()
+
+    def wait(self, seconds: float) -> None:
+        self._event.wait(seconds)
+        self.check()
+
+
+def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop) -> list[R]:
+    """Map in order. After an error, work under way may finish and the first error is raised.
+
+    The standard thread pool joins its threads at exit, where one blocked call would hang Ctrl-C.
+    """
+    results: dict[int, R] = {}
+    waiting = enumerate(items)
+    idle = [threading.Event() for _ in range(min(workers, len(items)))]
+
+    def serve(finished: threading.Event) -> None:
+        try:
+            for position, item in waiting:
+                stop.check()
+                results[position] = work(item)
+        except BaseException as error:  # noqa: BLE001
+            stop.set(error)
+        finally:
+            finished.set()
+
+    try:
+        for finished in idle:
+            threading.Thread(target=serve, args=[finished], daemon=True).start()
+        for finished in idle:
+            finished.wait()
+    except KeyboardInterrupt:
+        stop.interrupt()
+        deadline = time.monotonic() + _INTERRUPT_GRACE_SEC
+        for finished in idle:
+            finished.wait(max(deadline - time.monotonic(), 0))
+        raise
+    if stop.cause:
+        raise stop.cause
+    return [results[position] for position in range(len(items))]

@@ -1,0 +1,171 @@
+"""Improvement strategies: what happens between one generation's attempts and the next's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+from ksi.errors import PluginError
+from ksi.models import TaskSpec
+from ksi.options import Option
+from ksi.orchestrator.context import GenerationContext
+from ksi.registry import Registry
+
+__all__ = [
+    "DefaultKnowledgeStrategy",
+    "GenerationContext",
+    "ImprovementStrategy",
+    "MemoryPolicy",
+    "PooledStrategy",
+    "RawAttemptsStrategy",
+    "RetryStrategy",
+    "SeedSchedulePlan",
+    "StrategySpec",
+    "get_strategy_spec",
+    "register_strategy",
+    "resolve_strategy",
+    "supported_strategies",
+]
+
+
+@dataclass(frozen=True)
+class SeedSchedulePlan:
+    """What follows a generation.
+
+    `seed` passes the lessons on, `skip` goes on without them, and `stop` ends the run.
+    `next_tasks` are the training tasks to attempt next; if empty, all that remain.
+    """
+
+    action: Literal["seed", "skip", "stop"]
+    next_tasks: Sequence[TaskSpec] = ()
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        if self.action not in ("seed", "skip", "stop"):
+            raise PluginError(f"a plan's action must be seed, skip or stop: got {self.action!r}")
+
+
+@dataclass(frozen=True)
+class MemoryPolicy:
+    """What an agent is given and may search, besides the lessons that the strategy seeds."""
+
+    own_attempts: bool = False
+    all_attempts: bool = False
+    imported_lessons: bool = False
+
+
+@runtime_checkable
+class ImprovementStrategy(Protocol):
+    """The hooks run in this order after each generation's attempts, and again on resume.
+
+    A strategy may also have `memory_policy()`, and `needs_model = False` if it calls none.
+    """
+
+    def should_enrich(self) -> bool:
+        """Whether agents see their own task's earlier attempts."""
+
+    def per_task_forum(self, ctx: GenerationContext) -> None: ...
+
+    def cross_task_forum(self, ctx: GenerationContext) -> None: ...
+
+    def distill(self, ctx: GenerationContext) -> None: ...
+
+    def plan_seed_next_generation(
+        self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
+    ) -> SeedSchedulePlan: ...
+
+    def seed_next_generation(self, ctx: GenerationContext) -> None: ...
+
+
+class DefaultKnowledgeStrategy:
+    """Task forum, cross-task forum, distillation, seeding. Subclass it to change one of them."""
+
+    needs_model = True
+
+    def should_enrich(self) -> bool:
+        return True
+
+    def memory_policy(self) -> MemoryPolicy:
+        return MemoryPolicy(own_attempts=self.should_enrich(), imported_lessons=True)
+
+    def per_task_forum(self, ctx: GenerationContext) -> None:
+        ctx.phases.per_task_forum(ctx.generation, ctx.fresh_traces)
+
+    def cross_task_forum(self, ctx: GenerationContext) -> None:
+        ctx.phases.cross_task_forum(generation=ctx.generation, traces=ctx.fresh_traces)
+
+    def distill(self, ctx: GenerationContext) -> None:
+        ctx.phases.distill(generation=ctx.generation, task_ids=ctx.distill_task_ids())
+
+    def plan_seed_next_generation(
+        self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
+    ) -> SeedSchedulePlan:
+        next_tasks = tuple(ctx.next_remaining_tasks(remaining_tasks))
+        if not next_tasks and not ctx.config.holdout_task_ids:
+            return SeedSchedulePlan("stop", reason="every task is solved")
+        return SeedSchedulePlan("seed", next_tasks)
+
+    def seed_next_generation(self, ctx: GenerationContext) -> None:
+        ctx.phases.seed_next_generation(ctx.generation)
+
+
+class RawAttemptsStrategy(DefaultKnowledgeStrategy):
+    """Every attempt starts with no memory."""
+
+    needs_model = False
+
+    def should_enrich(self) -> bool:
+        return False
+
+    def memory_policy(self) -> MemoryPolicy:
+        return MemoryPolicy(own_attempts=self.should_enrich())
+
+    def per_task_forum(self, ctx: GenerationContext) -> None:
+        pass
+
+    def cross_task_forum(self, ctx: GenerationContext) -> None:
+        pass
+
+    def distill(self, ctx: GenerationContext) -> None:
+        pass
+
+
+class RetryStrategy(RawAttemptsStrategy):
+    """An attempt sees only its own task's earlier attempts."""
+
+    def should_enrich(self) -> bool:
+        return True
+
+
+class PooledStrategy(RetryStrategy):
+    """An attempt sees the most relevant earlier attempts of all training tasks, undigested."""
+
+    def memory_policy(self) -> MemoryPolicy:
+        return MemoryPolicy(own_attempts=True, all_attempts=True)
+
+
+@dataclass(frozen=True)
+class StrategySpec:
+    """A strategy's name and its `factory()`. Its options reach it in `ctx.config.options`."""
+
+    name: str
+    factory: Callable[[], ImprovementStrategy]
+    aliases: tuple[str, ...] = ()
+    description: str = ""
+    options: tuple[Option, ...] = ()
+
+
+STRATEGIES = Registry[StrategySpec]("strategy")
+REGISTRY = STRATEGIES.by_name
+
+register_strategy = STRATEGIES.register
+resolve_strategy = STRATEGIES.resolve
+get_strategy_spec = STRATEGIES.get
+supported_strategies = STRATEGIES.names
+
+for _spec in (
+    StrategySpec("knowledge", DefaultKnowledgeStrategy, (), "forums, distillation and lessons"),
+    StrategySpec("raw_attempts", RawAttemptsStrategy, ("raw",), "no memory at all"),
+    StrategySpec("retry", RetryStrategy, (), "only the task's own earlier attempts"),
+    StrategySpec("pooled", PooledStrategy, (), "the most relevant attempts of all training tasks"),
+):
+    register_strategy(_spec)

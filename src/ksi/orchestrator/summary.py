@@ -1,0 +1,82 @@
+"""An experiment's outcome, computed from the store."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from ksi.memory.attempts import Score
+from ksi.memory.ledger import Spend
+from ksi.memory.store import Experiment
+
+
+@dataclass(frozen=True)
+class GenerationSummary:
+    """`solved` counts the training tasks solved so far; the other counts are this generation's."""
+
+    generation: int
+    solved: int
+    unscored: int
+    holdouts_solved: int
+    holdouts_unscored: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`fault` is set if faults left every attempt unscored."""
+
+    experiment: str
+    store_path: Path
+    tasks: int
+    holdouts: int
+    generations: list[GenerationSummary]
+    lessons: int
+    spend: Spend
+    spend_by_phase: dict[str, Spend]
+    dropped_calls: int
+    fault: str | None
+
+
+def summarise(experiment: Experiment) -> Summary:
+    tasks = experiment.tasks.by_id
+    holdouts = {task.id for task in tasks.values() if task.holdout}
+    scores = experiment.attempts.scores()
+    threshold = experiment.settings["args"]["solved_threshold"]
+    faults = (each.error for each in scores if each.error)
+    return Summary(
+        experiment=experiment.name,
+        store_path=experiment.database.path,
+        tasks=len(tasks) - len(holdouts),
+        holdouts=len(holdouts),
+        generations=_by_generation(scores, holdouts, threshold),
+        lessons=len(experiment.lessons.active()),
+        spend=experiment.ledger.total(),
+        spend_by_phase=experiment.ledger.by("phase"),
+        dropped_calls=sum(experiment.steps.dropped_counts().values()),
+        fault=next(faults, None) if all(each.score is None for each in scores) else None,
+    )
+
+
+def _by_generation(
+    scores: list[Score], holdouts: set[str], threshold: float
+) -> list[GenerationSummary]:
+    grouped: dict[int, list[Score]] = defaultdict(list)
+    for each in scores:
+        grouped[each.generation].append(each)
+    solved_so_far: set[str] = set()
+    summaries = []
+    for generation, group in grouped.items():
+        solved = {
+            each.task_id for each in group if each.score is not None and each.score >= threshold
+        }
+        unscored = {each.task_id for each in group if each.score is None}
+        solved_so_far |= solved - holdouts
+        summaries.append(
+            GenerationSummary(
+                generation=generation,
+                solved=len(solved_so_far),
+                unscored=len(unscored - holdouts),
+                holdouts_solved=len(solved & holdouts),
+                holdouts_unscored=len(unscored & holdouts),
+            )
+        )
+    return summaries
