@@ -86,7 +86,7 @@ def test_a_direct_call_grades_a_copy_in_the_default_sandbox(repo):
 def test_a_bad_time_limit_is_found_before_the_run():
     task = TaskSpec("t", metadata={"eval_command": "true", "eval_timeout_sec": "soon"})
     with pytest.raises(InputError, match="eval_timeout_sec"):
-        CommandEvaluator().check(task, TaskEnvironment(task, None), LOCAL)
+        CommandEvaluator().check_task(task, TaskEnvironment(task, None), LOCAL)
 
 
 SOLUTION = """

@@ -5,23 +5,22 @@ from ksi.eval.registry import EvaluatorSpec, register_evaluator
 from ksi.registry import Lazy
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
-__all__ = ["HOLDOUT_IDS", "RUN_DEFAULTS"]
+__all__ = ["HOLDOUT_IDS", "RUN_DEFAULTS", "SMALL_MODEL_DEFAULTS"]
 
 RUN_DEFAULTS: dict[str, object] = {
     "task_source": SOURCE,
     "model": "embedded/HuggingFaceTB/SmolLM2-360M-Instruct",
     "holdout_task_ids": list(HOLDOUT_IDS),
     "generations": 3,
-    "context_tokens": 2048,
-    "max_output_tokens": 96,
     "agent_temperature": 0.0,
-    # Room for one lesson: shown a second table, the model mixes up their names.
-    "memory_tokens": 88,
     "per_task_forum_rounds": 1,
     "cross_task_forum_rounds": 1,
     "experiment_name": "demo",
 }
 """The defaults of `ksi demo`, by flag name."""
+
+SMALL_MODEL_DEFAULTS: dict[str, object] = {"context_tokens": 2048, "max_output_tokens": 96}
+"""Added unless the model is a hosted one, which needs room to reason."""
 
 register_task_source(
     TaskSourceSpec(

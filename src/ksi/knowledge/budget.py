@@ -32,6 +32,7 @@ class Budget:
     task_lessons: int = 2_000
     candidates: int = 24
     memory: int = 12_000
+    most_lessons: int = 100
     reply_tokens: int = 8_000
 
     @classmethod
@@ -59,6 +60,8 @@ class Budget:
             batch_lessons=0,
             task_lessons=0,
             memory=share,
+            # Shown two facts where one applies, the smallest models mix them up.
+            most_lessons=max(1, context_tokens // 2_048),
             reply_tokens=400,
         )
 

@@ -7,6 +7,7 @@ from ksi.knowledge.budget import take
 from ksi.memory.records import Evidence, VisibleAttempt
 from ksi.text import clip
 
+FEEDBACK = "grader feedback"
 _EXCERPT_CHARS = 500
 
 
@@ -14,7 +15,7 @@ def excerpts_of(attempt: VisibleAttempt, limit: int, *, compact: bool = False) -
     """The most telling excerpts that fit: the grader's words, the answer, then the last steps."""
     # A small model copies whatever it is shown, so it does not get to quote a wrong answer.
     only_feedback = compact and attempt.feedback and not attempt.solved
-    feedback = _cut(attempt, "grader feedback", attempt.feedback, limit)
+    feedback = _cut(attempt, FEEDBACK, attempt.feedback, limit)
     if only_feedback:
         return _fitting(feedback, limit)
     answer = _cut(attempt, "final answer", attempt.answer, limit)

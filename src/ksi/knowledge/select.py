@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ksi.knowledge.budget import Budget, take
+from ksi.knowledge.excerpts import FEEDBACK
 from ksi.knowledge.render import HEADINGS, lesson_entry
 from ksi.knowledge.replies import Choice
 from ksi.knowledge.scribe import Scribe
@@ -23,8 +24,8 @@ def fit(
         return len(lesson_entry(lesson, compact=budget.compact)) + 2
 
     ranked = {each.id: each for each in [*take(own, room // 2, size), *cross_task, *own]}
-    lessons = _without_repeats(list(ranked.values())) if budget.compact else ranked.values()
-    return take(lessons, room, size)
+    lessons = _for_a_small_model(list(ranked.values())) if budget.compact else ranked.values()
+    return take(lessons, room, size)[: budget.most_lessons]
 
 
 def ask_which_matter(scribe: Scribe, statement: str, candidates: Sequence[Lesson]) -> list[Lesson]:
@@ -37,8 +38,14 @@ def ask_which_matter(scribe: Scribe, statement: str, candidates: Sequence[Lesson
     return [candidates[number - 1] for number in dict.fromkeys(choice.lessons)]
 
 
-def _without_repeats(lessons: Sequence[Lesson]) -> list[Lesson]:
+def _for_a_small_model(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Each quotation once, and the grader's words before an answer, which it would just copy."""
+
+    def quotes_only_an_agent(lesson: Lesson) -> bool:
+        origins = {each.origin for each in lesson.evidence if each.origin}
+        return bool(origins) and FEEDBACK not in origins
+
     first: dict[object, Lesson] = {}
-    for lesson in lessons:
+    for lesson in sorted(lessons, key=quotes_only_an_agent):
         first.setdefault(tuple(lesson.quotes) or lesson.id, lesson)
     return list(first.values())
