@@ -24,14 +24,15 @@ def run(
 ) -> list[TaskTrace]:
     """Run the loop, and return every attempt of the experiment.
 
-    A component may be an object, a name, or left to `config`. `persistence` is an observer.
-    Relative paths in `config` start at `working_dir`. Without a `knowledge_db_path`, the run
-    learns in a temporary store.
+    A component may be an object, a name, or left to `config`. `persistence` is an observer, or a
+    list of them. Relative paths in `config` start at `working_dir`. Without a
+    `knowledge_db_path`, the run learns in a temporary store.
     """
     from ksi.orchestrator.lifecycle import execute
 
     given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
-    with execute(complete(config, working_dir), list(tasks), [persistence], **given) as experiment:
+    observers = persistence if isinstance(persistence, list | tuple) else [persistence]
+    with execute(complete(config, working_dir), list(tasks), observers, **given) as experiment:
         return list(experiment.attempts.traces())
 
 

@@ -1,0 +1,215 @@
+import itertools
+
+import pytest
+from support.loop_rig import Evaluator, Runtime, failed, run_loop, stored, tasks_named
+from support.served_loop import results
+
+from ksi.errors import DistillationStalledError
+from ksi.testing import ScriptedModel, citing_reply
+from ksi.tokens import LLMResponse, TokenUsage
+
+
+def distiller(*generations):
+    """A model whose cross-task distiller gives these replies in turn, and then adds nothing."""
+    replies = iter(generations)
+
+    def script(prompt):
+        if prompt.schema != "Distillation":
+            return None
+        reply = [] if "one unsolved task" in prompt.system else next(replies, [])
+        return {"operations": reply} if isinstance(reply, list) else reply
+
+    return ScriptedModel(script)
+
+
+def add(text, excerpt=1):
+    return {"op": "add", "text": text, "evidence": [excerpt]}
+
+
+def test_earlier_lessons_still_seed_after_a_failed_distillation():
+    runtime = Runtime()
+    model = distiller([add("first lesson")], "nonsense", "more nonsense")
+    run_loop(tasks_named("a"), runtime=runtime, llm=model, num_generations=3, output_json="r.json")
+
+    assert "first lesson" in runtime.memory(3, "id-a")
+    health = results("r.json")["knowledge_phase_health"]
+    assert [health[each]["distill_failures"] for each in "123"] == [0, 1, 0]
+
+
+def test_a_lesson_that_is_never_repeated_is_still_there_in_generation_20():
+    runtime = Runtime()
+    later = ([add(f"lesson of generation {number}")] for number in range(2, 20))
+    model = distiller([add("the very first lesson")], *later)
+    run_loop(tasks_named("a"), runtime=runtime, llm=model, num_generations=20)
+
+    assert "the very first lesson" in runtime.memory(20, "id-a")
+    assert "lesson of generation 19" in runtime.memory(20, "id-a")
+
+
+@pytest.mark.parametrize("context_tokens", [128_000, 8_000])
+def test_urls_braces_templates_and_html_reach_the_agent_unchanged(context_tokens):
+    text = "See https://x.test/a?b=1&c={d} {{ 7*7 }} {% raw %} %s <b onclick='x'>\"é\"</b> $(id)"
+    replies = {"Distillation": {"operations": [add(text)]}, "QuotedLesson": {"text": text}}
+    model = ScriptedModel(lambda prompt: replies.get(prompt.schema), context_tokens=context_tokens)
+    files = []
+
+    class Reader(Runtime):
+        def run_task(self, *, workspace, **kwargs):
+            files.append((workspace / "MEMORY.md").read_text())
+            return super().run_task(**kwargs)
+
+    runtime = Reader()
+    evaluator = Evaluator(lambda *_: failed(f"quoted {text}"))
+    run_loop(tasks_named("a"), runtime=runtime, evaluator=evaluator, llm=model)
+
+    assert files[-1] == runtime.memory(2, "id-a")
+    assert f"quoted {text}" in files[-1]
+    assert text in files[-1].replace(f"quoted {text}", "")
+
+
+def test_operations_revise_merge_and_retire_and_a_merge_keeps_every_quotation():
+    model = distiller(
+        [add("one", 1), add("two", 2), add("three")],
+        [
+            {"op": "merge", "lessons": [1, 2], "text": "one and two"},
+            {"op": "retire", "lessons": [3], "text": "refuted"},
+        ],
+        [{"op": "revise", "lessons": [1], "text": "sharper", "kind": "pitfalls"}],
+    )
+    run_loop(tasks_named("a"), llm=model, num_generations=3)
+
+    with stored() as experiment:
+        (lesson,) = experiment.lessons.active()
+        history = experiment.lessons.history(lesson.id)
+        assert [each.operation for each in history] == ["add", "merge", "revise"]
+        assert (lesson.text, lesson.kind) == ("sharper", "pitfalls")
+        assert set(lesson.quotes) == {"feedback on problem a", "my answer to problem a"}
+        assert all(experiment.posts.get(each.post_id) for each in lesson.evidence)
+        assert len(experiment.lessons.latest()) == 3
+
+
+def test_when_two_batches_rewrite_one_lesson_the_first_wins_and_the_second_is_kept():
+    def script(prompt):
+        if prompt.schema != "Distillation":
+            return None
+        if "one unsolved task" in prompt.system:
+            return {"operations": []}
+        if "None yet" in prompt.user:
+            return {"operations": [add("shared")]}
+        return {
+            "operations": [citing_reply(prompt)["operations"][0] | {"op": "revise", "lessons": [1]}]
+        }
+
+    run_loop(tasks_named(*"abcdefghij"), llm=ScriptedModel(script))
+
+    with stored() as experiment:
+        assert [each.operation for each in experiment.lessons.active()] == ["revise", "add"]
+
+
+def test_a_citation_of_nothing_is_repaired_once():
+    def script(prompt):
+        if prompt.schema == "TaskPost" and "cannot be used" not in prompt.user:
+            return citing_reply(prompt) | {"evidence": [99]}
+        return None
+
+    model = ScriptedModel(script)
+    run_loop(tasks_named("a"), llm=model, num_generations=1)
+
+    assert "there is no number 99" in model.prompts[1].user
+    with stored() as experiment:
+        assert experiment.posts.all()[0].evidence[0].quote == "feedback on problem a"
+
+
+def test_a_reply_cut_off_at_the_token_limit_becomes_no_post_and_no_lesson():
+    whole = ScriptedModel()
+
+    def cut_off(prompt):
+        reply = whole.call(prompt.system, prompt.user, json_schema={"name": prompt.schema})
+        return LLMResponse(reply.text, TokenUsage(10, 5), truncated=True)
+
+    model = ScriptedModel(cut_off)
+    run_loop(tasks_named("a"), llm=model, num_generations=1)
+
+    with stored() as experiment:
+        assert experiment.posts.all() == experiment.lessons.active() == []
+        assert experiment.ledger.total().usage.total == 15 * len(model.prompts)
+
+
+def test_later_rounds_answer_earlier_ones():
+    run_loop(tasks_named("a", "b", "c"), num_generations=1, per_task_forum_rounds=2)
+
+    with stored() as experiment:
+        posts = {post.id: post for post in experiment.posts.all()}
+    assert len(posts) == 12
+    for post in posts.values():
+        answered = posts.get(post.reply_to)
+        assert (answered is not None) == (post.round == 2)
+        if answered:
+            assert (answered.forum, answered.round) == (post.forum, 1)
+            assert (answered.task_id == post.task_id) == (post.forum == "task")
+
+
+def test_a_holdout_gets_cross_task_lessons_only_and_the_store_knows_which():
+    runtime = Runtime()
+    run_loop(tasks_named("a", "h"), runtime=runtime, holdout_task_ids=["id-h"])
+
+    assert {"per_task_bundle", "cross_task_bundle", "prior_attempts", "best_score"} <= set(
+        runtime.seeds[2, "id-a"]
+    )
+    assert set(runtime.seeds[2, "id-h"]) == {"cross_task_bundle", "memory_md", "searchable"}
+    (item,) = runtime.seeds[2, "id-h"]["cross_task_bundle"]["transferable_insights"]
+    with stored() as experiment:
+        shown = experiment.query(
+            "SELECT lesson_id FROM shown WHERE experiment = ?1 AND task_id = 'id-h'"
+        )
+    assert shown == [(item["id"],)]
+
+
+def test_lessons_that_do_not_fit_cost_one_call_to_choose_among_them():
+    model = distiller([add(f"lesson {number} " + "word " * 40) for number in range(10)])
+    distil = model.script
+    model.script = lambda prompt: {"lessons": [10]} if prompt.schema == "Choice" else distil(prompt)
+    runtime = Runtime()
+    run_loop(tasks_named("a"), runtime=runtime, llm=model, memory_tokens=400)
+
+    (choice,) = [each for each in model.prompts if each.schema == "Choice"]
+    chosen = choice.user.split("[10] ")[1][:9]
+    assert chosen in runtime.memory(2, "id-a")
+    assert runtime.memory(2, "id-a").count("**Insight**") == 1
+    assert len(runtime.memory(2, "id-a")) <= 1200
+
+
+@pytest.mark.parametrize("strategy", ["knowledge", "pooled", "retry"])
+def test_memory_and_prompts_stay_in_budget_as_tasks_and_generations_grow(strategy):
+    numbers = itertools.count()
+    runtime, model = Runtime(lambda *_: "long answer\n" * 2_000), ScriptedModel()
+    evaluator = Evaluator(lambda *_: failed(f"failure {next(numbers)}\n" * 2_000))
+    tasks = tasks_named(*(f"{number} " * 2_000 for number in range(12)))
+    tasks = [type(task)(str(number), prompt=task.prompt) for number, task in enumerate(tasks)]
+    run_loop(
+        tasks,
+        runtime=runtime,
+        evaluator=evaluator,
+        llm=model,
+        strategy=strategy,
+        num_generations=4,
+        memory_tokens=1_500,
+    )
+
+    sizes = [len(seed.get("memory_md", "")) for seed in runtime.seeds.values()]
+    assert 1_000 < max(sizes) <= 4_500
+    assert all(len(each.text) < 40_000 for each in model.prompts)
+
+
+def test_a_run_whose_distillation_keeps_failing_can_be_told_to_stop():
+    runtime = Runtime()
+    model = ScriptedModel(lambda prompt: "no" if prompt.schema == "Distillation" else None)
+    with pytest.raises(DistillationStalledError):
+        run_loop(
+            tasks_named("a"),
+            runtime=runtime,
+            llm=model,
+            num_generations=9,
+            abort_on_distill_stall=2,
+        )
+    assert max(runtime.seeds) == (2, "id-a")
