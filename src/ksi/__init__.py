@@ -1,5 +1,6 @@
 """Knowledge-centric self-improvement: a fixed model gets better at graded tasks."""
 
+import ksi.benchmarks
 import ksi.demo  # noqa: F401
 from ksi.api import GenerationalOrchestrator, build_evaluator, build_runtime, run
 from ksi.config import GenerationConfig

@@ -11,7 +11,7 @@ from ksi.options import Option, parse_csv
 T = TypeVar("T")
 
 TASKS, MODEL, ATTEMPTS, LEARNING, RUN = "tasks", "model", "attempts", "learning", "experiment"
-IGNORED = "ignored"
+BUDGET, IGNORED = "budget", "ignored"
 
 
 def _flag(group: str, default: T, help: str = "", **details: Any) -> T:
@@ -19,9 +19,9 @@ def _flag(group: str, default: T, help: str = "", **details: Any) -> T:
     return field(default=default, metadata=metadata)
 
 
-def _ids(help: str) -> list[str]:
+def _list(group: str, help: str) -> list[str]:
     details = {"help": help, "type": parse_csv}
-    return field(default_factory=list, metadata={"group": TASKS, "option": details})
+    return field(default_factory=list, metadata={"group": group, "option": details})
 
 
 def _path(group: str, help: str) -> str | Path | None:
@@ -73,12 +73,18 @@ class GenerationConfig(_IgnoredOptions):
     task_source: str = _flag(TASKS, "custom", "what reads the tasks")
     tasks_path: str | Path | None = _path(TASKS, "the file or folder of tasks")
     evals_path: str | Path | None = _path(TASKS, "a second file that the task source may need")
-    task_ids: list[str] = _ids("train on these tasks (comma-separated)")
+    task_ids: list[str] = _list(TASKS, "train on these tasks (comma-separated)")
     task_ids_file: str | Path | None = _path(TASKS, "train on the tasks listed in this file")
     task_map_path: str | Path | None = _path(TASKS, "train on the tasks of this task map")
     max_tasks: int | None = _flag(TASKS, None, "train on the first N tasks", type=int, minimum=0)
-    holdout_task_ids: list[str] = _ids("probe these tasks each generation, and learn nothing there")
+    holdout_task_ids: list[str] = _list(
+        TASKS, "probe these tasks each generation, and learn nothing there"
+    )
     holdout_task_ids_file: str | Path | None = _path(TASKS, "a file of hold-out task ids")
+    holdout_fraction: float = _flag(
+        TASKS, 0.0, "hold out this share of the tasks, drawn by --holdout-seed", minimum=0
+    )
+    holdout_seed: int = _flag(TASKS, 0, "seeds the draw of --holdout-fraction")
     evaluator: str | None = _flag(TASKS, None, "what grades attempts (default: the source's)")
     solved_threshold: float = _flag(TASKS, 1.0, "the score at which a task counts as solved")
     drop_solved: bool = _flag(TASKS, True, "leave solved tasks out of later generations")
@@ -101,8 +107,13 @@ class GenerationConfig(_IgnoredOptions):
         ATTEMPTS,
         "auto",
         "where commands run; local has no isolation",
-        choices=("auto", "bubblewrap", "local"),
+        choices=("auto", "bubblewrap", "docker", "podman", "local"),
     )
+    container_image: str | None = _flag(ATTEMPTS, None, "the image for tasks that name none")
+    allow_network: bool = _flag(ATTEMPTS, False, "let every sandbox reach the network")
+    container_memory_mb: int = _flag(ATTEMPTS, 4096, "unless the task sets its own", minimum=16)
+    container_cpus: float = _flag(ATTEMPTS, 2.0, "unless the task sets its own", minimum=0.01)
+    container_pids: int = _flag(ATTEMPTS, 1024, "processes in one container", minimum=16)
     max_steps: int = _flag(ATTEMPTS, 100, "model calls in one attempt", minimum=1)
     runtime_timeout_sec: float = _flag(
         ATTEMPTS, 1800.0, "seconds for one attempt; negative: the task's own limit"
@@ -140,10 +151,26 @@ class GenerationConfig(_IgnoredOptions):
     memory_seed_raw_attempts: bool = _flag(
         LEARNING, False, "MEMORY.md holds only the task's own earlier attempts"
     )
+    require_vector: bool = _flag(LEARNING, False, "search by embeddings instead of by words")
     learn_from_hidden_output: bool = _flag(
         LEARNING, False, "let forums read what an agent said after it saw hidden test output"
     )
 
+    max_cost_usd: float | None = _flag(
+        BUDGET, None, "stop when the experiment has cost this much", type=float, minimum=0
+    )
+    max_tokens: int | None = _flag(
+        BUDGET, None, "stop when the experiment has used this many tokens", type=int, minimum=0
+    )
+    max_attempt_cost_usd: float | None = _flag(
+        BUDGET, None, "end and grade an attempt that has cost this much", type=float, minimum=0
+    )
+    price: str | None = _flag(
+        BUDGET, None, "dollars for a million tokens: INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]]"
+    )
+    dry_run: bool = _flag(BUDGET, False, "check everything and print the plan, with no model call")
+
+    plugin: list[str] = _list(RUN, "load this module or file first (repeatable)")
     experiment_name: str = _flag(RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...")
     resume: bool = _flag(RUN, False, "continue the experiment")
     knowledge_db_path: str | Path | None = _path(

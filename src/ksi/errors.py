@@ -77,6 +77,10 @@ class StoreError(RunStopped):
     """The store cannot be opened, read or written."""
 
 
+class BudgetExhausted(RunStopped):
+    """The experiment has reached its cap. The command line exits with 3."""
+
+
 class Cancelled(RunStopped):
     """The run was interrupted."""
 

@@ -84,6 +84,15 @@ class Insight:
     evidence_refs: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Picture:
+    """A grid for the report. Each cell is an index into `palette`, whose colours are `#rrggbb`."""
+
+    caption: str
+    cells: list[list[int]]
+    palette: tuple[str, ...]
+
+
 class EvalResult(TypedDict, total=False):
     """The usual keys of an evaluator's result. Later agents may read `feedback`."""
 

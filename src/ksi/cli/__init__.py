@@ -11,7 +11,7 @@ from types import FrameType
 
 from ksi.cli.parser import Parser, add_logging_flags
 from ksi.cli.terminal import complain, logging_to_stderr
-from ksi.errors import InputError, KsiError
+from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.inputs import suggest
 
 __all__ = ["main"]
@@ -22,6 +22,17 @@ log = logging.getLogger(__name__)
 COMMANDS = {
     "run": "run the loop on your tasks (the default command)",
     "demo": "watch a small local model learn, with no key",
+    "doctor": "check this machine, and say how to mend what is missing",
+    "list": "show the task sources, evaluators, runtimes and strategies",
+    "validate": "check that tasks fail untouched and pass with their reference",
+    "compare": "find out whether one strategy beats another",
+    "status": "show experiments, their progress and their spend",
+    "show": "show the attempts at one task",
+    "lessons": "list, search, show, add, retire or test lessons",
+    "report": "write an experiment as one HTML page",
+    "export": "write out lessons, solutions, attempts or a submission",
+    "regrade": "grade stored attempts again, with no model call",
+    "mcp": "serve an experiment's lessons to an MCP client",
 }
 
 
@@ -37,7 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
     except KsiError as error:
         complain(str(error), error)
-        return 2 if isinstance(error, InputError) else 1
+        return (
+            2 if isinstance(error, InputError) else 3 if isinstance(error, BudgetExhausted) else 1
+        )
 
 
 def _dispatch(arguments: list[str]) -> int:

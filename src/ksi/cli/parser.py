@@ -55,6 +55,17 @@ def add_logging_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="log details and tracebacks")
 
 
+def add_experiment_flags(parser: argparse.ArgumentParser, *, positional: bool = True) -> None:
+    """For commands on a stored experiment: fills `experiment_name` and `knowledge_db_path`."""
+    help = "the experiment (default: the latest in this folder)"
+    if positional:
+        parser.add_argument(
+            "experiment_name", nargs="?", metavar="NAME", default=argparse.SUPPRESS, help=help
+        )
+    parser.add_argument("--experiment-name", metavar="NAME", help=help)
+    parser.add_argument("--knowledge-db-path", metavar="PATH", help="the store that holds it")
+
+
 def add_run_flags(
     parser: argparse.ArgumentParser,
     *,

@@ -55,6 +55,10 @@ class Experiment(Table):
         state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]
         return state
 
+    @property
+    def updated_at(self) -> float:
+        return float(self.query("SELECT updated_at FROM experiments WHERE id = ?1")[0][0])
+
     def set_settings(self, settings: dict[str, Any]) -> None:
         self.query("UPDATE experiments SET settings = ?2 WHERE id = ?1", encode(settings))
 

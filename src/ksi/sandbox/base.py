@@ -25,6 +25,21 @@ class SandboxSpec:
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: str | None = None
+    setup: str | None = None
+    """A command that installs dependencies. It runs once, with the network, and is cached."""
+
+    image: str | None = None
+    """With an image or a Dockerfile, the sandbox is a container."""
+    dockerfile: str | None = None
+    """The path of a Dockerfile, whose folder is the build context. `image` wins over it."""
+    build_timeout_sec: float = 1800.0
+    use_image_workdir: bool = False
+    """Without a `workdir`, start in the image's own working folder instead of `repo/`."""
+    user: str | None = None
+    """Who runs commands in a container. By default, the image's user."""
+    platform: str | None = None
+    cpus: float | None = None
+    memory_mb: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,27 @@
 """The hook through which a task source shapes the place where its tasks are attempted."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ksi.agent.tool import SendBack, Tool
 from ksi.models import TaskSpec
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A known solution, which `ksi validate` puts in the agent's place.
+
+    `files` are laid over `repo/`, then `act` runs in the live sandbox, and `output` is the final
+    message.
+    """
+
+    files: Mapping[str, str | bytes] = field(default_factory=dict)
+    act: Callable[[Sandbox], None] | None = None
+    output: str = ""
 
 
 class TaskEnvironment:
@@ -68,3 +82,10 @@ class TaskEnvironment:
     def capture(self, sandbox: Sandbox) -> dict[str, Any]:
         """Runs last in the live sandbox. Its JSON result joins the attempt's `runtime_meta`."""
         return {}
+
+    def is_protected(self, path: str, *, existed: bool) -> bool:
+        """Whether a change to this file of `repo/` is undone before grading, and flagged."""
+        return False
+
+    def reference(self) -> Reference | None:
+        return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ksi.models import TaskSpec, TaskTrace
+from ksi.models import Picture, TaskSpec, TaskTrace
 from ksi.options import Option
 from ksi.protocols import RuntimeExecutor
 from ksi.registry import Lazy, Registry
@@ -49,6 +49,10 @@ class TaskSourceSpec:
     attempt_meta_builder: Callable[[TaskTrace], dict[str, Any] | None] | None = None
     trace_condensed: Callable[..., str] | None = None
     """`trace_condensed(trace, *, insight_text)`: a summary of the visible part of an attempt."""
+    pictures: Callable[..., list[Picture]] | None = None
+    """`pictures(task, trace, *, show_hidden)`: draws an attempt, or the task if `trace` is None."""
+    submission: Callable[[list[tuple[TaskSpec, TaskTrace | None]]], Any] | None = None
+    """Turns each task's best attempt into the JSON that `ksi export --submission` writes."""
 
     is_offline: bool = False
     """The tasks never get the network."""

@@ -1,0 +1,37 @@
+"""Finds a stored experiment by its name, its store, or neither."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ksi.errors import InputError
+from ksi.inputs import suggest
+from ksi.memory.store import DEFAULT_FOLDER, Experiment, Store, default_store_path
+
+
+@contextmanager
+def open_experiments(store_path: str | Path | None = None) -> Iterator[list[Experiment]]:
+    """The experiments of a store, or of the current folder's stores, the latest last."""
+    if store_path and not Path(store_path).is_file():
+        raise InputError(f"there is no store at {store_path}")
+    paths = [store_path] if store_path else sorted(DEFAULT_FOLDER.glob("*/*_knowledge.sqlite"))
+    with ExitStack() as stack:
+        stores = [stack.enter_context(Store(path)) for path in paths]
+        experiments = [each for store in stores for each in store.experiments()]
+        yield sorted(experiments, key=lambda each: each.updated_at)
+
+
+@contextmanager
+def open_experiment(
+    name: str | None = None, store_path: str | Path | None = None
+) -> Iterator[Experiment]:
+    """The experiment of this name, or else the latest."""
+    if name and not store_path and default_store_path(name).is_file():
+        store_path = default_store_path(name)
+    with open_experiments(store_path) as experiments:
+        found = [each for each in experiments if name in (None, each.name)]
+        if not found:
+            wanted = f"experiment {name!r}" if name else "experiment"
+            hint = suggest(name or "", [each.name for each in experiments])
+            raise InputError(f"there is no {wanted} in {store_path or DEFAULT_FOLDER}{hint}")
+        yield found[-1]
