@@ -1,0 +1,1 @@
+"""Writes lessons, attempts and solutions in the forms that other programs read."""

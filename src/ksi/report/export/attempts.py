@@ -1,0 +1,75 @@
+"""Attempts as a spreadsheet, and as a benchmark's own submission file."""
+
+import csv
+import json
+from pathlib import Path
+
+from ksi.errors import InputError, KsiError, PluginError
+from ksi.memory.store import Experiment
+from ksi.outputs import replacing
+from ksi.report.reading import best_attempts, installed_source, outcome_of, source_name, task_spec
+from ksi.text import clip, describe
+
+_COLUMNS = (
+    *("experiment", "generation", "task_id", "holdout", "outcome", "score", "carried_from"),
+    *("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
+    *("total_tokens", "error", "answer"),
+)
+# Excel splits a cell of more than 32,767 characters, and the rest starts a cell of its own.
+_CELL_CHARS = 8_000
+
+
+def write_csv(experiment: Experiment, path: Path) -> int:
+    threshold, scores = (
+        experiment.settings["args"]["solved_threshold"],
+        experiment.attempts.scores(),
+    )
+    with replacing(path) as file:
+        file.write("\ufeff")  # Without it, Excel does not read the file as UTF-8.
+        writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writeheader()
+        for each in scores:
+            trace = experiment.attempts.trace(each)
+            row = {
+                "experiment": experiment.name,
+                "generation": each.generation,
+                "task_id": each.task_id,
+                "holdout": int(experiment.tasks.by_id[each.task_id].holdout),
+                "outcome": outcome_of(each.score, threshold),
+                "score": each.score,
+                "carried_from": each.carried_from,
+                **trace.token_usage.to_dict(),
+                "error": each.error,
+                "answer": trace.model_output,
+            }
+            writer.writerow({name: _inert(cell) for name, cell in row.items()})
+    return len(scores)
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would evaluate gets a leading apostrophe."""
+    if not isinstance(cell, str):
+        return cell
+    text = clip(cell, _CELL_CHARS).replace("\0", "\ufffd")
+    harmless = not text or text[0].isalnum()
+    return text if harmless else f"'{text}"
+
+
+def write_submission(experiment: Experiment, path: Path) -> int:
+    tasks = [task_spec(experiment, task_id) for task_id in experiment.tasks.by_id]
+    name, source = source_name(experiment, tasks[0]), installed_source(experiment, tasks[0])
+    if source is None:
+        raise InputError(f"the task source {name!r} is not loaded; name its module with --plugin")
+    if source.submission is None:
+        raise InputError(f"the task source {name!r} has no submission format; try --solutions")
+    best = best_attempts(experiment)
+    traces = {task_id: experiment.attempts.trace(each) for task_id, each in best.items()}
+    try:
+        text = json.dumps(source.submission([(task, traces.get(task.id)) for task in tasks]))
+    except KsiError:
+        raise
+    except Exception as error:
+        raise PluginError(f"the submission hook of {name!r} failed: {describe(error)}") from error
+    with replacing(path) as file:
+        file.write(text + "\n")
+    return len(tasks)

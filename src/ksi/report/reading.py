@@ -1,0 +1,49 @@
+"""Questions about a stored experiment that several commands ask."""
+
+from collections import defaultdict
+from typing import Literal
+
+from ksi.memory.attempts import Score
+from ksi.memory.store import Experiment
+from ksi.models import TaskSpec
+from ksi.tasks.registry import TaskSourceSpec, resolve_task_source
+
+Outcome = Literal["solved", "partial", "failed", "unscored"]
+
+
+def outcome_of(score: float | None, solved_threshold: float) -> Outcome:
+    if score is None:
+        return "unscored"
+    return "solved" if score >= solved_threshold else "partial" if score > 0 else "failed"
+
+
+def attempts_by_task(experiment: Experiment) -> dict[str, list[Score]]:
+    """The graded attempts that were really made, without the rows that repeat a solution."""
+    found: dict[str, list[Score]] = defaultdict(list)
+    for each in experiment.attempts.scores():
+        if each.carried_from is None:
+            found[each.task_id].append(each)
+    return dict(found)
+
+
+def best_attempts(experiment: Experiment) -> dict[str, Score]:
+    """Each attempted task's earliest best attempt, or its latest if none was scored."""
+
+    def best(attempts: list[Score]) -> Score:
+        scored = [each for each in attempts if each.score is not None]
+        return max(scored, key=lambda each: each.score or 0.0, default=attempts[-1])
+
+    return {task_id: best(each) for task_id, each in attempts_by_task(experiment).items()}
+
+
+def task_spec(experiment: Experiment, task_id: str) -> TaskSpec:
+    """The whole task, hidden parts included."""
+    return TaskSpec(**experiment.database.get_json(experiment.tasks.by_id[task_id].spec))
+
+
+def source_name(experiment: Experiment, task: TaskSpec) -> str:
+    return str(task.metadata.get("task_source") or experiment.settings["args"]["task_source"])
+
+
+def installed_source(experiment: Experiment, task: TaskSpec) -> TaskSourceSpec | None:
+    return resolve_task_source(source_name(experiment, task))
