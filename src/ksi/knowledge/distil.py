@@ -1,7 +1,7 @@
 """The distiller: reads a bounded batch of new posts, and proposes operations on lessons."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
 from ksi.knowledge.budget import Budget, take
@@ -10,7 +10,7 @@ from ksi.knowledge.forums import Author
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.replies import Distillation, ProposedOperation, QuotedLesson
 from ksi.knowledge.scribe import Scribe
-from ksi.memory.records import Evidence, Lesson, Post, Record
+from ksi.memory.records import Credit, Evidence, Lesson, Post, Record
 from ksi.memory.search import IndexBuilder
 from ksi.text import clip
 
@@ -86,7 +86,9 @@ def batches_by_quotation(
     return list(batches.values())
 
 
-def distil(scribe: Scribe, batch: Batch, nearest: Sequence[Lesson]) -> list[Operation]:
+def distil(
+    scribe: Scribe, batch: Batch, nearest: Sequence[Lesson], credit: Mapping[str, Credit]
+) -> list[Operation]:
     """`nearest` are the existing lessons of the batch's scope, most relevant first."""
     excerpts = distinct(each for report in batch.reports for each in report.evidence)
     if scribe.budget.compact:
@@ -100,6 +102,7 @@ def distil(scribe: Scribe, batch: Batch, nearest: Sequence[Lesson]) -> list[Oper
         one_task=batch.task_id is not None,
         domain_hints=list(dict.fromkeys(r.domain_hint for r in batch.reports if r.domain_hint)),
         lessons=lessons,
+        credit=credit,
         reports=batch.reports,
         excerpts=excerpts,
         number_of={each.quote: number for number, each in enumerate(excerpts, 1)},
@@ -108,7 +111,7 @@ def distil(scribe: Scribe, batch: Batch, nearest: Sequence[Lesson]) -> list[Oper
 
 
 def _size(lesson: Lesson) -> int:
-    return len(lesson.text) + len(lesson.applies_when) + len(lesson.does_not_apply_when) + 100
+    return len(lesson.text) + len(lesson.applies_when) + len(lesson.does_not_apply_when) + 170
 
 
 def _resolved(

@@ -24,7 +24,7 @@ _SEARCH_RESULTS = 5
 class Recall:
     """`pool` holds the attempts that every task may see. A hold-out gets nothing of its own."""
 
-    experiment: Experiment
+    experiment: Experiment | None
     generation: int
     budget: Budget
     lessons: LessonLibrary
@@ -84,7 +84,7 @@ class Recall:
         return [] if task.holdout else self.lessons.of_task(task.id)
 
     def _history(self, task: StoredTask) -> list[VisibleAttempt]:
-        if not self.own_attempts:
+        if not (self.own_attempts and self.experiment):
             return []
         attempts = self.experiment.attempts
         return attempts.visible(through_generation=self.generation - 1, task_id=task.id)
@@ -99,7 +99,7 @@ class Recall:
         if room < _SMALLEST_ATTEMPT or not attempts or (compact and lessons):
             return text
         each_size = min(room, max(room // len(attempts), _USUAL_ATTEMPT)) - 2
-        tasks = self.experiment.tasks.by_id
+        tasks = self.experiment.tasks.by_id if self.experiment else {}
         entries = (
             attempt_entry(
                 each,

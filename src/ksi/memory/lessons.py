@@ -3,9 +3,25 @@
 from collections.abc import Iterable
 
 from ksi.memory.database import Table, encode
-from ksi.memory.records import Lesson
+from ksi.memory.records import Credit, Lesson
 
 _PRESENT = 2**62
+# `visible` is null for whatever the gate dropped: hold-outs, and unscored attempts.
+_CREDIT = """
+    WITH outcomes AS (
+        SELECT generation, task_id, json_extract(visible, '$.solved') AS solved,
+            score > max(score) OVER (
+                PARTITION BY task_id ORDER BY generation
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            ) AS better
+        FROM grades
+        WHERE experiment = ?1 AND generation <= ?2 AND visible IS NOT NULL AND EXISTS (
+            SELECT 1 FROM steps WHERE experiment = ?1 AND key = 'generation/' || generation
+        )
+    )
+    SELECT lesson_id, count(*), total(solved), total(better AND NOT solved)
+    FROM outcomes JOIN shown USING (generation, task_id) WHERE experiment = ?1 GROUP BY 1
+"""
 
 
 class Lessons(Table):
@@ -38,6 +54,13 @@ class Lessons(Table):
         with self.database.transaction():
             for lesson_id in lesson_ids:
                 self.insert("shown", generation=generation, task_id=task_id, lesson_id=lesson_id)
+
+    def credit(self, through_generation: int = _PRESENT) -> dict[str, Credit]:
+        """By lesson id, over finished generations. A lesson that has none is left out."""
+        return {
+            lesson_id: Credit(shown=shown, solved=solved, improved=improved)
+            for lesson_id, shown, solved, improved in self.query(_CREDIT, through_generation)
+        }
 
     def _where(self, condition: str, *values: object) -> list[Lesson]:
         sql = f"SELECT body FROM lesson_versions WHERE experiment = ?1 AND {condition}"

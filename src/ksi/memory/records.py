@@ -91,3 +91,15 @@ class Lesson(Record):
     @property
     def quotes(self) -> list[str]:
         return list(dict.fromkeys(each.quote for each in self.evidence))
+
+
+class Credit(Record):
+    """What followed a lesson in the scored training attempts that were shown it.
+
+    `improved` counts those that did not solve their task, but beat its best earlier score.
+    These are associations: they do not show that the lesson was the cause.
+    """
+
+    shown: int = 0
+    solved: int = 0
+    improved: int = 0

@@ -8,6 +8,7 @@ from ksi.errors import DistillationStalledError, ModelError
 from ksi.knowledge.distil import Batch, Report, batches_by_quotation, batches_of, distil, reports_of
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.operations import Operation, Revision
+from ksi.memory.records import Credit
 from ksi.orchestrator.board import DISTILLER, Board
 from ksi.orchestrator.run import Run, UnitMeter
 from ksi.text import digest
@@ -30,7 +31,7 @@ def distil_lessons(board: Board, task_ids: Sequence[str]) -> None:
 
     planned = experiment.database.get_json(experiment.steps.once(key, plan))
     batches = [(f"{key}/{number}", Batch(**each)) for number, each in enumerate(planned)]
-    work = partial(_distil_once, board, library)
+    work = partial(_distil_once, board, library, experiment.lessons.credit(board.generation - 1))
     outcomes = run.phase("distill", work, batches, run.knowledge_workers)
 
     revision = Revision(board.lessons, board.generation)
@@ -73,7 +74,7 @@ def _plan_batches(board: Board, task_ids: Sequence[str], library: LessonLibrary)
 
 
 def _distil_once(
-    board: Board, library: LessonLibrary, keyed_batch: tuple[str, Batch]
+    board: Board, library: LessonLibrary, credit: dict[str, Credit], keyed_batch: tuple[str, Batch]
 ) -> list[Operation] | None:
     """The batch's operations, or None if its call failed."""
     key, batch = keyed_batch
@@ -89,7 +90,7 @@ def _distil_once(
             model = run.config.distill_cross_task_model
             nearest = library.nearest(query, _NEAREST_LESSONS)
         scribe = run.scribe(UnitMeter(run, board.generation, "distill", DISTILLER), model=model)
-        return [operation.model_dump() for operation in distil(scribe, batch, nearest)]
+        return [operation.model_dump() for operation in distil(scribe, batch, nearest, credit)]
 
     try:
         return [Operation(**each) for each in steps.once(key, ask)]

@@ -11,6 +11,7 @@ from ksi.config import GenerationConfig
 from ksi.errors import InputError
 from ksi.inputs import decode_text, normalize_id, normalize_keys, parse_json, read_bytes, suggest
 from ksi.models import TaskSpec
+from ksi.text import digest
 
 _LIST_KEYS = ("task_ids", "tasks")
 
@@ -40,6 +41,10 @@ def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selecti
     if both := [task_id for task_id in selected if task_id in holdout]:
         raise InputError(f"both selected for training and held out: {_listed(both)}")
     training = [by_id[task_id] for task_id in selected or by_id if task_id not in holdout]
+    if config.holdout_fraction:
+        if holdout:
+            raise InputError("give either --holdout-fraction or hold-out task ids, not both")
+        return Selection(*_split(training[: config.max_tasks or None], config), task_map)
     if holdout and not training:
         raise InputError("every task is held out, so none is left to train on")
     return Selection(
@@ -56,6 +61,21 @@ def check_unique(ids: Sequence[str], where: str) -> None:
     """Raise an `InputError` that names the ids that occur more than once."""
     if repeated := [task_id for task_id, count in Counter(ids).items() if count > 1]:
         raise InputError(f"{where}: repeated task id: {_listed(repeated)}")
+
+
+def _split(
+    tasks: list[TaskSpec], config: GenerationConfig
+) -> tuple[list[TaskSpec], list[TaskSpec]]:
+    """Training and hold-out tasks. The draw depends on the ids alone, not on their order."""
+    count = max(round(config.holdout_fraction * len(tasks)), 1)
+    if count >= len(tasks):
+        raise InputError(
+            f"--holdout-fraction {config.holdout_fraction:g} leaves none of the {len(tasks)} "
+            "tasks to train on; a fifth is written 0.2"
+        )
+    ids = sorted((task.id for task in tasks), key=lambda each: digest(config.holdout_seed, each))
+    drawn = set(ids[:count])
+    return [t for t in tasks if t.id not in drawn], [t for t in tasks if t.id in drawn]
 
 
 def _named(flag: str, ids: Sequence[object], path: str | Path | None) -> dict[str, list[str]]:
