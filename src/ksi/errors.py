@@ -57,6 +57,10 @@ class ContextOverflow(ModelError):
     """The request does not fit the model's context window."""
 
 
+class AttemptCapReached(ModelError):
+    """An attempt has cost `--max-attempt-cost-usd`, and may start no further call."""
+
+
 class RunStopped(KsiError, RuntimeError):
     """The whole run must stop. Finished work is stored, and the run can be resumed."""
 
@@ -78,7 +82,14 @@ class StoreError(RunStopped):
 
 
 class BudgetExhausted(RunStopped):
-    """The experiment has reached its cap. The command line exits with 3."""
+    """The experiment has reached its cap. The command line exits with 3.
+
+    `remedy` holds flags with which a resumed run would go on.
+    """
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy
 
 
 class Cancelled(RunStopped):

@@ -7,7 +7,12 @@ from ksi.agent.conversation import Conversation
 from ksi.agent.journal import Journal
 from ksi.agent.tool import SendBack, ToolOutput
 from ksi.agent.transcript import Transcript
-from ksi.errors import ContextOverflow, InputError, SandboxFileError
+from ksi.errors import (
+    AttemptCapReached,
+    ContextOverflow,
+    InputError,
+    SandboxFileError,
+)
 from ksi.llm.chat import CallTimeout, Reply, ToolCall, ToolResult, UserTurn
 from ksi.protocols import AttemptControl
 from ksi.text import clip, well_formed
@@ -52,6 +57,10 @@ class Agent:
                     return stop_reason
             except ContextOverflow:
                 return "context_overflow"
+            except AttemptCapReached:
+                if not self.steps:
+                    raise
+                return "max_attempt_cost"
             except CallTimeout:
                 # A provider that never replied is at fault: there is no attempt to grade.
                 if not self.steps or self.control.seconds_left() is None:
@@ -94,7 +103,7 @@ class Agent:
             return UserTurn(EMPTY)
         self._unusable = 0
         self._submitted = reply.text
-        self.control.check()
+        self._end_if_stopped()
         send_back = self.on_submit(reply.text)
         if send_back is None:
             return None
@@ -118,7 +127,7 @@ class Agent:
         return ToolResult(call.id, output.text, output.is_error)
 
     def _run(self, action: Callable[[], ToolOutput]) -> ToolOutput:
-        self.control.check()
+        self._end_if_stopped()
         if self._out_of_time():
             return ToolOutput("Not run: the attempt's time is up.", is_error=True)
         try:
@@ -128,6 +137,10 @@ class Agent:
 
     def _bounded(self, text: str) -> str:
         return well_formed(clip(text, self.max_output_chars)) if text.strip() else "(no output)"
+
+    def _end_if_stopped(self) -> None:
+        """Unlike `check`, this lets work that costs nothing go on at the budget's cap."""
+        self.control.wait(0)
 
     def _out_of_time(self) -> bool:
         left = self.control.seconds_left()

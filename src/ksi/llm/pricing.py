@@ -1,11 +1,46 @@
 """Dollars for tokens, from the table that ships inside genai-prices."""
 
+import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ksi.errors import InputError
 from ksi.tokens import Charge, TokenUsage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars for a million tokens, as the user states them."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Price":
+        """Cached tokens cost as much as other input, unless their price is given."""
+        try:
+            rates = [float(part.strip().removeprefix("$")) for part in str(text).split(",")]
+        except ValueError:
+            rates = []
+        if not 2 <= len(rates) <= 4 or not all(0 <= rate < math.inf for rate in rates):
+            raise InputError(
+                "--price must be INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]] in dollars for a million "
+                f"tokens, such as 0.25,2: got {text!r}"
+            )
+        return cls(*[*rates, rates[0], rates[0]][:4])
+
+    def of(self, usage: TokenUsage) -> float:
+        return (
+            self.input * usage.input_tokens
+            + self.output * usage.output_tokens
+            + self.cache_read * usage.cache_read_input_tokens
+            + self.cache_write * usage.cache_creation_input_tokens
+        ) / 1e6
 
 
 def cost_usd(charge: Charge) -> float | None:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ APPLICATION_ID = 0x4B534931
 # Script N takes a store from format N - 1 to format N.
 MIGRATIONS = ("schema.sql",)
 FORMAT_VERSION = len(MIGRATIONS)
+_DAMAGED = "it is damaged, or not a store. Restore a copy, or choose another path"
 
 
 def storable(text: str) -> str:
@@ -30,16 +32,21 @@ def encode(value: Any) -> str:
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    """Unless it is `writable`, the file is never created, migrated or changed."""
+
+    def __init__(self, path: Path, *, writable: bool = True) -> None:
         self.path = path
+        self._writable = writable
         self._lock = threading.RLock()
         with self._guarded():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(
-                path, timeout=30, check_same_thread=False, isolation_level=None
-            )
+            if writable:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._connection = _connect(_address(path, writable))
             try:
-                self._migrate()
+                if writable:
+                    self._prepare_to_write()
+                else:
+                    self._prepare_to_read()
             except BaseException:
                 self._connection.close()
                 raise
@@ -60,11 +67,12 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """All writes inside it, or none. A reader sees one moment of a live run."""
         with self._guarded():
             if self._connection.in_transaction:
                 yield
                 return
-            self._connection.execute("BEGIN IMMEDIATE")
+            self._connection.execute("BEGIN IMMEDIATE" if self._writable else "BEGIN")
             with self._connection:
                 yield
 
@@ -94,30 +102,82 @@ class Database:
             try:
                 yield
             except (sqlite3.Error, OSError) as error:
-                raise StoreError(f"cannot use the store {self.path}: {error}") from error
+                raise StoreError(
+                    f"cannot use the store {self.path}: {error}{_advice(error)}"
+                ) from error
 
-    def _migrate(self) -> None:
-        version = self._format_version()
+    def _prepare_to_write(self) -> None:
+        self._format_version()
+        ((verdict,),) = self.query("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise StoreError(f"cannot use the store {self.path}: {_DAMAGED}")
         self.query("PRAGMA journal_mode = WAL")
         self.query("PRAGMA synchronous = NORMAL")
-        for number, name in enumerate(MIGRATIONS[version:], version + 1):
-            script = files(__package__).joinpath(name).read_text()
-            self._connection.executescript(
-                f"BEGIN IMMEDIATE; {script} PRAGMA user_version = {number}; "
-                f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
-            )
+        self._migrate()
+
+    def _prepare_to_read(self) -> None:
+        if self._format_version() < FORMAT_VERSION:
+            with closing(self._connection) as original:
+                self._connection = _connect("")  # A temporary copy is migrated instead.
+                original.backup(self._connection)
+            self._migrate()
+        self.query("PRAGMA query_only = ON")
+
+    def _migrate(self) -> None:
+        if self._format_version() < FORMAT_VERSION:
+            with self.transaction():
+                version = self._format_version()  # Another process may have come first.
+                for name in MIGRATIONS[version:]:
+                    for statement in _statements(files(__package__).joinpath(name).read_text()):
+                        self.query(statement)
+                self.query(f"PRAGMA user_version = {FORMAT_VERSION}")
+                self.query(f"PRAGMA application_id = {APPLICATION_ID}")
 
     def _format_version(self) -> int:
-        ours = self.query("PRAGMA application_id") == [(APPLICATION_ID,)]
-        if not ours and self.query("SELECT 1 FROM sqlite_master"):
+        ((application, version, tables),) = self.query(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        )
+        if application != APPLICATION_ID and (tables or version):
             raise StoreError(f"{self.path} is another program's database; choose another path")
-        version: int = self.query("PRAGMA user_version")[0][0]
         if version > FORMAT_VERSION:
             raise StoreError(
                 f"{self.path} has format {version}, and this KSI reads up to {FORMAT_VERSION}; "
                 "upgrade KSI"
             )
-        return version
+        return int(version)
+
+
+def _connect(address: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        address, uri=True, timeout=30, check_same_thread=False, isolation_level=None
+    )
+
+
+def _address(path: Path, writable: bool) -> str:
+    path = path.resolve()
+    if writable:
+        return path.as_uri()
+    # Even a reader makes files beside the store, unless it is told that nobody writes.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    return f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
+
+
+def _statements(script: str) -> Iterator[str]:
+    """One by one, since `executescript` would end the transaction."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+
+
+def _advice(error: Exception) -> str:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        return "; is the disk full? What was stored before is safe"
+    return f"; {_DAMAGED}" if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) else ""
 
 
 class Table:

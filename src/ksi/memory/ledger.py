@@ -1,5 +1,6 @@
 """One row for each billed model call."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -50,13 +51,33 @@ class Ledger(Table):
         )
 
     def by(self, column: Literal["generation", "phase", "agent_id", "model"]) -> dict[Any, Spend]:
+        return self._grouped(column, "TRUE")
+
+    def total(self) -> Spend:
+        return sum(self.by("phase").values(), Spend())
+
+    def of_attempt(self, generation: int, agent_id: str) -> Spend:
+        """Tries that were interrupted count too."""
+        spends = self._grouped("phase", "generation = ?2 AND agent_id = ?3", generation, agent_id)
+        return spends.get("attempt", Spend())
+
+    def fill_in_prices(self, priced: Callable[[Charge], Charge]) -> None:
+        """Price the calls whose price was unknown when they were made."""
+        rows = self.query(
+            "SELECT id, model, input_tokens, output_tokens, cache_creation_input_tokens,"
+            " cache_read_input_tokens FROM calls WHERE experiment = ?1 AND cost_usd IS NULL"
+        )
+        with self.database.transaction():
+            for call_id, model, *counts in rows:
+                cost = priced(Charge(TokenUsage(*counts), model)).cost_usd
+                self.database.query("UPDATE calls SET cost_usd = ? WHERE id = ?", cost, call_id)
+
+    def _grouped(self, column: str, condition: str, *values: object) -> dict[Any, Spend]:
         rows = self.query(
             f"SELECT {column}, sum(input_tokens), sum(output_tokens),"
             " sum(cache_creation_input_tokens), sum(cache_read_input_tokens),"
             " count(*), sum(estimated), sum(cost_usd IS NULL), total(cost_usd)"
-            " FROM calls WHERE experiment = ?1 GROUP BY 1 ORDER BY 1"
+            f" FROM calls WHERE experiment = ?1 AND {condition} GROUP BY 1 ORDER BY 1",
+            *values,
         )
         return {row[0]: Spend(TokenUsage(*row[1:5]), *row[5:]) for row in rows}
-
-    def total(self) -> Spend:
-        return sum(self.by("phase").values(), Spend())

@@ -16,16 +16,16 @@ def open_experiments(store_path: str | Path | None = None) -> Iterator[list[Expe
         raise InputError(f"there is no store at {store_path}")
     paths = [store_path] if store_path else sorted(DEFAULT_FOLDER.glob("*/*_knowledge.sqlite"))
     with ExitStack() as stack:
-        stores = [stack.enter_context(Store(path)) for path in paths]
+        stores = [stack.enter_context(Store(path, writable=False)) for path in paths]
         experiments = [each for store in stores for each in store.experiments()]
         yield sorted(experiments, key=lambda each: each.updated_at)
 
 
 @contextmanager
 def open_experiment(
-    name: str | None = None, store_path: str | Path | None = None
+    name: str | None = None, store_path: str | Path | None = None, *, writable: bool = False
 ) -> Iterator[Experiment]:
-    """The experiment of this name, or else the latest."""
+    """The experiment of this name, or else the latest. Only its own store is `writable`."""
     if name and not store_path and default_store_path(name).is_file():
         store_path = default_store_path(name)
     with open_experiments(store_path) as experiments:
@@ -34,4 +34,8 @@ def open_experiment(
             wanted = f"experiment {name!r}" if name else "experiment"
             hint = suggest(name or "", [each.name for each in experiments])
             raise InputError(f"there is no {wanted} in {store_path or DEFAULT_FOLDER}{hint}")
-        yield found[-1]
+        if not writable:
+            yield found[-1]
+            return
+    with Store(found[-1].database.path) as store:
+        yield Experiment(store.database, found[-1].experiment_id, found[-1].name)

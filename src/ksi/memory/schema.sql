@@ -49,6 +49,22 @@ CREATE TABLE grades (
     PRIMARY KEY (experiment, task_id, generation)
 );
 
+CREATE TABLE old_grades (  -- the verdicts that `ksi regrade` replaced, oldest first
+    experiment INTEGER NOT NULL REFERENCES experiments,
+    generation INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    score REAL,
+    error TEXT,
+    result TEXT NOT NULL,  -- blob
+    replaced_at REAL NOT NULL
+);
+
+CREATE TABLE replies (  -- to knowledge calls; deleted when their generation ends
+    experiment INTEGER NOT NULL REFERENCES experiments,
+    request TEXT NOT NULL,  -- a hash of the model's name and the request
+    body TEXT NOT NULL      -- JSON
+);
+
 CREATE TABLE journal (
     experiment INTEGER NOT NULL REFERENCES experiments,
     generation INTEGER NOT NULL,
@@ -116,3 +132,4 @@ CREATE TABLE calls (
     estimated INTEGER NOT NULL,
     cost_usd REAL  -- null: unknown price
 );
+CREATE INDEX calls_by_unit ON calls (experiment, generation, agent_id);

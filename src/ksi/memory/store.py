@@ -4,10 +4,12 @@ import itertools
 import json
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
+from ksi.memory import lock
 from ksi.memory.attempts import Attempts
 from ksi.memory.database import Database, Table, encode
 from ksi.memory.ledger import Ledger
@@ -52,8 +54,22 @@ class Experiment(Table):
 
     @property
     def state(self) -> State:
+        """A run that was killed counts as stopped."""
         state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]
-        return state
+        return "stopped" if state == "running" and not self.is_live else state
+
+    @property
+    def is_live(self) -> bool:
+        """Whether some process is running or regrading the experiment now."""
+        return lock.is_held(self._lock_path)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Make the experiment live, or raise `InputError` if it is so already."""
+        return lock.holding(self._lock_path, self.name)
+
+    @property
+    def _lock_path(self) -> Path:
+        return Path(f"{self.database.path.resolve()}-{self.experiment_id}.lock")
 
     @property
     def updated_at(self) -> float:
@@ -68,10 +84,10 @@ class Experiment(Table):
 
 
 class Store:
-    """A store file, created if it is missing. Use it as a context manager."""
+    """A store file, created if it is missing and `writable`. Use it as a context manager."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.database = Database(Path(path))
+    def __init__(self, path: str | Path, *, writable: bool = True) -> None:
+        self.database = Database(Path(path), writable=writable)
 
     def __enter__(self) -> Self:
         return self

@@ -38,12 +38,11 @@ class TaskTurn:
 
     def take(self) -> None:
         attempts, generation = self.run.experiment.attempts, self.recall.generation
-        self._report("started")
         attempt = attempts.get(generation, self.task.id)
         if attempt is None:
-            attempt = self._attempt()
-            self.run.stop.check_undisturbed()
-            attempts.add(generation, self.task.id, attempt)
+            attempt = self._attempt_and_store()
+        else:
+            self._report("started")
         grade = Grade(error=attempt.error) if attempt.error else self._grade(attempt)
         self.run.stop.check_undisturbed()
         trace = self._trace(attempt.result, grade)
@@ -53,7 +52,22 @@ class TaskTurn:
         attempts.grade(generation, self.task.id, grade, visible)
         self._announce(trace)
 
-    def _attempt(self) -> Attempt:
+    def _attempt_and_store(self) -> Attempt:
+        run = self.run
+        control = Control(run, self.recall, self.task, self._time_limit_sec())
+        with run.purse.queueing(control):
+            control.wait_for_budget()
+            self._report("started")
+            attempt = self._attempt(control)
+            # Together, so that no kill can leave a paid attempt to be paid for again.
+            with run.experiment.database.transaction():
+                attempt = self._settled(attempt, control)
+                if not run.stop.interrupted:
+                    run.experiment.attempts.add(self.recall.generation, self.task.id, attempt)
+        run.stop.check_undisturbed()
+        return attempt
+
+    def _attempt(self, control: Control) -> Attempt:
         run, generation = self.run, self.recall.generation
         job = AttemptJob(
             experiment_name=run.experiment.name,
@@ -65,24 +79,23 @@ class TaskTurn:
             seed_package=self.agent.seed_package,
             seed=int(digest(run.config.seed, generation, self.task.id)[:7], 16),
         )
-        control = Control(run, self.recall, self.task, self._time_limit_sec())
 
         def try_once() -> Attempt:
+            control.wait_for_budget()
             control.restart_clock()
             return run.executor.attempt(job, control, run.experiment.database)
 
         try:
-            attempt = self._with_retries(try_once)
+            return self._with_retries(try_once)
         except TransientError as error:
-            attempt = Attempt(RuntimeResult(""), error=str(error))
-        return self._settled(attempt, control)
+            return Attempt(RuntimeResult(""), error=str(error))
 
     def _settled(self, attempt: Attempt, control: Control) -> Attempt:
         """A runtime may charge each call, or only report its total at the end."""
         result = attempt.result
         if not result.token_usage.total:
             return replace(attempt, result=replace(result, token_usage=control.usage))
-        if not control.usage.total and not control.journal():
+        if not control.has_charged and not control.journal():
             model = result.runtime_meta.get("model") or (self.run.model and self.run.model.name)
             control.charge(Charge(result.token_usage, str(model or "")))
         return attempt

@@ -3,9 +3,12 @@
 import time
 from typing import Any
 
+from ksi.errors import AttemptCapReached
 from ksi.knowledge.recall import Recall
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.run import Run, UnitMeter
+
+_QUEUE_POLL_SEC = 0.05
 
 
 class Control(UnitMeter):
@@ -13,10 +16,36 @@ class Control(UnitMeter):
         self, run: Run, recall: Recall, task: StoredTask, time_limit_sec: float | None
     ) -> None:
         super().__init__(run, recall.generation, "attempt", task.agent_id)
+        self.spend = run.experiment.ledger.of_attempt(self.generation, self.agent_id)
+        self._earlier_calls = self.spend.calls
         self._recall = recall
         self._task = task
         self._time_limit_sec = time_limit_sec
         self._started = time.monotonic()
+
+    @property
+    def has_charged(self) -> bool:
+        return self.spend.calls > self._earlier_calls
+
+    def wait_for_budget(self) -> None:
+        super().check()
+        while self.run.purse.must_wait(self):
+            self.wait(_QUEUE_POLL_SEC)
+            super().check()
+
+    def check(self) -> None:
+        cap = self.run.config.max_attempt_cost_usd
+        if cap is not None and self.spend.priced_usd >= cap:
+            raise AttemptCapReached(f"the attempt has cost its cap of ${cap:g}")
+        self.wait_for_budget()
+
+    def wait(self, seconds: float) -> None:
+        super().wait(seconds)
+        self.excuse(seconds)
+
+    def excuse(self, seconds: float) -> None:
+        """Time that went to the provider's faults, or to waiting, is not the agent's."""
+        self._started += seconds
 
     def restart_clock(self) -> None:
         self._started = time.monotonic()

@@ -26,7 +26,9 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
             agents = _attempt_all(run, generation, strategy, training + holdouts)
             plan = learn(run, generation, strategy)
             next_ids = [task.id for task in plan.next_tasks]
-            steps.put(key, {"action": plan.action, "next": next_ids, "reason": plan.reason})
+            with run.experiment.database.transaction():
+                steps.put(key, {"action": plan.action, "next": next_ids, "reason": plan.reason})
+                run.replies.clear()
             run.observers.on_generation_end(generation=generation, agents=agents)
             save()
             check_stall(run, generation)
@@ -67,11 +69,12 @@ def _carry_solved_forward(run: Run, generation: int, tasks: list[StoredTask]) ->
     attempts = run.experiment.attempts
     best = attempts.best(generation - 1)
     solved = {t.id for t in tasks if t.id in best and run.config.is_solved(best[t.id].score)}
-    for task_id in solved:
+    carried = solved - {each.task_id for each in attempts.scores(generation)}
+    for task_id in carried:
         attempts.carry_forward(best[task_id], generation)
-    if solved and run.observers.listens_to("on_task_trace"):
+    if carried and run.observers.listens_to("on_task_trace"):
         for each in attempts.scores(generation):
-            if each.task_id in solved:
+            if each.task_id in carried:
                 run.observers.on_task_trace(attempts.trace(each))
     return [task for task in tasks if task.id not in solved]
 

@@ -14,6 +14,7 @@ from ksi.knowledge.budget import Budget
 from ksi.knowledge.bundles import read_cross_task_bundle, read_per_task_bundles
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
+from ksi.memory.replies import Replies
 from ksi.memory.store import Experiment, Store
 from ksi.models import TaskSpec
 from ksi.orchestrator.cast import Cast, assemble
@@ -25,6 +26,7 @@ from ksi.orchestrator.progress import Progress
 from ksi.orchestrator.provenance import settings_of
 from ksi.orchestrator.result_file import write_result_file
 from ksi.orchestrator.run import Run
+from ksi.orchestrator.spending import Purse
 from ksi.orchestrator.stop import Stop
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.tasks.selection import Selection, select_tasks
@@ -43,13 +45,17 @@ def execute(
     imported = _imported_lessons(config)
     with ExitStack() as stack:
         cast = stack.enter_context(assemble(config, selection, **given))
+        purse = _purse(cast)
         executor = LocalExecutor(cast.config.to_args(), cast.runtime, cast.evaluator)
         for task in (*selection.training, *selection.holdout):
             executor.check(task)
         path = config.knowledge_db_path or Path(stack.enter_context(TemporaryDirectory()), "store")
-        experiment = _open_experiment(stack.enter_context(Store(path)), cast, selection)
+        experiment = _open_experiment(stack.enter_context(Store(path)), cast, selection, stack)
+        experiment.ledger.fill_in_prices(purse.priced)
+        purse.spend = experiment.ledger.total()
         experiment.lessons.commit("import", imported)
-        _run_to_the_end(_new_run(experiment, cast, selection, executor, observers), cast.strategy)
+        run = _new_run(experiment, cast, selection, executor, purse, observers)
+        _run_to_the_end(run, cast.strategy)
         yield experiment
 
 
@@ -64,7 +70,18 @@ def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
     return lessons
 
 
-def _open_experiment(store: Store, cast: Cast, selection: Selection) -> Experiment:
+def _purse(cast: Cast) -> Purse:
+    config, model = cast.config, cast.model
+    purse = Purse(config, model.name if model else None)
+    if model:
+        others = filter(None, (config.distill_per_task_model, config.distill_cross_task_model))
+        purse.require_prices([model.name, *(model.sibling(name).name for name in others)])
+    return purse
+
+
+def _open_experiment(
+    store: Store, cast: Cast, selection: Selection, stack: ExitStack
+) -> Experiment:
     config = cast.config
     experiment = store.find(config.experiment_name) if config.resume else None
     if config.resume and experiment is None and store.experiments():
@@ -73,6 +90,7 @@ def _open_experiment(store: Store, cast: Cast, selection: Selection) -> Experime
     with store.database.transaction():
         tasks = describe_tasks(selection, config.to_args(), store.database)
         experiment = experiment or store.create(config.experiment_name)
+        stack.enter_context(experiment.locked())
         enrol(experiment, tasks)
         experiment.set_settings(settings_of(cast, experiment.name, selection))
     return experiment
@@ -83,6 +101,7 @@ def _new_run(
     cast: Cast,
     selection: Selection,
     executor: LocalExecutor,
+    purse: Purse,
     observers: Sequence[object],
 ) -> Run:
     holdout_ids = [task.id for task in selection.holdout]
@@ -102,9 +121,10 @@ def _new_run(
             generations=config.num_generations,
             tasks=len(selection.training),
             holdouts=len(holdout_ids),
-            spend=experiment.ledger.total(),
         ),
         stop=Stop(on_interrupt=executor.abort),
+        purse=purse,
+        replies=Replies(experiment.database, experiment.experiment_id),
     )
 
 
@@ -121,5 +141,5 @@ def _run_to_the_end(run: Run, strategy: ImprovementStrategy) -> None:
     finally:
         if run.experiment.state == "running":
             run.experiment.set_state("stopped")
-        run.observers.on_run_end(token_summary=run.progress.spend.usage)
+        run.observers.on_run_end(token_summary=run.purse.spend.usage)
         save()

@@ -10,15 +10,17 @@ from ksi.errors import ProviderConfigError
 from ksi.knowledge.budget import Budget
 from ksi.knowledge.scribe import Scribe
 from ksi.llm.chat import ChatModel
-from ksi.llm.pricing import cost_usd
 from ksi.memory.ledger import Spend
 from ksi.memory.parity import Gate
+from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
 from ksi.orchestrator.jobs import Executor
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.replay import ReplayingModel
+from ksi.orchestrator.spending import Purse
 from ksi.orchestrator.stop import Stop, run_all
 from ksi.tokens import Charge, TokenUsage
 
@@ -38,6 +40,8 @@ class Run:
     observers: CompositePersistence
     progress: Progress
     stop: Stop
+    purse: Purse
+    replies: Replies
     build_index: IndexBuilder = TextIndex
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -52,18 +56,21 @@ class Run:
             result = work(item)
             with self.lock:
                 self.progress.done += 1
-                self.observers.on_progress(progress=replace(self.progress))
+                self._report_progress()
             return result
 
         if items:
             self.progress.phase, self.progress.done, self.progress.total = name, 0, len(items)
-            self.observers.on_progress(progress=replace(self.progress))
+            self._report_progress()
         return run_all(unit, items, workers, self.stop)
+
+    def _report_progress(self) -> None:
+        self.observers.on_progress(progress=replace(self.progress, spend=self.purse.spend))
 
     def require_model(self, name: str | None = None) -> ChatModel:
         if self.model is None:
             raise ProviderConfigError("the strategy needs a model: pass --model PROVIDER/NAME")
-        return self.model.sibling(name) if name else self.model
+        return ReplayingModel(self.model.sibling(name) if name else self.model, self.replies)
 
     def scribe(
         self, meter: "UnitMeter", *, model: str | None = None, timeout_sec: float | None = None
@@ -80,25 +87,27 @@ class Run:
 
 
 class UnitMeter:
-    """Meters the model calls of one unit of work. `usage` is what the unit has spent."""
+    """Meters the model calls of one unit of work. `spend` is what the unit has spent."""
 
     def __init__(self, run: Run, generation: int, phase: str, agent_id: str) -> None:
         self.run = run
         self.generation = generation
         self.phase = phase
         self.agent_id = agent_id
-        self.usage = TokenUsage()
+        self.spend = Spend()
+
+    @property
+    def usage(self) -> TokenUsage:
+        return self.spend.usage
 
     def check(self) -> None:
         self.run.stop.check()
+        self.run.purse.check()
 
     def wait(self, seconds: float) -> None:
         self.run.stop.wait(seconds)
 
     def charge(self, charge: Charge) -> None:
-        if charge.cost_usd is None:
-            charge = replace(charge, cost_usd=cost_usd(charge))
+        charge = self.run.purse.priced(charge)
         self.run.experiment.ledger.add(self.generation, self.phase, self.agent_id, charge)
-        with self.run.lock:
-            self.usage += charge.usage
-            self.run.progress.spend += Spend.of(charge)
+        self.run.purse.add(self, Spend.of(charge))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ksi.errors import Cancelled
+from ksi.errors import BudgetExhausted, Cancelled
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,9 +48,11 @@ class Stop:
 def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop) -> list[R]:
     """Map in order. After an error, work under way may finish and the first error is raised.
 
+    At the budget's cap the other items still get their turn, since some of them cost nothing.
     The standard thread pool joins its threads at exit, where one blocked call would hang Ctrl-C.
     """
     results: dict[int, R] = {}
+    capped: list[BudgetExhausted] = []
     waiting = enumerate(items)
     idle = [threading.Event() for _ in range(min(workers, len(items)))]
 
@@ -58,7 +60,10 @@ def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop
         try:
             for position, item in waiting:
                 stop.check()
-                results[position] = work(item)
+                try:
+                    results[position] = work(item)
+                except BudgetExhausted as error:
+                    capped[:] = [error]
         except BaseException as error:  # noqa: BLE001
             stop.set(error)
         finally:
@@ -77,4 +82,6 @@ def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop
         raise
     if stop.cause:
         raise stop.cause
+    if capped:
+        raise capped[0]
     return [results[position] for position in range(len(items))]

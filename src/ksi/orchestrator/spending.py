@@ -1,0 +1,102 @@
+"""Prices a run's model calls, and keeps them under its caps."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Protocol
+
+from ksi.config import GenerationConfig
+from ksi.errors import BudgetExhausted, InputError
+from ksi.llm.pricing import Price, cost_usd
+from ksi.memory.ledger import Spend
+from ksi.tokens import Charge, TokenUsage
+
+_ASK_FOR_A_PRICE = "pass --price INPUT,OUTPUT in dollars for a million tokens"
+
+
+class Spender(Protocol):
+    spend: Spend
+
+
+class Purse:
+    """`spend` is what the whole experiment has cost. `model` is the one that `--price` is for."""
+
+    def __init__(self, config: GenerationConfig, model: str | None) -> None:
+        self.spend = Spend()
+        self._config = config
+        self._model = model
+        self._price = Price.parse(config.price) if config.price is not None else None
+        self._under_way: list[Spender] = []
+        self._ended: list[float] = []
+        self._lock = threading.Lock()
+
+    def priced(self, charge: Charge) -> Charge:
+        if charge.cost_usd is not None:
+            return charge
+        cost = cost_usd(charge)
+        if self._price and (cost is None or charge.model == self._model):
+            cost = self._price.of(charge.usage)
+        return replace(charge, cost_usd=cost)
+
+    def require_prices(self, models: Iterable[str]) -> None:
+        for model in models if self._counts_dollars else ():
+            if self.priced(Charge(TokenUsage(), model)).cost_usd is None:
+                name = model or "the model"
+                raise InputError(f"a cap in dollars needs the price of {name}: {_ASK_FOR_A_PRICE}")
+
+    def add(self, spender: Spender, spend: Spend) -> None:
+        with self._lock:
+            spender.spend += spend
+            self.spend += spend
+
+    def check(self) -> None:
+        """Raise if no new call may start."""
+        spend, dollars, tokens = self.spend, self._config.max_cost_usd, self._config.max_tokens
+        if self._counts_dollars and spend.unpriced_calls:
+            raise BudgetExhausted(
+                f"a cap in dollars cannot be kept, as a call had no known price: {_ASK_FOR_A_PRICE}",
+                remedy="--price INPUT,OUTPUT",
+            )
+        if dollars is not None and spend.priced_usd >= dollars:
+            raise BudgetExhausted(
+                f"the experiment has cost ${spend.priced_usd:.4f}, and its cap is ${dollars:g}",
+                remedy=f"--max-cost-usd {max(2 * spend.priced_usd, 0.01):.2f}",
+            )
+        if tokens is not None and spend.usage.total >= tokens:
+            raise BudgetExhausted(
+                f"the experiment has used {spend.usage.total:,} tokens, and its cap is {tokens:,}",
+                remedy=f"--max-tokens {max(2 * spend.usage.total, 1000)}",
+            )
+
+    @contextmanager
+    def queueing(self, attempt: Spender) -> Iterator[None]:
+        with self._lock:
+            self._under_way.append(attempt)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way.remove(attempt)
+                self._ended.append(self._share(attempt.spend))
+
+    def must_wait(self, attempt: Spender) -> bool:
+        """Whether the rest of the budget is needed by the attempts that began before this one."""
+        with self._lock:
+            ahead = self._under_way.index(attempt) if attempt in self._under_way else 0
+            usual = sum(self._ended) / max(len(self._ended), 1)
+            each = max([usual, *(self._share(other.spend) for other in self._under_way)])
+            return ahead > 0 and self._share(self.spend) + ahead * each >= 1
+
+    @property
+    def _counts_dollars(self) -> bool:
+        config = self._config
+        return config.max_cost_usd is not None or config.max_attempt_cost_usd is not None
+
+    def _share(self, spend: Spend) -> float:
+        """The part of the tighter cap that this takes."""
+        dollars, tokens = self._config.max_cost_usd, self._config.max_tokens
+        return max(
+            spend.priced_usd / dollars if dollars else 0.0,
+            spend.usage.total / tokens if tokens else 0.0,
+        )
