@@ -1,7 +1,9 @@
 """Knowledge-centric self-improvement: a fixed model gets better at graded tasks."""
 
-import ksi.benchmarks
-import ksi.demo  # noqa: F401
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from ksi import demo, plugins, registry  # noqa: F401
 from ksi.api import GenerationalOrchestrator, build_evaluator, build_runtime, run
 from ksi.config import GenerationConfig
 from ksi.errors import KsiError
@@ -20,6 +22,9 @@ from ksi.orchestrator.strategy import StrategySpec, register_strategy
 from ksi.runtime.registry import RuntimeSpec, register_runtime
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
+if TYPE_CHECKING:
+    from ksi.report.knowledge import Knowledge, load_knowledge
+
 __all__ = [
     "AgentState",
     "ArcEvalResult",
@@ -29,6 +34,7 @@ __all__ = [
     "GenerationConfig",
     "GenerationalOrchestrator",
     "Insight",
+    "Knowledge",
     "KsiError",
     "Option",
     "RuntimeSpec",
@@ -38,9 +44,20 @@ __all__ = [
     "TaskTrace",
     "build_evaluator",
     "build_runtime",
+    "load_knowledge",
     "register_evaluator",
     "register_runtime",
     "register_strategy",
     "register_task_source",
     "run",
 ]
+
+if importlib.util.find_spec("ksi.benchmarks"):
+    importlib.import_module("ksi.benchmarks")
+registry.Registry.discover = plugins.load_installed
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Knowledge", "load_knowledge"):
+        return getattr(importlib.import_module("ksi.report.knowledge"), name)
+    return registry.submodule(__name__, name)

@@ -1,14 +1,18 @@
 """Driving KSI from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig
+from ksi.errors import InputError
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.components import args_with, complete, make_evaluator, make_runtime
 from ksi.orchestrator.strategy import ImprovementStrategy
+from ksi.plugins import load_plugins
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
+from ksi.tasks.loaders import check_types
 
 
 def run(
@@ -30,6 +34,11 @@ def run(
     """
     from ksi.orchestrator.lifecycle import execute
 
+    if not isinstance(config, GenerationConfig):
+        raise InputError(f"config must be a GenerationConfig: got {config!r:.80}")
+    config = replace(config, plugin=load_plugins(config.plugin, working_dir))
+    tasks = list(tasks) if isinstance(tasks, Iterator) else tasks
+    check_types(tasks, "the caller of ksi.run")
     given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
     observers = persistence if isinstance(persistence, list | tuple) else [persistence]
     with execute(complete(config, working_dir), list(tasks), observers, **given) as experiment:
@@ -67,6 +76,7 @@ class GenerationalOrchestrator:
 
 def build_evaluator(name: str, /, **overrides: Any) -> Evaluator:
     """Build a registered evaluator from the command line's defaults and these overrides."""
+    load_plugins(overrides.get("plugin") or ())
     return make_evaluator(name, args_with(overrides))
 
 
@@ -80,6 +90,7 @@ def build_runtime(
     """
     from ksi.llm.settings import provider_environment
 
+    load_plugins(overrides.get("plugin") or ())
     args = args_with(overrides)
     env = provider_environment(args) if provider_env is None else dict(provider_env)
     return make_runtime(name, args, env)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
@@ -26,6 +27,10 @@ class Option:
     choices: tuple[str, ...] = ()
     minimum: float | None = None
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.isidentifier()):
+            raise InputError(f"an option is named like my_threshold, not {self.name!r}")
+
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
@@ -33,13 +38,27 @@ class Option:
     @property
     def parser(self) -> Callable[[str], Any]:
         parser = self.type or (str if self.default is None else type(self.default))
-        return parse_bool if parser is bool else parser
+        return _PARSERS.get(parser, parser)
+
+    @property
+    def flag_names(self) -> set[str]:
+        """The option's name, and that of its negation if it has one."""
+        negated = self.parser is parse_bool and not self.name.startswith("no_")
+        return {self.name, f"no_{self.name}"} if negated else {self.name}
+
+    def agrees_with(self, other: "Option") -> bool:
+        return (self.name, self.default, self.parser) == (other.name, other.default, other.parser)
 
     def check(self, value: Any) -> None:
         if value is None and self.default is None:
             return
         if self.choices and value not in self.choices:
-            raise InputError(f"{self.flag} must be one of {', '.join(self.choices)}: got {value!r}")
+            choices = ", ".join(map(str, self.choices))
+            raise InputError(f"{self.flag} must be one of {choices}: got {value!r}")
+        if self.parser is parse_bool and value not in (True, False):
+            raise InputError(f"{self.flag} must be True or False: got {value!r}")
+        if self.parser is Path and not isinstance(value, str | Path):
+            raise InputError(f"{self.flag} must be a path: got {value!r}")
         if self.parser is int and not isinstance(value, int):
             raise InputError(f"{self.flag} must be a whole number: got {value!r}")
         if self.parser is float and not (isinstance(value, int | float) and math.isfinite(value)):
@@ -57,3 +76,11 @@ def parse_bool(text: str) -> bool:
 
 def parse_csv(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+_PARSERS: dict[object, Callable[[str], Any]] = {
+    bool: parse_bool,
+    list: parse_csv,
+    tuple: parse_csv,
+    type(Path()): Path,
+}

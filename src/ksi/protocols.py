@@ -81,6 +81,7 @@ class LLMCaller(Protocol):
     ) -> LLMResponse: ...
 
 
+@runtime_checkable
 class PersistenceObserver(Protocol):
     """Hears what a run does. Leave out the methods that you do not need."""
 

@@ -1,13 +1,22 @@
 """The one registry behind every seam, and the helpers for calling what is registered."""
 
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Any, Generic, Protocol, TypeVar
+from types import ModuleType
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from ksi.errors import RegistryError
+from ksi.errors import KsiError, PluginError, RegistryError, TransientError
 from ksi.options import Option
+from ksi.text import describe
+
+# Flags of every command, and fields of the config that are not flags.
+_RESERVED = ("help", "verbose", "log_level", "num_generations", "num_agents", "options")
 
 
 class Spec(Protocol):
@@ -28,47 +37,101 @@ T = TypeVar("T")
 class Registry(Generic[SpecT]):
     """Specs by name and alias. Lookups ignore case and surrounding spaces."""
 
-    def __init__(self, seam: str) -> None:
+    all: ClassVar[list["Registry[Any]"]] = []
+    discover: ClassVar[Callable[[], Mapping[str, str]]] = dict
+    """Loads installed plugins, and returns their faults. Set once the built-ins are in."""
+
+    def __init__(self, seam: str, spec_type: type[SpecT]) -> None:
         self.seam = seam
         self.by_name: dict[str, SpecT] = {}
+        self._spec_type = spec_type
+        self._packages: dict[str, str] = {}
+        Registry.all.append(self)
 
     def register(self, spec: SpecT, *, replace: bool = False) -> SpecT:
         """Add a spec and its aliases. A name that is taken is an error unless `replace`."""
-        keys = [_key(name) for name in (spec.name, *spec.aliases)]
-        if isinstance(spec.aliases, str) or not all(keys):
-            raise RegistryError(f"a {self.seam} needs a name, and its aliases as a tuple of names")
+        Registry.discover()
+        keys = self._keys(spec)
         taken = [key for key in keys if key in self.by_name]
         if taken and not replace:
             raise RegistryError(
                 f"the {self.seam} name {taken[0]!r} is already registered; "
                 "pass replace=True to take it over"
             )
+        replaced = [each for each in self.specs() if _key(each.name) in keys]
+        _check_options(spec, f"the {self.seam} {spec.name!r}", replaced)
         for key, holder in list(self.by_name.items()):
             if _key(holder.name) in keys:
                 del self.by_name[key]
         self.by_name.update(dict.fromkeys(keys, spec))
+        self._packages[keys[0]] = sys._getframe(1).f_globals.get("__name__", "").split(".")[0]
         return spec
 
     def resolve(self, name: object) -> SpecT | None:
         """Return the spec with this name or alias, or None."""
+        Registry.discover()
         return self.by_name.get(_key(name))
 
     def get(self, name: object) -> SpecT:
         """Return the spec with this name or alias, or raise an error that lists the names."""
         spec = self.resolve(name)
         if spec is None:
-            known = ", ".join(self.names())
-            raise RegistryError(f"unknown {self.seam} {name!r}; choose one of: {known}")
+            message = f"unknown {self.seam} {name!r}; choose one of: {', '.join(self.names())}"
+            for package, fault in Registry.discover().items():
+                message += f". The plugin {package} failed to load: {fault}" if fault else ""
+            raise RegistryError(message)
         return spec
 
     def names(self, *, include_aliases: bool = False) -> tuple[str, ...]:
         """Return the registered names, in order of registration."""
-        if include_aliases:
-            return tuple(self.by_name)
-        return tuple(spec.name for spec in self.specs())
+        names: list[str] = []
+        for spec in self.specs():
+            names += [spec.name, *(self.aliases_of(spec) if include_aliases else ())]
+        return tuple(dict.fromkeys(names))
 
     def specs(self) -> list[SpecT]:
+        Registry.discover()
         return [spec for key, spec in self.by_name.items() if key == _key(spec.name)]
+
+    def aliases_of(self, spec: SpecT) -> list[str]:
+        """The spec's aliases that no later spec has taken over."""
+        return [alias for alias in spec.aliases if self.resolve(alias) is spec]
+
+    def package_of(self, spec: SpecT) -> str:
+        """The top-level module that registered the spec."""
+        return self._packages.get(_key(spec.name), "")
+
+    def _keys(self, spec: SpecT) -> list[str]:
+        if not isinstance(spec, self._spec_type):
+            raise RegistryError(f"expected a {self._spec_type.__name__}: got {spec!r:.80}")
+        listed = isinstance(spec.aliases, tuple | list | set | frozenset)
+        keys = [_key(name) for name in (spec.name, *spec.aliases)] if listed else [""]
+        if not all(keys):
+            raise RegistryError(f"a {self.seam} needs a name, and its aliases as a tuple of names")
+        return keys
+
+
+def _check_options(spec: Spec, owner: str, replaced: list[Any]) -> None:
+    """Options share one command line. Specs may share an option, if they agree on its meaning."""
+    options = spec.options
+    if not isinstance(options, tuple | list) or not all(isinstance(o, Option) for o in options):
+        raise RegistryError(f"{owner} needs its options as a tuple of ksi.Option")
+    if not options:
+        return
+    built_in = {*_RESERVED}
+    for _, _, option in resolve_name("ksi.config:declared_options")():
+        built_in |= option.flag_names
+    others = [each for registry in Registry.all for each in registry.specs()]
+    rivals = [(each, o) for each in (*others, spec) if each not in replaced for o in each.options]
+    for option in options:
+        if option.flag_names & built_in:
+            raise RegistryError(f"{owner} declares {option.flag}, which is built in; rename it")
+        for rival, other in rivals:
+            if option.flag_names & other.flag_names and not option.agrees_with(other):
+                raise RegistryError(
+                    f"{owner} declares {option.flag}, which {rival.name!r} has with another "
+                    "type or default; rename it"
+                )
 
 
 def _key(name: object) -> str:
@@ -88,10 +151,30 @@ class Lazy:
         return self.load()(*args, **kwargs)
 
 
+def submodule(package: str, name: str) -> ModuleType:
+    """For a package's `__getattr__`, so that `import ksi` alone reaches every module."""
+    if name.startswith("_") or not name.isidentifier() or not find_spec(f"{package}.{name}"):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return import_module(f"{package}.{name}")
+
+
 def call_accepting(function: Callable[..., T], /, *args: Any, **offered: Any) -> T:
     """Call a plugin's function with those of the offered keywords that it takes."""
-    target = function.load() if isinstance(function, Lazy) else function
-    parameters = inspect.signature(target).parameters
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        offered = {name: value for name, value in offered.items() if name in parameters}
+    if offered:
+        target = function.load() if isinstance(function, Lazy) else function
+        parameters = inspect.signature(target).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            offered = {name: value for name, value in offered.items() if name in parameters}
     return function(*args, **offered)
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Turn a plugin's exception into a `KsiError` that names it."""
+    try:
+        yield
+    except KsiError:
+        raise
+    except Exception as error:
+        kind = TransientError if isinstance(error, ConnectionError) else PluginError
+        raise kind(f"{culprit} failed: {describe(error)}") from error

@@ -4,15 +4,17 @@ import logging
 import signal
 import sys
 import threading
+from argparse import ArgumentError, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from types import FrameType
 
-from ksi.cli.parser import Parser, add_logging_flags
+from ksi.cli.parser import Parser, add_common_flags, take_plugins
 from ksi.cli.terminal import complain, logging_to_stderr
-from ksi.errors import BudgetExhausted, InputError, KsiError
+from ksi.errors import BudgetExhausted, InputError, KsiError, PluginError
 from ksi.inputs import suggest
+from ksi.plugins import load_installed, load_plugins
 
 __all__ = ["main"]
 
@@ -59,10 +61,17 @@ def _dispatch(arguments: list[str]) -> int:
     if name not in COMMANDS:
         raise InputError(f"unknown command {name!r}{suggest(name, COMMANDS)} (see ksi --help)")
     command = import_module(f"ksi.cli.{name}")
+    with logging_to_stderr("INFO"):
+        load_installed()
+        plugins, arguments = take_plugins(arguments)
+        plugins = load_plugins(plugins)
     parser = Parser(prog=f"ksi {name}", description=COMMANDS[name] if named else _overview())
-    command.add_arguments(parser)
-    add_logging_flags(parser)
-    args = parser.parse_args(arguments)
+    try:
+        command.add_arguments(parser)
+        add_common_flags(parser)
+    except ArgumentError as error:
+        raise PluginError(f"a plugin's option clashes with one of ksi {name}: {error}") from error
+    args = parser.parse_args(arguments, Namespace(plugin=plugins) if plugins else None)
     verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level")
     with logging_to_stderr("DEBUG" if verbose else level):
         try:

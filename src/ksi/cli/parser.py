@@ -11,7 +11,7 @@ from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.inputs import suggest
 from ksi.options import Option, parse_bool, parse_csv
-from ksi.orchestrator.components import complete, plugin_options
+from ksi.orchestrator.components import all_options, complete, plugin_options
 from ksi.orchestrator.strategy import STRATEGIES
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
@@ -49,7 +49,28 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def add_logging_flags(parser: argparse.ArgumentParser) -> None:
+def take_plugins(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Split the values of `--plugin` from the rest, whose meaning depends on those plugins."""
+    plugins, others = [], []
+    remaining = iter(arguments)
+    for argument in remaining:
+        flag, equals, value = argument.partition("=")
+        if flag == "--plugin":
+            plugins.append(value if equals else next(remaining, ""))
+        else:
+            others += [argument, *(remaining if argument == "--" else ())]
+    if any(not plugin or plugin.startswith("-") for plugin in plugins):
+        raise InputError("--plugin needs a module or a file")
+    return plugins, others
+
+
+def add_common_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        metavar="MODULE_OR_FILE",
+        default=argparse.SUPPRESS,
+        help=all_options()["plugin"].help,
+    )
     levels = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
     parser.add_argument("--log-level", default="INFO", type=str.upper, choices=levels)
     parser.add_argument("-v", "--verbose", action="store_true", help="log details and tracebacks")
@@ -80,7 +101,7 @@ def add_run_flags(
     grouped += [(PLUGINS, option) for option in plugin_options().values()]
     sections: dict[str, Any] = {IGNORED: parser}
     for group, option in grouped:
-        if groups is None or group in groups:
+        if option.name != "plugin" and (groups is None or group in groups):
             if group not in sections:
                 sections[group] = parser.add_argument_group(group)
             default = (defaults or {}).get(option.name, option.default)
@@ -105,7 +126,7 @@ def _add_flag(section: Any, option: Option, help: str) -> None:
     section.add_argument(
         option.flag, type=parse, nargs="?", const=True, metavar="BOOL", help=help, **common
     )
-    if not option.name.startswith("no_"):
+    if len(option.flag_names) > 1:
         negation = f"--no-{option.flag[2:]}"
         help = f"the same as {option.flag} false" if option.default else argparse.SUPPRESS
         section.add_argument(negation, action="store_false", help=help, **common)
@@ -127,7 +148,7 @@ def _reporting(option: Option) -> Callable[[str], Any]:
 
 def _help(option: Option, default: Any) -> str:
     choices = _CHOICES[option.name].names() if option.name in _CHOICES else option.choices
-    text = option.help + (f": {', '.join(choices)}" if choices else "")
+    text = option.help + (f": {', '.join(map(str, choices))}" if choices else "")
     if default is not None and default is not False and not isinstance(default, list | tuple):
         text += f" (default: {default})"
     return text.replace("%", "%%")

@@ -1,12 +1,15 @@
 """Evaluators: how attempts are scored."""
 
+from typing import Any
+
 from ksi.eval.noop import NoopEvaluator
 from ksi.eval.registry import supported_evaluators
+from ksi.registry import submodule
 
 __all__ = ["NoopEvaluator"]
 
 
-def __getattr__(name: str) -> tuple[str, ...]:
+def __getattr__(name: str) -> Any:
     if name == "SUPPORTED_EVALUATORS":
         return supported_evaluators()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return submodule(__name__, name)

@@ -34,7 +34,7 @@ class EvaluatorSpec:
     visible_keys: tuple[str, ...] = ()
 
 
-EVALUATORS = Registry[EvaluatorSpec]("evaluator")
+EVALUATORS = Registry("evaluator", EvaluatorSpec)
 REGISTRY = EVALUATORS.by_name
 
 register_evaluator = EVALUATORS.register

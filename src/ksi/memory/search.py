@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from ksi.errors import MissingExtraError
 from ksi.text import well_formed
 
 _MAX_QUERY_WORDS = 400
@@ -25,6 +26,18 @@ class Index(Protocol):
 
 
 IndexBuilder = Callable[[Iterable[str]], Index]
+
+
+def index_builder(require_vector: bool) -> IndexBuilder:
+    """What builds a run's indexes. If embeddings are required and unavailable, it fails now."""
+    if not require_vector:
+        return TextIndex
+    try:
+        from ksi.memory.vectors import Embedder, VectorIndex
+    except ImportError as error:
+        raise MissingExtraError.needed_by("--require-vector", "vector") from error
+    embedder = Embedder()
+    return lambda texts: VectorIndex(texts, embedder)
 
 
 class TextIndex:

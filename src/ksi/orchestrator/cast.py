@@ -1,20 +1,27 @@
 """The components of a run: each is taken as given, or built from its name."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ksi.config import GenerationConfig
-from ksi.eval.registry import get_evaluator_spec
+from ksi.eval.registry import EVALUATORS
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
-from ksi.orchestrator.components import make_evaluator, make_runtime, make_strategy
-from ksi.orchestrator.strategy import ImprovementStrategy
+from ksi.orchestrator.checks import blame
+from ksi.orchestrator.components import check_protocol, make_evaluator, make_runtime, make_strategy
+from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
+from ksi.registry import Registry
+from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import get_task_source_spec, source_of
 from ksi.tasks.selection import Selection
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,13 +49,15 @@ def assemble(
     source = source_of([*selection.training, *selection.holdout][0])
     if not source.name:
         source = get_task_source_spec(config.task_source)
-    evaluator = evaluator or config.evaluator or source.default_evaluator
-    runtime, strategy = runtime or config.runtime, strategy or config.improvement_strategy
+    if evaluator is None:
+        evaluator = config.evaluator or source.default_evaluator
+    runtime = config.runtime if runtime is None else runtime
+    strategy = config.improvement_strategy if strategy is None else strategy
     config = replace(
         config,
-        evaluator=_name(evaluator),
-        runtime=_name(runtime),
-        improvement_strategy=_name(strategy),
+        evaluator=_name(evaluator, EVALUATORS, Evaluator),
+        runtime=_name(runtime, RUNTIMES, RuntimeExecutor),
+        improvement_strategy=_name(strategy, STRATEGIES, ImprovementStrategy),
         model=llm if isinstance(llm, str) else config.model,
     )
     args = config.to_args()
@@ -56,7 +65,7 @@ def assemble(
     if isinstance(strategy, str):
         strategy = make_strategy(strategy)
     if isinstance(evaluator, str):
-        visible_keys = get_evaluator_spec(evaluator).visible_keys
+        visible_keys = EVALUATORS.get(evaluator).visible_keys
         evaluator = make_evaluator(evaluator, args)
     visible_keys = (*visible_keys, *getattr(evaluator, "visible_keys", ()))
     model = _model(config, llm, strategy)
@@ -64,11 +73,20 @@ def assemble(
         runtime = make_runtime(runtime, args, provider_environment(args), model=model)
         if source.delegates_runtime and source.wrap_runtime:
             runtime = source.wrap_runtime(runtime, args)
+            check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
     try:
         yield Cast(config, runtime, evaluator, strategy, model, visible_keys)
     finally:
+        _close(runtime)
+
+
+def _close(runtime: RuntimeExecutor) -> None:
+    """A failure to clean up must not cost the caller the results."""
+    try:
         if close := getattr(runtime, "close", None):
             close()
+    except Exception as error:  # noqa: BLE001
+        log.warning("while closing, %s", blame("runtime", runtime, error))
 
 
 def _model(
@@ -92,5 +110,8 @@ def _model(
     return model
 
 
-def _name(component: object) -> str:
-    return component if isinstance(component, str) else type(component).__name__
+def _name(component: object, registry: Registry[Any], protocol: type) -> str:
+    if isinstance(component, str):
+        return str(registry.get(component).name)
+    check_protocol(component, protocol, f"the {registry.seam} is")
+    return type(component).__name__

@@ -37,14 +37,16 @@ def _of_type(value: Any, expected: type, what: str) -> Any:
 
 def as_json(value: Any, what: str) -> Any:
     try:
-        return json.loads(json.dumps(value, allow_nan=False, default=_path_as_text))
+        return json.loads(json.dumps(value, allow_nan=False, default=_plain))
     except (TypeError, ValueError, RecursionError) as error:
         raise PluginError(f"{what} must be JSON: {error}") from error
 
 
-def _path_as_text(value: object) -> str:
+def _plain(value: object) -> object:
     if isinstance(value, os.PathLike):
         return str(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
 
 

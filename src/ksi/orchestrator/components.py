@@ -1,23 +1,26 @@
 """Builds runtimes, evaluators and strategies from their names and the run's options."""
 
+import os
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig, declared_options
-from ksi.errors import KsiError, PluginError, UnknownOptionError
+from ksi.errors import PluginError, UnknownOptionError
 from ksi.eval.registry import EVALUATORS
 from ksi.inputs import suggest
 from ksi.options import Option
 from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.protocols import Evaluator, RuntimeExecutor
-from ksi.registry import Registry, call_accepting
+from ksi.registry import Registry, blaming, call_accepting
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
-from ksi.text import describe
 
 REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
+_LOGGING_FLAGS = {"log_level": "INFO", "verbose": False}
 
 
 def plugin_options() -> dict[str, Option]:
@@ -34,50 +37,64 @@ def complete(config: GenerationConfig, working_dir: str | Path = ".") -> Generat
     """A copy in which every option has a checked value, and every path is absolute."""
     options = all_options()
     values = {name: option.default for name, option in options.items()} | vars(config.to_args())
+    if misplaced := [
+        option.name for _, _, option in declared_options() if option.name in config.options
+    ]:
+        raise UnknownOptionError(f"{misplaced[0]!r} is a field of the config, not one of `options`")
     for name, value in values.items():
         if name not in options:
             raise UnknownOptionError(f"unknown option {name!r}{suggest(name, options)}")
         if name in config.options:
             options[name].check(value)
         if options[name].parser is Path and value:
-            values[name] = str(Path(working_dir, Path(value).expanduser()).absolute())
-    return GenerationConfig.from_flags(values)
+            values[name] = str(Path(working_dir, os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~typo)
+    return replace(GenerationConfig.from_flags(values), num_agents=config.num_agents)
 
 
 def args_with(overrides: Mapping[str, Any]) -> Namespace:
     """The defaults of the command line, with some of them overridden."""
-    return complete(GenerationConfig.from_flags(dict(overrides))).to_args()
+    flags = dict(overrides)
+    logging = {name: flags.pop(name, default) for name, default in _LOGGING_FLAGS.items()}
+    return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
 
 
 def make_evaluator(name: str, args: Namespace) -> Evaluator:
-    evaluator: Evaluator = _make(EVALUATORS, name, "evaluate", lambda factory: factory(args))
+    evaluator: Evaluator = _make(EVALUATORS, name, Evaluator, args)
+    if declared := EVALUATORS.get(name).visible_keys:
+        # The keys travel with the object, which a program may hand to `ksi.run` later.
+        with suppress(AttributeError):
+            evaluator.visible_keys = (*declared, *getattr(evaluator, "visible_keys", ()))  # type: ignore[attr-defined]
     return evaluator
 
 
 def make_runtime(
-    name: str, args: Namespace, provider_env: dict[str, str], **offered: Any
+    name: str, args: Namespace, provider_env: dict[str, str], *, model: object = None
 ) -> RuntimeExecutor:
-    def build(factory: Callable[..., object]) -> object:
-        return call_accepting(factory, args, provider_env, **offered)
-
-    runtime: RuntimeExecutor = _make(RUNTIMES, name, "run_task", build)
+    offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
+    runtime: RuntimeExecutor = _make(RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered)
     return runtime
 
 
 def make_strategy(name: str) -> ImprovementStrategy:
-    strategy: ImprovementStrategy = _make(STRATEGIES, name, "distill", lambda factory: factory())
+    strategy: ImprovementStrategy = _make(STRATEGIES, name, ImprovementStrategy)
     return strategy
 
 
-def _make(registry: Registry[Any], name: str, method: str, build: Callable[[Any], object]) -> Any:
+def check_protocol(component: object, protocol: type, origin: str) -> None:
+    """`origin` starts the message, as in "the factory returned"."""
+    methods = [name for name in vars(protocol) if not name.startswith("_")]
+    missing = [name for name in methods if not callable(getattr(component, name, None))]
+    if isinstance(component, type):
+        raise PluginError(f"{origin} the class {component.__name__}; expected an instance of it")
+    if missing:
+        expected = ", ".join(f"{name}()" for name in missing)
+        raise PluginError(f"{origin} {component!r:.80}; expected an object with {expected}")
+
+
+def _make(registry: Registry[Any], name: str, protocol: type, *args: Any, **offered: Any) -> Any:
     spec = registry.get(name)
     factory = f"the factory of the {registry.seam} {spec.name!r}"
-    try:
-        component = build(spec.factory)
-    except KsiError:
-        raise
-    except Exception as error:
-        raise PluginError(f"{factory} failed: {describe(error)}") from error
-    if isinstance(component, type) or not callable(getattr(component, method, None)):
-        raise PluginError(f"{factory} returned {component!r}; expected an object with {method}()")
+    with blaming(factory):
+        component = call_accepting(spec.factory, *args, **offered)
+    check_protocol(component, protocol, f"{factory} returned")
     return component

@@ -1,10 +1,12 @@
 """Fans a run's events out to its observers."""
 
+import inspect
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from ksi.registry import call_accepting
 from ksi.text import describe
 
 __all__ = ["CompositePersistence"]
@@ -28,14 +30,33 @@ class CompositePersistence:
         return lambda *args, **kwargs: self._notify(event, args, kwargs)
 
     def listens_to(self, event: str) -> bool:
-        return any(hasattr(observer, event) for observer in self.observers)
+        return any(
+            each.listens_to(event) if type(each) is CompositePersistence else hasattr(each, event)
+            for each in self.observers
+        )
 
     def _notify(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         with self._lock:
             for observer in self.observers:
                 try:
                     if method := getattr(observer, event, None):
-                        method(*args, **kwargs)
+                        _deliver(method, args, kwargs)
                 except Exception as error:  # noqa: BLE001
                     name = type(observer).__name__
                     log.warning("the observer %s failed in %s: %s", name, event, describe(error))
+
+
+def _deliver(method: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """An observer may name its parameters as it likes, or take only some of ours by name."""
+    if kwargs and not _takes(method, *args, **kwargs) and _takes(method, *args, *kwargs.values()):
+        method(*args, *kwargs.values())
+    else:
+        call_accepting(method, *args, **kwargs)
+
+
+def _takes(method: Callable[..., object], /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(method).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True

@@ -62,6 +62,7 @@ class ImprovementStrategy(Protocol):
 
     def should_enrich(self) -> bool:
         """Whether agents see their own task's earlier attempts."""
+        return True
 
     def per_task_forum(self, ctx: GenerationContext) -> None: ...
 
@@ -71,18 +72,22 @@ class ImprovementStrategy(Protocol):
 
     def plan_seed_next_generation(
         self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
-    ) -> SeedSchedulePlan: ...
+    ) -> SeedSchedulePlan:
+        """Whether to go on, and with which tasks."""
+        next_tasks = tuple(ctx.next_remaining_tasks(remaining_tasks))
+        if not next_tasks and not ctx.config.holdout_task_ids:
+            return SeedSchedulePlan("stop", reason="every task is solved")
+        return SeedSchedulePlan("seed", next_tasks)
 
-    def seed_next_generation(self, ctx: GenerationContext) -> None: ...
+    def seed_next_generation(self, ctx: GenerationContext) -> None:
+        """Runs if the plan's action is `seed`."""
+        ctx.phases.seed_next_generation(ctx.generation)
 
 
-class DefaultKnowledgeStrategy:
+class DefaultKnowledgeStrategy(ImprovementStrategy):
     """Task forum, cross-task forum, distillation, seeding. Subclass it to change one of them."""
 
     needs_model = True
-
-    def should_enrich(self) -> bool:
-        return True
 
     def memory_policy(self) -> MemoryPolicy:
         return MemoryPolicy(own_attempts=self.should_enrich(), imported_lessons=True)
@@ -95,17 +100,6 @@ class DefaultKnowledgeStrategy:
 
     def distill(self, ctx: GenerationContext) -> None:
         ctx.phases.distill(generation=ctx.generation, task_ids=ctx.distill_task_ids())
-
-    def plan_seed_next_generation(
-        self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
-    ) -> SeedSchedulePlan:
-        next_tasks = tuple(ctx.next_remaining_tasks(remaining_tasks))
-        if not next_tasks and not ctx.config.holdout_task_ids:
-            return SeedSchedulePlan("stop", reason="every task is solved")
-        return SeedSchedulePlan("seed", next_tasks)
-
-    def seed_next_generation(self, ctx: GenerationContext) -> None:
-        ctx.phases.seed_next_generation(ctx.generation)
 
 
 class RawAttemptsStrategy(DefaultKnowledgeStrategy):
@@ -154,7 +148,7 @@ class StrategySpec:
     options: tuple[Option, ...] = ()
 
 
-STRATEGIES = Registry[StrategySpec]("strategy")
+STRATEGIES = Registry("strategy", StrategySpec)
 REGISTRY = STRATEGIES.by_name
 
 register_strategy = STRATEGIES.register

@@ -19,16 +19,20 @@ __all__ = [
 
 @dataclass(frozen=True)
 class RuntimeSpec:
-    """A runtime's name and its `factory(args, provider_env)`."""
+    """A runtime's name and its `factory(args, provider_env)`.
+
+    With `takes_model`, the factory also gets the run's model, or None, as `model=`.
+    """
 
     name: str
     factory: Callable[[Namespace, dict[str, str]], RuntimeExecutor]
     aliases: tuple[str, ...] = ()
     description: str = ""
     options: tuple[Option, ...] = ()
+    takes_model: bool = False
 
 
-RUNTIMES = Registry[RuntimeSpec]("runtime")
+RUNTIMES = Registry("runtime", RuntimeSpec)
 REGISTRY = RUNTIMES.by_name
 
 register_runtime = RUNTIMES.register
@@ -41,5 +45,6 @@ register_runtime(
         "sandbox",
         Lazy("ksi.runtime.agent_runtime:AgentRuntime"),
         description="the built-in agent, in the best isolation that works here",
+        takes_model=True,
     )
 )

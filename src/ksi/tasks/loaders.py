@@ -4,12 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ksi.errors import InputError, KsiError, PluginError
+from ksi.errors import InputError, PluginError
 from ksi.models import TaskSpec
-from ksi.registry import call_accepting
+from ksi.registry import blaming, call_accepting
 from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec
 from ksi.tasks.selection import check_unique
-from ksi.text import describe
 
 __all__ = ["load_tasks_for_source"]
 
@@ -30,13 +29,9 @@ def load_tasks_for_source(
         "evals_path": Path(options["evals_path"]) if options.get("evals_path") else None,
     }
     origin = f"the task source {spec.name!r}" + (f" at {path}" if path else "")
-    try:
+    with blaming(origin):
         tasks = _call_hooks(spec, path, offered)
-    except KsiError:
-        raise
-    except Exception as error:
-        raise PluginError(f"{origin} failed to load: {describe(error)}") from error
-    _check_types(tasks, origin)
+    check_types(tasks, origin)
     if not tasks:
         raise InputError(f"{origin} has no tasks")
     check_unique([task.id for task in tasks], origin)
@@ -54,13 +49,13 @@ def _call_hooks(spec: TaskSourceSpec, path: Path | None, offered: dict[str, Any]
     return call_accepting(spec.loader, path, **offered)
 
 
-def _check_types(tasks: object, origin: str) -> None:
+def check_types(tasks: object, origin: str) -> None:
     if not isinstance(tasks, list | tuple):
-        raise PluginError(f"{origin} must return a list of TaskSpec, not {type(tasks).__name__}")
+        raise PluginError(f"{origin} must give a list of TaskSpec, not {type(tasks).__name__}")
     for task in tasks:
         if not isinstance(task, TaskSpec):
-            raise PluginError(f"{origin} returned a {type(task).__name__} in place of a TaskSpec")
+            raise PluginError(f"{origin} gave a {type(task).__name__} in place of a TaskSpec")
         if not (isinstance(task.id, str) and task.id.strip()):
-            raise PluginError(f"{origin} returned a task whose id is not text: {task.id!r}")
+            raise PluginError(f"{origin} gave a task whose id is not text: {task.id!r}")
         if not (isinstance(task.prompt, str) and isinstance(task.metadata, dict)):
             raise PluginError(f"{origin}: {task.id!r} needs text as prompt and a dict as metadata")

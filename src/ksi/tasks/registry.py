@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ksi.models import Picture, TaskSpec, TaskTrace
@@ -10,6 +10,7 @@ from ksi.options import Option
 from ksi.protocols import RuntimeExecutor
 from ksi.registry import Lazy, Registry
 from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.guard import HOOK_RESULTS, guarded
 
 __all__ = [
     "TaskSourceSpec",
@@ -72,7 +73,7 @@ class TaskSourceSpec:
     approach_diagnosis: Any = None
 
 
-TASK_SOURCES = Registry[TaskSourceSpec]("task source")
+TASK_SOURCES = Registry("task source", TaskSourceSpec)
 REGISTRY = TASK_SOURCES.by_name
 
 register_task_source = TASK_SOURCES.register
@@ -84,8 +85,14 @@ _NO_SOURCE = TaskSourceSpec(name="")
 
 
 def source_of(task: TaskSpec) -> TaskSourceSpec:
-    """The source that the task names, or one without hooks."""
-    return resolve_task_source(task.metadata.get("task_source")) or _NO_SOURCE
+    """The source that the task names, or one without hooks. Its hooks raise only `KsiError`."""
+    spec = resolve_task_source(task.metadata.get("task_source")) or _NO_SOURCE
+    hooks: dict[str, Any] = {
+        name: guarded(hook, name, spec.name)
+        for name in HOOK_RESULTS
+        if callable(hook := getattr(spec, name))
+    }
+    return replace(spec, **hooks)
 
 
 register_task_source(

@@ -1,0 +1,116 @@
+"""Loads plugins: modules that register their specs when they are imported."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ksi.errors import PluginError
+from ksi.text import describe, digest
+
+if TYPE_CHECKING:
+    from ksi.memory.store import Experiment
+
+__all__ = ["load_plugins"]
+
+log = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "ksi.plugins"
+
+_lock = threading.RLock()
+_installed: dict[str, str] | None = None
+
+
+def load_installed() -> dict[str, str]:
+    """Load the installed plugins, once. Maps each one's package to its fault, or to ""."""
+    global _installed
+    with _lock:
+        if _installed is None:
+            from importlib.metadata import entry_points
+
+            _installed = {}  # A plugin's own registrations come back here.
+            for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
+                package = entry.dist.name if entry.dist else entry.name
+                _installed.setdefault(package, "")
+                try:
+                    if callable(target := entry.load()):
+                        target()
+                except (Exception, SystemExit) as error:  # noqa: BLE001
+                    _installed[package] = describe(error)
+                    log.warning("the plugin %s failed to load: %s", package, describe(error))
+        return _installed
+
+
+def load_plugins(plugins: Iterable[str | Path], working_dir: str | Path = ".") -> list[str]:
+    """Import modules and files, each once. Return them with every path made absolute."""
+    loaded = []
+    for plugin in map(str, plugins):
+        try:
+            loaded.append(_load(plugin, Path(working_dir)))
+        except (Exception, SystemExit) as error:
+            raise PluginError(f"the plugin {plugin} failed to load: {describe(error)}") from error
+    return list(dict.fromkeys(loaded))
+
+
+def load_stored_plugins(experiment: Experiment, *, required: bool = True) -> None:
+    """Load the plugins that an experiment ran with. Unless `required`, a fault is a warning."""
+    for plugin in experiment.settings.get("args", {}).get("plugin") or ():
+        try:
+            load_plugins([plugin])
+        except PluginError as error:
+            if required:
+                raise
+            log.warning("%s", error)
+
+
+def _load(plugin: str, folder: Path) -> str:
+    importlib.invalidate_caches()
+    parts = plugin.split(".")
+    if plugin.endswith(".py") or not all(part.isidentifier() for part in parts):
+        path = folder / Path(plugin).expanduser()
+    else:
+        # A console script does not look for modules in the current folder, as Python does.
+        path = folder.joinpath(*parts)
+        path = path if (path / "__init__.py").is_file() else path.with_suffix(".py")
+        if not path.is_file():
+            importlib.import_module(plugin)
+            return plugin
+    path = path.resolve()
+    _import_file(path / "__init__.py" if path.is_dir() else path)
+    return str(path)
+
+
+def _import_file(path: Path) -> None:
+    """Import under the file's own name where that is free, so that `import` finds it again."""
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    parts, top = ([] if path.stem == "__init__" else [path.stem]), path
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        parts, top, root = [root.name, *parts], root / "__init__.py", root.parent
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    found = parts[0].isidentifier() and importlib.util.find_spec(parts[0])
+    if not (found and found.origin and Path(found.origin).resolve() == top):
+        parts[0] = f"{parts[0].replace('.', '_')}_{digest(top)[:8]}"
+        _import_as(parts[0], top)
+    importlib.import_module(".".join(parts))
+
+
+def _import_as(name: str, path: Path) -> None:
+    if name in sys.modules:
+        return
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{path} is not a .py file")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
