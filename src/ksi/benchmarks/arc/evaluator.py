@@ -1,0 +1,92 @@
+"""Scores an ARC attempt as the official scorer does."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ksi.benchmarks.arc.answers import from_file, from_message
+from ksi.benchmarks.arc.environment import TRIALS_KEY
+from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, grid_problem
+from ksi.models import TaskSpec
+
+SUBMITTED_KEY = "submitted_grids"
+_UNSCORED = (
+    "no_runtime_submission",
+    "missing_reference",
+    "missing_reference_output",
+    "invalid_reference_output",
+)
+
+
+class ArcSessionEvaluator:
+    """Gives the share of test inputs for which one of the trials is exact.
+
+    Trials are taken from the submit tool, then `submission.json`, then the final message.
+    """
+
+    def evaluate(
+        self,
+        *,
+        task: TaskSpec,
+        model_output: str | None,
+        runtime_meta: Mapping[str, Any] | None = None,
+        tool_trace: list[dict[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        meta, outputs = runtime_meta or {}, task.metadata.get(OUTPUTS_KEY)
+        result = {"instance_id": task.id, "task_type": "arc", "native_score": None}
+        if not outputs:
+            return {**result, "status": "missing_reference", "error": "the task has no test pairs"}
+        trials = _trials(Puzzle.of(task), model_output or "", meta)
+        result = {**result, SUBMITTED_KEY: trials}
+        if None in outputs:
+            return {**result, "status": "missing_reference_output"}
+        if problem := next(filter(None, map(grid_problem, outputs)), None):
+            return {**result, "status": "invalid_reference_output", "error": problem}
+        ran = model_output or tool_trace or TRIALS_KEY in meta or meta.get("validation")
+        if not (ran or any(trials)):
+            error = "the runtime returned no message, no steps and no grid"
+            return {**result, "status": "no_runtime_submission", "error": error}
+        return {**result, **_verdict(trials, outputs)}
+
+
+def build(args: Namespace) -> ArcSessionEvaluator:
+    return ArcSessionEvaluator()
+
+
+def score(eval_result: Mapping[str, Any], *, task: TaskSpec) -> float | None:
+    if eval_result.get("status") in _UNSCORED:
+        return None
+    value = eval_result.get("native_score", eval_result.get("resolved"))
+    return None if value is None else float(value)
+
+
+def _trials(puzzle: Puzzle, message: str, meta: Mapping[str, Any]) -> list[list[Grid]]:
+    repo = meta.get("host_workspace_repo_dir")
+    channels = [
+        meta.get(TRIALS_KEY, []),
+        from_file(Path(repo), puzzle) if repo else [],
+        from_message(message, puzzle),
+    ]
+    trials: list[list[Grid]] = [[] for _ in puzzle.test_inputs]
+    for channel in channels:
+        for kept, offered in zip(trials, channel, strict=False):
+            for grid in offered:
+                if grid not in kept and len(kept) < puzzle.max_trials:
+                    kept.append(grid)
+    return trials
+
+
+def _verdict(trials: list[list[Grid]], outputs: list[Grid]) -> dict[str, Any]:
+    correct = sum(output in grids for output, grids in zip(outputs, trials, strict=True))
+    verdict = {
+        "status": "ok" if any(trials) else "no_submission",
+        "native_score": correct / len(outputs),
+        "resolved": correct == len(outputs),
+        "correct_count": correct,
+        "total_count": len(outputs),
+    }
+    if unanswered := ", ".join(str(n) for n, grids in enumerate(trials, 1) if not grids):
+        verdict["feedback"] = f"No well-formed grid was submitted for test {unanswered}."
+    return verdict
