@@ -1,12 +1,13 @@
 """What every back end promises of commands."""
 
+import json
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.sandboxes import eventually, factory_for, processes_with, unique_seconds
+from support.sandboxes import eventually, factory_for, options_for, processes_with, unique_seconds
 
 from ksi.errors import InputError, SandboxError
 from ksi.sandbox.base import CommandResult, SandboxSpec
@@ -160,9 +161,10 @@ def test_a_missing_workspace_is_a_sandbox_error(backend, tmp_path):
 
 
 OWNER = """
-import argparse, pathlib, sys
+import argparse, json, pathlib, sys
 from ksi.sandbox.backends import sandbox_factory
-sandbox = sandbox_factory(argparse.Namespace(sandbox=sys.argv[1]))(pathlib.Path(sys.argv[2]))
+factory = sandbox_factory(argparse.Namespace(**json.loads(sys.argv[1])))
+sandbox = factory(pathlib.Path(sys.argv[2]))
 sandbox.run(f"nohup sleep {input()} >/dev/null 2>&1 &", timeout_sec=30)
 sandbox.run(f"sleep {input()}", timeout_sec=300)
 """
@@ -171,7 +173,7 @@ sandbox.run(f"sleep {input()}", timeout_sec=300)
 def test_no_process_outlives_a_killed_owner(backend, workspace, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(workspace))
     sleeps = [unique_seconds(), unique_seconds()]
-    argv = [sys.executable, "-c", OWNER, backend, workspace]
+    argv = [sys.executable, "-c", OWNER, json.dumps(options_for(backend)), workspace]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, text=True) as owner:
         try:
             print(*sleeps, sep="\n", file=owner.stdin, flush=True)

@@ -1,5 +1,6 @@
 """Sandbox back ends for tests: `@each_backend` supplies `backend`, a value for `--sandbox`."""
 
+import os
 import secrets
 import subprocess
 import time
@@ -13,9 +14,19 @@ from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
 
 
+# An image with bash, python3, git and busybox. `eval "$(.ci/containers)"` builds and names it.
+TEST_IMAGE = os.environ.get("KSI_TEST_IMAGE")
+ENGINES = ("docker", "podman")
+
+
+def options_for(backend):
+    """The options of a run on this back end."""
+    return {"sandbox": backend, "container_image": TEST_IMAGE if backend in ENGINES else None}
+
+
 @cache
 def factory_for(backend):
-    return sandbox_factory(Namespace(sandbox=backend))
+    return sandbox_factory(Namespace(**options_for(backend)))
 
 
 def _needs(backend):
@@ -27,9 +38,14 @@ def _needs(backend):
 
 
 needs_bubblewrap = _needs("bubblewrap")
-ISOLATED_BACKENDS = [pytest.param("bubblewrap", marks=needs_bubblewrap)]
+needs_containers = pytest.mark.skipif(
+    not TEST_IMAGE, reason="needs Docker, Podman and KSI_TEST_IMAGE: see .ci/containers"
+)
+CONTAINER_BACKENDS = [pytest.param(name, marks=needs_containers) for name in ENGINES]
+ISOLATED_BACKENDS = [pytest.param("bubblewrap", marks=needs_bubblewrap), *CONTAINER_BACKENDS]
 BACKENDS = [*ISOLATED_BACKENDS, "local"]
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
+each_container_backend = pytest.mark.parametrize("backend", CONTAINER_BACKENDS)
 each_isolated_backend = pytest.mark.parametrize("backend", ISOLATED_BACKENDS)
 
 

@@ -16,6 +16,7 @@ from ksi.sandbox import backends
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.sandbox.files import temporary_workspace
 from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.network import sandbox_spec_of
 from ksi.text import clip, well_formed
 
 __all__ = ["CommandEvaluator", "build"]
@@ -45,7 +46,7 @@ class CommandEvaluator:
         """Raise a `KsiError` if the task's command could not be run here."""
         if _command_of(task):
             self._timeout_of(task)
-            sandbox_factory.check(environment.sandbox_spec())
+            sandbox_factory.check(sandbox_spec_of(environment))
 
     def evaluate(
         self,
@@ -67,7 +68,7 @@ class CommandEvaluator:
         folder = (runtime_meta or {}).get("host_workspace_repo_dir")
         if not folder or not Path(folder).is_dir():
             return _unscored(task, "no_workspace", "there is no folder of the agent's files")
-        spec = environment.sandbox_spec() if environment else SandboxSpec()
+        spec = sandbox_spec_of(environment) if environment else SandboxSpec()
         try:
             with self._sandbox(Path(folder), spec, sandbox_factory) as sandbox:
                 return self._grade(task, model_output, sandbox)

@@ -16,6 +16,7 @@ from ksi.models import RuntimeResult, TaskSpec
 from ksi.runtime.attempt_context import AttemptContext, StandIns
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.network import sandbox_spec_of
 from ksi.templates import render
 from ksi.text import CHARS_PER_TOKEN
 
@@ -37,7 +38,7 @@ class AgentRuntime:
     ) -> None:
         """Raise a `KsiError` if the task's sandbox cannot start here."""
         if not environment.answer_only:
-            sandbox_factory.check(environment.sandbox_spec())
+            sandbox_factory.check(sandbox_spec_of(environment))
 
     def run_task(
         self,
@@ -75,7 +76,7 @@ class AgentRuntime:
 
     def _work(self, context: AttemptContext, *, searchable: bool) -> RuntimeResult:
         environment, factory = context.environment, context.sandbox_factory
-        spec = environment.sandbox_spec()
+        spec = sandbox_spec_of(environment)
         system = render(
             "ksi.agent", "system.j2", network=spec.network, max_steps=self.args.max_steps
         )

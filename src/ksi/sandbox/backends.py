@@ -1,25 +1,81 @@
 """The choice of a sandbox back end."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Sequence
+from pathlib import Path
 
-from ksi.errors import InputError
-from ksi.sandbox.base import SandboxFactory
+from ksi.config import GenerationConfig
+from ksi.errors import InputError, SandboxUnavailable
+from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.sandbox.bubblewrap import BubblewrapFactory
+from ksi.sandbox.containers import ContainerFactory
 from ksi.sandbox.local import LocalFactory
+from ksi.sandbox.shell import check_spec
 
-_BACKENDS: dict[str, Callable[[], SandboxFactory]] = {
-    "auto": BubblewrapFactory,
-    "bubblewrap": BubblewrapFactory,
-    "local": LocalFactory,
-}
+ENGINES = ("docker", "podman")
+_Isolating = BubblewrapFactory | ContainerFactory
 
 
-def sandbox_factory(args: Namespace) -> SandboxFactory:
+def sandbox_factory(args: Namespace, *, containers_only: bool = False) -> SandboxFactory:
     """The factory for `args.sandbox`. It touches nothing until it is checked or called.
 
     `auto` always means isolation, and never falls back to `local`.
     """
-    if args.sandbox not in _BACKENDS:
-        raise InputError(f"Unknown sandbox {args.sandbox!r}. Choose from: {', '.join(_BACKENDS)}")
-    return _BACKENDS[args.sandbox]()
+    args = Namespace(**vars(GenerationConfig().to_args()) | vars(args))
+    isolating = _isolating_backends(args)
+    containers = [isolating[name] for name in ENGINES]
+    choices: dict[str, SandboxFactory] = {name: isolating[name] for name in ENGINES}
+    if not containers_only:
+        choices |= {"bubblewrap": isolating["bubblewrap"], "local": LocalFactory()}
+    anything = containers if containers_only or args.container_image else [*isolating.values()]
+    choices["auto"] = _FirstThatWorks(anything, containers)
+    if args.sandbox not in choices:
+        needed = "container engine" if containers_only else "sandbox"
+        names = ", ".join(sorted(choices))
+        raise InputError(f"--sandbox {args.sandbox} names no {needed}. Choose from: {names}")
+    return choices[args.sandbox]
+
+
+def backend_problems() -> dict[str, str | None]:
+    """For each back end that isolates: why it does not work here and the remedy, or None."""
+    backends = _isolating_backends(GenerationConfig().to_args())
+    return {name: _problem_of(backend) for name, backend in backends.items()}
+
+
+class _FirstThatWorks:
+    def __init__(self, anything: Sequence[_Isolating], containers: Sequence[_Isolating]) -> None:
+        self._anything = anything
+        self._containers = containers
+
+    def check(self, spec: SandboxSpec) -> None:
+        self._choose(spec).check(spec)
+
+    def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
+        return self._choose(spec or SandboxSpec())(workspace, spec)
+
+    def _choose(self, spec: SandboxSpec) -> SandboxFactory:
+        check_spec(spec)
+        candidates = self._containers if spec.needs_container else self._anything
+        problems = []
+        for backend in candidates:
+            if not (problem := _problem_of(backend)):
+                return backend
+            problems.append(f"- {problem}")
+        if len(candidates) == len(self._containers):
+            raise SandboxUnavailable("\n".join(["This run needs Docker or Podman.", *problems]))
+        last_resort = "To run with no isolation at all, pass --sandbox local."
+        raise SandboxUnavailable("\n".join(["No sandbox works here.", *problems, last_resort]))
+
+
+def _isolating_backends(args: Namespace) -> dict[str, _Isolating]:
+    return {"bubblewrap": BubblewrapFactory()} | {
+        name: ContainerFactory(name, args) for name in ENGINES
+    }
+
+
+def _problem_of(backend: _Isolating) -> str | None:
+    try:
+        backend.probe()
+    except SandboxUnavailable as error:
+        return str(error)
+    return None

@@ -41,6 +41,10 @@ class SandboxSpec:
     cpus: float | None = None
     memory_mb: int | None = None
 
+    @property
+    def needs_container(self) -> bool:
+        return bool(self.image or self.dockerfile)
+
 
 @dataclass(frozen=True)
 class CommandResult:

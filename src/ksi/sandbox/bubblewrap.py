@@ -14,7 +14,7 @@ from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.files import temporary_workspace
-from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec
+from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec, refuse_image
 
 _HOME = "/home/agent"
 _PYTHON_LINKS = "/opt/ksi/bin"
@@ -47,7 +47,6 @@ _NETWORK_ETC = (
     "ssl/certs",
 )
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-_LAST_RESORT = "To run with no isolation at all, pass --sandbox local."
 
 
 class BubblewrapFactory:
@@ -60,11 +59,16 @@ class BubblewrapFactory:
 
     def check(self, spec: SandboxSpec) -> None:
         check_spec(spec)
+        refuse_image(spec, "bubblewrap")
+        self.probe()
+
+    def probe(self) -> None:
+        """Raise `SandboxUnavailable` unless bubblewrap works."""
         with self._lock:
             if not self._probed:
                 self._problem, self._probed = _probe(), True
         if self._problem:
-            raise SandboxUnavailable(f"{self._problem} {_LAST_RESORT}")
+            raise SandboxUnavailable(self._problem)
 
     def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
         spec = spec or SandboxSpec()
@@ -86,11 +90,11 @@ def _probe() -> str | None:
 def _how_to_install(platform: str) -> str:
     if platform != "linux":
         return (
-            "Isolation needs bubblewrap, which runs only on Linux. Run KSI in a Linux virtual "
-            "machine (Lima on macOS, WSL 2 on Windows), and install bubblewrap there."
+            "bubblewrap runs only on Linux. Use Docker or Podman, or run KSI in a Linux virtual "
+            "machine (Lima on macOS, WSL 2 on Windows)."
         )
     return (
-        "Isolation needs bubblewrap, which is not installed. Run `sudo apt install bubblewrap` "
+        "bubblewrap is not installed. Run `sudo apt install bubblewrap` "
         "(or dnf, or pacman -S), or without root: `conda install -c conda-forge bubblewrap`."
     )
 

@@ -34,13 +34,14 @@ class Channel:
     """Starts `argv`, which must lead to a POSIX shell that reads its standard input.
 
     The shell ends at the end of its input, so it also ends when this process is killed.
+    `opening` is a script that the shell itself runs first.
     """
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], opening: str = "") -> None:
         self._lock = threading.Lock()
         self._closed = False
         self._numbers = itertools.count()
-        self._preamble = f"ksi_id={secrets.token_hex(8)}\n".encode() + _supervisor()
+        self._preamble = f"{opening}\nksi_id={secrets.token_hex(8)}\n".encode() + _supervisor()
         try:
             # Unlike a pipe, a socket can be shut down while another thread is using it.
             self._main, main = socket.socketpair()
@@ -51,6 +52,11 @@ class Channel:
             raise SandboxError(f"Cannot start {argv[0]}: {error}") from error
         self._main.settimeout(_ANSWER_SEC)
         self._greet()
+
+    @property
+    def exit_code(self) -> int | None:
+        """That of `argv`, once it has ended."""
+        return self._process.returncode
 
     def run(
         self, script: str, stdout: Sink, stderr: Sink, *, timeout_sec: float, stdin: bytes = b""

@@ -11,7 +11,7 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import folders, host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
-from ksi.sandbox.shell import ShellSandbox, check_spec
+from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ class LocalFactory:
 
     def check(self, spec: SandboxSpec) -> None:
         check_spec(spec)
+        refuse_image(spec, "local")
         if spec.mounts:
             raise SandboxUnavailable(
                 f"A task mounts {spec.mounts[0].target}, which --sandbox local cannot do. "

@@ -6,12 +6,13 @@ import re
 import secrets
 import tarfile
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from shlex import quote
 from typing import IO
 
-from ksi.errors import InputError, SandboxFileError, WorkspaceError
+from ksi.errors import InputError, SandboxFileError, SandboxUnavailable, WorkspaceError
 from ksi.sandbox import archives
 from ksi.sandbox.base import MAX_OUTPUT_BYTES, CommandResult, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
@@ -38,9 +39,10 @@ class ShellSandbox(Sandbox):
         cleanup: Callable[[], object] | None = None,
     ) -> None:
         self.workspace = workspace
-        self.workdir = _workdir(workspace, spec.workdir)
+        self.workdir = workdir_of(workspace, spec)
         self._channel = channel
         self._cleanup = cleanup
+        self._closing = threading.Lock()
         self._prelude = _prelude(self.workspace, self.workdir, spec.env)
 
     def run(
@@ -108,8 +110,9 @@ class ShellSandbox(Sandbox):
 
     def close(self) -> None:
         self._channel.close()
-        if self._cleanup:
-            self._cleanup()
+        with self._closing:
+            if self._cleanup:
+                self._cleanup()
 
     def _upload(self, action: str, path: str, content: IO[bytes]) -> None:
         file, folder = self._quoted(path), self._quoted(posixpath.dirname(path))
@@ -150,10 +153,20 @@ def check_spec(spec: SandboxSpec) -> None:
             raise InputError(f"Cannot mount {mount.source}: it does not exist")
         if not mount.target.startswith("/"):
             raise InputError(f"The mount target {mount.target!r} must be an absolute path")
+    if spec.dockerfile and not spec.image and not Path(spec.dockerfile).is_file():
+        raise InputError(f"There is no Dockerfile at {spec.dockerfile}")
 
 
-def _workdir(workspace: str, wanted: str | None) -> str:
-    path = posixpath.normpath(posixpath.join(WORKSPACE, wanted or "repo"))
+def refuse_image(spec: SandboxSpec, backend: str) -> None:
+    if spec.needs_container:
+        raise SandboxUnavailable(
+            f"A task needs the container image {spec.image or spec.dockerfile}, which "
+            f"--sandbox {backend} cannot run. Use --sandbox auto, docker or podman."
+        )
+
+
+def workdir_of(workspace: str, spec: SandboxSpec) -> str:
+    path = posixpath.normpath(posixpath.join(WORKSPACE, spec.workdir or "repo"))
     inside = Path(path).is_relative_to(WORKSPACE)
     return workspace + path.removeprefix(WORKSPACE) if inside else path
 

@@ -1,0 +1,163 @@
+"""The back end that gives each sandbox a Docker or Podman container."""
+
+import logging
+import os
+import threading
+from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from shlex import quote
+
+from ksi.errors import SandboxError, SandboxUnavailable
+from ksi.sandbox.base import Sandbox, SandboxSpec
+from ksi.sandbox.channel import Channel
+from ksi.sandbox.engines import Engine, container_name, machine_label
+from ksi.sandbox.images import Images, platform_flag
+from ksi.sandbox.output import HeadAndTail
+from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec, workdir_of
+
+log = logging.getLogger(__name__)
+
+# Both engines would pass the host's proxy settings in, passwords included.
+_PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
+# The container hands its files back as it ends, so that happens when KSI is killed too.
+_ON_EXIT = f"""
+set -- $(ls -nd {WORKSPACE})
+export KSI_OWNER="$3:$4"
+trap 'kill -9 -1; chown -hR "$KSI_OWNER" {WORKSPACE}; exit $?' EXIT
+"""
+_SURVEY = 'echo "$KSI_OWNER"; echo "$(id -u):$(id -g)"; pwd'
+_SURVEY_SEC = 60
+
+
+class ContainerFactory:
+    """Starts containers with `program`, which is `docker` or `podman`."""
+
+    def __init__(self, program: str, args: Namespace) -> None:
+        self._program = program
+        self._args = args
+        self._lock = threading.Lock()
+        self._connection: tuple[Engine, Images] | SandboxUnavailable | None = None
+
+    def probe(self) -> None:
+        """Raise `SandboxUnavailable` unless the engine answers. Needs no image."""
+        self._connect()
+
+    def check(self, spec: SandboxSpec) -> None:
+        """A task's own image is fetched on first use, since a benchmark may name hundreds."""
+        check_spec(spec)
+        _, images = self._connect()
+        if spec.setup or not spec.needs_container:
+            try:
+                images.of(spec)
+            except SandboxError as error:
+                raise SandboxUnavailable(f"Cannot prepare the image. {error}") from error
+
+    def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
+        spec = spec or SandboxSpec()
+        check_spec(spec)
+        engine, images = self._connect()
+        if not workspace.is_dir():
+            raise SandboxError(f"The sandbox did not start: {workspace} is not a folder")
+        limits = engine.limits(
+            memory_mb=spec.memory_mb or self._args.container_memory_mb,
+            cpus=spec.cpus or self._args.container_cpus,
+            pids=self._args.container_pids,
+        )
+        return _Container(engine, images.of(spec), workspace, spec).start(limits)
+
+    def _connect(self) -> tuple[Engine, Images]:
+        with self._lock:
+            if self._connection is None:
+                try:
+                    engine = Engine(self._program)
+                except SandboxUnavailable as error:
+                    self._connection = error
+                else:
+                    if missing := ", ".join(engine.unenforced_limits()):
+                        log.warning("%s cannot enforce limits on %s here", self._program, missing)
+                    engine.remove_orphans()
+                    self._connection = engine, Images(engine, self._args.container_image)
+        if isinstance(self._connection, SandboxUnavailable):
+            raise SandboxUnavailable(str(self._connection))
+        return self._connection
+
+
+class _Container:
+    """One container, whose first process is the channel's shell."""
+
+    def __init__(self, engine: Engine, image: str, workspace: Path, spec: SandboxSpec) -> None:
+        self._engine = engine
+        self._image = image
+        self._workspace = workspace.resolve()
+        self._spec = spec
+        self._name = container_name()
+        self._channel: Channel | None = None
+        self._owner: str | None = None
+        self._user = ""
+
+    def start(self, limits: list[str]) -> Sandbox:
+        spec = self._spec
+        words = self._run(self._name, "--interactive", *limits, *_surroundings(spec))
+        with ExitStack() as stack:
+            stack.callback(self._clean_up)
+            self._channel = Channel(self._engine.argv(*words), dict(os.environ), _ON_EXIT)
+            stack.callback(self._channel.close)
+            self._owner, self._user, image_workdir = _ask(self._channel, _SURVEY).split("\n", 2)
+            if not self._is_root and self._user != self._owner:
+                self._give_workspace_to(self._user)
+            if spec.workdir:
+                _ask(self._channel, f"mkdir -p {quote(workdir_of(WORKSPACE, spec))} || :")
+            elif spec.use_image_workdir:
+                spec = replace(spec, workdir=image_workdir)
+            return ShellSandbox(self._channel, WORKSPACE, spec, stack.pop_all().close)
+
+    @property
+    def _is_root(self) -> bool:
+        return self._user.startswith("0:")
+
+    def _run(self, name: str, *flags: str) -> list[str]:
+        return [
+            *("run", "--rm", "--pull=never", f"--name={name}", f"--label={machine_label()}"),
+            *("--entrypoint=/bin/sh", "--init=false", "--no-healthcheck", "--log-driver=none"),
+            # SELinux would refuse the mounts, unless the user's folders were relabelled.
+            *("--cap-drop=MKNOD", "--security-opt=label=disable", *platform_flag(self._spec)),
+            *(_bind(self._workspace, WORKSPACE), *flags, "--", self._image),
+        ]
+
+    def _give_workspace_to(self, owner: str) -> None:
+        words = self._run(container_name(), "--user=0:0", "--network=none")
+        self._engine.call(*words, "-c", f"chown -hR {quote(owner)} {WORKSPACE}")
+
+    def _clean_up(self) -> None:
+        if self._channel and self._channel.exit_code == 0:
+            return
+        self._engine.remove(self._name)
+        if self._owner:
+            try:
+                self._give_workspace_to(self._owner)
+            except SandboxError as error:
+                log.warning("Could not take back the files in %s: %s", self._workspace, error)
+
+
+def _surroundings(spec: SandboxSpec) -> list[str]:
+    flags = ["--hostname=sandbox", *([f"--user={spec.user}"] if spec.user else [])]
+    flags += [_bind(Path(it.source).resolve(), it.target) + ",readonly" for it in spec.mounts]
+    if not spec.network:
+        flags.append("--network=none")
+        flags += [f"--env={name}=" for proxy in _PROXIES for name in (proxy, proxy.upper())]
+    return flags
+
+
+def _bind(source: Path, target: str) -> str:
+    """The value is a line of CSV."""
+    fields = (field.replace('"', '""') for field in (f"source={source}", f"target={target}"))
+    return "--mount=type=bind," + ",".join(f'"{field}"' for field in fields)
+
+
+def _ask(channel: Channel, script: str) -> str:
+    out, err = HeadAndTail(8000), HeadAndTail(2000)
+    if channel.run(script, out.write, err.write, timeout_sec=_SURVEY_SEC) != 0:
+        raise SandboxError(f"The container's shell does not work: {err.text()}")
+    return out.text().removesuffix("\n")

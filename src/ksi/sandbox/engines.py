@@ -1,0 +1,132 @@
+"""The command line that Docker and Podman share."""
+
+import json
+import logging
+import os
+import re
+import secrets
+import shutil
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ksi.errors import SandboxError, SandboxUnavailable
+from ksi.text import clip, digest
+
+log = logging.getLogger(__name__)
+
+_PROBE_SEC = 60
+_COMMAND_SEC = 300
+_DOCKER_LIMITS = {"memory": "MemoryLimit", "cpu": "CpuCfsQuota", "pids": "PidsLimit"}
+
+
+class Engine:
+    """A container engine that answers. Any other raises `SandboxUnavailable`, with the remedy."""
+
+    def __init__(self, program: str) -> None:
+        path = shutil.which(program)
+        if not path:
+            raise SandboxUnavailable(
+                f"{program} is not installed. Install it with the system's package manager, "
+                "or on macOS its Desktop application."
+            )
+        self.program = program
+        self._path = path
+        self._cpus, self._controllers = _abilities(self._info())
+
+    def argv(self, *words: str) -> list[str]:
+        return [self._path, *words]
+
+    def call(self, *words: str, timeout_sec: float = _COMMAND_SEC) -> str:
+        """Run a subcommand and return what it prints. A failure is a `SandboxError`."""
+        try:
+            done = subprocess.run(
+                self.argv(*words),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout_sec,
+                check=False,
+            )
+        except subprocess.TimeoutExpired as error:
+            message = f"`{self.program} {words[0]}` took more than {timeout_sec:g} seconds"
+            raise SandboxError(message) from error
+        except (OSError, ValueError) as error:
+            raise SandboxError(f"Cannot run {self.program}: {error}") from error
+        if done.returncode:
+            said = done.stderr if words[0] == "info" else done.stdout + done.stderr
+            raise SandboxError(f"`{self.program} {words[0]}` failed: {clip(said.strip(), 2000)}")
+        return done.stdout.strip()
+
+    def limits(self, *, memory_mb: int, cpus: float, pids: int) -> list[str]:
+        """Flags for those limits that the engine can enforce."""
+        flags = {
+            "memory": [f"--memory={memory_mb}m", f"--memory-swap={memory_mb}m"],
+            # Docker refuses more processors than it has.
+            "cpu": [f"--cpus={min(cpus, self._cpus):.2f}"],
+            "pids": [f"--pids-limit={pids}"],
+        }
+        return [flag for name in flags if name in self._controllers for flag in flags[name]]
+
+    def unenforced_limits(self) -> list[str]:
+        return [name for name in _DOCKER_LIMITS if name not in self._controllers]
+
+    def remove(self, name: str) -> None:
+        """Remove a container that may be gone already."""
+        try:
+            self.call("kill", name)
+        except SandboxError as error:
+            log.debug("%s was not running: %s", name, error)
+        with suppress(SandboxError):
+            self.call("rm", "--force", "--volumes", name)
+
+    def remove_orphans(self) -> None:
+        """Remove the containers whose owner ran on this machine, and is dead."""
+        names = self.call("ps", "--all", f"--filter=label={machine_label()}", "--format={{.Names}}")
+        for name in names.split():
+            if (owner := re.fullmatch(r"ksi-(\d+)-\w+", name)) and not _is_alive(int(owner[1])):
+                log.info("removing the container %s, which a killed run left", name)
+                self.remove(name)
+
+    def _info(self) -> dict[str, Any]:
+        try:
+            info = json.loads(self.call("info", "--format={{json .}}", timeout_sec=_PROBE_SEC))
+            # Some Docker clients exit with 0 although no daemon answers.
+            if errors := info.get("ServerErrors"):
+                raise SandboxError(" ".join(errors))
+        except (SandboxError, ValueError) as error:
+            raise SandboxUnavailable(
+                f"{self.program} is installed, but does not answer. Start its daemon or virtual "
+                f"machine, and see that `{self.program} info` works for your user. {error}"
+            ) from error
+        return dict(info)
+
+
+def container_name() -> str:
+    """A new name, which tells the owner's process id."""
+    return f"ksi-{os.getpid()}-{secrets.token_hex(6)}"
+
+
+def machine_label() -> str:
+    """Several machines may share an engine, and a process id means something on only one."""
+    namespace = Path("/proc/self/ns/pid")
+    processes = namespace.readlink() if namespace.is_symlink() else ""
+    return f"ksi.machine={digest(socket.gethostname(), str(processes))[:16]}"
+
+
+def _abilities(info: dict[str, Any]) -> tuple[int, set[str]]:
+    """The number of processors and the cgroup controllers. `docker` may be Podman in disguise."""
+    if host := info.get("host"):
+        return host["cpus"], set(host.get("cgroupControllers") or ())
+    return info.get("NCPU") or 1, {name for name, key in _DOCKER_LIMITS.items() if info.get(key)}
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
