@@ -1,9 +1,12 @@
 """Task sources, and the choice of tasks for a run."""
 
+from typing import Any
+
+from ksi.registry import submodule
 from ksi.tasks.registry import supported_task_sources
 
 
-def __getattr__(name: str) -> tuple[str, ...]:
+def __getattr__(name: str) -> Any:
     if name == "SUPPORTED_TASK_SOURCES":
         return supported_task_sources()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return submodule(__name__, name)
