@@ -1,6 +1,6 @@
 """Driving KSI from Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,8 @@ def run(
     if not isinstance(config, GenerationConfig):
         raise InputError(f"config must be a GenerationConfig: got {config!r:.80}")
     config = replace(config, plugin=load_plugins(config.plugin, working_dir))
-    tasks = list(tasks) if isinstance(tasks, Iterator) else tasks
-    check_types(tasks, "the caller of ksi.run")
+    tasks = list(tasks) if isinstance(tasks, Iterable) else [tasks]
+    check_types(tasks, "ksi.run")
     given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
     observers = persistence if isinstance(persistence, list | tuple) else [persistence]
     with execute(complete(config, working_dir), list(tasks), observers, **given) as experiment:

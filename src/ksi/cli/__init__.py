@@ -42,7 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     try:
         with _terminate_as_interrupt():
-            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+            # Not `list(...)`: here that name is a submodule, once `ksi list` has run.
+            return _dispatch([*(sys.argv[1:] if argv is None else argv)])
     except SystemExit as exit:
         return int(exit.code or 0)
     except KeyboardInterrupt as interrupt:

@@ -51,11 +51,11 @@ def _call_hooks(spec: TaskSourceSpec, path: Path | None, offered: dict[str, Any]
 
 def check_types(tasks: object, origin: str) -> None:
     if not isinstance(tasks, list | tuple):
-        raise PluginError(f"{origin} must give a list of TaskSpec, not {type(tasks).__name__}")
+        raise PluginError(f"{origin} must return a list of TaskSpec, not {type(tasks).__name__}")
     for task in tasks:
         if not isinstance(task, TaskSpec):
-            raise PluginError(f"{origin} gave a {type(task).__name__} in place of a TaskSpec")
+            raise PluginError(f"{origin}: got a {type(task).__name__} in place of a TaskSpec")
         if not (isinstance(task.id, str) and task.id.strip()):
-            raise PluginError(f"{origin} gave a task whose id is not text: {task.id!r}")
+            raise PluginError(f"{origin}: a task's id is not text: {task.id!r}")
         if not (isinstance(task.prompt, str) and isinstance(task.metadata, dict)):
             raise PluginError(f"{origin}: {task.id!r} needs text as prompt and a dict as metadata")
