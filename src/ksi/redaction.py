@@ -14,3 +14,9 @@ def redact(text: str) -> str:
     for secret in tuple(_secrets):
         text = text.replace(secret, "[secret]")
     return text
+
+
+def redact_bytes(data: bytes) -> bytes:
+    for secret in tuple(_secrets):
+        data = data.replace(secret.encode(errors="replace"), b"[secret]")
+    return data

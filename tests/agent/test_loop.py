@@ -65,7 +65,6 @@ def test_everything_from_a_hidden_send_back_on_is_tainted():
     ("script", "reason"),
     [
         ([bash("true")] * 5, "max_steps"),
-        ([bash("true"), CallTimeout("late")], "timeout"),
         ([Reply("No.", stop="refusal")], "refusal"),
         ([ContextOverflow("too long")], "context_overflow"),
         ([calls(call("nope")), "", Reply("bla", stop="length"), ""], "unusable_replies"),
@@ -93,12 +92,12 @@ def test_the_deadline_bounds_model_calls_and_commands():
 @pytest.mark.parametrize("kind", [ModelError, SandboxError, Cancelled, CallTimeout])
 def test_a_fault_is_raised_and_not_passed_off_as_an_attempt(kind):
     with pytest.raises(kind):
-        attempt(Script(kind("fault")), control=Control(left=60))
+        attempt(Script(bash("true"), kind("fault")), control=Control(left=60))
 
 
 def test_no_command_starts_after_the_run_stops():
     class Stops(Control):
-        def check(self):
+        def wait(self, seconds):
             if self.entries:
                 raise Cancelled("stop")
 

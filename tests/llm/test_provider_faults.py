@@ -144,18 +144,18 @@ def test_one_request_that_crashes_a_healthy_server_does_not_stop_the_run(server,
         server.model().chat(HELLO, meter)
 
 
-def test_the_timeout_bounds_the_retries(server, meter):
+def test_an_outage_that_outlasts_the_timeout_is_an_outage(server, meter):
     server.script = lambda asked: Fail(500, "on fire")
-    with pytest.raises(CallTimeout, match="on fire"):
+    with pytest.raises(ProviderUnavailable, match="on fire"):
         server.model().chat(replace(HELLO, timeout_sec=30), meter)
-    assert sum(meter.waits) <= 30
 
 
-def test_the_timeout_bounds_a_request_that_hangs(server, model, meter):
+def test_a_request_that_hangs_times_out_and_the_third_in_a_row_stops_the_run(server, model, meter):
     released = threading.Event()
     server.script = lambda asked: str(released.wait(30))
-    with pytest.raises(CallTimeout):
-        model.chat(replace(HELLO, timeout_sec=0.1), meter)
+    for error in (CallTimeout, CallTimeout, ProviderUnavailable):
+        with pytest.raises(error):
+            model.chat(replace(HELLO, timeout_sec=0.1), meter)
     released.set()
 
 

@@ -54,7 +54,11 @@ class Conversation:
                 self._room = min(self._room, size * 3 // 4)
 
     def _request(self, control: AttemptControl) -> ChatRequest:
-        request = replace(self._opening, timeout_sec=control.seconds_left())
+        # Each call may take as long as the whole attempt. One that is cut off at the deadline is
+        # billed all the same, and could not be told from a provider that hangs.
+        if self._opening.timeout_sec is None and (left := control.seconds_left()) is not None:
+            self._opening = replace(self._opening, timeout_sec=max(left, 0.001))
+        request = self._opening
         if not self.plain_text:
             return replace(request, turns=tuple(self.turns), tools=self.toolbox.schemas())
         system = text_protocol.system_prompt(request.system, self.toolbox.tools)

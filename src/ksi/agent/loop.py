@@ -13,7 +13,7 @@ from ksi.errors import (
     InputError,
     SandboxFileError,
 )
-from ksi.llm.chat import CallTimeout, Reply, ToolCall, ToolResult, UserTurn
+from ksi.llm.chat import Reply, ToolCall, ToolResult, UserTurn
 from ksi.protocols import AttemptControl
 from ksi.text import clip, well_formed
 from ksi.tokens import TokenUsage
@@ -61,11 +61,6 @@ class Agent:
                 if not self.steps:
                     raise
                 return "max_attempt_cost"
-            except CallTimeout:
-                # A provider that never replied is at fault: there is no attempt to grade.
-                if not self.steps or self.control.seconds_left() is None:
-                    raise
-                return "timeout"
         return "max_steps"
 
     def _step(self) -> str | None:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import logging
+import os
+import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import note
 from ksi.config import GenerationConfig
-from ksi.errors import InputError
+from ksi.errors import BudgetExhausted, InputError, RunStopped, StoreError
 from ksi.models import TaskSpec
+from ksi.plugins import load_stored_plugins
 from ksi.tasks.registry import get_task_source_spec
 
 if TYPE_CHECKING:
@@ -26,14 +30,39 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    return run_experiment(config_from(vars(args)))
+    return run_experiment(config_from(with_stored_flags(vars(args))))
+
+
+def with_stored_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """With `resume`, the experiment's stored settings fill in the flags that were not given."""
+    from ksi.memory.locate import NoSuchExperiment, open_experiment
+
+    if not flags.get("resume"):
+        return flags
+    name = flags.get("experiment_name", GenerationConfig.experiment_name)
+    try:
+        with open_experiment(name, flags.get("knowledge_db_path")) as experiment:
+            return over_stored_flags(experiment, flags)
+    except NoSuchExperiment as error:
+        # Scripts pass --resume from their first run on, and then they name the tasks too.
+        if not flags.keys() & {"tasks_path", "task_source"}:
+            raise InputError(f"nothing to resume: {error}") from error
+        log.warning("nothing to resume: %s", error)
+        return flags
+
+
+def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:
+    from ksi.orchestrator.resuming import stored_flags
+
+    load_stored_plugins(experiment, required="plugin" not in flags)
+    return stored_flags(experiment) | flags
 
 
 def run_experiment(
     config: GenerationConfig, epilogue: Callable[[Experiment], None] = lambda experiment: None
 ) -> int:
     from ksi.cli.progress import ProgressDisplay
-    from ksi.cli.summary import print_summary
+    from ksi.cli.summary import print_plan, print_summary
     from ksi.orchestrator import lifecycle
     from ksi.orchestrator.summary import summarise
 
@@ -41,9 +70,18 @@ def run_experiment(
     if get_task_source_spec(config.task_source).upstream_strict and not config.drop_solved:
         log.warning("--no-drop-solved carries answers forward, which the benchmark's rules forbid")
     config = _with_store(config)
-    with lifecycle.execute(config, tasks, [ProgressDisplay()]) as experiment:
-        summary = summarise(experiment)
-        epilogue(experiment)
+    if config.dry_run:
+        print_plan(lifecycle.plan(config, tasks))
+        return 0
+    display = ProgressDisplay()
+    try:
+        with lifecycle.execute(config, tasks, [display]) as experiment:
+            summary = summarise(experiment)
+            epilogue(experiment)
+    except (RunStopped, KeyboardInterrupt) as error:
+        if display.latest:
+            error.add_note(_how_to_resume(display.latest.experiment, config, error))
+        raise
     print_summary(summary, config.output_json)
     if summary.fault:
         note(f"ksi: no attempt could be scored: {summary.fault}")
@@ -60,12 +98,31 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
 
 def _with_store(config: GenerationConfig) -> GenerationConfig:
     """By default each experiment has a store of its own, found again by its name."""
-    from ksi.memory.store import candidate_names, default_store_path
+    from ksi.memory.store import Store, candidate_names, default_store_path
+
+    def is_free(name: str) -> bool:
+        try:
+            with Store(default_store_path(name), writable=False) as store:
+                return not store.experiments()
+        except StoreError:
+            return not os.path.lexists(default_store_path(name))
 
     if config.knowledge_db_path:
         return config
     names = candidate_names(config.experiment_name)
-    name = next(each for each in names if config.resume or not default_store_path(each).exists())
+    name = next(each for each in names if config.resume or is_free(each))
     return replace(
         config, experiment_name=name, knowledge_db_path=default_store_path(name).absolute()
     )
+
+
+def _how_to_resume(name: str, config: GenerationConfig, error: BaseException) -> str:
+    from ksi.memory.store import default_store_path
+
+    flag = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
+    if Path(config.knowledge_db_path or "") != default_store_path(name).absolute():
+        flag += ["--knowledge-db-path", str(config.knowledge_db_path)]
+    command = shlex.join(["ksi", "--resume", *flag])
+    if isinstance(error, BudgetExhausted):
+        return f"Finished work is stored. To go on, for example:\n  {command} {error.remedy}"
+    return f"Finished work is stored. To go on:\n  {command}"

@@ -1,9 +1,10 @@
-"""The summary that closes a run."""
+"""The summary that closes a run, and the plan that a dry run prints."""
 
 from pathlib import Path
 
 from ksi.cli.terminal import dollars, say, say_table, share
 from ksi.memory.ledger import Spend
+from ksi.orchestrator.plan import Plan
 from ksi.orchestrator.summary import Summary
 
 
@@ -29,6 +30,30 @@ def print_summary(summary: Summary, output_json: str | Path | None = None) -> No
     say(f"Store:      {summary.store_path}")
     if output_json:
         say(f"Results:    {output_json}")
+
+
+def print_plan(plan: Plan) -> None:
+    left = max(plan.generations - plan.generations_done, 0)
+    say(f"Experiment:  {plan.experiment}")
+    say(f"Model:       {plan.model or 'none'}")
+    say(f"Evaluator:   {plan.evaluator}")
+    say(f"Tasks:       {plan.tasks} to train on, {plan.holdouts} held out")
+    say(f"Generations: {left} of {plan.generations} still to run")
+    if plan.spend.calls:
+        say(f"Spent:       {plan.spend.usage.total:,} tokens, cost {dollars(plan.spend.cost_usd)}")
+    say()
+    say_table(
+        ("phase", "calls in a generation", "in all, if no task gets solved"),
+        (
+            (phase.replace("_", " "), _span(low, high), _span(low * left, high * left))
+            for phase, (low, high) in plan.calls.items()
+        ),
+    )
+    say("\nThe counts are estimates, without retries. No model was called, and nothing was stored.")
+
+
+def _span(low: int, high: int) -> str:
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
 def _rate(solved: int, total: int, unscored: int) -> str:

@@ -4,6 +4,7 @@ import threading
 from argparse import Namespace
 from collections.abc import Hashable, Mapping
 from pkgutil import resolve_name
+from typing import Any
 from urllib.parse import urlsplit
 
 from ksi.errors import ProviderConfigError
@@ -37,23 +38,24 @@ def model_from_env(provider_env: Mapping[str, str], args: Namespace) -> ChatMode
 
 
 def _shared(provider: str, name: str, settings: dict[str, str], context: int | None) -> ChatModel:
-    used = (*ACCESS_VARIABLES, "REASONING_EFFORT") if provider in _HOSTED else ()
-    identity = (provider, name, context, *map(settings.get, used))
-    with _lock:
-        if identity not in _models:
-            _models[identity] = (
-                _hosted(provider, name, settings, context)
-                if provider in _HOSTED
-                else resolve_name("ksi.llm.embedded:EmbeddedModel")(name, context_tokens=context)
-            )
-        return _models[identity]
-
-
-def _hosted(provider: str, name: str, settings: dict[str, str], context: int | None) -> ChatModel:
     def find_sibling(other: str) -> ChatModel:
         at, model = split_model(other, provider)
         return _shared(at, model, settings, context if at == provider else None)
 
+    common: dict[str, Any] = {"context_tokens": context, "find_sibling": find_sibling}
+    used = (*ACCESS_VARIABLES, "REASONING_EFFORT")
+    identity = (provider, name, context, *map(settings.get, used))
+    with _lock:
+        if identity not in _models:
+            _models[identity] = (
+                _hosted(provider, name, settings, **common)
+                if provider in _HOSTED
+                else resolve_name("ksi.llm.embedded:EmbeddedModel")(name, **common)
+            )
+        return _models[identity]
+
+
+def _hosted(provider: str, name: str, settings: dict[str, str], **common: Any) -> ChatModel:
     kind, sdk, default_url = _HOSTED[provider]
     url = _base_url(settings.get(url_variable(provider)) or default_url, provider)
     effort = settings.get("REASONING_EFFORT", "").strip().lower()
@@ -62,9 +64,7 @@ def _hosted(provider: str, name: str, settings: dict[str, str], context: int | N
             f"unknown REASONING_EFFORT {effort!r}; choose one of: {', '.join(_EFFORTS)}"
         )
     endpoint = Endpoint(sdk, url, api_key(settings, provider), third_party=not default_url)
-    return kind(
-        name, endpoint, find_sibling=find_sibling, reasoning_effort=effort, context_tokens=context
-    )
+    return kind(name, endpoint, reasoning_effort=effort, **common)
 
 
 def _base_url(url: str, provider: str) -> str:

@@ -69,7 +69,7 @@ Turn = UserTurn | Reply
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """`json_schema` is `{"name", "schema"}`. `timeout_sec` bounds the call with its retries."""
+    """`json_schema` is `{"name", "schema"}`. `timeout_sec` bounds each try of the call."""
 
     system: str
     turns: Sequence[Turn]
@@ -92,6 +92,12 @@ class Unmetered:
 
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)
+
+
+def excuse(meter: Meter, seconds: float) -> None:
+    """Tell a meter that keeps an attempt's clock of time that the agent could not use."""
+    if excuse_time := getattr(meter, "excuse", None):
+        excuse_time(seconds)
 
 
 class ChatModel(ABC):

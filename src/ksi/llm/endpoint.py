@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from ksi.llm.faults import Fault
-from ksi.redaction import redact
+from ksi.redaction import redact, redact_bytes
 from ksi.text import describe
 
 Json = dict[str, Any]
@@ -41,7 +41,7 @@ class Endpoint:
         if body is not None:
             arguments["content"] = json.dumps(body, ensure_ascii=False).encode(errors="replace")
         try:
-            return json_object(getattr(self._client, method)(path, **arguments))
+            return json_object(redact_bytes(getattr(self._client, method)(path, **arguments)))
         except self._sdk.APIStatusError as error:
             return Fault.from_response(error.status_code, error.body, error.response.headers)
         except self._sdk.APIConnectionError as error:

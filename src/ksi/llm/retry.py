@@ -5,9 +5,10 @@ import math
 import random
 import threading
 import time
+from typing import NoReturn
 
 from ksi.errors import ModelError, ProviderUnavailable
-from ksi.llm.chat import CallTimeout
+from ksi.llm.chat import CallTimeout, excuse
 from ksi.llm.faults import Fault
 from ksi.protocols import Meter
 
@@ -17,6 +18,7 @@ _PATIENCE_SEC = 300.0
 _MOST_FAULTS = 120
 _FAULTS_OF_A_SILENT_ADDRESS = 4
 _FAULTS_OF_A_BAD_REQUEST = 6
+_ROUNDS_OF_SILENCE = 3
 _FIRST_BACK_OFF_SEC, _LONGEST_BACK_OFF_SEC = 0.5, 60.0
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
 
@@ -34,6 +36,8 @@ class Limiter:
         self.paused_until = 0.0
         self._next_start = 0.0
         self._gap = 0.0
+        self._silent_rounds = 0
+        self._silent_at = 0.0
         self._lock = threading.Lock()
 
     def reserve(self) -> float:
@@ -52,28 +56,35 @@ class Limiter:
             self.paused_until = max(self.paused_until, now + seconds)
             self._next_start = max(self._next_start, self.paused_until)
 
+    def timed_out(self, sent_at: float) -> int:
+        """How many requests in a row, one after the other, have now gone unanswered."""
+        with self._lock:
+            if sent_at >= self._silent_at:
+                self._silent_rounds += 1
+                self._silent_at = time.monotonic()
+            return self._silent_rounds
+
     def replied(self) -> None:
         with self._lock:
+            self._silent_rounds, self._silent_at = 0, time.monotonic()
             self.reached = True
             self.replies += 1
             self._gap = self._gap * 0.8 if self._gap > _SHORTEST_GAP_SEC / 10 else 0.0
 
 
 class Patience:
-    """The waits, the faults and the deadline of one call."""
+    """The waits and the faults of one call. Only a request that hangs uses up its timeout."""
 
     def __init__(self, model: str, limiter: Limiter, meter: Meter, timeout: float | None) -> None:
         self._model = model
         self._limiter = limiter
         self._meter = meter
         self._timeout = math.inf if timeout is None else timeout
-        self._started = time.monotonic()
+        self._sent_at = time.monotonic()
         self._replies_seen = limiter.replies
-        self._last_fault: Fault | None = None
         self._faults = 0
         self._failing_since = math.inf
         self._backed_off = 0.0
-        self._waited = 0.0
 
     def take_turn(self) -> float:
         """Wait until a request may start, and return the seconds that it may take."""
@@ -83,13 +94,16 @@ class Patience:
             if start >= self._limiter.paused_until:
                 break
         self._meter.check()
-        return self._seconds_left()
+        self._sent_at = time.monotonic()
+        return self._timeout
 
     def back_off(self, fault: Fault) -> None:
         """Prepare to try again after a fault that may pass, or raise if that is hopeless."""
         self._limiter.reached |= fault.status is not None
-        self._last_fault = fault
-        self._seconds_left()
+        lost = time.monotonic() - self._sent_at
+        excuse(self._meter, lost)
+        if fault.status is None and lost >= self._timeout:
+            self._time_out()
         self._faults += 1
         self._failing_since = min(self._failing_since, time.monotonic())
         self._give_up_if_hopeless(fault)
@@ -125,13 +139,10 @@ class Patience:
 
     def _wait(self, seconds: float) -> None:
         if seconds > 0:
-            seconds = min(seconds, self._seconds_left())
             self._meter.wait(seconds)
-            self._waited += seconds
 
-    def _seconds_left(self) -> float:
-        left = self._timeout - max(time.monotonic() - self._started, self._waited)
-        if left <= 0:
-            cause = f". {self._last_fault}" if self._last_fault else ""
-            raise CallTimeout(f"{self._model} gave no reply in {self._timeout:g} s{cause}")
-        return left
+    def _time_out(self) -> NoReturn:
+        problem = f"{self._model} gave no reply in {self._timeout:.3g} s"
+        if (rounds := self._limiter.timed_out(self._sent_at)) >= _ROUNDS_OF_SILENCE:
+            raise ProviderUnavailable(f"{problem}, {rounds} times in a row")
+        raise CallTimeout(problem)

@@ -1,6 +1,7 @@
 """Stored attempts, their grades, and the journals of those still under way."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -80,6 +81,33 @@ class Attempts(Table):
             error=grade.error and storable(grade.error),
             result=self.database.put_json(grade.result),
             visible=visible and encode(visible.model_dump()),
+        )
+
+    def regrade(self, old: Score, grade: Grade, visible: VisibleAttempt | None) -> None:
+        """Replace a verdict, also where it was carried forward, and keep the old one."""
+        keys = (old.generation, old.task_id)
+        with self.database.transaction():
+            self.query(
+                "INSERT INTO old_grades SELECT experiment, generation, task_id, score, error,"
+                f" result, ?4 FROM grades WHERE {_THIS}",
+                *keys,
+                time.time(),
+            )
+            copies = self.query(
+                "SELECT generation FROM attempts"
+                " WHERE experiment = ?1 AND carried_from = ?2 AND task_id = ?3",
+                *keys,
+            )
+            for (generation,) in [(old.generation,), *copies]:
+                self.query(f"DELETE FROM grades WHERE {_THIS}", generation, old.task_id)
+                fresh = generation == old.generation
+                self.grade(generation, old.task_id, grade, visible if fresh else None)
+
+    def exist(self) -> bool:
+        """Whether any attempt was begun and has left something."""
+        return any(
+            self.query(f"SELECT 1 FROM {table} WHERE experiment = ?1 LIMIT 1")
+            for table in ("attempts", "journal")
         )
 
     def carry_forward(self, best: Score, generation: int) -> None:

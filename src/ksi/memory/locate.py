@@ -1,23 +1,37 @@
 """Finds a stored experiment by its name, its store, or neither."""
 
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ksi.errors import InputError
+from ksi.errors import InputError, StoreError
 from ksi.inputs import suggest
 from ksi.memory.store import DEFAULT_FOLDER, Experiment, Store, default_store_path
+
+log = logging.getLogger(__name__)
+
+
+class NoSuchExperiment(InputError):
+    """The store is missing, or does not hold the experiment."""
 
 
 @contextmanager
 def open_experiments(store_path: str | Path | None = None) -> Iterator[list[Experiment]]:
     """The experiments of a store, or of the current folder's stores, the latest last."""
-    if store_path and not Path(store_path).is_file():
-        raise InputError(f"there is no store at {store_path}")
+    if store_path and not os.path.exists(store_path):  # noqa: PTH110 (Path's may raise)
+        raise NoSuchExperiment(f"there is no store at {store_path}")
     paths = [store_path] if store_path else sorted(DEFAULT_FOLDER.glob("*/*_knowledge.sqlite"))
     with ExitStack() as stack:
-        stores = [stack.enter_context(Store(path, writable=False)) for path in paths]
-        experiments = [each for store in stores for each in store.experiments()]
+        experiments = []
+        for path in paths:
+            try:
+                experiments += stack.enter_context(Store(path, writable=False)).experiments()
+            except StoreError as error:
+                if len(paths) == 1:
+                    raise
+                log.warning("%s", error)
         yield sorted(experiments, key=lambda each: each.updated_at)
 
 
@@ -33,7 +47,7 @@ def open_experiment(
         if not found:
             wanted = f"experiment {name!r}" if name else "experiment"
             hint = suggest(name or "", [each.name for each in experiments])
-            raise InputError(f"there is no {wanted} in {store_path or DEFAULT_FOLDER}{hint}")
+            raise NoSuchExperiment(f"there is no {wanted} in {store_path or DEFAULT_FOLDER}{hint}")
         if not writable:
             yield found[-1]
             return

@@ -18,6 +18,10 @@ class Steps(Table):
     def put(self, key: str, value: Any) -> None:
         self.insert("steps", key=key, value=encode(value))
 
+    def replace(self, key: str, value: Any) -> None:
+        sql = "UPDATE steps SET value = ?3 WHERE experiment = ?1 AND key = ?2"
+        self.query(sql, key, encode(value))
+
     def once(self, key: str, compute: Callable[[], Any]) -> Any:
         """Always returns the stored JSON, so that a first run and a resumed one see the same."""
         if not self.has(key):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
+from ksi.errors import InputError
 from ksi.memory import lock
 from ksi.memory.attempts import Attempts
 from ksi.memory.database import Database, Table, encode
@@ -17,13 +18,17 @@ from ksi.memory.lessons import Lessons
 from ksi.memory.posts import Posts
 from ksi.memory.steps import Steps
 from ksi.memory.tasks import Tasks
+from ksi.text import digest
 
 DEFAULT_FOLDER = Path("runtime_state", "knowledge")
 State = Literal["running", "stopped", "finished"]
+_LONGEST_FOLDER_NAME = 200
 
 
 def default_store_path(experiment_name: str) -> Path:
-    name = quote(experiment_name, safe="")
+    name = quote(experiment_name, safe="", errors="replace")
+    if len(name) > _LONGEST_FOLDER_NAME:
+        name = f"{name[: _LONGEST_FOLDER_NAME - 13]}-{digest(experiment_name)[:12]}"
     if not name.strip("."):
         name = name.replace(".", "%2E")
     return DEFAULT_FOLDER / name / f"{name}_knowledge.sqlite"
@@ -72,6 +77,10 @@ class Experiment(Table):
         return Path(f"{self.database.path.resolve()}-{self.experiment_id}.lock")
 
     @property
+    def finished_generations(self) -> int:
+        return next(n for n in itertools.count() if not self.steps.has(f"generation/{n + 1}"))
+
+    @property
     def updated_at(self) -> float:
         return float(self.query("SELECT updated_at FROM experiments WHERE id = ?1")[0][0])
 
@@ -105,6 +114,8 @@ class Store:
 
     def create(self, name: str) -> Experiment:
         """Add an experiment, under the first free one of NAME, NAME_2, NAME_3, ..."""
+        if not (name.strip() and name.isprintable()):
+            raise InputError(f"--experiment-name must be printable text: got {name!r}")
         with self.database.transaction():
             free = next(each for each in candidate_names(name) if self.find(each) is None)
             self.database.insert(
@@ -112,3 +123,14 @@ class Store:
             )
             ((experiment_id,),) = self.database.query("SELECT last_insert_rowid()")
         return Experiment(self.database, experiment_id, free)
+
+    def delete(self, experiment: Experiment) -> None:
+        """Remove its rows. Blobs stay, since experiments share them."""
+        tables = self.database.query(
+            "SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS"
+            " columns WHERE tables.type = 'table' AND columns.name = 'experiment'"
+        )
+        with self.database.transaction():
+            for (table,) in tables:
+                experiment.query(f"DELETE FROM {table} WHERE experiment = ?1")
+            experiment.query("DELETE FROM experiments WHERE id = ?1")

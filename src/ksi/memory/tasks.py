@@ -35,6 +35,13 @@ class Tasks(Table):
                 self.insert("tasks", **asdict(task))
         vars(self).pop("by_id", None)
 
+    def mend(self, tasks: list[StoredTask]) -> None:
+        """Replace the parts of these tasks that only a grader reads."""
+        sql = "UPDATE tasks SET fingerprint = ?3, spec = ?4 WHERE experiment = ?1 AND id = ?2"
+        for task in tasks:
+            self.query(sql, task.id, task.fingerprint, task.spec)
+        vars(self).pop("by_id", None)
+
     @cached_property
     def by_id(self) -> dict[str, StoredTask]:
         columns = ", ".join(each.name for each in fields(StoredTask))

@@ -16,6 +16,7 @@ from ksi.orchestrator.control import Control
 from ksi.orchestrator.enrolment import starting_tree
 from ksi.orchestrator.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.run import Run
+from ksi.redaction import redact
 from ksi.tasks.registry import source_of
 from ksi.text import digest
 from ksi.tokens import Charge
@@ -114,7 +115,7 @@ class TaskTurn:
                 return work()
             except TransientError as error:
                 self.run.stop.wait(min(_FIRST_RETRY_SEC * 2**retry, 30))
-                log.warning("trying %s again after %s", self.task.id, error)
+                log.warning("trying %s again after %s", self.task.id, redact(str(error)))
                 self._report("retrying")
         return work()
 
@@ -143,7 +144,7 @@ class TaskTurn:
         run = self.run
         self.agent.tasks_completed, self.agent.token_usage = 1, trace.token_usage.total
         if trace.error:
-            log.warning("%s is unscored: %s", self.task.id, trace.error)
+            log.warning("%s is unscored: %s", self.task.id, redact(trace.error))
         if run.config.is_solved(trace.native_score):
             with run.lock:
                 run.progress.count_solved(holdout=self.task.holdout)

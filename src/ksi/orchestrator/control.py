@@ -18,6 +18,7 @@ class Control(UnitMeter):
         super().__init__(run, recall.generation, "attempt", task.agent_id)
         self.spend = run.experiment.ledger.of_attempt(self.generation, self.agent_id)
         self._earlier_calls = self.spend.calls
+        self._queued_at: int | None = None
         self._recall = recall
         self._task = task
         self._time_limit_sec = time_limit_sec
@@ -32,12 +33,17 @@ class Control(UnitMeter):
         while self.run.purse.must_wait(self):
             self.wait(_QUEUE_POLL_SEC)
             super().check()
+        self._queued_at = self.spend.calls
 
     def check(self) -> None:
         cap = self.run.config.max_attempt_cost_usd
         if cap is not None and self.spend.priced_usd >= cap:
             raise AttemptCapReached(f"the attempt has cost its cap of ${cap:g}")
-        self.wait_for_budget()
+        # Once for each call: a later check may come from inside a lock that the others need.
+        if self._queued_at == self.spend.calls:
+            super().check()
+        else:
+            self.wait_for_budget()
 
     def wait(self, seconds: float) -> None:
         super().wait(seconds)

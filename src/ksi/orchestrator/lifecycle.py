@@ -3,28 +3,32 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ksi.config import GenerationConfig
-from ksi.errors import InputError
+from ksi.errors import InputError, KsiError
 from ksi.knowledge.budget import Budget
 from ksi.knowledge.bundles import read_cross_task_bundle, read_per_task_bundles
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
 from ksi.memory.replies import Replies
+from ksi.memory.search import IndexBuilder, index_builder
 from ksi.memory.store import Experiment, Store
 from ksi.models import TaskSpec
 from ksi.orchestrator.cast import Cast, assemble
+from ksi.orchestrator.destinations import check_destinations
 from ksi.orchestrator.engine import run_generations
 from ksi.orchestrator.enrolment import describe_tasks, enrol
 from ksi.orchestrator.jobs import LocalExecutor
 from ksi.orchestrator.persistence import CompositePersistence
+from ksi.orchestrator.plan import Plan, plan_of
 from ksi.orchestrator.progress import Progress
 from ksi.orchestrator.provenance import settings_of
 from ksi.orchestrator.result_file import write_result_file
+from ksi.orchestrator.resuming import check_changes
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.spending import Purse
 from ksi.orchestrator.stop import Stop
@@ -36,27 +40,70 @@ log = logging.getLogger(__name__)
 _USUAL_CONTEXT_TOKENS = 128_000
 
 
+@dataclass(frozen=True)
+class _Setup:
+    """All that can be built and checked without the store."""
+
+    cast: Cast
+    selection: Selection
+    imported: list[Lesson]
+    executor: LocalExecutor
+    purse: Purse
+    budget: Budget
+    build_index: IndexBuilder
+    settings: dict[str, Any]
+
+
 @contextmanager
 def execute(
     config: GenerationConfig, tasks: Sequence[TaskSpec], observers: Sequence[object], **given: Any
 ) -> Iterator[Experiment]:
-    """Run to the end, and yield the experiment while its store is still open."""
+    """Run to the end, and yield the experiment while its store is still open.
+
+    A dry run checks everything, and yields an empty experiment.
+    """
+    if config.dry_run:
+        plan(config, tasks, **given)
+        with _store_at(None) as store:
+            yield store.create(config.experiment_name)
+        return
+    with _set_up(config, tasks, given) as setup, _store_at(config.knowledge_db_path) as store:
+        resumed = _to_resume(store, config)
+        with _entered(store, resumed, setup) as experiment:
+            _run_to_the_end(_new_run(experiment, setup, observers), setup.cast.strategy)
+            yield experiment
+
+
+def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> Plan:
+    """Check what `execute` checks, with no model call and no change to the store."""
+    with _set_up(config, tasks, given) as setup, _store_at(None) as scratch, ExitStack() as stack:
+        experiment, path = None, config.knowledge_db_path
+        if path and Path(path).exists():
+            experiment = _to_resume(stack.enter_context(Store(path, writable=False)), config)
+        experiment = experiment or scratch.create(config.experiment_name)
+        check_changes(experiment, setup.settings)
+        args = setup.cast.config.to_args()
+        enrol(experiment, describe_tasks(setup.selection, args, scratch.database))
+        return plan_of(experiment, setup.cast, setup.budget)
+
+
+@contextmanager
+def _set_up(
+    config: GenerationConfig, tasks: Sequence[TaskSpec], given: dict[str, Any]
+) -> Iterator[_Setup]:
+    check_destinations(config)
     selection = select_tasks(tasks, config)
     imported = _imported_lessons(config)
-    with ExitStack() as stack:
-        cast = stack.enter_context(assemble(config, selection, **given))
+    build_index = index_builder(config.require_vector)
+    with assemble(config, selection, **given) as cast:
         purse = _purse(cast)
         executor = LocalExecutor(cast.config.to_args(), cast.runtime, cast.evaluator)
         for task in (*selection.training, *selection.holdout):
             executor.check(task)
-        path = config.knowledge_db_path or Path(stack.enter_context(TemporaryDirectory()), "store")
-        experiment = _open_experiment(stack.enter_context(Store(path)), cast, selection, stack)
-        experiment.ledger.fill_in_prices(purse.priced)
-        purse.spend = experiment.ledger.total()
-        experiment.lessons.commit("import", imported)
-        run = _new_run(experiment, cast, selection, executor, purse, observers)
-        _run_to_the_end(run, cast.strategy)
-        yield experiment
+        settings = settings_of(cast, selection, imported)
+        window = settings["context_tokens"] or _USUAL_CONTEXT_TOKENS
+        budget = Budget.for_window(window, config.memory_tokens)
+        yield _Setup(cast, selection, imported, executor, purse, budget, build_index, settings)
 
 
 def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
@@ -79,42 +126,56 @@ def _purse(cast: Cast) -> Purse:
     return purse
 
 
-def _open_experiment(
-    store: Store, cast: Cast, selection: Selection, stack: ExitStack
-) -> Experiment:
-    config = cast.config
+@contextmanager
+def _store_at(path: str | Path | None) -> Iterator[Store]:
+    with ExitStack() as stack:
+        path = path or Path(stack.enter_context(TemporaryDirectory()), "store")
+        yield stack.enter_context(Store(path))
+
+
+def _to_resume(store: Store, config: GenerationConfig) -> Experiment | None:
     experiment = store.find(config.experiment_name) if config.resume else None
     if config.resume and experiment is None and store.experiments():
         names = ", ".join(each.name for each in store.experiments())
         raise InputError(f"no experiment {config.experiment_name!r} to resume; there is: {names}")
-    with store.database.transaction():
-        tasks = describe_tasks(selection, config.to_args(), store.database)
-        experiment = experiment or store.create(config.experiment_name)
-        stack.enter_context(experiment.locked())
-        enrol(experiment, tasks)
-        experiment.set_settings(settings_of(cast, experiment.name, selection))
     return experiment
 
 
-def _new_run(
-    experiment: Experiment,
-    cast: Cast,
-    selection: Selection,
-    executor: LocalExecutor,
-    purse: Purse,
-    observers: Sequence[object],
-) -> Run:
+@contextmanager
+def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterator[Experiment]:
+    """Lock and fill the experiment. A new one that meets bad input before any work is removed."""
+    config = setup.cast.config
+    with ExitStack() as lock:
+        with store.database.transaction():
+            experiment = resumed or store.create(config.experiment_name)
+            lock.enter_context(experiment.locked())
+            settings = check_changes(experiment, setup.settings)
+            settings["args"]["experiment_name"] = experiment.name
+            enrol(experiment, describe_tasks(setup.selection, config.to_args(), store.database))
+            experiment.set_settings(settings)
+            experiment.lessons.commit("import", setup.imported)
+            experiment.ledger.fill_in_prices(setup.purse.priced)
+        try:
+            yield experiment
+        except InputError:
+            if not (resumed or experiment.attempts.exist() or experiment.ledger.total().calls):
+                store.delete(experiment)
+            raise
+
+
+def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object]) -> Run:
+    cast, selection = setup.cast, setup.selection
     holdout_ids = [task.id for task in selection.holdout]
     config = replace(cast.config, experiment_name=experiment.name, holdout_task_ids=holdout_ids)
-    window = config.context_tokens or (cast.model and cast.model.context_tokens)
+    setup.purse.spend = experiment.ledger.total()
     return Run(
         config=config,
         experiment=experiment,
         tasks={task.id: task for task in (*selection.training, *selection.holdout)},
-        executor=executor,
+        executor=setup.executor,
         model=cast.model,
         gate=Gate(config.solved_threshold, cast.visible_keys, config.learn_from_hidden_output),
-        budget=Budget.for_window(window or _USUAL_CONTEXT_TOKENS, config.memory_tokens),
+        budget=setup.budget,
         observers=CompositePersistence(observers),
         progress=Progress(
             experiment=experiment.name,
@@ -122,9 +183,10 @@ def _new_run(
             tasks=len(selection.training),
             holdouts=len(holdout_ids),
         ),
-        stop=Stop(on_interrupt=executor.abort),
-        purse=purse,
+        stop=Stop(on_interrupt=setup.executor.abort),
+        purse=setup.purse,
         replies=Replies(experiment.database, experiment.experiment_id),
+        build_index=setup.build_index,
     )
 
 
@@ -133,13 +195,18 @@ def _run_to_the_end(run: Run, strategy: ImprovementStrategy) -> None:
         if run.config.output_json:
             write_result_file(run.experiment, Path(run.config.output_json))
 
-    run.experiment.set_state("running")
     try:
+        run.experiment.set_state("running")
         save()
         run_generations(run, strategy, save)
         run.experiment.set_state("finished")
-    finally:
-        if run.experiment.state == "running":
-            run.experiment.set_state("stopped")
-        run.observers.on_run_end(token_summary=run.purse.spend.usage)
         save()
+    except BaseException:
+        try:
+            run.experiment.set_state("stopped")
+            save()
+        except KsiError as second:
+            log.warning("while stopping: %s", second)
+        raise
+    finally:
+        run.observers.on_run_end(token_summary=run.purse.spend.usage)

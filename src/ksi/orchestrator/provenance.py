@@ -1,25 +1,41 @@
 """What an experiment records of how it was run."""
 
 import json
+import re
 import subprocess
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+from ksi.config import GenerationConfig
+from ksi.memory.records import Lesson
 from ksi.orchestrator.cast import Cast
 from ksi.tasks.selection import Selection
+from ksi.text import digest
 
 
-def settings_of(cast: Cast, experiment_name: str, selection: Selection) -> dict[str, Any]:
-    args = vars(cast.config.to_args()) | {"experiment_name": experiment_name}
+def settings_of(cast: Cast, selection: Selection, imported: Sequence[Lesson]) -> dict[str, Any]:
+    seeds = [lesson.model_dump_json() for lesson in imported]
     return {
-        "args": json.loads(json.dumps(args, default=str)),
+        "args": args_of(cast.config),
         "model": cast.model and cast.model.name,
         "evaluator": cast.config.evaluator,
         "code_commit": _code_commit(),
         "task_map": selection.task_map,
+        "context_tokens": cast.config.context_tokens or (cast.model and cast.model.context_tokens),
+        "visible_keys": list(cast.visible_keys),
+        "seed_lessons": digest(*seeds)[:12] if seeds else None,
+        "changes": [],
     }
+
+
+def args_of(config: GenerationConfig) -> dict[str, Any]:
+    """The options as JSON, without the name and password that a URL may hold."""
+    args = vars(config.to_args())
+    args["base_url"] = config.base_url and re.sub(r"//[^/]*@", "//", config.base_url)
+    return dict(json.loads(json.dumps(args, default=str)))
 
 
 @cache

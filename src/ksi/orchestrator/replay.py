@@ -1,4 +1,4 @@
-"""Keeps each reply of a generation's knowledge calls, so that a resumed unit pays for none again."""
+"""Keeps the replies to knowledge calls, so that a resumed unit pays for none of them again."""
 
 from dataclasses import replace
 

@@ -11,6 +11,7 @@ from ksi.orchestrator.summary import Summary, summarise
 from ksi.outputs import replacing
 
 KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill", "seed")
+OPENING = '{\n"args": '
 
 
 def write_result_file(experiment: Experiment, path: Path) -> None:
@@ -35,6 +36,7 @@ def _header(experiment: Experiment) -> dict[str, Any]:
         "scoring_mode": settings["evaluator"],
         "code_commit": settings["code_commit"],
         "task_map": settings["task_map"],
+        "setting_changes": settings["changes"],
         "num_tasks": summary.tasks,
         "num_traces": len(experiment.attempts.scores()),
         "generations": [asdict(each) for each in summary.generations],

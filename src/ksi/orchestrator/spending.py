@@ -55,7 +55,7 @@ class Purse:
         spend, dollars, tokens = self.spend, self._config.max_cost_usd, self._config.max_tokens
         if self._counts_dollars and spend.unpriced_calls:
             raise BudgetExhausted(
-                f"a cap in dollars cannot be kept, as a call had no known price: {_ASK_FOR_A_PRICE}",
+                f"the cap in dollars met a call with no known price: {_ASK_FOR_A_PRICE}",
                 remedy="--price INPUT,OUTPUT",
             )
         if dollars is not None and spend.priced_usd >= dollars:

@@ -76,12 +76,14 @@ def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop
             finished.wait()
     except KeyboardInterrupt:
         stop.interrupt()
-        deadline = time.monotonic() + _INTERRUPT_GRACE_SEC
-        for finished in idle:
-            finished.wait(max(deadline - time.monotonic(), 0))
+        _wait_briefly(idle)
         raise
-    if stop.cause:
-        raise stop.cause
-    if capped:
-        raise capped[0]
+    if cause := stop.cause or next(iter(capped), None):
+        raise cause
     return [results[position] for position in range(len(items))]
+
+
+def _wait_briefly(events: Sequence[threading.Event]) -> None:
+    deadline = time.monotonic() + _INTERRUPT_GRACE_SEC
+    for event in events:
+        event.wait(max(deadline - time.monotonic(), 0))

@@ -4,7 +4,7 @@ import json
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,9 +17,10 @@ from ksi.errors import (
     ProviderConfigError,
     ProviderUnavailable,
 )
-from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered
+from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered, excuse
 from ksi.llm.embedded.process import POLL_SEC, ModelProcess
 from ksi.llm.embedded.weights import Weights
+from ksi.llm.settings import split_model
 from ksi.protocols import Meter
 from ksi.text import well_formed
 from ksi.tokens import Charge, TokenUsage
@@ -48,7 +49,13 @@ class EmbeddedModel(ChatModel):
 
     supports_tools = False
 
-    def __init__(self, name: str, *, context_tokens: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        context_tokens: int | None = None,
+        find_sibling: Callable[[str], ChatModel] | None = None,
+    ) -> None:
         if not all(find_spec(package) for package in _PACKAGES):
             raise MissingExtraError.needed_by("The embedded model", "embedded")
         self.name = f"embedded/{name}"
@@ -58,6 +65,7 @@ class EmbeddedModel(ChatModel):
         self.context_tokens = min(wanted, self._weights.trained_context() or wanted)
         self._process: ModelProcess | None = None
         self._siblings = {name: self}
+        self._find_sibling = find_sibling
 
     @property
     def is_cached(self) -> bool:
@@ -75,7 +83,11 @@ class EmbeddedModel(ChatModel):
                 self._process.close()
 
     def sibling(self, name: str) -> ChatModel:
-        name = name.removeprefix("embedded/")
+        provider, name = split_model(name, "embedded")
+        if provider != "embedded":
+            if self._find_sibling is None:
+                raise ProviderConfigError(f"{self.name} has no settings for {provider}")
+            return self._find_sibling(f"{provider}/{name}")
         if name not in self._siblings:
             model = EmbeddedModel(name, context_tokens=self._asked_context)
             model.call_defaults = self.call_defaults
@@ -104,12 +116,14 @@ class EmbeddedModel(ChatModel):
 
     def _loaded(self, meter: Meter) -> ModelProcess:
         if self._process is None or not self._process.alive:
+            started = time.monotonic()
             path = self._weights.fetch(meter.check)
             self._process = ModelProcess(path, self.context_tokens)
             try:
                 self._process.receive(meter.check)
             except ModelError as error:
                 raise ProviderUnavailable(f"cannot load {path}: {error}") from error
+            excuse(meter, time.monotonic() - started)
         return self._process
 
     def _reply(self, answer: dict[str, Any]) -> Reply:
@@ -131,7 +145,9 @@ class EmbeddedModel(ChatModel):
 
 @contextmanager
 def _turn(meter: Meter) -> Iterator[None]:
+    meter.check()
     while not _CORES.acquire(timeout=POLL_SEC):
+        excuse(meter, POLL_SEC)
         meter.check()
     try:
         meter.check()

@@ -1,0 +1,57 @@
+"""What `--dry-run` reports: the work that a run has before it."""
+
+from dataclasses import dataclass
+
+from ksi.knowledge.budget import Budget
+from ksi.memory.ledger import Spend
+from ksi.memory.store import Experiment
+from ksi.orchestrator.cast import Cast
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`calls` holds the fewest and the most model calls of each phase in the next generation.
+
+    It leaves out retries and repairs, and takes the strategy to use the built-in phases.
+    """
+
+    experiment: str
+    model: str | None
+    evaluator: str | None
+    tasks: int
+    holdouts: int
+    generations_done: int
+    generations: int
+    calls: dict[str, tuple[int, int]]
+    spend: Spend
+
+
+def plan_of(experiment: Experiment, cast: Cast, budget: Budget) -> Plan:
+    config, tasks = cast.config, experiment.tasks.by_id
+    holdouts = sum(task.holdout for task in tasks.values())
+    done = experiment.finished_generations
+    training = len(tasks) - holdouts
+    if done:
+        training = len(experiment.steps.get(f"generation/{done}")["next"])
+    attempts = training + holdouts
+    calls = {"attempt": (attempts, attempts * config.max_steps)}
+    if not config.no_memory and getattr(cast.strategy, "needs_model", True):
+        posts = training * config.cross_task_forum_rounds
+        batches = -(-max(posts, training) // budget.batch_posts)
+        calls |= {
+            "task_forum": (training * config.per_task_forum_rounds,) * 2,
+            "cross_task_forum": (min(posts, training), posts),
+            "distill": (0, training + batches if config.distill_enabled else 0),
+            "seed": (0, attempts),
+        }
+    return Plan(
+        experiment=config.experiment_name,
+        model=cast.model.name if cast.model else None,
+        evaluator=config.evaluator,
+        tasks=training,
+        holdouts=holdouts,
+        generations_done=done,
+        generations=config.num_generations,
+        calls=calls,
+        spend=experiment.ledger.total(),
+    )

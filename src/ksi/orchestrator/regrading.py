@@ -1,0 +1,186 @@
+"""Grades an experiment's stored attempts again, with a mended grader and no model call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ksi.config import GenerationConfig
+from ksi.errors import InputError, KsiError, TransientError
+from ksi.eval.registry import EVALUATORS
+from ksi.memory.attempts import Grade, Score
+from ksi.memory.parity import Gate
+from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.memory.store import Experiment
+from ksi.memory.tasks import StoredTask
+from ksi.models import TaskSpec
+from ksi.orchestrator.admission import admit
+from ksi.orchestrator.components import make_evaluator
+from ksi.orchestrator.destinations import check_destinations
+from ksi.orchestrator.enrolment import describe_tasks, enrol, starting_tree
+from ksi.orchestrator.jobs import GradeJob, LocalExecutor
+from ksi.orchestrator.provenance import args_of
+from ksi.orchestrator.result_file import write_result_file
+from ksi.orchestrator.resuming import FIXED, GRADING, check_changes
+from ksi.orchestrator.stop import Stop, run_all
+from ksi.tasks.selection import select_tasks
+
+_STILL_FIXED = tuple(name for name in FIXED if name not in GRADING)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    old: Score
+    grade: Grade
+    visible: VisibleAttempt | None
+
+
+@dataclass(frozen=True)
+class Regraded:
+    """`lessons` are those in force that quote an attempt among the `changed`."""
+
+    attempts: int
+    changed: list[Verdict]
+    lessons: list[Lesson]
+
+
+class _NoRuntime:
+    def run_task(self, **unused: Any) -> NoReturn:
+        raise KsiError("regrading makes no attempts")
+
+
+def regrade(
+    experiment: Experiment, config: GenerationConfig, tasks: Sequence[TaskSpec]
+) -> Regraded:
+    """All new verdicts are stored in one commit, and in a dry run none is."""
+    check_destinations(config)
+    selection, args = select_tasks(tasks, config), config.to_args()
+    name = EVALUATORS.get(args.evaluator).name
+    evaluator = make_evaluator(name, args)
+    visible_keys = (*EVALUATORS.get(name).visible_keys, *getattr(evaluator, "visible_keys", ()))
+    executor = LocalExecutor(args, _NoRuntime(), evaluator)
+    gate = Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
+    specs = {task.id: task for task in (*selection.training, *selection.holdout)}
+    with experiment.locked():
+        mended = {"args": args_of(config), "evaluator": name, "visible_keys": list(visible_keys)}
+        settings = check_changes(experiment, experiment.settings | mended, _STILL_FIXED)
+        with experiment.database.transaction():
+            described = describe_tasks(selection, args, experiment.database)
+            _check_same_for_the_agent(experiment, described)
+        for task in specs.values():
+            executor.check(task)
+        verdicts = _grade_all(experiment, specs, executor, gate, config.max_concurrent_tasks)
+        regraded = _compare(experiment, verdicts, config)
+        if not config.dry_run:
+            _commit(experiment, verdicts, described, settings)
+            if config.output_json:
+                write_result_file(experiment, Path(config.output_json))
+    return regraded
+
+
+def _check_same_for_the_agent(experiment: Experiment, described: list[StoredTask]) -> None:
+    """Only what the agent never saw may differ."""
+
+    def seen(task: StoredTask) -> tuple[str, ...]:
+        prompt = experiment.database.get_json(task.spec)["prompt"]
+        return prompt, task.statement, task.keywords, task.files
+
+    stored = experiment.tasks.by_id
+    for task in described:
+        if task.id in stored and seen(task) != seen(stored[task.id]):
+            raise InputError(
+                f"cannot regrade {experiment.name!r}: the prompt or the starting files of "
+                f"{task.id!r} changed, so its attempts answer another task. Restore them, or "
+                "start a new experiment"
+            )
+    enrol(
+        experiment,
+        [replace(t, fingerprint=stored.get(t.id, t).fingerprint) for t in described],
+    )
+
+
+def _grade_all(
+    experiment: Experiment,
+    specs: dict[str, TaskSpec],
+    executor: LocalExecutor,
+    gate: Gate,
+    workers: int,
+) -> list[Verdict]:
+    def grade_one(old: Score) -> Verdict | None:
+        attempt = experiment.attempts.get(old.generation, old.task_id)
+        if attempt is None or attempt.error:
+            return None
+        task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]
+        job = GradeJob(spec, starting_tree(experiment.database, task), attempt)
+        try:
+            grade = executor.grade(job, experiment.database)
+        except TransientError as error:
+            grade = Grade(error=str(error))
+        trace = replace(
+            experiment.attempts.trace(old),
+            eval_result=grade.result,
+            native_score=grade.score,
+            error=grade.error,
+        )
+        return Verdict(old, grade, admit(gate, spec, trace, holdout=task.holdout))
+
+    fresh = [each for each in experiment.attempts.scores() if each.carried_from is None]
+    verdicts = [each for each in run_all(grade_one, fresh, workers, Stop(executor.abort)) if each]
+    if verdicts and all(each.grade.error for each in verdicts):
+        raise KsiError(f"every grading failed, so nothing was changed: {verdicts[0].grade.error}")
+    return verdicts
+
+
+def _compare(experiment: Experiment, verdicts: list[Verdict], config: GenerationConfig) -> Regraded:
+    before = GenerationConfig(solved_threshold=experiment.settings["args"]["solved_threshold"])
+    changed = [
+        each
+        for each in verdicts
+        if each.old.score != each.grade.score
+        or before.is_solved(each.old.score) != config.is_solved(each.grade.score)
+    ]
+    keys = {(each.old.generation, each.old.task_id) for each in changed}
+    lessons = [
+        lesson
+        for lesson in experiment.lessons.active()
+        if any((each.generation, each.task_id) in keys for each in lesson.evidence)
+    ]
+    return Regraded(len(verdicts), changed, lessons)
+
+
+def _commit(
+    experiment: Experiment,
+    verdicts: list[Verdict],
+    tasks: list[StoredTask],
+    settings: dict[str, Any],
+) -> None:
+    with experiment.database.transaction():
+        solved_before = _solved(experiment)
+        for each in verdicts:
+            experiment.attempts.regrade(each.old, each.grade, each.visible)
+        experiment.tasks.mend(tasks)
+        experiment.set_settings(settings)
+        _replan(experiment, solved_before, _solved(experiment))
+
+
+def _solved(experiment: Experiment) -> set[str]:
+    threshold = experiment.settings["args"]["solved_threshold"]
+    best = experiment.attempts.best(experiment.finished_generations).values()
+    return {each.task_id for each in best if each.score is not None and each.score >= threshold}
+
+
+def _replan(experiment: Experiment, solved_before: set[str], solved: set[str]) -> None:
+    """The next generation gets back the tasks that are no longer solved, and loses the solved."""
+    generation, args = experiment.finished_generations, experiment.settings["args"]
+    if solved == solved_before or not args["drop_solved"]:
+        return
+    key = f"generation/{generation}"
+    plan = experiment.steps.get(key)
+    wanted = {*plan["next"], *solved_before} - solved
+    if wanted and not plan["next"] and plan["action"] == "stop":
+        plan |= {"action": "seed", "reason": ""}
+        experiment.steps.put(f"seeded/{generation}", True)
+    plan["next"] = [task_id for task_id in experiment.tasks.by_id if task_id in wanted]
+    experiment.steps.replace(key, plan)
+    if wanted and plan["action"] != "stop" and generation < args["generations"]:
+        experiment.set_state("stopped")
