@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ksi.benchmarks.swebench_pro import OPTIONS
@@ -19,6 +20,9 @@ from ksi.sandbox.files import temporary_workspace
 from ksi.tasks.environment import TaskEnvironment
 
 __all__ = ["SwebenchProEvaluator", "score"]
+
+# With less than the official harness allows, many reference patches fail.
+_OFFICIAL_CPUS, _OFFICIAL_MEMORY_MB = 4.0, 30 * 1024
 
 
 class SwebenchProEvaluator:
@@ -67,7 +71,11 @@ class SwebenchProEvaluator:
     def _spec(self, instance: Instance) -> SandboxSpec:
         args = self.args
         blocked = args.swebench_pro_block_network or args.swebench_docker_network_mode == "none"
-        return container_spec(instance, args, network=not blocked)
+        return replace(
+            container_spec(instance, args, network=not blocked),
+            cpus=max(_OFFICIAL_CPUS, args.container_cpus),
+            memory_mb=max(_OFFICIAL_MEMORY_MB, args.container_memory_mb),
+        )
 
     def _grade(self, task: TaskSpec, harness: Harness, patch: Patch) -> dict[str, Any]:
         try:
@@ -79,8 +87,7 @@ class SwebenchProEvaluator:
         except NoVerdict as fault:
             result = _result(task, fault.status, error=str(fault))
         if not result.get("resolved") and harness.ran_out_of_memory():
-            cause = "the tests ran out of memory; raise --container-memory-mb"
-            result = _result(task, "oom_killed", error=cause)
+            result = _result(task, "oom_killed", error="the tests ran out of memory")
         tails = {f"swebench_{name}_tail": harness.log_tail(name) for name in ("stdout", "stderr")}
         return result | tails | {"protected_files_changed": patch.protected_files}
 

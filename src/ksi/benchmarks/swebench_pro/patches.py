@@ -10,11 +10,10 @@ from ksi.benchmarks.swebench_pro.instance import Instance
 from ksi.models import TaskSpec, TaskTrace
 from ksi.text import well_formed
 
-_START = r"^(?:diff --git |--- .*\n\+\+\+ )"
-_BARE = re.compile(rf"{_START}(?s:.*?)(?=^```|^</patch>|\Z)", re.MULTILINE)
-_SECTION = re.compile(r"^(?=diff --git )", re.MULTILINE)
-_BINARY = re.compile(r"^(?:Binary files .* differ|GIT binary patch)$", re.MULTILINE)
-_PATH = re.compile(r'^(?:diff --git .* |\+\+\+ )"?b/(.*?)"?\t?$', re.MULTILINE)
+_GIT_HEADER, _PLAIN_HEADER = r"diff --git ", r"--- .*\n\+\+\+ "
+_DIFF_IN_PROSE = re.compile(rf"(?m)^(?:{_GIT_HEADER}|{_PLAIN_HEADER})(?s:.*?)(?=^```|^</patch>|\Z)")
+_BINARY = re.compile(r"(?m)^(?:Binary files .* differ|GIT binary patch)$")
+_PATH = re.compile(r'(?m)^(?:diff --git "?a/(.*)"? "?b/\1|(?:rename to |\+\+\+ "?b/)(.*?))"?(?:\t.*)?$')
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,14 @@ class Patch:
 
 def patch_of(instance: Instance, output: str | None, meta: Mapping[str, Any]) -> Patch | None:
     """What was captured in the container, or else the diffs in the final message."""
-    text = meta.get("model_patch") or "".join(_BARE.findall((output or "") + "\n"))
+    text = meta.get("model_patch") or "".join(_DIFF_IN_PROSE.findall(output or ""))
     if not text.strip():
         return None
     kept, protected = [], []
-    for section in _SECTION.split(without_binaries(well_formed(text))):
-        path = _PATH.search(section)
-        if path and instance.is_protected(path[1]):
-            protected.append(path[1])
+    for section in _sections(without_binaries(well_formed(text))):
+        named = _PATH.search(section)
+        if named and instance.is_protected(path := named[1] or named[2]):
+            protected.append(path)
         else:
             kept.append(section)
     return Patch("".join(kept), protected)
@@ -42,7 +41,7 @@ def patch_of(instance: Instance, output: str | None, meta: Mapping[str, Any]) ->
 
 def without_binaries(patch: str) -> str:
     """The official harness drops binary files too. Git needs the last line to be ended."""
-    kept = "".join(section for section in _SECTION.split(patch) if not _BINARY.search(section))
+    kept = "".join(section for section in _sections(patch) if not _BINARY.search(section))
     return kept.removesuffix("\n") + "\n" if kept else ""
 
 
@@ -54,3 +53,8 @@ def submission(attempts: list[tuple[TaskSpec, TaskTrace | None]]) -> list[dict[s
         text = patch.text if patch else ""
         predictions.append({"instance_id": task.id, "patch": text, "prefix": "ksi"})
     return predictions
+
+
+def _sections(patch: str) -> list[str]:
+    header = _GIT_HEADER if re.search(f"(?m)^{_GIT_HEADER}", patch) else _PLAIN_HEADER
+    return re.split(f"(?m)^(?={header})", patch)
