@@ -1,0 +1,187 @@
+"""Runs an exercise's tests in a fresh sandbox, with nothing of the agent's but a solution."""
+
+import logging
+import os
+import re
+import tempfile
+import threading
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from shlex import join, quote
+
+from ksi.benchmarks.polyglot import OPTIONS, toolchains
+from ksi.benchmarks.polyglot.exercise import Exercise
+from ksi.benchmarks.polyglot.languages import LANGUAGES
+from ksi.errors import KsiError, SandboxError, SandboxFileError, SandboxUnavailable
+from ksi.sandbox import files
+from ksi.sandbox.backends import ENGINES
+from ksi.sandbox.base import Mount, Sandbox, SandboxFactory, SandboxSpec
+from ksi.text import clip, digest
+
+log = logging.getLogger(__name__)
+
+MAX_SOLUTION_BYTES = 1024**2
+_MAX_OUTPUT_BYTES = 1024**2
+_SETUP_TIMEOUT_SEC = 900.0
+_IMAGE_FOLDER = Path(__file__).with_name("image")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_TIMING = re.compile(r" in \d+\.\d+s\b| \(\d+(\.\d+s| ms)\)")
+# With more builds than cores, a time limit would measure the queue.
+_CORES = threading.BoundedSemaphore(os.cpu_count() or 1)
+
+
+class ToolchainError(KsiError, RuntimeError):
+    """A compiler or a library that the tests need is missing."""
+
+
+SETUP_FAULTS = (ToolchainError, SandboxError, SandboxFileError)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int
+    timed_out: bool
+    passed: int
+    failed: int
+    output: str
+
+    @property
+    def resolved(self) -> bool:
+        return self.exit_code == 0 and self.passed > 0 and not self.failed
+
+    @property
+    def summary(self) -> str:
+        """What happened, with nothing of the tests but their number."""
+        if self.timed_out:
+            return "The tests ran out of time."
+        if not self.passed + self.failed:
+            return "No test ran: the code did not build or load, or it ended before a report."
+        ending = "" if self.failed or self.resolved else " The test command failed all the same."
+        return f"{self.passed} tests passed and {self.failed} failed.{ending}"
+
+
+class Harness:
+    """One exercise's toolchain and tests. Options that `args` lacks take their defaults."""
+
+    def __init__(self, exercise: Exercise, args: Namespace) -> None:
+        self.exercise = exercise
+        self.args = Namespace(**{it.name: it.default for it in OPTIONS} | vars(args))
+        self._language = LANGUAGES[exercise.language]
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        self._cache = Path(self.args.polyglot_cache_dir or caches / "ksi/polyglot").resolve()
+        self._image = self.args.polyglot_docker_image or self.args.container_image
+        self._in_image = bool(self._image) or self.args.sandbox in ENGINES
+
+    def spec(self) -> SandboxSpec:
+        """A sandbox with the toolchain. Nothing in it tells of the tests or the reference."""
+        shown = [self._cache / "prebuilt"] if self._language.prebuild else []
+        spec = SandboxSpec(env=self._language.env)
+        if self._in_image:
+            spec = replace(spec, image=self._image, dockerfile=str(_IMAGE_FOLDER / "Dockerfile"))
+        else:
+            toolchain = toolchains.find(self.exercise.language)
+            shown += toolchain.paths
+            shown += [self._cache / self._language.library] if self._language.library else []
+            env = {**spec.env, **toolchain.env, "POLYGLOT_LIBRARIES": str(self._cache)}
+            spec = replace(spec, env=env)
+        if self.args.sandbox == "local":
+            return spec
+        return replace(spec, mounts=tuple(Mount(str(it), str(it)) for it in shown if it.exists()))
+
+    def check(self, factory: SandboxFactory) -> None:
+        """Try the toolchain where the tests will run, and prebuild what all exercises share."""
+        try:
+            with self._sandbox({}, factory) as (sandbox, prebuilt):
+                if self._language.prebuild and not prebuilt.exists():
+                    self._prebuild(sandbox, prebuilt)
+        except ToolchainError as error:
+            raise SandboxUnavailable(str(error)) from error
+
+    def set_up(self, sandbox: Sandbox) -> Path:
+        """Make the toolchain usable in a sandbox. Returns the folder of its prebuilt code."""
+        language = self._language
+        version = self._script(sandbox, language.version, language.install)
+        inputs = map(self.exercise.test_files.get, language.prebuild_inputs)
+        key = digest(self._image, version, language.prebuild, *inputs)[:16]
+        prebuilt = self._cache / "prebuilt" / f"{self.exercise.language}-{key}"
+        self._script(
+            sandbox, f"PREBUILT={quote(str(prebuilt))}\n{language.setup}", language.install
+        )
+        return prebuilt
+
+    def test(self, solution: Mapping[str, bytes], factory: SandboxFactory) -> Outcome:
+        """Raises one of `SETUP_FAULTS` if the tests could not be started."""
+        command = self.exercise.test_command.strip() or self._language.command
+        with self._sandbox(solution, factory) as (sandbox, prebuilt), _CORES:
+            result = sandbox.run(
+                f"exec 2>&1; export PREBUILT={quote(str(prebuilt))}\n"
+                f"{self._language.preamble}\n{command}",
+                timeout_sec=self.args.polyglot_timeout_sec,
+                max_output_bytes=_MAX_OUTPUT_BYTES,
+            )
+        output = _COLOUR.sub("", result.output)
+        passed, failed = self._language.count(output)
+        lines = _TIMING.sub("", output).replace(f"{sandbox.workdir}/", "").splitlines()
+        telling = [it for it in lines if it.strip() and not re.match(self._language.noise, it)]
+        return Outcome(result.exit_code, result.timed_out, passed, failed, "\n".join(telling))
+
+    @contextmanager
+    def _sandbox(
+        self, solution: Mapping[str, bytes], factory: SandboxFactory
+    ) -> Iterator[tuple[Sandbox, Path]]:
+        # CMake takes the names of the source files from the folder's.
+        folder = f"tests/{self.exercise.exercise_name}"
+        spec = replace(self.spec(), workdir=folder)
+        factory.check(spec)
+        with files.temporary_workspace() as workspace:
+            for path, content in {**self._pristine_files(), **solution}.items():
+                files.write_file(workspace, f"{folder}/{path}", content, files.REGULAR)
+            with factory(workspace, spec) as sandbox:
+                prebuilt = self.set_up(sandbox)
+                self._script(sandbox, self._language.needs, self._fetch_command())
+                yield sandbox, prebuilt
+
+    def _pristine_files(self) -> dict[str, bytes]:
+        tests, marker = self.exercise.test_files, self._language.skip_marker
+        if marker:
+            tests = {path: re.sub(*marker, text) for path, text in tests.items()}
+        texts = self.exercise.build_files | self.exercise.starter_code | tests
+        return {path: text.encode() for path, text in texts.items()}
+
+    def _fetch_command(self) -> str:
+        if not self._language.library:
+            return self._language.install
+        script = _IMAGE_FOLDER / "install.sh"
+        return join(["sh", str(script), str(self._cache), self.exercise.language])
+
+    def _script(self, sandbox: Sandbox, script: str, remedy: str) -> str:
+        result = sandbox.run(f"set -e\n{script}", timeout_sec=_SETUP_TIMEOUT_SEC)
+        if result.exit_code == 0:
+            return result.stdout
+        place, advice = "this machine", f"Run: {remedy}"
+        if self._in_image:
+            place, advice = "the image", f"Build one from {_IMAGE_FOLDER / 'Dockerfile'}"
+        raise ToolchainError(
+            f"The {self.exercise.language} exercise {self.exercise.exercise_name} needs something "
+            f"that {place} lacks:\n{clip(result.stderr or result.stdout, 600).strip()}\n{advice}"
+        )
+
+    def _prebuild(self, sandbox: Sandbox, prebuilt: Path) -> None:
+        """Only `check` writes the cache, from a sandbox that has never held a solution."""
+        log.info("Prebuilding what the %s exercises share, once", self.exercise.language)
+        out = f"{sandbox.workspace}/prebuilt"
+        script = f'OUT={quote(out)}; mkdir "$OUT"\n{self._language.prebuild}'
+        self._script(sandbox, script, self._language.install)
+        try:
+            prebuilt.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=prebuilt.parent) as holder:
+                sandbox.copy_out(out, Path(holder, "new"))
+                with suppress(OSError):  # Another run was quicker.
+                    Path(holder, "new").rename(prebuilt)
+        except OSError as error:
+            raise ToolchainError(
+                f"Cannot write to {prebuilt.parent}: {error}. Pass another --polyglot-cache-dir."
+            ) from error
