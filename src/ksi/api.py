@@ -1,7 +1,7 @@
 """Driving KSI from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,39 +39,40 @@ def run(
     config = replace(config, plugin=load_plugins(config.plugin, working_dir))
     tasks = list(tasks) if isinstance(tasks, Iterable) else [tasks]
     check_types(tasks, "ksi.run")
+    if not tasks:
+        return []
     given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
     observers = persistence if isinstance(persistence, list | tuple) else [persistence]
-    with execute(complete(config, working_dir), list(tasks), observers, **given) as experiment:
+    with execute(complete(config, working_dir), tasks, observers, **given) as experiment:
         return list(experiment.attempts.traces())
 
 
+@dataclass(kw_only=True, eq=False)
 class GenerationalOrchestrator:
     """`run` as an object, for programs that set the components up first."""
 
-    def __init__(
-        self,
-        *,
-        config: GenerationConfig,
-        runtime: RuntimeExecutor | str | None = None,
-        evaluator: Evaluator | str | None = None,
-        llm: LLMCaller | str | None = None,
-        persistence: object = None,
-        working_dir: str | Path = ".",
-    ) -> None:
-        self.config = config
-        self._arguments: dict[str, Any] = {
-            "runtime": runtime,
-            "evaluator": evaluator,
-            "llm": llm,
-            "persistence": persistence,
-            "working_dir": working_dir,
-        }
+    config: GenerationConfig
+    runtime: RuntimeExecutor | str | None = None
+    evaluator: Evaluator | str | None = None
+    llm: LLMCaller | str | None = None
+    strategy: ImprovementStrategy | str | None = None
+    persistence: object = None
+    working_dir: str | Path = "."
 
     def set_improvement_strategy(self, strategy: ImprovementStrategy | str) -> None:
-        self._arguments["strategy"] = strategy
+        self.strategy = strategy
 
     def run(self, tasks: Sequence[TaskSpec]) -> list[TaskTrace]:
-        return run(self.config, tasks, **self._arguments)
+        return run(
+            self.config,
+            tasks,
+            runtime=self.runtime,
+            evaluator=self.evaluator,
+            llm=self.llm,
+            strategy=self.strategy,
+            persistence=self.persistence,
+            working_dir=self.working_dir,
+        )
 
 
 def build_evaluator(name: str, /, **overrides: Any) -> Evaluator:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ksi.errors import PluginError
@@ -38,17 +39,25 @@ def load_installed() -> dict[str, str]:
                 package = entry.dist.name if entry.dist else entry.name
                 _installed.setdefault(package, "")
                 try:
-                    if callable(target := entry.load()):
-                        target()
+                    _activate(entry.load())
                 except (Exception, SystemExit) as error:  # noqa: BLE001
                     _installed[package] = describe(error)
                     log.warning("the plugin %s failed to load: %s", package, describe(error))
         return _installed
 
 
+def _activate(target: object) -> None:
+    if callable(target):
+        target()
+    elif not isinstance(target, ModuleType):
+        kind = type(target).__name__
+        raise PluginError(f"its entry point is a {kind}; expected a module or a function")
+
+
 def load_plugins(plugins: Iterable[str | Path], working_dir: str | Path = ".") -> list[str]:
     """Import modules and files, each once. Return them with every path made absolute."""
     loaded = []
+    plugins = [plugins] if isinstance(plugins, str | Path) else plugins
     for plugin in map(str, plugins):
         try:
             loaded.append(_load(plugin, Path(working_dir)))

@@ -1,9 +1,10 @@
 """The registry of evaluators."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from ksi.errors import RegistryError
 from ksi.eval.noop import NoopEvaluator
 from ksi.options import Option
 from ksi.protocols import Evaluator
@@ -32,6 +33,17 @@ class EvaluatorSpec:
     description: str = ""
     options: tuple[Option, ...] = ()
     visible_keys: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.visible_keys, tuple | list | set | frozenset):
+            raise RegistryError(f"the evaluator {self.name!r} needs its visible_keys as a tuple")
+
+
+def visible_keys_of(evaluator: object) -> tuple[str, ...]:
+    keys = getattr(evaluator, "visible_keys", ())
+    if isinstance(keys, str):
+        return (keys,)
+    return tuple(keys) if isinstance(keys, Collection) else ()
 
 
 EVALUATORS = Registry("evaluator", EvaluatorSpec)

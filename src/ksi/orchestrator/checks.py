@@ -12,7 +12,7 @@ from ksi.text import describe
 from ksi.tokens import TokenUsage
 
 
-def checked_attempt(returned: object, runtime: RuntimeExecutor) -> Attempt:
+def checked_attempt(returned: object, runtime: RuntimeExecutor, name: str = "") -> Attempt:
     """Keep what is sound of a runtime's result, since it was paid for, and name what is not."""
     result = RuntimeResult(returned) if isinstance(returned, str) else returned
     if not isinstance(result, RuntimeResult):
@@ -25,7 +25,7 @@ def checked_attempt(returned: object, runtime: RuntimeExecutor) -> Attempt:
         meta = _of_type(result.runtime_meta, dict, "runtime_meta")
         kept.runtime_meta = as_json(meta, "runtime_meta")
     except PluginError as error:
-        return Attempt(kept, error=blame("runtime", runtime, error))
+        return Attempt(kept, error=blame("runtime", runtime, error, name))
     return Attempt(kept)
 
 
@@ -50,6 +50,12 @@ def _plain(value: object) -> object:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def blame(seam: str, component: object, error: Exception) -> str:
+def blame(seam: str, component: object, error: Exception, name: str = "") -> str:
+    """`name` is the one under which the component was selected."""
     cause = str(error) if isinstance(error, PluginError) else describe(error)
-    return f"the {seam} {type(component).__name__} failed: {cause}"
+    return f"the {seam} {label(component, name)} failed: {cause}"
+
+
+def label(component: object, name: str = "") -> str:
+    kind = type(component).__name__
+    return kind if name in ("", kind) else f"{name!r} ({kind})"

@@ -4,6 +4,7 @@ import inspect
 import logging
 import threading
 from collections.abc import Callable, Iterable
+from functools import partialmethod
 from typing import Any
 
 from ksi.registry import call_accepting
@@ -24,18 +25,10 @@ class CompositePersistence:
         self.observers = [observer for observer in observers if observer is not None]
         self._lock = threading.RLock()
 
-    def __getattr__(self, event: str) -> Any:
-        if not event.startswith("on_"):
-            raise AttributeError(f"{type(self).__name__} has no attribute {event!r}")
-        return lambda *args, **kwargs: self._notify(event, args, kwargs)
-
     def listens_to(self, event: str) -> bool:
-        return any(
-            each.listens_to(event) if type(each) is CompositePersistence else hasattr(each, event)
-            for each in self.observers
-        )
+        return any(hasattr(each, event) for each in self.observers)
 
-    def _notify(self, event: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _notify(self, event: str, /, *args: Any, **kwargs: Any) -> None:
         with self._lock:
             for observer in self.observers:
                 try:
@@ -44,6 +37,17 @@ class CompositePersistence:
                 except Exception as error:  # noqa: BLE001
                     name = type(observer).__name__
                     log.warning("the observer %s failed in %s: %s", name, event, describe(error))
+
+    on_generation_start = partialmethod(_notify, "on_generation_start")
+    on_assignment = partialmethod(_notify, "on_assignment")
+    on_task_status = partialmethod(_notify, "on_task_status")
+    on_task_trace = partialmethod(_notify, "on_task_trace")
+    on_forum_message = partialmethod(_notify, "on_forum_message")
+    on_native_memory = partialmethod(_notify, "on_native_memory")
+    on_insight = partialmethod(_notify, "on_insight")
+    on_generation_end = partialmethod(_notify, "on_generation_end")
+    on_run_end = partialmethod(_notify, "on_run_end")
+    on_progress = partialmethod(_notify, "on_progress")
 
 
 def _deliver(method: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """From an evaluator's result to a score. None means that there is no trustworthy verdict."""
 
+import logging
 import math
 from collections.abc import Mapping
 from numbers import Real
@@ -10,6 +11,10 @@ from ksi.models import TaskSpec
 from ksi.tasks.registry import source_of
 
 __all__ = ["score_from_eval_results"]
+
+log = logging.getLogger(__name__)
+
+_LOOKALIKES = ("resolved", "score", "reward", "success", "correct")
 
 
 def score_from_eval_results(result: Mapping[str, Any] | None) -> float | None:
@@ -31,11 +36,24 @@ def score_from_eval_results(result: Mapping[str, Any] | None) -> float | None:
 def score_attempt(result: dict[str, Any], task: TaskSpec, evaluator_name: str) -> float | None:
     """Score with the task source's own scorer, whose None is final, or else the generic one."""
     source = source_of(task)
+    # Comparing arrays gives NumPy's own bool, which is not a `bool`.
+    result = {key: _unboxed(value) for key, value in result.items()}
     if source.score_from_eval:
         score = source.score_from_eval(result, task=task)
         return _checked(score, f"score_from_eval of the task source {source.name!r}")
     _checked(result.get("native_score"), f"the evaluator {evaluator_name}")
-    return score_from_eval_results(result)
+    score = score_from_eval_results(result)
+    if score is None and (unread := [key for key in _LOOKALIKES if result.get(key) is not None]):
+        log.warning(
+            "the evaluator %s gave %s=%.40r, which leaves the attempt unscored; "
+            "expected a number as native_score, or a bool as resolved",
+            *(evaluator_name, unread[0], result[unread[0]]),
+        )
+    return score
+
+
+def _unboxed(value: Any) -> Any:
+    return value.tolist() if type(value).__module__ == "numpy" else value
 
 
 def _checked(score: object, giver: str) -> float | None:
