@@ -1,5 +1,6 @@
 """Results go to standard output; progress, logs and errors go to standard error."""
 
+import json
 import logging
 import re
 import sys
@@ -19,6 +20,10 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     print(printable(text))
+
+
+def say_json(value: object) -> None:
+    print(redact(json.dumps(value, indent=2)))
 
 
 def note(text: str) -> None:

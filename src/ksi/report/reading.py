@@ -1,12 +1,16 @@
 """Questions about a stored experiment that several commands ask."""
 
+import itertools
 from collections import defaultdict
+from pathlib import Path
 from typing import Literal
 
+from ksi.errors import InputError
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
-from ksi.tasks.registry import TaskSourceSpec, resolve_task_source
+from ksi.orchestrator.enrolment import starting_tree
+from ksi.sandbox import files
 
 Outcome = Literal["solved", "partial", "failed", "unscored"]
 
@@ -15,6 +19,10 @@ def outcome_of(score: float | None, solved_threshold: float) -> Outcome:
     if score is None:
         return "unscored"
     return "solved" if score >= solved_threshold else "partial" if score > 0 else "failed"
+
+
+def finished_generations(experiment: Experiment) -> int:
+    return next(n for n in itertools.count() if not experiment.steps.has(f"generation/{n + 1}"))
 
 
 def attempts_by_task(experiment: Experiment) -> dict[str, list[Score]]:
@@ -36,14 +44,28 @@ def best_attempts(experiment: Experiment) -> dict[str, Score]:
     return {task_id: best(each) for task_id, each in attempts_by_task(experiment).items()}
 
 
+def trees_of(experiment: Experiment, score: Score) -> tuple[files.Tree, files.Tree]:
+    """The task's files before and after the attempt."""
+    database = experiment.database
+    sql = "SELECT change FROM attempts WHERE experiment = ?1 AND generation = ?2 AND task_id = ?3"
+    ((digest,),) = experiment.query(sql, score.generation, score.task_id)
+    change = {path: it and files.Entry(*it) for path, it in database.get_json(digest).items()}
+    before = starting_tree(database, experiment.tasks.by_id[score.task_id])
+    return before, files.apply(before, change)
+
+
 def task_spec(experiment: Experiment, task_id: str) -> TaskSpec:
     """The whole task, hidden parts included."""
     return TaskSpec(**experiment.database.get_json(experiment.tasks.by_id[task_id].spec))
 
 
-def source_name(experiment: Experiment, task: TaskSpec) -> str:
-    return str(task.metadata.get("task_source") or experiment.settings["args"]["task_source"])
+def check_destinations(experiment: Experiment, *paths: Path) -> None:
+    resolved = [each.resolve() for each in paths]
+    if experiment.database.path.resolve() in resolved:
+        raise InputError(f"{experiment.database.path} is the store itself; choose another path")
+    if len(set(resolved)) < len(resolved):
+        raise InputError("two exports cannot share one path")
 
 
-def installed_source(experiment: Experiment, task: TaskSpec) -> TaskSourceSpec | None:
-    return resolve_task_source(source_name(experiment, task))
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,11 +4,13 @@ import csv
 import json
 from pathlib import Path
 
-from ksi.errors import InputError, KsiError, PluginError
+from ksi.errors import InputError, PluginError
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
-from ksi.report.reading import best_attempts, installed_source, outcome_of, source_name, task_spec
-from ksi.text import clip, describe
+from ksi.report.attempt_view import AttemptViewer
+from ksi.report.reading import best_attempts, counted, task_spec
+from ksi.tasks.registry import source_of
+from ksi.text import clip
 
 _COLUMNS = (
     *("experiment", "generation", "task_id", "holdout", "outcome", "score", "carried_from"),
@@ -19,31 +21,29 @@ _COLUMNS = (
 _CELL_CHARS = 8_000
 
 
-def write_csv(experiment: Experiment, path: Path) -> int:
-    threshold, scores = (
-        experiment.settings["args"]["solved_threshold"],
-        experiment.attempts.scores(),
-    )
+def write_csv(experiment: Experiment, path: Path) -> str:
+    viewer, scores = AttemptViewer(experiment), experiment.attempts.scores()
     with replacing(path) as file:
         file.write("\ufeff")  # Without it, Excel does not read the file as UTF-8.
         writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
         writer.writeheader()
         for each in scores:
             trace = experiment.attempts.trace(each)
+            view = viewer.verdict(trace)
             row = {
                 "experiment": experiment.name,
                 "generation": each.generation,
                 "task_id": each.task_id,
                 "holdout": int(experiment.tasks.by_id[each.task_id].holdout),
-                "outcome": outcome_of(each.score, threshold),
+                "outcome": view["outcome"],
                 "score": each.score,
                 "carried_from": each.carried_from,
                 **trace.token_usage.to_dict(),
-                "error": each.error,
-                "answer": trace.model_output,
+                "error": view["error"],
+                "answer": view["answer"],
             }
             writer.writerow({name: _inert(cell) for name, cell in row.items()})
-    return len(scores)
+    return counted(len(scores), "attempt")
 
 
 def _inert(cell: object) -> object:
@@ -55,21 +55,20 @@ def _inert(cell: object) -> object:
     return text if harmless else f"'{text}"
 
 
-def write_submission(experiment: Experiment, path: Path) -> int:
+def write_submission(experiment: Experiment, path: Path) -> str:
     tasks = [task_spec(experiment, task_id) for task_id in experiment.tasks.by_id]
-    name, source = source_name(experiment, tasks[0]), installed_source(experiment, tasks[0])
-    if source is None:
+    name, source = tasks[0].metadata.get("task_source"), source_of(tasks[0])
+    if name and not source.name:
         raise InputError(f"the task source {name!r} is not loaded; name its module with --plugin")
     if source.submission is None:
-        raise InputError(f"the task source {name!r} has no submission format; try --solutions")
+        raise InputError("these tasks have no submission format; try --solutions")
     best = best_attempts(experiment)
     traces = {task_id: experiment.attempts.trace(each) for task_id, each in best.items()}
+    document = source.submission([(task, traces.get(task.id)) for task in tasks])
     try:
-        text = json.dumps(source.submission([(task, traces.get(task.id)) for task in tasks]))
-    except KsiError:
-        raise
-    except Exception as error:
-        raise PluginError(f"the submission hook of {name!r} failed: {describe(error)}") from error
+        text = json.dumps(document)
+    except (TypeError, ValueError) as error:
+        raise PluginError(f"the submission of {name!r} is not JSON: {error}") from error
     with replacing(path) as file:
         file.write(text + "\n")
-    return len(tasks)
+    return counted(len(tasks), "task")

@@ -1,0 +1,168 @@
+"""`ksi lessons`: lists, searches, shows, adds, retires and tests lessons."""
+
+import argparse
+from argparse import ArgumentParser, Namespace
+from textwrap import indent
+from typing import TYPE_CHECKING, Any, get_args
+
+from ksi.cli import lesson_test
+from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags
+from ksi.cli.terminal import say, say_json, say_table
+from ksi.memory.records import LESSON_KINDS, Confidence, Lesson
+
+if TYPE_CHECKING:
+    from ksi.memory.store import Experiment
+
+_ASSOCIATION = "These counts show association, not cause. `ksi lessons test ID` measures cause."
+_SEARCH_RESULTS, _TEXT_CHARS = 20, 160
+# Each action's help, and the word that follows it.
+_ACTIONS = {
+    "list": ("list the lessons (the default)", None),
+    "search": ("find lessons by their words", "query"),
+    "show": ("show a lesson with its evidence and history", "id"),
+    "add": ("add a lesson of your own, which the distiller cannot change", "text"),
+    "retire": ("stop showing a lesson to agents", "id"),
+}
+_ALSO_BEFORE_THE_ACTION = [
+    "experiment_name",
+    "knowledge_db_path",
+    "all",
+    "json",
+    "log_level",
+    "verbose",
+]
+
+
+class _ListByDefault(argparse._SubParsersAction):  # type: ignore[type-arg]
+    """Reads `ksi lessons NAME` as `ksi lessons list NAME`."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        named = values[0] in (*_ACTIONS, "test")
+        super().__call__(parser, namespace, values if named else ["list", *values])
+
+
+class _ActionParser(Parser):
+    def __init__(self, *, prog: str, description: str, **inherited: Any) -> None:
+        super().__init__(prog=prog, description=description)
+
+    def finish(self) -> None:
+        """A flag that stands before the action must not be reset by the action's default."""
+        add_common_flags(self)
+        for action in self._actions:
+            if action.dest in _ALSO_BEFORE_THE_ACTION:
+                action.default = argparse.SUPPRESS
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    _add_shared_flags(parser, positional=False)
+    actions = parser.add_subparsers(
+        dest="action",
+        action=_ListByDefault,
+        parser_class=_ActionParser,
+        metavar="ACTION",
+        prog=parser.prog,
+    )
+    parsers = {}
+    for name, (help, word) in _ACTIONS.items():
+        parsers[name] = each = actions.add_parser(name, help=help, description=help)
+        if word:
+            each.add_argument(word, metavar=word.upper())
+        each.usage = " ".join(filter(None, ["%(prog)s", word and word.upper(), "[NAME] [flags]"]))
+        _add_shared_flags(each, positional=True)
+    add = parsers["add"].add_argument
+    add("--kind", choices=LESSON_KINDS)
+    add("--confidence", choices=get_args(Confidence), default="high")
+    add("--applies-when", metavar="TEXT")
+    add("--does-not-apply-when", metavar="TEXT")
+    add("--task", metavar="ID", help="show it to this task alone")
+    parsers["retire"].add_argument("--reason", metavar="TEXT", default="", help="for its history")
+    help = "measure a lesson's effect: the same tasks with and without it"
+    parsers["test"] = actions.add_parser("test", help=help, description=help)
+    lesson_test.add_arguments(parsers["test"])
+    for each in parsers.values():
+        each.finish()
+    actions.choices = None  # type: ignore[assignment]
+
+
+def _add_shared_flags(parser: ArgumentParser, *, positional: bool) -> None:
+    add_experiment_flags(parser, positional=positional)
+    parser.add_argument("--all", action="store_true", help="list or search retired lessons too")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def execute(args: Namespace) -> int:
+    from ksi.report.choosing import open_chosen
+    from ksi.report.lesson_view import lesson_views
+
+    if args.action == "test":
+        return lesson_test.execute(args)
+    edits = args.action in ("add", "retire")
+    with open_chosen(args.experiment_name, args.knowledge_db_path, writable=edits) as found:
+        views = lesson_views(found, _act(found, args))
+    several = args.action in (None, "list", "search")
+    if args.json:
+        say_json({"experiment": found.name, "lessons": views} if several else views[0])
+    elif several:
+        _print_list(views)
+    elif edits:
+        done = "Added" if args.action == "add" else "Retired"
+        say(f"{done} {views[0]['id']} in {found.name}. This holds for exports, and on --resume.")
+    else:
+        _print_lesson(views[0])
+    return 0
+
+
+def _act(experiment: "Experiment", args: Namespace) -> list[Lesson]:
+    from ksi.report.curation import add_lesson, retire_lesson
+    from ksi.report.lesson_view import find_lesson, matching
+
+    if args.action == "add":
+        names = ("kind", "confidence", "applies_when", "does_not_apply_when")
+        details = {name: getattr(args, name) for name in names}
+        return [add_lesson(experiment, args.text, task_id=args.task, **details)]
+    if args.action == "retire":
+        return [retire_lesson(experiment, args.id, args.reason)]
+    if args.action == "show":
+        return [find_lesson(experiment, args.id)]
+    lessons = [each for each in experiment.lessons.latest().values() if each.active or args.all]
+    if args.action == "search":
+        return matching(lessons, args.query, _SEARCH_RESULTS)
+    return sorted(lessons, key=lambda each: (not each.active, each.task_id is not None))
+
+
+def _print_list(views: list[dict[str, Any]]) -> None:
+    def row(view: dict[str, Any]) -> tuple[object, ...]:
+        text, credit = " ".join(view["text"].split()), view["credit"]
+        text = text if len(text) <= _TEXT_CHARS else f"{text[:_TEXT_CHARS]}..."
+        return view["id"], _standing(view), credit["shown"], credit["solved"], text
+
+    if not views:
+        say("No lessons found.")
+        return
+    say_table(("id", "scope", "shown", "then solved", "lesson"), map(row, views))
+    say(f"\n{_ASSOCIATION}")
+
+
+def _standing(view: dict[str, Any]) -> str:
+    marks = ["pinned"] * view["pinned"] + ["retired"] * (not view["active"])
+    return ", ".join([view["task_id"] or "cross-task", *marks])
+
+
+def _print_lesson(view: dict[str, Any]) -> None:
+    kind = view["kind"].replace("_", " ")
+    say(f"{view['id']} ({_standing(view)}; {kind}; {view['confidence']} confidence)\n")
+    say(view["text"])
+    for key in ("applies_when", "does_not_apply_when"):
+        if view[key]:
+            say(f"{key.replace('_', ' ').capitalize()}: {view[key]}")
+    credit = "Shown to {shown} scored attempts; {solved} then solved, {improved} more improved."
+    say(f"\n{credit.format(**view['credit'])}\n{_ASSOCIATION}")
+    for each in view["evidence"]:
+        generation = each["generation"] and f"generation {each['generation']}"
+        source = (each["imported"] and "imported", each["task_id"], generation, each["origin"])
+        say(f"\nEvidence ({', '.join(filter(None, source))})\n{indent(each['quote'], '    ')}")
+    say()
+    say_table(
+        ("generation", "change", "text or reason"),
+        ((e["generation"], e["operation"], e["reason"] or e["text"]) for e in view["history"]),
+    )

@@ -1,0 +1,46 @@
+"""`ksi report`: writes an experiment as one HTML page."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
+
+from ksi.cli.parser import add_experiment_flags
+from ksi.cli.terminal import say
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_experiment_flags(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="where (default: NAME_report.html)"
+    )
+    parser.add_argument(
+        "--control",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="draw this experiment's curves too; a store's path works as well (repeatable)",
+    )
+    parser.add_argument("--show-hidden", action="store_true", help="include hidden grader output")
+
+
+def execute(args: Namespace) -> int:
+    from ksi.report.choosing import open_chosen
+    from ksi.report.compare import controls_of
+    from ksi.report.html.page import write_report
+    from ksi.report.reading import check_destinations
+
+    with ExitStack() as stack:
+        store = args.knowledge_db_path
+        experiment = stack.enter_context(open_chosen(args.experiment_name, store))
+        controls = controls_of(experiment)
+        for given in args.control:
+            where = (None, given) if Path(given).is_file() else (given, store)
+            control = stack.enter_context(open_chosen(*where))
+            controls[control.name] = control
+        path = args.output or Path(f"{quote(experiment.name, safe='')}_report.html")
+        for each in (experiment, *controls.values()):
+            check_destinations(each, path.expanduser())
+        write_report(experiment, path.expanduser(), controls, show_hidden=args.show_hidden)
+    say(f"Wrote {path}" + (", with hidden grader output" if args.show_hidden else ""))
+    return 0

@@ -1,0 +1,70 @@
+"""`ksi status`: experiments, their progress and their spend."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from ksi.cli.parser import add_experiment_flags
+from ksi.cli.terminal import dollars, say, say_json, say_table, share
+from ksi.errors import InputError
+from ksi.inputs import suggest
+
+if TYPE_CHECKING:
+    from ksi.memory.store import Experiment
+
+_HEADER = ("experiment", "state", "generations", "solved", "hold-out", "tokens", "cost")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_experiment_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def execute(args: Namespace) -> int:
+    from ksi.memory.locate import open_experiments
+    from ksi.report.status import status_of
+
+    with open_experiments(args.knowledge_db_path) as experiments:
+        if args.experiment_name:
+            experiments = _named(args.experiment_name, experiments)
+        statuses = [status_of(each) for each in experiments]
+        if args.json:
+            say_json({"experiments": statuses})
+        elif not statuses:
+            say("There is no experiment here yet. Start one with `ksi run` or `ksi demo`.")
+        else:
+            say_table(_HEADER, map(_row, statuses))
+            if len(experiments) == 1:
+                _print_details(experiments[0])
+    return 0
+
+
+def _named(name: str, experiments: list["Experiment"]) -> list["Experiment"]:
+    """The experiment of this name, or else the runs of such a comparison."""
+    found = [each for each in experiments if each.name == name]
+    found = found or [each for each in experiments if each.name.startswith(f"{name}.")]
+    if not found:
+        hint = suggest(name, [each.name for each in experiments])
+        raise InputError(f"there is no experiment {name!r}{hint}")
+    return found
+
+
+def _print_details(experiment: "Experiment") -> None:
+    from ksi.cli.summary import print_summary
+    from ksi.orchestrator.summary import summarise
+
+    say()
+    print_summary(summarise(experiment))
+
+
+def _row(status: dict[str, Any]) -> tuple[str, ...]:
+    finished, graded = status["generations_finished"], status["attempts_in_unfinished_generation"]
+    whole = [each for each in status["generations"] if each["generation"] <= finished]
+    return (
+        status["experiment"],
+        status["state"],
+        f"{finished}/{status['generations_planned']}" + (f" (+{graded} graded)" if graded else ""),
+        share(status["solved"], status["tasks"]),
+        share(whole[-1]["holdouts_solved"], status["holdouts"]) if whole else "-",
+        f"{status['spend']['tokens']:,}",
+        dollars(status["spend"]["cost_usd"]),
+    )

@@ -1,0 +1,128 @@
+"""Attempts as people read them. What the gate would hold back is left out unless asked for."""
+
+import json
+import logging
+import re
+from collections import defaultdict
+from typing import Any
+
+from ksi.memory.attempts import Score
+from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, _without_hidden
+from ksi.memory.store import Experiment
+from ksi.models import Picture, TaskTrace
+from ksi.report.patches import patch_between
+from ksi.report.reading import outcome_of, task_spec, trees_of
+from ksi.tasks.registry import source_of
+from ksi.text import clip, describe
+
+log = logging.getLogger(__name__)
+
+_TEXT_CHARS, _PATCH_CHARS = 30_000, 300_000
+_WITHHELD = "The grader gave no verdict. Its message may hold hidden output: use --show-hidden."
+
+
+class AttemptViewer:
+    def __init__(self, experiment: Experiment, *, show_hidden: bool = False) -> None:
+        self._experiment, self._show_hidden = experiment, show_hidden
+        settings = experiment.settings
+        self._gate = Gate(settings["args"]["solved_threshold"], settings.get("visible_keys", ()))
+        self._shown: dict[tuple[int, str], list[str]] = defaultdict(list)
+        sql = "SELECT generation, task_id, lesson_id FROM shown WHERE experiment = ?1"
+        for generation, task_id, lesson_id in experiment.query(sql):
+            self._shown[generation, task_id].append(lesson_id)
+        sql = "SELECT generation, task_id FROM attempts WHERE experiment = ?1 AND error IS NOT NULL"
+        self._never_graded = set(experiment.query(sql))
+
+    def view(self, score: Score) -> dict[str, Any]:
+        trace = self._experiment.attempts.trace(score)
+        scrub = self._scrubber(trace)
+        trees = trees_of(self._experiment, score)
+        patch = patch_between(*trees, self._experiment.database, binary=False)
+        hidden = {"eval_result": trace.eval_result, "runtime_meta": trace.runtime_meta}
+        return {
+            **self.verdict(trace),
+            "lessons_shown": self._shown.get((score.generation, score.task_id), []),
+            "transcript": [self._step(each, scrub) for each in trace.tool_trace],
+            "patch": clip(patch.decode(errors="replace"), _PATCH_CHARS),
+            "pictures": self.pictures(score.task_id, trace),
+            **({"hidden": hidden} if self._show_hidden else {}),
+        }
+
+    def verdict(self, trace: TaskTrace) -> dict[str, Any]:
+        """People, unlike models, may read hold-outs' and unscored attempts, by the same rules."""
+        scrub = self._scrubber(trace)
+        as_if_scored = TaskTrace(
+            trace.generation,
+            trace.agent_id,
+            trace.task_id,
+            eval_result=trace.eval_result,
+            runtime_meta=trace.runtime_meta,
+            native_score=0.0,
+        )
+        visible = self._gate.admit(as_if_scored, holdout=False)
+        readable = self._show_hidden or (trace.generation, trace.task_id) in self._never_graded
+        return {
+            "generation": trace.generation,
+            "score": trace.native_score,
+            "outcome": outcome_of(trace.native_score, self._gate.solved_threshold),
+            "error": trace.error and (scrub(trace.error, _TEXT_CHARS) if readable else _WITHHELD),
+            "tokens": trace.token_usage.total,
+            "facts": visible.facts if visible else {},
+            "feedback": visible.feedback if visible else "",
+            "answer": scrub(trace.model_output or "", _TEXT_CHARS),
+        }
+
+    def pictures(self, task_id: str, trace: TaskTrace | None = None) -> list[dict[str, Any]]:
+        task = task_spec(self._experiment, task_id)
+        draw = source_of(task).pictures
+        if draw is None:
+            return []
+        try:
+            drawn = draw(task, trace, show_hidden=self._show_hidden)
+            return [_checked(each) for each in drawn]
+        except Exception as error:  # noqa: BLE001
+            log.warning("cannot draw %s: %s", task_id, describe(error))
+            return []
+
+    def _scrubber(self, trace: TaskTrace) -> Scrubber:
+        if self._show_hidden:
+            return Scrubber()
+        sent_back = [each.get("text") for each in trace.tool_trace if _is_hidden_send_back(each)]
+        also_hidden = {HIDDEN_TEST_RUNNER_TAIL_KEYS[0]: sent_back}
+        return Scrubber(trace.eval_result, trace.runtime_meta, trace.tool_trace, also_hidden)
+
+    def _step(self, entry: dict[str, Any], scrub: Scrubber) -> dict[str, Any]:
+        def text(value: Any) -> str:
+            return scrub(_as_text(value), _TEXT_CHARS)
+
+        if not self._show_hidden:
+            if _is_hidden_send_back(entry):
+                return {"type": "send_back", "withheld": True}
+            entry = _without_hidden(entry)
+        if entry.get("type") in ("message", "send_back"):
+            return {"type": entry["type"], "text": text(entry.get("text", ""))}
+        if "tool_name" not in entry:
+            return {"type": "other", "text": text(entry)}
+        given = entry.get("tool_input", "")
+        arguments = given if isinstance(given, dict) else {"input": given}
+        return {
+            "type": "tool_call",
+            "tool": text(entry["tool_name"]),
+            "input": {name: text(value) for name, value in arguments.items()},
+            "output": text(entry.get("tool_output", "")),
+            "is_error": bool(entry.get("is_error")),
+        }
+
+
+def _is_hidden_send_back(entry: dict[str, Any]) -> bool:
+    return entry.get("type") == "send_back" and bool(entry.get("tainted"))
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _checked(picture: Picture) -> dict[str, Any]:
+    palette = [each if re.fullmatch(r"#[0-9a-fA-F]{6}", each) else "" for each in picture.palette]
+    cells = [[int(cell) for cell in row] for row in picture.cells]
+    return {"caption": str(picture.caption), "cells": cells, "palette": palette}

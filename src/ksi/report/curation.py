@@ -1,0 +1,52 @@
+"""A user's own changes to an experiment's lessons. They hold from the next attempt on."""
+
+from ksi.errors import InputError
+from ksi.inputs import suggest
+from ksi.knowledge.operations import lesson_id
+from ksi.memory.records import Lesson
+from ksi.memory.store import Experiment
+from ksi.report.lesson_view import find_lesson
+
+
+def add_lesson(experiment: Experiment, text: str, **details: str | None) -> Lesson:
+    """The lesson is pinned, so the distiller neither rewrites nor retires it."""
+    given = {key: value for key, value in details.items() if value}
+    task_id, tasks = given.get("task_id"), experiment.tasks.by_id
+    if not text.strip():
+        raise InputError("a lesson needs some text")
+    if task_id and task_id not in tasks:
+        raise InputError(f"{experiment.name} has no task {task_id!r}{suggest(task_id, tasks)}")
+    if task_id and tasks[task_id].holdout:
+        raise InputError(f"{task_id} is a hold-out task, which never gets lessons of its own")
+    fields = {"id": lesson_id("user", task_id, text.strip()), "text": text.strip(), **given}
+    return _commit(experiment, Lesson.model_validate({**fields, "pinned": True}), "added by you")
+
+
+def retire_lesson(experiment: Experiment, given_id: str, reason: str = "") -> Lesson:
+    lesson = find_lesson(experiment, given_id)
+    if not lesson.active:
+        raise InputError(f"{lesson.id} is retired already")
+    retired = lesson.model_copy(update={"active": False, "operation": "retire"})
+    return _commit(experiment, retired, reason or "retired by you")
+
+
+def _commit(experiment: Experiment, lesson: Lesson, reason: str) -> Lesson:
+    with experiment.locked(), experiment.database.transaction():
+        finished = experiment.finished_generations
+        version = lesson.model_copy(update={"generation": finished, "reason": reason})
+        key = f"user/{lesson.id}/{len(experiment.lessons.history(lesson.id))}"
+        (stored,) = experiment.lessons.commit(key, [version])
+        _forget_unused_seeds(experiment, finished + 1)
+    return stored
+
+
+def _forget_unused_seeds(experiment: Experiment, generation: int) -> None:
+    """A stopped generation has chosen its lessons already. Attempts that began keep theirs."""
+    here = "WHERE experiment = ?1 AND generation = ?2"
+    begun = f"SELECT task_id FROM attempts {here} UNION SELECT task_id FROM journal {here}"
+    kept = {task_id for (task_id,) in experiment.query(begun, generation)}
+    experiment.query(f"DELETE FROM shown {here} AND task_id NOT IN ({begun})", generation)
+    for task in experiment.tasks.by_id.values():
+        if task.id not in kept:
+            key = f"seed/{generation}/{task.agent_id}"
+            experiment.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)

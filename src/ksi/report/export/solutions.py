@@ -1,0 +1,74 @@
+"""Each task's best attempt, as files and as a patch."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+from ksi.errors import InputError
+from ksi.memory.attempts import Score
+from ksi.memory.store import Experiment
+from ksi.outputs import replacing
+from ksi.report.patches import patch_between
+from ksi.report.reading import best_attempts, counted, outcome_of, trees_of
+from ksi.sandbox import files, folders
+from ksi.text import digest, well_formed
+
+INDEX, PATCH = "solutions.json", "solution.patch"
+_PORTABLE = re.compile(
+    r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z\d][\w.-]{0,149}(?<!\.)", re.I | re.A
+)
+
+
+def write_solutions(experiment: Experiment, root: Path) -> str:
+    best, names = best_attempts(experiment), folder_names(experiment.tasks.by_id)
+    threshold = experiment.settings["args"]["solved_threshold"]
+    for folder in (root / names[each] for each in best):
+        if os.path.lexists(folder) and not (folder / PATCH).is_file():
+            raise InputError(f"{folder} is in the way, and was not exported by KSI")
+    index = [
+        {
+            "task_id": task_id,
+            "folder": names[task_id],
+            "generation": each.generation,
+            "score": each.score,
+            "outcome": outcome_of(each.score, threshold),
+        }
+        for task_id, each in best.items()
+    ]
+    with replacing(root / INDEX) as file:
+        file.write(json.dumps(index, indent=2) + "\n")
+    for task_id, each in best.items():
+        _write_one(experiment, each, root / names[task_id])
+    solved = sum(each["outcome"] == "solved" for each in index)
+    return f"{counted(len(index), 'task')}, {solved} solved"
+
+
+def folder_names(task_ids: Collection[str]) -> dict[str, str]:
+    """An id names its folder only if that is safe and distinct on every file system."""
+    uses = Counter(each.lower() for each in [*task_ids, INDEX])
+
+    def name(task_id: str) -> str:
+        if _PORTABLE.fullmatch(task_id) and uses[task_id.lower()] == 1:
+            return task_id
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", task_id)[:60].strip("-") or "task"
+        return f"{stem}+{digest(task_id)[:12]}"
+
+    return {each: name(each) for each in task_ids}
+
+
+def _write_one(experiment: Experiment, score: Score, folder: Path) -> None:
+    before, after = trees_of(experiment, score)
+    contents = {
+        PATCH: patch_between(before, after, experiment.database),
+        "answer.txt": well_formed(experiment.attempts.trace(score).model_output or "").encode(),
+    }
+    folders.discard(folder)
+    try:
+        for name, data in contents.items():
+            files.write_file(folder, name, data, files.REGULAR)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror or error}") from error
+    files.materialise(after, folder / "files", experiment.database)

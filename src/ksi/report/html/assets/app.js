@@ -1,0 +1,70 @@
+// Draws the page that the address names, and wires up the header.
+
+const TYPING_PAUSE_MS = 250;
+const PAGES = new Map([
+  ["", { draw: overviewPage, tab: "#/" }],
+  ["task", { draw: attemptPage }],
+  ["lessons", { draw: lessonsPage, tab: "#/lessons" }],
+  ["lesson", { draw: lessonPage, tab: "#/lessons" }],
+  ["forum", { draw: forumPage, tab: "#/forum" }],
+  ["post", { draw: postPage, tab: "#/forum" }],
+  ["search", { draw: searchPage }],
+]);
+const main = document.querySelector("main");
+const searchBox = document.getElementById("search");
+const loaded = loadIndex();
+let drawing = 0;
+
+async function draw() {
+  const turn = ++drawing;
+  const [name, ...parts] = location.hash.replace(/^#\/?/, "").split("/");
+  const page = PAGES.get(name) ?? PAGES.get("");
+  let content;
+  try {
+    await loaded;
+    const values = parts.map(decodeURIComponent);
+    if (document.activeElement !== searchBox) searchBox.value = name === "search" ? (values[0] ?? "") : "";
+    content = await page.draw(...values);
+  } catch (error) {
+    content = el("p.notice", error.message);
+  }
+  if (turn !== drawing) return;
+  main.replaceChildren(el(name ? "div.narrow" : "div", content));
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.ariaCurrent = link.getAttribute("href") === page.tab ? "page" : null;
+  }
+  if (document.activeElement !== searchBox && turn > 1) main.focus({ preventScroll: true });
+  scrollTo(0, history.state?.scrolled ?? 0);
+  if (name === "task" && !history.state) main.querySelector("mark")?.scrollIntoView({ block: "center" });
+}
+
+function search() {
+  const address = route("search", searchBox.value.toWellFormed());
+  // Each letter must not add a step to the browser's history.
+  if (location.hash.startsWith("#/search")) location.replace(address);
+  else location.hash = address;
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  root.dataset.theme = getComputedStyle(root).colorScheme === "dark" ? "light" : "dark";
+}
+
+let typing;
+history.scrollRestoration = "manual";
+addEventListener("hashchange", draw);
+main.addEventListener("click", (event) => {
+  if (event.target.closest("a")) history.replaceState({ scrolled: scrollY }, "");
+});
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === searchBox) return;
+  event.preventDefault();
+  searchBox.focus();
+  searchBox.select();
+});
+searchBox.addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(search, TYPING_PAUSE_MS);
+});
+document.getElementById("theme").addEventListener("click", switchTheme);
+draw();

@@ -1,0 +1,111 @@
+// Learning curves, for this experiment and its controls.
+
+const CHART = { width: 460, height: 220, left: 42, right: 14, top: 10, bottom: 28 };
+const SERIES_STYLES = 5;
+const MEASURES = [
+  { title: "Training tasks", about: "solved so far", solved: "solved", total: "tasks" },
+  {
+    title: "Hold-out tasks",
+    about: "solved in each generation; nothing is learned from them",
+    solved: "holdouts_solved",
+    total: "holdouts",
+  },
+];
+
+function curves() {
+  const runs = [{ ...index.status, label: index.status.strategy }, ...index.controls];
+  const measures = MEASURES.filter((measure) => index.status[measure.total]);
+  const last = Math.max(...runs.map(lastGeneration));
+  if (!last) return note("No attempt has been graded yet.");
+  const unfinished = runs.some((run) => lastGeneration(run) > run.generations_finished);
+  return [
+    el("div.columns", measures.map((measure) => chart(measure, runs, last))),
+    runs.length > 1 && el("p.legend", runs.map(legendEntry)),
+    unfinished && note("A hollow point marks a generation that is not finished."),
+    runs.length === 1 &&
+      note(
+        "No control is drawn. More generations also mean more tries, so a rising training curve ",
+        "alone does not show learning. ", el("code", "ksi compare"), " runs the controls.",
+      ),
+    index.comparison && comparison(index.comparison),
+    el("details", el("summary", "The numbers"), measures.map((it) => numbers(it, runs, last))),
+  ];
+}
+
+function seriesClass(at) {
+  return at ? `series-${1 + ((at - 1) % (SERIES_STYLES - 1))}` : "series-0";
+}
+
+function legendEntry(run, at) {
+  const stroke = el("polyline", { points: "0,5 26,5" });
+  const sample = el(`svg.series.${seriesClass(at)}`, { width: 26, height: 10 }, stroke);
+  return el("span", sample, run.label, !at && " (this run)");
+}
+
+function chart(measure, runs, last) {
+  const { width, height, left, right, top, bottom } = CHART;
+  const x = (generation) => left + ((generation - 0.5) / last) * (width - left - right);
+  const y = (rate) => top + (1 - rate) * (height - top - bottom);
+  const rules = [0, 0.25, 0.5, 0.75, 1].map((rate) => [
+    el("line", { x1: left, x2: width - right, y1: y(rate), y2: y(rate) }),
+    el("text", { x: left - 8, y: y(rate) + 4, "text-anchor": "end" }, percent(rate)),
+  ]);
+  const ticks = range(last)
+    .filter((generation) => (generation - 1) % Math.ceil(last / 12) === 0)
+    .map((it) => el("text", { x: x(it), y: height - 8, "text-anchor": "middle" }, it));
+  const lines = runs.map((run, at) => run[measure.total] > 0 && series(measure, run, at, x, y));
+  const label = `${measure.title} by generation. The numbers follow in a table.`;
+  const frame = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label };
+  return el(
+    "figure.card",
+    el("figcaption", el("b", measure.title), " ", el("span.muted", measure.about)),
+    el("svg.chart", frame, rules, ticks, lines.reverse()),
+    el("div.axis", "generation"),
+  );
+}
+
+function series(measure, run, at, x, y) {
+  const total = run[measure.total];
+  const place = (it) => ({ cx: x(it.generation), cy: y(it[measure.solved] / total) });
+  const dots = run.generations.map((it) =>
+    el(
+      it.generation > run.generations_finished ? "circle.hollow" : "circle",
+      { ...place(it), r: at ? 2.5 : 3.5 },
+      el("title", `${run.label}, generation ${it.generation}: ${it[measure.solved]} of ${total}`),
+    ),
+  );
+  const points = run.generations.map(place).map(({ cx, cy }) => `${cx},${cy}`);
+  return el(`g.series.${seriesClass(at)}`, el("polyline", { points: points.join(" ") }), dots);
+}
+
+function numbers(measure, runs, last) {
+  const cell = (run, generation) => {
+    const found = run.generations.find((it) => it.generation === generation);
+    return found ? `${found[measure.solved]}/${run[measure.total]}` : "";
+  };
+  const rows = runs.map((run) => [run.label, ...range(last).map((it) => cell(run, it))]);
+  return table([measure.title, ...range(last)], rows);
+}
+
+function comparison({ pairs, notes }) {
+  const points = (value) => (value > 0 ? "+" : "") + (100 * value).toFixed(1).replace("-", "−");
+  const row = ({ first, second, difference: it, verdict }) => [
+    `${first} − ${second}`,
+    it ? points(it.mean) : "",
+    it ? `${points(it.low)} to ${points(it.high)}` : "",
+    verdict,
+  ];
+  const titles = { holdout: "Hold-out", training: "Training", equal_spend: "At equal spend" };
+  const tables = Object.entries(titles).map(([measure, title]) => {
+    const rows = pairs.filter((pair) => pair.measure === measure).map(row);
+    return rows.length > 0 && table([title, "Points", "95% interval", "Verdict"], rows);
+  });
+  const [leading, ...others] = tables.filter(Boolean);
+  return el(
+    "div.card.verdicts",
+    el("p", el("b", "Verdicts"), " ", el("span.muted", "over all seeds of the comparison")),
+    leading,
+    others.length > 0 && el("details", el("summary", "Other measures"), others),
+    notes.map((text) => note(text)),
+  );
+}

@@ -1,0 +1,60 @@
+"""Assembles the page: its style, its script, and data that is unpacked on use."""
+
+import base64
+import gzip
+import hashlib
+import json
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ksi.memory.store import Experiment
+from ksi.outputs import replacing
+from ksi.report.html.data import chunks_of
+
+_STYLES = ("base", "overview", "details")
+_SCRIPTS = ("dom", "data", "curves", "grid", "overview", "attempt", "lessons", "forum", "search")
+
+
+def write_report(
+    experiment: Experiment,
+    path: Path,
+    controls: Mapping[str, Experiment],
+    *,
+    show_hidden: bool = False,
+) -> None:
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, "app"))
+    template = jinja2.Template(
+        _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    with replacing(path) as file, experiment.database.transaction():
+        chunks = chunks_of(experiment, controls, show_hidden=show_hidden)
+        page = template.generate(
+            name=experiment.name,
+            style=style,
+            script=script,
+            style_hash=_hash(style),
+            script_hash=_hash(script),
+            chunks=((name, _packed(value)) for name, value in chunks),
+        )
+        file.writelines(page)
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _packed(value: Any) -> str:
+    """Base64 holds no character that HTML gives a meaning to."""
+    text = json.dumps(value, separators=(",", ":"))
+    if "NaN" in text or "Infinity" in text:  # A browser's JSON has neither.
+        text = json.dumps(json.loads(text, parse_constant=str))
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()

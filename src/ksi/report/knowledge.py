@@ -1,0 +1,99 @@
+"""An experiment's lessons, for use outside a run."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ksi.errors import InputError
+from ksi.inputs import read_json
+from ksi.knowledge.budget import Budget
+from ksi.knowledge.bundles import read_cross_task_bundle, read_per_task_bundles
+from ksi.knowledge.library import LessonLibrary
+from ksi.knowledge.recall import Recall
+from ksi.memory.records import Lesson
+from ksi.memory.tasks import StoredTask
+from ksi.report.choosing import open_chosen
+from ksi.report.lesson_view import matching
+
+_USUAL_CONTEXT_TOKENS = 128_000
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+class Knowledge:
+    """The active lessons of an experiment or a bundle, held in memory. See `load_knowledge`."""
+
+    def __init__(
+        self,
+        lessons: Sequence[Lesson],
+        budget: Budget,
+        tasks: Mapping[str, StoredTask] | None = None,
+        choose_for_each_task: bool = True,
+    ) -> None:
+        self.lessons = list(lessons)
+        library = LessonLibrary(lessons, tasks or {})
+        self._recall = Recall(None, 1, budget, library, choose_for_each_task=choose_for_each_task)
+
+    def for_task(self, prompt: str) -> str:
+        """The `MEMORY.md` that an agent would get for a new task. No model is called."""
+        if not isinstance(prompt, str):
+            raise InputError(f"the prompt must be text, not {type(prompt).__name__}")
+        task = StoredTask(
+            id="",
+            position=0,
+            holdout=True,
+            fingerprint="",
+            statement=prompt,
+            keywords="",
+            spec="",
+            files="",
+        )
+        package, _ = self._recall.seed(task, lambda task, candidates: candidates)
+        return str(package.get("memory_md", ""))
+
+    def search(self, query: str, limit: int = 10) -> list[Lesson]:
+        """The lessons that match, best first. Those about a single task are among them."""
+        return matching(self.lessons, query, limit)
+
+
+def load_knowledge(
+    path: str | Path | None = None,
+    *,
+    experiment: str | None = None,
+    context_tokens: int | None = None,
+    memory_tokens: int | None = None,
+) -> Knowledge:
+    """Read the lessons of a store, or of a file that `ksi export --bundle` wrote.
+
+    Without a path it looks in the current folder, and without `experiment` it takes the latest.
+    `context_tokens` and `memory_tokens` size the text, as the flags of those names do. They default
+    to the experiment's own, and for a bundle to those of a large model.
+    """
+    path = Path(path).expanduser() if path else None
+    if path and not _is_store(path):
+        budget = Budget.for_window(context_tokens or _USUAL_CONTEXT_TOKENS, memory_tokens)
+        return Knowledge(_bundled_lessons(path), budget)
+    with open_chosen(experiment, path) as stored:
+        args = stored.settings["args"]
+        window = context_tokens or stored.settings.get("context_tokens") or _USUAL_CONTEXT_TOKENS
+        return Knowledge(
+            stored.lessons.active(),
+            Budget.for_window(window, memory_tokens or args["memory_tokens"]),
+            stored.tasks.by_id,
+            args["cross_task_distill_target_conditioning"],
+        )
+
+
+def _is_store(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _bundled_lessons(path: Path) -> list[Lesson]:
+    document = read_json(path)
+    scopes = document if isinstance(document, dict) else {}
+    own = read_per_task_bundles(path) if "bundles" in scopes else []
+    if "bundles" in scopes and "cross_task" not in scopes:
+        return own
+    return read_cross_task_bundle(path) + own

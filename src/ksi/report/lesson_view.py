@@ -1,0 +1,50 @@
+"""Lessons as people read them: with their history, and with what followed their showing."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ksi.errors import InputError
+from ksi.inputs import suggest
+from ksi.knowledge.library import lesson_text
+from ksi.memory.records import Credit, Lesson
+from ksi.memory.search import TextIndex
+from ksi.memory.store import Experiment
+
+_VERSION_KEYS = {"generation", "operation", "reason", "text", "applies_when", "confidence"}
+
+
+def find_lesson(experiment: Experiment, given: str) -> Lesson:
+    """The lesson with this id, or the only one whose id starts so."""
+    lessons = experiment.lessons.latest()
+    found = [given] if given in lessons else [each for each in lessons if each.startswith(given)]
+    if not found or not given:
+        raise InputError(f"{experiment.name} has no lesson {given!r}{suggest(given, lessons)}")
+    if len(found) > 1:
+        raise InputError(f"{len(found)} lessons start with {given!r}, such as {found[0]}")
+    return lessons[found[0]]
+
+
+def matching(lessons: Sequence[Lesson], query: str, limit: int) -> list[Lesson]:
+    return [lessons[each] for each in TextIndex(map(lesson_text, lessons)).search(query, limit)]
+
+
+def lesson_views(experiment: Experiment, lessons: Iterable[Lesson]) -> list[dict[str, Any]]:
+    credit = experiment.lessons.credit()
+    history: dict[str, list[Lesson]] = {}
+    for (body,) in experiment.query(
+        "SELECT body FROM lesson_versions WHERE experiment = ?1 ORDER BY sequence"
+    ):
+        version = Lesson.model_validate_json(body)
+        history.setdefault(version.id, []).append(version)
+    return [_view(each, history[each.id], credit.get(each.id, Credit())) for each in lessons]
+
+
+def _view(lesson: Lesson, history: list[Lesson], credit: Credit) -> dict[str, Any]:
+    # Another experiment's task ids and generations must not pass for this one's.
+    imported = history[0].evidence if history[0].operation == "import" else ()
+    return {
+        **lesson.model_dump(mode="json"),
+        "evidence": [{**e.model_dump(), "imported": e in imported} for e in lesson.evidence],
+        "credit": {"shown": credit.shown, "solved": credit.solved, "improved": credit.improved},
+        "history": [each.model_dump(include=_VERSION_KEYS) for each in history],
+    }

@@ -1,0 +1,44 @@
+"""Where an experiment stands, as plain JSON."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from ksi.memory.ledger import Spend
+from ksi.memory.store import Experiment
+from ksi.orchestrator.summary import summarise
+
+
+def status_of(experiment: Experiment) -> dict[str, Any]:
+    with experiment.database.transaction():
+        summary, settings = summarise(experiment), experiment.settings
+        finished = experiment.finished_generations
+        graded_since = len(experiment.attempts.scores(finished + 1))
+    updated = datetime.fromtimestamp(experiment.updated_at, UTC)
+    return {
+        "experiment": experiment.name,
+        "state": experiment.state,
+        "updated_at": updated.isoformat(timespec="seconds"),
+        "model": settings["model"],
+        "strategy": settings["args"]["improvement_strategy"],
+        "tasks": summary.tasks,
+        "holdouts": summary.holdouts,
+        "solved": summary.generations[-1].solved if summary.generations else 0,
+        "lessons": summary.lessons,
+        "generations_planned": settings["args"]["generations"],
+        "generations_finished": finished,
+        "attempts_in_unfinished_generation": graded_since,
+        "generations": [asdict(each) for each in summary.generations],
+        "spend": _spend(summary.spend),
+        "spend_by_phase": {name: _spend(each) for name, each in summary.spend_by_phase.items()},
+        "dropped_calls": summary.dropped_calls,
+    }
+
+
+def _spend(spend: Spend) -> dict[str, Any]:
+    return {
+        "calls": spend.calls,
+        "tokens": spend.usage.total,
+        "estimated": bool(spend.estimated_calls),
+        "cost_usd": spend.cost_usd,
+    }
