@@ -1,6 +1,5 @@
 """What the engine gives an attempt, and stand-ins for a program that calls a runtime itself."""
 
-import hashlib
 import time
 import weakref
 from argparse import Namespace
@@ -16,6 +15,7 @@ from ksi.protocols import AttemptControl
 from ksi.registry import call_accepting
 from ksi.sandbox import backends, files
 from ksi.sandbox.base import SandboxFactory
+from ksi.sandbox.blobs import BlobsInMemory
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import source_of
 from ksi.text import digest
@@ -54,7 +54,7 @@ class StandIns:
             environment=environment,
             sandbox_factory=given.get("sandbox_factory") or backends.sandbox_factory(self._args),
             seed=seed,
-            control=given.get("control") or _Unsupervised(self._time_limit(environment)),
+            control=given.get("control") or Unsupervised(self._time_limit(environment)),
         )
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class StandIns:
 
     def _workspace(self, environment: TaskEnvironment, memory: str) -> Path:
         workspace = self._workspaces.enter_context(files.temporary_workspace())
-        blobs = _BlobsInMemory()
+        blobs = BlobsInMemory()
         folder = environment.starting_folder()
         tree = files.snapshot(folder.resolve(), blobs) if folder else {}
         tree = files.apply(tree, {**files.tree_of(environment.starting_files(), blobs)})
@@ -87,7 +87,7 @@ def _prompt(task: TaskSpec, has_memory: bool, generation: int) -> str:
     return _task_markdown(task)
 
 
-class _Unsupervised(Unmetered):
+class Unsupervised(Unmetered):
     """The control of an attempt that belongs to no run: it has only a deadline."""
 
     def __init__(self, limit_sec: float | None) -> None:
@@ -104,16 +104,3 @@ class _Unsupervised(Unmetered):
 
     def record(self, step: int, entry: Any) -> None:
         """Nothing resumes such an attempt."""
-
-
-class _BlobsInMemory:
-    def __init__(self) -> None:
-        self._content: dict[str, bytes] = {}
-
-    def put(self, data: bytes) -> str:
-        key = hashlib.sha256(data).hexdigest()
-        self._content[key] = data
-        return key
-
-    def get(self, digest: str) -> bytes:
-        return self._content[digest]

@@ -89,6 +89,12 @@ class Sandbox(Protocol):
     def copy_out(self, source: str, destination: Path) -> None:
         """Copy a folder's content to the host, without special files or links that escape."""
 
+    def as_user(self, user: str | None) -> "Sandbox":
+        """A second way into this container, as `user` or else the image's own. Containers only.
+
+        Closing it ends the processes that it started, and leaves the container running.
+        """
+
     def close(self) -> None:
         """End every process. Safe to call twice, and from another thread."""
 

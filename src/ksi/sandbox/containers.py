@@ -1,9 +1,11 @@
 """The back end that gives each sandbox a Docker or Podman container."""
 
+import json
 import logging
 import os
 import threading
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -111,7 +113,15 @@ class _Container:
                 _ask(self._channel, f"mkdir -p {quote(workdir_of(WORKSPACE, spec))} || :")
             elif spec.use_image_workdir:
                 spec = replace(spec, workdir=image_workdir)
-            return ShellSandbox(self._channel, WORKSPACE, spec, stack.pop_all().close)
+            return _ContainerSandbox(self, self._channel, spec, stack.pop_all().close)
+
+    def enter(self, user: str | None) -> Channel:
+        """Another shell in the running container."""
+        if user is None:
+            inspect = ("image", "inspect", "--format={{json .Config}}", "--", self._image)
+            user = (json.loads(self._engine.call(*inspect)) or {}).get("User") or "0"
+        words = ("exec", "--interactive", f"--user={user}", self._name, "/bin/sh")
+        return Channel(self._engine.argv(*words), dict(os.environ))
 
     @property
     def _is_root(self) -> bool:
@@ -139,6 +149,22 @@ class _Container:
                 self._give_workspace_to(self._owner)
             except SandboxError as error:
                 log.warning("Could not take back the files in %s: %s", self._workspace, error)
+
+
+class _ContainerSandbox(ShellSandbox):
+    def __init__(
+        self,
+        container: _Container,
+        channel: Channel,
+        spec: SandboxSpec,
+        cleanup: Callable[[], object] | None = None,
+    ) -> None:
+        super().__init__(channel, WORKSPACE, spec, cleanup)
+        self._container = container
+        self._spec = spec
+
+    def as_user(self, user: str | None) -> Sandbox:
+        return _ContainerSandbox(self._container, self._container.enter(user), self._spec)
 
 
 def _surroundings(spec: SandboxSpec) -> list[str]:

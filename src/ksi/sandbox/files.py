@@ -101,6 +101,21 @@ def materialise(tree: Tree, folder: Path, blobs: Blobs) -> None:
         raise WorkspaceError(f"Cannot write the files into {folder}: {error}") from error
 
 
+def overlay(contents: Mapping[str, str | bytes], folder: Path) -> None:
+    """Write regular files over a folder. Scripts, and what replaces a program, can be run."""
+    for path, content in contents.items():
+        data = well_formed(content).encode() if isinstance(content, str) else content
+        runs = data.startswith(b"#!") or _is_executable(folder / safe_relative_path(path))
+        try:
+            write_file(folder, path, data, EXECUTABLE if runs else REGULAR)
+        except OSError as error:
+            raise WorkspaceError(f"Cannot write {path!r} into {folder}: {error}") from error
+
+
+def _is_executable(path: Path) -> bool:
+    return os.access(path, os.X_OK) and path.is_file()
+
+
 def diff(before: Tree, after: Tree) -> Change:
     """The change that `apply` needs to turn `before` into `after`."""
     paths = sorted(before.keys() | after.keys())

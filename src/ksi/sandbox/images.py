@@ -55,6 +55,8 @@ class Images:
     def _pull(self, name: str, spec: SandboxSpec) -> str:
         if self._id(name):
             return name
+        if name.startswith("localhost/"):
+            raise SandboxError(f"{self._engine.program} holds no image {name}. Build or load it.")
         log.info("pulling the image %s", name)
         words = ["pull", "--quiet", *platform_flag(spec), "--", _qualified(name)]
         self._engine.call(*words, timeout_sec=spec.build_timeout_sec)

@@ -108,6 +108,9 @@ class ShellSandbox(Sandbox):
             except (OSError, KeyError, InputError, tarfile.TarError, WorkspaceError) as error:
                 raise SandboxFileError(f"Cannot {action}: {error}") from error
 
+    def as_user(self, user: str | None) -> Sandbox:
+        raise SandboxUnavailable("Only a container has other users. Use Docker or Podman.")
+
     def close(self) -> None:
         self._channel.close()
         with self._closing:

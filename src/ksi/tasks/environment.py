@@ -1,7 +1,7 @@
 """The hook through which a task source shapes the place where its tasks are attempted."""
 
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from ksi.agent.tool import SendBack, Tool
 from ksi.models import TaskSpec
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+from ksi.tasks.protection import matches, protected_by_default
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class TaskEnvironment:
         """More starting files, by relative path."""
         return {}
 
+    def host_paths(self) -> Sequence[Path]:
+        """The files and folders that the task's metadata names. A Ray worker gets a copy."""
+        return [*filter(None, [self.starting_folder()])]
+
     def keywords(self) -> str:
         """Words that tell this task from others, drawn only from what its solver can see.
 
@@ -84,8 +89,14 @@ class TaskEnvironment:
         return {}
 
     def is_protected(self, path: str, *, existed: bool) -> bool:
-        """Whether a change to this file of `repo/` is undone before grading, and flagged."""
-        return False
+        """Whether a change to this file of `repo/` is undone before grading, and flagged.
+
+        A task that a command grades protects its `eval_protected` globs, or else its tests.
+        """
+        if (globs := self.task.metadata.get("eval_protected")) is not None:
+            return matches(path, globs)
+        by_command = bool(self.task.metadata.get("eval_command"))
+        return by_command and protected_by_default(path, existed=existed)
 
     def reference(self) -> Reference | None:
         return None
