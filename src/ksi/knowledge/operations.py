@@ -51,7 +51,7 @@ class Revision:
                     self._retire(lesson, operation.text, operation.evidence)
             elif operation.op == "add" or not open_targets:
                 evidence = _joined(*(each.evidence for each in targets), operation.evidence)
-                new_id = lesson_id(key, number)
+                new_id = lesson_id(key, number, operation.text)
                 self._add(
                     Lesson(id=new_id, task_id=task_id, evidence=evidence, **operation.wording)
                 )

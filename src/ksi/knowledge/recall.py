@@ -10,7 +10,7 @@ from ksi.knowledge.library import AttemptLibrary, LessonLibrary, attempt_text, l
 from ksi.knowledge.render import HEADINGS, SHOWN_QUOTES, attempt_entry, memory_markdown
 from ksi.knowledge.select import fit
 from ksi.memory.records import Lesson, VisibleAttempt
-from ksi.memory.search import TextIndex
+from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 
@@ -31,6 +31,7 @@ class Recall:
     pool: AttemptLibrary | None = None
     own_attempts: bool = False
     choose_for_each_task: bool = True
+    build_index: IndexBuilder = TextIndex
 
     def seed(self, task: StoredTask, rank: Ranker) -> tuple[dict[str, Any], list[Lesson]]:
         """The task's seed package, and the lessons in it. `rank` is asked if they do not fit."""
@@ -56,16 +57,15 @@ class Recall:
     def search(self, task: StoredTask, query: str) -> tuple[str, list[Lesson]]:
         """The text that answers an agent's search, and the lessons in it."""
         own = self._own_lessons(task)
-        own = [
-            own[each] for each in TextIndex(map(lesson_text, own)).search(query, _SEARCH_RESULTS)
-        ]
+        found = self.build_index(map(lesson_text, own)).search(query, _SEARCH_RESULTS)
+        own = [own[each] for each in found]
         cross_task = self.lessons.matching(query, _SEARCH_RESULTS)
         lessons = fit(own, cross_task, self.budget.memory, self.budget)
         if self.pool:
             attempts = self.pool.matching(query, _SEARCH_RESULTS)
         else:
             history = self._history(task)
-            found = TextIndex(map(attempt_text, history)).search(query, _SEARCH_RESULTS)
+            found = self.build_index(map(attempt_text, history)).search(query, _SEARCH_RESULTS)
             attempts = [history[each] for each in found]
         return self._markdown(task, lessons, attempts) or "Nothing found.", lessons
 

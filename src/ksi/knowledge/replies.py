@@ -1,6 +1,7 @@
 """The shapes of the replies that knowledge calls ask for."""
 
-from functools import partial
+import json
+from functools import cache, partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -121,9 +122,15 @@ def json_schema_of(
                 node.update(_limits(node, counts.get(listing, 0)))
             adapt(list(node.values()))
 
-    schema = reply.model_json_schema()
+    schema = json.loads(_schema_text(reply))
     adapt(schema)
     return {"name": reply.__name__, "schema": schema}
+
+
+@cache
+def _schema_text(reply: type[BaseModel]) -> str:
+    """Pydantic is slow to make a schema. As text, it gives each caller a copy to change."""
+    return json.dumps(reply.model_json_schema())
 
 
 def _limits(node: dict[str, Any], count: int) -> dict[str, Any]:

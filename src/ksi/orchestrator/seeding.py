@@ -12,6 +12,7 @@ from ksi.memory.records import Lesson
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.run import Run, UnitMeter
 from ksi.orchestrator.strategy import ImprovementStrategy, MemoryPolicy
+from ksi.registry import blaming
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ def recall_for(run: Run, generation: int, strategy: ImprovementStrategy) -> Reca
         pool,
         policy.own_attempts,
         config.cross_task_distill_target_conditioning,
+        run.build_index,
     )
 
 
@@ -65,6 +67,7 @@ def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
 
 
 def _policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
-    default = MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
-    policy: MemoryPolicy = getattr(strategy, "memory_policy", lambda: default)()
+    with blaming(f"the strategy {type(strategy).__name__}"):
+        default = MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
+        policy: MemoryPolicy = getattr(strategy, "memory_policy", lambda: default)()
     return policy
