@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 from argparse import Namespace
@@ -12,7 +13,7 @@ from typing import Any
 from ksi.errors import InputError, KsiError
 from ksi.models import TaskSpec
 
-TIME_LIMIT_SEC = 3.0
+TIME_LIMIT_SEC = 1.0
 MAX_ERROR_CHARS = 100
 _NEEDED = ("table", "schema", "contents", "reference_query")
 _FENCED = re.compile(r"```(.*?)(?:```|\Z)", re.DOTALL)
@@ -70,16 +71,14 @@ def _problem(task: TaskSpec, query: str) -> str:
 
 def _run(task: TaskSpec, query: str) -> dict[str, Any]:
     job = {key: task.metadata[key] for key in ("table", "schema", "contents")}
-    try:
-        done = subprocess.run(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("shell.py")],
-            input=json.dumps({**job, "query": query}),
-            capture_output=True,
-            text=True,
-            timeout=TIME_LIMIT_SEC,
-        )
-    except subprocess.TimeoutExpired:
-        return {"error": f"interrupted after {TIME_LIMIT_SEC:g} seconds"}
+    done = subprocess.run(
+        [sys.executable, "-I", "-S", Path(__file__).with_name("shell.py"), str(TIME_LIMIT_SEC)],
+        input=json.dumps({**job, "query": query}),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode == -signal.SIGPROF:
+        return {"error": f"interrupted after {TIME_LIMIT_SEC:g} s of CPU time"}
     if done.returncode:
         raise KsiError(f"SQLite ended with status {done.returncode}: {done.stderr[-500:]}")
     return dict(json.loads(done.stdout))

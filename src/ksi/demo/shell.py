@@ -4,6 +4,7 @@ It reads a job as JSON, and prints `{"results": rows for each filling}` or `{"er
 """
 
 import json
+import signal
 import sqlite3
 import sys
 from contextlib import closing
@@ -49,4 +50,6 @@ def _answer(job: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    # The timer counts CPU time, so a busy machine fails no query. Its signal ends the process.
+    signal.setitimer(signal.ITIMER_PROF, float(sys.argv[1]))
     json.dump(_answer(json.load(sys.stdin)), sys.stdout, default=repr)
