@@ -88,3 +88,38 @@ def test_every_form_of_id_file_is_read(text):
 def test_a_bad_id_file_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         read_id_file(saved(text))
+
+
+def held_out(names, **settings):
+    selection = select_tasks([TaskSpec(name) for name in names], GenerationConfig(**settings))
+    assert sorted(task.id for task in selection.training + selection.holdout) == sorted(names)
+    return {task.id for task in selection.holdout}
+
+
+def test_a_holdout_fraction_depends_on_its_own_seed_and_not_on_order():
+    names = [f"task-{number}" for number in range(40)]
+    drawn = held_out(names, holdout_fraction=0.25)
+
+    assert len(drawn) == 10
+    assert held_out(names[::-1], holdout_fraction=0.25, seed=7) == drawn
+    assert held_out(names, holdout_fraction=0.25, holdout_seed=1) != drawn
+
+
+def test_a_holdout_fraction_splits_the_selected_tasks_and_holds_out_at_least_one():
+    selection = select(task_ids="e,d,c,b", max_tasks=3, holdout_fraction=0.01)
+
+    assert len(selection.holdout) == 1
+    assert {task.id for task in selection.training + selection.holdout} == set("edc")
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"holdout_fraction": 20}, "leaves none of the 5 tasks to train on"),
+        ({"holdout_fraction": 1e308}, "leaves none of the 5 tasks to train on"),
+        ({"holdout_fraction": 0.2, "holdout_task_ids": "a"}, "not both"),
+    ],
+)
+def test_an_impossible_holdout_fraction_is_refused(settings, problem):
+    with pytest.raises(InputError, match=problem):
+        select(**settings)

@@ -1,30 +1,100 @@
-"""`ksi compare`: runs strategies side by side."""
+"""`ksi compare`: runs strategies side by side, or compares experiments that exist."""
 
+from __future__ import annotations
+
+import json
+import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from ksi.cli.comparison import SEEDS, add_comparison_flags, print_comparison, run_and_report
 from ksi.cli.demo import with_demo_defaults
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import load_tasks
+from ksi.cli.terminal import say, say_json
+from ksi.errors import InputError
 from ksi.options import parse_csv
+from ksi.orchestrator.strategy import get_strategy_spec
+from ksi.outputs import replacing
 
-STRATEGIES = ("knowledge", "pooled", "retry", "raw_attempts")
+if TYPE_CHECKING:
+    from ksi.report.compare.arms import Arms
+
+_STRATEGIES = ("knowledge", "pooled", "retry", "raw_attempts")
+_NAME = "compare"
+_READING_FLAGS = {"knowledge_db_path", "experiment_name", "output_json", "plugin"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--strategies", type=parse_csv, default=STRATEGIES, metavar="A,B")
-    parser.add_argument("--seeds", type=int, default=3, metavar="N")
-    parser.add_argument("--demo", action="store_true", help="use the demo's tasks and defaults")
-    add_run_flags(parser)
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="run nothing, and compare these: experiments, comparisons, or ARM=EXPERIMENT,...",
+    )
+    parser.add_argument(
+        "--strategies",
+        type=parse_csv,
+        metavar="A,B",
+        help=f"the arms to run (default: {','.join(_STRATEGIES)})",
+    )
+    parser.add_argument(
+        "--demo", action="store_const", const=True, help="use the tasks and defaults of ksi demo"
+    )
+    add_comparison_flags(parser)
+    add_run_flags(parser, defaults={"experiment_name": _NAME})
 
 
 def execute(args: Namespace) -> int:
-    from ksi.cli.progress import ProgressDisplay
-    from ksi.report.compare.running import placed, run_arms
+    from ksi.memory.locate import open_experiments
+    from ksi.report.compare.arms import arms_named
 
-    flags = {"experiment_name": "compare"} | vars(args)
-    strategies, seeds, demo = map(flags.pop, ("strategies", "seeds", "demo"))
+    flags = {name: value for name, value in vars(args).items() if value is not None}
+    names, as_json = flags.pop("names"), flags.pop("json")
+    if to_run := sorted(flags.keys() - _READING_FLAGS):
+        if names:
+            flag = "--" + to_run[0].replace("_", "-")
+            raise InputError(f"{flag} is for running a comparison, and names for reading one")
+        return _run({"experiment_name": _NAME} | flags, as_json)
+    if "experiment_name" in flags:
+        names = [flags["experiment_name"], *names]
+    with open_experiments(flags.get("knowledge_db_path")) as experiments:
+        return _report(arms_named(names, experiments), as_json, flags.get("output_json"))
+
+
+def _run(flags: dict[str, Any], as_json: bool) -> int:
+    from ksi.report.compare.running import placed
+
+    if "improvement_strategy" in flags:
+        raise InputError("name the arms with --strategies A,B, not --improvement-strategy")
+    strategies = [get_strategy_spec(each).name for each in flags.pop("strategies", _STRATEGIES)]
+    if len(set(strategies)) < max(len(strategies), 2):
+        raise InputError("--strategies needs two or more strategies, each named once")
+    seeds, demo = flags.pop("seeds", SEEDS), flags.pop("demo", False)
     config = placed(config_from(with_demo_defaults(flags) if demo else flags))
-    arms = {name: replace(config, improvement_strategy=name) for name in strategies}
-    run_arms(arms, seeds, load_tasks, ProgressDisplay)
-    return 0
+    configs = {name: replace(config, improvement_strategy=name) for name in strategies}
+    resume_flags = f"--resume --experiment-name {shlex.quote(config.experiment_name)}"
+
+    def report(arms: Arms) -> int:
+        status = _report(arms, as_json, config.output_json)
+        if not as_json:
+            say(f"Comparison: {config.experiment_name}\nStore:      {config.knowledge_db_path}")
+        return status
+
+    return run_and_report(configs, seeds, load_tasks, report, resume_flags)
+
+
+def _report(arms: Arms, as_json: bool, output_json: str | Path | None) -> int:
+    from ksi.report.compare import compare
+
+    comparison = compare(arms)
+    if as_json:
+        say_json(comparison.to_json())
+    else:
+        print_comparison(comparison)
+    if output_json:
+        with replacing(Path(output_json).expanduser()) as file:
+            json.dump(comparison.to_json(), file, indent=2)
+    return 0 if comparison.pairs else 1

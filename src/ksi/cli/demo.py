@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import ArgumentParser, Namespace
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.run import run_experiment
+from ksi.cli.run import run_experiment, with_stored_flags
 from ksi.cli.terminal import say
 from ksi.demo import RUN_DEFAULTS, SMALL_MODEL_DEFAULTS
 
@@ -20,13 +21,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    return run_experiment(config_from(with_demo_defaults(vars(args))), epilogue=_print_lessons)
+    flags = with_stored_flags({"experiment_name": RUN_DEFAULTS["experiment_name"]} | vars(args))
+    config = config_from(with_demo_defaults(flags))
+    status = run_experiment(config, epilogue=_print_lessons)
+    if not config.dry_run:
+        store = ["--knowledge-db-path", str(config.knowledge_db_path)]
+        command = shlex.join(["ksi", "report", *(store if config.knowledge_db_path else ())])
+        say(f"\nTo see each attempt and lesson in a browser, run: {command}")
+    return status
 
 
 def with_demo_defaults(flags: dict[str, Any]) -> dict[str, Any]:
-    if "provider_profile" in flags:
+    if flags.get("holdout_fraction"):
+        flags = {"holdout_task_ids": []} | flags
+    if flags.get("provider_profile"):
         return RUN_DEFAULTS | {"model": None} | flags
-    hosted = flags.get("model", "").lower().startswith(("anthropic/", "openai/"))
+    hosted = (flags.get("model") or "").lower().startswith(("anthropic/", "openai/"))
     return RUN_DEFAULTS | ({} if hosted else SMALL_MODEL_DEFAULTS) | flags
 
 

@@ -67,7 +67,7 @@ def _split(
     tasks: list[TaskSpec], config: GenerationConfig
 ) -> tuple[list[TaskSpec], list[TaskSpec]]:
     """Training and hold-out tasks. The draw depends on the ids alone, not on their order."""
-    count = max(round(config.holdout_fraction * len(tasks)), 1)
+    count = max(round(min(config.holdout_fraction, 1) * len(tasks)), 1)
     if count >= len(tasks):
         raise InputError(
             f"--holdout-fraction {config.holdout_fraction:g} leaves none of the {len(tasks)} "

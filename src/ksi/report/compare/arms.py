@@ -1,9 +1,11 @@
 """A comparison is a set of ordinary experiments in one store, named `NAME.ARM.seedN`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ksi.errors import InputError
+from ksi.inputs import suggest
 from ksi.memory.store import Experiment
 
 Arms = dict[str, list[Experiment]]
@@ -32,6 +34,40 @@ def comparisons_in(experiments: Iterable[Experiment]) -> dict[str, Arms]:
         if name := RunName.parse(each.name):
             found.setdefault(name.comparison, {}).setdefault(name.arm, []).append(each)
     return found
+
+
+def arms_named(names: Sequence[str], experiments: Sequence[Experiment]) -> Arms:
+    """Each name is an experiment, a comparison, or `ARM=A,B,C` for the runs of one arm.
+
+    With no names, the latest comparison. `experiments` has the latest last.
+    """
+    by_name, comparisons = {each.name: each for each in experiments}, comparisons_in(experiments)
+    runs = [name for each in experiments if (name := RunName.parse(each.name))]
+    if not names and not runs:
+        raise InputError("give --tasks-path or --demo to run a comparison, or name experiments")
+
+    def find(name: str) -> Experiment:
+        if name not in by_name:
+            hint = suggest(name, [*comparisons, *by_name])
+            raise InputError(f"there is no experiment or comparison {name!r}{hint}")
+        return by_name[name]
+
+    found: list[tuple[str, list[Experiment]]] = []
+    for name in names or [runs[-1].comparison]:
+        arm, equals, listed = name.partition("=")
+        if name in comparisons:
+            prefix = f"{name}." if len(names) > 1 else ""
+            found += [(prefix + arm, each) for arm, each in comparisons[name].items()]
+        elif equals and name not in by_name:
+            found.append((arm, [find(each.strip()) for each in listed.split(",")]))
+        else:
+            found.append((name, [find(name)]))
+    used = [each.name for _, members in found for each in members]
+    if len(dict(found)) < len(found) or len(set(used)) < len(used):
+        raise InputError("an arm or an experiment is named twice")
+    if len(found) < 2:
+        raise InputError(f"{found[0][0]!r} is the only arm, and a comparison needs two")
+    return dict(found)
 
 
 def arms_of(experiment: Experiment) -> Arms:

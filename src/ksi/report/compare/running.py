@@ -1,19 +1,24 @@
 """Runs the arms of a comparison seed by seed, under one budget."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ksi.config import GenerationConfig
-from ksi.errors import InputError
+from ksi.errors import BudgetExhausted, RunStopped
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Store, candidate_names, default_store_path
 from ksi.models import TaskSpec
 from ksi.orchestrator import lifecycle
+from ksi.orchestrator.plan import Plan
+from ksi.orchestrator.summary import summarise
 from ksi.report.compare.arms import Arms, RunName, comparisons_in
 
 log = logging.getLogger(__name__)
+
+TaskLoader = Callable[[GenerationConfig], Sequence[TaskSpec]]
 
 
 def placed(config: GenerationConfig) -> GenerationConfig:
@@ -23,23 +28,29 @@ def placed(config: GenerationConfig) -> GenerationConfig:
         return Path(config.knowledge_db_path or default_store_path(name)).absolute()
 
     def is_taken(name: str) -> bool:
-        if not store_of(name).exists():
-            return False
-        with Store(store_of(name)) as store:
-            return not config.knowledge_db_path or name in comparisons_in(store.experiments())
+        if config.knowledge_db_path:
+            return bool(spends_of(store_of(name), name))
+        return store_of(name).exists()
 
     name = config.experiment_name
     if not config.resume:
         name = next(each for each in candidate_names(name) if not is_taken(each))
-    elif store_of(name).exists() and not is_taken(name):
-        raise InputError(f"there is no comparison {name!r} to resume in {store_of(name)}")
+    elif not spends_of(store_of(name), name):
+        log.warning("nothing to resume: there is no comparison %r in %s", name, store_of(name))
+        config = replace(config, resume=False)
     return replace(config, experiment_name=name, knowledge_db_path=store_of(name))
+
+
+def plan_arms(arms: Mapping[str, GenerationConfig], tasks_for: TaskLoader) -> dict[str, Plan]:
+    """Check each arm's first run, so that a mistake in the last arm costs nothing."""
+    configs = {arm: _run_config(shared, arm, shared.seed) for arm, shared in arms.items()}
+    return {arm: lifecycle.plan(config, tasks_for(config)) for arm, config in configs.items()}
 
 
 def run_arms(
     arms: Mapping[str, GenerationConfig],
     seeds: int,
-    tasks_for: Callable[[GenerationConfig], Sequence[TaskSpec]],
+    tasks_for: TaskLoader,
     observer: Callable[[], object],
 ) -> None:
     """Each arm's config holds the comparison's name, store, first seed and caps.
@@ -48,32 +59,48 @@ def run_arms(
     """
     for offset in range(seeds):
         for arm, shared in arms.items():
-            name = RunName(shared.experiment_name, arm, shared.seed + offset)
-            config = _run_config(shared, name)
-            log.info("%s, seed %d (%d of %d)", arm, name.seed, offset + 1, seeds)
-            with lifecycle.execute(config, tasks_for(config), [observer()]):
-                pass
+            config = _run_config(shared, arm, shared.seed + offset)
+            name = config.experiment_name
+            log.info("%s, seed %d (%d of %d)", arm, config.seed, offset + 1, seeds)
+            try:
+                with lifecycle.execute(config, tasks_for(config), [observer()]) as experiment:
+                    fault = summarise(experiment).fault
+            except BudgetExhausted as error:
+                if not error.remedy.startswith("--max"):
+                    raise
+                # The run's own message would name its share of the cap.
+                raise BudgetExhausted(f"the comparison has reached its cap in {name}") from error
+            if fault and not config.resume:
+                raise RunStopped(f"no attempt of {name} could be scored: {fault}")
 
 
-def _run_config(shared: GenerationConfig, name: RunName) -> GenerationConfig:
+@contextmanager
+def open_arms(path: str | Path | None, comparison: str) -> Iterator[Arms]:
+    """The runs that the comparison has begun, if any."""
+    if not (path and Path(path).exists()):
+        yield {}
+        return
+    with Store(path, writable=False) as store:
+        yield comparisons_in(store.experiments()).get(comparison, {})
+
+
+def _run_config(shared: GenerationConfig, arm: str, seed: int) -> GenerationConfig:
     """A run may spend what the other runs have left."""
-    spends = _spends(Path(str(shared.knowledge_db_path)), name.comparison)
-    others = sum((spend for run, spend in spends.items() if run != str(name)), Spend())
+    name = str(RunName(shared.experiment_name, arm, seed))
+    spends = spends_of(shared.knowledge_db_path, shared.experiment_name)
+    others = sum((spend for run, spend in spends.items() if run != name), Spend())
     dollars, tokens = shared.max_cost_usd, shared.max_tokens
     return replace(
         shared,
-        experiment_name=str(name),
-        seed=name.seed,
-        resume=str(name) in spends,
+        experiment_name=name,
+        seed=seed,
+        resume=name in spends,
         output_json=None,
         max_cost_usd=None if dollars is None else max(dollars - others.priced_usd, 0.0),
         max_tokens=None if tokens is None else max(tokens - others.usage.total, 0),
     )
 
 
-def _spends(path: Path, comparison: str) -> dict[str, Spend]:
-    if not path.exists():
-        return {}
-    with Store(path) as store:
-        arms: Arms = comparisons_in(store.experiments()).get(comparison, {})
+def spends_of(path: str | Path | None, comparison: str) -> dict[str, Spend]:
+    with open_arms(path, comparison) as arms:
         return {each.name: each.ledger.total() for runs in arms.values() for each in runs}

@@ -1,0 +1,79 @@
+"""How often `ksi compare` calls equal arms different, and how much it needs to find a difference.
+
+Run it with `python benchmarks/comparison_power.py`. It calls no model.
+
+An attempt is solved when a sum of normal terms, with variance 1 in all, is above zero: the arm's
+level, the task's difficulty, how well the task suits the arm, the run's luck, and noise.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.stats import norm
+
+from ksi.report.compare.interval import paired_interval
+
+TRIALS = 2000
+TASK_COUNTS = (10, 20, 30, 40, 50, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 750, 1000)
+
+
+@dataclass(frozen=True)
+class World:
+    """`difficulty` and `suiting` are shares of the variance.
+
+    `run_points` is the standard deviation, in points, that its luck gives a run's solve rate.
+    """
+
+    difficulty: float
+    suiting: float
+    run_points: float
+
+
+def share_called_different(world, tasks, seeds, points=0, trials=TRIALS):
+    """The arms' true solve rates lie `points` apart, around 50%."""
+    random = np.random.default_rng([tasks, seeds, points])
+    luck = (world.run_points / 100 / norm.pdf(0)) ** 2
+    noise = 1 - world.difficulty - world.suiting - luck
+    levels = norm.ppf([[[0.5 + points / 200]], [[0.5 - points / 200]]])
+
+    def term(variance, *shape):
+        return random.normal(0, variance**0.5, shape)
+
+    called = 0
+    for _ in range(trials):
+        by_task = term(world.difficulty, tasks, 1) + term(world.suiting, 2, tasks, 1)
+        by_run = term(luck, 2, 1, seeds) + term(noise, 2, tasks, seeds)
+        first, second = (levels + by_task + by_run > 0).astype(int)
+        called += paired_interval(first - second).excludes_zero
+    return called / trials
+
+
+def print_false_alarms():
+    task_effects, run_points = ((0, 0), (0.5, 0.05), (0.4, 0.3)), (0, 2, 5, 10, 20)
+    print("Equal arms called different, at worst over the task effects", task_effects)
+    print("seeds tasks", *(f"run effect {each}".rjust(15) for each in run_points))
+    for seeds, tasks in product((2, 3, 5, 10), (12, 50, 200)):
+        worst = (
+            max(share_called_different(World(*each, run), tasks, seeds) for each in task_effects)
+            for run in run_points
+        )
+        print(f"{seeds:5} {tasks:5}", *(f"{each:15.1%}" for each in worst), flush=True)
+
+
+def print_tasks_needed():
+    print("\nTasks needed to find a true difference four times in five")
+    print("points  run effect   3 seeds   5 seeds  10 seeds")
+    for points, run in product((10, 20), (0, 2, 5)):
+        needed = (tasks_needed(World(0.5, 0.05, run), seeds, points) for seeds in (3, 5, 10))
+        print(f"{points:6} {run:11}", *(f"{each:>9}" for each in needed), flush=True)
+
+
+def tasks_needed(world, seeds, points):
+    enough = (n for n in TASK_COUNTS if share_called_different(world, n, seeds, points) >= 0.8)
+    return next(enough, f"> {TASK_COUNTS[-1]}")
+
+
+if __name__ == "__main__":
+    print_false_alarms()
+    print_tasks_needed()

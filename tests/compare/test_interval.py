@@ -1,0 +1,62 @@
+import runpy
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("scipy")
+
+from scipy.stats import ttest_1samp
+
+from ksi.report.compare.interval import paired_interval
+
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/comparison_power.py"))
+World, share_called_different = SIMULATION["World"], SIMULATION["share_called_different"]
+
+tables = st.integers(1, 4).flatmap(
+    lambda seeds: st.lists(st.tuples(*[st.integers(-1, 1)] * seeds), min_size=1, max_size=20)
+)
+
+
+@pytest.mark.parametrize(("tasks", "seeds"), [(12, 3), (100, 2), (100, 3)])
+@pytest.mark.parametrize("effects", [(0, 0, 0), (0.5, 0.05, 5), (0.4, 0.3, 2), (0.4, 0.3, 20)])
+def test_equal_arms_are_seldom_called_different(effects, tasks, seeds):
+    assert share_called_different(World(*effects), tasks, seeds, trials=800) <= 0.07
+
+
+def test_a_true_difference_is_usually_found():
+    assert share_called_different(World(0.5, 0.05, 2), 100, 5, points=20, trials=200) >= 0.8
+
+
+def test_two_arms_that_solve_nothing_are_not_known_to_be_equal():
+    interval = paired_interval([[0, 0, 0]] * 12)
+
+    assert (interval.low, interval.high) == pytest.approx((-0.265, 0.265), abs=0.001)
+
+
+@pytest.mark.parametrize(("tasks", "told"), [(2, False), (5, False), (6, True)])
+def test_a_clean_sweep_needs_as_many_tasks_as_the_sign_test(tasks, told):
+    assert paired_interval([[1, 1, 1]] * tasks).excludes_zero is told
+
+
+def test_one_lucky_run_is_not_a_difference_however_many_tasks_it_wins():
+    assert not paired_interval([[1, 0, 0]] * 500).excludes_zero
+
+
+def test_where_seeds_agree_it_is_the_paired_t_interval_over_tasks():
+    differences = [1] * 30 + [0] * 15 + [-1] * 15
+    interval = paired_interval([[each] * 3 for each in differences])
+
+    expected = ttest_1samp(differences, 0).confidence_interval()
+    assert (interval.low, interval.high) == pytest.approx(tuple(expected))
+
+
+@given(tables)
+def test_an_interval_has_width_holds_its_mean_and_mirrors_when_the_arms_swap(table):
+    interval = paired_interval(table)
+    swapped = paired_interval([[-each for each in row] for row in table])
+
+    assert -1 <= interval.low <= interval.mean <= interval.high <= 1
+    assert interval.low < interval.high
+    assert (swapped.low, swapped.high) == pytest.approx((-interval.high, -interval.low))
