@@ -1,0 +1,3 @@
+FROM python:3.13-slim-bookworm
+WORKDIR /app
+COPY service.log .

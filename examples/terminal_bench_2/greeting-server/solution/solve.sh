@@ -1,0 +1,2 @@
+#!/bin/bash
+python3 /solution/server.py > /tmp/server.log 2>&1

@@ -1,0 +1,146 @@
+"""A Harbor task's container: its limits, its users, its oracle and its verifier."""
+
+import os
+import re
+import time
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ksi.benchmarks.terminal_bench_2.entrypoint import entrypoint_command
+from ksi.benchmarks.terminal_bench_2.evaluator import OUTCOME_KEY
+from ksi.benchmarks.terminal_bench_2.settings import Healthcheck, Settings
+from ksi.benchmarks.terminal_bench_2.verifier import Verification, chore, run_script, upload
+from ksi.errors import InputError, SandboxError, SandboxFileError
+from ksi.models import TaskSpec
+from ksi.options import parse_csv
+from ksi.redaction import register_secret
+from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+from ksi.tasks.environment import Reference, TaskEnvironment
+from ksi.templates import render
+
+_ROOT = "0"
+_VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+_ORACLE_SEC_WITHOUT_LIMIT = 24 * 3600
+
+
+def execution_prompt(task: TaskSpec, *, has_memory: bool, generation: int) -> str:
+    return render("ksi.benchmarks.terminal_bench_2", "solve.j2", instruction=task.prompt)
+
+
+class TerminalEnvironment(TaskEnvironment):
+    """`prepare` and `capture` act once for each sandbox, whoever calls them."""
+
+    def __init__(self, task: TaskSpec, args: Namespace) -> None:
+        super().__init__(task, args)
+        self._folder = Path(task.metadata["task_dir"])
+        self._dockerfile = self._folder / "environment/Dockerfile"
+        self._settings = Settings.model_validate(task.metadata["settings"])
+        self._prepared: Sandbox | None = None
+        self._image_has_tests = False
+        self._outcome: dict[str, Any] | None = None
+
+    def time_limit_sec(self) -> float | None:
+        return self._settings.agent.timeout_sec
+
+    def host_paths(self) -> Sequence[Path]:
+        return [self._folder]
+
+    def sandbox_spec(self) -> SandboxSpec:
+        if unsupported := self.task.metadata["unsupported"]:
+            raise InputError(
+                f"the task {self.task.id!r} uses parts of Harbor's format that KSI lacks: "
+                f"{', '.join(unsupported)}. Leave it out with --task-ids or a task map"
+            )
+        container = self._settings.environment
+        return SandboxSpec(
+            network=container.network == "public",
+            env=self._resolved(container.env),
+            workdir=container.workdir,
+            use_image_workdir=True,
+            image=container.docker_image,
+            dockerfile=None if container.docker_image else str(self._dockerfile),
+            build_timeout_sec=container.build_timeout_sec,
+            user=self._settings.agent.user,
+            cpus=container.cpus,
+            memory_mb=container.memory_mb or container.memory,
+        )
+
+    def check(self, sandbox_factory: SandboxFactory) -> None:
+        self._resolved(self._settings.verifier.env)
+        sandbox_factory.check(self.sandbox_spec())
+
+    def prepare(self, sandbox: Sandbox) -> None:
+        if self._prepared is sandbox:
+            return
+        logs = "/logs/agent /logs/artifacts /logs/verifier"
+        with sandbox.as_user(_ROOT) as root:
+            survey = f"mkdir -p {logs} && chmod 777 {logs} && if [ -e /tests ]; then echo yes; fi"
+            self._image_has_tests = bool(chore(root, survey))
+        if entrypoint := entrypoint_command(self._dockerfile):
+            chore(sandbox, f"{entrypoint} >/dev/null 2>&1 &")
+        if healthcheck := self._settings.environment.healthcheck:
+            _await_health(sandbox, healthcheck)
+        self._prepared, self._outcome = sandbox, None
+
+    def capture(self, sandbox: Sandbox) -> dict[str, Any]:
+        if self._outcome is None:
+            try:
+                self._outcome = self._verify(sandbox)
+            except (SandboxError, SandboxFileError) as error:
+                self._outcome = {"error": f"the verifier could not run: {error}"}
+        return {OUTCOME_KEY: self._outcome}
+
+    def reference(self) -> Reference | None:
+        has_oracle = (self._folder / "solution/solve.sh").is_file()
+        return Reference(act=self._run_oracle) if has_oracle else None
+
+    def _verify(self, sandbox: Sandbox) -> dict[str, Any]:
+        settings = self._settings.verifier
+        with sandbox.as_user(_ROOT) as root, sandbox.as_user(settings.user) as verifier:
+            return Verification(
+                root,
+                verifier,
+                self._folder / "tests/test.sh",
+                self._resolved(settings.env),
+                settings.timeout_sec,
+                self._image_has_tests,
+            ).run()
+
+    def _run_oracle(self, sandbox: Sandbox) -> None:
+        with sandbox.as_user(_ROOT) as root:
+            path = upload(root, self._folder / "solution/solve.sh", "/solution")
+        env = {"DEBIAN_FRONTEND": "noninteractive", **self._resolved(self._settings.solution.env)}
+        run_script(sandbox, path, env, self.time_limit_sec() or _ORACLE_SEC_WITHOUT_LIMIT)
+
+    def _resolved(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {name: self._value_of(text) for name, text in env.items()}
+
+    def _value_of(self, text: str) -> str:
+        """A task is a stranger's code, so it reads only the variables that the user names."""
+        if not (match := _VARIABLE.fullmatch(text)):
+            return text
+        name, default = match.groups()
+        if name in parse_csv(self.args.terminal_bench_pass_env) and name in os.environ:
+            register_secret(os.environ[name])
+            return os.environ[name]
+        if default is None:
+            raise InputError(
+                f"the task {self.task.id!r} wants your environment variable {name}. "
+                f"To hand it over, set it and add --terminal-bench-pass-env {name}"
+            )
+        return default
+
+
+def _await_health(sandbox: Sandbox, check: Healthcheck) -> None:
+    grace_ends = time.monotonic() + check.start_period_sec
+    failures = 0
+    while True:
+        in_grace = time.monotonic() < grace_ends
+        if sandbox.run(check.command, timeout_sec=check.timeout_sec).exit_code == 0:
+            return
+        failures += not in_grace
+        if not in_grace and failures >= check.retries:
+            raise SandboxError(f"the container's healthcheck kept failing: {check.command}")
+        time.sleep(check.start_interval_sec if in_grace else check.interval_sec)
