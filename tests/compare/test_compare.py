@@ -210,6 +210,7 @@ def test_experiments_with_no_task_in_common_get_no_difference(ask):
         (f"{RIDDLES} --strategies retry,polled", "polled"),
         (f"{RIDDLES} --strategies retry,knowledge", "--model"),
         (f"{RIDDLES} --improvement-strategy retry", "--strategies A,B"),
+        (f"{TWO_ARMS} --no-memory", "--no-memory would make all arms alike"),
         (f"{TWO_ARMS} --seeds 0", "--seeds must be at least 1"),
     ],
 )

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _STRATEGIES = ("knowledge", "pooled", "retry", "raw_attempts")
 _NAME = "compare"
 _READING_FLAGS = {"knowledge_db_path", "experiment_name", "output_json", "plugin"}
+_ONE_ARM_FLAGS = ("improvement_strategy", "no_memory", "memory_seed_raw_attempts")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -55,7 +56,7 @@ def execute(args: Namespace) -> int:
     names, as_json = flags.pop("names"), flags.pop("json")
     if to_run := sorted(flags.keys() - _READING_FLAGS):
         if names:
-            flag = "--" + to_run[0].replace("_", "-")
+            flag = _flag(to_run[0])
             raise InputError(f"{flag} is for running a comparison, and names for reading one")
         return _run({"experiment_name": _NAME} | flags, as_json)
     if "experiment_name" in flags:
@@ -67,8 +68,8 @@ def execute(args: Namespace) -> int:
 def _run(flags: dict[str, Any], as_json: bool) -> int:
     from ksi.report.compare.running import placed
 
-    if "improvement_strategy" in flags:
-        raise InputError("name the arms with --strategies A,B, not --improvement-strategy")
+    if given := [name for name in _ONE_ARM_FLAGS if flags.get(name)]:
+        raise InputError(f"{_flag(given[0])} would make all arms alike: use --strategies A,B")
     strategies = [get_strategy_spec(each).name for each in flags.pop("strategies", _STRATEGIES)]
     if len(set(strategies)) < max(len(strategies), 2):
         raise InputError("--strategies needs two or more strategies, each named once")
@@ -98,3 +99,7 @@ def _report(arms: Arms, as_json: bool, output_json: str | Path | None) -> int:
         with replacing(Path(output_json).expanduser()) as file:
             json.dump(comparison.to_json(), file, indent=2)
     return 0 if comparison.pairs else 1
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

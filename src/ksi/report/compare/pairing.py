@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ksi.memory.store import Experiment
 from ksi.report.compare.arms import Arms, seed_of
 from ksi.report.compare.outcomes import RunOutcome
-from ksi.report.reading import finished_generations
 
 # One run of each arm.
 Round = dict[str, RunOutcome]
@@ -18,10 +17,10 @@ def rounds_of(arms: Arms) -> list[Round]:
     matched = _matched(arms)
     if finished := [runs for runs in matched if all(map(_is_finished, runs.values()))]:
         return [
-            {arm: RunOutcome.read(each, finished_generations(each)) for arm, each in runs.items()}
+            {arm: RunOutcome.read(each, each.finished_generations) for arm, each in runs.items()}
             for runs in finished
         ]
-    reached = min(map(finished_generations, matched[0].values())) if matched else 0
+    reached = min(each.finished_generations for each in matched[0].values()) if matched else 0
     if not reached:
         return []
     return [{arm: RunOutcome.read(each, reached) for arm, each in matched[0].items()}]
