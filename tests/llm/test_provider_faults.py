@@ -170,17 +170,22 @@ def test_empty_replies_are_charged_retried_and_at_last_returned(server, model, m
     server.script = lambda asked: ""
     assert model.chat(HELLO, meter).text == ""
     assert [charge.usage for charge in meter.charges] == server.billed
-    assert len(server.billed) == 3
+    assert len(server.billed) == 6
 
 
 @pytest.mark.parametrize(
-    "body", [b"<html>\xff", [], {"choices": [], "content": None, "output": [7], "usage": "x"}]
+    ("body", "charges"),
+    [(b"<html>\xff", 0), ({"choices": []}, 0), ({"choices": [7], "output": [7], "usage": "x"}, 6)],
 )
-def test_a_response_of_the_wrong_shape_is_charged_and_typed(server, model, meter, body):
+def test_a_response_of_the_wrong_shape_is_typed_and_a_dozen_stop_the_run(
+    server, model, meter, body, charges
+):
     server.script = lambda asked: Raw(body)
     with pytest.raises(ModelError, match="held no reply"):
         model.chat(HELLO, meter)
-    assert [charge.estimated for charge in meter.charges] == [True] * 3
+    assert [charge.estimated for charge in meter.charges] == [True] * charges
+    with pytest.raises(ProviderUnavailable, match="12 responses in a row"):
+        model.chat(HELLO, meter)
 
 
 def test_usage_beside_an_error_is_charged(server, meter):

@@ -198,7 +198,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        sent = self.rfile.read(int(headers.get("content-length", 0)))
+        length = int(headers.get("content-length", 0))
+        sent = self.rfile.read(length)
+        if len(sent) < length:
+            raise ConnectionError("the client died while it was sending")
         is_json = headers.get("content-type") == "application/json"
         body = json.loads(sent) if sent and is_json else None
         owner = self.server.owner

@@ -1,6 +1,7 @@
 """The command line: one module for each subcommand, imported when it is used."""
 
 import logging
+import os
 import signal
 import sys
 import threading
@@ -15,6 +16,7 @@ from ksi.cli.terminal import complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError, PluginError
 from ksi.inputs import suggest
 from ksi.plugins import load_installed, load_plugins
+from ksi.text import describe
 
 __all__ = ["main"]
 
@@ -54,6 +56,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return (
             2 if isinstance(error, InputError) else 3 if isinstance(error, BudgetExhausted) else 1
         )
+    except BrokenPipeError:  # As in `ksi lessons | head`. Python would try to flush once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:  # noqa: BLE001 (the process's own boundary)
+        complain(f"unexpected {describe(error)} (-v shows where it arose)", error)
+        return 1
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -76,8 +84,10 @@ def _dispatch(arguments: list[str]) -> int:
     verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level")
     with logging_to_stderr("DEBUG" if verbose else level):
         try:
-            return int(command.execute(args))
-        except KsiError:
+            code = int(command.execute(args))
+            sys.stdout.flush()
+            return code
+        except Exception:
             log.debug("the error arose here", exc_info=True)
             raise
 

@@ -103,7 +103,7 @@ def _with_store(config: GenerationConfig) -> GenerationConfig:
     def is_free(name: str) -> bool:
         try:
             with Store(default_store_path(name), writable=False) as store:
-                return not store.experiments()
+                return not any(each.holds_its_name for each in store.experiments())
         except StoreError:
             return not os.path.lexists(default_store_path(name))
 

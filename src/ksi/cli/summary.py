@@ -1,11 +1,16 @@
 """The summary that closes a run, and the plan that a dry run prints."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ksi.cli.terminal import dollars, say, say_table, share
 from ksi.memory.ledger import Spend
-from ksi.orchestrator.plan import Plan
 from ksi.orchestrator.summary import Summary
+
+if TYPE_CHECKING:
+    from ksi.orchestrator.plan import Plan
 
 
 def print_summary(summary: Summary, output_json: str | Path | None = None) -> None:

@@ -5,14 +5,18 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ksi.errors import PluginError
+from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
 from ksi.protocols import LLMCaller, Meter
 from ksi.registry import call_accepting
-from ksi.text import well_formed
+from ksi.text import describe, well_formed
 from ksi.tokens import Charge, LLMResponse, TokenUsage
 
 _ASSUMED_CONTEXT = 128_000
+
+
+class _Disconnected(ModelError, TransientError):
+    """It costs a knowledge call its reply, and has an attempt tried again."""
 
 
 def as_chat_model(caller: LLMCaller) -> ChatModel:
@@ -49,8 +53,14 @@ class _CallerModel(ChatModel):
             "model": self._model,
         }
         given = {name: value for name, value in offered.items() if value is not None}
-        response = self._call(request.system, _flatten(request.turns), given)
         method = f"{type(self._caller).__name__}.call"
+        try:
+            response = self._call(request.system, _flatten(request.turns), given)
+        except KsiError:
+            raise
+        except Exception as error:
+            kind = _Disconnected if isinstance(error, ConnectionError) else ModelError
+            raise kind(f"{method} failed: {describe(error)}") from error
         if not isinstance(response, LLMResponse) or not isinstance(response.usage, TokenUsage):
             raise PluginError(
                 f"{method} must return an LLMResponse with a TokenUsage, not {response!r:.200}"

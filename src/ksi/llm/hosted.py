@@ -22,7 +22,7 @@ from ksi.tokens import Charge, TokenUsage
 
 log = logging.getLogger(__name__)
 
-_TRIES_FOR_A_USABLE_REPLY = 3
+_TRIES_FOR_A_USABLE_REPLY = 6
 _SHORTEST_REPLY_LIMIT = 16
 _NO_TOOLS = re.compile(
     r"not support (tool|function)|(tools?|tool use|(tool|function) calling) .{0,12}not supported"
@@ -106,8 +106,11 @@ class HostedModel(ChatModel):
             if isinstance(outcome, Fault):
                 request = self._recover(outcome, request, without, patience)
                 continue
-            self._limiter.replied()
-            self._remember_refusals(request, without)
+            if outcome:
+                self._limiter.replied()
+                self._remember_refusals(request, without)
+            else:
+                patience.bear_malformed()
             unusable += 1
             if outcome and not _is_blank(outcome):
                 return outcome
@@ -128,8 +131,8 @@ class HostedModel(ChatModel):
             meter.charge(Charge(usage, self.name))
         if response.get("error"):
             return Fault.from_response(200, response, {})
-        if not usage.total:
-            written = [response.get(key) or "" for key in ("choices", "content", "output")]
+        written = [response.get(key) for key in ("choices", "content", "output")]
+        if not usage.total and any(written):
             usage = TokenUsage(_prompt_tokens(request), estimate_tokens(_strings(written)))
             meter.charge(Charge(usage, self.name, estimated=True))
         try:

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import NoReturn
 
-from ksi.errors import ModelError, ProviderUnavailable
+from ksi.errors import ModelError, ProviderUnavailable, TransientError
 from ksi.llm.chat import CallTimeout, excuse
 from ksi.llm.faults import Fault
 from ksi.protocols import Meter
@@ -17,10 +17,15 @@ log = logging.getLogger(__name__)
 _PATIENCE_SEC = 300.0
 _MOST_FAULTS = 120
 _FAULTS_OF_A_SILENT_ADDRESS = 4
-_FAULTS_OF_A_BAD_REQUEST = 6
+_FAULTS_OF_A_BAD_REQUEST = 8
+_MALFORMED_IN_A_ROW = 12
 _ROUNDS_OF_SILENCE = 3
 _FIRST_BACK_OFF_SEC, _LONGEST_BACK_OFF_SEC = 0.5, 60.0
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
+
+
+class _Unanswered(CallTimeout, TransientError):
+    """An attempt that meets it is tried again, so an outage does not use up a generation."""
 
 
 class Limiter:
@@ -38,6 +43,7 @@ class Limiter:
         self._gap = 0.0
         self._silent_rounds = 0
         self._silent_at = 0.0
+        self._malformed = 0
         self._lock = threading.Lock()
 
     def reserve(self) -> float:
@@ -64,8 +70,15 @@ class Limiter:
                 self._silent_at = time.monotonic()
             return self._silent_rounds
 
+    def malformed(self) -> int:
+        """How many responses in a row have now held no reply."""
+        with self._lock:
+            self._malformed += 1
+            return self._malformed
+
     def replied(self) -> None:
         with self._lock:
+            self._malformed = 0
             self._silent_rounds, self._silent_at = 0, time.monotonic()
             self.reached = True
             self.replies += 1
@@ -119,6 +132,15 @@ class Patience:
         else:
             self._wait(delay)
 
+    def bear_malformed(self) -> None:
+        """Pause after a response that held no reply, or raise if the provider sends no others."""
+        excuse(self._meter, time.monotonic() - self._sent_at)
+        if (count := self._limiter.malformed()) >= _MALFORMED_IN_A_ROW:
+            raise ProviderUnavailable(
+                f"{self._model} sent {count} responses in a row that held no reply; check its URL"
+            )
+        self._wait(_FIRST_BACK_OFF_SEC * random.uniform(0.5, 1))
+
     def _give_up_if_hopeless(self, fault: Fault) -> None:
         serves_others = self._limiter.replies > self._replies_seen
         self._replies_seen = self._limiter.replies
@@ -145,4 +167,4 @@ class Patience:
         problem = f"{self._model} gave no reply in {self._timeout:.3g} s"
         if (rounds := self._limiter.timed_out(self._sent_at)) >= _ROUNDS_OF_SILENCE:
             raise ProviderUnavailable(f"{problem}, {rounds} times in a row")
-        raise CallTimeout(problem)
+        raise _Unanswered(problem)

@@ -110,13 +110,26 @@ def _merge(profile: dict[str, str], model_flag: str | None) -> dict[str, str]:
 
 def _read_profile(path: str | Path) -> dict[str, str]:
     from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
 
     try:
         text = read_text(Path(path))
     except InputError as error:
         raise ProviderConfigError(f"provider profile: {error}") from error
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            source, line = binding.original
+            line += source[: -len(source.lstrip())].count("\n")
+            # The line is not quoted, since it may hold a key.
+            raise ProviderConfigError(
+                f"{path}, line {line}: expected NAME=VALUE, with closed quotes"
+            )
     values = dotenv_values(stream=io.StringIO(text))
-    profile = {name: value.strip() for name, value in values.items() if value and value.strip()}
+    profile = {
+        _usual_spelling(name): value.strip()
+        for name, value in values.items()
+        if value and value.strip()
+    }
     mode = profile.get("MODEL_AUTH_MODE", "api")
     if mode.lower() != "api":
         raise ProviderConfigError(
@@ -124,3 +137,9 @@ def _read_profile(path: str | Path) -> dict[str, str]:
             "API. Set MODEL_AUTH_MODE=api and give an API key."
         )
     return profile
+
+
+def _usual_spelling(name: str) -> str:
+    """Names that are not ours, such as `https_proxy`, keep their case."""
+    ours = (*_ENVIRONMENT_WINS, *ACCESS_VARIABLES, "MODEL_AUTH_MODE")
+    return name.upper() if name.upper() in ours else name

@@ -149,6 +149,13 @@ class Database:
         return int(version)
 
 
+def decode(text: str, database: Database) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise StoreError(f"cannot use the store {database.path}: {_DAMAGED}") from error
+
+
 def _connect(address: str) -> sqlite3.Connection:
     return sqlite3.connect(
         address, uri=True, timeout=30, check_same_thread=False, isolation_level=None

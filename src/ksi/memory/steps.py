@@ -1,10 +1,9 @@
 """Results that are computed once and kept under a natural key."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
-from ksi.memory.database import Table, encode, storable
+from ksi.memory.database import Table, decode, encode, storable
 
 
 class Steps(Table):
@@ -13,7 +12,7 @@ class Steps(Table):
 
     def get(self, key: str) -> Any:
         rows = self.query("SELECT value FROM steps WHERE experiment = ?1 AND key = ?2", key)
-        return json.loads(rows[0][0]) if rows else None
+        return decode(rows[0][0], self.database) if rows else None
 
     def put(self, key: str, value: Any) -> None:
         self.insert("steps", key=key, value=encode(value))

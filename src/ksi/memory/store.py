@@ -1,7 +1,6 @@
 """The store: experiments, and all that each has paid for."""
 
 import itertools
-import json
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -12,7 +11,7 @@ from urllib.parse import quote
 from ksi.errors import InputError
 from ksi.memory import lock
 from ksi.memory.attempts import Attempts
-from ksi.memory.database import Database, Table, encode
+from ksi.memory.database import Database, Table, decode, encode
 from ksi.memory.ledger import Ledger
 from ksi.memory.lessons import Lessons
 from ksi.memory.posts import Posts
@@ -55,7 +54,7 @@ class Experiment(Table):
     def settings(self) -> dict[str, Any]:
         """The run's options under `args`, and what they resolved to."""
         rows = self.query("SELECT settings FROM experiments WHERE id = ?1")
-        return dict(json.loads(rows[0][0]))
+        return dict(decode(rows[0][0], self.database))
 
     @property
     def state(self) -> State:
@@ -67,6 +66,16 @@ class Experiment(Table):
     def is_live(self) -> bool:
         """Whether some process is running or regrading the experiment now."""
         return lock.is_held(self._lock_path)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it never got under way, so that nothing is lost with it."""
+        edited = "SELECT 1 FROM lesson_versions WHERE experiment = ?1 AND change_key != 'import'"
+        return not (self.attempts.exist() or self.ledger.total().calls or self.query(edited))
+
+    @property
+    def holds_its_name(self) -> bool:
+        return self.is_live or not self.is_blank
 
     def locked(self) -> AbstractContextManager[None]:
         """Make the experiment live, or raise `InputError` if it is so already."""
@@ -112,12 +121,19 @@ class Store:
     def find(self, name: str) -> Experiment | None:
         return next((each for each in self.experiments() if each.name == name), None)
 
+    def free_name(self, name: str) -> str:
+        """The first of NAME, NAME_2, NAME_3, ... that is unused, or was left by a failed start."""
+        found = ((each, self.find(each)) for each in candidate_names(name))
+        return next(each for each, holder in found if not (holder and holder.holds_its_name))
+
     def create(self, name: str) -> Experiment:
-        """Add an experiment, under the first free one of NAME, NAME_2, NAME_3, ..."""
+        """Add an experiment, under the `free_name`."""
         if not (name.strip() and name.isprintable()):
             raise InputError(f"--experiment-name must be printable text: got {name!r}")
         with self.database.transaction():
-            free = next(each for each in candidate_names(name) if self.find(each) is None)
+            free = self.free_name(name)
+            if failed_start := self.find(free):
+                self.delete(failed_start)
             self.database.insert(
                 "experiments", name=free, settings="{}", state="running", updated_at=time.time()
             )

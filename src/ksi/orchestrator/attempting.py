@@ -13,6 +13,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
 from ksi.orchestrator.admission import admit
 from ksi.orchestrator.control import Control
+from ksi.orchestrator.destinations import require_room_for_workspaces
 from ksi.orchestrator.enrolment import starting_tree
 from ksi.orchestrator.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.run import Run
@@ -46,6 +47,7 @@ class TaskTurn:
             self._report("started")
         grade = Grade(error=attempt.error) if attempt.error else self._grade(attempt)
         self.run.stop.check_undisturbed()
+        require_room_for_workspaces()
         trace = self._trace(attempt.result, grade)
         visible = admit(
             self.run.gate, self.run.tasks[self.task.id], trace, holdout=self.task.holdout
@@ -58,8 +60,11 @@ class TaskTurn:
         control = Control(run, self.recall, self.task, self._time_limit_sec())
         with run.purse.queueing(control):
             control.wait_for_budget()
+            require_room_for_workspaces()
             self._report("started")
             attempt = self._attempt(control)
+            if attempt.error:
+                require_room_for_workspaces()
             # Together, so that no kill can leave a paid attempt to be paid for again.
             with run.experiment.database.transaction():
                 attempt = self._settled(attempt, control)
@@ -96,7 +101,8 @@ class TaskTurn:
         result = attempt.result
         if not result.token_usage.total:
             return replace(attempt, result=replace(result, token_usage=control.usage))
-        if not control.has_charged and not control.journal():
+        replayed = control.spend.calls and control.journal()
+        if not control.has_charged and not replayed:
             model = result.runtime_meta.get("model") or (self.run.model and self.run.model.name)
             control.charge(Charge(result.token_usage, str(model or "")))
         return attempt

@@ -10,14 +10,14 @@ from typing import Any
 
 from ksi.config import GenerationConfig, declared_options
 from ksi.errors import PluginError, UnknownOptionError
-from ksi.eval.registry import EVALUATORS
+from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.inputs import suggest
 from ksi.options import Option
 from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.protocols import Evaluator, RuntimeExecutor
 from ksi.registry import Registry, blaming, call_accepting
 from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.registry import TASK_SOURCES
+from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
 
 REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
 _LOGGING_FLAGS = {"log_level": "INFO", "verbose": False}
@@ -58,12 +58,17 @@ def args_with(overrides: Mapping[str, Any]) -> Namespace:
     return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
 
 
+def _with_logging_flags(args: Namespace) -> Namespace:
+    """A factory may read any flag, also those that are no part of a run's settings."""
+    return Namespace(**_LOGGING_FLAGS | vars(args))
+
+
 def make_evaluator(name: str, args: Namespace) -> Evaluator:
-    evaluator: Evaluator = _make(EVALUATORS, name, Evaluator, args)
+    evaluator: Evaluator = _make(EVALUATORS, name, Evaluator, _with_logging_flags(args))
     if declared := EVALUATORS.get(name).visible_keys:
         # The keys travel with the object, which a program may hand to `ksi.run` later.
         with suppress(AttributeError):
-            evaluator.visible_keys = (*declared, *getattr(evaluator, "visible_keys", ()))  # type: ignore[attr-defined]
+            evaluator.visible_keys = (*declared, *visible_keys_of(evaluator))  # type: ignore[attr-defined]
     return evaluator
 
 
@@ -71,7 +76,24 @@ def make_runtime(
     name: str, args: Namespace, provider_env: dict[str, str], *, model: object = None
 ) -> RuntimeExecutor:
     offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
+    args = _with_logging_flags(args)
     runtime: RuntimeExecutor = _make(RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered)
+    return runtime
+
+
+def choose_runtime(
+    args: Namespace,
+    provider_env: dict[str, str] | None = None,
+    *,
+    source: TaskSourceSpec | None = None,
+    model: object = None,
+) -> RuntimeExecutor:
+    """The runtime that `args` names, wrapped if the task source delegates it."""
+    source = source or TASK_SOURCES.get(args.task_source)
+    runtime = make_runtime(args.runtime, args, provider_env or {}, model=model)
+    if source.delegates_runtime and source.wrap_runtime:
+        runtime = source.wrap_runtime(runtime, args)
+        check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
     return runtime
 
 

@@ -3,12 +3,12 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ksi.errors import InputError
+from ksi.errors import InputError, WorkspaceError
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
@@ -18,7 +18,16 @@ from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
 from ksi.text import clip, digest
 
+MAX_TASKS = 100_000
 _KEYWORD_FILES, _KEYWORD_FILE_CHARS, _KEYWORD_CHARS = 8, 400, 4_000
+
+
+def check_count(selection: Selection) -> None:
+    if (count := len(selection.training) + len(selection.holdout)) > MAX_TASKS:
+        raise InputError(
+            f"{count:,} tasks are more than the limit of {MAX_TASKS:,} for one experiment; "
+            "choose some with --max-tasks or --task-ids-file"
+        )
 
 
 def describe_tasks(selection: Selection, args: Namespace, database: Database) -> list[StoredTask]:
@@ -30,7 +39,7 @@ def describe_tasks(selection: Selection, args: Namespace, database: Database) ->
         source = source_of(task)
         environment = source.environment(task, args)
         folder = environment.starting_folder()
-        tree = snapshot(_existing(folder, task)) if folder else {}
+        tree = _starting_folder(folder, task, snapshot) if folder else {}
         tree = files.apply(tree, dict(files.tree_of(environment.starting_files(), database)))
         builder = source.task_markdown_builder
         spec, files_digest = _as_json(task), database.put_json(tree)
@@ -83,10 +92,15 @@ def _listed(ids: Sequence[str]) -> str:
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
-def _existing(folder: Path, task: TaskSpec) -> Path:
+def _starting_folder(
+    folder: Path, task: TaskSpec, snapshot: Callable[[Path], files.Tree]
+) -> files.Tree:
     if not folder.is_dir():
         raise InputError(f"task {task.id!r}: its starting folder {folder} does not exist")
-    return folder.resolve()
+    try:
+        return snapshot(folder.resolve())
+    except WorkspaceError as error:
+        raise InputError(f"task {task.id!r}: its starting folder {folder}: {error}") from error
 
 
 def _as_json(task: TaskSpec) -> Any:

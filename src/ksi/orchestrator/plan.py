@@ -45,7 +45,7 @@ def plan_of(experiment: Experiment, cast: Cast, budget: Budget) -> Plan:
             "seed": (0, attempts),
         }
     return Plan(
-        experiment=config.experiment_name,
+        experiment=experiment.name,
         model=cast.model.name if cast.model else None,
         evaluator=config.evaluator,
         tasks=training,

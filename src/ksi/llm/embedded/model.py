@@ -60,11 +60,9 @@ class EmbeddedModel(ChatModel):
             raise MissingExtraError.needed_by("The embedded model", "embedded")
         self.name = f"embedded/{name}"
         self._weights = Weights(name)
-        self._asked_context = context_tokens
         wanted = context_tokens or DEFAULT_CONTEXT_TOKENS
         self.context_tokens = min(wanted, self._weights.trained_context() or wanted)
         self._process: ModelProcess | None = None
-        self._siblings = {name: self}
         self._find_sibling = find_sibling
 
     @property
@@ -84,15 +82,11 @@ class EmbeddedModel(ChatModel):
 
     def sibling(self, name: str) -> ChatModel:
         provider, name = split_model(name, "embedded")
-        if provider != "embedded":
-            if self._find_sibling is None:
-                raise ProviderConfigError(f"{self.name} has no settings for {provider}")
-            return self._find_sibling(f"{provider}/{name}")
-        if name not in self._siblings:
-            model = EmbeddedModel(name, context_tokens=self._asked_context)
-            model.call_defaults = self.call_defaults
-            self._siblings.setdefault(name, model)
-        return self._siblings[name]
+        if f"{provider}/{name}" == self.name:
+            return self
+        if self._find_sibling is None:
+            raise ProviderConfigError(f"{self.name} has no settings for {provider}/{name}")
+        return self._find_sibling(f"{provider}/{name}")
 
     def chat(self, request: ChatRequest, meter: Meter) -> Reply:
         if request.tools:
