@@ -119,6 +119,10 @@ class GenerationConfig(_IgnoredOptions):
         ATTEMPTS, 1800.0, "seconds for one attempt; negative: the task's own limit"
     )
     max_concurrent_tasks: int = _flag(ATTEMPTS, 25, "attempts at a time", minimum=1)
+    executor: str = _flag(
+        ATTEMPTS, "threads", "where attempts and grading run", choices=("threads", "ray")
+    )
+    ray_address: str | None = _flag(ATTEMPTS, None, "the Ray cluster (default: start one here)")
     max_task_retries: int = _flag(ATTEMPTS, 3, "retries after a transient fault", minimum=0)
 
     improvement_strategy: str = _flag(LEARNING, "knowledge", "how attempts become memory")

@@ -1,24 +1,30 @@
 """The components of a run: each is taken as given, or built from its name."""
 
 import logging
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ksi.config import GenerationConfig
-from ksi.eval.registry import EVALUATORS
+from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
 from ksi.orchestrator.checks import blame
-from ksi.orchestrator.components import check_protocol, make_evaluator, make_runtime, make_strategy
+from ksi.orchestrator.components import (
+    check_protocol,
+    choose_runtime,
+    make_evaluator,
+    make_strategy,
+)
 from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.registry import get_task_source_spec, source_of
+from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
 from ksi.tasks.selection import Selection
 
 log = logging.getLogger(__name__)
@@ -26,9 +32,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Cast:
-    """In `config`, a component that was given as an object is named by its class."""
+    """`given` names the runtime or evaluator that came as an object: `config` has its class."""
 
     config: GenerationConfig
+    source: TaskSourceSpec
+    given: tuple[str, ...]
     runtime: RuntimeExecutor
     evaluator: Evaluator
     strategy: ImprovementStrategy
@@ -53,6 +61,8 @@ def assemble(
         evaluator = config.evaluator or source.default_evaluator
     runtime = config.runtime if runtime is None else runtime
     strategy = config.improvement_strategy if strategy is None else strategy
+    parts = {"runtime": runtime, "evaluator": evaluator}
+    given = tuple(seam for seam, part in parts.items() if not isinstance(part, str))
     config = replace(
         config,
         evaluator=_name(evaluator, EVALUATORS, Evaluator),
@@ -67,20 +77,23 @@ def assemble(
     if isinstance(evaluator, str):
         visible_keys = EVALUATORS.get(evaluator).visible_keys
         evaluator = make_evaluator(evaluator, args)
-    visible_keys = (*visible_keys, *getattr(evaluator, "visible_keys", ()))
+    visible_keys = (*visible_keys, *visible_keys_of(evaluator))
     model = _model(config, llm, strategy)
     if isinstance(runtime, str):
-        runtime = make_runtime(runtime, args, provider_environment(args), model=model)
-        if source.delegates_runtime and source.wrap_runtime:
-            runtime = source.wrap_runtime(runtime, args)
-            check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
+        runtime = choose_runtime(args, provider_environment(args), source=source, model=model)
     try:
-        yield Cast(config, runtime, evaluator, strategy, model, visible_keys)
+        yield Cast(config, source, given, runtime, evaluator, strategy, model, visible_keys)
     finally:
-        _close(runtime)
+        close_runtime(runtime)
 
 
-def _close(runtime: RuntimeExecutor) -> None:
+def runtime_for(
+    source: TaskSourceSpec, args: Namespace, provider_env: dict[str, str], model: ChatModel | None
+) -> RuntimeExecutor:
+    return choose_runtime(args, provider_env, source=source, model=model)
+
+
+def close_runtime(runtime: RuntimeExecutor) -> None:
     """A failure to clean up must not cost the caller the results."""
     try:
         if close := getattr(runtime, "close", None):

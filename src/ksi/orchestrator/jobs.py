@@ -3,7 +3,7 @@
 import logging
 import weakref
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -48,6 +48,9 @@ class GradeJob:
 class Executor(Protocol):
     """Runs jobs. A fault that may pass is raised as `TransientError`; any other is a result."""
 
+    def check(self, tasks: Sequence[TaskSpec]) -> None:
+        """Find out, before any money is spent, whether these tasks can run."""
+
     def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt: ...
 
     def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade: ...
@@ -65,19 +68,20 @@ class LocalExecutor:
         self.evaluator = evaluator
         self.sandboxes = _TrackedSandboxes(sandbox_factory(args))
 
-    def check(self, task: TaskSpec) -> None:
-        """Find out, before any money is spent, whether this machine can run the task."""
-        environment = source_of(task).environment(task, self.args)
-        environment.check(self.sandboxes)
-        for component in (self.runtime, self.evaluator):
-            if check := getattr(component, "check_task", None):
-                check(task, environment, self.sandboxes)
+    def check(self, tasks: Sequence[TaskSpec]) -> None:
+        for task in tasks:
+            environment = source_of(task).environment(task, self.args)
+            environment.check(self.sandboxes)
+            for component in (self.runtime, self.evaluator):
+                if check := getattr(component, "check_task", None):
+                    check(task, environment, self.sandboxes)
 
     def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt:
         try:
             with files.temporary_workspace() as workspace:
                 _furnish(workspace, job, blobs)
-                attempt = checked_attempt(self._run(job, workspace, control), self.runtime)
+                returned = self._run(job, workspace, control)
+                attempt = checked_attempt(returned, self.runtime, self.args.runtime)
                 return _with_change(attempt, job.files, workspace / "repo", blobs)
         except RunStopped:
             raise
@@ -85,7 +89,8 @@ class LocalExecutor:
             raise TransientError(describe(error)) from error
         except Exception as error:
             log.debug("the attempt at %s failed", job.task.id, exc_info=True)
-            return Attempt(RuntimeResult(""), error=blame("runtime", self.runtime, error))
+            fault = blame("runtime", self.runtime, error, self.args.runtime)
+            return Attempt(RuntimeResult(""), error=fault)
 
     def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade:
         try:
@@ -101,7 +106,7 @@ class LocalExecutor:
             raise TransientError(describe(error)) from error
         except Exception as error:
             log.debug("grading %s failed", job.task.id, exc_info=True)
-            return Grade(error=blame("evaluator", self.evaluator, error))
+            return Grade(error=blame("evaluator", self.evaluator, error, self.args.evaluator))
         fault = result.get("error") if score is None else None
         return Grade(score, result, str(fault) if fault else None)
 

@@ -21,8 +21,9 @@ from ksi.models import TaskSpec
 from ksi.orchestrator.cast import Cast, assemble
 from ksi.orchestrator.destinations import check_destinations
 from ksi.orchestrator.engine import run_generations
-from ksi.orchestrator.enrolment import describe_tasks, enrol
-from ksi.orchestrator.jobs import LocalExecutor
+from ksi.orchestrator.enrolment import check_count, describe_tasks, enrol
+from ksi.orchestrator.executors import checked_executor
+from ksi.orchestrator.jobs import Executor
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.plan import Plan, plan_of
 from ksi.orchestrator.progress import Progress
@@ -47,7 +48,7 @@ class _Setup:
     cast: Cast
     selection: Selection
     imported: list[Lesson]
-    executor: LocalExecutor
+    executor: Executor
     purse: Purse
     budget: Budget
     build_index: IndexBuilder
@@ -77,10 +78,11 @@ def execute(
 def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> Plan:
     """Check what `execute` checks, with no model call and no change to the store."""
     with _set_up(config, tasks, given) as setup, _store_at(None) as scratch, ExitStack() as stack:
-        experiment, path = None, config.knowledge_db_path
+        store, path = scratch, config.knowledge_db_path
         if path and Path(path).exists():
-            experiment = _to_resume(stack.enter_context(Store(path, writable=False)), config)
-        experiment = experiment or scratch.create(config.experiment_name)
+            store = stack.enter_context(Store(path, writable=False))
+        name = store.free_name(config.experiment_name)
+        experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
         args = setup.cast.config.to_args()
         enrol(experiment, describe_tasks(setup.selection, args, scratch.database))
@@ -93,17 +95,16 @@ def _set_up(
 ) -> Iterator[_Setup]:
     check_destinations(config)
     selection = select_tasks(tasks, config)
+    check_count(selection)
     imported = _imported_lessons(config)
     build_index = index_builder(config.require_vector)
     with assemble(config, selection, **given) as cast:
         purse = _purse(cast)
-        executor = LocalExecutor(cast.config.to_args(), cast.runtime, cast.evaluator)
-        for task in (*selection.training, *selection.holdout):
-            executor.check(task)
         settings = settings_of(cast, selection, imported)
         window = settings["context_tokens"] or _USUAL_CONTEXT_TOKENS
         budget = Budget.for_window(window, config.memory_tokens)
-        yield _Setup(cast, selection, imported, executor, purse, budget, build_index, settings)
+        with checked_executor(cast, [*selection.training, *selection.holdout]) as executor:
+            yield _Setup(cast, selection, imported, executor, purse, budget, build_index, settings)
 
 
 def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
@@ -158,7 +159,7 @@ def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterato
         try:
             yield experiment
         except InputError:
-            if not (resumed or experiment.attempts.exist() or experiment.ledger.total().calls):
+            if not resumed and experiment.is_blank:
                 store.delete(experiment)
             raise
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError, TransientError
-from ksi.eval.registry import EVALUATORS
+from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson, VisibleAttempt
@@ -16,7 +16,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.admission import admit
 from ksi.orchestrator.components import make_evaluator
-from ksi.orchestrator.destinations import check_destinations
+from ksi.orchestrator.destinations import check_destinations, require_room_for_workspaces
 from ksi.orchestrator.enrolment import describe_tasks, enrol, starting_tree
 from ksi.orchestrator.jobs import GradeJob, LocalExecutor
 from ksi.orchestrator.provenance import args_of
@@ -57,7 +57,7 @@ def regrade(
     selection, args = select_tasks(tasks, config), config.to_args()
     name = EVALUATORS.get(args.evaluator).name
     evaluator = make_evaluator(name, args)
-    visible_keys = (*EVALUATORS.get(name).visible_keys, *getattr(evaluator, "visible_keys", ()))
+    visible_keys = (*EVALUATORS.get(name).visible_keys, *visible_keys_of(evaluator))
     executor = LocalExecutor(args, _NoRuntime(), evaluator)
     gate = Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
     specs = {task.id: task for task in (*selection.training, *selection.holdout)}
@@ -67,8 +67,7 @@ def regrade(
         with experiment.database.transaction():
             described = describe_tasks(selection, args, experiment.database)
             _check_same_for_the_agent(experiment, described)
-        for task in specs.values():
-            executor.check(task)
+        executor.check([*specs.values()])
         verdicts = _grade_all(experiment, specs, executor, gate, config.max_concurrent_tasks)
         regraded = _compare(experiment, verdicts, config)
         if not config.dry_run:
@@ -116,6 +115,7 @@ def _grade_all(
             grade = executor.grade(job, experiment.database)
         except TransientError as error:
             grade = Grade(error=str(error))
+        require_room_for_workspaces()
         trace = replace(
             experiment.attempts.trace(old),
             eval_result=grade.result,

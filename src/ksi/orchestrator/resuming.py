@@ -35,6 +35,8 @@ _WITHOUT_BEARING = (
     "generations",
     "max_cost_usd",
     "max_tokens",
+    "executor",
+    "ray_address",
     "max_concurrent_tasks",
     "max_concurrent_forum_tasks",
     "knowledge_db_path",

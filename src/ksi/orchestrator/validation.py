@@ -18,7 +18,7 @@ from ksi.orchestrator.jobs import AttemptJob, GradeJob, LocalExecutor
 from ksi.orchestrator.stop import Stop, run_all
 from ksi.protocols import RuntimeExecutor
 from ksi.runtime.attempt_context import Unsupervised
-from ksi.sandbox import files
+from ksi.sandbox import copying, files
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import Reference, TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
@@ -125,7 +125,7 @@ class _ReferenceRuntime:
         workspace: Path = given["workspace"]
         wanted = given["agent_seed_package"][_WITH_REFERENCE]
         reference = (environment.reference() if wanted else None) or Reference()
-        files.overlay(reference.files, workspace / "repo")
+        copying.overlay(reference.files, workspace / "repo")
         if not _needs_sandbox(environment, reference):
             return RuntimeResult(reference.output)
         with given["sandbox_factory"](workspace, sandbox_spec_of(environment)) as sandbox:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from ksi.llm.chat import Unmetered
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
 from ksi.registry import call_accepting
-from ksi.sandbox import backends, files
+from ksi.sandbox import files
+from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxFactory
 from ksi.sandbox.blobs import BlobsInMemory
 from ksi.tasks.environment import TaskEnvironment
@@ -35,8 +37,9 @@ class AttemptContext:
 class StandIns:
     """Fills in the keywords that a call of `run_task` left out."""
 
-    def __init__(self, args: Namespace) -> None:
+    def __init__(self, args: Namespace, *, containers_only: bool) -> None:
         self._args = args
+        self._sandboxes = cache(partial(sandbox_factory, args, containers_only=containers_only))
         self._workspaces = ExitStack()
         weakref.finalize(self, self._workspaces.close)
 
@@ -52,7 +55,7 @@ class StandIns:
             prompt=given.get("prompt") or _prompt(task, bool(memory), generation),
             memory=memory.strip(),
             environment=environment,
-            sandbox_factory=given.get("sandbox_factory") or backends.sandbox_factory(self._args),
+            sandbox_factory=given.get("sandbox_factory") or self._sandboxes(),
             seed=seed,
             control=given.get("control") or Unsupervised(self._time_limit(environment)),
         )
@@ -64,8 +67,7 @@ class StandIns:
         workspace = self._workspaces.enter_context(files.temporary_workspace())
         blobs = BlobsInMemory()
         folder = environment.starting_folder()
-        tree = files.snapshot(folder.resolve(), blobs) if folder else {}
-        tree = files.apply(tree, {**files.tree_of(environment.starting_files(), blobs)})
+        tree = files.starting_tree(folder, environment.starting_files(), blobs)
         files.materialise(tree, workspace / "repo", blobs)
         notes = {"TASK.md": _task_markdown(environment.task), "MEMORY.md": memory}
         files.materialise(files.tree_of(notes, blobs), workspace, blobs)

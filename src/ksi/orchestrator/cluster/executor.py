@@ -1,0 +1,164 @@
+"""The driver's side: sends each job to the cluster, and answers it while it runs."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError, RayTaskError, TaskCancelledError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
+from ksi.memory.attempts import Attempt, Grade
+from ksi.models import TaskSpec
+from ksi.orchestrator.cast import Cast
+from ksi.orchestrator.cluster import worker
+from ksi.orchestrator.cluster.line import Desk
+from ksi.orchestrator.cluster.parcels import Packer, Parcel
+from ksi.orchestrator.cluster.recipe import Recipe
+from ksi.orchestrator.cluster.switchboard import Switchboard
+from ksi.orchestrator.cluster.worker import Needs
+from ksi.orchestrator.jobs import AttemptJob, GradeJob
+from ksi.protocols import AttemptControl
+from ksi.runtime.attempt_context import Unsupervised
+from ksi.sandbox.blobs import BlobsInMemory
+from ksi.sandbox.files import Blobs
+from ksi.tasks.registry import source_of
+from ksi.text import describe
+
+log = logging.getLogger(__name__)
+
+_MOST_LOSSES = 5
+_CHECKED_AT_ONCE = 200
+_MOST_LINES = 100_000
+
+
+class RayExecutor:
+    def __init__(self, cast: Cast, tasks: Sequence[TaskSpec]) -> None:
+        self._model = cast.model
+        self._args = cast.config.to_args()
+        self._packer = Packer()
+        self._recipe = ray.put(Recipe.of(cast, tasks, self._packer))
+        self._serve: Any = ray.remote(max_retries=0)(worker.serve)
+        self._switchboard: Any = (
+            ray.remote(Switchboard)
+            .options(num_cpus=0, max_concurrency=_MOST_LINES, **_on(_own_node()))
+            .remote()
+        )
+        self._lines = itertools.count()
+        self._running: dict[int, ray.ObjectRef[Any]] = {}
+        self._needs: dict[str, Needs] = {}
+
+    def check(self, tasks: Sequence[TaskSpec]) -> None:
+        """Check every task on some worker, and every node with one task."""
+        sent = [(task, self._parcels(task)) for task in tasks]
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        if not nodes:
+            log.warning("the Ray cluster has no node with CPUs; waiting for one")
+        for node in nodes:
+            placement = {"num_cpus": 0, **_on(node["NodeID"])}
+            with suppress(TransientError):  # The node has left since.
+                self._run(placement, Unsupervised(None), worker.check, sent[:1])
+        for start in range(0, len(sent), _CHECKED_AT_ONCE):
+            batch = sent[start : start + _CHECKED_AT_ONCE]
+            self._needs |= self._run(_resources(Needs()), Unsupervised(None), worker.check, batch)
+        for needs in set(self._needs.values()):
+            self._check_fit(needs, [node["Resources"] for node in nodes])
+
+    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: Blobs) -> Attempt:
+        sent = BlobsInMemory.holding(job.files.values(), blobs)
+        result: tuple[Attempt, BlobsInMemory] = self._run_job(worker.attempt, job, control, sent)
+        attempt, written = result
+        change = {
+            path: entry and (entry[0], blobs.put(written.get(entry[1])))
+            for path, entry in attempt.change.items()
+        }
+        return replace(attempt, change=change)
+
+    def grade(self, job: GradeJob, blobs: Blobs) -> Grade:
+        sent = BlobsInMemory.holding([*job.files.values(), *job.attempt.change.values()], blobs)
+        grade: Grade = self._run_job(worker.grade, job, Unsupervised(None), sent)
+        return grade
+
+    def abort(self) -> None:
+        for running in list(self._running.values()):
+            ray.cancel(running)
+
+    def _check_fit(self, needs: Needs, nodes: list[dict[str, float]]) -> None:
+        asked = _resources(needs)
+        if any(asked["num_cpus"] <= it["CPU"] and asked["memory"] <= it["memory"] for it in nodes):
+            return
+        problem = f"no Ray node has the {needs.cpus:g} CPUs and {needs.memory_mb} MB a task needs"
+        if not self._args.ray_address:
+            raise SandboxUnavailable(problem)
+        log.warning("%s; such tasks wait until the cluster grows", problem)
+
+    def _parcels(self, task: TaskSpec) -> list[Parcel]:
+        return self._packer.pack(source_of(task).environment(task, self._args).host_paths())
+
+    def _run_job(
+        self,
+        work: Callable[..., Any],
+        job: AttemptJob | GradeJob,
+        control: AttemptControl,
+        blobs: BlobsInMemory,
+    ) -> Any:
+        resources = _resources(self._needs[job.task.id])
+        return self._run(resources, control, work, job, self._parcels(job.task), blobs)
+
+    def _run(self, options: dict[str, Any], control: AttemptControl, *call: Any) -> Any:
+        """A job whose worker is lost starts again elsewhere, and replays its journal there."""
+        desk = Desk(control, self._model, waiting_since=time.monotonic())
+        for _ in range(_MOST_LOSSES):
+            try:
+                result = self._run_once(options, desk, call)
+            except TaskCancelledError as error:
+                raise Cancelled("interrupted") from error
+            except RayActorError as error:
+                raise SandboxUnavailable(f"the driver lost Ray: {describe(error)}") from error
+            except RayTaskError as error:
+                raise SandboxUnavailable(
+                    "the Ray cluster cannot run KSI; each node needs the driver's versions of "
+                    f"Python, Ray, KSI and installed plugins: {describe(error)}"
+                ) from error
+            except RayError as error:
+                log.warning("a Ray worker was lost (%s); its job runs again", type(error).__name__)
+                control.wait(0)
+                continue
+            if isinstance(result, KsiError):
+                raise result
+            return result
+        raise TransientError(f"the job lost its Ray worker {_MOST_LOSSES} times")
+
+    def _run_once(self, options: dict[str, Any], desk: Desk, call: tuple[Any, ...]) -> Any:
+        line, answer = next(self._lines), None
+        job = self._serve.options(**options).remote(self._recipe, self._switchboard, line, *call)
+        self._running[line] = job
+        try:
+            while True:
+                question = self._switchboard.listen.remote(line, answer)
+                if job in ray.wait([job, question])[0]:
+                    return ray.get(job)
+                answer = desk.answer(ray.get(question))
+        finally:
+            del self._running[line]
+            self._switchboard.hang_up.remote(line)
+
+
+def _own_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _on(node: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def _resources(needs: Needs) -> dict[str, Any]:
+    # Above one, Ray takes only whole CPUs.
+    cpus = needs.cpus if needs.cpus < 1 else math.ceil(needs.cpus)
+    return {"num_cpus": cpus, "memory": needs.memory_mb * 2**20}

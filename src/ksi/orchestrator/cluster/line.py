@@ -1,0 +1,123 @@
+"""The two ends of a job's line: stand-ins on the worker, and the desk that answers them."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ksi.errors import KsiError, ModelError, TransientError
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, excuse
+from ksi.orchestrator.cluster.switchboard import Answer, Question
+from ksi.protocols import AttemptControl, Meter
+from ksi.text import describe
+from ksi.tokens import Charge
+
+
+class ModelFacts(NamedTuple):
+    name: str
+    context_tokens: int
+    supports_tools: bool
+    supports_json_schema: bool
+    call_defaults: ChatRequest
+
+    @classmethod
+    def of(cls, model: ChatModel) -> "ModelFacts":
+        return cls(*(getattr(model, name) for name in cls._fields))
+
+
+class RemoteControl:
+    """The `control` of the job that a worker process is running."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._deadline: float | None = None
+
+    def connect(self, switchboard: Any, line: int) -> None:
+        self._switchboard, self._line = switchboard, line
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        with self._lock:
+            pending = self._switchboard.ask.remote(self._line, Question(method, arguments))
+            # `ray.get` would lend the job's CPUs to others, while its sandbox still runs.
+            value, error, left = pending.future().result()
+            self._deadline = None if left is None else time.monotonic() + left
+        if error:
+            raise error
+        return value
+
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def check(self) -> None:
+        self.ask("check")
+
+    def charge(self, charge: Charge) -> None:
+        self.ask("charge", charge)
+
+    def wait(self, seconds: float) -> None:
+        self.ask("wait", seconds)
+
+    def search(self, query: str) -> str:
+        return str(self.ask("search", query))
+
+    def journal(self) -> list[Any]:
+        return list(self.ask("journal"))
+
+    def record(self, step: int, entry: Any) -> None:
+        self.ask("record", step, entry)
+
+
+class RemoteModel(ChatModel):
+    """The driver makes each call, so the key, the rate limit and the bill stay in one place."""
+
+    def __init__(self, control: RemoteControl, facts: ModelFacts, other: str | None = None) -> None:
+        vars(self).update(facts._asdict())
+        self._control = control
+        self._other = other
+
+    def chat(self, request: ChatRequest, meter: Meter) -> Reply:
+        reply: Reply = self._control.ask("chat", self._other, request)
+        return reply
+
+    def sibling(self, name: str) -> ChatModel:
+        return RemoteModel(self._control, self._control.ask("sibling", name), name)
+
+
+@dataclass
+class Desk:
+    """Answers one attempt's questions on the driver: its own methods, then those of `control`."""
+
+    control: AttemptControl
+    model: ChatModel | None
+    waiting_since: float
+
+    def answer(self, question: Question) -> Answer:
+        try:
+            method = getattr(self, question.method, None) or getattr(self.control, question.method)
+            return Answer(method(*question.arguments), None, self.control.seconds_left())
+        except Exception as error:  # noqa: BLE001 (it is raised again on the worker)
+            return Answer(None, portable(error), self.control.seconds_left())
+
+    def start(self) -> None:
+        """Time in Ray's queue, or on a node that was lost, is not the agent's."""
+        now = time.monotonic()
+        excuse(self.control, now - self.waiting_since)
+        self.waiting_since = now
+
+    def chat(self, name: str | None, request: ChatRequest) -> Reply:
+        return self._model(name).chat(request, self.control)
+
+    def sibling(self, name: str) -> ModelFacts:
+        return ModelFacts.of(self._model(name))
+
+    def _model(self, name: str | None) -> ChatModel:
+        if self.model is None:
+            raise ModelError("this run has no model")
+        return self.model.sibling(name) if name else self.model
+
+
+def portable(error: Exception) -> KsiError:
+    """An error that any machine can unpickle. Sent as a value, it stays out of Ray's logs."""
+    if isinstance(error, KsiError):
+        return error
+    return (TransientError if isinstance(error, ConnectionError) else KsiError)(describe(error))

@@ -1,0 +1,100 @@
+"""Sends the driver's files to workers, which share no file system with it."""
+
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ksi.errors import WorkspaceError
+from ksi.sandbox import files
+from ksi.sandbox.blobs import BlobsInMemory
+from ksi.text import digest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Named files and folders of one folder of the driver."""
+
+    folder: Path
+    names: tuple[str, ...]
+    tree: files.Tree
+    blobs: "ray.ObjectRef[BlobsInMemory]"
+
+    def unpack(self) -> dict[str, str]:
+        """Write it out, once on each node. Maps each of the driver's paths to its copy."""
+        context = ray.get_runtime_context()
+        shelf = Path(context.get_temp_dir(), context.get_session_name(), "ksi")
+        place = shelf / digest(self.names, *self.tree.items())
+        if not place.exists():
+            shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=shelf) as staging:
+                files.materialise(self.tree, Path(staging, "files"), ray.get(self.blobs))
+                with suppress(OSError):  # Another worker of this node came first.
+                    Path(staging, "files").rename(place)
+        return {str(self.folder / name): str(place / name) for name in self.names}
+
+
+class Packer:
+    """Packs each path once, into Ray's object store."""
+
+    def __init__(self) -> None:
+        self._packed: dict[Path, Parcel | None] = {}
+        self._lock = threading.Lock()
+
+    def pack(self, paths: Iterable[Path]) -> list[Parcel]:
+        parcels = []
+        for path in paths:
+            with self._lock:
+                if path not in self._packed:
+                    self._packed[path] = pack_together(path.parent, [path.name])
+            parcels.append(self._packed[path])
+        return [parcel for parcel in parcels if parcel]
+
+
+def pack_together(folder: Path, names: Iterable[str]) -> Parcel | None:
+    blobs, tree = BlobsInMemory(), files.Tree()
+    present = tuple(name for name in names if (folder / name).exists())
+    try:
+        for name in present:
+            tree |= _tree_of(folder / name, blobs)
+    except (WorkspaceError, OSError) as error:
+        log.warning("%s is not sent, so workers need it at that path: %s", folder / name, error)
+        return None
+    return Parcel(folder, present, tree, ray.put(blobs)) if present else None
+
+
+def _tree_of(path: Path, blobs: files.Blobs) -> files.Tree:
+    if path.is_dir():
+        inside = files.snapshot(path.resolve(), blobs)
+        return {f"{path.name}/{name}": entry for name, entry in inside.items()}
+    if not path.is_file() or path.stat().st_size > files.MAX_FILE_BYTES:
+        raise WorkspaceError(f"it is no file of at most {files.MAX_FILE_BYTES >> 20} MiB")
+    mode = files.EXECUTABLE if os.access(path, os.X_OK) else files.REGULAR
+    return {path.name: files.Entry(mode, blobs.put(path.read_bytes()))}
+
+
+def unpack(parcels: Iterable[Parcel]) -> dict[str, str]:
+    return {old: new for parcel in parcels for old, new in parcel.unpack().items()}
+
+
+def relocated(value: Any, copies: Mapping[str, str]) -> Any:
+    """The value, with each path that lies in a parcel pointing to the copy."""
+    if isinstance(value, dict):
+        return {key: relocated(each, copies) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(relocated(each, copies) for each in value)
+    if isinstance(value, Path):
+        return Path(relocated(str(value), copies))
+    for old, new in copies.items() if isinstance(value, str) else ():
+        if value == old or value.startswith(f"{old}/"):
+            return new + value.removeprefix(old)
+    return value

@@ -1,0 +1,117 @@
+"""What a worker needs to rebuild the run's runtime and evaluator."""
+
+import pickle
+import sys
+import uuid
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle
+
+from ksi.errors import InputError
+from ksi.eval.registry import EVALUATORS
+from ksi.llm.settings import provider_environment
+from ksi.models import TaskSpec
+from ksi.orchestrator.cast import Cast, runtime_for
+from ksi.orchestrator.cluster.line import ModelFacts, RemoteControl, RemoteModel
+from ksi.orchestrator.cluster.parcels import Packer, Parcel, pack_together, relocated, unpack
+from ksi.orchestrator.components import REGISTRIES, make_evaluator
+from ksi.orchestrator.jobs import LocalExecutor
+from ksi.plugins import load_plugins
+from ksi.runtime.registry import RUNTIMES
+from ksi.tasks.registry import TASK_SOURCES
+from ksi.text import describe
+
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Pickles stay bytes until the plugins that they may refer to are loaded."""
+
+    id: str
+    args: Namespace
+    source: str
+    parcels: list[Parcel]
+    specs: list[tuple[int, str, bytes]]
+    objects: dict[str, bytes]
+    model: ModelFacts | None
+    provider_env: dict[str, str]
+
+    @classmethod
+    def of(cls, cast: Cast, tasks: Iterable[TaskSpec], packer: Packer) -> "Recipe":
+        args = cast.config.to_args()
+        sources = {cast.source.name, *(task.metadata.get("task_source") for task in tasks)}
+        runtime = None if "runtime" in cast.given else RUNTIMES.get(args.runtime)
+        evaluator = None if "evaluator" in cast.given else EVALUATORS.get(args.evaluator)
+        used: list[Any] = [*filter(None, [*map(TASK_SOURCES.resolve, sources), runtime, evaluator])]
+        return cls(
+            id=uuid.uuid4().hex,
+            args=args,
+            source=cast.source.name,
+            parcels=[*_plugin_parcels(args.plugin), *packer.pack(_option_paths(used, args))],
+            specs=list(_pickled_specs(used)),
+            objects={seam: _pickled(seam, getattr(cast, seam)) for seam in cast.given},
+            model=ModelFacts.of(cast.model) if cast.model else None,
+            provider_env=provider_environment(args) if runtime and not runtime.takes_model else {},
+        )
+
+    def build(self, control: RemoteControl) -> LocalExecutor:
+        args = Namespace(**relocated(vars(self.args), unpack(self.parcels)))
+        load_plugins(args.plugin)
+        for position, name, pickled in self.specs:
+            registry = REGISTRIES[position]
+            own = registry.resolve(name)
+            if own is None or registry.package_of(own) == "ksi":
+                registry.register(pickle.loads(pickled), replace=True)
+        given = {seam: pickle.loads(pickled) for seam, pickled in self.objects.items()}
+        model = RemoteModel(control, self.model) if self.model else None
+        source = TASK_SOURCES.get(self.source)
+        return LocalExecutor(
+            args,
+            given.get("runtime") or runtime_for(source, args, self.provider_env, model),
+            given.get("evaluator") or make_evaluator(args.evaluator, args),
+        )
+
+
+def _option_paths(specs: Iterable[Any], args: Namespace) -> list[Path]:
+    names = [option.name for spec in specs for option in spec.options if option.parser is Path]
+    return [Path(value) for name in names if (value := getattr(args, name, None))]
+
+
+def _plugin_parcels(plugins: Iterable[str]) -> Iterator[Parcel]:
+    """A plugin's file or package travels with the modules beside it that have been imported."""
+    for path in filter(Path.is_absolute, map(Path, plugins)):
+        while (path.parent / "__init__.py").is_file():
+            path = path.parent
+        names = {path.name}
+        for name, module in list(sys.modules.items()):
+            file = Path(getattr(module, "__file__", None) or "")
+            top = file.parent if file.name == "__init__.py" else file
+            if top.parent == path.parent and "." not in name and name != "ksi":
+                names.add(top.name)
+        if parcel := pack_together(path.parent, sorted(names)):
+            yield parcel
+
+
+def _pickled_specs(used: list[Any]) -> Iterator[tuple[int, str, bytes]]:
+    """A program may register specs in its own script, which no worker imports."""
+    for position, registry in enumerate(REGISTRIES):
+        for spec in registry.specs():
+            if spec in used and registry.package_of(spec) != "ksi":
+                with suppress(*_UNPICKLABLE):
+                    yield position, spec.name, cloudpickle.dumps(spec)
+
+
+def _pickled(seam: str, component: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(component))
+    except _UNPICKLABLE as error:
+        raise InputError(
+            f"the {seam} {type(component).__name__} cannot be sent to Ray's workers "
+            f"({describe(error)}); register it, and pass its name"
+        ) from error

@@ -1,0 +1,77 @@
+"""What runs on a worker: each process builds the components once, and takes one job at a time."""
+
+import atexit
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ksi.memory.attempts import Attempt, Grade
+from ksi.models import TaskSpec
+from ksi.orchestrator.cast import close_runtime
+from ksi.orchestrator.cluster.line import RemoteControl, portable
+from ksi.orchestrator.cluster.parcels import Parcel, relocated, unpack
+from ksi.orchestrator.cluster.recipe import Recipe
+from ksi.orchestrator.jobs import AttemptJob, GradeJob, LocalExecutor
+from ksi.sandbox.blobs import BlobsInMemory
+from ksi.tasks.registry import source_of
+
+# An agent outside a container mostly waits for its model.
+_LIGHT_CPUS = 0.25
+
+_control = RemoteControl()
+_executors: dict[str, LocalExecutor] = {}
+
+
+class Needs(NamedTuple):
+    cpus: float = _LIGHT_CPUS
+    memory_mb: int = 0
+
+
+def serve(
+    recipe: Recipe, switchboard: Any, line: int, work: Callable[..., Any], *arguments: Any
+) -> Any:
+    """The one function that Ray runs. It returns the work's result, or its error."""
+    _control.connect(switchboard, line)
+    try:
+        if recipe.id not in _executors:
+            _executors[recipe.id] = recipe.build(_control)
+            atexit.register(close_runtime, _executors[recipe.id].runtime)
+        return work(_executors[recipe.id], *arguments)
+    except Exception as error:  # noqa: BLE001 (it is raised again on the driver)
+        return portable(error)
+
+
+def check(
+    executor: LocalExecutor, sent: Sequence[tuple[TaskSpec, list[Parcel]]]
+) -> dict[str, Needs]:
+    tasks = [_local(task, parcels) for task, parcels in sent]
+    executor.check(tasks)
+    return {task.id: _needs(executor, task) for task in tasks}
+
+
+def attempt(
+    executor: LocalExecutor, job: AttemptJob, parcels: list[Parcel], blobs: BlobsInMemory
+) -> tuple[Attempt, BlobsInMemory]:
+    job = replace(job, task=_local(job.task, parcels))
+    _control.ask("start")
+    result = executor.attempt(job, _control, blobs)
+    return result, BlobsInMemory.holding(result.change.values(), blobs)
+
+
+def grade(
+    executor: LocalExecutor, job: GradeJob, parcels: list[Parcel], blobs: BlobsInMemory
+) -> Grade:
+    return executor.grade(replace(job, task=_local(job.task, parcels)), blobs)
+
+
+def _local(task: TaskSpec, parcels: list[Parcel]) -> TaskSpec:
+    return replace(task, metadata=relocated(task.metadata, unpack(parcels)))
+
+
+def _needs(executor: LocalExecutor, task: TaskSpec) -> Needs:
+    args = executor.args
+    spec = source_of(task).environment(task, args).sandbox_spec()
+    usual = Needs()
+    if spec.needs_container or args.container_image:
+        usual = Needs(args.container_cpus, args.container_memory_mb)
+    return Needs(spec.cpus or usual.cpus, spec.memory_mb or usual.memory_mb)
