@@ -15,12 +15,16 @@ from ksi.cli.parser import Parser, add_common_flags, take_plugins
 from ksi.cli.terminal import complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError, PluginError
 from ksi.inputs import suggest
+from ksi.orchestrator.components import choose_runtime
 from ksi.plugins import load_installed, load_plugins
 from ksi.text import describe
 
 __all__ = ["main"]
 
 log = logging.getLogger(__name__)
+
+# The original KSI's guide gives this name for where a task source wraps the runtime.
+_choose_runtime = choose_runtime
 
 # Each has a module of its name, with `add_arguments(parser)` and `execute(args) -> int`.
 COMMANDS = {
