@@ -97,7 +97,7 @@ def _load(plugin: str, folder: Path) -> str:
 def _import_file(path: Path) -> None:
     """Import under the file's own name where that is free, so that `import` finds it again."""
     if not path.is_file():
-        raise FileNotFoundError(f"there is no file {path}")
+        raise PluginError(f"there is no file {path}")
     parts, top = ([] if path.stem == "__init__" else [path.stem]), path
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
@@ -116,7 +116,7 @@ def _import_as(name: str, path: Path) -> None:
         return
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
-        raise ImportError(f"{path} is not a .py file")
+        raise PluginError(f"{path} is not a .py file")
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)

@@ -27,6 +27,14 @@ def bundle_of(lessons: Sequence[Lesson]) -> dict[str, Any]:
     return bundle
 
 
+def read_bundle(path: str | Path, per_task_path: str | Path | None = None) -> list[Lesson]:
+    """A cross-task bundle, and task bundles: those of `per_task_path`, or else the file's own."""
+    lessons = read_cross_task_bundle(path)
+    if per_task_path or normalize_keys(read_json(path), str(path)).get("bundles"):
+        lessons += read_per_task_bundles(per_task_path or path)
+    return lessons
+
+
 def read_cross_task_bundle(path: str | Path) -> list[Lesson]:
     """The lessons of `{"cross_task": BUNDLE}`, or of a bare bundle."""
     document = _object(read_json(path), str(path), ("cross_task",), 'a "cross_task" bundle')

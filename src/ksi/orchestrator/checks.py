@@ -47,7 +47,7 @@ def _plain(value: object) -> object:
         return str(value)
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         return value.tolist()
-    raise TypeError(f"it holds a {type(value).__name__}")
+    raise PluginError(f"it holds a {type(value).__name__}")
 
 
 def blame(seam: str, component: object, error: Exception, name: str = "") -> str:
