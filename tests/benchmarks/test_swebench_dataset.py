@@ -53,6 +53,18 @@ def test_csv_with_a_title_and_very_long_cells_loads_as_json_does(delimiter):
     assert load("rows.csv") == load(write_rows(row))
 
 
+def test_csv_keeps_a_patchs_carriage_returns_but_not_an_editors():
+    def write_csv(row, newline):
+        with Path("rows.csv").open("w", newline=newline, encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows([row, row.values()])
+        return "rows.csv"
+
+    dos = ROW | {"patch": FIX.replace("n * n\n", "n * n\r\n")}
+
+    assert load(write_csv(dos, "\n")) == load(write_rows(dos))
+    assert load(write_csv(ROW, "\r\n")) == load(write_rows(ROW))
+
+
 def test_parquet_loads_and_a_sidecar_fills_in_the_base_commit():
     pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     parquet.write_table(pyarrow.Table.from_pylist([ROW]), "rows.parquet")

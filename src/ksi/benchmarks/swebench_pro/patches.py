@@ -13,7 +13,9 @@ from ksi.text import well_formed
 _GIT_HEADER, _PLAIN_HEADER = r"diff --git ", r"--- .*\n\+\+\+ "
 _DIFF_IN_PROSE = re.compile(rf"(?m)^(?:{_GIT_HEADER}|{_PLAIN_HEADER})(?s:.*?)(?=^```|^</patch>|\Z)")
 _BINARY = re.compile(r"(?m)^(?:Binary files .* differ|GIT binary patch)$")
-_PATH = re.compile(r'(?m)^(?:diff --git "?a/(.*)"? "?b/\1|(?:rename to |\+\+\+ "?b/)(.*?))"?(?:\t.*)?$')
+_PATH = re.compile(
+    r'(?m)^(?:diff --git "?a/(.*)"? "?b/\1|(?:rename to |\+\+\+ "?b/)(.*?))"?(?:\t.*)?$'
+)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,7 @@ def read_table(path: Path, key: str) -> Rows:
     elif (text := decode_text(content, path)).lstrip()[:1] in ("{", "[", ""):
         rows = ((record.where, record.data) for record in read_records(path))
     else:
-        rows = _csv_rows(text, path, key)
+        rows = _csv_rows(_as_written(content) or text, path, key)
     return ((where, normalize_keys(row, where)) for where, row in rows)
 
 
@@ -38,9 +40,15 @@ def _parquet_rows(content: bytes, path: Path) -> Rows:
     return ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
+def _as_written(content: bytes) -> str | None:
+    """A patch may need its carriage returns. If every line has one, an editor put them there."""
+    text = content.decode(json.detect_encoding(content))
+    return text if re.search(r"(?<!\r)\n", text) else None
+
+
 def _csv_rows(text: str, path: Path, key: str) -> Rows:
     csv.field_size_limit(MAX_FILE_BYTES)
-    file = io.StringIO(text)
+    file = io.StringIO(text, newline="")
     line, delimiter, header = _read_header(file, path, key)
     reader = csv.reader(file, delimiter=delimiter, strict=True)
     where = f"{path}, line {line + 1}"
@@ -58,7 +66,7 @@ def _csv_rows(text: str, path: Path, key: str) -> Rows:
 def _read_header(file: io.StringIO, path: Path, key: str) -> tuple[int, str, list[str]]:
     for line, text in enumerate(file, 1):
         for delimiter in ",;\t|":
-            header = next(csv.reader([text.rstrip(delimiter + "\n")], delimiter=delimiter))
+            header = next(csv.reader([text.rstrip(delimiter + "\r\n")], delimiter=delimiter))
             if any(key in normalize_keys({name: name}, str(path)) for name in header):
                 if repeated := [name for name in header if name and header.count(name) > 1]:
                     raise InputError(f"{path}, line {line}: two columns are named {repeated[0]!r}")
