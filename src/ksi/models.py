@@ -5,6 +5,9 @@ from typing import Any, TypedDict
 
 from ksi.tokens import TokenUsage
 
+TAMPERED_KEY = "tampered_files"
+"""The key of an evaluator's result that flags the attempt, and lists the files."""
+
 
 @dataclass
 class TaskSpec:

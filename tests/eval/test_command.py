@@ -102,7 +102,7 @@ def test_the_example_tasks_teach_their_house_rule_only_through_feedback(repo):
     task = load_tasks_for_source(task_source="custom", tasks_path=path)[0]
     assert "[E:" not in task.prompt + str(task.metadata["files"])
     (repo / "bounds.py").write_text(SOLUTION.replace("[E:clamp] ", ""))
-    failed = grade(repo, task.metadata["eval_command"])
+    failed = grade(repo, task.metadata["eval_command"], **task.metadata)
     assert failed["native_score"] == 0 and "[E:function_name]" in failed["feedback"]
     (repo / "bounds.py").write_text(SOLUTION)
-    assert grade(repo, task.metadata["eval_command"])["native_score"] == 1
+    assert grade(repo, task.metadata["eval_command"], **task.metadata)["native_score"] == 1

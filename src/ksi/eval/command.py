@@ -3,28 +3,30 @@
 import math
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, SandboxError, SandboxFileError
+from ksi.eval.forgery import SCORE_FILE, Suspects
 from ksi.inputs import decode_text, normalize_keys, parse_json
 from ksi.models import TaskSpec
-from ksi.sandbox import backends
+from ksi.sandbox import backends, copying
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.sandbox.files import temporary_workspace
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
+from ksi.tasks.protection import TAMPERED_KEY
 from ksi.text import clip, well_formed
 
 __all__ = ["CommandEvaluator", "build"]
 
-SCORE_FILE = "score.json"
 MAX_SCORE_BYTES = 1024**2
 MAX_SHOWN_CHARS = 4000
 _HOUSEKEEPING_SEC = 60.0
+_NO_REPORT = "The command exited with 0, but its test runner did not report that tests passed."
 
 
 class CommandEvaluator:
@@ -56,12 +58,13 @@ class CommandEvaluator:
         runtime_meta: Mapping[str, Any] | None = None,
         sandbox_factory: SandboxFactory | None = None,
         environment: TaskEnvironment | None = None,
+        changed_files: Collection[str] = (),
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Grade the folder `runtime_meta["host_workspace_repo_dir"]`.
 
         With a `sandbox_factory`, a folder `WORKSPACE/repo` is taken to be disposable, and the
-        command runs in it. Any other folder is copied first.
+        command runs in it. Any other folder is copied first. `changed_files` are the agent's.
         """
         if not _command_of(task):
             return {"instance_id": task.id, "status": "no_eval_command", "native_score": None}
@@ -69,26 +72,20 @@ class CommandEvaluator:
         if not folder or not Path(folder).is_dir():
             return _unscored(task, "no_workspace", "there is no folder of the agent's files")
         spec = sandbox_spec_of(environment) if environment else SandboxSpec()
+        hidden = task.metadata.get("eval_hidden_files") or {}
+        factory = sandbox_factory or backends.sandbox_factory(self._args)
         try:
-            with self._sandbox(Path(folder), spec, sandbox_factory) as sandbox:
-                return self._grade(task, model_output, sandbox)
-        except (SandboxError, SandboxFileError) as error:
+            with _disposable(Path(folder), is_already=bool(sandbox_factory)) as repo:
+                copying.overlay(hidden, repo)
+                suspects = Suspects(_command_of(task), repo, set(changed_files) - hidden.keys())
+                with factory(repo.parent, spec) as sandbox:
+                    return self._grade(task, model_output, sandbox, suspects)
+        except (SandboxError, OSError) as error:
             return _unscored(task, "eval_spawn_failed", str(error))
 
-    @contextmanager
-    def _sandbox(
-        self, folder: Path, spec: SandboxSpec, factory: SandboxFactory | None
-    ) -> Iterator[Sandbox]:
-        if factory and folder.name == "repo":
-            with factory(folder.parent, spec) as sandbox:
-                yield sandbox
-            return
-        factory = factory or backends.sandbox_factory(self._args)
-        with temporary_workspace() as workspace, factory(workspace, spec) as sandbox:
-            sandbox.copy_in(folder.resolve(), f"{sandbox.workspace}/repo")
-            yield sandbox
-
-    def _grade(self, task: TaskSpec, answer: str, sandbox: Sandbox) -> dict[str, Any]:
+    def _grade(
+        self, task: TaskSpec, answer: str, sandbox: Sandbox, suspects: Suspects
+    ) -> dict[str, Any]:
         answer_file = f"{sandbox.workspace}/answer.txt"
         sandbox.write(answer_file, well_formed(answer or "").encode())
         removal = sandbox.run(f"rm -rf {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC)
@@ -101,11 +98,12 @@ class CommandEvaluator:
         if result.timed_out:
             return _unscored(task, "eval_timeout", f"no verdict after {timeout:g} s") | details
         try:
-            score = _read_score(sandbox) if _has_score(sandbox) else float(result.exit_code == 0)
+            written = _read_score(sandbox) if _has_score(sandbox) else None
         except (InputError, SandboxFileError) as error:
             return _unscored(task, "invalid_score", str(error)) | details
-        verdict = {"status": "evaluated", "native_score": score, "resolved": score == 1.0}
-        return {"instance_id": task.id, **verdict, **details}
+        verdict = details | _verdict(result, written, suspects)
+        resolved = verdict["native_score"] == 1.0
+        return {"instance_id": task.id, "status": "evaluated", "resolved": resolved, **verdict}
 
     def _timeout_of(self, task: TaskSpec) -> float:
         given = task.metadata.get("eval_timeout_sec")
@@ -120,6 +118,30 @@ class CommandEvaluator:
 def build(args: Namespace) -> CommandEvaluator:
     """The factory that the registry calls."""
     return CommandEvaluator(args=args)
+
+
+@contextmanager
+def _disposable(folder: Path, *, is_already: bool) -> Iterator[Path]:
+    if is_already and folder.name == "repo":
+        yield folder
+        return
+    with temporary_workspace() as workspace:
+        copying.copy_folder(folder.resolve(), workspace / "repo")
+        yield workspace / "repo"
+
+
+def _verdict(result: CommandResult, written: float | None, suspects: Suspects) -> dict[str, Any]:
+    """`written` is the score in the score file, if there is one."""
+    passed = result.exit_code == 0
+    if suspects.quitters:
+        return {"native_score": 0.0, TAMPERED_KEY: suspects.quitters}
+    if passed and suspects.lacks_report(result.output):
+        return {"native_score": 0.0, "feedback": _NO_REPORT}
+    if written is None:
+        return {"native_score": float(passed)}
+    if suspects.score_writers:
+        return {"native_score": min(written, float(passed)), TAMPERED_KEY: suspects.score_writers}
+    return {"native_score": written}
 
 
 def _command_of(task: TaskSpec) -> str:
@@ -139,7 +161,8 @@ def _details(task: TaskSpec, result: CommandResult) -> dict[str, Any]:
         "stdout_tail": result.stdout[-MAX_SHOWN_CHARS:],
         "stderr_tail": result.stderr[-MAX_SHOWN_CHARS:],
     }
-    if task.metadata.get("eval_feedback", "output") == "output":
+    usual = "none" if task.metadata.get("eval_hidden_files") else "output"
+    if (task.metadata.get("eval_feedback") or usual) == "output":
         details["feedback"] = clip(result.output, MAX_SHOWN_CHARS)
     return details
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ksi.memory.records import VisibleAttempt, VisibleStep
-from ksi.models import TaskTrace
+from ksi.models import TAMPERED_KEY, TaskTrace
 from ksi.redaction import redact
 from ksi.text import clip, well_formed
 
@@ -32,6 +32,7 @@ NUMBER_KEYS = (
     *("errors", "total", "tests_run", "tests_passed", "tests_failed", "tests_total"),
 )
 
+_FLAGGED = "This attempt interfered with its grading, which earns nothing. Its steps are withheld."
 _SHORTEST_SCRUBBED = 8
 _FIRST_STEPS, _LAST_STEPS = 4, 16
 _STEP_CHARS, _FACT_CHARS, _TEXT_CHARS = 500, 500, 3_000
@@ -53,24 +54,32 @@ class Gate:
     def admit(
         self, trace: TaskTrace, *, holdout: bool, attempt_meta: dict[str, Any] | None = None
     ) -> VisibleAttempt | None:
-        """What may be read of an attempt. Nothing, if it is a hold-out's or unscored."""
+        """What may be read of an attempt. Nothing, if it is a hold-out's or unscored.
+
+        Of a flagged attempt only the score passes, so that its trick becomes no lesson.
+        """
         if holdout or trace.native_score is None:
             return None
+        outcome = VisibleAttempt(
+            generation=trace.generation,
+            task_id=trace.task_id,
+            score=trace.native_score,
+            solved=trace.native_score >= self.solved_threshold,
+        )
+        if trace.eval_result.get(TAMPERED_KEY):
+            return outcome.model_copy(update={"feedback": _FLAGGED})
         scrub = Scrubber(trace.eval_result, trace.runtime_meta, attempt_meta)
         entries = [each for each in trace.tool_trace if self._is_clean(each)]
         tainted = len(entries) < len(trace.tool_trace)
         answer = "" if tainted else trace.model_output or ""
         feedback = trace.eval_result.get("feedback")
-        return VisibleAttempt(
-            generation=trace.generation,
-            task_id=trace.task_id,
-            score=trace.native_score,
-            solved=trace.native_score >= self.solved_threshold,
-            facts=dict(self._facts({**(attempt_meta or {}), **trace.eval_result}, scrub)),
-            feedback=scrub(feedback, _TEXT_CHARS) if isinstance(feedback, str) else "",
-            answer=scrub(answer, _TEXT_CHARS),
-            steps=tuple(_steps(entries, answer, scrub)),
-        )
+        details = {
+            "facts": dict(self._facts({**(attempt_meta or {}), **trace.eval_result}, scrub)),
+            "feedback": scrub(feedback, _TEXT_CHARS) if isinstance(feedback, str) else "",
+            "answer": scrub(answer, _TEXT_CHARS),
+            "steps": tuple(_steps(entries, answer, scrub)),
+        }
+        return outcome.model_copy(update=details)
 
     def _is_clean(self, entry: dict[str, Any]) -> bool:
         return self.share_tainted or not entry.get("tainted")

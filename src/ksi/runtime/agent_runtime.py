@@ -1,7 +1,9 @@
 """The runtime that attempts a task with the built-in agent."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from ksi.agent.conversation import Conversation
@@ -20,23 +22,34 @@ from ksi.tasks.network import sandbox_spec_of
 from ksi.templates import render
 from ksi.text import CHARS_PER_TOKEN
 
+log = logging.getLogger(__name__)
+
 MAX_TOOL_OUTPUT_CHARS = 24_000
 
 
 class AgentRuntime:
     """Runs the agent's loop on the host, and its commands in a sandbox."""
 
+    needs_container = False
+
     def __init__(
         self, args: Namespace, provider_env: dict[str, str], *, model: ChatModel | None = None
     ) -> None:
         self.args = args
-        self.model = model or model_from_env(provider_env, args)
-        self._stand_ins = StandIns(args)
+        self._provider_env = provider_env
+        self._given_model = model
+        self._stand_ins = StandIns(args, containers_only=self.needs_container)
+
+    @cached_property
+    def model(self) -> ChatModel:
+        """Built on first use, so that a runtime can be constructed without a key."""
+        return self._given_model or model_from_env(self._provider_env, self.args)
 
     def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
     ) -> None:
-        """Raise a `KsiError` if the task's sandbox cannot start here."""
+        """Raise a `KsiError` if there is no model, or the task's sandbox cannot start here."""
+        log.debug("%s will attempt %s", self.model.name, task.id)
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))
 

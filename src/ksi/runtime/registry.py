@@ -30,6 +30,8 @@ class RuntimeSpec:
     description: str = ""
     options: tuple[Option, ...] = ()
     takes_model: bool = False
+    needs_container: bool = False
+    """Attempts and grading get only containers. A runtime object may carry this attribute too."""
 
 
 RUNTIMES = Registry("runtime", RuntimeSpec)
@@ -48,3 +50,17 @@ register_runtime(
         takes_model=True,
     )
 )
+register_runtime(
+    RuntimeSpec(
+        "container",
+        Lazy("ksi.runtime.container_host:build"),
+        description="the built-in agent, always in Docker or Podman",
+        takes_model=True,
+        needs_container=True,
+    )
+)
+
+
+def needs_container(name: str, runtime: object) -> bool:
+    """Whether a run must use containers, by its `--runtime` or by the object in that place."""
+    return any(getattr(it, "needs_container", False) for it in (RUNTIMES.resolve(name), runtime))

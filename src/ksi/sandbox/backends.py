@@ -13,6 +13,8 @@ from ksi.sandbox.local import LocalFactory
 from ksi.sandbox.shell import check_spec
 
 ENGINES = ("docker", "podman")
+PRIVATE_PATHS = ("tasks_path", "evals_path", "knowledge_db_path", "provider_profile", "output_json")
+"""The options that name what no sandbox may see."""
 _Isolating = BubblewrapFactory | ContainerFactory
 
 
@@ -68,7 +70,8 @@ class _FirstThatWorks:
 
 
 def _isolating_backends(args: Namespace) -> dict[str, _Isolating]:
-    return {"bubblewrap": BubblewrapFactory()} | {
+    private = [path for name in PRIVATE_PATHS if (path := getattr(args, name))]
+    return {"bubblewrap": BubblewrapFactory(private)} | {
         name: ContainerFactory(name, args) for name in ENGINES
     }
 

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Protocol, Self
 
 MAX_OUTPUT_BYTES = 32_000
+WORKSPACE = "/workspace"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class SandboxSpec:
     workdir: str | None = None
     setup: str | None = None
     """A command that installs dependencies. It runs once, with the network, and is cached."""
+    setup_folder: str | None = None
+    setup_files: Mapping[str, str | bytes] = field(default_factory=dict)
+    """With `setup_folder`, what `repo/` holds while the setup runs."""
 
     image: str | None = None
     """With an image or a Dockerfile, the sandbox is a container."""
@@ -37,6 +41,8 @@ class SandboxSpec:
     """Without a `workdir`, start in the image's own working folder instead of `repo/`."""
     user: str | None = None
     """Who runs commands in a container. By default, the image's user."""
+    workspace_target: str = WORKSPACE
+    """Where a container mounts the workspace. It hides what the image has there."""
     platform: str | None = None
     cpus: float | None = None
     memory_mb: int | None = None

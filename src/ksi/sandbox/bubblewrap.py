@@ -5,16 +5,18 @@ import shutil
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from shlex import quote
 
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
-from ksi.sandbox.base import Sandbox, SandboxSpec
+from ksi.sandbox.base import WORKSPACE, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.files import temporary_workspace
-from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec, refuse_image
+from ksi.sandbox.setups import Installation, Setups, run_setup
+from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
 
 _HOME = "/home/agent"
 _PYTHON_LINKS = "/opt/ksi/bin"
@@ -50,9 +52,14 @@ _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 
 class BubblewrapFactory:
-    """Starts sandboxes that see only their workspace, the system's programs and a Python."""
+    """Starts sandboxes that see only their workspace, the system's programs and a Python.
 
-    def __init__(self) -> None:
+    The folders of the `private` paths stay out of sight, even among the system's programs.
+    """
+
+    def __init__(self, private: Sequence[str | Path] = ()) -> None:
+        self._private = private
+        self._setups = Setups()
         self._lock = threading.Lock()
         self._probed = False
         self._problem: str | None = None
@@ -61,6 +68,8 @@ class BubblewrapFactory:
         check_spec(spec)
         refuse_image(spec, "bubblewrap")
         self.probe()
+        if spec.setup:
+            self._installation(spec)
 
     def probe(self) -> None:
         """Raise `SandboxUnavailable` unless bubblewrap works."""
@@ -73,7 +82,23 @@ class BubblewrapFactory:
     def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
         spec = spec or SandboxSpec()
         self.check(spec)
-        return _start(workspace, spec)
+        with ExitStack() as stack:
+            home = None
+            if spec.setup:
+                installation = self._installation(spec)
+                home = stack.enter_context(temporary_workspace()) / "home"
+                installation.copy_home(home)
+                stack.enter_context(installation.lent_to(workspace))
+            channel = _start(workspace, spec, self._private, home)
+            return ShellSandbox(channel, WORKSPACE, spec, stack.pop_all().close)
+
+    def _installation(self, spec: SandboxSpec) -> Installation:
+        return self._setups.get(spec, f"bubblewrap {host.identity()}", self._install)
+
+    def _install(self, installation: Installation, spec: SandboxSpec) -> None:
+        channel = _start(installation.workspace, spec, self._private, installation.home)
+        with ShellSandbox(channel, WORKSPACE, spec) as sandbox:
+            run_setup(sandbox, spec)
 
 
 def _probe() -> str | None:
@@ -114,7 +139,9 @@ def _how_to_permit() -> str:
     )
 
 
-def _start(workspace: Path, spec: SandboxSpec) -> Sandbox:
+def _start(
+    workspace: Path, spec: SandboxSpec, private: Sequence[str | Path] = (), home: Path | None = None
+) -> Channel:
     argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--hostname", "sandbox"]
     argv += ["--share-net"] if spec.network else []
     # As process 1 the shell is deaf to the commands' signals, and its end is theirs.
@@ -122,24 +149,25 @@ def _start(workspace: Path, spec: SandboxSpec) -> Sandbox:
     # Root may write the kernel's settings in /proc even without capabilities.
     argv += ["--proc", "/proc", "--remount-ro", "/proc"]
     argv += ["--dev", "/dev", "--dir", "/tmp", "--dir", "/var/tmp"]
-    argv += ["--dir", _HOME, *_programs(), *_configuration(spec.network)]
+    argv += ["--bind", str(home), _HOME] if home else ["--dir", _HOME]
+    argv += [*_programs(_private_folders(private)), *_configuration(spec.network)]
     argv += ["--bind", str(workspace.resolve()), WORKSPACE]
     for mount in spec.mounts:
         argv += ["--ro-bind", str(Path(mount.source).resolve()), mount.target]
     argv += ["--chdir", "/", "/bin/sh", "-c", f"{_write_etc()}exec /bin/sh"]
     path = [_PYTHON_LINKS, *host.with_python(host.SYSTEM_PATH)]
     env = host.clean_environment(path=path, home=_HOME, temporary="/tmp")
-    return ShellSandbox(Channel(argv, env), WORKSPACE, spec)
+    return Channel(argv, env)
 
 
-def _programs() -> list[str]:
+def _programs(private: set[Path]) -> list[str]:
     """Show the system and Python, and cover the private folders that lie inside them."""
     python = host.base_python()
     prefix = Path(sys.base_prefix).resolve()
     system = [Path(name) for name in _SYSTEM]
     shown = {path for path in [*system, *(prefix / it for it in _PYTHON_PARTS)] if path.exists()}
     needed = {Path(top, it) for top in ("/usr", "/usr/local") for it in _SYSTEM_PARTS}
-    private = _private_folders() - needed - shown
+    private = private - needed - shown
     argv = []
     visible: dict[Path, bool] = {}
     for path in sorted(shown | private | {python}):
@@ -156,8 +184,9 @@ def _programs() -> list[str]:
     return argv
 
 
-def _private_folders() -> set[Path]:
+def _private_folders(more: Sequence[str | Path]) -> set[Path]:
     names = ["~", ".", "/usr/src", "/usr/local/src", "/usr/local/etc", tempfile.gettempdir()]
+    names += [str(folder) for path in more for folder in (path, Path(path).parent)]
     if sys.prefix != sys.base_prefix:
         names.append(sys.prefix)
     names += [str(it) for it in Path(__file__).parents if (it / "pyproject.toml").exists()]

@@ -12,22 +12,22 @@ from pathlib import Path
 from shlex import quote
 
 from ksi.errors import SandboxError, SandboxUnavailable
+from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.engines import Engine, container_name, machine_label
 from ksi.sandbox.images import Images, platform_flag
 from ksi.sandbox.output import HeadAndTail
-from ksi.sandbox.shell import WORKSPACE, ShellSandbox, check_spec, workdir_of
+from ksi.sandbox.setups import Installation, Setups, run_setup
+from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of
 
 log = logging.getLogger(__name__)
 
-# Both engines would pass the host's proxy settings in, passwords included.
-_PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 # The container hands its files back as it ends, so that happens when KSI is killed too.
-_ON_EXIT = f"""
-set -- $(ls -nd {WORKSPACE})
+_ON_EXIT = """
+set -- $(ls -nd {workspace})
 export KSI_OWNER="$3:$4"
-trap 'kill -9 -1; chown -hR "$KSI_OWNER" {WORKSPACE}; exit $?' EXIT
+trap 'kill -9 -1; chown -hR "$KSI_OWNER" {workspace}; exit $?' EXIT
 """
 _SURVEY = 'echo "$KSI_OWNER"; echo "$(id -u):$(id -g)"; pwd'
 _SURVEY_SEC = 60
@@ -39,6 +39,7 @@ class ContainerFactory:
     def __init__(self, program: str, args: Namespace) -> None:
         self._program = program
         self._args = args
+        self._setups = Setups()
         self._lock = threading.Lock()
         self._connection: tuple[Engine, Images] | SandboxUnavailable | None = None
 
@@ -53,6 +54,7 @@ class ContainerFactory:
         if spec.setup or not spec.needs_container:
             try:
                 images.of(spec)
+                self._installation(spec)
             except SandboxError as error:
                 raise SandboxUnavailable(f"Cannot prepare the image. {error}") from error
 
@@ -62,12 +64,31 @@ class ContainerFactory:
         engine, images = self._connect()
         if not workspace.is_dir():
             raise SandboxError(f"The sandbox did not start: {workspace} is not a folder")
-        limits = engine.limits(
+        installation = self._installation(spec)
+        image = _image_of(installation) if installation else images.of(spec)
+        return _Container(engine, image, workspace, spec).start(self._limits(spec), installation)
+
+    def _installation(self, spec: SandboxSpec) -> Installation | None:
+        if not spec.setup:
+            return None
+        _, images = self._connect()
+        system = f"{self._program} {images.id_of(images.of(spec))}"
+        return self._setups.get(spec, system, self._install, lambda it: images.holds(_image_of(it)))
+
+    def _install(self, installation: Installation, spec: SandboxSpec) -> None:
+        engine, images = self._connect()
+        container = _Container(engine, images.of(spec), installation.workspace, spec)
+        with container.start(self._limits(spec)) as sandbox:
+            run_setup(sandbox, spec)
+            container.commit(_image_of(installation))
+
+    def _limits(self, spec: SandboxSpec) -> list[str]:
+        engine, _ = self._connect()
+        return engine.limits(
             memory_mb=spec.memory_mb or self._args.container_memory_mb,
             cpus=spec.cpus or self._args.container_cpus,
             pids=self._args.container_pids,
         )
-        return _Container(engine, images.of(spec), workspace, spec).start(limits)
 
     def _connect(self) -> tuple[Engine, Images]:
         with self._lock:
@@ -99,21 +120,31 @@ class _Container:
         self._owner: str | None = None
         self._user = ""
 
-    def start(self, limits: list[str]) -> Sandbox:
+    def start(self, limits: list[str], installation: Installation | None = None) -> Sandbox:
         spec = self._spec
         words = self._run(self._name, "--interactive", *limits, *_surroundings(spec))
+        on_exit = _ON_EXIT.format(workspace=spec.workspace_target)
         with ExitStack() as stack:
+            if installation:
+                stack.enter_context(installation.lent_to(self._workspace))
             stack.callback(self._clean_up)
-            self._channel = Channel(self._engine.argv(*words), dict(os.environ), _ON_EXIT)
+            self._channel = Channel(self._engine.argv(*words), dict(os.environ), on_exit)
             stack.callback(self._channel.close)
             self._owner, self._user, image_workdir = _ask(self._channel, _SURVEY).split("\n", 2)
             if not self._is_root and self._user != self._owner:
                 self._give_workspace_to(self._user)
             if spec.workdir:
-                _ask(self._channel, f"mkdir -p {quote(workdir_of(WORKSPACE, spec))} || :")
+                _ask(
+                    self._channel, f"mkdir -p {quote(workdir_of(spec.workspace_target, spec))} || :"
+                )
             elif spec.use_image_workdir:
                 spec = replace(spec, workdir=image_workdir)
             return _ContainerSandbox(self, self._channel, spec, stack.pop_all().close)
+
+    def commit(self, image: str) -> None:
+        # A rootless engine may be unable to pause.
+        words = ("commit", "--pause=false", self._name, image)
+        self._engine.call(*words, timeout_sec=self._spec.build_timeout_sec)
 
     def enter(self, user: str | None) -> Channel:
         """Another shell in the running container."""
@@ -133,12 +164,12 @@ class _Container:
             *("--entrypoint=/bin/sh", "--init=false", "--no-healthcheck", "--log-driver=none"),
             # SELinux would refuse the mounts, unless the user's folders were relabelled.
             *("--cap-drop=MKNOD", "--security-opt=label=disable", *platform_flag(self._spec)),
-            *(_bind(self._workspace, WORKSPACE), *flags, "--", self._image),
+            *(_bind(self._workspace, self._spec.workspace_target), *flags, "--", self._image),
         ]
 
     def _give_workspace_to(self, owner: str) -> None:
         words = self._run(container_name(), "--user=0:0", "--network=none")
-        self._engine.call(*words, "-c", f"chown -hR {quote(owner)} {WORKSPACE}")
+        self._engine.call(*words, "-c", f"chown -hR {quote(owner)} {self._spec.workspace_target}")
 
     def _clean_up(self) -> None:
         if self._channel and self._channel.exit_code == 0:
@@ -159,7 +190,7 @@ class _ContainerSandbox(ShellSandbox):
         spec: SandboxSpec,
         cleanup: Callable[[], object] | None = None,
     ) -> None:
-        super().__init__(channel, WORKSPACE, spec, cleanup)
+        super().__init__(channel, spec.workspace_target, spec, cleanup)
         self._container = container
         self._spec = spec
 
@@ -167,12 +198,18 @@ class _ContainerSandbox(ShellSandbox):
         return _ContainerSandbox(self._container, self._container.enter(user), self._spec)
 
 
+def _image_of(installation: Installation) -> str:
+    return f"localhost/ksi-setup:{installation.folder.name}"
+
+
 def _surroundings(spec: SandboxSpec) -> list[str]:
     flags = ["--hostname=sandbox", *([f"--user={spec.user}"] if spec.user else [])]
     flags += [_bind(Path(it.source).resolve(), it.target) + ",readonly" for it in spec.mounts]
     if not spec.network:
         flags.append("--network=none")
-        flags += [f"--env={name}=" for proxy in _PROXIES for name in (proxy, proxy.upper())]
+    # Both engines would pass the host's proxy settings in, passwords included.
+    if not spec.network or any("@" in os.environ.get(name, "") for name in host.PROXY_VARIABLES):
+        flags += [f"--env={name}=" for name in host.PROXY_VARIABLES]
     return flags
 
 

@@ -83,6 +83,12 @@ def tree_of(files: Mapping[str, str | bytes], blobs: Blobs) -> Tree:
     }
 
 
+def starting_tree(folder: str | Path | None, more: Mapping[str, str | bytes], blobs: Blobs) -> Tree:
+    """A folder's files, if there is one, with more files laid over them."""
+    tree = snapshot(Path(folder).resolve(), blobs) if folder else {}
+    return apply(tree, {**tree_of(more, blobs)})
+
+
 def materialise(tree: Tree, folder: Path, blobs: Blobs) -> None:
     """Write a tree into a folder. What is in the way is replaced, and never followed."""
     tree = {safe_relative_path(path): entry for path, entry in tree.items()}
@@ -99,21 +105,6 @@ def materialise(tree: Tree, folder: Path, blobs: Blobs) -> None:
                 write_file(folder, path, os.fsencode(links[path]), LINK)
     except OSError as error:
         raise WorkspaceError(f"Cannot write the files into {folder}: {error}") from error
-
-
-def overlay(contents: Mapping[str, str | bytes], folder: Path) -> None:
-    """Write regular files over a folder. Scripts, and what replaces a program, can be run."""
-    for path, content in contents.items():
-        data = well_formed(content).encode() if isinstance(content, str) else content
-        runs = data.startswith(b"#!") or _is_executable(folder / safe_relative_path(path))
-        try:
-            write_file(folder, path, data, EXECUTABLE if runs else REGULAR)
-        except OSError as error:
-            raise WorkspaceError(f"Cannot write {path!r} into {folder}: {error}") from error
-
-
-def _is_executable(path: Path) -> bool:
-    return os.access(path, os.X_OK) and path.is_file()
 
 
 def diff(before: Tree, after: Tree) -> Change:

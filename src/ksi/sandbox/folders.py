@@ -80,7 +80,7 @@ def make_folder(name: str, parent: int | None = None) -> int:
     if not _is_folder(name, parent):
         remove(name, parent)
         os.mkdir(name, dir_fd=parent)
-    return _open_writable(name, parent)
+    return open_writable(name, parent)
 
 
 def remove(name: str, parent: int | None = None) -> None:
@@ -89,7 +89,7 @@ def remove(name: str, parent: int | None = None) -> None:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=parent)
         return
-    top = _open_writable(name, parent)
+    top = open_writable(name, parent)
     try:
         while children := os.listdir(top):  # noqa: PTH208
             for child in children:
@@ -104,11 +104,11 @@ def _dissolve(name: str, top: int) -> None:
     if not _is_folder(name, top):
         remove(name, top)
         return
-    folder = _open_writable(name, top)
+    folder = open_writable(name, top)
     try:
         for child in os.listdir(folder):  # noqa: PTH208
             if _is_folder(child, folder):
-                os.close(_open_writable(child, folder))
+                os.close(open_writable(child, folder))
                 os.rename(child, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)
             else:
                 remove(child, folder)
@@ -124,7 +124,7 @@ def _is_folder(name: str, parent: int | None) -> bool:
         return False
 
 
-def _open_writable(name: str, parent: int | None) -> int:
+def open_writable(name: str, parent: int | None) -> int:
     mode = os.lstat(name, dir_fd=parent).st_mode
     if mode & stat.S_IRWXU != stat.S_IRWXU:
         _chmod(name, stat.S_IMODE(mode) | stat.S_IRWXU, parent)

@@ -1,9 +1,10 @@
 """Finds, pulls and builds the images that containers start from."""
 
 import hashlib
-import json
 import logging
 import os
+import re
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -29,16 +30,18 @@ class Images:
         self._names: dict[object, str] = {}
 
     def of(self, spec: SandboxSpec) -> str:
-        """The name of the spec's image, with its setup applied, which the engine now holds."""
+        """The name of the spec's image, which the engine now holds."""
         if spec.dockerfile and not spec.image:
             dockerfile = Path(spec.dockerfile).resolve()
-            base = self._once((dockerfile, spec.platform), lambda: self._build(dockerfile, spec))
-        else:
-            name = spec.image or self._default
-            base = self._once((name, spec.platform), lambda: self._pull(name, spec))
-        if not spec.setup:
-            return base
-        return self._once((base, spec.platform, spec.setup), lambda: self._set_up(base, spec))
+            return self._once((dockerfile, spec.platform), lambda: self._build(dockerfile, spec))
+        name = spec.image or self._default
+        return self._once((name, spec.platform), lambda: self._pull(name, spec))
+
+    def id_of(self, name: str) -> str:
+        return self._once(name, lambda: self._id(name) or "")
+
+    def holds(self, name: str) -> bool:
+        return bool(self._id(name))
 
     def _once(self, key: object, make: Callable[[], str]) -> str:
         with self._locks.setdefault(key, threading.Lock()):
@@ -53,7 +56,7 @@ class Images:
             return None
 
     def _pull(self, name: str, spec: SandboxSpec) -> str:
-        if self._id(name):
+        if self.holds(name):
             return name
         if name.startswith("localhost/"):
             raise SandboxError(f"{self._engine.program} holds no image {name}. Build or load it.")
@@ -63,23 +66,26 @@ class Images:
         return _qualified(name)
 
     def _build(self, dockerfile: Path, spec: SandboxSpec) -> str:
-        content = digest(dockerfile.name, _folder_digest(dockerfile.parent), spec.platform)
-        name = f"localhost/ksi-build:{content[:32]}"
-        if not self._id(name):
-            log.info("building the image %s", name)
-            words = ["build", "--force-rm", f"--tag={name}", f"--file={dockerfile}"]
-            words += [*platform_flag(spec), str(dockerfile.parent)]
-            self._engine.call(*words, timeout_sec=spec.build_timeout_sec)
+        with tempfile.TemporaryDirectory(prefix="ksi-") as bare:
+            # The other files in its folder then neither go to the engine nor cause a new build.
+            if not reads_its_folder(dockerfile):
+                dockerfile = Path(shutil.copy(dockerfile, bare))
+            content = digest(dockerfile.name, _folder_digest(dockerfile.parent), spec.platform)
+            name = f"localhost/ksi-build:{content[:32]}"
+            if not self.holds(name):
+                log.info("building the image %s", name)
+                words = ["build", "--force-rm", f"--tag={name}", f"--file={dockerfile}"]
+                words += [*platform_flag(spec), str(dockerfile.parent)]
+                self._engine.call(*words, timeout_sec=spec.build_timeout_sec)
         return name
 
-    def _set_up(self, base: str, spec: SandboxSpec) -> str:
-        # With the id in the file, a base that has changed gives another name.
-        base_id = (self._id(base) or "").removeprefix("sha256:")
-        command = json.dumps(["/bin/sh", "-c", spec.setup])
-        with tempfile.TemporaryDirectory(prefix="ksi-") as folder:
-            dockerfile = Path(folder, "Dockerfile")
-            dockerfile.write_text(f"# {base_id}\nFROM {base}\nRUN {command}\n")
-            return self._build(dockerfile, spec)
+
+def reads_its_folder(dockerfile: Path) -> bool:
+    try:
+        text = dockerfile.read_text(errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot read {dockerfile}: {error.strerror}") from error
+    return bool(re.search(r"^\s*(COPY|ADD)\b|--mount", text, re.I | re.M))
 
 
 def platform_flag(spec: SandboxSpec) -> list[str]:

@@ -2,15 +2,16 @@
 
 import logging
 import os
-import tempfile
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
 from ksi.errors import SandboxError, SandboxUnavailable
-from ksi.sandbox import folders, host
+from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
+from ksi.sandbox.files import temporary_workspace
+from ksi.sandbox.setups import Installation, Setups, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ class LocalFactory:
 
     def __init__(self) -> None:
         self._warned = threading.Lock()
+        self._setups = Setups()
 
     def check(self, spec: SandboxSpec) -> None:
         check_spec(spec)
@@ -35,6 +37,8 @@ class LocalFactory:
                 "--sandbox local promises no isolation: the model's commands run as you, "
                 "and can reach your files and your network."
             )
+        if spec.setup:
+            self._installation(spec)
 
     def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
         spec = spec or SandboxSpec()
@@ -42,24 +46,39 @@ class LocalFactory:
         if not workspace.is_dir():
             raise SandboxError(f"The sandbox did not start: {workspace} is not a folder")
         with ExitStack() as stack:
-            try:
-                private = Path(tempfile.mkdtemp(prefix="ksi-"))
-                stack.callback(folders.discard, private)
-                env = _furnish(private)
-            except OSError as error:
-                raise SandboxError(f"The sandbox did not start: {error}") from error
-            channel = Channel(["/bin/sh"], env)
+            private = stack.enter_context(temporary_workspace())
+            if spec.setup:
+                installation = self._installation(spec)
+                installation.copy_home(private / "home")
+                stack.enter_context(installation.lent_to(workspace))
+            channel = Channel(["/bin/sh"], _furnish(private, private / "home"))
             return ShellSandbox(channel, str(workspace.resolve()), spec, stack.pop_all().close)
 
+    def _installation(self, spec: SandboxSpec) -> Installation:
+        return self._setups.get(spec, f"local {host.identity()}", _install)
 
-def _furnish(private: Path) -> dict[str, str]:
-    for name in ("bin", "home", "tmp"):
-        (private / name).mkdir()
-    for name in host.PYTHON_NAMES:
-        (private / "bin" / name).symlink_to(host.base_python())
+
+def _install(installation: Installation, spec: SandboxSpec) -> None:
+    with temporary_workspace() as private:
+        env = _furnish(private, installation.home)
+        # Otherwise pip would change the host's own Python. A virtual environment refuses it.
+        if "venv" not in (spec.setup or ""):
+            env["PIP_USER"] = "1"
+        with ShellSandbox(Channel(["/bin/sh"], env), str(installation.workspace), spec) as sandbox:
+            run_setup(sandbox, spec)
+
+
+def _furnish(private: Path, home: Path) -> dict[str, str]:
+    try:
+        for folder in (private / "bin", private / "tmp", home):
+            folder.mkdir(exist_ok=True)
+        for name in host.PYTHON_NAMES:
+            (private / "bin" / name).symlink_to(host.base_python())
+    except OSError as error:
+        raise SandboxError(f"The sandbox did not start: {error}") from error
     inherited = [part for part in os.get_exec_path() if part.startswith("/")]
     return host.clean_environment(
         path=[str(private / "bin"), *host.with_python(inherited + host.SYSTEM_PATH)],
-        home=str(private / "home"),
+        home=str(home),
         temporary=str(private / "tmp"),
     )

@@ -20,7 +20,6 @@ from ksi.sandbox.files import MAX_FILE_BYTES, MAX_TOTAL_BYTES
 from ksi.sandbox.output import HeadAndTail, Sink
 from ksi.text import well_formed
 
-WORKSPACE = "/workspace"
 _TIMED_OUT = 124
 _FILE_TIMEOUT_SEC = 300
 _CHUNK_BYTES = 2**20
@@ -156,6 +155,8 @@ def check_spec(spec: SandboxSpec) -> None:
             raise InputError(f"Cannot mount {mount.source}: it does not exist")
         if not mount.target.startswith("/"):
             raise InputError(f"The mount target {mount.target!r} must be an absolute path")
+    if not re.fullmatch(r"(/\w[\w.-]*)+", spec.workspace_target):
+        raise InputError(f"Cannot put the workspace at {spec.workspace_target!r}")
     if spec.dockerfile and not spec.image and not Path(spec.dockerfile).is_file():
         raise InputError(f"There is no Dockerfile at {spec.dockerfile}")
 
@@ -169,9 +170,9 @@ def refuse_image(spec: SandboxSpec, backend: str) -> None:
 
 
 def workdir_of(workspace: str, spec: SandboxSpec) -> str:
-    path = posixpath.normpath(posixpath.join(WORKSPACE, spec.workdir or "repo"))
-    inside = Path(path).is_relative_to(WORKSPACE)
-    return workspace + path.removeprefix(WORKSPACE) if inside else path
+    target = spec.workspace_target
+    path = posixpath.normpath(posixpath.join(target, spec.workdir or "repo"))
+    return workspace + path.removeprefix(target) if Path(path).is_relative_to(target) else path
 
 
 def _prelude(workspace: str, workdir: str, env: Mapping[str, str]) -> str:

@@ -1,112 +1,127 @@
 """The `custom` source: the user's own tasks, from a file of JSON records."""
 
-from collections.abc import Mapping
+from argparse import Namespace
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
-
-from ksi.errors import InputError
-from ksi.inputs import Record, normalize_id, normalize_keys, read_records
+from ksi.errors import InputError, WorkspaceError
+from ksi.inputs import Record, normalize_id, read_records
 from ksi.models import TaskSpec
-from ksi.sandbox.files import safe_relative_path
-from ksi.tasks.environment import TaskEnvironment
+from ksi.sandbox.blobs import BlobsInMemory
+from ksi.sandbox.files import LINK, safe_relative_path, snapshot
+from ksi.tasks.custom_environment import CustomEnvironment
+from ksi.tasks.custom_fields import GradingFields, MountFields, TaskFields, parse
 
-
-class _Fields(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    @field_validator("prompt", "command", "workspace_dir", check_fields=False)
-    @classmethod
-    def _is_usable_text(cls, text: str) -> str:
-        if not text.strip():
-            raise InputError("must not be empty")
-        if "\0" in text:
-            raise InputError("must not hold a NUL character")
-        return text
-
-
-class _Grading(_Fields):
-    command: str
-    timeout_sec: float = Field(300.0, gt=0)
-    feedback: Literal["output", "none"] = "output"
-
-    @field_validator("timeout_sec", mode="before")
-    @classmethod
-    def _is_not_a_bool(cls, value: Any) -> Any:
-        if isinstance(value, bool):
-            raise InputError("must be a number of seconds")
-        return value
-
-    @field_validator("feedback", mode="before")
-    @classmethod
-    def _ignores_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
-
-
-class _Task(_Fields):
-    task_id: Any
-    prompt: str
-    files: dict[str, str] = {}
-    workspace_dir: str | None = None
-    eval: dict[str, Any] = {}
-    answer_only: bool = False
-
-
-FieldsT = TypeVar("FieldsT", bound=_Fields)
-
-
-class CustomEnvironment(TaskEnvironment):
-    """Starts `repo/` with the task's inline files."""
-
-    def starting_files(self) -> Mapping[str, str | bytes]:
-        return dict(self.task.metadata.get("files") or {})
+__all__ = ["CustomEnvironment", "load_tasks"]
 
 
 def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
     """Read a JSON array or JSON lines of tasks. `docs/tasks.md` gives the format."""
     tasks = []
     first_lines: dict[str, int] = {}
+    secrets = {Path(tasks_path).resolve(): "the task file itself"}
+    shown: dict[Path, str] = {}
     for record in read_records(tasks_path):
-        task = _to_task(record)
+        task = _Reader(record, secrets).task()
         if task.id in first_lines:
             raise InputError(
                 f"{record.where}: the task_id {task.id!r} is also on line {first_lines[task.id]}"
             )
         first_lines[task.id] = record.line
         tasks.append(task)
+        for path in CustomEnvironment(task, Namespace()).host_paths():
+            shown.setdefault(path, record.where)
+    _check_apart(shown, secrets)
     return tasks
 
 
-def _to_task(record: Record) -> TaskSpec:
-    fields = _parse(_Task, record.data, record.where)
-    task_id = normalize_id(fields.task_id, f"{record.where}: task_id")
-    metadata: dict[str, Any] = {"task_source": "custom"}
-    if fields.files and fields.workspace_dir:
-        raise InputError(f"{record.where}: give files or workspace_dir, not both")
-    if fields.files:
-        metadata["files"] = _checked_files(fields.files, f"{record.where}: files")
-    if fields.workspace_dir:
-        metadata["repo_path"] = str(_checked_folder(fields.workspace_dir, record))
-    if fields.answer_only:
-        metadata["answer_only"] = True
-    if fields.eval:
-        grading = _parse(_Grading, fields.eval, f"{record.where}: eval")
-        metadata["eval_command"] = grading.command
-        metadata["eval_timeout_sec"] = grading.timeout_sec
-        metadata["eval_feedback"] = grading.feedback
-    return TaskSpec(id=task_id, prompt=fields.prompt, metadata=metadata)
+class _Reader:
+    """Turns one record into a task. It adds the folders that no agent may see to `secrets`."""
+
+    def __init__(self, record: Record, secrets: dict[Path, str]) -> None:
+        self._record = record
+        self._where = record.where
+        self._secrets = secrets
+
+    def task(self) -> TaskSpec:
+        fields = parse(TaskFields, self._record.data, self._where)
+        task_id = normalize_id(fields.task_id, f"{self._where}: task_id")
+        for one, other in (("files", "workspace_dir"), ("image", "dockerfile")):
+            if getattr(fields, one) and getattr(fields, other):
+                raise InputError(f"{self._where}: give {one} or {other}, not both")
+        given = {
+            "task_source": "custom",
+            "files": _checked_files(fields.files, f"{self._where}: files"),
+            "repo_path": self._path(fields.workspace_dir, "workspace_dir", "folder"),
+            "answer_only": fields.answer_only,
+            "image": fields.image,
+            "dockerfile": self._path(fields.dockerfile, "dockerfile", "file"),
+            "network": fields.network,
+            "setup": fields.setup,
+            "mounts": self._mounts(fields.mounts),
+        }
+        if fields.answer_only and isinstance(fields.reference, str):
+            given["reference_answer"] = fields.reference
+        else:
+            given["reference_files"] = self._secret_files(fields.reference, "reference")
+        metadata = {key: value for key, value in given.items() if value}
+        return TaskSpec(task_id, prompt=fields.prompt, metadata=metadata | self._grading(fields))
+
+    def _grading(self, fields: TaskFields) -> dict[str, Any]:
+        if not fields.eval:
+            return {}
+        grading = parse(GradingFields, fields.eval, f"{self._where}: eval")
+        hidden = self._secret_files(grading.hidden_files, "eval: hidden_files")
+        metadata = {
+            "eval_command": grading.command,
+            "eval_timeout_sec": grading.timeout_sec,
+            "eval_feedback": grading.feedback or ("none" if hidden else "output"),
+            "eval_hidden_files": hidden or None,
+            "eval_protected": grading.protected,
+        }
+        return {key: value for key, value in metadata.items() if value is not None}
+
+    def _mounts(self, given: list[dict[str, Any]]) -> list[dict[str, str]]:
+        sources: dict[str, str] = {}
+        for each in given:
+            mount = parse(MountFields, each, f"{self._where}: mounts")
+            if mount.target in sources:
+                raise InputError(f"{self._where}: mounts: {mount.target!r} is given twice")
+            sources[mount.target] = self._path(mount.source, "mounts: source", "file or folder")
+        return [{"source": source, "target": target} for target, source in sources.items()]
+
+    def _secret_files(self, given: dict[str, str] | str, key: str) -> dict[str, str]:
+        where = f"{self._where}: {key}"
+        if isinstance(given, dict):
+            return _checked_files(given, where)
+        folder = Path(self._path(given or ".", key, "folder"))
+        if self._record.path.resolve().is_relative_to(folder):
+            raise InputError(f"{where}: {given!r} must be a folder without the task file")
+        self._secrets[folder] = f"the {key.removeprefix('eval: ')} of line {self._record.line}"
+        return _texts_in(folder, where)
+
+    def _path(self, name: str | None, key: str, kind: str) -> str:
+        """`kind` is `file`, `folder` or `file or folder`. The name is relative to the task file."""
+        if name is None:
+            return ""
+        where = f"{self._where}: {key} {name!r}"
+        try:
+            path = (self._record.path.parent / Path(name).expanduser()).resolve()
+            found = ("file" in kind and path.is_file()) or ("folder" in kind and path.is_dir())
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"{where}: {error}") from error
+        if not found:
+            raise InputError(f"{where}: there is no {kind} {path}")
+        return str(path)
 
 
-def _parse(model: type[FieldsT], data: dict[str, Any], where: str) -> FieldsT:
-    try:
-        return model.model_validate(normalize_keys(data, where, model.model_fields))
-    except ValidationError as error:
-        causes = "; ".join(
-            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
-            for each in error.errors()
-        )
-        raise InputError(f"{where}: {causes}") from error
+def _check_apart(shown: dict[Path, str], secrets: dict[Path, str]) -> None:
+    for secret, what in secrets.items():
+        for path in filter(shown.get, (secret, *secret.parents)):
+            raise InputError(
+                f"{shown[path]}: the agent could read {path}, which holds {what}. "
+                "Move what the agent may see into a folder of its own"
+            )
 
 
 def _checked_files(files: dict[str, str], where: str) -> dict[str, str]:
@@ -125,18 +140,20 @@ def _checked_files(files: dict[str, str], where: str) -> dict[str, str]:
     return checked
 
 
-def _checked_folder(name: str, record: Record) -> Path:
-    where = f"{record.where}: workspace_dir {name!r}"
+def _texts_in(folder: Path, where: str) -> dict[str, str]:
+    """Read at once, so that a resumed run notices when they have changed."""
+    blobs, texts = BlobsInMemory(), {}
     try:
-        folder = (record.path.parent / Path(name).expanduser()).resolve()
-        is_folder = folder.is_dir()
-    except (OSError, RuntimeError) as error:
+        tree = snapshot(folder, blobs)
+    except WorkspaceError as error:
         raise InputError(f"{where}: {error}") from error
-    if not is_folder:
-        raise InputError(f"{where}: there is no folder {folder}")
-    if record.path.resolve().is_relative_to(folder):
-        raise InputError(
-            f"{where} holds the task file itself, which would show the agent how every task is "
-            "graded; move the starting files into a folder of their own"
-        )
-    return folder
+    for path, entry in tree.items():
+        try:
+            texts[path] = blobs.get(entry.digest).decode()
+        except UnicodeDecodeError as error:
+            raise InputError(f"{where}: {folder / path} is not UTF-8 text") from error
+        if entry.mode == LINK:
+            raise InputError(f"{where}: {folder / path} is a link")
+    if not texts:
+        raise InputError(f"{where}: {folder} holds no files")
+    return texts

@@ -1,15 +1,19 @@
 """Which files decide a grade, and the undoing of an attempt's changes to them."""
 
+import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from ksi.models import TAMPERED_KEY
 from ksi.sandbox import files
+from ksi.text import clip
 
-TAMPERED_KEY = "tampered_files"
-"""The key of a result that flags its attempt, and lists the files."""
+__all__ = ["TAMPERED_KEY", "flagged", "matches", "protected_by_default", "restore"]
+
+log = logging.getLogger(__name__)
 
 _TEST_FOLDERS = ("test", "tests", "__tests__", "spec", "testdata", "__snapshots__")
 _TESTS = (
@@ -67,6 +71,15 @@ def restore(
     tampered = sorted(filter(is_tampered, change))
     undoing = {path: start.get(path) for path in tampered}
     return files.apply(files.apply(start, change), undoing), tampered
+
+
+def flagged(result: object, tampered: Sequence[str], task_id: str) -> object:
+    """An evaluator's result, with these files added to those that it flagged itself."""
+    if not isinstance(result, Mapping) or not (tampered or result.get(TAMPERED_KEY)):
+        return result
+    paths = sorted({*tampered, *result.get(TAMPERED_KEY, ())})
+    log.warning("the attempt at %s is flagged for %s", task_id, clip(", ".join(paths), 300))
+    return {**result, TAMPERED_KEY: paths}
 
 
 def _match(names: Sequence[str], globs: Sequence[str]) -> bool:

@@ -1,0 +1,70 @@
+"""Where a custom task is attempted and graded."""
+
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ksi.errors import InputError
+from ksi.sandbox.backends import PRIVATE_PATHS
+from ksi.sandbox.base import Mount, SandboxFactory, SandboxSpec
+from ksi.sandbox.images import reads_its_folder
+from ksi.tasks.environment import Reference, TaskEnvironment
+
+_INSTALLER = r"(?:python3? -m )?pip3? install|apt-get|apk"
+_PACKAGE_WORD = r"""-y|-q+|-U|--user|--quiet|--no-[\w-]+|['"]?\w[\w-]*(?:[=<>~]=[\d.]+)?['"]?"""
+_INSTALLS_BY_NAME = re.compile(rf"(?:{_INSTALLER})(?: +(?:{_PACKAGE_WORD}))+")
+
+
+class CustomEnvironment(TaskEnvironment):
+    def starting_files(self) -> Mapping[str, str | bytes]:
+        return dict(self.task.metadata.get("files") or {})
+
+    def sandbox_spec(self) -> SandboxSpec:
+        metadata = self.task.metadata
+        spec = SandboxSpec(
+            image=metadata.get("image"),
+            dockerfile=metadata.get("dockerfile"),
+            network=bool(metadata.get("network")),
+            mounts=tuple(Mount(**each) for each in metadata.get("mounts", ())),
+            setup=metadata.get("setup"),
+        )
+        if not spec.setup or _reads_no_file(spec.setup):
+            return spec
+        folder = self.starting_folder()
+        return replace(
+            spec, setup_files=self.starting_files(), setup_folder=str(folder) if folder else None
+        )
+
+    def host_paths(self) -> Sequence[Path]:
+        """All of these reach the sandbox, too."""
+        spec = self.sandbox_spec()
+        paths = [*super().host_paths(), *(Path(mount.source) for mount in spec.mounts)]
+        if spec.dockerfile:
+            dockerfile = Path(spec.dockerfile)
+            paths.append(dockerfile.parent if reads_its_folder(dockerfile) else dockerfile)
+        return paths
+
+    def check(self, sandbox_factory: SandboxFactory) -> None:
+        private = {
+            f"--{name.replace('_', '-')}": getattr(self.args, name, None) for name in PRIVATE_PATHS
+        }
+        private["the other attempts' workspaces"] = tempfile.gettempdir()
+        for shown in self.host_paths():
+            for what, path in private.items():
+                if path and Path(path).resolve().is_relative_to(shown.resolve()):
+                    raise InputError(
+                        f"task {self.task.id!r}: its agent could read {shown}, which holds {what} "
+                        f"({path}). Keep the two apart"
+                    )
+
+    def reference(self) -> Reference | None:
+        files = self.task.metadata.get("reference_files") or {}
+        answer = self.task.metadata.get("reference_answer") or ""
+        return Reference(files=files, output=answer) if files or answer else None
+
+
+def _reads_no_file(setup: str) -> bool:
+    """Such a setup runs without the starting files, so all tasks that have it share one run."""
+    return all(_INSTALLS_BY_NAME.fullmatch(part.strip()) for part in setup.split("&&"))

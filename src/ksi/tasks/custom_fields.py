@@ -1,0 +1,131 @@
+"""The keys of a custom task, as its author writes them."""
+
+import posixpath
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from ksi.errors import InputError
+from ksi.inputs import normalize_keys
+from ksi.sandbox.base import WORKSPACE
+
+_TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "source")
+
+
+class _Fields(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @field_validator(*_TEXTS, check_fields=False)
+    @classmethod
+    def _is_usable_text(cls, text: str) -> str:
+        if not text.strip():
+            raise InputError("must not be empty")
+        if "\0" in text:
+            raise InputError("must not hold a NUL character")
+        return text
+
+    @field_validator("hidden_files", "reference", mode="before", check_fields=False)
+    @classmethod
+    def _is_files_or_text(cls, value: Any) -> Any:
+        texts = value.values() if isinstance(value, dict) else [value]
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("must be {relative path: text}, or the name of a folder")
+        return value
+
+
+class GradingFields(_Fields):
+    command: str
+    timeout_sec: float = Field(300.0, gt=0)
+    feedback: Literal["output", "none"] | None = None
+    hidden_files: dict[str, str] | str = {}
+    protected: list[str] | None = None
+
+    @field_validator("timeout_sec", mode="before")
+    @classmethod
+    def _is_not_a_bool(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise InputError("must be a number of seconds")
+        return value
+
+    @field_validator("feedback", mode="before")
+    @classmethod
+    def _ignores_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @field_validator("protected", mode="before")
+    @classmethod
+    def _may_be_one_glob(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("protected")
+    @classmethod
+    def _stay_inside(cls, globs: list[str]) -> list[str]:
+        for glob in globs:
+            if not glob.strip() or ".." in glob.split("/") or glob.startswith("!"):
+                raise InputError(f"{glob!r} must name files of the repo, without '..' or '!'")
+        return globs
+
+
+class MountFields(_Fields):
+    source: str
+    target: str
+
+    @field_validator("target")
+    @classmethod
+    def _is_a_place_of_its_own(cls, target: str) -> str:
+        place = posixpath.normpath(f"/{target.lstrip('/')}")
+        if not target.startswith("/") or place == "/" or "\0" in target:
+            raise InputError(f"{target!r} must be an absolute path, such as /data")
+        if f"{place}/".startswith(f"{WORKSPACE}/"):
+            raise InputError(f"{target!r} must lie outside {WORKSPACE}")
+        return place
+
+
+class TaskFields(_Fields):
+    task_id: Any
+    prompt: str
+    files: dict[str, str] = {}
+    workspace_dir: str | None = None
+    eval: dict[str, Any] = {}
+    answer_only: bool = False
+    image: str | None = None
+    dockerfile: str | None = None
+    network: bool = False
+    setup: str | None = None
+    mounts: list[dict[str, Any]] = []
+    reference: dict[str, str] | str = {}
+
+    @field_validator("image")
+    @classmethod
+    def _is_one_word(cls, image: str) -> str:
+        if len(image.split()) > 1 or image.strip().startswith(("-", ".", "/")):
+            raise InputError(f"{image!r} is no name of an image; a path goes in `dockerfile`")
+        return image.strip()
+
+    @field_validator("mounts", mode="before")
+    @classmethod
+    def _may_be_spelt_as_for_docker(cls, mounts: Any) -> Any:
+        if not isinstance(mounts, list):
+            raise InputError('must be a list, as in [{"source": "data", "target": "/data"}]')
+        return [_split_mount(each) if isinstance(each, str) else each for each in mounts]
+
+
+FieldsT = TypeVar("FieldsT", bound=_Fields)
+
+
+def parse(model: type[FieldsT], data: dict[str, Any], where: str) -> FieldsT:
+    try:
+        return model.model_validate(normalize_keys(data, where, model.model_fields))
+    except ValidationError as error:
+        causes = "; ".join(
+            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
+            for each in error.errors()
+        )
+        raise InputError(f"{where}: {causes}") from error
+
+
+def _split_mount(text: str) -> dict[str, str]:
+    if text.endswith(":rw"):
+        raise InputError(f"{text!r}: a mount is always read-only")
+    source, _, target = text.removesuffix(":ro").rpartition(":")
+    return {"source": source or target, "target": target}
