@@ -144,6 +144,13 @@ def test_one_request_that_crashes_a_healthy_server_does_not_stop_the_run(server,
         server.model().chat(HELLO, meter)
 
 
+def test_such_a_request_is_told_from_an_outage_with_no_other_worker_about(server, model, meter):
+    server.script = lambda asked: Fail(500) if asked.last == "hello" else "ok"
+    with pytest.raises(ModelError, match="this request alone"):
+        model.chat(HELLO, meter)
+    assert [charge.usage for charge in meter.charges] == server.billed
+
+
 def test_an_outage_that_outlasts_the_timeout_is_an_outage(server, meter):
     server.script = lambda asked: Fail(500, "on fire")
     with pytest.raises(ProviderUnavailable, match="on fire"):

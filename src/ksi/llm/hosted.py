@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _TRIES_FOR_A_USABLE_REPLY = 6
 _SHORTEST_REPLY_LIMIT = 16
+_PROBE = ChatRequest("", [UserTurn("Say OK.")], max_output_tokens=_SHORTEST_REPLY_LIMIT)
+_PROBE_TIMEOUT_SEC = 30.0
 _NO_TOOLS = re.compile(
     r"not support (tool|function)|(tools?|tool use|(tool|function) calling) .{0,12}not supported"
     r"|tools param requires|tool choice requires|endpoints found that support tool",
@@ -105,6 +107,8 @@ class HostedModel(ChatModel):
             outcome = self._exchange(request, without, meter, timeout)
             if isinstance(outcome, Fault):
                 request = self._recover(outcome, request, without, patience)
+                if patience.suspects_the_request(outcome):
+                    self._probe(without, meter)
                 continue
             if outcome:
                 self._limiter.replied()
@@ -143,6 +147,12 @@ class HostedModel(ChatModel):
             # A call that was cut off can still parse, and must not be run.
             reply = replace(reply, tool_calls=(), opaque=None)
         return replace(reply, text=well_formed(reply.text), usage=usage)
+
+    def _probe(self, without: Set[str], meter: Meter) -> None:
+        """Without this, a phase's last request could pass for an outage on every resume."""
+        meter.check()
+        if isinstance(self._exchange(_PROBE, without, meter, _PROBE_TIMEOUT_SEC), Reply):
+            self._limiter.replied()
 
     def _recover(
         self, fault: Fault, request: ChatRequest, without: set[str], patience: Patience

@@ -132,6 +132,11 @@ class Patience:
         else:
             self._wait(delay)
 
+    def suspects_the_request(self, fault: Fault) -> bool:
+        """Whether one more such fault would be the request's own, if others get their replies."""
+        is_server_error = fault.status is not None and not fault.crowded
+        return is_server_error and self._faults >= _FAULTS_OF_A_BAD_REQUEST - 1
+
     def bear_malformed(self) -> None:
         """Pause after a response that held no reply, or raise if the provider sends no others."""
         excuse(self._meter, time.monotonic() - self._sent_at)
