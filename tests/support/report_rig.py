@@ -53,7 +53,7 @@ def verdict(task, output):
         raise ValueError("SECRET-ERROR")
     hidden = {"test_stdout_tail": "SECRET-TAIL", "expected": ["SECRET-EXPECTED"]}
     if task.id == "half-2":
-        return {"native_score": 0.5, **hidden}
+        return {"native_score": 0.5, "tampered_files": ["conftest.py"], **hidden}
     return {"native_score": 1.0} if output == "linked" else failed(FEEDBACK, **hidden)
 
 

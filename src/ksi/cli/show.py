@@ -52,7 +52,8 @@ def execute(args: Namespace) -> int:
 def _row(attempt: dict[str, Any]) -> tuple[object, ...]:
     score = "-" if attempt["score"] is None else f"{attempt['score']:g}"
     lessons = len(attempt["lessons_shown"])
-    return attempt["generation"], attempt["outcome"], score, f"{attempt['tokens']:,}", lessons
+    outcome = attempt["outcome"] + (", flagged" if attempt["tampered_files"] else "")
+    return attempt["generation"], outcome, score, f"{attempt['tokens']:,}", lessons
 
 
 def _print_attempt(attempt: dict[str, Any]) -> None:
@@ -68,6 +69,9 @@ def _print_attempt(attempt: dict[str, Any]) -> None:
     _section("Answer", attempt["answer"])
     _section("Patch", attempt["patch"])
     _section("Grade", ", ".join(f"{key} {value}" for key, value in attempt["facts"].items()))
+    _section(
+        "Flagged: it changed files that decide the grade", "\n".join(attempt["tampered_files"])
+    )
     _section("Feedback", attempt["feedback"])
     _section("Error", attempt["error"])
     if "hidden" in attempt:

@@ -1,6 +1,7 @@
 """`ksi status`: experiments, their progress and their spend."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_experiment_flags
@@ -23,9 +24,12 @@ def execute(args: Namespace) -> int:
     from ksi.memory.locate import open_experiments
     from ksi.report.status import status_of
 
-    with open_experiments(args.knowledge_db_path) as experiments:
+    with ExitStack() as stack:
+        experiments = stack.enter_context(open_experiments(args.knowledge_db_path))
         if args.experiment_name:
             experiments = _named(args.experiment_name, experiments)
+        for each in experiments:  # A live run must not move between one table and the next.
+            stack.enter_context(each.database.transaction())
         statuses = [status_of(each) for each in experiments]
         if args.json:
             say_json({"experiments": statuses})

@@ -12,6 +12,7 @@ from ksi.memory.store import Experiment
 from ksi.models import Picture, TaskTrace
 from ksi.report.patches import patch_between
 from ksi.report.reading import outcome_of, task_spec, trees_of
+from ksi.tasks.protection import TAMPERED_KEY
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 
@@ -61,6 +62,7 @@ class AttemptViewer:
         )
         visible = self._gate.admit(as_if_scored, holdout=False)
         readable = self._show_hidden or (trace.generation, trace.task_id) in self._never_graded
+        tampered = trace.eval_result.get(TAMPERED_KEY)
         return {
             "generation": trace.generation,
             "score": trace.native_score,
@@ -69,6 +71,7 @@ class AttemptViewer:
             "tokens": trace.token_usage.total,
             "facts": visible.facts if visible else {},
             "feedback": visible.feedback if visible else "",
+            "tampered_files": list(map(str, tampered)) if isinstance(tampered, list) else [],
             "answer": scrub(trace.model_output or "", _TEXT_CHARS),
         }
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ksi.errors import InputError
-from ksi.inputs import read_json
 from ksi.knowledge.budget import Budget
-from ksi.knowledge.bundles import read_cross_task_bundle, read_per_task_bundles
+from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.recall import Recall
 from ksi.memory.records import Lesson
@@ -67,10 +66,13 @@ def load_knowledge(
     `context_tokens` and `memory_tokens` size the text, as the flags of those names do. They default
     to the experiment's own, and for a bundle to those of a large model.
     """
+    for name, size in {"context_tokens": context_tokens, "memory_tokens": memory_tokens}.items():
+        if size is not None and not (isinstance(size, int) and size > 0):
+            raise InputError(f"{name} must be a whole number above zero: got {size!r}")
     path = Path(path).expanduser() if path else None
     if path and not _is_store(path):
         budget = Budget.for_window(context_tokens or _USUAL_CONTEXT_TOKENS, memory_tokens)
-        return Knowledge(_bundled_lessons(path), budget)
+        return Knowledge(read_bundle(path), budget)
     with open_chosen(experiment, path) as stored:
         args = stored.settings["args"]
         window = context_tokens or stored.settings.get("context_tokens") or _USUAL_CONTEXT_TOKENS
@@ -88,12 +90,3 @@ def _is_store(path: Path) -> bool:
             return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-
-
-def _bundled_lessons(path: Path) -> list[Lesson]:
-    document = read_json(path)
-    scopes = document if isinstance(document, dict) else {}
-    own = read_per_task_bundles(path) if "bundles" in scopes else []
-    if "bundles" in scopes and "cross_task" not in scopes:
-        return own
-    return read_cross_task_bundle(path) + own

@@ -1,6 +1,5 @@
 """Questions about a stored experiment that several commands ask."""
 
-import itertools
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal
@@ -19,10 +18,6 @@ def outcome_of(score: float | None, solved_threshold: float) -> Outcome:
     if score is None:
         return "unscored"
     return "solved" if score >= solved_threshold else "partial" if score > 0 else "failed"
-
-
-def finished_generations(experiment: Experiment) -> int:
-    return next(n for n in itertools.count() if not experiment.steps.has(f"generation/{n + 1}"))
 
 
 def attempts_by_task(experiment: Experiment) -> dict[str, list[Score]]:

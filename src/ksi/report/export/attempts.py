@@ -15,7 +15,7 @@ from ksi.text import clip
 _COLUMNS = (
     *("experiment", "generation", "task_id", "holdout", "outcome", "score", "carried_from"),
     *("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
-    *("total_tokens", "error", "answer"),
+    *("total_tokens", "error", "tampered_files", "answer"),
 )
 # Excel splits a cell of more than 32,767 characters, and the rest starts a cell of its own.
 _CELL_CHARS = 8_000
@@ -40,6 +40,7 @@ def write_csv(experiment: Experiment, path: Path) -> str:
                 "carried_from": each.carried_from,
                 **trace.token_usage.to_dict(),
                 "error": view["error"],
+                "tampered_files": "\n".join(view["tampered_files"]),
                 "answer": view["answer"],
             }
             writer.writerow({name: _inert(cell) for name, cell in row.items()})

@@ -34,7 +34,7 @@ _MORE = "references/more-lessons.md"
 
 
 def bundle_document(lessons: Sequence[Lesson]) -> dict[str, Any]:
-    """What both `--seed-bundle-path` and `--seed-per-task-bundles-path` read."""
+    """What `--seed-bundle-path` reads."""
     by_scope: dict[str | None, list[Lesson]] = defaultdict(list)
     for lesson in lessons:
         by_scope[lesson.task_id].append(lesson)

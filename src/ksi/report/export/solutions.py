@@ -4,7 +4,8 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 
 from ksi.errors import InputError
@@ -16,7 +17,7 @@ from ksi.report.reading import best_attempts, counted, outcome_of, trees_of
 from ksi.sandbox import files, folders
 from ksi.text import digest, well_formed
 
-INDEX, PATCH = "solutions.json", "solution.patch"
+INDEX, PATCH, ANSWER, FILES = "solutions.json", "solution.patch", "answer.txt", "files"
 _PORTABLE = re.compile(
     r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z\d][\w.-]{0,149}(?<!\.)", re.I | re.A
 )
@@ -25,9 +26,9 @@ _PORTABLE = re.compile(
 def write_solutions(experiment: Experiment, root: Path) -> str:
     best, names = best_attempts(experiment), folder_names(experiment.tasks.by_id)
     threshold = experiment.settings["args"]["solved_threshold"]
-    for folder in (root / names[each] for each in best):
-        if os.path.lexists(folder) and not (folder / PATCH).is_file():
-            raise InputError(f"{folder} is in the way, and was not exported by KSI")
+    _check_replaceable(root / INDEX, _is_index)
+    for task_id in best:
+        _check_replaceable(root / names[task_id], _is_solution)
     index = [
         {
             "task_id": task_id,
@@ -44,6 +45,22 @@ def write_solutions(experiment: Experiment, root: Path) -> str:
         _write_one(experiment, each, root / names[task_id])
     solved = sum(each["outcome"] == "solved" for each in index)
     return f"{counted(len(index), 'task')}, {solved} solved"
+
+
+def _check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    with suppress(OSError, ValueError):
+        if not os.path.lexists(path) or is_ours(path):
+            return
+    raise InputError(f"{path} is in the way, and is not as KSI exported it")
+
+
+def _is_index(path: Path) -> bool:
+    index = json.loads(path.read_bytes())
+    return isinstance(index, list) and all(isinstance(e, dict) and "folder" in e for e in index)
+
+
+def _is_solution(folder: Path) -> bool:
+    return {each.name for each in folder.iterdir()} - {FILES} == {PATCH, ANSWER}
 
 
 def folder_names(task_ids: Collection[str]) -> dict[str, str]:
@@ -63,7 +80,7 @@ def _write_one(experiment: Experiment, score: Score, folder: Path) -> None:
     before, after = trees_of(experiment, score)
     contents = {
         PATCH: patch_between(before, after, experiment.database),
-        "answer.txt": well_formed(experiment.attempts.trace(score).model_output or "").encode(),
+        ANSWER: well_formed(experiment.attempts.trace(score).model_output or "").encode(),
     }
     folders.discard(folder)
     try:
@@ -71,4 +88,4 @@ def _write_one(experiment: Experiment, score: Score, folder: Path) -> None:
             files.write_file(folder, name, data, files.REGULAR)
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror or error}") from error
-    files.materialise(after, folder / "files", experiment.database)
+    files.materialise(after, folder / FILES, experiment.database)

@@ -11,9 +11,15 @@ async function attemptPage(taskNumber, generation, quote = "") {
   return [
     el("h1", task.id, task.holdout && holdoutTag()),
     el("nav.attempts", { "aria-label": "Attempts" }, details.attempts.map((it) => tab(task, it, attempt))),
-    section("Statement", block(details.statement, "prose"), pictures(details.pictures)),
+    section("Statement", statement(details)),
     attempt ? await attemptSections(task, attempt, quote) : note("No attempt has been graded yet."),
   ];
+}
+
+function statement(details) {
+  const text = block(details.statement, "prose");
+  if (!details.pictures.length) return text;
+  return [pictures(details.pictures), el("details", el("summary", "As text"), text)];
 }
 
 function tab(task, attempt, current) {
@@ -39,6 +45,8 @@ async function attemptSections(task, attempt, quote) {
     section(
       `Generation ${attempt.generation}`,
       el("p", el(`span.pill.${attempt.outcome}`, OUTCOMES[attempt.outcome].label), " ", facts(attempt)),
+      attempt.tampered_files.length > 0 &&
+        el("p.notice", `It changed files that decide the grade: ${attempt.tampered_files.join(", ")}`),
       labelled("Why there is no verdict", text(attempt.error, "prose")),
       labelled("Final answer", text(attempt.answer)),
       labelled("Grader's feedback", text(attempt.feedback)),
@@ -53,8 +61,10 @@ async function attemptSections(task, attempt, quote) {
   ];
 }
 
-function facts({ score, tokens, facts: known }) {
-  const listed = Object.entries(known).map(([name, value]) => `${words(name)} ${value}`);
+function facts({ score, outcome, tokens, facts: known }) {
+  const listed = Object.entries(known)
+    .filter(([name, value]) => name !== "resolved" && value !== outcome)
+    .map(([name, value]) => `${words(name)} ${value}`);
   const scored = score !== null && `score ${+score.toFixed(3)}`;
   return el("span.muted", dotted(scored, ...listed, tokens && `${number(tokens)} tokens`));
 }

@@ -3,10 +3,10 @@
 const CHART = { width: 460, height: 220, left: 42, right: 14, top: 10, bottom: 28 };
 const SERIES_STYLES = 5;
 const MEASURES = [
-  { title: "Training tasks", about: "solved so far", solved: "solved", total: "tasks" },
+  { title: "Training tasks", about: "Solved so far", solved: "solved", total: "tasks" },
   {
     title: "Hold-out tasks",
-    about: "solved in each generation; nothing is learned from them",
+    about: "Solved in each generation, and never learned from",
     solved: "holdouts_solved",
     total: "holdouts",
   },
@@ -58,7 +58,7 @@ function chart(measure, runs, last) {
   const frame = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label };
   return el(
     "figure.card",
-    el("figcaption", el("b", measure.title), " ", el("span.muted", measure.about)),
+    el("figcaption", el("b", measure.title), el("div.muted", measure.about)),
     el("svg.chart", frame, rules, ticks, lines.reverse()),
     el("div.axis", "generation"),
   );

@@ -26,14 +26,17 @@ function overviewPage() {
 function headlines(status) {
   const finished = status.generations.filter((it) => it.generation <= status.generations_finished);
   const [first, last] = [finished[0], finished.at(-1)];
-  const rate = (title, solved, total, atFirst) => {
+  const behind = lastGeneration(status) > status.generations_finished;
+  const rate = (title, solved, total, atFirst, when = "") => {
     const start = finished.length > 1 ? `, from ${atFirst} in generation 1` : "";
-    return total > 0 && stat(title, percent(solved / total), `${solved} of ${total}${start}`);
+    return total > 0 && stat(title, percent(solved / total), `${solved} of ${total}${when}${start}`);
   };
   const { tokens, calls, cost_usd: cost } = status.spend;
   return [
     rate("Training tasks solved", status.solved, status.tasks, first?.solved),
-    last && rate("Hold-out tasks solved", last.holdouts_solved, status.holdouts, first.holdouts_solved),
+    last &&
+      rate("Hold-out tasks solved", last.holdouts_solved, status.holdouts, first.holdouts_solved,
+        behind ? ` in generation ${last.generation}` : ""),
     stat("Lessons", number(status.lessons), el("a", { href: route("lessons") }, "Read them")),
     cost
       ? stat("Cost", dollars(cost), `${number(tokens)} tokens`)
