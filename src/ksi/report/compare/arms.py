@@ -42,7 +42,7 @@ def arms_named(names: Sequence[str], experiments: Sequence[Experiment]) -> Arms:
     With no names, the latest comparison. `experiments` has the latest last.
     """
     by_name, comparisons = {each.name: each for each in experiments}, comparisons_in(experiments)
-    runs = [name for each in experiments if (name := RunName.parse(each.name))]
+    runs = [run for each in experiments if (run := RunName.parse(each.name))]
     if not names and not runs:
         raise InputError("give --tasks-path or --demo to run a comparison, or name experiments")
 
