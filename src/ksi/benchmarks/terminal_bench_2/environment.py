@@ -57,6 +57,8 @@ class TerminalEnvironment(TaskEnvironment):
         return SandboxSpec(
             network=container.network == "public",
             env=self._resolved(container.env),
+            # Some images keep the task's files in /workspace, which the mount would hide.
+            workspace_target="/ksi",
             workdir=container.workdir,
             use_image_workdir=True,
             image=container.docker_image,

@@ -97,7 +97,8 @@ class Settings(_Table):
 
     def unsupported(self) -> list[str]:
         """The features of the format that this task uses and that we lack."""
-        found = [key for key, value in _other_keys(self) if value and key in _UNSUPPORTED_KEYS]
+        given = [key for key, value in _other_keys(self) if value not in (0, "", [])]
+        found = [key for key in given if key in _UNSUPPORTED_KEYS]
         network = self.environment.network
         uses = {
             f'environment.os = "{self.environment.os}"': self.environment.os.lower() != "linux",

@@ -3,11 +3,11 @@
 import json
 import math
 import sys
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
+from time import sleep
 from typing import Any
 
 from ksi.errors import InputError, SandboxError, SandboxFileError
@@ -63,7 +63,7 @@ class Verification:
         outcome: dict[str, Any] = {TAMPERED_KEY: planted} if planted else {}
         # Servers outlive the agent, so one of its processes may be the one that writes rewards.
         if planted:
-            time.sleep(_WATCH_SEC)
+            sleep(_WATCH_SEC)
             if self._existing(_REWARDS):
                 return {**outcome, "rewards": {"reward": 0.0}}
         path = upload(self.root, self.script, "/tests")
