@@ -4,6 +4,7 @@ An index is built in memory from finished work and never changes, so a ranking c
 which worker was quicker.
 """
 
+import json
 import re
 import sqlite3
 import threading
@@ -18,6 +19,11 @@ _MAX_QUERY_WORDS = 400
 _MAX_QUERY_TERMS = 48
 # Scoring costs time for each match. Common words carry little weight, so they are left out first.
 _MAX_MATCHES = 6_000
+_FREQUENCIES = """
+    SELECT json_group_object(value, (
+        SELECT count(*) FROM (SELECT 1 FROM texts WHERE texts MATCH '"' || value || '"' LIMIT ?2)
+    )) FROM json_each(?1)
+"""
 
 
 class Index(Protocol):
@@ -66,21 +72,17 @@ class TextIndex:
             return [position for (position,) in rows]
 
     def _rarest_terms(self, query: str) -> list[str]:
-        words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))
-        quoted = (f'"{word}"' for word in words[:_MAX_QUERY_WORDS])
-        ranked = sorted((count, term) for term in quoted if (count := self._frequency(term)))
+        words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:_MAX_QUERY_WORDS]
+        frequencies = self._frequencies
+        if unknown := [word for word in words if word not in frequencies]:
+            found = self._connection.execute(_FREQUENCIES, (json.dumps(unknown), _MAX_MATCHES))
+            frequencies.update(json.loads(found.fetchone()[0]))
+        ranked = sorted([(frequencies[word], word) for word in words if frequencies[word]])
         terms: list[str] = []
         matches = 0
-        for count, term in ranked[:_MAX_QUERY_TERMS]:
+        for count, word in ranked[:_MAX_QUERY_TERMS]:
             matches += count
             if terms and matches > _MAX_MATCHES:
                 break
-            terms.append(term)
+            terms.append(f'"{word}"')
         return terms
-
-    def _frequency(self, term: str) -> int:
-        if term not in self._frequencies:
-            sql = "SELECT count(*) FROM (SELECT 1 FROM texts WHERE texts MATCH ? LIMIT ?)"
-            found = self._connection.execute(sql, (term, _MAX_MATCHES))
-            self._frequencies[term] = found.fetchone()[0]
-        return self._frequencies[term]

@@ -15,9 +15,11 @@ from ksi.orchestrator.checks import as_json, blame, checked_attempt
 from ksi.orchestrator.scoring import score_attempt
 from ksi.protocols import AttemptControl, Evaluator, RuntimeExecutor
 from ksi.registry import call_accepting
+from ksi.runtime.registry import needs_container
 from ksi.sandbox import files
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+from ksi.tasks.protection import flagged, restore
 from ksi.tasks.registry import source_of
 from ksi.text import describe, well_formed
 
@@ -66,7 +68,8 @@ class LocalExecutor:
         self.args = args
         self.runtime = runtime
         self.evaluator = evaluator
-        self.sandboxes = _TrackedSandboxes(sandbox_factory(args))
+        factory = sandbox_factory(args, containers_only=needs_container(args.runtime, runtime))
+        self.sandboxes = _TrackedSandboxes(factory)
 
     def check(self, tasks: Sequence[TaskSpec]) -> None:
         for task in tasks:
@@ -139,18 +142,22 @@ class LocalExecutor:
     def _evaluate(self, job: GradeJob, blobs: files.Blobs) -> object:
         result = job.attempt.result
         change = {path: entry and files.Entry(*entry) for path, entry in job.attempt.change.items()}
+        environment = source_of(job.task).environment(job.task, self.args)
+        tree, tampered = restore(job.files, change, environment.is_protected, blobs)
         with files.temporary_workspace() as workspace:
             repo = workspace / "repo"
-            files.materialise(files.apply(job.files, change), repo, blobs)
-            return call_accepting(
+            files.materialise(tree, repo, blobs)
+            returned = call_accepting(
                 self.evaluator.evaluate,
                 task=job.task,
                 model_output=result.output,
                 runtime_meta={**result.runtime_meta, "host_workspace_repo_dir": str(repo)},
                 tool_trace=result.tool_trace,
-                environment=source_of(job.task).environment(job.task, self.args),
+                environment=environment,
                 sandbox_factory=self.sandboxes,
+                changed_files=sorted(change.keys() - set(tampered)),
             )
+        return flagged(returned, tampered, job.task.id)
 
 
 class _TrackedSandboxes:

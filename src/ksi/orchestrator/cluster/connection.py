@@ -35,7 +35,7 @@ def connected(address: str | None) -> Iterator[None]:
                 log_to_driver=False,
                 logging_level=logging.ERROR,
             )
-    except (OSError, RuntimeError, ValueError) as error:
+    except Exception as error:  # Ray raises the plain kind too.
         where = f"join the Ray cluster at {address}" if address else "start Ray"
         raise SandboxUnavailable(f"cannot {where}: {describe(error)}") from error
     try:

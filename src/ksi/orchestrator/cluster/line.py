@@ -57,6 +57,9 @@ class RemoteControl:
     def wait(self, seconds: float) -> None:
         self.ask("wait", seconds)
 
+    def excuse(self, seconds: float) -> None:
+        self.ask("excuse", seconds)
+
     def search(self, query: str) -> str:
         return str(self.ask("search", query))
 
@@ -100,9 +103,11 @@ class Desk:
 
     def start(self) -> None:
         """Time in Ray's queue, or on a node that was lost, is not the agent's."""
-        now = time.monotonic()
-        excuse(self.control, now - self.waiting_since)
-        self.waiting_since = now
+        self.excuse(time.monotonic() - self.waiting_since)
+
+    def excuse(self, seconds: float) -> None:
+        excuse(self.control, seconds)
+        self.waiting_since += seconds
 
     def chat(self, name: str | None, request: ChatRequest) -> Reply:
         return self._model(name).chat(request, self.control)

@@ -16,10 +16,10 @@ from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.llm.settings import provider_environment
 from ksi.models import TaskSpec
-from ksi.orchestrator.cast import Cast, runtime_for
+from ksi.orchestrator.cast import Cast
 from ksi.orchestrator.cluster.line import ModelFacts, RemoteControl, RemoteModel
 from ksi.orchestrator.cluster.parcels import Packer, Parcel, pack_together, relocated, unpack
-from ksi.orchestrator.components import REGISTRIES, make_evaluator
+from ksi.orchestrator.components import REGISTRIES, choose_runtime, make_evaluator
 from ksi.orchestrator.jobs import LocalExecutor
 from ksi.plugins import load_plugins
 from ksi.runtime.registry import RUNTIMES
@@ -73,7 +73,8 @@ class Recipe:
         source = TASK_SOURCES.get(self.source)
         return LocalExecutor(
             args,
-            given.get("runtime") or runtime_for(source, args, self.provider_env, model),
+            given.get("runtime")
+            or choose_runtime(args, self.provider_env, source=source, model=model),
             given.get("evaluator") or make_evaluator(args.evaluator, args),
         )
 
