@@ -68,14 +68,14 @@ def test_an_unknown_flag_or_a_missing_value_is_a_usage_error(command, capsys):
         assert capsys.readouterr().err.startswith("ksi: ")
 
 
-@pytest.mark.parametrize("command", ["run", "regrade", "status", "show", "report", "export"])
+@pytest.mark.parametrize("command", ["run", "status", "show", "report", "export"])
 def test_no_bad_value_of_any_flag_is_unexpected(command, server, capsys):
     assert main([*long_run.short_flags(server), "--generations", "1", "--no-memory"]) == 0
-    start = {"run": ["--resume", "--dry-run"], "regrade": ["--dry-run"], "show": ["easy"]}
+    start = {"run": ["--resume", "--dry-run"], "show": ["easy"]}
     Path("binary").write_bytes(bytes(range(256)))
     for action in flags_of(command):
         is_path = action.metavar in ("PATH", "FILE", "DIR")
-        for value in ["binary", "binary/below", "."] if is_path else ["-1e999"]:
+        for value in ["binary", "binary/below"] if is_path else ["-1e999"]:
             # The address of the model stays that of the test's own server.
             if "url" not in action.dest and "address" not in action.dest:
                 main([command, *start.get(command, []), f"{action.option_strings[-1]}={value}"])

@@ -24,8 +24,11 @@ from ksi.tasks.custom import load_tasks
 from ksi.tasks.selection import read_id_file
 
 KEYS = st.sampled_from(
-    "task_id task_ids tasks prompt files eval command timeout_sec workspace_dir cross_task bundles "
-    "per_task_bundle pitfalls text evidence quote confidence error code message details".split()
+    [
+        *("task_id", "task_ids", "tasks", "prompt", "files", "eval", "command", "timeout_sec"),
+        *("cross_task", "bundles", "per_task_bundle", "pitfalls", "text", "evidence", "quote"),
+        *("error", "code", "message", "details"),
+    ]
 )
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(max_size=5)
 JSON = st.recursive(

@@ -157,9 +157,10 @@ def test_a_key_reaches_no_file_log_prompt_or_sandbox_even_when_it_is_echoed(prov
         server.inject(Fail(500, f"while checking {KEY}"))
         profile = "".join(f"{k}={v}\n" for k, v in server.environment(provider).items())
         Path("project").mkdir()
-        Path("project/.env").write_text(profile)
+        for path in (".env", "project/.env"):
+            Path(path).write_text(profile)
         task = {**long_run.task("a", "env; cat .env; false"), "workspace_dir": "project"}
-        flags = [*write_tasks([task]), "--provider-profile", "project/.env", "-v"]
+        flags = [*write_tasks([task]), "--provider-profile", ".env", "-v"]
         assert main([*flags, "--sandbox", "local", "--output-json", "results.json"]) == 1
 
     said = "".join(capsys.readouterr())

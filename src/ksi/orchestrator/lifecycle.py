@@ -11,7 +11,7 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.knowledge.budget import Budget
-from ksi.knowledge.bundles import read_cross_task_bundle, read_per_task_bundles
+from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
 from ksi.memory.replies import Replies
@@ -110,9 +110,9 @@ def _set_up(
 def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
     lessons = []
     if config.seed_bundle_path:
-        lessons += read_cross_task_bundle(config.seed_bundle_path)
-    if config.seed_per_task_bundles_path:
-        lessons += read_per_task_bundles(config.seed_per_task_bundles_path)
+        lessons = read_bundle(config.seed_bundle_path, config.seed_per_task_bundles_path)
+    elif config.seed_per_task_bundles_path:
+        lessons = read_per_task_bundles(config.seed_per_task_bundles_path)
     if lessons and (config.no_memory or config.memory_seed_raw_attempts):
         log.warning("with these memory flags, agents do not see the seed bundles")
     return lessons
