@@ -9,14 +9,14 @@ import numpy as np
 import onnxruntime
 import sqlite_vec
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Tokenizer
 
 from ksi.errors import ProviderConfigError
 from ksi.text import describe, well_formed
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
-_WINDOW_TOKENS, _MAX_WINDOWS, _MAX_CHARS = 256, 4, 8_000
+_WINDOW_TOKENS, _MAX_WINDOWS, _MAX_CHARS = 254, 4, 8_000
 _CACHED_TEXTS = 20_000
 # Every text is somewhat near every other. Beyond this cosine distance it is no match.
 _MAX_DISTANCE = 0.85
@@ -34,10 +34,11 @@ class Embedder:
 
     def _embed(self, text: str) -> bytes:
         # One window at a time: in a batch, a vector would depend on its neighbours.
-        first = self._tokenizer.encode(text)
+        start, *tokens, end = self._tokenizer.encode(text, padding=None, truncation=None).ids
         states = []
-        for window in [first, *first.overflowing][:_MAX_WINDOWS]:
-            ids = np.array([window.ids], dtype=np.int64)
+        for offset in range(0, len(tokens) or 1, _WINDOW_TOKENS)[:_MAX_WINDOWS]:
+            window = tokens[offset : offset + _WINDOW_TOKENS]
+            ids = np.array([[start, *window, end]], dtype=np.int64)
             inputs = {
                 "input_ids": ids,
                 "attention_mask": np.ones_like(ids),
@@ -73,12 +74,12 @@ class VectorIndex:
 
 
 @cache
-def _load_model() -> tuple[Tokenizer, onnxruntime.InferenceSession]:
+def _load_model() -> tuple[CompiledTokenizer, onnxruntime.InferenceSession]:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # The run's workers are the parallelism.
     try:
-        tokenizer = Tokenizer.from_file(_fetch("tokenizer.json"))
+        tokenizer = Tokenizer.from_file(_fetch("tokenizer.json")).compile()
         session = onnxruntime.InferenceSession(
             _fetch("onnx/model_quantized.onnx"), options, ["CPUExecutionProvider"]
         )
@@ -86,8 +87,6 @@ def _load_model() -> tuple[Tokenizer, onnxruntime.InferenceSession]:
         raise ProviderConfigError(
             f"--require-vector cannot load {MODEL} from Hugging Face: {describe(error)}"
         ) from error
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_WINDOW_TOKENS)
     return tokenizer, session
 
 
