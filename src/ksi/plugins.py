@@ -86,7 +86,7 @@ def _load(plugin: str, folder: Path) -> str:
         # A console script does not look for modules in the current folder, as Python does.
         path = folder.joinpath(*parts)
         path = path if (path / "__init__.py").is_file() else path.with_suffix(".py")
-        if not path.is_file():
+        if not path.exists():
             importlib.import_module(plugin)
             return plugin
     path = path.resolve()

@@ -27,7 +27,7 @@ def check_strategy(
     script: Script = lambda prompt: None,
     **options: Any,
 ) -> None:
-    """Run a strategy, given by name or as a factory, for three generations, and then again.
+    """Run a strategy, given by name or as a factory, for four generations, and then again.
 
     The second run is interrupted after the distillation of generation 2, and resumed. It must
     seed the same memory and make no more model calls. `script` answers the strategy's own calls,
@@ -62,7 +62,7 @@ class _Trial:
     def __init__(self, store: Path, script: Script, options: dict[str, Any]) -> None:
         self.model = ScriptedModel(script)
         self.seeds: dict[tuple[int, str], str] = {}
-        own = {"generations": 3, "holdout_task_ids": [_HOLDOUT], "knowledge_db_path": store}
+        own = {"generations": 4, "holdout_task_ids": [_HOLDOUT], "knowledge_db_path": store}
         self._flags = options | own
 
     def run(self, strategy: ImprovementStrategy, *, resume: bool = False) -> None:
