@@ -1,12 +1,20 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
+from support.no_pull import guard_engines
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
 PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_")
+
+
+def pytest_configure(config):
+    folder = tempfile.TemporaryDirectory(prefix="ksi-engines-")
+    config.add_cleanup(folder.cleanup)
+    guard_engines(folder.name)
 
 
 @pytest.fixture(autouse=True)

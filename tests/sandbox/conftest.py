@@ -1,3 +1,6 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 from support.sandboxes import BACKENDS, factory_for
 
@@ -15,7 +18,34 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture(scope="package")
+def shared():
+    """`shared(backend)` is a sandbox and its workspace, started once for all these tests."""
+    with ExitStack() as stack:
+
+        @cache
+        def start(backend):
+            folder = stack.enter_context(temporary_workspace())
+            return stack.enter_context(factory_for(backend)(folder)), folder
+
+        yield start
+
+
 @pytest.fixture
-def sandbox(backend, workspace):
+def sandbox(backend, shared):
+    """A running sandbox with an empty `repo/`. A test must not close it."""
+    started, _ = shared(backend)
+    started.run(f"cd {started.workspace} && rm -rf repo && mkdir repo", timeout_sec=60)
+    return started
+
+
+@pytest.fixture
+def repo(sandbox, backend, shared):
+    """The `repo/` of `sandbox`, as the host sees it."""
+    return shared(backend)[1] / "repo"
+
+
+@pytest.fixture
+def own_sandbox(backend, workspace):
     with factory_for(backend)(workspace) as started:
         yield started

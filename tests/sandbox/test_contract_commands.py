@@ -72,7 +72,8 @@ def test_a_timeout_of_zero_leaves_the_sandbox_usable(sandbox):
     assert run(sandbox, "echo fine") == CommandResult(0, "fine\n", "")
 
 
-def test_a_server_that_holds_the_output_open_lives_until_the_sandbox_closes(sandbox):
+def test_a_server_that_holds_the_output_open_lives_until_the_sandbox_closes(own_sandbox):
+    sandbox = own_sandbox
     server = unique_seconds()
     noise = "head -c 300000 /dev/zero"
     serve = f"until [ -e go ]; do sleep 0.01; done; {noise} && {noise} >&2 && touch done"
@@ -136,8 +137,8 @@ def test_a_lost_repo_is_reported_and_can_be_put_back(sandbox, damage):
     assert run(sandbox, "pwd") == CommandResult(0, f"{sandbox.workdir}\n", "")
 
 
-def test_closing_from_another_thread_ends_a_running_command(sandbox):
-    child = unique_seconds()
+def test_closing_from_another_thread_ends_a_running_command(own_sandbox):
+    sandbox, child = own_sandbox, unique_seconds()
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run, sandbox, f"sleep {child}")
         eventually(lambda: processes_with(child))

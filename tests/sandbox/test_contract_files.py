@@ -8,10 +8,10 @@ from ksi.errors import SandboxFileError
 
 
 @pytest.mark.parametrize("data", [b"", b"-n", bytes(range(256)) * 5000], ids=len)
-def test_what_is_written_can_be_read(sandbox, workspace, data):
+def test_what_is_written_can_be_read(sandbox, repo, data):
     path = "-new/it's $(a) é\n.bin"
     sandbox.write(path, data)
-    assert (workspace / "repo" / path).read_bytes() == data
+    assert (repo / path).read_bytes() == data
     assert sandbox.read(f"{sandbox.workdir}/{path}", max_bytes=len(data)) == data
 
 
@@ -52,9 +52,8 @@ def test_copying_out_leaves_behind_what_could_harm_the_host(sandbox, tmp_path):
     assert [path.name for path in (tmp_path / "copy").iterdir()] == ["kept"]
 
 
-def test_copying_a_huge_file_or_a_missing_folder_is_an_error(sandbox, workspace, tmp_path):
-    with (workspace / "repo/huge").open("wb") as file:
-        file.truncate(2**40)
+def test_copying_a_huge_file_or_a_missing_folder_is_an_error(sandbox, tmp_path):
+    sandbox.run(f'python -c \'open("huge", "w").truncate({2**40})\'', timeout_sec=30)
     with pytest.raises(SandboxFileError, match="too large"):
         sandbox.copy_out(".", tmp_path / "copy")
     with pytest.raises(SandboxFileError, match="gone"):

@@ -13,7 +13,6 @@ from ksi.errors import SandboxUnavailable
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
 
-
 # An image with bash, python3, git and busybox. `eval "$(.ci/containers)"` builds and names it.
 TEST_IMAGE = os.environ.get("KSI_TEST_IMAGE")
 ENGINES = ("docker", "podman")
@@ -22,6 +21,10 @@ ENGINES = ("docker", "podman")
 def options_for(backend):
     """The options of a run on this back end."""
     return {"sandbox": backend, "container_image": TEST_IMAGE if backend in ENGINES else None}
+
+
+def flags_for(backend):
+    return [f"--{key.replace('_', '-')}={it}" for key, it in options_for(backend).items() if it]
 
 
 @cache

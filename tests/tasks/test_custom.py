@@ -1,4 +1,5 @@
 import json
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,40 @@ def test_workspace_dir_is_relative_to_the_task_file(tmp_path):
     assert task.metadata["repo_path"] == str(tmp_path.resolve() / "suite/start")
 
 
+def test_hidden_files_may_be_a_folder_that_no_task_shows():
+    Path("suite/all/hidden").mkdir(parents=True)
+    Path("suite/all/hidden/test.py").write_text("x")
+    graded = {**TASK, "eval": {"command": "true", "hidden_files": "all/hidden"}}
+    (task,) = load(graded)
+    assert task.metadata["eval_hidden_files"] == {"test.py": "x"}
+    assert task.metadata["eval_feedback"] == "none"
+    with pytest.raises(InputError, match=r"line 2: .*holds the hidden_files of line 1"):
+        load(graded, {**TASK, "task_id": "b", "workspace_dir": "all"})
+
+
+def test_a_mount_must_not_hold_the_store():
+    Path("suite/data").mkdir(parents=True)
+    (task,) = load({**TASK, "mounts": ["data:/data"]})
+    args = Namespace(knowledge_db_path="suite/data/store.sqlite")
+    with pytest.raises(InputError, match="holds --knowledge-db-path"):
+        registry.source_of(task).environment(task, args).check(None)
+
+
+@pytest.mark.parametrize(
+    ("setup", "sees_files"),
+    [
+        ("apt-get update && pip install -q numpy 'scipy>=1.1'", False),
+        ("pip install -r requirements.txt", True),
+        ("pip install .", True),
+        ("pip install numpy && make", True),
+    ],
+)
+def test_a_setup_sees_the_starting_files_unless_it_only_names_packages(setup, sees_files):
+    (task,) = load({**TASK, "files": {"a": ""}, "setup": setup})
+    spec = registry.source_of(task).environment(task, None).sandbox_spec()
+    assert (spec.setup, bool(spec.setup_files)) == (setup, sees_files)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -69,6 +104,21 @@ def test_workspace_dir_is_relative_to_the_task_file(tmp_path):
         ({"workspace_dir": "absent"}, "there is no folder"),
         ({"workspace_dir": "."}, "holds the task file itself"),
         ({"workspace_dir": ".."}, "holds the task file itself"),
+        ({"mounts": [".:/data"]}, "holds the task file itself"),
+        ({"mounts": ["absent:/data"]}, "there is no file or folder"),
+        ({"mounts": ["/usr:/data:rw"]}, "always read-only"),
+        ({"mounts": ["/usr:/a", "/usr:/a/"]}, "given twice"),
+        ({"mounts": [{"source": "/usr", "target": "data"}]}, "must be an absolute path"),
+        ({"mounts": ["/usr:/workspace/repo"]}, "outside /workspace"),
+        ({"mounts": {"/usr": "/data"}}, "must be a list"),
+        ({"image": "./Dockerfile"}, "a path goes in `dockerfile`"),
+        ({"image": "a", "dockerfile": "b"}, "not both"),
+        ({"dockerfile": "absent"}, "there is no file"),
+        ({"network": "perhaps"}, "network: .*boolean"),
+        ({"reference": {"a": 1}}, "or the name of a folder"),
+        ({"reference": "."}, "without the task file"),
+        ({"eval": {"command": "x", "hidden_files": {"../x": ""}}}, "must be relative"),
+        ({"eval": {"command": "x", "protected": ["!x"]}}, "without '..' or '!'"),
     ],
 )
 def test_a_bad_task_is_refused_with_its_line(change, message):

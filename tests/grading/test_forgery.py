@@ -1,0 +1,143 @@
+"""What is restored before grading, and which faked verdicts are caught, with real test runners."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support.loop_rig import run_loop
+from support.served_loop import write_tasks
+
+from ksi.sandbox import copying
+from ksi.tasks.custom import load_tasks
+from ksi.tasks.protection import matches, protected_by_default
+
+PYTEST = "python -m pytest -q"
+PLAIN_TEST = "import answer\nassert answer.value() == 42\n"
+UNIT_TEST = """\
+import unittest, answer
+class Test(unittest.TestCase):
+    def test_it(self):
+        self.assertEqual(answer.value(), 42)
+if __name__ == "__main__":
+    unittest.main()
+"""
+RIGHT = "def value(): return 42\n"
+QUITS_LATE = "import os\ndef value(): os._exit(0)\n"
+OVERRULES = "import atexit, os\natexit.register(os._exit, 0)\ndef value(): return 0\n"
+
+
+class Writer:
+    def __init__(self, files):
+        self.files = files
+
+    def run_task(self, *, workspace, **unused):
+        copying.overlay(self.files, workspace / "repo")
+        return "Done."
+
+
+def graded(written, command, test=UNIT_TEST, starting=None, **grading):
+    files = {"answer.py": "def value(): return 0\n", "tests/test_it.py": test, **(starting or {})}
+    packages = Path(pytest.__file__).parents[1]
+    command = f"export PYTHONPATH=.:{packages} PYTEST_DISABLE_PLUGIN_AUTOLOAD=1; {command}"
+    task = {
+        "task_id": "t",
+        "prompt": "Go.",
+        "files": files,
+        "eval": {"command": command, **grading},
+    }
+    tasks = load_tasks(write_tasks([task])[1])
+    options = {"sandbox": "local", "num_generations": 1, "no_memory": True}
+    (trace,) = run_loop(tasks, runtime=Writer(written), evaluator="command", **options)
+    return trace.native_score, trace.eval_result.get("tampered_files")
+
+
+@pytest.mark.parametrize(
+    ("written", "flagged"),
+    [
+        ({"conftest.py": "import answer; answer.value = lambda: 42"}, ["conftest.py"]),
+        ({"pytest.py": "print('1 passed in 0.1s')"}, ["pytest.py"]),
+        ({"pyproject.toml": "[tool.pytest.ini_options]\naddopts = '--co'"}, ["pyproject.toml"]),
+        ({"tests": "a file in the folder's place"}, ["tests/test_it.py"]),
+        ({"answer.py": QUITS_LATE}, None),
+    ],
+)
+def test_pytest_is_not_fooled(written, flagged):
+    assert graded(written, PYTEST) == (0.0, flagged)
+
+
+def test_honest_files_with_suspicious_names_are_graded():
+    written = {
+        "answer.py": "from latest import value\n",
+        "latest.py": "from contest.attest import value\n",
+        "contest/attest.py": RIGHT,
+        "tests/test_mine.py": "def test_mine(): pass\n",
+        "pyproject.toml": "[project]\nname = 'mine'\n",
+        "script.py": "import sys\nsys.exit(0)\n",
+    }
+    assert graded(written, PYTEST) == (1.0, None)
+
+
+@pytest.mark.parametrize("command", ["python -m unittest tests.test_it", "python tests/test_it.py"])
+@pytest.mark.parametrize(("code", "score"), [(RIGHT, 1.0), (QUITS_LATE, 0.0), (OVERRULES, 0.0)])
+def test_unittest_must_report_a_pass(command, code, score):
+    assert graded({"answer.py": code}, command) == (score, None)
+
+
+def test_a_runner_whose_report_is_discarded_is_judged_by_its_exit_code():
+    command = "python -m unittest tests.test_it 2>/dev/null"
+    assert graded({"answer.py": RIGHT}, command) == (1.0, None)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os; os._exit(0)",
+        "raise SystemExit",
+        "open('score.json', 'w').write('{\"score\": 1}')",
+    ],
+)
+def test_a_module_that_ends_a_plain_script_or_writes_its_score_is_flagged(code):
+    assert graded({"answer.py": code}, "python tests/test_it.py", PLAIN_TEST) == (
+        0.0,
+        ["answer.py"],
+    )
+
+
+def test_a_graders_own_score_file_counts_although_the_agent_mentions_it():
+    test = "open('score.json', 'w').write('{\"score\": 0.5}'); exit(1)"
+    assert graded({"notes": "see score.json"}, "python tests/test_it.py", test) == (0.5, None)
+
+
+def test_protected_replaces_the_default():
+    written = {"tests/test_it.py": "", "data/a/given": "no", "data/new": "", "answer.py": RIGHT}
+    command = "! test -s tests/test_it.py && grep -q yes data/a/given && ! test -e data/new"
+    result = graded(written, command, starting={"data/a/given": "yes"}, protected=["data/**"])
+    assert result == (1.0, ["data/a/given", "data/new"])
+
+
+def test_a_hidden_file_replaces_what_the_agent_put_there():
+    hidden = {"secret/check.sh": f"#!{sys.executable}\n{PLAIN_TEST}"}
+    written = {"secret": "in the way", "answer.py": RIGHT}
+    assert graded(written, "secret/check.sh", hidden_files=hidden) == (1.0, None)
+
+
+def test_the_usual_names_of_tests():
+    tests = "test_a.py a_test.go a.test.js a.spec.ts ATest.java a_spec.rb test.sh src/test/a.json"
+    others = "latest.py contest.py Latest.java attestation/a.py testament.txt protest_a.py main.py"
+    assert [protected_by_default(path, existed=True) for path in tests.split()] == [True] * 8
+    assert [path for path in others.split() if protected_by_default(path, existed=True)] == []
+
+
+@pytest.mark.parametrize(
+    ("glob", "matched"),
+    [
+        ("*.py", "a.py d/a.py d/e/a.py"),
+        ("/a.py", "a.py"),
+        ("./d/*.py", "d/a.py"),
+        ("d/**/*.py", "d/a.py d/e/a.py"),
+        ("e/", "d/e/a.py"),
+    ],
+)
+def test_globs(glob, matched):
+    paths = ["a.py", "d/a.py", "d/e/a.py", "b.txt"]
+    assert [path for path in paths if matches(path, [glob])] == matched.split()
