@@ -31,6 +31,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TIMING = re.compile(r" in \d+\.\d+s\b| \(\d+(\.\d+s| ms)\)")
 # With more builds than cores, a time limit would measure the queue.
 _CORES = threading.BoundedSemaphore(os.cpu_count() or 1)
+_PREBUILDING = threading.Lock()
 
 
 class ToolchainError(KsiError, RuntimeError):
@@ -94,7 +95,7 @@ class Harness:
     def check(self, factory: SandboxFactory) -> None:
         """Try the toolchain where the tests will run, and prebuild what all exercises share."""
         try:
-            with self._sandbox({}, factory) as (sandbox, prebuilt):
+            with self._sandbox({}, factory) as (sandbox, prebuilt), _PREBUILDING:
                 if self._language.prebuild and not prebuilt.exists():
                     self._prebuild(sandbox, prebuilt)
         except ToolchainError as error:

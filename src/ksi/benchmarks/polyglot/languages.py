@@ -61,7 +61,10 @@ _CPP = Language(
     needs="if grep -qs Boost CMakeLists.txt; then cmake -S . -B ../probe >/dev/null; fi",
     # Catch's main() takes most of a build's time, and no solution can change it.
     prebuild="""
-        [ ! -f test/tests-main.cpp ] || c++ -std=c++17 -c test/tests-main.cpp -o "$OUT/main.o"
+        main=test/tests-main.cpp
+        if [ -f $main ] && ! grep -qvE '^$|CATCH_CONFIG_MAIN|catch.hpp' $main; then
+            c++ -std=c++17 -c $main -o "$OUT/main.o"
+        fi
     """,
     prebuild_inputs=("test/tests-main.cpp", "test/catch.hpp"),
     preamble="""
@@ -85,7 +88,13 @@ _GO = Language(
         cache=$(go env GOCACHE)
         if [ -d "$PREBUILT" ]; then mkdir -p "$cache" && cp -R "$PREBUILT/." "$cache"; fi
     """,
-    preamble="export GOFLAGS=-v",
+    # One exercise has no tests, since its solution is a test suite. Its fourth variant is sound.
+    preamble="""
+        export GOFLAGS=-v
+        if grep -qs COUNTER_IMPL maker.go; then
+            mv counter.go counter_test.go; export COUNTER_IMPL=4
+        fi
+    """,
     prebuild="""
         mkdir ../warm && cd ../warm && go mod init warm && echo 'package warm' >warm_test.go
         for name in bufio encoding/json math/big regexp testing testing/quick text/tabwriter; do
@@ -96,13 +105,18 @@ _GO = Language(
     env={"CGO_ENABLED": "0", "GOPROXY": "off", "GOTOOLCHAIN": "local"},
 )
 
+# Gradle's own JVM, which ends too soon to gain from the optimising compiler.
+_BRIEF_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms64m -Xmx512m"
 _JAVA = Language(
     command="./gradlew test",
     version="javac -version && command -v gradle",
     install=f"{_CONDA} openjdk=21 gradle=8",
     passed=r"^\S.* > .* PASSED$",
     failed=r"^\S.* > .* FAILED$",
-    noise=r".* PASSED$|> Task |\s+at (app//)?(org\.|java\.)|> Run with |To honour |Daemon will ",
+    noise=(
+        r".* PASSED$|> Task |\s+at (app//)?(org\.|java\.)|> Run with |To honour |Daemon will "
+        r"|Deprecated Gradle |You can use '--warning-mode |For more on this, |\[Incubating"
+    ),
     skip_marker=(r"@Disabled\([^)]*\)\s*\n", ""),
     library="jars",
     # The real wrapper would download Gradle, and Gradle the jars, for every sandbox.
@@ -119,11 +133,23 @@ _JAVA = Language(
         printf '#!/bin/sh\\nexec gradle --offline --no-daemon -g "%s" -I "%s" "$@"\\n' \\
             "$above/gradle" "$above/offline.gradle" >gradlew
         chmod +x gradlew
+        if [ -d "$PREBUILT" ]; then cp -R "$PREBUILT" ../gradle; fi
     """,
     needs="""
         for name in $(sed -n 's/^ *[a-zI]*mplementation *"[^:]*:\\([^:"]*\\).*/\\1/p' build.gradle)
         do ls "$POLYGLOT_LIBRARIES/jars/$name"*.jar; done
     """,
+    # Gradle compiles and analyses much on its first run. The trial holds none of the tests.
+    prebuild="""
+        mkdir -p ../warm/src/test/java && cp build.gradle gradlew ../warm && cd ../warm
+        echo 'class WarmTest { @org.junit.jupiter.api.Test void runs() {} }' \\
+            >src/test/java/WarmTest.java
+        ./gradlew test && cp -R ../gradle/caches "$OUT"
+    """,
+    env={
+        "GRADLE_OPTS": f"{_BRIEF_JVM} -Dorg.gradle.jvmargs='{_BRIEF_JVM}' "
+        "-Dorg.gradle.welcome=never"
+    },
 )
 
 _JAVASCRIPT = Language(
@@ -143,12 +169,20 @@ _JAVASCRIPT = Language(
 _PYTEST_SUMMARY = r"^=* ?(?:\d+ \w+, )*(\d+) {}\b.* in \d[\d.]*s"
 _PYTHON = Language(
     command="pytest",
-    version="python3 -c 'import pytest'",
+    version="python3 -c 'import sys, _pytest; print(sys.version, _pytest.__version__)'",
     install="pip install pytest",
     passed=_PYTEST_SUMMARY.format("passed"),
     failed=_PYTEST_SUMMARY.format("failed"),
     noise=r"=+ test session starts|platform |rootdir: ",
-    preamble='pytest() { python3 -m pytest "$@"; }',
+    # Shows that pytest works, and keeps its bytecode, which a read-only mount may lack.
+    prebuild="""
+        mkdir ../warm && cd ../warm && echo 'import unittest; test_it = lambda: None' >warm_test.py
+        PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$OUT python3 -m pytest
+    """,
+    preamble="""
+        [ ! -d "$PREBUILT" ] || export PYTHONPYCACHEPREFIX="$PREBUILT" PYTHONDONTWRITEBYTECODE=1
+        pytest() { python3 -m pytest "$@"; }
+    """,
     env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
 )
 
