@@ -5,16 +5,16 @@ import os
 import signal
 import sys
 import threading
-from argparse import ArgumentError, Namespace
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from types import FrameType
 
-from ksi.cli.parser import Parser, add_common_flags, take_plugins
+from ksi.cli.commands import COMMANDS, module_of, parser_of
+from ksi.cli.config_file import ConfigFile
+from ksi.cli.parser import take_flag
 from ksi.cli.terminal import complain, logging_to_stderr
-from ksi.errors import BudgetExhausted, InputError, KsiError, PluginError
-from ksi.inputs import suggest
+from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.orchestrator.components import choose_runtime
 from ksi.plugins import load_installed, load_plugins
 from ksi.text import describe
@@ -25,23 +25,6 @@ log = logging.getLogger(__name__)
 
 # The original KSI's guide gives this name for where a task source wraps the runtime.
 _choose_runtime = choose_runtime
-
-# Each has a module of its name, with `add_arguments(parser)` and `execute(args) -> int`.
-COMMANDS = {
-    "run": "run the loop on your tasks (the default command)",
-    "demo": "watch a small local model learn, with no key",
-    "doctor": "check this machine, and say how to mend what is missing",
-    "list": "show the task sources, evaluators, runtimes and strategies",
-    "validate": "check that tasks fail untouched and pass with their reference",
-    "compare": "find out whether one strategy beats another",
-    "status": "show experiments, their progress and their spend",
-    "show": "show the attempts at one task",
-    "lessons": "list, search, show, add, retire or test lessons",
-    "report": "write an experiment as one HTML page",
-    "export": "write out lessons, solutions, attempts or a submission",
-    "regrade": "grade stored attempts again, with no model call",
-    "mcp": "serve an experiment's lessons to an MCP client",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,21 +54,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> int:
     named = bool(arguments) and not arguments[0].startswith("-")
     name = arguments.pop(0) if named else "run"
-    if name not in COMMANDS:
-        raise InputError(f"unknown command {name!r}{suggest(name, COMMANDS)} (see ksi --help)")
-    command = import_module(f"ksi.cli.{name}")
+    command = module_of(name)
     with logging_to_stderr("INFO"):
-        load_installed()
-        plugins, arguments = take_plugins(arguments)
-        plugins = load_plugins(plugins)
-    parser = Parser(prog=f"ksi {name}", description=COMMANDS[name] if named else _overview())
-    try:
-        command.add_arguments(parser)
-        add_common_flags(parser)
-    except ArgumentError as error:
-        raise PluginError(f"a plugin's option clashes with one of ksi {name}: {error}") from error
-    args = parser.parse_args(arguments, Namespace(plugin=plugins) if plugins else None)
-    verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level")
+        args = _parse(name, arguments or ([] if named else ["--help"]), with_overview=not named)
+    verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level", "INFO")
     with logging_to_stderr("DEBUG" if verbose else level):
         try:
             code = int(command.execute(args))
@@ -96,9 +68,19 @@ def _dispatch(arguments: list[str]) -> int:
             raise
 
 
-def _overview() -> str:
-    commands = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
-    return f"Make a fixed model better at graded tasks.\n\ncommands:\n{commands}"
+def _parse(name: str, arguments: list[str], *, with_overview: bool) -> Namespace:
+    """Plugins are loaded first, since they bring flags and choices of their own."""
+    paths, arguments = take_flag("--config", "a file", arguments)
+    plugins, arguments = take_flag("--plugin", "a module or a file", arguments)
+    files = [ConfigFile(path) for path in reversed(paths)]
+    load_installed()
+    plugins = load_plugins([*(each for file in files for each in file.load_plugins()), *plugins])
+    parser = parser_of(name, with_overview=with_overview)
+    args = parser.parse_args(arguments, Namespace(plugin=plugins) if plugins else Namespace())
+    for file in files:
+        file.require_known({*parser.flags, *parser_of("compare").flags})  # It has all of run's.
+        file.fill_in(args, parser, skipped=COMMANDS[name].not_from_config)
+    return args
 
 
 class _Terminated(KeyboardInterrupt):

@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,37 +43,48 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
+    @property
+    def flags(self) -> Collection[str]:
+        return self._option_string_actions
+
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: "):
             flag = message.split()[2].partition("=")[0]
-            message += suggest(flag, self._option_string_actions)
+            message += suggest(flag, self.flags)
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def take_plugins(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Split the values of `--plugin` from the rest, whose meaning depends on those plugins."""
-    plugins, others = [], []
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *given: Any, **named: Any) -> None:
+        from importlib.metadata import version
+
+        print("ksi", version("ksi"))
+        parser.exit()
+
+
+def take_flag(flag: str, needs: str, arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Split the values of one flag from the rest, whose meaning depends on them."""
+    values, others = [], []
     remaining = iter(arguments)
     for argument in remaining:
-        flag, equals, value = argument.partition("=")
-        if flag == "--plugin":
-            plugins.append(value if equals else next(remaining, ""))
+        name, equals, value = argument.partition("=")
+        if name == flag:
+            values.append(value if equals else next(remaining, ""))
         else:
             others += [argument, *(remaining if argument == "--" else ())]
-    if any(not plugin or plugin.startswith("-") for plugin in plugins):
-        raise InputError("--plugin needs a module or a file")
-    return plugins, others
+    if any(not value or value.startswith("-") for value in values):
+        raise InputError(f"{flag} needs {needs}")
+    return values, others
 
 
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--plugin",
-        metavar="MODULE_OR_FILE",
-        default=argparse.SUPPRESS,
-        help=all_options()["plugin"].help,
-    )
+    add = partial(parser.add_argument, default=argparse.SUPPRESS)
+    add("--version", action=_Version, nargs=0, help="show the version and exit")
+    add("--config", metavar="FILE", help="read flags from this TOML file; those given here win")
+    add("--plugin", metavar="MODULE_OR_FILE", help=all_options()["plugin"].help)
     levels = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
-    parser.add_argument("--log-level", default="INFO", type=str.upper, choices=levels)
+    help = f"what to log: {', '.join(levels)} (default: INFO)"
+    add("--log-level", type=str.upper, choices=levels, metavar="LEVEL", help=help)
     parser.add_argument("-v", "--verbose", action="store_true", help="log details and tracebacks")
 
 

@@ -1,7 +1,6 @@
 """The components of a run: each is taken as given, or built from its name."""
 
 import logging
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -85,12 +84,6 @@ def assemble(
         yield Cast(config, source, given, runtime, evaluator, strategy, model, visible_keys)
     finally:
         close_runtime(runtime)
-
-
-def runtime_for(
-    source: TaskSourceSpec, args: Namespace, provider_env: dict[str, str], model: ChatModel | None
-) -> RuntimeExecutor:
-    return choose_runtime(args, provider_env, source=source, model=model)
 
 
 def close_runtime(runtime: RuntimeExecutor) -> None:

@@ -1,0 +1,124 @@
+import stat
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from support.model_server import KEY, Call, ModelServer
+from support.sandboxes import needs_bubblewrap
+from support.served_loop import results, with_citing_forums
+
+from ksi.cli import main
+
+MENDED = "def mean(values): return sum(values) / len(values) if values else None"
+
+
+def agent(asked):
+    return "Done." if asked.step else Call("bash", {"command": f"echo '{MENDED}' > stats.py"})
+
+
+@needs_bubblewrap
+def test_the_commands_that_init_prints_work_once_the_key_is_in(capsys, monkeypatch):
+    assert main(["init", "my work"]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert "  cd 'my work'" in printed
+    commands = [line.split()[1:] for line in printed if line.startswith("  ksi ")]
+    monkeypatch.chdir("my work")
+    assert main(commands[0]) == 1
+    assert "ANTHROPIC_API_KEY" in capsys.readouterr().out
+
+    with ModelServer(with_citing_forums(agent)) as server:
+        profile = Path("provider.env")
+        filled = f"ANTHROPIC_API_KEY={KEY}\nANTHROPIC_BASE_URL={server.base_url}"
+        profile.write_text(profile.read_text().replace("ANTHROPIC_API_KEY=", filled))
+        assert [main(command) for command in commands] == [0, 0, 0, 0]
+
+    assert "1/2 (50%)" in capsys.readouterr().out
+    assert main(["export", "--config", "ksi.toml", "--agents-md", "AGENTS.md"]) == 0
+
+
+def test_init_overwrites_nothing_and_keeps_the_key_private():
+    Path("tasks.jsonl").write_text("mine")
+    Path(".gitignore").write_text("build")
+    assert main(["init"]) == main(["init"]) == 0
+
+    assert Path("tasks.jsonl").read_text() == "mine"
+    assert Path(".gitignore").read_text() == "build\nprovider.env\nruntime_state/\n"
+    assert stat.S_IMODE(Path("provider.env").stat().st_mode) == 0o600
+
+
+PLUGIN = """
+import ksi
+
+class Echo:
+    def run_task(self, **kwargs):
+        return "hello"
+
+option = ksi.Option("loudness", 1)
+ksi.register_runtime(ksi.RuntimeSpec("echo", lambda *_: Echo(), options=(option,)), replace=True)
+"""
+CONFIG = """
+plugin = ["echo_runtime.py"]
+runtime = "echo"
+loudness = 11
+tasks-path = "tasks.jsonl"
+task_ids = ["a", 2]
+Generations = 5
+no_memory = true
+no-drop-solved = true
+require_vector = false
+output_json = "results.json"
+seeds = 2
+"""
+
+
+@pytest.fixture
+def project():
+    folder = Path("project")
+    folder.mkdir()
+    (folder / "echo_runtime.py").write_text(PLUGIN)
+    tasks = (f'{{"task_id": "{name}", "prompt": "Go."}}\n' for name in "a2c")
+    (folder / "tasks.jsonl").write_text("".join(tasks))
+    return folder
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file_holds_flags_and_the_command_line_wins(project, encoding):
+    (project / "ksi.toml").write_text(CONFIG, encoding=encoding, newline="\r\n")
+    assert main(["--generations", "2", "--config", "project/ksi.toml", "--loudness", "1"]) == 0
+
+    result = results(project / "results.json")
+    assert [trace["task_id"] for trace in result["traces"]] == ["a", "2", "a", "2"]
+    assert (result["args"]["loudness"], result["args"]["drop_solved"]) == (1, False)
+
+
+def test_validate_leaves_the_run_s_result_file_alone(project):
+    (project / "ksi.toml").write_text(CONFIG)
+    main(["validate", "--config", "project/ksi.toml"])
+    assert not (project / "results.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("generation = 3", "unknown key 'generation'; did you mean 'generations'"),
+        ("generations = 'many'", "generations: expected a whole number"),
+        ("generations = ", "line 1"),
+        ("[run]\nseed = 1", "remove the heading [run]"),
+        ("max-tasks = 1\nmax_tasks = 2", "max_tasks is given twice"),
+        ("log_level = 'loud'", "expected one of DEBUG"),
+        ("evaluator = 'nobody'", "unknown evaluator 'nobody'"),
+    ],
+)
+def test_a_mistake_in_a_config_file_is_named_with_the_file(text, cause, capsys):
+    Path("ksi.toml").write_text(text + "\n")
+    assert main(["--config", "ksi.toml"]) == 2
+    complaint = capsys.readouterr().err
+    assert "ksi.toml" in complaint
+    assert cause in complaint
+
+
+def test_version_and_help(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"ksi {version('ksi')}\n"
+    assert main([]) == 0
+    assert "take the lessons away:\n  export" in capsys.readouterr().out
