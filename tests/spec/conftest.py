@@ -1,0 +1,1 @@
+from support.plugin_rig import own_registries  # noqa: F401
