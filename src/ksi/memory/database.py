@@ -163,7 +163,7 @@ def _connect(address: str) -> sqlite3.Connection:
 
 
 def _address(path: Path, writable: bool) -> str:
-    path = path.resolve()
+    path = Path(os.path.realpath(path))  # Unlike `resolve`, it leaves a link's loop to SQLite.
     if writable:
         return path.as_uri()
     # Even a reader makes files beside the store, unless it is told that nobody writes.

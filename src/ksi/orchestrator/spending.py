@@ -12,6 +12,8 @@ from ksi.llm.pricing import Price, cost_usd
 from ksi.memory.ledger import Spend
 from ksi.tokens import Charge, TokenUsage
 
+# Until one attempt has ended, each is expected to cost this many times what the dearest has so far.
+_UNKNOWN_LENGTH = 4
 _ASK_FOR_A_PRICE = "pass --price INPUT,OUTPUT in dollars for a million tokens"
 
 
@@ -86,6 +88,8 @@ class Purse:
             ahead = self._under_way.index(attempt) if attempt in self._under_way else 0
             usual = sum(self._ended) / max(len(self._ended), 1)
             each = max([usual, *(self._share(other.spend) for other in self._under_way)])
+            if not self._ended:
+                each *= _UNKNOWN_LENGTH
             return ahead > 0 and self._share(self.spend) + ahead * each >= 1
 
     @property
