@@ -71,13 +71,15 @@ def add_knowledge(experiment, generation, task):
 
 
 def visit(browser, report):
-    """For each step of a reader, its seconds, and the CPU seconds of all of Chromium."""
-    page, system = browser.new_page(), browser.new_browser_cdp_session()
+    """For each step of a reader, its seconds, and the CPU seconds of the page's main thread."""
+    page = browser.new_page()
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
     page.set_default_timeout(300_000)
 
     def clocks():
-        processes = system.send("SystemInfo.getProcessInfo")["processInfo"]
-        return time.perf_counter(), sum(each["cpuTime"] for each in processes)
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return time.perf_counter(), next(m["value"] for m in metrics if m["name"] == "TaskDuration")
 
     def until(selector, action):
         before = clocks()
@@ -90,9 +92,10 @@ def visit(browser, report):
         return lambda: page.evaluate("route => { location.hash = route }", route)
 
     seconds = {
-        "read the whole file, draw the overview": until(
-            ".grid", lambda: page.goto(report.as_uri())
+        "draw the overview": until(
+            ".grid", lambda: page.goto(report.as_uri(), wait_until="commit")
         ),
+        "then read the rest of the file": until(".grid", page.wait_for_load_state),
         "then the last attempt": until(".patch", go(f"/task/{TASKS - 1}")),
         "then the lessons": until("h1:text-is('Lessons')", go("/lessons")),
         "then search all transcripts": until("text=Nothing found.", go("/search/nowhere")),

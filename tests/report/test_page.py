@@ -46,13 +46,14 @@ def write(store, *flags):
 
 def whole_content(report):
     html = report.read_text()
-    chunks = re.findall(r'type="application/gzip"[^>]*>([^<]*)<', html)
+    chunks = re.findall(r"<template [^>]*>([^<]*)<", html)
     return html + "".join(gzip.decompress(base64.b64decode(each)).decode() for each in chunks)
 
 
 def test_clicks_lead_from_the_grid_to_an_attempt_to_a_lesson_to_its_evidence(page, store):
     page.goto(write(store).as_uri())
     expect(page.locator(".chart")).to_have_count(2)
+    expect(page.locator("main")).to_contain_text("count 2 unscored attempts")
     expect(page.locator(".costs")).to_contain_text("Cross-task forum")
     expect(page.get_by_label("crash-3, generation 1: unscored")).to_have_text("?")
     expect(page.get_by_label("link-1, generation 1: failed")).not_to_have_text("?")
@@ -154,6 +155,15 @@ def test_a_report_is_written_while_the_run_is_going(page, capsys):
     expect(page.locator("main")).to_contain_text("1 of 2 generations")
     expect(page.get_by_label("held-4, generation 1: failed")).to_be_visible()
     expect(page.get_by_label("held-4, generation 2")).to_have_count(0)
+
+
+def test_a_file_that_was_cut_short_says_so(page, store):
+    report = write(store)
+    report.write_bytes(report.read_bytes()[:-200])
+
+    page.goto(report.as_uri())
+    page.get_by_label("held-4, generation 2: solved").click()
+    expect(page.locator(".notice")).to_contain_text("cut short")
 
 
 def test_hidden_output_is_not_in_the_file_unless_asked_for(store):

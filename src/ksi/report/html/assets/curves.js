@@ -18,10 +18,15 @@ function curves() {
   const last = Math.max(...runs.map(lastGeneration));
   if (!last) return note("No attempt has been graded yet.");
   const unfinished = runs.some((run) => lastGeneration(run) > run.generations_finished);
+  const unscored = runs
+    .flatMap((run) => run.generations)
+    .reduce((sum, it) => sum + it.unscored + it.holdouts_unscored, 0);
   return [
     el("div.columns", measures.map((measure) => chart(measure, runs, last))),
     runs.length > 1 && el("p.legend", runs.map(legendEntry)),
     unfinished && note("A hollow point marks a generation that is not finished."),
+    unscored > 0 &&
+      note(`The curves count ${counted(unscored, "unscored attempt")} as not solved.`),
     runs.length === 1 &&
       note(
         "No control is drawn. More generations also mean more tries, so a rising training curve ",

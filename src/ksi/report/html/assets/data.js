@@ -1,20 +1,35 @@
 // The data lies in the page as compressed chunks, which are unpacked when they are needed.
 
-const parsed = new Promise((done) => addEventListener("DOMContentLoaded", done));
+const POLL_MS = 50;
 const keptChunks = new Map();
 const taskNumbers = new Map();
 let index;
 
-async function unpack(name) {
-  // The first page is drawn while the browser still reads the rest of a long file.
-  if (name !== "index") await parsed;
-  const chunk = document.getElementById(`chunk-${name}`);
-  if (!chunk) throw new Error("This part is missing. The file may have been cut short.");
-  const binary = atob(chunk.textContent);
+/** Pages are drawn while the browser still reads the rest of a long file. */
+async function arrived(name) {
+  for (;;) {
+    const chunk = document.getElementById(`chunk-${name}`);
+    if (chunk?.nextElementSibling || document.readyState !== "loading") return chunk;
+    await new Promise((done) => setTimeout(done, POLL_MS));
+  }
+}
+
+function fromBase64(text) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
+  const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
   for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(stream).json();
+  return bytes;
+}
+
+async function unpack(name) {
+  const chunk = await arrived(name);
+  try {
+    const packed = new Response(fromBase64(chunk.content.textContent)).body;
+    return await new Response(packed.pipeThrough(new DecompressionStream("gzip"))).json();
+  } catch {
+    throw new Error("This part cannot be read. The file may have been cut short.");
+  }
 }
 
 function byId(name) {
