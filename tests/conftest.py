@@ -1,5 +1,6 @@
 import os
 import tempfile
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -24,6 +25,11 @@ def clean_surroundings(monkeypatch, tmp_path):
         if name.startswith(PROVIDER_VARIABLES):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("with_benchmarks") and not find_spec("ksi.benchmarks"):
+        pytest.skip("needs ksi.benchmarks")
 
 
 @pytest.hookimpl(wrapper=True)

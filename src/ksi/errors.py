@@ -1,5 +1,9 @@
 """Every exception that KSI raises."""
 
+import re
+import shlex
+import sys
+
 
 class KsiError(Exception):
     """The base of every exception that KSI raises."""
@@ -26,7 +30,13 @@ class MissingExtraError(InputError, ImportError):
 
     @classmethod
     def needed_by(cls, feature: str, extra: str) -> "MissingExtraError":
-        return cls(f'{feature} needs an extra. In the KSI checkout, run: pip install ".[{extra}]"')
+        """Names the extra's own packages, which works wherever KSI was installed from."""
+        from importlib.metadata import requires
+
+        lines = (line.partition(";") for line in requires("ksi") or ())
+        packages = [name.strip() for name, _, marker in lines if extra in re.split("['\"]", marker)]
+        command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+        return cls(f"{feature} needs the extra [{extra}]. To add it, run: {command}")
 
 
 class PluginError(InputError, TypeError):

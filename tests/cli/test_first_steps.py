@@ -3,17 +3,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from support.model_server import KEY, Call, ModelServer
+from support.installed_job import agent
+from support.model_server import KEY, ModelServer
 from support.sandboxes import needs_bubblewrap
 from support.served_loop import results, with_citing_forums
 
 from ksi.cli import main
-
-MENDED = "def mean(values): return sum(values) / len(values) if values else None"
-
-
-def agent(asked):
-    return "Done." if asked.step else Call("bash", {"command": f"echo '{MENDED}' > stats.py"})
 
 
 @needs_bubblewrap
@@ -120,5 +115,5 @@ def test_a_mistake_in_a_config_file_is_named_with_the_file(text, cause, capsys):
 def test_version_and_help(capsys):
     assert main(["--version"]) == 0
     assert capsys.readouterr().out == f"ksi {version('ksi')}\n"
-    assert main([]) == 0
+    assert main(["--help"]) == 0
     assert "take the lessons away:\n  export" in capsys.readouterr().out

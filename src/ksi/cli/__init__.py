@@ -56,7 +56,7 @@ def _dispatch(arguments: list[str]) -> int:
     name = arguments.pop(0) if named else "run"
     command = module_of(name)
     with logging_to_stderr("INFO"):
-        args = _parse(name, arguments or ([] if named else ["--help"]), with_overview=not named)
+        args = _parse(name, arguments, with_overview=not named)
     verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level", "INFO")
     with logging_to_stderr("DEBUG" if verbose else level):
         try:
