@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -75,7 +76,11 @@ def test_the_examples_keep_the_contract_and_show_neither_tests_nor_solutions():
     assert len(check_task_source("terminal_bench_2", EXAMPLES, hidden=hidden)) == 5
 
 
-@pytest.mark.parametrize("settings", [VERSION_2_0, VERSION_2_1], ids=["2.0", "2.1"])
+@pytest.mark.parametrize(
+    "settings",
+    [VERSION_2_0, VERSION_2_1, re.sub(r"= ([0-9.]+)", r'= "\1"', VERSION_2_1)],
+    ids=["2.0", "2.1", "numbers as text"],
+)
 def test_both_releases_spell_the_same_limits(settings, caplog):
     environment = environment_of(write_task(settings))
     spec = environment.sandbox_spec()

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _UNSUPPORTED_KEYS = (
     *("steps", "artifacts", "multi_step_reward_strategy", "agent.allowed_hosts"),
     *("verifier.environment", "verifier.collect", "verifier.allowed_hosts"),
-    *("environment.gpus", "environment.gpu_types", "environment.tpu", "environment.mcp_servers"),
+    *("environment.gpu_types", "environment.tpu", "environment.mcp_servers"),
     *("environment.skills_dir", "environment.allowed_hosts"),
 )
 _DESCRIPTIVE_KEYS = (
@@ -76,6 +76,7 @@ class Environment(_Table):
     build_timeout_sec: Positive = 600.0
     os: str = "linux"
     cpus: Positive | None = None
+    gpus: int = 0
     memory_mb: Annotated[int, Field(gt=0)] | None = None
     memory: Annotated[int | None, BeforeValidator(_megabytes)] = None
     workdir: str | None = None
@@ -101,6 +102,7 @@ class Settings(_Table):
         found = [key for key in given if key in _UNSUPPORTED_KEYS]
         network = self.environment.network
         uses = {
+            "environment.gpus": self.environment.gpus > 0,
             f'environment.os = "{self.environment.os}"': self.environment.os.lower() != "linux",
             'environment.network_mode = "allowlist"': network == "allowlist",
             "agent.network_mode": self.agent.network_mode not in (None, network),
