@@ -64,7 +64,7 @@ def check_changes(
 ) -> dict[str, Any]:
     """Refuse a change of what is `fixed`. Return `settings` with the others noted in them."""
     stored = experiment.settings
-    settings = json.loads(encode(settings))  # As it would come back from the store.
+    settings = dict(json.loads(encode(settings)))  # As it would come back from the store.
     if not stored or not experiment.attempts.exist():
         return settings
     old, new = _with_bearing(stored), _with_bearing(settings)
