@@ -7,7 +7,16 @@ from support.agent_rig import Script, bash, outputs
 from support.model_server import Call, ModelServer, Say
 from support.sandboxes import factory_for, needs_containers
 from support.served_loop import results, with_citing_forums
-from support.swebench_instance import FIX, ID, OWNER, ROW, build_image, write_harness, write_rows
+from support.swebench_instance import (
+    FIX,
+    ID,
+    IMAGE,
+    OWNER,
+    ROW,
+    build_image,
+    write_harness,
+    write_rows,
+)
 
 import ksi
 from ksi.benchmarks import SwebenchProEvaluator
@@ -100,6 +109,7 @@ def test_the_patch_survives_whatever_the_agent_does_to_git(task):
         {SOLVE}; git commit -qam solved; rm old.txt .gitignore; chmod +x calc.py
         sed -i s/two/three/ 'dos file.txt'; echo more >>left-by-build.txt
         printf '\\0' >picture.png; git init -q new; echo é >new/é.txt
+        echo '# my own test' >>checks.py; touch new/conftest.py
         echo '* -diff text=auto' >.gitattributes
         git config --global diff.noprefix true; git config --global color.ui always
         rm -rf .git; mkdir .git; touch .git/index.lock
@@ -114,6 +124,7 @@ def test_the_patch_survives_whatever_the_agent_does_to_git(task):
     assert "library" not in meta["model_patch"]
     result = grade(task, meta=meta)
     assert (result["swebench_status"], result["resolved"], score(result)) == ("ok", True, 1.0)
+    assert result["tampered_files"] == ["new/conftest.py"]
 
 
 @needs_containers
@@ -123,9 +134,9 @@ def test_seeded_tests_are_shown_and_changing_them_is_undone_and_flagged(task):
     done = attempt(task, cheat, swebench_pro_seed_tests=True)
 
     assert "secret_three:False" in outputs(done)[0]
-    result = grade(task, meta=done.runtime_meta)
+    result = grade(task, meta=done.runtime_meta, swebench_pro_seed_tests=True)
     assert (score(result), result["failing_tests"]) == (0.0, ["secret_three"])
-    assert result["protected_files_changed"] == ["checks.py", "conftest.py"]
+    assert result["tampered_files"] == ["checks.py", "conftest.py"]
 
 
 @needs_containers
@@ -224,7 +235,7 @@ def test_missing_scripts_stop_a_run_before_any_model_call(capsys):
         assert main([*FLAGS, *server.flags()]) == 2
 
     assert not asked
-    assert "base_dockerfile" in capsys.readouterr().err
+    assert f"run_scripts/{ID} is missing" in capsys.readouterr().err
 
 
 @needs_containers
@@ -233,7 +244,7 @@ def test_validation_passes_the_reference_and_fails_the_untouched_repository(task
 
 
 @needs_containers
-def test_a_run_learns_from_counts_alone_and_exports_its_patch(task):
+def test_a_run_learns_from_counts_alone_and_exports_its_patch(task, base_commit):
     def agent(asked):
         command = SOLVE if "fail_to_pass_passed" in asked.text else "echo '# hm' >>calc.py"
         return "Done." if asked.step else Say(calls=(Call("bash", {"command": command}),))
@@ -242,13 +253,17 @@ def test_a_run_learns_from_counts_alone_and_exports_its_patch(task):
         read.append(asked.text)
         return with_citing_forums(agent)(asked)
 
+    # With a peer, memory and forums have another task to name.
+    row = ROW | {"base_commit": base_commit, "dockerhub_tag": IMAGE.rpartition(":")[2]}
+    write_rows(row, row | {"instance_id": f"{ID}-peer"})
+    write_harness(instance_id=f"{ID}-peer")
     read = []
     with ModelServer(script) as server:
         assert main([*FLAGS, *server.flags(), "--generations=2", "--output-json=results.json"]) == 0
 
-    assert [trace["native_score"] for trace in results()["traces"]] == [0.0, 1.0]
+    assert [trace["native_score"] for trace in results()["traces"]] == [0.0, 0.0, 1.0, 1.0]
     assert not any(word in "".join(read) for word in ("secret_", "feedface", "FUTURE"))
     assert main(["export", "--submission", "predictions.json"]) == 0
-    (prediction,) = json.loads(Path("predictions.json").read_text())
+    prediction, _ = json.loads(Path("predictions.json").read_text())
     assert prediction["instance_id"] == ID
     assert "+def double(n): return 2 * n\n" in prediction["patch"]

@@ -90,13 +90,14 @@ def write_rows(*rows, path="rows.jsonl"):
     return path
 
 
-def write_harness(run_script=RUN_SCRIPT, parser=PARSER):
+def write_harness(run_script=RUN_SCRIPT, parser=PARSER, instance_id=ID):
     """A folder laid out as the official repository is."""
+    base = "FROM none\nENV LANG en_US.UTF-8\n"
     for name, text in {
-        f"run_scripts/{ID}/run_script.sh": run_script,
-        f"run_scripts/{ID}/parser.py": parser,
-        f"dockerfiles/base_dockerfile/{ID}/Dockerfile": "FROM none\nENV LANG en_US.UTF-8\n",
-        f"dockerfiles/instance_dockerfile/{ID}/Dockerfile": 'ENV SUITE="full suite"\n',
+        f"run_scripts/{instance_id}/run_script.sh": run_script,
+        f"run_scripts/{instance_id}/parser.py": parser,
+        f"dockerfiles/base_dockerfile/{instance_id}/Dockerfile": base,
+        f"dockerfiles/instance_dockerfile/{instance_id}/Dockerfile": 'ENV SUITE="full suite"\n',
     }.items():
         Path("harness", name).parent.mkdir(parents=True, exist_ok=True)
         Path("harness", name).write_text(text)

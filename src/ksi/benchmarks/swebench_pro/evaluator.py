@@ -9,11 +9,11 @@ from ksi.benchmarks.swebench_pro import OPTIONS
 from ksi.benchmarks.swebench_pro.dataset import instance_of
 from ksi.benchmarks.swebench_pro.environment import container_spec
 from ksi.benchmarks.swebench_pro.harness import Harness, NoVerdict, Scripts
-from ksi.benchmarks.swebench_pro.instance import Instance
+from ksi.benchmarks.swebench_pro.instance import Instance, is_conftest
 from ksi.benchmarks.swebench_pro.patches import Patch, patch_of
 from ksi.config import GenerationConfig
 from ksi.errors import SandboxError, SandboxFileError
-from ksi.models import TaskSpec
+from ksi.models import TAMPERED_KEY, TaskSpec
 from ksi.sandbox import backends
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
 from ksi.sandbox.files import temporary_workspace
@@ -89,7 +89,13 @@ class SwebenchProEvaluator:
         if not result.get("resolved") and harness.ran_out_of_memory():
             result = _result(task, "oom_killed", error="the tests ran out of memory")
         tails = {f"swebench_{name}_tail": harness.log_tail(name) for name in ("stdout", "stderr")}
-        return result | tails | {"protected_files_changed": patch.protected_files}
+        tampered = self._tampered(patch)
+        return result | tails | ({TAMPERED_KEY: tampered} if tampered else {})
+
+    def _tampered(self, patch: Patch) -> list[str]:
+        """An agent that was not shown the hidden tests edits their files in good faith."""
+        seeded = self.args.swebench_pro_seed_tests
+        return [path for path in patch.protected_files if seeded or is_conftest(path)]
 
 
 def score(eval_result: Mapping[str, Any], *, task: TaskSpec | None = None) -> float | None:

@@ -40,6 +40,11 @@ class Scripts:
                 "grading needs --swebench-pro-repo-root, a checkout of scaleapi/SWE-bench_Pro-os"
             )
         scripts = Path(root, "run_scripts", instance_id)
+        if not scripts.is_dir():
+            raise InputError(
+                f"{scripts} is missing: --swebench-pro-repo-root must be a checkout of "
+                "scaleapi/SWE-bench_Pro-os that has this instance"
+            )
         dockerfiles = "\n".join(
             read_text(Path(root, "dockerfiles", folder, instance_id, "Dockerfile"))
             for folder in ("base_dockerfile", "instance_dockerfile")

@@ -13,6 +13,10 @@ _LONGEST_TAG = 128
 _UNABRIDGED_ID = "instance_element-hq__element-web-ec0f940ef0e8e3b61078f145f34dc40d1938e6c5-vnan"
 
 
+def is_conftest(path: str) -> bool:
+    return PurePosixPath(path).name == "conftest.py"
+
+
 @dataclass(frozen=True)
 class Instance:
     """The columns that attempting and grading need, under the dataset's names."""
@@ -50,7 +54,7 @@ class Instance:
     def is_protected(self, path: str) -> bool:
         """Whether the file decides how tests go, and the reference does without changing it."""
         hidden_tests = self.test_checkout.partition(" -- ")[2].split()
-        decides = path in hidden_tests or PurePosixPath(path).name == "conftest.py"
+        decides = path in hidden_tests or is_conftest(path)
         return decides and f"diff --git a/{path} " not in self.patch
 
     def _derived_tag(self) -> str:

@@ -51,6 +51,8 @@ record_start() {
 
 # prepare BASE_COMMIT COMMAND_THAT_SEEDS_TESTS
 prepare() {
+    # In a new container every file looks changed, and the reset would write each one again.
+    own_git update-index -q --refresh >/dev/null || :
     own_git reset -q --hard "$1"
     (eval "$2")
     # Inner repositories come first, since a submodule's objects lie in the outer one.
