@@ -6,7 +6,7 @@ const MEASURES = [
   { title: "Training tasks", about: "Solved so far", solved: "solved", total: "tasks" },
   {
     title: "Hold-out tasks",
-    about: "Solved in each generation, and never learned from",
+    about: "Solved in each generation",
     solved: "holdouts_solved",
     total: "holdouts",
   },

@@ -41,7 +41,7 @@ function lessonList(lessons, generation = Infinity, phrases = []) {
   const card = (lesson) => {
     const { text } = lesson.history.findLast((it) => it.generation < generation) ?? lesson;
     const { shown, solved } = lesson.credit;
-    const quote = lesson.evidence.at(-1)?.quote;
+    const quote = lesson.evidence.findLast((it) => it.imported || it.generation < generation)?.quote;
     return el(
       "a.card.entry",
       { href: route("lesson", lesson.id) },
