@@ -6,6 +6,7 @@ An attempt is solved when a sum of normal terms, with variance 1 in all, is abov
 level, the task's difficulty, how well the task suits the arm, the run's luck, and noise.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import product
 
@@ -70,8 +71,10 @@ def print_tasks_needed():
 
 
 def tasks_needed(world, seeds, points):
-    enough = (n for n in TASK_COUNTS if share_called_different(world, n, seeds, points) >= 0.8)
-    return next(enough, f"> {TASK_COUNTS[-1]}")
+    first = bisect_left(
+        TASK_COUNTS, 0.8, key=lambda tasks: share_called_different(world, tasks, seeds, points)
+    )
+    return TASK_COUNTS[first] if first < len(TASK_COUNTS) else f"> {TASK_COUNTS[-1]}"
 
 
 if __name__ == "__main__":
