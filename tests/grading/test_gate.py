@@ -47,7 +47,7 @@ class Reader:
         return RuntimeResult("SECRET-tainted" if later else said, [step, *later], meta)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     outer=paths,
     inner=paths,

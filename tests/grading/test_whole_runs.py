@@ -182,7 +182,7 @@ def test_a_killed_run_leaves_no_process_and_the_next_run_removes_only_its_contai
         argv = [sys.executable, "-m", "ksi.cli", *flags, *server.flags()]
         with subprocess.Popen(argv) as run:
             try:
-                eventually(lambda: processes_with(daemon) and processes_with(child), seconds=120)
+                eventually(lambda: processes_with(daemon) and processes_with(child))
                 label = backend in ENGINES and label_of(backend, f"ksi-{run.pid}-")
             finally:
                 run.kill()

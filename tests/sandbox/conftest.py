@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 from functools import cache
 
@@ -22,6 +23,9 @@ def backend(request):
 def shared():
     """`shared(backend)` is a sandbox and its workspace, started once for all these tests."""
     with ExitStack() as stack:
+        # Started with `&`, the tests would ignore SIGINT, and so would every command.
+        earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGINT, earlier)
 
         @cache
         def start(backend):

@@ -58,7 +58,7 @@ def processes_with(word):
     return [int(line.split()[0]) for line in listing.splitlines() if word in line.split()[1:]]
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"

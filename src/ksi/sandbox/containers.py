@@ -1,6 +1,5 @@
 """The back end that gives each sandbox a Docker or Podman container."""
 
-import json
 import logging
 import os
 import threading
@@ -18,7 +17,7 @@ from ksi.sandbox.channel import Channel
 from ksi.sandbox.engines import Engine, container_name, machine_label
 from ksi.sandbox.images import Images, platform_flag
 from ksi.sandbox.output import HeadAndTail
-from ksi.sandbox.setups import Installation, Setups, run_setup
+from ksi.sandbox.setups import Installation, Setups
 from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of
 
 log = logging.getLogger(__name__)
@@ -77,10 +76,15 @@ class ContainerFactory:
 
     def _install(self, installation: Installation, spec: SandboxSpec) -> None:
         engine, images = self._connect()
-        container = _Container(engine, images.of(spec), installation.workspace, spec)
+        image = _image_of(installation)
+        images.set_up(spec, installation.workspace, image)
+        # What the setup added to repo/ lies in the image, where a workspace's mount would hide it.
+        beside = SandboxSpec(user=spec.user, platform=spec.platform, workspace_target="/ksi-setup")
+        container = _Container(engine, image, installation.workspace, beside)
         with container.start(self._limits(spec)) as sandbox:
-            run_setup(sandbox, spec)
-            container.commit(_image_of(installation))
+            copy = f"cp -RPp {spec.workspace_target}/repo/. ."
+            if (result := sandbox.run(copy, timeout_sec=spec.build_timeout_sec)).exit_code:
+                raise SandboxError(f"Cannot keep the files that the setup made: {result.output}")
 
     def _limits(self, spec: SandboxSpec) -> list[str]:
         engine, _ = self._connect()
@@ -141,16 +145,9 @@ class _Container:
                 spec = replace(spec, workdir=image_workdir)
             return _ContainerSandbox(self, self._channel, spec, stack.pop_all().close)
 
-    def commit(self, image: str) -> None:
-        # A rootless engine may be unable to pause.
-        words = ("commit", "--pause=false", self._name, image)
-        self._engine.call(*words, timeout_sec=self._spec.build_timeout_sec)
-
     def enter(self, user: str | None) -> Channel:
         """Another shell in the running container."""
-        if user is None:
-            inspect = ("image", "inspect", "--format={{json .Config}}", "--", self._image)
-            user = (json.loads(self._engine.call(*inspect)) or {}).get("User") or "0"
+        user = self._engine.user_of(self._image) if user is None else user
         words = ("exec", "--interactive", f"--user={user}", self._name, "/bin/sh")
         return Channel(self._engine.argv(*words), dict(os.environ))
 
@@ -172,7 +169,8 @@ class _Container:
         self._engine.call(*words, "-c", f"chown -hR {quote(owner)} {self._spec.workspace_target}")
 
     def _clean_up(self) -> None:
-        if self._channel and self._channel.exit_code == 0:
+        # Only root can hand the files back, and an engine may lose the exit code of one who fails.
+        if self._is_root and self._channel and self._channel.exit_code == 0:
             return
         self._engine.remove(self._name)
         if self._owner:

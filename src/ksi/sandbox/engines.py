@@ -74,6 +74,10 @@ class Engine:
     def unenforced_limits(self) -> list[str]:
         return [name for name in _DOCKER_LIMITS if name not in self._controllers]
 
+    def user_of(self, image: str) -> str:
+        config = self.call("image", "inspect", "--format={{json .Config}}", "--", image)
+        return (json.loads(config) or {}).get("User") or "0"
+
     def remove(self, name: str) -> None:
         """Remove a container that may be gone already."""
         try:

@@ -82,13 +82,13 @@ class Setups:
                 found = Installation(_cache() / digest(*recipe, sorted(tree.items()))[:32])
                 with _reporting(found.folder), _locked(found.folder):
                     if not (found.listing.exists() and is_intact(found)):
+                        log.info("running the setup command: %s", clip(spec.setup or "", 200))
                         _install(found, tree, blobs, lambda: install(found, _online(spec)))
                 self._found[key] = found
             return self._found[key]
 
 
 def run_setup(sandbox: Sandbox, spec: SandboxSpec) -> None:
-    log.info("running the setup command: %s", clip(spec.setup or "", 200))
     result = sandbox.run(spec.setup or "", timeout_sec=spec.build_timeout_sec)
     if result.exit_code:
         how = "took too long" if result.timed_out else f"ended with exit code {result.exit_code}"
