@@ -79,7 +79,7 @@ class Registry(Generic[SpecT]):
             message = f"unknown {self.seam} {name!r}; choose one of: {', '.join(self.names())}"
             for package, fault in Registry.discover().items():
                 message += f". The plugin {package} failed to load: {fault}" if fault else ""
-            raise RegistryError(message)
+            raise RegistryError(f"{message}. To add your own, pass --plugin FILE")
         return spec
 
     def names(self, *, include_aliases: bool = False) -> tuple[str, ...]:

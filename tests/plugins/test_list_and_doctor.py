@@ -1,5 +1,6 @@
 """`ksi list` and `ksi doctor`."""
 
+import shutil
 import sys
 import tomllib
 
@@ -45,7 +46,10 @@ def key(monkeypatch):
 
 
 @needs_bubblewrap
-def test_a_machine_with_isolation_and_a_key_is_ready(key, capsys):
+def test_a_machine_with_isolation_and_a_key_is_ready(key, monkeypatch, capsys):
+    which, engines = shutil.which, ("docker", "podman")
+    # The developer's own engines are not asked.
+    monkeypatch.setattr(shutil, "which", lambda n, **k: None if n in engines else which(n, **k))
     assert doctor.main([]) == 0
     out = capsys.readouterr().out
     assert "isolation: bubblewrap" in out

@@ -64,6 +64,11 @@ def test_its_names_appear_in_the_help(capsys):
     assert "half" in capsys.readouterr().out.split()
 
 
+def test_a_forgotten_flag_is_suggested(capsys):
+    assert main([*bare_flags(), "--evaluator", "half"]) == 2
+    assert "pass --plugin FILE" in capsys.readouterr().err
+
+
 def test_a_resumed_run_loads_the_plugins_that_it_ran_with():
     write("mine.py", ON_IMPORT)
     score_with_half("--plugin", "mine.py")
