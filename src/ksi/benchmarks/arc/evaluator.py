@@ -35,7 +35,7 @@ class ArcSessionEvaluator:
         **kwargs: Any,
     ) -> dict[str, Any]:
         meta, outputs = runtime_meta or {}, task.metadata.get(OUTPUTS_KEY)
-        result = {"instance_id": task.id, "task_type": "arc", "native_score": None}
+        result: dict[str, Any] = {"instance_id": task.id, "task_type": "arc", "native_score": None}
         if not outputs:
             return {**result, "status": "missing_reference", "error": "the task has no test pairs"}
         trials = _trials(Puzzle.of(task), model_output or "", meta)

@@ -113,7 +113,7 @@ def _pairs(
     pairs = data.get(key)
     if not (isinstance(pairs, list) and pairs and all(isinstance(it, dict) for it in pairs)):
         raise InputError(f'{where}: "{key}" must be a list of objects with "input" and "output"')
-    checked = []
+    checked: list[dict[str, Grid]] = []
     for number, pair in enumerate(pairs, 1):
         place = f"{where}, {key} pair {number}"
         pair = normalize_keys(pair, place)
