@@ -229,11 +229,11 @@ def test_git_turns_any_tree_into_any_other_with_our_patch(before, after):
         assert files.snapshot(folder, Blobs()) == after
 
 
-def test_a_submission_comes_from_the_task_source():
+def test_a_submission_comes_from_the_task_source(own_registries):
     def submission(attempts):
         return {task.id: trace.model_output for task, trace in attempts}
 
-    ksi.register_task_source(ksi.TaskSourceSpec("submitting", submission=submission), replace=True)
+    ksi.register_task_source(ksi.TaskSourceSpec("submitting", submission=submission))
     tasks = tasks_named("a")
     tasks[0].metadata["task_source"] = "submitting"
     runtime = loop_rig.Runtime(lambda task, generation, memory: f"0.{9 - generation}")
