@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,19 +24,24 @@ def blocks_of(page, languages):
 
 
 def commands_of(page):
+    """With the page's shell variables filled in. A loop's variable is 1."""
+    variables = {}
     for block in blocks_of(page, "sh|console"):
+        variables |= re.findall(r'^(\w+)="([^"]*)"$', block, re.M)
         for line in block.replace("\\\n", "").splitlines():
+            line = re.sub(r"\$(\w+)", lambda name: variables.get(name[1], "1"), line)
             if found := re.match(r"\s*(?:\w+=\S+ )*(?:ksi|python -m ksi\.cli) ([^|>;]*)", line):
                 yield shlex.split(found[1], comments=True)
 
 
 @pytest.mark.with_benchmarks
 def test_every_command_parses():
+    parser = cache(parser_of)
     commands = [each for page in PAGES for each in commands_of(page) if "--plugin" not in each]
     assert len(commands) > 50
     for words in commands:
         name, flags = ("run", words) if words[0].startswith("-") else (words[0], words[1:])
-        parser_of(name).parse_args([re.sub(r"^\$\w+$", "1", flag) for flag in flags])
+        parser(name).parse_args(flags)
 
 
 @needs_bubblewrap

@@ -1,0 +1,31 @@
+"""Measures what KSI costs besides the model's work: python benchmarks/performance [ROW ...]
+
+Run it in the development environment, with nothing else running.
+"""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+
+import loop_rows
+import peer_rows
+import scale_rows
+
+ROWS = {
+    "overhead": peer_rows.overhead,
+    "isolation": peer_rows.isolation,
+    "startup": peer_rows.startup,
+    "busy": loop_rows.busy,
+    "cache": loop_rows.cache,
+    "text": scale_rows.text,
+    "growth": scale_rows.growth,
+    "bundle": scale_rows.bundle,
+}
+
+names = sys.argv[1:] or list(ROWS)
+if unknown := set(names) - set(ROWS):
+    sys.exit(f"unknown row {min(unknown)}; choose from: {', '.join(ROWS)}")
+for name in names:
+    print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+    ROWS[name]()

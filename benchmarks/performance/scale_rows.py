@@ -1,0 +1,91 @@
+"""What happens as tasks, generations and lessons grow."""
+
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from loop_rows import with_wordy_forums
+from measure import HERE, KSI, require, served, show, timed
+from support.served_loop import write_tasks
+from wordy import LESSON_CHARS, FailingEvaluator, WordyRuntime, prose, wordy_reply, wordy_tasks
+
+import ksi
+from ksi.orchestrator.components import complete
+from ksi.orchestrator.lifecycle import execute
+from ksi.testing import Prompt
+from ksi.tokens import LLMResponse, TokenUsage
+
+
+class TextCounter:
+    """A model that counts the characters that it is sent, and an observer of the generation."""
+
+    supports_json_schema = True
+
+    def __init__(self):
+        self.generation = 0
+        self.characters = Counter()
+
+    def on_progress(self, progress):
+        self.generation = progress.generation
+
+    def call(self, system, user, *, json_schema, **kwargs):
+        self.characters[self.generation] += len(system) + len(user)
+        reply = wordy_reply(Prompt(system, user, json_schema["name"]))
+        return LLMResponse(json.dumps(reply), TokenUsage())
+
+
+def text():
+    """characters in all knowledge calls, for each failing task; KSI_SIZES chooses the sizes"""
+    for count in map(int, os.environ.get("KSI_SIZES", "50,500,5000").split(",")):
+        counter = TextCounter()
+        config = complete(ksi.GenerationConfig(30, max_concurrent_tasks=1))
+        components = {"runtime": WordyRuntime(10_000), "evaluator": FailingEvaluator()}
+        with execute(config, wordy_tasks(count), [counter], llm=counter, **components) as done:
+            require(not done.steps.dropped_counts(), "a reply was dropped")
+            require(done.ledger.by("phase")["cross_task_forum"].calls == 60 * count, "few posts")
+        sent = [f"generation {each}: {counter.characters[each] // count:,}" for each in (2, 30)]
+        show(f"{count} tasks", "   ".join(sent))
+
+
+def growth():
+    """three generations from the command line, transcripts of 100 KB, with --output-json"""
+    costs = {}
+    for count in (500, 5_000):
+        with served(with_wordy_forums(None)) as (server, folder):
+            tasks = [{"task_id": each.id, "prompt": each.prompt} for each in wordy_tasks(count)]
+            flags = ["--plugin", HERE / "wordy.py", "--runtime", "wordy", "--evaluator", "failing"]
+            flags += [*write_tasks(tasks, folder / "tasks.jsonl"), *server.flags()]
+            cost = timed([*KSI, *flags, "--generations", "3", "--output-json", "out.json"], folder)
+            require((folder / "out.json").stat().st_size > 3 * count * 100_000, "few transcripts")
+            require(
+                len(server.billed) > 3 * count * 4 and "Dropped" not in cost.output, "few calls"
+            )
+        costs[count] = cost
+        each = f"{1000 * cost.cpu_seconds / (3 * count):.0f} ms of CPU for each task and generation"
+        show(f"{count} tasks", f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB, {each}")
+    show("ratio", f"{costs[5_000].seconds / costs[500].seconds:.1f}")
+
+
+def bundle():
+    """choosing the memory of 200 tasks among 50,000 lessons"""
+    lessons = [
+        {"text": prose(f"l{n}", LESSON_CHARS), "evidence": [{"quote": prose(f"q{n}", 300)}]}
+        for n in range(50_000)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "bundle.json")
+        path.write_text(json.dumps({"cross_task": {"pitfalls": lessons}}))
+        started = time.perf_counter()
+        knowledge = ksi.load_knowledge(path)
+        knowledge.for_task("the first use builds the index")
+        show("reading and indexing, once", f"{time.perf_counter() - started:.1f} s")
+    times = []
+    for task in wordy_tasks(200):
+        started = time.perf_counter()
+        require(len(knowledge.for_task(task.prompt)) > 5_000, "little was chosen")
+        times.append(1000 * (time.perf_counter() - started))
+    show("one choice", f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms")
