@@ -14,6 +14,8 @@ from support.served_loop import results
 
 from ksi.cli import main
 
+PHASES = ("start", "seed", "attempt", "grade", "task_forum", "cross_task_forum", "distill")
+
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
@@ -23,11 +25,16 @@ def clean(tmp_path_factory):
     return server.requests, long_run.outcome(folder)
 
 
+def one_kill_in_each_phase(requests, rng):
+    draws = (killing.possible_kills(requests, rng) for _ in range(100))
+    kills = next(each for each in draws if {kill.phase for kill in each} == set(PHASES))
+    chosen = [rng.choice([kill for kill in kills if kill.phase == phase]) for phase in PHASES]
+    return sorted(chosen, key=kills.index)
+
+
 def test_r1_a_run_killed_in_every_phase_ends_as_an_undisturbed_one(clean, server, tmp_path):
     requests, undisturbed = clean
-    kills = killing.possible_kills(requests, random.Random(1))
-    phases = {"start", "seed", "attempt", "grade", "task_forum", "cross_task_forum", "distill"}
-    assert {kill.phase for kill in kills} == phases
+    kills = one_kill_in_each_phase(requests, random.Random(1))
 
     repeated = killing.run_through(server, tmp_path, "local", kills)
 
