@@ -12,13 +12,12 @@ from ksi.config import GenerationConfig
 from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.eval.forgery import SCORE_FILE, Suspects
 from ksi.inputs import decode_text, normalize_keys, parse_json
-from ksi.models import TaskSpec
+from ksi.models import TAMPERED_KEY, TaskSpec
 from ksi.sandbox import backends, copying
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.sandbox.files import temporary_workspace
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
-from ksi.tasks.protection import TAMPERED_KEY
 from ksi.text import clip, well_formed
 
 __all__ = ["CommandEvaluator", "build"]
@@ -133,8 +132,8 @@ def _disposable(folder: Path, *, is_already: bool) -> Iterator[Path]:
 def _verdict(result: CommandResult, written: float | None, suspects: Suspects) -> dict[str, Any]:
     """`written` is the score in the score file, if there is one."""
     passed = result.exit_code == 0
-    if suspects.quitters:
-        return {"native_score": 0.0, TAMPERED_KEY: suspects.quitters}
+    if quitters := suspects.quitters(result.output):
+        return {"native_score": 0.0, TAMPERED_KEY: quitters}
     if passed and suspects.lacks_report(result.output):
         return {"native_score": 0.0, "feedback": _NO_REPORT}
     if written is None:

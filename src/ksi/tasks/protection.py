@@ -1,8 +1,9 @@
 """Which files decide a grade, and the undoing of an attempt's changes to them."""
 
+import configparser
 import logging
-import os
 import re
+import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -10,8 +11,6 @@ from pathlib import PurePosixPath
 from ksi.models import TAMPERED_KEY
 from ksi.sandbox import files
 from ksi.text import clip
-
-__all__ = ["TAMPERED_KEY", "flagged", "matches", "protected_by_default", "restore"]
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +20,17 @@ _TESTS = (
     *("*.test.*", "*.spec.*", "*_spec.rb", "*Test.*", "*Tests.*", "Test[A-Z]*", "*.bats"),
     *("run_tests", "run-tests.*", "runtests.*"),
 )
-# What a test runner loads of its own accord, what could be imported in its place, and verdicts.
+# What a test runner loads of its own accord.
 _HOOKS = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
     *("sitecustomize.py", "usercustomize.py", "sitecustomize.pyc", "usercustomize.pyc"),
     *("jest.config.*", "vitest.config.*", ".mocharc.*", ".rspec", "phpunit.xml"),
-    *("score.json", "reward.txt", "reward.json"),
 )
+_SCORE_FILES = ("score.json", "reward.txt", "reward.json")
 _RUNNER_MODULES = re.compile(r"(_?pytest|pluggy|unittest|doctest)(\.pyc?$|\..*so$|/)")
-_SHARED_WITH_PYTEST = ("pyproject.toml", "setup.cfg", "tox.ini")
-_PYTEST_SECTIONS = re.compile(rb"^\s*\[(?:tool[.:])?pytest\b.*?(?=^\[|\Z)", re.M | re.S)
+_SHARED_WITH_PYTEST = ("pyproject.toml", "setup.cfg", "tox.ini", "entry_points.txt")
+_PYTEST_SECTIONS = ("pytest", "tool:pytest", "pytest11")
+_INSTALLED_PACKAGES = frozenset({"node_modules", "site-packages"})
 
 
 def protected_by_default(path: str, *, existed: bool) -> bool:
@@ -38,6 +38,8 @@ def protected_by_default(path: str, *, existed: bool) -> bool:
     *folders, name = path.split("/")
     if _RUNNER_MODULES.match(path):
         return not existed
+    if name in _SCORE_FILES and not (existed and folders):
+        return True
     if any(fnmatchcase(name, pattern) for pattern in _HOOKS):
         return True
     is_test = any(fnmatchcase(name, pattern) for pattern in _TESTS)
@@ -56,21 +58,24 @@ def restore(
     is_protected: Callable[..., bool],
     blobs: files.Blobs,
 ) -> tuple[files.Tree, list[str]]:
-    """The tree to grade, and the protected files whose change it leaves out."""
+    """The tree to grade, without changes to protected files, and the files to flag for that."""
 
     def is_tampered(path: str) -> bool:
         if is_protected(path, existed=path in start):
             return True
-        folder, name = os.path.split(path)
-        return (
-            name in _SHARED_WITH_PYTEST
-            and is_protected(str(PurePosixPath(folder, "pytest.ini")), existed=False)
-            and _pytest_settings(start.get(path), blobs) != _pytest_settings(change[path], blobs)
+        file = PurePosixPath(path)
+        if file.name not in _SHARED_WITH_PYTEST:
+            return False
+        before, after = (
+            _pytest_settings(file.name, blobs.get(entry.digest) if entry else b"")
+            for entry in (start.get(path), change[path])
         )
+        return before != after and is_protected(str(file.with_name("pytest.ini")), existed=False)
 
-    tampered = sorted(filter(is_tampered, change))
-    undoing = {path: start.get(path) for path in tampered}
-    return files.apply(files.apply(start, change), undoing), tampered
+    undoing = {path: start.get(path) for path in change if is_tampered(path)}
+    # Installed packages bring hooks of their own, which are not the agent's doing.
+    blamed = [it for it in undoing if it in start or _INSTALLED_PACKAGES.isdisjoint(it.split("/"))]
+    return files.apply(files.apply(start, change), undoing), sorted(blamed)
 
 
 def flagged(result: object, tampered: Sequence[str], task_id: str) -> object:
@@ -90,6 +95,13 @@ def _match(names: Sequence[str], globs: Sequence[str]) -> bool:
     return bool(names) and fnmatchcase(names[0], globs[0]) and _match(names[1:], globs[1:])
 
 
-def _pytest_settings(entry: files.Entry | None, blobs: files.Blobs) -> list[bytes]:
-    content = blobs.get(entry.digest) if entry else b""
-    return [section.strip() for section in _PYTEST_SECTIONS.findall(content)]
+def _pytest_settings(name: str, content: bytes) -> object:
+    """What pytest reads of a file that it shares with other tools."""
+    try:
+        if name.endswith(".toml"):
+            return tomllib.loads(content.decode()).get("tool", {}).get("pytest") or {}
+        parser = configparser.RawConfigParser(strict=False, allow_no_value=True)
+        parser.read_string("\n".join(content.decode("utf-8-sig").splitlines()))
+    except (ValueError, AttributeError, RecursionError, configparser.Error):
+        return content if b"pytest" in content else {}
+    return {section: dict(parser[section]) for section in _PYTEST_SECTIONS if section in parser}

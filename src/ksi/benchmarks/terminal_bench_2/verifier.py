@@ -12,8 +12,8 @@ from typing import Any
 
 from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.inputs import decode_text, parse_json
+from ksi.models import TAMPERED_KEY
 from ksi.sandbox.base import CommandResult, Sandbox
-from ksi.tasks.protection import TAMPERED_KEY
 
 LOGS = "/logs/verifier"
 _REWARDS = f"{LOGS}/reward.*"
