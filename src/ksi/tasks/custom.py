@@ -1,38 +1,47 @@
 """The `custom` source: the user's own tasks, from a file of JSON records."""
 
+import logging
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.inputs import Record, normalize_id, read_records
 from ksi.models import TaskSpec
+from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.blobs import BlobsInMemory
-from ksi.sandbox.files import LINK, safe_relative_path, snapshot
+from ksi.sandbox.files import LEFT_OUT, LINK, safe_relative_path, snapshot
+from ksi.tasks.checkouts import ignored_names, tracked_copy
 from ksi.tasks.custom_environment import CustomEnvironment
 from ksi.tasks.custom_fields import GradingFields, MountFields, TaskFields, parse
+from ksi.text import clip
 
-__all__ = ["CustomEnvironment", "load_tasks"]
+log = logging.getLogger(__name__)
 
 
 def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
     """Read a JSON array or JSON lines of tasks. `docs/tasks.md` gives the format."""
-    tasks = []
-    first_lines: dict[str, int] = {}
+    tasks: dict[str, TaskSpec] = {}
+    records: dict[str, Record] = {}
     secrets = {Path(tasks_path).resolve(): "the task file itself"}
-    shown: dict[Path, str] = {}
     for record in read_records(tasks_path):
         task = _Reader(record, secrets).task()
-        if task.id in first_lines:
+        if first := records.get(task.id):
             raise InputError(
-                f"{record.where}: the task_id {task.id!r} is also on line {first_lines[task.id]}"
+                f"{record.where}: the task_id {task.id!r} is also on line {first.line}"
             )
-        first_lines[task.id] = record.line
-        tasks.append(task)
-        for path in CustomEnvironment(task, Namespace()).host_paths():
-            shown.setdefault(path, record.where)
-    _check_apart(shown, secrets)
-    return tasks
+        tasks[task.id], records[task.id] = task, record
+    private = {*secrets, *_run_files(Path(tasks_path), options)}
+    holders = {place: what for path, what in secrets.items() for place in (path, *path.parents)}
+    starts: dict[str, str] = {}
+    for task in tasks.values():
+        if folder := task.metadata.get("repo_path"):
+            if folder not in starts:
+                starts[folder] = str(_starting_folder(Path(folder), holders, private))
+            task.metadata["repo_path"] = starts[folder]
+        _check_apart(task, holders, records[task.id].where)
+    return [*tasks.values()]
 
 
 class _Reader:
@@ -115,13 +124,38 @@ class _Reader:
         return str(path)
 
 
-def _check_apart(shown: dict[Path, str], secrets: dict[Path, str]) -> None:
-    for secret, what in secrets.items():
-        for path in filter(shown.get, (secret, *secret.parents)):
-            raise InputError(
-                f"{shown[path]}: the agent could read {path}, which holds {what}. "
-                "Move what the agent may see into a folder of its own"
-            )
+def _run_files(tasks_path: Path, options: Mapping[str, Any]) -> list[Path]:
+    """Those that the options name, and those that `ksi init` puts beside the task file."""
+    named = [Path(options[name]) for name in PRIVATE_PATHS if options.get(name)]
+    beside = [tasks_path.with_name(name) for name in ("ksi.toml", "provider.env")]
+    return [path.resolve() for path in (*named, *beside)]
+
+
+def _starting_folder(folder: Path, holders: Mapping[Path, str], private: set[Path]) -> Path:
+    """The folder itself, or a copy without its secrets if git can tell what belongs in one."""
+    if folder in holders:
+        return tracked_copy(folder, private) or folder
+    if ignored := [name for name in ignored_names(folder) if Path(name).name not in LEFT_OUT]:
+        log.warning(
+            "agents also get what git ignores in %s: %s. To leave that out, make a clean checkout "
+            "with `git worktree add --detach FOLDER`, and name it as workspace_dir",
+            folder,
+            clip(", ".join(ignored), 200),
+        )
+    return folder
+
+
+def _check_apart(task: TaskSpec, holders: Mapping[Path, str], where: str) -> None:
+    environment = CustomEnvironment(task, Namespace())
+    for shown in environment.host_paths():
+        if shown not in holders:
+            continue
+        remedy = "Move what the agent may see into a folder of its own"
+        if shown == environment.starting_folder():
+            remedy += ", or `git add` it: the agent then gets only the files that git tracks"
+        raise InputError(
+            f"{where}: the agent could read {shown}, which holds {holders[shown]}. {remedy}"
+        )
 
 
 def _checked_files(files: dict[str, str], where: str) -> dict[str, str]:

@@ -56,7 +56,7 @@ class CustomEnvironment(TaskEnvironment):
                 if path and Path(path).resolve().is_relative_to(shown.resolve()):
                     raise InputError(
                         f"task {self.task.id!r}: its agent could read {shown}, which holds {what} "
-                        f"({path}). Keep the two apart"
+                        f"({path}). Choose a place outside that folder for it"
                     )
 
     def reference(self) -> Reference | None:
