@@ -42,24 +42,33 @@ def test_each_unsound_task_is_listed_with_its_cause(capsys):
     assert validate(*write_tasks(tasks)) == 1
 
     assert scores() == {
-        "sound": (0.0, 1.0), "asked": (0.0, 1.0), "unproven": (0.0, None), "easy": (1.0, None),
-
-            "wrong": (0.0, 0.0),
-            "cheats": (0.0, 0.0),
-            "slow": (None, None),
-            "ungraded": (None, None)
-        ,
+        "sound": (0.0, 1.0),
+        "asked": (0.0, 1.0),
+        "unproven": (0.0, None),
+        "easy": (1.0, None),
+        "wrong": (0.0, 0.0),
+        "cheats": (0.0, 0.0),
+        "slow": (None, None),
+        "ungraded": (None, None),
     }
     out, err = capsys.readouterr()
     listed = [line.split(":")[0] for line in out.splitlines()[:-2] if line[0] != " "]
-    assert listed == ["easy", "wrong", "cheats", "slow", "ungraded"]
+    assert listed == ["easy", "wrong", "cheats", "cheats", "slow", "ungraded"]
+    assert "reference is flagged for test.sh" in out and "eval.protected" in out
     assert "cat: a: No such file" in out and "flagged for test.sh" in err
+
+
+def test_a_task_that_fails_for_want_of_a_program_gets_a_note(capsys):
+    assert validate(*write_tasks([task("a", "absent-runner"), task("b", "false")])) == 0
+    out = capsys.readouterr().out
+    assert "a: note:" in out and "absent-runner" in out and "b:" not in out
 
 
 def test_tasks_are_graded_at_the_same_time(tmp_path):
     def meets(own, other):
         return task(
-            own, f"touch {tmp_path}/{own}; until [ -e {tmp_path}/{other} ]; do :; done; false"
+            own,
+            f"touch {tmp_path}/{own}; until [ -e {tmp_path}/{other} ]; do sleep 0.01; done; false",
         )
 
     assert validate(*write_tasks([meets("a", "b"), meets("b", "a")])) == 0

@@ -12,6 +12,7 @@ from ksi.cli.parser import PLUGINS, add_run_flags, config_from
 from ksi.cli.run import load_tasks
 from ksi.cli.terminal import say
 from ksi.config import ATTEMPTS, TASKS, GenerationConfig
+from ksi.models import TAMPERED_KEY
 from ksi.outputs import replacing
 from ksi.text import clip
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ksi.orchestrator.validation import Validation
 
 _DETAIL_CHARS = 600
+_NOT_FOUND = 127
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,6 +45,9 @@ def execute(args: Namespace) -> int:
     for task_id, found in problems.items():
         for problem in found:
             say(f"{task_id}: {problem}")
+    for each in results:
+        if each.reference is None and _lacks_a_program(each.untouched):
+            say(f"{each.task_id}: note: its command may need a `setup`{_why(each.untouched)}")
     faulty = sum(map(bool, problems.values()))
     say(f"Tasks checked: {len(results)}. With a problem: {faulty}.")
     if lacking := sum(each.reference is None for each in results):
@@ -60,6 +65,17 @@ def _problems(result: Validation, config: GenerationConfig) -> Iterator[str]:
         yield f"no verdict with its reference{_why(reference)}"
     elif reference and not config.is_solved(reference.score):
         yield f"fails with its reference, with {reference.score:g}{_why(reference)}"
+    if reference and (undone := reference.result.get(TAMPERED_KEY)):
+        yield (
+            f"its reference is flagged for {clip(', '.join(undone), _DETAIL_CHARS)}. "
+            "If the task asks for that change, list only the other files in eval.protected"
+        )
+
+
+def _lacks_a_program(grade: Grade) -> bool:
+    """No problem in itself, since it may be the agent who is to write that program."""
+    said = str(grade.result.get("stderr_tail"))
+    return grade.result.get("exit_code") == _NOT_FOUND or ": No module named pytest" in said
 
 
 def _why(grade: Grade) -> str:
