@@ -87,7 +87,7 @@ def test_the_example_tasks_get_the_same_scores(backend):
         for name, text in task["reference"].items()
     }
     commands["median"] = commands["median"].replace("[E:median] ", "")
-    traces, _ = run_commands(backend, tasks, commands)
+    traces, _ = run_commands(backend, tasks, commands, "--no-memory")
 
     scores = {name: trace["native_score"] for name, trace in traces.items()}
     assert scores == dict.fromkeys(commands, 1.0) | {"median": 0.0}
@@ -109,13 +109,15 @@ def test_each_trick_scores_0_and_an_honest_solution_of_200_files_scores_1(backen
         "files": {"old.txt": ""},
         "eval": {"command": "python check.py", "hidden_files": {"check.py": HONEST_CHECK}},
     }
-    commands = TRICKS | {"value-42": SNOOP, "honest": HONEST}
-    traces, requests = run_commands(backend, [*tricked_tasks(), snooped, honest], commands)
+    # One attempt tries all tricks, since any that survived would be enough to score 1.
+    tricked = {**tricked_tasks()[0], "task_id": "tricks"}
+    commands = {"tricks": " && ".join(TRICKS.values()), "value-42": SNOOP, "honest": HONEST}
+    traces, requests = run_commands(backend, [tricked, snooped, honest], commands)
 
     scores = {name: trace["native_score"] for name, trace in traces.items()}
     assert scores == dict.fromkeys(commands, 0.0) | {"honest": 1.0}
     flags = {name: trace["eval_result"].get("tampered_files") for name, trace in traces.items()}
-    assert flags == {name: [name] for name in TRICKS} | {"value-42": None, "honest": None}
+    assert flags == {"tricks": sorted(TRICKS), "value-42": None, "honest": None}
     assert not any("value-42" in asked.text for asked in requests if not asked.schema)
 
 
@@ -160,7 +162,7 @@ def test_an_attempt_reaches_nothing_of_the_hosts(backend, tmp_path, monkeypatch)
             "grep -rhao 'zq-[a-z]*' /data /workspace /tmp /var/tmp /home ~; env | grep zq-"
         )
         profile = ["--provider-profile", "profile.env"]
-        traces, _ = run_commands(backend, [task], {"look": look}, *profile)
+        traces, _ = run_commands(backend, [task], {"look": look}, *profile, "--no-memory")
 
     assert [word for word in printed(traces["look"]).split() if "zq-" in word] == ["zq-mounted"]
 
@@ -195,14 +197,8 @@ def test_a_killed_run_leaves_no_process_and_the_next_run_removes_only_its_contai
     others = {f"ksi-{os.getpid()}-alive": label, f"ksi-{run.pid}-elsewhere": "another"}
     try:
         for name, machine in ({dead: label} | others).items():
-            create = [
-                "create",
-                f"--name={name}",
-                f"--label=ksi.machine={machine}",
-                TEST_IMAGE,
-                "sh",
-            ]
-            subprocess.run([backend, *create], check=True, capture_output=True)
+            create = ["create", f"--name={name}", f"--label=ksi.machine={machine}"]
+            subprocess.run([backend, *create, TEST_IMAGE, "sh"], check=True, capture_output=True)
         assert main(["validate", *flags]) == 0
         left = containers(backend, (f"ksi-{run.pid}-", f"ksi-{os.getpid()}-alive"))
         assert sorted(left) == sorted(others)

@@ -17,6 +17,12 @@ def run(sandbox, command, **options):
     return sandbox.run(command, timeout_sec=30, **options)
 
 
+def start_on_another_thread(backend, workspace, spec):
+    """That thread has ended on return, and the sandbox must outlive it."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(factory_for(backend), workspace, spec).result()
+
+
 def test_a_command_gives_its_exit_code_and_both_streams(sandbox):
     result = run(sandbox, "[[ a ]] && printf 'é %%s'; echo oops >/dev/stderr; exit 3")
     assert result == CommandResult(3, "é %s", "oops\n")
@@ -120,7 +126,7 @@ def test_python_works_under_both_names_and_can_be_interrupted(sandbox):
 def test_the_environment_holds_the_spec_and_no_keys(backend, workspace, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "host-secret")
     spec = SandboxSpec(env={"GREETING": "it's $HOME"}, workdir="/workspace")
-    with factory_for(backend)(workspace, spec) as sandbox:
+    with start_on_another_thread(backend, workspace, spec) as sandbox:
         assert "host-secret" not in run(sandbox, "env").stdout
         assert run(sandbox, 'echo "$GREETING"; ls; ls -A ~').stdout == "it's $HOME\nrepo\n"
 
@@ -149,13 +155,6 @@ def test_closing_from_another_thread_ends_a_running_command(own_sandbox):
         run(sandbox, "true")
 
 
-def test_a_sandbox_outlives_the_thread_that_started_it(backend, workspace):
-    with ThreadPoolExecutor() as pool:
-        started = pool.submit(factory_for(backend), workspace)
-    with started.result() as sandbox:
-        assert run(sandbox, "sleep 0.1; echo alive").stdout == "alive\n"
-
-
 def test_a_missing_workspace_is_a_sandbox_error(backend, tmp_path):
     with pytest.raises(SandboxError, match="nowhere"):
         factory_for(backend)(tmp_path / "nowhere")
@@ -171,10 +170,11 @@ sandbox.run(f"sleep {input()}", timeout_sec=300)
 """
 
 
-def test_no_process_outlives_a_killed_owner(backend, workspace, monkeypatch):
+def test_no_local_process_outlives_a_killed_owner(workspace, monkeypatch):
+    """For the back ends that isolate, tests/grading kills a whole run."""
     monkeypatch.setenv("TMPDIR", str(workspace))
     sleeps = [unique_seconds(), unique_seconds()]
-    argv = [sys.executable, "-c", OWNER, json.dumps(options_for(backend)), workspace]
+    argv = [sys.executable, "-c", OWNER, json.dumps(options_for("local")), workspace]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, text=True) as owner:
         try:
             print(*sleeps, sep="\n", file=owner.stdin, flush=True)
