@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ksi.errors import KsiError, PluginError, RegistryError, TransientError
@@ -161,11 +162,26 @@ def submodule(package: str, name: str) -> ModuleType:
 def call_accepting(function: Callable[..., T], /, *args: Any, **offered: Any) -> T:
     """Call a plugin's function with those of the offered keywords that it takes."""
     if offered:
-        target = function.load() if isinstance(function, Lazy) else function
-        parameters = inspect.signature(target).parameters
+        parameters = signature_of(function).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             offered = {name: value for name, value in offered.items() if name in parameters}
     return function(*args, **offered)
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """Like `inspect.signature`, which is too slow to run for every call of a plugin."""
+    target = function.load() if isinstance(function, Lazy) else function
+    if isinstance(target, MethodType) and isinstance(target.__func__, FunctionType):
+        return _cached_signature(target.__func__, bound=True)
+    if isinstance(target, FunctionType):
+        return _cached_signature(target, bound=False)
+    return inspect.signature(target)
+
+
+@lru_cache(maxsize=256)
+def _cached_signature(function: FunctionType, *, bound: bool) -> inspect.Signature:
+    """A method is cached without its object, which may be large and must be free to go."""
+    return inspect.signature(MethodType(function, object()) if bound else function)
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """Fans a run's events out to its observers."""
 
-import inspect
 import logging
 import threading
 from collections.abc import Callable, Iterable
 from functools import partialmethod
 from typing import Any
 
-from ksi.registry import call_accepting
+from ksi.registry import call_accepting, signature_of
 from ksi.text import describe
 
 __all__ = ["CompositePersistence"]
@@ -60,7 +59,7 @@ def _deliver(method: Callable[..., object], args: tuple[Any, ...], kwargs: dict[
 
 def _takes(method: Callable[..., object], /, *args: Any, **kwargs: Any) -> bool:
     try:
-        inspect.signature(method).bind(*args, **kwargs)
+        signature_of(method).bind(*args, **kwargs)
     except TypeError:
         return False
     return True
