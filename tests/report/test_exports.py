@@ -72,6 +72,17 @@ def test_a_skill_has_valid_front_matter_and_no_task_ids(store):
     assert not [each for each in [*TASKS, "Try the other half."] if each in body]
 
 
+def test_a_lesson_cannot_make_an_agent_run_a_command_or_read_a_file(store):
+    text = "Use !`touch a`, see @provider.env and ask me@example.org\n```!\ntouch b\n```"
+    add_lesson(store, text)
+    export(store, "--skill", "lore", "--agents-md", "AGENTS.md")
+
+    for path in ("lore/SKILL.md", "AGENTS.md"):
+        written = Path(path).read_text()
+        assert "Use ! `touch a`, see \\@provider.env and ask me@example.org" in written
+        assert not [each for each in ("!`", "```!", " @") if each in written]
+
+
 def test_a_long_skill_keeps_the_rest_in_a_reference_file(store):
     texts = [f"Rule {number}: " + "word " * 1_000 + "end." for number in range(5)]
     for text in texts:

@@ -126,8 +126,15 @@ def _split(lessons: list[Lesson]) -> tuple[list[str], list[str]]:
 
 def _contained(entry: str) -> str:
     """Indentation keeps a heading, a fence or a rule inside its list item, which ends it."""
-    first, *more = entry.replace("<!--", "&lt;!--").replace("\0", "\ufffd").splitlines()
+    first, *more = _inert(entry).splitlines()
     return "\n".join([first, *(f"  {line}" for line in more)])
+
+
+def _inert(text: str) -> str:
+    """When it loads these files, Claude Code runs !`command` and ```! blocks, and reads @path."""
+    text = text.replace("!`", "! `").replace("```!", "``` !")
+    text = re.sub(r"(?<![\w`\\])@(?=\S)", r"\\@", text)
+    return text.replace("<!--", "&lt;!--").replace("\0", "\ufffd")
 
 
 def _skill_name(folder: Path) -> str:
@@ -143,7 +150,7 @@ def _description(lessons: list[Lesson]) -> str:
     cases = (re.sub(r"[<>]|-{3,}", " ", each.applies_when or each.text) for each in lessons)
     plain = (" ".join("".join(c if c.isprintable() else " " for c in e).split()) for e in cases)
     fitting = take(dict.fromkeys(plain), _DESCRIPTION_CHARS, lambda each: len(each) + 2)
-    topics = "; ".join(fitting) or "work like those tasks"
+    topics = _inert("; ".join(fitting)) or "work like those tasks"
     return f"Lessons learned from graded attempts at earlier tasks. Use for: {topics}"
 
 
