@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.loop_rig import run_loop, tasks_named
+from support.loop_rig import run_loop, stored, tasks_named
 from support.report_rig import FEEDBACK, LESSON, SECRETS, Runtime, json_from, ksi_on, run_story
 
 from ksi.cli import main
+from ksi.memory.records import Lesson
 from ksi.memory.store import default_store_path
 
 
@@ -87,6 +88,7 @@ def test_show_gives_each_attempt_and_one_in_full(store, capsys):
 
 def test_an_attempt_that_tampered_with_its_tests_is_flagged(store, capsys):
     assert "partial, flagged" in printed(capsys, store, "show", "half-2")
+    assert "steps are withheld" not in printed(capsys, store, "show", "half-2")
     assert "flagged" not in printed(capsys, store, "show", "link-1")
     printed(capsys, store, "export", "--csv", "attempts.csv")
     assert Path("attempts.csv").read_text().count("conftest.py") == 2
@@ -152,6 +154,17 @@ def test_a_lesson_added_after_a_stop_reaches_the_attempts_that_had_not_begun(cap
     printed(capsys, "store.sqlite", "lessons", "add", "Drink tea.")
 
     assert "Drink tea." in run_story(resume=True).memories[2, "link-1"]
+
+
+def test_a_long_list_has_one_aligned_line_for_each_lesson(store, capsys):
+    added = [Lesson(id=f"n{number}", text=f"Rule {number}\n\x1b[2J.") for number in range(300)]
+    with stored(store) as experiment:
+        experiment.lessons.commit("many", added)
+
+    header, *lines = printed(capsys, store, "lessons").splitlines()
+
+    texts = [line[header.index("lesson") :] for line in lines if line.startswith("n")]
+    assert texts == [f"Rule {number} \ufffd[2J." for number in range(300)]
 
 
 def test_text_cannot_steer_the_terminal(store, capsys):

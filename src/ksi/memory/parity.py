@@ -91,7 +91,7 @@ class Gate:
                 if declared or key in NUMBER_KEYS:
                     yield key, value
             elif declared or (key == "status" and isinstance(value, str)):
-                yield key, scrub(_as_text(_without_hidden(value)), _FACT_CHARS)
+                yield key, scrub(_as_text(without_hidden(value)), _FACT_CHARS)
 
 
 class Scrubber:
@@ -121,11 +121,11 @@ def _hidden_texts(value: Any, *, hidden: bool) -> Iterator[str]:
         yield value
 
 
-def _without_hidden(value: Any) -> Any:
+def without_hidden(value: Any) -> Any:
     if isinstance(value, dict):
-        return {k: _without_hidden(v) for k, v in value.items() if not is_hidden_key(str(k))}
+        return {k: without_hidden(v) for k, v in value.items() if not is_hidden_key(str(k))}
     if isinstance(value, list | tuple):
-        return [_without_hidden(item) for item in value]
+        return [without_hidden(item) for item in value]
     return value
 
 
@@ -149,7 +149,7 @@ def _action(entry: dict[str, Any]) -> str:
         return _as_text(entry.get("text", ""))
     if "tool_name" not in entry:
         return ""
-    arguments = _without_hidden(entry.get("tool_input", ""))
+    arguments = without_hidden(entry.get("tool_input", ""))
     if isinstance(arguments, dict):
         arguments = " ".join(map(_as_text, arguments.values()))
     return f"{entry['tool_name']}: {_as_text(arguments)}"

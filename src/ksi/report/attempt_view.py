@@ -7,12 +7,11 @@ from collections import defaultdict
 from typing import Any
 
 from ksi.memory.attempts import Score
-from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, _without_hidden
+from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, without_hidden
 from ksi.memory.store import Experiment
-from ksi.models import Picture, TaskTrace
+from ksi.models import TAMPERED_KEY, Picture, TaskTrace
 from ksi.report.patches import patch_between
 from ksi.report.reading import outcome_of, task_spec, trees_of
-from ksi.tasks.protection import TAMPERED_KEY
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 
@@ -50,13 +49,13 @@ class AttemptViewer:
         }
 
     def verdict(self, trace: TaskTrace) -> dict[str, Any]:
-        """People, unlike models, may read hold-outs' and unscored attempts, by the same rules."""
+        """People, unlike models, may read hold-out, unscored and flagged attempts."""
         scrub = self._scrubber(trace)
         as_if_scored = TaskTrace(
             trace.generation,
             trace.agent_id,
             trace.task_id,
-            eval_result=trace.eval_result,
+            eval_result={**trace.eval_result, TAMPERED_KEY: None},
             runtime_meta=trace.runtime_meta,
             native_score=0.0,
         )
@@ -101,7 +100,7 @@ class AttemptViewer:
         if not self._show_hidden:
             if _is_hidden_send_back(entry):
                 return {"type": "send_back", "withheld": True}
-            entry = _without_hidden(entry)
+            entry = without_hidden(entry)
         if entry.get("type") in ("message", "send_back"):
             return {"type": entry["type"], "text": text(entry.get("text", ""))}
         if "tool_name" not in entry:
