@@ -34,21 +34,28 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Not `list(...)`: here that name is a submodule, once `ksi list` has run.
             return _dispatch([*(sys.argv[1:] if argv is None else argv)])
     except SystemExit as exit:
-        return int(exit.code or 0)
+        if isinstance(exit.code, int | None):
+            return exit.code or 0
+        complain(str(exit.code), exit)
+        return 1
     except KeyboardInterrupt as interrupt:
         complain("interrupted", interrupt)
         return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
     except KsiError as error:
         complain(str(error), error)
-        return (
-            2 if isinstance(error, InputError) else 3 if isinstance(error, BudgetExhausted) else 1
-        )
+        return _exit_code(error)
     except BrokenPipeError:  # As in `ksi lessons | head`. Python would try to flush once more.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:  # noqa: BLE001 (the process's own boundary)
         complain(f"unexpected {describe(error)} (-v shows where it arose)", error)
         return 1
+
+
+def _exit_code(error: KsiError) -> int:
+    if isinstance(error, InputError):
+        return 2
+    return 3 if isinstance(error, BudgetExhausted) else 1
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -70,7 +70,7 @@ class ConfigFile:
             text = str(self._path.parent / Path(text).expanduser())
         parsed = action.type(text) if callable(action.type) else text
         if action.choices and parsed not in action.choices:
-            raise InputError(f"expected one of {', '.join(action.choices)}: got {text!r}")
+            raise InputError(f"expected one of {', '.join(map(str, action.choices))}: got {text!r}")
         action(parser, args, parsed)
 
 

@@ -17,7 +17,8 @@ _IGNORED = ("provider.env", "runtime_state/")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", default=".", metavar="DIR", help="(default: here)")
+    help = "where to write them (default: here)"
+    parser.add_argument("folder", nargs="?", default=".", metavar="DIR", help=help)
 
 
 def execute(args: Namespace) -> int:

@@ -23,6 +23,11 @@ _ACTIONS = {
     "add": ("add a lesson of your own, which the distiller cannot change", "text"),
     "retire": ("stop showing a lesson to agents", "id"),
 }
+_WORDS = {
+    "query": "the words to look for",
+    "id": "the lesson's id, or its first characters",
+    "text": "the lesson, as agents will read it",
+}
 _ALSO_BEFORE_THE_ACTION = [
     "experiment_name",
     "knowledge_db_path",
@@ -66,15 +71,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     for name, (help, word) in _ACTIONS.items():
         parsers[name] = each = actions.add_parser(name, help=help, description=help)
         if word:
-            each.add_argument(word, metavar=word.upper())
+            each.add_argument(word, metavar=word.upper(), help=_WORDS[word])
         each.usage = " ".join(filter(None, ["%(prog)s", word and word.upper(), "[NAME] [flags]"]))
         _add_shared_flags(each, positional=True)
-    add = parsers["add"].add_argument
-    add("--kind", choices=LESSON_KINDS)
-    add("--confidence", choices=get_args(Confidence), default="high")
-    add("--applies-when", metavar="TEXT")
-    add("--does-not-apply-when", metavar="TEXT")
-    add("--task", metavar="ID", help="show it to this task alone")
+    _add_details_of_a_lesson(parsers["add"])
     parsers["retire"].add_argument("--reason", metavar="TEXT", default="", help="for its history")
     help = "measure a lesson's effect: the same tasks with and without it"
     parsers["test"] = actions.add_parser("test", help=help, description=help)
@@ -82,6 +82,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     for each in parsers.values():
         each.finish()
     actions.choices = None  # type: ignore[assignment]
+
+
+def _add_details_of_a_lesson(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    help = f"one of {', '.join(LESSON_KINDS)} (default: the first)"
+    add("--kind", choices=LESSON_KINDS, metavar="KIND", help=help)
+    help = "high, medium or low (default: high)"
+    add("--confidence", choices=get_args(Confidence), default="high", metavar="LEVEL", help=help)
+    add("--applies-when", metavar="TEXT", help="the cases in which it holds")
+    add("--does-not-apply-when", metavar="TEXT", help="the cases in which it does not")
+    add("--task", metavar="ID", help="show it to this task alone")
 
 
 def _add_shared_flags(parser: ArgumentParser, *, positional: bool) -> None:
