@@ -17,8 +17,6 @@ from ksi.text import describe, digest
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
 
-__all__ = ["load_plugins"]
-
 log = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "ksi.plugins"

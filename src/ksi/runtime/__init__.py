@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ksi.models import RuntimeResult
+from ksi.registry import submodule
 
 if TYPE_CHECKING:
     from ksi.runtime.container_host import KsiContainerExecutor
@@ -13,7 +14,7 @@ __all__ = ["KsiContainerExecutor", "RuntimeResult"]
 def __getattr__(name: str) -> Any:
     """The agent is imported on use, since every command imports this package's registry."""
     if name != "KsiContainerExecutor":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return submodule(__name__, name)
     from ksi.runtime.container_host import KsiContainerExecutor
 
     return KsiContainerExecutor

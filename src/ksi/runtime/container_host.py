@@ -14,8 +14,6 @@ from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl
 from ksi.runtime.agent_runtime import AgentRuntime
 
-__all__ = ["KsiContainerExecutor"]
-
 log = logging.getLogger(__name__)
 
 
