@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.agent.tool import SendBack, Tool
+from ksi.errors import InputError
 from ksi.models import TaskSpec
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.protection import matches, protected_by_default
@@ -100,3 +101,17 @@ class TaskEnvironment:
 
     def reference(self) -> Reference | None:
         return None
+
+
+class UnloadedEnvironment(TaskEnvironment):
+    """For a task that names a source, but lacks what the source needs to set up a sandbox."""
+
+    def __init__(self, task: TaskSpec, args: Namespace, *, missing_key: str) -> None:
+        super().__init__(task, args)
+        self._missing_key = missing_key
+
+    def sandbox_spec(self) -> SandboxSpec:
+        raise InputError(
+            f"task {self.task.id!r} has no {self._missing_key!r} in its metadata: load it with the "
+            f"task source {self.task.metadata['task_source']!r}, or use your own runtime"
+        )

@@ -3,13 +3,14 @@
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ksi.models import Picture, TaskSpec, TaskTrace
 from ksi.options import Option
 from ksi.protocols import RuntimeExecutor
 from ksi.registry import Lazy, Registry
-from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment
 from ksi.tasks.guard import HOOK_RESULTS, guarded
 
 __all__ = [
@@ -38,6 +39,8 @@ class TaskSourceSpec:
     validate_tasks_path: Callable[..., str | None] | None = None
     """`validate_tasks_path(path, *, evals_path)`: what is wrong with the path, or None."""
     needs_tasks_path: bool = True
+    required_metadata: tuple[str, ...] = ()
+    """Keys that the loader sets. Without them, a task gets no hook that would read them."""
     environment: Callable[[TaskSpec, Namespace], TaskEnvironment] = TaskEnvironment
     score_from_eval: Callable[..., float | None] | None = None
     """`score_from_eval(eval_result, *, task)`: the score. None means unscored, and is final."""
@@ -87,6 +90,8 @@ _NO_SOURCE = TaskSourceSpec(name="")
 def source_of(task: TaskSpec) -> TaskSourceSpec:
     """The source that the task names, or one without hooks. Its hooks raise only `KsiError`."""
     spec = resolve_task_source(task.metadata.get("task_source")) or _NO_SOURCE
+    if missing := [key for key in spec.required_metadata if key not in task.metadata]:
+        spec = _for_a_hand_built_task(spec, missing[0])
     hooks: dict[str, Any] = {
         name: guarded(hook, name, spec.name)
         for name in HOOK_RESULTS
@@ -95,12 +100,24 @@ def source_of(task: TaskSpec) -> TaskSourceSpec:
     return replace(spec, **hooks)
 
 
+def _for_a_hand_built_task(spec: TaskSourceSpec, missing_key: str) -> TaskSourceSpec:
+    """A program may name a source just for its scoring and hints, and bring its own runtime."""
+    return replace(
+        spec,
+        environment=partial(UnloadedEnvironment, missing_key=missing_key),
+        execution_prompt_builder=None,
+        task_markdown_builder=None,
+        pictures=None,
+        submission=None,
+    )
+
+
 register_task_source(
     TaskSourceSpec(
         name="custom",
         default_evaluator="command",
         description="your own tasks, from a .jsonl or .json file",
         loader=Lazy("ksi.tasks.custom:load_tasks"),
-        environment=Lazy("ksi.tasks.custom:CustomEnvironment"),
+        environment=Lazy("ksi.tasks.custom_environment:CustomEnvironment"),
     )
 )

@@ -2,6 +2,7 @@
 
 import shlex
 from argparse import Namespace
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -9,7 +10,6 @@ from ksi.benchmarks.swebench_pro.dataset import instance_of
 from ksi.benchmarks.swebench_pro.instance import Instance
 from ksi.benchmarks.swebench_pro.patches import without_binaries
 from ksi.errors import InputError, SandboxError, SandboxFileError
-from ksi.models import TaskSpec
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.tasks.environment import Reference, TaskEnvironment
 
@@ -30,9 +30,10 @@ def container_spec(instance: Instance, args: Namespace, *, network: bool) -> San
 class SwebenchProEnvironment(TaskEnvironment):
     """The agent changes `/app`, and its attempt is the difference, as `model_patch`."""
 
-    def __init__(self, task: TaskSpec, args: Namespace) -> None:
-        super().__init__(task, args)
-        self.instance = instance_of(task, args)
+    @cached_property
+    def instance(self) -> Instance:
+        """Read on use, since a program's own runtime may need no row of the dataset."""
+        return instance_of(self.task, self.args)
 
     def sandbox_spec(self) -> SandboxSpec:
         return container_spec(self.instance, self.args, network=False)

@@ -13,13 +13,12 @@ from ksi.benchmarks.swebench_pro.instance import Instance, is_conftest
 from ksi.benchmarks.swebench_pro.patches import Patch, patch_of
 from ksi.config import GenerationConfig
 from ksi.errors import SandboxError, SandboxFileError
+from ksi.eval.score import score_from_eval_results
 from ksi.models import TAMPERED_KEY, TaskSpec
 from ksi.sandbox import backends
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
 from ksi.sandbox.files import temporary_workspace
 from ksi.tasks.environment import TaskEnvironment
-
-__all__ = ["SwebenchProEvaluator", "score"]
 
 # With less than the official harness allows, many reference patches fail.
 _OFFICIAL_CPUS, _OFFICIAL_MEMORY_MB = 4.0, 30 * 1024
@@ -102,13 +101,7 @@ def score(eval_result: Mapping[str, Any], *, task: TaskSpec | None = None) -> fl
     """1.0 or 0.0 for a verdict, and None for every other status."""
     if eval_result.get("swebench_status", "ok") != "ok":
         return None
-    report = eval_result.get("instance_report") or {}
-    verdicts = (
-        eval_result.get("native_score"),
-        eval_result.get("resolved"),
-        report.get("resolved"),
-    )
-    return next((float(verdict) for verdict in verdicts if verdict is not None), None)
+    return score_from_eval_results(eval_result)
 
 
 def _result(task: TaskSpec, status: str, **details: Any) -> dict[str, Any]:
