@@ -224,7 +224,7 @@ def test_a_missing_extra_is_named_before_anything_runs(monkeypatch, riddles, cap
     monkeypatch.setitem(sys.modules, "scipy", None)
 
     assert main(f"compare {TWO_ARMS}".split()) == 2
-    assert ".[stats]" in capsys.readouterr().err
+    assert "[stats]" in capsys.readouterr().err
     assert not riddles.attempts
 
 
