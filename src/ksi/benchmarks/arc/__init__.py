@@ -12,6 +12,7 @@ register_task_source(
         default_evaluator="arc_session",
         description="ARC-AGI 1 and 2: a task file, a folder of them, or Kaggle's challenges file",
         options=(Option("arc_max_trials", 2, "grids that count for each test input", minimum=1),),
+        required_metadata=("arc_puzzle",),
         loader=Lazy(f"{__name__}.loader:load_tasks"),
         environment=Lazy(f"{__name__}.environment:ArcEnvironment"),
         score_from_eval=Lazy(f"{__name__}.evaluator:score"),

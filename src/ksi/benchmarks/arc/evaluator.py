@@ -8,6 +8,7 @@ from typing import Any
 from ksi.benchmarks.arc.answers import from_file, from_message
 from ksi.benchmarks.arc.environment import TRIALS_KEY
 from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, grid_problem
+from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
 
 SUBMITTED_KEY = "submitted_grids"
@@ -58,8 +59,7 @@ def build(args: Namespace) -> ArcSessionEvaluator:
 def score(eval_result: Mapping[str, Any], *, task: TaskSpec) -> float | None:
     if eval_result.get("status") in _UNSCORED:
         return None
-    value = eval_result.get("native_score", eval_result.get("resolved"))
-    return None if value is None else float(value)
+    return score_from_eval_results(eval_result)
 
 
 def _trials(puzzle: Puzzle, message: str, meta: Mapping[str, Any]) -> list[list[Grid]]:

@@ -17,6 +17,7 @@ register_task_source(
                 "variables of yours that a task may read as ${NAME} (comma-separated)",
             ),
         ),
+        required_metadata=("task_dir", "settings"),
         loader=Lazy(f"{__name__}.loader:load_tasks"),
         environment=Lazy(f"{__name__}.environment:TerminalEnvironment"),
         score_from_eval=Lazy(f"{__name__}.evaluator:score"),

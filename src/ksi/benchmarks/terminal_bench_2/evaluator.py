@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
 
 log = logging.getLogger(__name__)
@@ -38,5 +39,4 @@ def build(args: Namespace) -> TerminalBench2Evaluator:
 
 
 def score(eval_result: Mapping[str, Any], *, task: TaskSpec) -> float | None:
-    reward = eval_result.get("native_score")
-    return None if reward is None or eval_result.get("status") == _NO_REWARD else float(reward)
+    return None if eval_result.get("status") == _NO_REWARD else score_from_eval_results(eval_result)
