@@ -4,6 +4,8 @@ import hashlib
 
 # Code and JSON run near three characters a token, so prose errs on the safe side.
 CHARS_PER_TOKEN = 3
+# What is assumed of a model whose context window is not known.
+USUAL_CONTEXT_TOKENS = 128_000
 
 
 def estimate_tokens(text: str) -> int:

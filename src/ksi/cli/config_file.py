@@ -68,7 +68,7 @@ class ConfigFile:
             return
         if action.metavar in ("PATH", "FILE", "DIR"):
             text = str(self._path.parent / Path(text).expanduser())
-        parsed = action.type(text) if callable(action.type) else text
+        parsed: Any = action.type(text) if callable(action.type) else text
         if action.choices and parsed not in action.choices:
             raise InputError(f"expected one of {', '.join(map(str, action.choices))}: got {text!r}")
         action(parser, args, parsed)

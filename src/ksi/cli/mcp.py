@@ -5,9 +5,7 @@ from importlib.util import find_spec
 
 from ksi.cli.parser import add_experiment_flags
 from ksi.errors import MissingExtraError
-
-# The client's model is not the one that ran, so the run's window says nothing about it.
-_CLIENT_CONTEXT_TOKENS = 128_000
+from ksi.text import USUAL_CONTEXT_TOKENS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +21,7 @@ def execute(args: Namespace) -> int:
     knowledge = load_knowledge(
         args.knowledge_db_path,
         experiment=args.experiment_name,
-        context_tokens=_CLIENT_CONTEXT_TOKENS,
+        context_tokens=USUAL_CONTEXT_TOKENS,  # The client's model is not the one that ran.
     )
     server_for(knowledge).run("stdio")
     return 0

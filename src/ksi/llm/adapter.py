@@ -1,6 +1,5 @@
 """Lets any `LLMCaller` stand where a `ChatModel` is needed."""
 
-import inspect
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +7,9 @@ from typing import Any
 from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
 from ksi.protocols import LLMCaller, Meter
-from ksi.registry import call_accepting
-from ksi.text import describe, well_formed
+from ksi.registry import call_accepting, signature_of
+from ksi.text import USUAL_CONTEXT_TOKENS, describe, well_formed
 from ksi.tokens import Charge, LLMResponse, TokenUsage
-
-_ASSUMED_CONTEXT = 128_000
 
 
 class _Disconnected(ModelError, TransientError):
@@ -37,7 +34,8 @@ class _CallerModel(ChatModel):
         names = (model, getattr(caller, "name", None), getattr(caller, "model", None))
         self.name = next((name for name in names if name and isinstance(name, str)), "")
         context = getattr(caller, "context_tokens", None)
-        self.context_tokens = context if isinstance(context, int) and context else _ASSUMED_CONTEXT
+        known = context if isinstance(context, int) else 0
+        self.context_tokens = known or USUAL_CONTEXT_TOKENS
         self.supports_json_schema = bool(getattr(caller, "supports_json_schema", False))
 
     def sibling(self, name: str) -> ChatModel:
@@ -75,7 +73,7 @@ class _CallerModel(ChatModel):
 
     def _call(self, system: str, user: str, offered: dict[str, Any]) -> object:
         call = self._caller.call
-        parameters = inspect.signature(call).parameters
+        parameters = signature_of(call).parameters
         first = next(iter(parameters.values()), None)
         if first and first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
             return call_accepting(call, system=system, user=user, **offered)

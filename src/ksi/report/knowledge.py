@@ -12,8 +12,8 @@ from ksi.memory.records import Lesson
 from ksi.memory.tasks import StoredTask
 from ksi.report.choosing import open_chosen
 from ksi.report.lesson_view import matching
+from ksi.text import USUAL_CONTEXT_TOKENS
 
-_USUAL_CONTEXT_TOKENS = 128_000
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
@@ -71,11 +71,11 @@ def load_knowledge(
             raise InputError(f"{name} must be a whole number above zero: got {size!r}")
     path = Path(path).expanduser() if path else None
     if path and not _is_store(path):
-        budget = Budget.for_window(context_tokens or _USUAL_CONTEXT_TOKENS, memory_tokens)
+        budget = Budget.for_window(context_tokens or USUAL_CONTEXT_TOKENS, memory_tokens)
         return Knowledge(read_bundle(path), budget)
     with open_chosen(experiment, path) as stored:
         args = stored.settings["args"]
-        window = context_tokens or stored.settings.get("context_tokens") or _USUAL_CONTEXT_TOKENS
+        window = context_tokens or stored.settings.get("context_tokens") or USUAL_CONTEXT_TOKENS
         return Knowledge(
             stored.lessons.active(),
             Budget.for_window(window, memory_tokens or args["memory_tokens"]),
