@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support.installed_job import agent
 from support.model_server import KEY, ModelServer
+from support.plugin_rig import hide_engines
 from support.sandboxes import needs_bubblewrap
 from support.served_loop import results, with_citing_forums
 
@@ -13,6 +14,7 @@ from ksi.cli import main
 
 @needs_bubblewrap
 def test_the_commands_that_init_prints_work_once_the_key_is_in(capsys, monkeypatch):
+    hide_engines(monkeypatch)
     assert main(["init", "my work"]) == 0
     printed = capsys.readouterr().out.splitlines()
     assert "  cd 'my work'" in printed

@@ -1,11 +1,10 @@
 """`ksi list` and `ksi doctor`."""
 
-import shutil
 import sys
 import tomllib
 
 import pytest
-from support.plugin_rig import ROOT, install, write
+from support.plugin_rig import ROOT, hide_engines, install, write
 from support.sandboxes import needs_bubblewrap
 
 from ksi.cli import doctor, main
@@ -47,9 +46,7 @@ def key(monkeypatch):
 
 @needs_bubblewrap
 def test_a_machine_with_isolation_and_a_key_is_ready(key, monkeypatch, capsys):
-    which, engines = shutil.which, ("docker", "podman")
-    # The developer's own engines are not asked.
-    monkeypatch.setattr(shutil, "which", lambda n, **k: None if n in engines else which(n, **k))
+    hide_engines(monkeypatch)
     assert doctor.main([]) == 0
     out = capsys.readouterr().out
     assert "isolation: bubblewrap" in out

@@ -1,10 +1,13 @@
 """A plugin's mistake is named, with what was expected, and costs no paid attempt."""
 
+import sys
+
 import pytest
 from support.loop_rig import Evaluator, Runtime, run_loop, stored, tasks_named
 from support.plugin_rig import register_bare_parts
 
 import ksi
+from ksi.cli import main
 from ksi.errors import PluginError
 from ksi.orchestrator.strategy import RetryStrategy, SeedSchedulePlan
 from ksi.runtime import RuntimeResult
@@ -124,3 +127,9 @@ def test_a_malformed_spec_is_refused(make):
     with pytest.raises(ksi.KsiError, match=r"expected|needs"):
         ksi.register_evaluator(make())
     assert before == ksi.eval.SUPPORTED_EVALUATORS
+
+
+def test_a_loader_that_exits_with_a_message_has_it_printed(capsys):
+    ksi.register_task_source(ksi.TaskSourceSpec("mine", loader=lambda path: sys.exit("no data")))
+    assert main(["--task-source", "mine", "--tasks-path", "x"]) == 1
+    assert "ksi: no data" in capsys.readouterr().err

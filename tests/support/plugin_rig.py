@@ -1,5 +1,6 @@
 """Lets a test register and install plugins, and forgets them afterwards."""
 
+import shutil
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -31,6 +32,12 @@ def own_registries(monkeypatch, tmp_path_factory):
     for name in sys.modules.keys() - modules:
         if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(temporary):
             del sys.modules[name]
+
+
+def hide_engines(monkeypatch):
+    """`ksi doctor` then leaves the developer's own Docker and Podman alone."""
+    which, engines = shutil.which, ("docker", "podman")
+    monkeypatch.setattr(shutil, "which", lambda n, **k: None if n in engines else which(n, **k))
 
 
 def source_files():

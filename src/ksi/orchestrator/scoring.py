@@ -25,7 +25,7 @@ def score_attempt(result: dict[str, Any], task: TaskSpec, evaluator_name: str) -
     if source.score_from_eval:
         score = source.score_from_eval(result, task=task)
         return _checked(score, f"score_from_eval of the task source {source.name!r}")
-    _checked(result.get("native_score"), f"the evaluator {evaluator_name}")
+    _checked(result.get("native_score"), "it")
     score = score_from_eval_results(result)
     if score is None and (unread := [key for key in _LOOKALIKES if result.get(key) is not None]):
         log.warning(
