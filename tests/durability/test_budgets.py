@@ -1,5 +1,6 @@
 import re
 import shlex
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -108,3 +109,24 @@ def test_a_dry_run_calls_and_stores_nothing_and_its_plan_bounds_the_real_calls(s
     assert main(["--resume", "--dry-run", "--generations", "3"]) == 0
     assert "2 of 3 still to run" in capsys.readouterr().out
     assert main(["--resume", "--dry-run", "--max-tasks", "1"]) == 2
+
+
+def test_near_the_cap_no_attempt_waits_for_one_that_needs_its_place():
+    class OnePlace:
+        """As on a full cluster, the first attempt can begin only when the second has ended."""
+
+        first_queued, place_free = threading.Event(), threading.Event()
+
+        def run_task(self, *, control, **others):
+            if not self.first_queued.is_set():
+                self.first_queued.set()
+                return "done" if self.place_free.wait(60) else "starved"
+            for _ in range(3):
+                control.check()
+                control.charge(Charge(TokenUsage(30), "model"))
+            self.place_free.set()
+            return "done"
+
+    settings = {"num_generations": 1, "no_memory": True, "max_tokens": 100}
+    traces = run_loop(tasks_named("a", "b"), runtime=OnePlace(), **settings)
+    assert [trace.model_output for trace in traces] == ["done", "done"]

@@ -88,6 +88,7 @@ class TaskTurn:
 
         def try_once() -> Attempt:
             control.wait_for_budget()
+            control.step_aside()
             control.restart_clock()
             return run.executor.attempt(job, control, run.experiment.database)
 

@@ -12,11 +12,14 @@ _QUEUE_POLL_SEC = 0.05
 
 
 class Control(UnitMeter):
+    """One attempt's meter, clock, lesson search and journal."""
+
     def __init__(
         self, run: Run, recall: Recall, task: StoredTask, time_limit_sec: float | None
     ) -> None:
         super().__init__(run, recall.generation, "attempt", task.agent_id)
         self.spend = run.experiment.ledger.of_attempt(self.generation, self.agent_id)
+        self.is_running = False
         self._earlier_calls = self.spend.calls
         self._queued_at: int | None = None
         self._recall = recall
@@ -35,7 +38,12 @@ class Control(UnitMeter):
             super().check()
         self._queued_at = self.spend.calls
 
+    def step_aside(self) -> None:
+        """Until its next `check`, no running attempt waits for this one."""
+        self.is_running = False
+
     def check(self) -> None:
+        self.is_running = True
         cap = self.run.config.max_attempt_cost_usd
         if cap is not None and self.spend.priced_usd >= cap:
             raise AttemptCapReached(f"the attempt has cost its cap of ${cap:g}")

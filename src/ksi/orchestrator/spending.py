@@ -21,6 +21,11 @@ class Spender(Protocol):
     spend: Spend
 
 
+class QueuedAttempt(Spender, Protocol):
+    is_running: bool
+    """False while it still waits for a place to run, which a later attempt may hold."""
+
+
 class Purse:
     """`spend` is what the whole experiment has cost. `model` is the one that `--price` is for."""
 
@@ -29,7 +34,7 @@ class Purse:
         self._config = config
         self._model = model
         self._price = Price.parse(config.price) if config.price is not None else None
-        self._under_way: list[Spender] = []
+        self._under_way: list[QueuedAttempt] = []
         self._ended: list[float] = []
         self._lock = threading.Lock()
 
@@ -72,7 +77,7 @@ class Purse:
             )
 
     @contextmanager
-    def queueing(self, attempt: Spender) -> Iterator[None]:
+    def queueing(self, attempt: QueuedAttempt) -> Iterator[None]:
         with self._lock:
             self._under_way.append(attempt)
         try:
@@ -82,10 +87,13 @@ class Purse:
                 self._under_way.remove(attempt)
                 self._ended.append(self._share(attempt.spend))
 
-    def must_wait(self, attempt: Spender) -> bool:
-        """Whether the rest of the budget is needed by the attempts that began before this one."""
+    def must_wait(self, attempt: QueuedAttempt) -> bool:
+        """Whether the rest of the budget is needed by the attempts that come before this one."""
+        if not self._share(self.spend):
+            return False
         with self._lock:
-            ahead = self._under_way.index(attempt) if attempt in self._under_way else 0
+            line = sorted(self._under_way, key=lambda each: not each.is_running)
+            ahead = line.index(attempt) if attempt in line else 0
             usual = sum(self._ended) / max(len(self._ended), 1)
             each = max([usual, *(self._share(other.spend) for other in self._under_way)])
             if not self._ended:
