@@ -1,5 +1,7 @@
 """Keeps API keys out of everything that KSI stores or prints."""
 
+import re
+
 # Local servers take placeholder keys such as "none", which also occur in ordinary text.
 _SHORTEST_SECRET = 12
 _secrets: set[str] = set()
@@ -20,3 +22,8 @@ def redact_bytes(data: bytes) -> bytes:
     for secret in tuple(_secrets):
         data = data.replace(secret.encode(errors="replace"), b"[secret]")
     return data
+
+
+def without_credentials(url: str) -> str:
+    """The name in a URL may be a token too, and its password too short to count as a secret."""
+    return re.sub(r"//[^/]*@", "//", url)

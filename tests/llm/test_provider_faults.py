@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from support.model_meter import RecordingMeter
@@ -144,7 +145,23 @@ def test_one_request_that_crashes_a_healthy_server_does_not_stop_the_run(server,
         server.model().chat(HELLO, meter)
 
 
-def test_such_a_request_is_told_from_an_outage_with_no_other_worker_about(server, model, meter):
+def test_a_slow_request_that_fails_twice_while_others_succeed_is_no_outage(
+    server, meter, monkeypatch
+):
+    clock = SimpleNamespace(now=time.monotonic())
+    monkeypatch.setattr("ksi.llm.retry.time", SimpleNamespace(monotonic=lambda: clock.now))
+    faults = [Fail(500), Reset()]
+    server.script = lambda asked: faults.pop() if asked.last == "hello" and faults else "ok"
+
+    def ten_busy_minutes(seconds):
+        clock.now += 600
+        server.model().call("s", "another worker")
+
+    meter.wait = ten_busy_minutes
+    assert (server.model().chat(HELLO, meter).text, faults) == ("ok", [])
+
+
+def test_a_crashing_request_is_told_from_an_outage_with_no_others_about(server, model, meter):
     server.script = lambda asked: Fail(500) if asked.last == "hello" else "ok"
     with pytest.raises(ModelError, match="this request alone"):
         model.chat(HELLO, meter)
@@ -215,3 +232,22 @@ def test_a_cut_off_or_refused_reply_says_so_and_holds_no_calls(server, model, me
     server.inject(Say("I", (Call("bash", {"cmd": "rm -r build"}),), stop))
     reply = model.chat(HELLO, meter)
     assert (reply.stop, reply.tool_calls, len(server.requests)) == (stop, (), 1)
+
+
+def test_reasoning_that_openai_cannot_find_is_left_out_and_does_not_stop_the_run(server, meter):
+    model = server.model("openai")
+    server.inject(Say("Hm.", thinking="Let me see."), Fail(404, "Item with id 'rs_1' not found."))
+    turns = [*HELLO.turns, model.chat(HELLO, meter), UserTurn("go on")]
+    assert model.chat(replace(HELLO, turns=turns), meter).text == "ok"
+    sent = [[item.get("type") for item in asked.body["input"]] for asked in server.requests[1:]]
+    assert ["reasoning" in kinds for kinds in sent] == [True, False]
+
+
+def test_an_error_names_the_address_without_its_credentials(meter):
+    with socket.socket() as bound_but_deaf:
+        bound_but_deaf.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{bound_but_deaf.getsockname()[1]}"
+        url = f"http://a-token-as-the-name:short@{place}"
+        model = build_llm_caller(provider="openai-compatible", model="m", base_url=url)
+        with pytest.raises(ProviderUnavailable, match=f"http://{place}"):
+            model.chat(HELLO, meter)

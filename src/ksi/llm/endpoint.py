@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from ksi.llm.faults import Fault
-from ksi.redaction import redact, redact_bytes
+from ksi.redaction import redact, redact_bytes, without_credentials
 from ksi.text import describe
 
 Json = dict[str, Any]
@@ -45,7 +45,8 @@ class Endpoint:
         except self._sdk.APIStatusError as error:
             return Fault.from_response(error.status_code, error.body, error.response.headers)
         except self._sdk.APIConnectionError as error:
-            return Fault(None, redact(f"{self.base_url}: {describe(error.__cause__ or error)}"))
+            cause = describe(error.__cause__ or error)
+            return Fault(None, redact(f"{without_credentials(self.base_url)}: {cause}"))
 
     def look_up(self, path: str, body: Json | None = None) -> Json:
         """Ask for facts that a server may not offer. Any failure gives an empty object."""

@@ -34,6 +34,7 @@ _OVERFLOW_CODES = {
 # Some faults have no code of their own. A message can quote the request, so the phrases that
 # stop a run count only at its start.
 _NO_CREDIT = re.compile(r"Your credit balance is too low|You have reached your .{0,30}usage limits")
+_UNKNOWN_ITEM = "Item with id"  # OpenAI's 404 for a part of the conversation, not for the model.
 _OVERFLOW = re.compile(
     r"prompt is too long|^request too large|maximum context length"
     r"|(exceeds?|longer than|greater than) .{0,30}context (length|limit|size|window)",
@@ -84,7 +85,8 @@ class Fault:
             return None
         if self.status == 402 or self.codes & _NO_CREDIT_CODES or _NO_CREDIT.match(self.message):
             return AuthenticationFailure(f"{model} has no credit left. {said}")
-        if self.status == 404 or "model_not_found" in self.codes:
+        not_found = self.status == 404 and not self.message.startswith(_UNKNOWN_ITEM)
+        if not_found or "model_not_found" in self.codes:
             return ProviderUnavailable(f"{model} was not found; check its name and URL. {said}")
         if self.status in (401, 403):
             return AuthenticationFailure(f"{model} refused the key; check {key_variable}. {said}")

@@ -1,6 +1,5 @@
 """What every model behind an HTTP API shares: one loop that sends, charges and tries again."""
 
-import json
 import logging
 import re
 import threading
@@ -12,12 +11,13 @@ from typing import Any, ClassVar
 from ksi.errors import ModelError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, UserTurn
 from ksi.llm.endpoint import Endpoint, Json, count
+from ksi.llm.estimates import estimated_usage, prompt_tokens
 from ksi.llm.faults import Fault
 from ksi.llm.retry import Limiter, Patience
 from ksi.llm.schemas import schema_name
 from ksi.llm.settings import key_variable
 from ksi.protocols import Meter
-from ksi.text import estimate_tokens, well_formed
+from ksi.text import well_formed
 from ksi.tokens import Charge, TokenUsage
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ class HostedModel(ChatModel):
             return Fault.from_response(200, response, {})
         written = [response.get(key) for key in ("choices", "content", "output")]
         if not usage.total and any(written):
-            usage = TokenUsage(_prompt_tokens(request), estimate_tokens(_strings(written)))
+            usage = estimated_usage(request, written)
             meter.charge(Charge(usage, self.name, estimated=True))
         try:
             reply = self._reply(response, without)
@@ -207,7 +207,7 @@ class HostedModel(ChatModel):
 
     def _fitted(self, request: ChatRequest) -> ChatRequest:
         # The prompt's size is an overestimate, so some room is always asked for.
-        room = max(self.context_tokens - _prompt_tokens(request), self.context_tokens // 8)
+        room = max(self.context_tokens - prompt_tokens(request), self.context_tokens // 8)
         limit = min(request.max_output_tokens, room, self._known_limits().output or room)
         return replace(request, max_output_tokens=max(limit, _SHORTEST_REPLY_LIMIT))
 
@@ -240,23 +240,3 @@ def usage_with_cache_inside(reported: Any, input_key: str, output_key: str) -> T
 
 def _is_blank(reply: Reply) -> bool:
     return reply.stop == "end" and not reply.tool_calls and not reply.text.strip()
-
-
-def _prompt_tokens(request: ChatRequest) -> int:
-    texts = [request.system]
-    texts += [tool.description + json.dumps(tool.parameters) for tool in request.tools]
-    for turn in request.turns:
-        texts.append(turn.text)
-        if isinstance(turn, UserTurn):
-            texts += [result.content for result in turn.results]
-        else:
-            texts += [call.arguments for call in turn.tool_calls]
-    return sum(map(estimate_tokens, texts))
-
-
-def _strings(value: Any) -> str:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return "".join(map(_strings, value))
-    return value if isinstance(value, str) else ""

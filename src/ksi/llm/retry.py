@@ -155,13 +155,15 @@ class Patience:
             raise ProviderUnavailable(
                 f"{self._model} asks for a pause of {fault.retry_after:.0f} s. {fault}"
             )
+        if serves_others:
+            self._backed_off, self._failing_since = 0, time.monotonic()
+            if fault.crowded:
+                self._faults = min(self._faults, 3)
+            elif self._faults >= _FAULTS_OF_A_BAD_REQUEST:
+                raise ModelError(f"{self._model} keeps failing on this request alone. {fault}")
         # The clock counts requests that hang, which the back-off alone would miss.
         spent = max(self._backed_off, time.monotonic() - self._failing_since)
-        if serves_others and fault.crowded:
-            self._faults, self._backed_off, self._failing_since = min(self._faults, 3), 0, math.inf
-        elif serves_others and self._faults >= _FAULTS_OF_A_BAD_REQUEST:
-            raise ModelError(f"{self._model} keeps failing on this request alone. {fault}")
-        elif spent >= _PATIENCE_SEC or self._faults >= _MOST_FAULTS:
+        if spent >= _PATIENCE_SEC or self._faults >= _MOST_FAULTS:
             raise ProviderUnavailable(f"{self._model} failed {self._faults} times. {fault}")
 
     def _wait(self, seconds: float) -> None:
