@@ -121,6 +121,27 @@ def test_r3_a_resume_says_what_changed_and_credits_no_old_score_to_it(server, ca
     ]
 
 
+def test_r3_a_reasoning_effort_that_the_new_shell_lacks_is_reported(server, capsys, monkeypatch):
+    monkeypatch.setenv("REASONING_EFFORT", "high")
+    assert main([*long_run.flags(server), *SHORT, "--max-tasks", "1"]) == 0
+    monkeypatch.delenv("REASONING_EFFORT")
+    assert main(["--resume"]) == 0
+    assert "REASONING_EFFORT was 'high', and is now ''" in capsys.readouterr().err
+
+
+def test_r3_a_start_that_came_to_nothing_resumes_with_the_bundle_now_given():
+    def seeded_with(lesson):
+        Path("bundle.json").write_text(json.dumps({"cross_task": {"pitfalls": [lesson]}}))
+        return {"num_generations": 1, "seed_bundle_path": "bundle.json"}
+
+    with pytest.raises(Cancelled):
+        run_loop(tasks_named("a"), runtime=Runtime(stop), **seeded_with("an old problem"))
+    runtime = Runtime()
+    run_loop(tasks_named("a"), runtime=runtime, resume=True, **seeded_with("a new problem"))
+    assert "a new problem" in runtime.memory(1, "id-a")
+    assert "an old problem" not in runtime.memory(1, "id-a")
+
+
 def test_resuming_an_unknown_name_suggests_the_right_one(server, capsys):
     main([*long_run.flags(server), *SHORT, "--max-tasks", "1", "--experiment-name", "trial"])
     assert main(["--resume", "--experiment-name", "trail"]) == 2

@@ -35,10 +35,9 @@ from ksi.orchestrator.spending import Purse
 from ksi.orchestrator.stop import Stop
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.tasks.selection import Selection, select_tasks
+from ksi.text import USUAL_CONTEXT_TOKENS
 
 log = logging.getLogger(__name__)
-
-_USUAL_CONTEXT_TOKENS = 128_000
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _set_up(
     with assemble(config, selection, **given) as cast:
         purse = _purse(cast)
         settings = settings_of(cast, selection, imported)
-        window = settings["context_tokens"] or _USUAL_CONTEXT_TOKENS
+        window = settings["context_tokens"] or USUAL_CONTEXT_TOKENS
         budget = Budget.for_window(window, config.memory_tokens)
         with checked_executor(cast, [*selection.training, *selection.holdout]) as executor:
             yield _Setup(cast, selection, imported, executor, purse, budget, build_index, settings)
@@ -135,11 +134,12 @@ def _store_at(path: str | Path | None) -> Iterator[Store]:
 
 
 def _to_resume(store: Store, config: GenerationConfig) -> Experiment | None:
+    """A start that came to nothing begins anew, so that its tasks and bundles may be mended."""
     experiment = store.find(config.experiment_name) if config.resume else None
     if config.resume and experiment is None and store.experiments():
         names = ", ".join(each.name for each in store.experiments())
         raise InputError(f"no experiment {config.experiment_name!r} to resume; there is: {names}")
-    return experiment
+    return experiment if experiment and experiment.holds_its_name else None
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """What an experiment records of how it was run."""
 
 import json
-import re
 import subprocess
 from collections.abc import Sequence
 from functools import cache
@@ -12,6 +11,7 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.memory.records import Lesson
 from ksi.orchestrator.cast import Cast
+from ksi.redaction import without_credentials
 from ksi.tasks.selection import Selection
 from ksi.text import digest
 
@@ -21,6 +21,7 @@ def settings_of(cast: Cast, selection: Selection, imported: Sequence[Lesson]) ->
     return {
         "args": args_of(cast.config),
         "model": cast.model and cast.model.name,
+        "reasoning_effort": getattr(cast.model, "reasoning_effort", ""),
         "evaluator": cast.config.evaluator,
         "code_commit": _code_commit(),
         "task_map": selection.task_map,
@@ -34,7 +35,7 @@ def settings_of(cast: Cast, selection: Selection, imported: Sequence[Lesson]) ->
 def args_of(config: GenerationConfig) -> dict[str, Any]:
     """The options as JSON, without the name and password that a URL may hold."""
     args = vars(config.to_args())
-    args["base_url"] = config.base_url and re.sub(r"//[^/]*@", "//", config.base_url)
+    args["base_url"] = config.base_url and without_credentials(config.base_url)
     return dict(json.loads(json.dumps(args, default=str)))
 
 

@@ -46,6 +46,11 @@ _WITHOUT_BEARING = (
     "seed_bundle_path",
     "seed_per_task_bundles_path",
 )
+_NOT_FLAGS = {
+    "seed_lessons": "the hash of the seed bundles",
+    "reasoning_effort": "REASONING_EFFORT",
+}
+_RESOLVED = ("model", "context_tokens", *_NOT_FLAGS)
 
 
 def stored_flags(experiment: Experiment) -> dict[str, Any]:
@@ -91,10 +96,8 @@ def check_changes(
 
 def _with_bearing(settings: dict[str, Any]) -> dict[str, Any]:
     args = {name: value for name, value in settings["args"].items() if name not in _WITHOUT_BEARING}
-    return args | {name: settings[name] for name in ("model", "seed_lessons", "context_tokens")}
+    return args | {name: settings[name] for name in _RESOLVED if name in settings}
 
 
 def _label(name: str) -> str:
-    if name == "seed_lessons":
-        return "the hash of the seed bundles"
-    return f"--{name.replace('_', '-')}"
+    return _NOT_FLAGS.get(name) or f"--{name.replace('_', '-')}"
