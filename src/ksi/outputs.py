@@ -13,12 +13,20 @@ from ksi.errors import InputError, StoreError
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def check_writable(path: Path) -> None:
-    """Raise if a file at `path` clearly cannot be written. Nothing is created."""
+def resolved_destination(path: Path) -> Path:
+    """Where `path` leads. Raises if nothing can lie there, as with a loop of links."""
     try:
-        nearest = next(each for each in (path, *path.parents) if each.exists())
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
     except (OSError, ValueError) as error:
         raise InputError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from error
+    return Path(os.path.realpath(path))
+
+
+def check_writable(path: Path) -> None:
+    """Raise if a file at `path` clearly cannot be written. Nothing is created."""
+    resolved_destination(path)
+    nearest = next(each for each in (path, *path.parents) if each.exists())
     if nearest == path and not path.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
     folder = path.parent if nearest == path else nearest
@@ -29,7 +37,7 @@ def check_writable(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """Write a new file beside `path`, and put it in its place once it is whole."""
-    path = Path(os.path.realpath(path))
+    path = resolved_destination(path)
     check_writable(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

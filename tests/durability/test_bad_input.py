@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import long_run
-from support.loop_rig import run_loop, tasks_named
+from support.loop_rig import STORE, run_loop, tasks_named
 from support.served_loop import results, write_tasks
 
 from ksi.cli import COMMANDS, main
@@ -80,6 +80,17 @@ def test_no_bad_value_of_any_flag_is_unexpected(command, server, capsys):
             if "url" not in action.dest and "address" not in action.dest:
                 main([command, *start.get(command, []), f"{action.option_strings[-1]}={value}"])
                 assert "ksi: unexpected" not in capsys.readouterr().err, (action.dest, value)
+
+
+def test_a_loop_of_links_or_an_overlong_path_is_a_usage_error(capsys):
+    run_loop(tasks_named("a"))
+    Path("loop").symlink_to("loop")
+    for command in ("export", "report"):
+        for action in flags_of(command):
+            if action.metavar in ("FILE", "DIR") or action.dest == "control":
+                for path in ("loop", "loop/below", "x" * 300):
+                    flags = ["--knowledge-db-path", STORE, action.option_strings[-1], path]
+                    assert main([command, *flags]) == 2, (flags, capsys.readouterr().err)
 
 
 def test_even_a_bug_shows_its_traceback_only_with_v(monkeypatch, capsys):

@@ -1,5 +1,6 @@
 """`ksi report`: writes an experiment as one HTML page."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
@@ -35,7 +36,7 @@ def execute(args: Namespace) -> int:
         experiment = stack.enter_context(open_chosen(args.experiment_name, store))
         controls = controls_of(experiment)
         for given in args.control:
-            where = (None, given) if Path(given).is_file() else (given, store)
+            where = (None, given) if _is_file(given) else (given, store)
             control = stack.enter_context(open_chosen(*where))
             controls[control.name] = control
         path = args.output or Path(f"{quote(experiment.name, safe='')}_report.html")
@@ -44,3 +45,7 @@ def execute(args: Namespace) -> int:
         write_report(experiment, path.expanduser(), controls, show_hidden=args.show_hidden)
     say(f"Wrote {path}" + (", with hidden grader output" if args.show_hidden else ""))
     return 0
+
+
+def _is_file(path: str) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path's raises on a name that is too long)

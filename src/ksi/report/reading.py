@@ -9,6 +9,7 @@ from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
 from ksi.orchestrator.enrolment import starting_tree
+from ksi.outputs import resolved_destination
 from ksi.sandbox import files
 
 Outcome = Literal["solved", "partial", "failed", "unscored"]
@@ -55,7 +56,7 @@ def task_spec(experiment: Experiment, task_id: str) -> TaskSpec:
 
 
 def check_destinations(experiment: Experiment, *paths: Path) -> None:
-    resolved = [each.resolve() for each in paths]
+    resolved = [resolved_destination(each) for each in paths]
     if experiment.database.path.resolve() in resolved:
         raise InputError(f"{experiment.database.path} is the store itself; choose another path")
     if len(set(resolved)) < len(resolved):
