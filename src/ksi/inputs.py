@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -78,6 +79,14 @@ def parse_json(text: str, path: str | Path) -> Any:
     value = scanner.value()
     scanner.expect_end()
     return value
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
 
 
 def read_records(path: str | Path) -> list[Record]:

@@ -1,13 +1,12 @@
 """`--config FILE`: flags kept in a TOML file, for all commands."""
 
 import argparse
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import read_text, suggest
+from ksi.inputs import read_toml, suggest
 from ksi.options import parse_bool
 from ksi.plugins import load_plugins
 
@@ -17,12 +16,8 @@ class ConfigFile:
 
     def __init__(self, path: str) -> None:
         self._path = Path(path).expanduser()
-        try:
-            table = tomllib.loads(read_text(self._path))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"{path} is not valid TOML: {error}") from error
         self._values: dict[str, Any] = {}
-        for key, value in table.items():
+        for key, value in read_toml(self._path).items():
             flag = "--" + key.strip().lower().replace("_", "-").lstrip("-")
             if flag in self._values:
                 raise InputError(f"{path}: {key} is given twice")
@@ -51,7 +46,7 @@ class ConfigFile:
             if getattr(args, action.dest, action.default) is action.default:
                 try:
                     self._apply(action, value, args, parser)
-                except (ValueError, argparse.ArgumentTypeError) as error:
+                except (ValueError, RuntimeError, argparse.ArgumentTypeError) as error:
                     raise InputError(f"{self._path}: {action.dest}: {error}") from error
 
     def _apply(

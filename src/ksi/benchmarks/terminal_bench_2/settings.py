@@ -2,7 +2,6 @@
 
 import logging
 import re
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ksi.errors import InputError
-from ksi.inputs import read_text
+from ksi.inputs import read_toml
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 def _megabytes(size: object) -> int | None:
     if size is None:
         return None
-    if not (match := re.fullmatch(r"([0-9]+\.?[0-9]*) *([GMK])", str(size).strip().upper())):
+    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d*)?) *([GMK])", str(size).strip().upper())):
         raise InputError(f'expected a size such as "2G" or "512M", got {size!r}')
     return int(float(match[1]) * _MEGABYTES[match[2]])
 
@@ -114,11 +113,9 @@ class Settings(_Table):
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The checked content of a `task.toml`, without the parts that only describe the task."""
+    data = read_toml(path)
     try:
-        data = tomllib.loads(read_text(path))
         settings = Settings.model_validate(data)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from error
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
