@@ -26,6 +26,7 @@ register_task_source(
         default_evaluator="polyglot_harness",
         description="Aider's Polyglot exercises, from a checkout or a JSON file",
         options=OPTIONS,
+        required_metadata=("language", "starter_code", "test_files"),
         loader=Lazy(f"{__name__}.loader:load_tasks"),
         environment=Lazy(f"{__name__}.environment:PolyglotEnvironment"),
         task_markdown_builder=Lazy(f"{__name__}.environment:task_markdown"),

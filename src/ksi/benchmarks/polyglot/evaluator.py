@@ -8,6 +8,7 @@ from typing import Any
 from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.benchmarks.polyglot.harness import MAX_SOLUTION_BYTES, SETUP_FAULTS, Harness, Outcome
 from ksi.config import GenerationConfig
+from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
 from ksi.sandbox import backends
 from ksi.sandbox.base import SandboxFactory
@@ -84,8 +85,7 @@ def build(args: Namespace) -> PolyglotHarnessEvaluator:
 
 
 def score(eval_result: Mapping[str, Any], *, task: TaskSpec) -> float | None:
-    verdict = eval_result.get("native_score", eval_result.get("resolved"))
-    return None if verdict is None or eval_result.get("status") in UNSCORED else float(verdict)
+    return None if eval_result.get("status") in UNSCORED else score_from_eval_results(eval_result)
 
 
 def _solution(exercise: Exercise, meta: Mapping[str, Any]) -> dict[str, bytes] | None:

@@ -28,7 +28,7 @@ _MAX_OUTPUT_BYTES = 1024**2
 _SETUP_TIMEOUT_SEC = 900.0
 _IMAGE_FOLDER = Path(__file__).with_name("image")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_TIMING = re.compile(r" in \d+\.\d+s\b| \(\d+(\.\d+s| ms)\)")
+_TIMING = re.compile(r" in \d+\.\d+s\b| \(\d+(\.\d+ ?s| ms)\)")
 # With more builds than cores, a time limit would measure the queue.
 _CORES = threading.BoundedSemaphore(os.cpu_count() or 1)
 _PREBUILDING = threading.Lock()
