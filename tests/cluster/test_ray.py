@@ -41,7 +41,7 @@ class Grader:
 
 def load(tasks_path):
     return [
-        ksi.TaskSpec(f.name, prompt="Write the wanted word.", metadata={
+        ksi.TaskSpec(f.name, prompt=f"Write the wanted word for {f.name}.", metadata={
             "task_source": "words", "repo_path": str(f / "repo"), "wanted": str(f / "wanted"),
         })
         for f in sorted(Path(tasks_path).iterdir())
@@ -83,7 +83,7 @@ def outcome():
     """The scores and the bill, which must equal what the server saw."""
     result, served = results(), results("served.json")
     assert result["token_usage_total"] == served["tokens"]
-    assert result["num_traces"] == served["first_steps"]
+    assert served["repeated"] == 0
     return {(t["generation"], t["task_id"]): t["native_score"] for t in result["traces"]}
 
 
@@ -152,9 +152,7 @@ ksi.register_evaluator(ksi.EvaluatorSpec("elsewhere", lambda args: Grader()))
 ksi.register_task_source(ksi.TaskSourceSpec("huge", environment=Huge))
 locked = Echo()
 locked.lock = threading.Lock()
-from ksi.orchestrator.cluster.connection import connected
-with connected(None):
-    print(json.dumps([run(Echo()), run(locked), run(Echo(), "huge")]))
+print(json.dumps([run(Echo()), run(locked), run(Echo(), "huge")]))
 """
 
 

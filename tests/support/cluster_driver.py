@@ -41,8 +41,8 @@ if __name__ == "__main__":
     with ModelServer(with_citing_forums(agent)) as server:
         os.environ.update(server.environment("anthropic"))
         code = main(sys.argv[1:])
-    first_steps = [asked for asked in server.requests if asked.tools and asked.step == 0]
+    steps = [(asked.step, asked.text) for asked in server.requests if asked.tools]
     Path("served.json").write_text(
-        json.dumps({"first_steps": len(first_steps), "tokens": server.total_billed.total})
+        json.dumps({"repeated": len(steps) - len(set(steps)), "tokens": server.total_billed.total})
     )
     sys.exit(code)

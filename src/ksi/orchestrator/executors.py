@@ -17,10 +17,10 @@ def on_threads(cast: Cast, tasks: Sequence[TaskSpec]) -> Iterator[Executor]:
 def on_ray(cast: Cast, tasks: Sequence[TaskSpec]) -> Iterator[Executor]:
     from ksi.orchestrator.cluster.connection import connected
 
-    with connected(cast.config.ray_address):
+    with connected(cast.config.ray_address) as started_here:
         from ksi.orchestrator.cluster.executor import RayExecutor
 
-        yield RayExecutor(cast, tasks)
+        yield RayExecutor(cast, tasks, may_grow=not started_here)
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from ksi.text import describe
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """A connection that the calling program made is used as it is, and left open."""
+def connected(address: str | None) -> Iterator[bool]:
+    """Yields whether the cluster was started here. The program's own connection is left open."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     address = address or os.environ.get("RAY_ADDRESS")
     if not address:
@@ -25,7 +25,7 @@ def connected(address: str | None) -> Iterator[None]:
         raise MissingExtraError.needed_by("--executor ray", "ray") from error
 
     if ray.is_initialized():
-        yield
+        yield False
         return
     try:
         with _own_signal_handler():
@@ -39,7 +39,7 @@ def connected(address: str | None) -> Iterator[None]:
         where = f"join the Ray cluster at {address}" if address else "start Ray"
         raise SandboxUnavailable(f"cannot {where}: {describe(error)}") from error
     try:
-        yield
+        yield not address
     finally:
         ray.shutdown()
 

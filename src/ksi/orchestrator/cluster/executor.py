@@ -36,10 +36,12 @@ log = logging.getLogger(__name__)
 _MOST_LOSSES = 5
 _CHECKED_AT_ONCE = 200
 _MOST_LINES = 100_000
+_PATIENCE_SEC = 1.0
 
 
 class RayExecutor:
-    def __init__(self, cast: Cast, tasks: Sequence[TaskSpec]) -> None:
+    def __init__(self, cast: Cast, tasks: Sequence[TaskSpec], *, may_grow: bool) -> None:
+        self._may_grow = may_grow
         self._model = cast.model
         self._args = cast.config.to_args()
         self._packer = Packer()
@@ -94,7 +96,7 @@ class RayExecutor:
         if any(asked["num_cpus"] <= it["CPU"] and asked["memory"] <= it["memory"] for it in nodes):
             return
         problem = f"no Ray node has the {needs.cpus:g} CPUs and {needs.memory_mb} MB a task needs"
-        if not self._args.ray_address:
+        if not self._may_grow:
             raise SandboxUnavailable(problem)
         log.warning("%s; such tasks wait until the cluster grows", problem)
 
@@ -128,7 +130,7 @@ class RayExecutor:
                 ) from error
             except RayError as error:
                 log.warning("a Ray worker was lost (%s); its job runs again", type(error).__name__)
-                control.wait(0)
+                desk.lose_worker()
                 continue
             if isinstance(result, KsiError):
                 raise result
@@ -142,9 +144,14 @@ class RayExecutor:
         try:
             while True:
                 question = self._switchboard.listen.remote(line, answer)
-                if job in ray.wait([job, question])[0]:
+                while not (ready := ray.wait([job, question], timeout=_PATIENCE_SEC)[0]):
+                    desk.control.wait(0)  # The run may stop while the job is in Ray's queue.
+                if job in ready:
                     return ray.get(job)
                 answer = desk.answer(ray.get(question))
+        except KsiError:
+            ray.cancel(job)
+            raise
         finally:
             del self._running[line]
             self._switchboard.hang_up.remote(line)

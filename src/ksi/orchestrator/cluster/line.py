@@ -2,7 +2,7 @@
 
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ksi.errors import KsiError, ModelError, TransientError
@@ -93,6 +93,15 @@ class Desk:
     control: AttemptControl
     model: ChatModel | None
     waiting_since: float
+    _last_call: tuple[object, Reply] | None = None
+    _undelivered: tuple[object, Reply] | None = None
+
+    def lose_worker(self) -> None:
+        """The last reply was paid for, and may not have reached the journal."""
+        self._undelivered = self._last_call
+        if step_aside := getattr(self.control, "step_aside", None):
+            step_aside()
+        self.control.wait(0)
 
     def answer(self, question: Question) -> Answer:
         try:
@@ -110,7 +119,12 @@ class Desk:
         self.waiting_since += seconds
 
     def chat(self, name: str | None, request: ChatRequest) -> Reply:
-        return self._model(name).chat(request, self.control)
+        call = (name, replace(request, timeout_sec=None))
+        if self._undelivered and self._undelivered[0] == call:
+            self._last_call, self._undelivered = self._undelivered, None
+        else:
+            self._last_call = (call, self._model(name).chat(request, self.control))
+        return self._last_call[1]
 
     def sibling(self, name: str) -> ModelFacts:
         return ModelFacts.of(self._model(name))

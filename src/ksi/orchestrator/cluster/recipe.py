@@ -14,7 +14,7 @@ from ray import cloudpickle
 
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
-from ksi.llm.settings import provider_environment
+from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
 from ksi.models import TaskSpec
 from ksi.orchestrator.cast import Cast
 from ksi.orchestrator.cluster.line import ModelFacts, RemoteControl, RemoteModel
@@ -22,6 +22,7 @@ from ksi.orchestrator.cluster.parcels import Packer, Parcel, pack_together, relo
 from ksi.orchestrator.components import REGISTRIES, choose_runtime, make_evaluator
 from ksi.orchestrator.jobs import LocalExecutor
 from ksi.plugins import load_plugins
+from ksi.redaction import register_secret
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 from ksi.text import describe
@@ -61,6 +62,8 @@ class Recipe:
         )
 
     def build(self, control: RemoteControl) -> LocalExecutor:
+        for provider in HOSTED_PROVIDERS:
+            register_secret(self.provider_env.get(key_variable(provider)))
         args = Namespace(**relocated(vars(self.args), unpack(self.parcels)))
         load_plugins(args.plugin)
         for position, name, pickled in self.specs:

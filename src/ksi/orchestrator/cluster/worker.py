@@ -11,6 +11,7 @@ from ksi.orchestrator.cast import close_runtime
 from ksi.orchestrator.cluster.line import RemoteControl, portable
 from ksi.orchestrator.cluster.parcels import Parcel, relocated, unpack
 from ksi.orchestrator.cluster.recipe import Recipe
+from ksi.orchestrator.destinations import require_room_for_workspaces
 from ksi.orchestrator.jobs import AttemptJob, GradeJob, LocalExecutor
 from ksi.sandbox.blobs import BlobsInMemory
 from ksi.tasks.registry import source_of
@@ -36,7 +37,10 @@ def serve(
         if recipe.id not in _executors:
             _executors[recipe.id] = recipe.build(_control)
             atexit.register(close_runtime, _executors[recipe.id].runtime)
-        return work(_executors[recipe.id], *arguments)
+        require_room_for_workspaces()
+        result = work(_executors[recipe.id], *arguments)
+        require_room_for_workspaces()
+        return result
     except Exception as error:  # noqa: BLE001 (it is raised again on the driver)
         return portable(error)
 
