@@ -71,6 +71,9 @@ def test_feedback_is_bounded_and_can_be_turned_off(repo):
     feedback = grade(repo, "seq 100000; echo why >&2")["feedback"]
     assert feedback.startswith("1\n2\n") and feedback.endswith("why") and len(feedback) <= 4000
     assert "feedback" not in grade(repo, "echo secret", eval_feedback="none")
+    hidden = {"eval_hidden_files": {"test": ""}}
+    assert "feedback" not in grade(repo, "echo secret", **hidden)
+    assert grade(repo, "echo shown", eval_feedback="output", **hidden)["feedback"] == "shown"
 
 
 def test_a_direct_call_grades_a_copy_in_the_default_sandbox(repo):

@@ -56,7 +56,6 @@ def test_hidden_files_may_be_a_folder_that_no_task_shows():
     graded = {**TASK, "eval": {"command": "true", "hidden_files": "all/hidden"}}
     (task,) = load(graded)
     assert task.metadata["eval_hidden_files"] == {"test.py": "x"}
-    assert task.metadata["eval_feedback"] == "none"
     with pytest.raises(InputError, match=r"line 2: .*holds the hidden_files of line 1"):
         load(graded, {**TASK, "task_id": "b", "workspace_dir": "all"})
 

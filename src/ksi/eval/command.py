@@ -20,7 +20,7 @@ from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
 from ksi.text import clip, well_formed
 
-__all__ = ["CommandEvaluator", "build"]
+__all__ = ["CommandEvaluator"]
 
 MAX_SCORE_BYTES = 1024**2
 MAX_SHOWN_CHARS = 4000

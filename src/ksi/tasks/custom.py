@@ -84,7 +84,7 @@ class _Reader:
         metadata = {
             "eval_command": grading.command,
             "eval_timeout_sec": grading.timeout_sec,
-            "eval_feedback": grading.feedback or ("none" if hidden else "output"),
+            "eval_feedback": grading.feedback,
             "eval_hidden_files": hidden or None,
             "eval_protected": grading.protected,
         }
