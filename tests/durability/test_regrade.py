@@ -1,4 +1,3 @@
-import pytest
 from support import long_run
 from support.served_loop import results, write_tasks
 
@@ -18,13 +17,9 @@ def mend(**checks):
     )
 
 
-@pytest.fixture(autouse=True)
-def finished(server):
+def test_a_mended_grader_changes_verdicts_keeps_the_old_and_names_the_lessons(server, capsys):
     assert main([*long_run.flags(server), "--generations", "1"]) == 0
     server.requests.clear()
-
-
-def test_a_mended_grader_changes_verdicts_keeps_the_old_and_names_the_lessons(server, capsys):
     before = scores()
     mend(easy="false", hard="true")
     assert (main(["regrade", "--dry-run"]), scores()) == (0, before)
@@ -53,7 +48,8 @@ def test_a_mended_grader_changes_verdicts_keeps_the_old_and_names_the_lessons(se
     assert (2, "hard") not in scores()
 
 
-def test_attempts_are_not_regraded_against_another_question(capsys):
+def test_attempts_are_not_regraded_against_another_question(server, capsys):
+    main([*long_run.flags(server), "--generations", "1", "--no-memory", "--max-tasks", "1"])
     before = scores()
     write_tasks([{**long_run.TASKS[0], "prompt": "Something else."}, *long_run.TASKS[1:]])
     assert (main(["regrade"]), scores()) == (2, before)

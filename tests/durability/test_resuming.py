@@ -150,7 +150,7 @@ def test_resuming_an_unknown_name_suggests_the_right_one(server, capsys):
 
 @pytest.mark.parametrize("store", [[], ["--knowledge-db-path", "shared.sqlite"]])
 def test_a_start_that_paid_for_nothing_leaves_its_name_free(server, capsys, store):
-    flags = [*long_run.flags(server), *SHORT, *store]
+    flags = [*long_run.flags(server), *SHORT, "--max-tasks", "1", *store]
     server.script = lambda asked: Fail(404, "no such model")
     assert main(flags) == 1
     server.script = long_run.script

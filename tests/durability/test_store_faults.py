@@ -15,8 +15,10 @@ from support.served_loop import results
 from ksi.cli import main
 from ksi.errors import StoreError
 from ksi.memory.database import FORMAT_VERSION
+from ksi.models import RuntimeResult
 from ksi.orchestrator import destinations
 from ksi.orchestrator.result_file import write_result_file
+from ksi.tokens import TokenUsage
 
 FIXTURES = Path(__file__).parent / "stores"
 COMMANDS = (["--resume"], ["--resume", "--dry-run"], ["regrade"], ["status"], ["report"])
@@ -49,6 +51,21 @@ def test_a_verdict_reached_on_a_full_disk_is_not_kept(monkeypatch):
     runtime, passing = Runtime(), Evaluator(lambda task, output: {"resolved": True})
     [trace] = run_loop(tasks_named("a"), runtime=runtime, evaluator=passing, resume=True)
     assert (trace.native_score, runtime.seeds) == (1.0, {})
+
+
+def test_an_attempt_made_on_a_full_disk_is_billed_but_not_kept(monkeypatch):
+    def fill_the_disk(task, generation, memory):
+        monkeypatch.setattr(destinations, "MIN_FREE_BYTES", 2**70)
+        return RuntimeResult("I could write no file", token_usage=TokenUsage(100))
+
+    settings = {"num_generations": 1, "no_memory": True}
+    with pytest.raises(StoreError, match="is full"):
+        run_loop(tasks_named("a"), runtime=Runtime(fill_the_disk), **settings)
+    monkeypatch.setattr(destinations, "MIN_FREE_BYTES", 0)
+    [trace] = run_loop(tasks_named("a"), resume=True, **settings)
+    assert trace.model_output == "my answer to problem a"
+    with stored() as experiment:
+        assert experiment.ledger.total().usage.total == 100
 
 
 def execute(sql):

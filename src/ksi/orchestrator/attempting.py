@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ksi.errors import TransientError
+from ksi.errors import StoreError, TransientError
 from ksi.knowledge.recall import Recall
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.tasks import StoredTask
@@ -63,8 +63,11 @@ class TaskTurn:
             require_room_for_workspaces()
             self._report("started")
             attempt = self._attempt(control)
-            if attempt.error:
+            try:
                 require_room_for_workspaces()
+            except StoreError:
+                self._settled(attempt, control)  # Its work is not to be trusted, but was paid for.
+                raise
             # Together, so that no kill can leave a paid attempt to be paid for again.
             with run.experiment.database.transaction():
                 attempt = self._settled(attempt, control)

@@ -109,11 +109,7 @@ def _model(
     needed = learns and not config.no_memory and getattr(strategy, "needs_model", True)
     if not needed and not provider_env.get("MODEL"):
         return None
-    model = model_from_env(provider_env, args)
-    for name in (config.distill_per_task_model, config.distill_cross_task_model):
-        if name:
-            model.sibling(name)  # A missing key must surface before money is spent.
-    return model
+    return model_from_env(provider_env, args)
 
 
 def _name(component: object, registry: Registry[Any], protocol: type) -> str:

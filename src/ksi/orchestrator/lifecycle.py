@@ -118,6 +118,7 @@ def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
 
 
 def _purse(cast: Cast) -> Purse:
+    """Builds the distiller's models too, so that a missing key shows before money is spent."""
     config, model = cast.config, cast.model
     purse = Purse(config, model.name if model else None)
     if model:
