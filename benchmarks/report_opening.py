@@ -26,6 +26,9 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.browser import chromium
 
 TASKS, GENERATIONS, TRANSCRIPT_CHARS, REPEATS = 500, 10, 30_000, 5
+LARGEST_PAINT_MS = """new Promise(done => new PerformanceObserver(
+    list => done(list.getEntries().at(-1).startTime)
+).observe({type: "largest-contentful-paint", buffered: true}))"""
 
 
 def build(path):
@@ -95,13 +98,22 @@ def visit(browser, report):
         "draw the overview": until(
             ".grid", lambda: page.goto(report.as_uri(), wait_until="commit")
         ),
-        "then read the rest of the file": until(".grid", page.wait_for_load_state),
+        "then the rest of the grid and of the file": until(
+            f".grid tbody tr:nth-child({TASKS})", page.wait_for_load_state
+        ),
         "then the last attempt": until(".patch", go(f"/task/{TASKS - 1}")),
         "then the lessons": until("h1:text-is('Lessons')", go("/lessons")),
         "then search all transcripts": until("text=Nothing found.", go("/search/nowhere")),
     }
     page.close()
     return seconds
+
+
+def painted_after(browser, report):
+    """Seconds by the browser's own clock. Our questions to a page queue behind its loading."""
+    with browser.new_page() as page:
+        page.goto(report.as_uri(), timeout=300_000)
+        return page.evaluate(LARGEST_PAINT_MS) / 1000
 
 
 def main(folder):
@@ -116,6 +128,8 @@ def main(folder):
     print(f"report: {report.stat().st_size / 1e6:.0f} MB")
     with chromium() as browser:
         visits = [visit(browser, report) for _ in range(REPEATS)]
+        painted = statistics.median(painted_after(browser, report) for _ in range(REPEATS))
+    print(f"the overview is on the screen after {painted:.2f} s (median of {REPEATS})")
     for step in visits[0]:
         wall, cpu = map(statistics.median, zip(*(each[step] for each in visits), strict=True))
         print(f"{step}: {wall:.2f} s, {cpu:.2f} s of CPU (medians of {REPEATS})")

@@ -12,7 +12,7 @@ from ksi.cli import main
 from ksi.eval.registry import EVALUATORS, EvaluatorSpec
 from ksi.memory.locate import open_experiment, open_experiments
 from ksi.models import RuntimeResult
-from ksi.report.compare import controls_of
+from ksi.report.compare.arms import controls_of
 from ksi.runtime.registry import RUNTIMES, RuntimeSpec
 from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
 from ksi.tokens import TokenUsage

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ksi.config import GenerationConfig
-from ksi.demo import HOLDOUT_IDS, RUN_DEFAULTS
+from ksi.demo import RUN_DEFAULTS
+from ksi.demo.questions import HOLDOUT_IDS
 from ksi.errors import InputError
 from ksi.eval.registry import get_evaluator_spec
 from ksi.models import TaskSpec

@@ -50,6 +50,13 @@ def whole_content(report):
     return html + "".join(gzip.decompress(base64.b64decode(each)).decode() for each in chunks)
 
 
+def test_a_long_grid_is_drawn_whole_and_in_order(page):
+    names = [f"{number} {HOSTILE}" for number in range(60)]
+    run_loop(loop_rig.tasks_named(*names), num_generations=1, strategy="raw_attempts")
+    page.goto(write(loop_rig.STORE).as_uri())
+    expect(page.locator(".grid tbody th")).to_have_text([f"id-{name}" for name in names])
+
+
 def test_clicks_lead_from_the_grid_to_an_attempt_to_a_lesson_to_its_evidence(page, store):
     page.goto(write(store).as_uri())
     expect(page.locator(".chart")).to_have_count(2)

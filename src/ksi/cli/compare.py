@@ -88,7 +88,7 @@ def _run(flags: dict[str, Any], as_json: bool) -> int:
 
 
 def _report(arms: Arms, as_json: bool, output_json: str | Path | None) -> int:
-    from ksi.report.compare import compare
+    from ksi.report.compare.comparison import compare
 
     comparison = compare(arms)
     if as_json:

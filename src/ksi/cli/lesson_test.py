@@ -55,7 +55,7 @@ def execute(args: Namespace) -> int:
 
 
 def _report(lesson: Lesson, config: GenerationConfig, as_json: bool, arms: Arms) -> int:
-    from ksi.report.compare import compare
+    from ksi.report.compare.comparison import compare
     from ksi.report.compare.lesson_trial import attempts_shown
 
     comparison, shown = compare(arms, at_equal_spend=False), attempts_shown(arms, lesson.id)

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from ksi.report.choosing import open_chosen
-    from ksi.report.compare import controls_of
+    from ksi.report.compare.arms import controls_of
     from ksi.report.html.page import write_report
     from ksi.report.reading import check_destinations
 

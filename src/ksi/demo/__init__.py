@@ -5,8 +5,6 @@ from ksi.eval.registry import EvaluatorSpec, register_evaluator
 from ksi.registry import Lazy
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
-__all__ = ["HOLDOUT_IDS", "RUN_DEFAULTS", "SMALL_MODEL_DEFAULTS"]
-
 RUN_DEFAULTS: dict[str, object] = {
     "task_source": SOURCE,
     "model": "embedded/HuggingFaceTB/SmolLM2-360M-Instruct",

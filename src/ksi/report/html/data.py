@@ -1,4 +1,4 @@
-"""The report's data, in chunks. The first one is all that its first page needs."""
+"""The report's data: an index, which is all that its first page needs, and chunks."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,8 @@ from ksi.errors import InputError
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.report.attempt_view import AttemptViewer
-from ksi.report.compare import arms_of, compare
+from ksi.report.compare.arms import arms_of
+from ksi.report.compare.comparison import compare
 from ksi.report.lesson_view import lesson_views
 from ksi.report.reading import attempts_by_task, outcome_of
 from ksi.report.status import status_of
@@ -19,10 +20,7 @@ log = logging.getLogger(__name__)
 _TITLE_CHARS = 160
 
 
-def chunks_of(
-    experiment: Experiment, controls: Mapping[str, Experiment], *, show_hidden: bool
-) -> Iterator[tuple[str, Any]]:
-    yield "index", _index(experiment, controls, show_hidden)
+def chunks_of(experiment: Experiment, *, show_hidden: bool) -> Iterator[tuple[str, Any]]:
     yield "lessons", lesson_views(experiment, experiment.lessons.latest().values())
     yield "posts", [post.model_dump() for post in experiment.posts.all()]
     viewer = AttemptViewer(experiment, show_hidden=show_hidden)
@@ -36,8 +34,8 @@ def chunks_of(
         yield f"task-{number}", details
 
 
-def _index(
-    experiment: Experiment, controls: Mapping[str, Experiment], show_hidden: bool
+def index_of(
+    experiment: Experiment, controls: Mapping[str, Experiment], *, show_hidden: bool
 ) -> dict[str, Any]:
     threshold = experiment.settings["args"]["solved_threshold"]
     tasks = {task.id: _row(task) for task in experiment.tasks.by_id.values()}

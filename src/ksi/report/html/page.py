@@ -13,7 +13,7 @@ import jinja2
 
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
-from ksi.report.html.data import chunks_of
+from ksi.report.html.data import chunks_of, index_of
 
 _STYLES = ("base", "overview", "details")
 _SCRIPTS = ("dom", "data", "curves", "grid", "overview", "attempt", "lessons", "forum", "search")
@@ -32,13 +32,15 @@ def write_report(
         _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     with replacing(path) as file, experiment.database.transaction():
-        chunks = chunks_of(experiment, controls, show_hidden=show_hidden)
+        index = index_of(experiment, controls, show_hidden=show_hidden)
+        chunks = chunks_of(experiment, show_hidden=show_hidden)
         page = template.generate(
             name=experiment.name,
             style=style,
             script=script,
             style_hash=_hash(style),
             script_hash=_hash(script),
+            index=_json(index).replace("<", "\\u003c"),  # Only `<` can end a script element.
             chunks=((name, _packed(value)) for name, value in chunks),
         )
         file.writelines(page)
@@ -54,7 +56,11 @@ def _hash(text: str) -> str:
 
 def _packed(value: Any) -> str:
     """Base64 holds no character that HTML gives a meaning to."""
+    return base64.b64encode(gzip.compress(_json(value).encode(), 6, mtime=0)).decode()
+
+
+def _json(value: Any) -> str:
     text = json.dumps(value, separators=(",", ":"))
     if "NaN" in text or "Infinity" in text:  # A browser's JSON has neither.
         text = json.dumps(json.loads(text, parse_constant=str))
-    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    return text

@@ -12,7 +12,6 @@ const PAGES = new Map([
 ]);
 const main = document.querySelector("main");
 const searchBox = document.getElementById("search");
-const loaded = loadIndex();
 let drawing = 0;
 
 async function draw() {
@@ -21,7 +20,6 @@ async function draw() {
   const page = PAGES.get(name) ?? PAGES.get("");
   let content;
   try {
-    await loaded;
     const values = parts.map(decodeURIComponent);
     if (document.activeElement !== searchBox) searchBox.value = name === "search" ? (values[0] ?? "") : "";
     content = await page.draw(...values);
@@ -67,4 +65,5 @@ searchBox.addEventListener("input", () => {
   typing = setTimeout(search, TYPING_PAUSE_MS);
 });
 document.getElementById("theme").addEventListener("click", switchTheme);
+loadIndex();
 draw();

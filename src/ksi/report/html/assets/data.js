@@ -39,8 +39,9 @@ function byId(name) {
   return keptChunks.get(name);
 }
 
-async function loadIndex() {
-  index = await unpack("index");
+/** The index is not compressed: unpacking would queue behind the reading of the whole file. */
+function loadIndex() {
+  index = JSON.parse(document.getElementById("index").textContent);
   index.tasks.forEach((task, at) => {
     task.number = at;
     taskNumbers.set(task.id, at);

@@ -39,7 +39,7 @@ function gridOf(tasks) {
     generations.map((it) => el("th", { scope: "col", title: `Generation ${it}` }, it)),
     el("th.prompt", { scope: "col" }, "Statement"),
   );
-  const rows = tasks.map((task) => {
+  const row = (task) => {
     const name = el("a", { href: route("task", task.number), tabindex: -1 }, task.id);
     return el(
       "tr",
@@ -47,8 +47,13 @@ function gridOf(tasks) {
       generations.map((it) => el("td", task.cells[it] && cellLink(task, it, -1))),
       el("td.prompt", task.title),
     );
-  });
-  const grid = el("table.grid", { onkeydown: moveInGrid }, el("thead", head), el("tbody", rows));
+  };
+  const body = el("tbody", tasks.slice(0, PAGE_SIZE).map(row));
+  const addRest = () => tasks.slice(PAGE_SIZE).forEach((task) => body.append(row(task)));
+  // The first view need not wait for rows far below it, unless the reader comes back to them.
+  if (history.state?.scrolled) addRest();
+  else requestAnimationFrame(() => setTimeout(addRest));
+  const grid = el("table.grid", { onkeydown: moveInGrid }, el("thead", head), body);
   grid.querySelector("a")?.setAttribute("tabindex", 0);
   return el("div.card.scroll", grid);
 }
