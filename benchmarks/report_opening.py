@@ -17,8 +17,8 @@ from ksi.cli import main as ksi_main
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.records import Evidence, Lesson, Post
 from ksi.memory.store import Store
-from ksi.orchestrator.enrolment import describe_tasks, enrol
-from ksi.orchestrator.provenance import args_of
+from ksi.orchestrator.setup.enrolment import describe_tasks, enrol
+from ksi.orchestrator.setup.provenance import args_of
 from ksi.sandbox.files import tree_of
 from ksi.tasks.selection import select_tasks
 

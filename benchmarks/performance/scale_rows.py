@@ -14,8 +14,8 @@ from support.served_loop import write_tasks
 from wordy import LESSON_CHARS, FailingEvaluator, WordyRuntime, prose, wordy_reply, wordy_tasks
 
 import ksi
-from ksi.orchestrator.components import complete
 from ksi.orchestrator.lifecycle import execute
+from ksi.orchestrator.setup.components import complete
 from ksi.testing import Prompt
 from ksi.tokens import LLMResponse, TokenUsage
 

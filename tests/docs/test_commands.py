@@ -27,7 +27,7 @@ def commands_of(page):
     """With the page's shell variables filled in. A loop's variable is 1."""
     variables = {}
     for block in blocks_of(page, "sh|console"):
-        variables |= re.findall(r'^(\w+)="([^"]*)"$', block, re.M)
+        variables.update(re.findall(r'^(\w+)="([^"]*)"$', block, re.M))
         for line in block.replace("\\\n", "").splitlines():
             line = re.sub(r"\$(\w+)", lambda name: variables.get(name[1], "1"), line)
             if found := re.match(r"\s*(?:\w+=\S+ )*(?:ksi|python -m ksi\.cli) ([^|>;]*)", line):

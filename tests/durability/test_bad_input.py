@@ -15,7 +15,7 @@ from support.served_loop import results, write_tasks
 from ksi.cli import COMMANDS, main
 from ksi.cli.parser import Parser
 from ksi.errors import InputError
-from ksi.orchestrator import enrolment
+from ksi.orchestrator.setup import enrolment
 from ksi.sandbox import files
 
 ODD_IDS = ["../x", "a/b", "Case", "case", ".", "/abs", "caf\u00e9 %s {0}", "-v", "x" * 400, "'; --"]

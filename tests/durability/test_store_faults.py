@@ -16,8 +16,8 @@ from ksi.cli import main
 from ksi.errors import StoreError
 from ksi.memory.database import FORMAT_VERSION
 from ksi.models import RuntimeResult
-from ksi.orchestrator import destinations
 from ksi.orchestrator.result_file import write_result_file
+from ksi.orchestrator.setup import destinations
 from ksi.tokens import TokenUsage
 
 FIXTURES = Path(__file__).parent / "stores"

@@ -52,7 +52,7 @@ def with_stored_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:
-    from ksi.orchestrator.resuming import stored_flags
+    from ksi.orchestrator.setup.resuming import stored_flags
 
     load_stored_plugins(experiment, required="plugin" not in flags)
     return stored_flags(experiment) | flags

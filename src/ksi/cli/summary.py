@@ -10,7 +10,7 @@ from ksi.memory.ledger import Spend
 from ksi.orchestrator.summary import Summary
 
 if TYPE_CHECKING:
-    from ksi.orchestrator.plan import Plan
+    from ksi.orchestrator.setup.plan import Plan
 
 
 def print_summary(summary: Summary, output_json: str | Path | None = None) -> None:

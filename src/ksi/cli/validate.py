@@ -18,7 +18,7 @@ from ksi.text import clip
 
 if TYPE_CHECKING:
     from ksi.memory.attempts import Grade
-    from ksi.orchestrator.validation import Validation
+    from ksi.orchestrator.attempts.validation import Validation
 
 _DETAIL_CHARS = 600
 _NOT_FOUND = 127
@@ -33,8 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    from ksi.orchestrator.destinations import check_destinations
-    from ksi.orchestrator.validation import validate
+    from ksi.orchestrator.attempts.validation import validate
+    from ksi.orchestrator.setup.destinations import check_destinations
 
     config = config_from(vars(args))
     check_destinations(config)

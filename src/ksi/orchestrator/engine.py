@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
-from ksi.orchestrator.attempting import TaskTurn
-from ksi.orchestrator.distillation import check_stall
-from ksi.orchestrator.learning import learn
+from ksi.orchestrator.attempts.turn import TaskTurn
+from ksi.orchestrator.learning.distillation import check_stall
+from ksi.orchestrator.learning.hooks import learn
+from ksi.orchestrator.learning.seeding import recall_for, seed_package
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.seeding import recall_for, seed_package
 from ksi.orchestrator.strategy import ImprovementStrategy
 
 log = logging.getLogger(__name__)

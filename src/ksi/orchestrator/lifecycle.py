@@ -18,19 +18,19 @@ from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, index_builder
 from ksi.memory.store import Experiment, Store
 from ksi.models import TaskSpec
-from ksi.orchestrator.cast import Cast, assemble
-from ksi.orchestrator.destinations import check_destinations
+from ksi.orchestrator.attempts.executors import checked_executor
+from ksi.orchestrator.attempts.jobs import Executor
 from ksi.orchestrator.engine import run_generations
-from ksi.orchestrator.enrolment import check_count, describe_tasks, enrol
-from ksi.orchestrator.executors import checked_executor
-from ksi.orchestrator.jobs import Executor
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.plan import Plan, plan_of
 from ksi.orchestrator.progress import Progress
-from ksi.orchestrator.provenance import settings_of
 from ksi.orchestrator.result_file import write_result_file
-from ksi.orchestrator.resuming import check_changes
 from ksi.orchestrator.run import Run
+from ksi.orchestrator.setup.cast import Cast, assemble
+from ksi.orchestrator.setup.destinations import check_destinations
+from ksi.orchestrator.setup.enrolment import check_count, describe_tasks, enrol
+from ksi.orchestrator.setup.plan import Plan, plan_of
+from ksi.orchestrator.setup.provenance import settings_of
+from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.spending import Purse
 from ksi.orchestrator.stop import Stop
 from ksi.orchestrator.strategy import ImprovementStrategy

@@ -16,7 +16,7 @@ from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
-from ksi.orchestrator.jobs import Executor
+from ksi.orchestrator.attempts.jobs import Executor
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.progress import Progress
 from ksi.orchestrator.replay import ReplayingModel

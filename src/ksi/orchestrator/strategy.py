@@ -7,7 +7,7 @@ from typing import Literal, Protocol, runtime_checkable
 from ksi.errors import PluginError
 from ksi.models import TaskSpec
 from ksi.options import Option
-from ksi.orchestrator.context import GenerationContext
+from ksi.orchestrator.learning.context import GenerationContext
 from ksi.registry import Registry
 
 __all__ = [

@@ -16,14 +16,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.cast import Cast
+from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.cluster import worker
 from ksi.orchestrator.cluster.line import Desk
 from ksi.orchestrator.cluster.parcels import Packer, Parcel
 from ksi.orchestrator.cluster.recipe import Recipe
 from ksi.orchestrator.cluster.switchboard import Switchboard
 from ksi.orchestrator.cluster.worker import Needs
-from ksi.orchestrator.jobs import AttemptJob, GradeJob
+from ksi.orchestrator.setup.cast import Cast
 from ksi.protocols import AttemptControl
 from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox.blobs import BlobsInMemory

@@ -16,11 +16,11 @@ from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
 from ksi.models import TaskSpec
-from ksi.orchestrator.cast import Cast
+from ksi.orchestrator.attempts.jobs import LocalExecutor
 from ksi.orchestrator.cluster.line import ModelFacts, RemoteControl, RemoteModel
 from ksi.orchestrator.cluster.parcels import Packer, Parcel, pack_together, relocated, unpack
-from ksi.orchestrator.components import REGISTRIES, choose_runtime, make_evaluator
-from ksi.orchestrator.jobs import LocalExecutor
+from ksi.orchestrator.setup.cast import Cast
+from ksi.orchestrator.setup.components import REGISTRIES, choose_runtime, make_evaluator
 from ksi.plugins import load_plugins
 from ksi.redaction import register_secret
 from ksi.runtime.registry import RUNTIMES

@@ -5,12 +5,12 @@ from typing import Any
 
 from ksi.errors import KsiError, PluginError
 from ksi.models import TaskTrace
-from ksi.orchestrator.admission import gated_trace
-from ksi.orchestrator.board import Board
+from ksi.orchestrator.attempts.gating import gated_trace
 from ksi.orchestrator.checks import as_json, blame
-from ksi.orchestrator.context import GenerationContext
-from ksi.orchestrator.knowledge_view import KnowledgeView
-from ksi.orchestrator.phases import Phases
+from ksi.orchestrator.learning.board import Board
+from ksi.orchestrator.learning.context import GenerationContext
+from ksi.orchestrator.learning.knowledge_view import KnowledgeView
+from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.run import Run, UnitMeter
 from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan
 from ksi.tokens import LLMResponse

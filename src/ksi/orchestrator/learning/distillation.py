@@ -9,7 +9,7 @@ from ksi.knowledge.distil import Batch, Report, batches_by_quotation, batches_of
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.operations import Operation, Revision
 from ksi.memory.records import Credit
-from ksi.orchestrator.board import DISTILLER, Board
+from ksi.orchestrator.learning.board import DISTILLER, Board
 from ksi.orchestrator.run import Run, UnitMeter
 from ksi.text import digest
 

@@ -14,14 +14,14 @@ from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.admission import admit
-from ksi.orchestrator.components import make_evaluator
-from ksi.orchestrator.destinations import check_destinations, require_room_for_workspaces
-from ksi.orchestrator.enrolment import describe_tasks, enrol, starting_tree
-from ksi.orchestrator.jobs import GradeJob, LocalExecutor
-from ksi.orchestrator.provenance import args_of
+from ksi.orchestrator.attempts.gating import admit
+from ksi.orchestrator.attempts.jobs import GradeJob, LocalExecutor
 from ksi.orchestrator.result_file import write_result_file
-from ksi.orchestrator.resuming import FIXED, GRADING, check_changes
+from ksi.orchestrator.setup.components import make_evaluator
+from ksi.orchestrator.setup.destinations import check_destinations, require_room_for_workspaces
+from ksi.orchestrator.setup.enrolment import describe_tasks, enrol, starting_tree
+from ksi.orchestrator.setup.provenance import args_of
+from ksi.orchestrator.setup.resuming import FIXED, GRADING, check_changes
 from ksi.orchestrator.stop import Stop, run_all
 from ksi.tasks.selection import select_tasks
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ksi.models import TaskSpec
-from ksi.orchestrator.cast import Cast
-from ksi.orchestrator.jobs import Executor, LocalExecutor
+from ksi.orchestrator.attempts.jobs import Executor, LocalExecutor
+from ksi.orchestrator.setup.cast import Cast
 
 
 @contextmanager

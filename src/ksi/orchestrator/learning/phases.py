@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from ksi.errors import PluginError
 from ksi.knowledge.forums import Author
 from ksi.models import TaskTrace
-from ksi.orchestrator.board import Board
-from ksi.orchestrator.distillation import distil_lessons
-from ksi.orchestrator.forum_rounds import hold_cross_task_forum, hold_task_forum
+from ksi.orchestrator.learning.board import Board
+from ksi.orchestrator.learning.distillation import distil_lessons
+from ksi.orchestrator.learning.forum_rounds import hold_cross_task_forum, hold_task_forum
 
 
 class Phases:

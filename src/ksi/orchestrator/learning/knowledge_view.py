@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from ksi.errors import PluginError
 from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import Evidence, Forum, Lesson, Post, VisibleAttempt
-from ksi.orchestrator.board import Board
+from ksi.orchestrator.learning.board import Board
 from ksi.text import digest
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ksi.config import GenerationConfig
     from ksi.models import TaskSpec, TaskTrace
-    from ksi.orchestrator.knowledge_view import KnowledgeView
-    from ksi.orchestrator.phases import Phases
+    from ksi.orchestrator.learning.knowledge_view import KnowledgeView
+    from ksi.orchestrator.learning.phases import Phases
     from ksi.protocols import LLMCaller
 
 

@@ -11,12 +11,12 @@ from ksi.knowledge.recall import Recall
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
-from ksi.orchestrator.admission import admit
-from ksi.orchestrator.control import Control
-from ksi.orchestrator.destinations import require_room_for_workspaces
-from ksi.orchestrator.enrolment import starting_tree
-from ksi.orchestrator.jobs import AttemptJob, GradeJob
+from ksi.orchestrator.attempts.control import Control
+from ksi.orchestrator.attempts.gating import admit
+from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.run import Run
+from ksi.orchestrator.setup.destinations import require_room_for_workspaces
+from ksi.orchestrator.setup.enrolment import starting_tree
 from ksi.redaction import redact
 from ksi.tasks.registry import source_of
 from ksi.text import digest

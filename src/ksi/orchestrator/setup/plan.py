@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ksi.knowledge.budget import Budget
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
-from ksi.orchestrator.cast import Cast
+from ksi.orchestrator.setup.cast import Cast
 
 
 @dataclass(frozen=True)

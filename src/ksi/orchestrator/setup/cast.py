@@ -13,7 +13,7 @@ from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
 from ksi.orchestrator.checks import blame
-from ksi.orchestrator.components import (
+from ksi.orchestrator.setup.components import (
     check_protocol,
     choose_runtime,
     make_evaluator,

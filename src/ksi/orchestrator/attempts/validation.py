@@ -12,9 +12,9 @@ from ksi.errors import TransientError
 from ksi.memory.attempts import Grade
 from ksi.memory.store import Store
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.orchestrator.components import make_evaluator
-from ksi.orchestrator.enrolment import describe_tasks, starting_tree
-from ksi.orchestrator.jobs import AttemptJob, GradeJob, LocalExecutor
+from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob, LocalExecutor
+from ksi.orchestrator.setup.components import make_evaluator
+from ksi.orchestrator.setup.enrolment import describe_tasks, starting_tree
 from ksi.orchestrator.stop import Stop, run_all
 from ksi.protocols import RuntimeExecutor
 from ksi.runtime.attempt_context import Unsupervised

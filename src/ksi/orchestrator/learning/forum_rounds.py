@@ -8,7 +8,7 @@ from ksi.errors import ModelError
 from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, write_task_post
 from ksi.knowledge.scribe import Scribe
 from ksi.memory.records import Forum, Post
-from ksi.orchestrator.board import Board
+from ksi.orchestrator.learning.board import Board
 from ksi.orchestrator.run import UnitMeter
 
 log = logging.getLogger(__name__)

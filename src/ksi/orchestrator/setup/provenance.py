@@ -10,7 +10,7 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.memory.records import Lesson
-from ksi.orchestrator.cast import Cast
+from ksi.orchestrator.setup.cast import Cast
 from ksi.redaction import without_credentials
 from ksi.tasks.selection import Selection
 from ksi.text import digest
@@ -42,7 +42,7 @@ def args_of(config: GenerationConfig) -> dict[str, Any]:
 @cache
 def _code_commit() -> str | None:
     """The commit of KSI itself, if it runs from a checkout or was installed from git."""
-    checkout = Path(__file__).parents[3]
+    checkout = Path(__file__).parents[4]
     try:
         if (checkout / ".git").exists() and (checkout / "src" / "ksi").is_dir():
             command = ["git", "-C", str(checkout), "rev-parse", "HEAD"]

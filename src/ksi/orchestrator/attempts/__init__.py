@@ -1,0 +1,1 @@
+"""Attempting tasks and grading them."""

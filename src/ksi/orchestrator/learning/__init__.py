@@ -1,0 +1,1 @@
+"""What happens between one generation's attempts and the next's."""
