@@ -32,6 +32,7 @@ class OpenAIStyle:
             input_key: usage.total - usage.output_tokens,
             f"{input_key}_details": details,
             output_key: usage.output_tokens,
+            "total_tokens": usage.total,
         }
 
     def error(self, fail):
@@ -166,6 +167,7 @@ class Chat(OpenAIStyle):
         ended = "tool_calls" if say.calls else "stop"
         reason = {"end": ended, "length": "length", "refusal": "content_filter"}[say.stop]
         return {
+            "model": body["model"],
             "choices": [{"index": 0, "message": message, "finish_reason": reason}],
             "usage": self.usage(usage, "prompt_tokens", "completion_tokens"),
         }

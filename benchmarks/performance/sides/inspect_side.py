@@ -36,4 +36,6 @@ task = Task(
     max_subprocesses=int(workers),
     display="none",
 )
+if log.error:
+    sys.exit(log.error.traceback)
 print("solved", round(log.results.scores[0].metrics["accuracy"].value * int(tasks)))

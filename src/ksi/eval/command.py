@@ -15,7 +15,7 @@ from ksi.inputs import decode_text, normalize_keys, parse_json
 from ksi.models import TAMPERED_KEY, TaskSpec
 from ksi.sandbox import backends, copying
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
-from ksi.sandbox.files import temporary_workspace
+from ksi.sandbox.files import REGULAR, temporary_workspace, write_file
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
 from ksi.text import clip, well_formed
@@ -24,6 +24,7 @@ __all__ = ["CommandEvaluator"]
 
 MAX_SCORE_BYTES = 1024**2
 MAX_SHOWN_CHARS = 4000
+_ANSWER_FILE = "answer.txt"
 _HOUSEKEEPING_SEC = 60.0
 _NO_REPORT = "The command exited with 0, but its test runner did not report that tests passed."
 
@@ -77,27 +78,27 @@ class CommandEvaluator:
             with _disposable(Path(folder), is_already=bool(sandbox_factory)) as repo:
                 copying.overlay(hidden, repo)
                 suspects = Suspects(_command_of(task), repo, set(changed_files) - hidden.keys())
+                answer = well_formed(model_output or "").encode()
+                write_file(repo.parent, _ANSWER_FILE, answer, REGULAR)
                 with factory(repo.parent, spec) as sandbox:
-                    return self._grade(task, model_output, sandbox, suspects)
+                    return self._grade(task, repo, sandbox, suspects)
         except (SandboxError, OSError) as error:
             return _unscored(task, "eval_spawn_failed", str(error))
 
     def _grade(
-        self, task: TaskSpec, answer: str, sandbox: Sandbox, suspects: Suspects
+        self, task: TaskSpec, repo: Path, sandbox: Sandbox, suspects: Suspects
     ) -> dict[str, Any]:
-        answer_file = f"{sandbox.workspace}/answer.txt"
-        sandbox.write(answer_file, well_formed(answer or "").encode())
-        removal = sandbox.run(f"rm -rf {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC)
-        if removal.exit_code:
-            raise SandboxFileError(f"cannot remove an earlier {SCORE_FILE}: {removal.output}")
+        if _may_have_score(sandbox, repo):
+            _remove_score(sandbox)
         timeout = self._timeout_of(task)
-        command = f"export KSI_ANSWER_FILE={shlex.quote(answer_file)}; {_command_of(task)}"
+        answer_file = shlex.quote(f"{sandbox.workspace}/{_ANSWER_FILE}")
+        command = f"export KSI_ANSWER_FILE={answer_file}; {_command_of(task)}"
         result = sandbox.run(command, timeout_sec=timeout)
         details = _details(task, result)
         if result.timed_out:
             return _unscored(task, "eval_timeout", f"no verdict after {timeout:g} s") | details
         try:
-            written = _read_score(sandbox) if _has_score(sandbox) else None
+            written = _read_score(sandbox) if _has_score(sandbox, repo) else None
         except (InputError, SandboxFileError) as error:
             return _unscored(task, "invalid_score", str(error)) | details
         verdict = details | _verdict(result, written, suspects)
@@ -166,8 +167,27 @@ def _details(task: TaskSpec, result: CommandResult) -> dict[str, Any]:
     return details
 
 
-def _has_score(sandbox: Sandbox) -> bool:
+def _may_have_score(sandbox: Sandbox, repo: Path) -> bool:
+    """Looks from the host, which spares most gradings two commands."""
+    if sandbox.workdir != f"{sandbox.workspace}/repo":
+        return True
+    try:
+        (repo / SCORE_FILE).lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def _has_score(sandbox: Sandbox, repo: Path) -> bool:
+    if not _may_have_score(sandbox, repo):
+        return False
     return sandbox.run(f"test -e {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC).exit_code == 0
+
+
+def _remove_score(sandbox: Sandbox) -> None:
+    removal = sandbox.run(f"rm -rf {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC)
+    if removal.exit_code:
+        raise SandboxFileError(f"cannot remove an earlier {SCORE_FILE}: {removal.output}")
 
 
 def _read_score(sandbox: Sandbox) -> float:

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from functools import cache
 from pathlib import Path
 
 PYTHON_NAMES = ("python", "python3")
@@ -10,6 +11,7 @@ PROXY_VARIABLES = (*_PROXIES, *map(str.upper, _PROXIES))
 SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
 
 
+@cache
 def base_python() -> Path:
     """The interpreter that runs KSI, outside any virtual environment."""
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
