@@ -16,6 +16,8 @@ from support.model_server import ModelServer
 HERE = Path(__file__).parent
 KSI = [sys.executable, "-m", "ksi.cli"]
 WORKERS = 25
+# Otherwise every start would compile its modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Cost(NamedTuple):

@@ -64,7 +64,9 @@ def run_ksi(*sandbox):
 def run_side(python, name):
     with served(agent) as (server, folder):
         arguments = [server.base_url, str(TASKS), str(WORKERS), GRADE]
-        cost = timed([python, HERE / "sides" / f"{name}.py", *arguments], folder, OFFLINE)
+        # Inspect AI runs commands in a login shell, which would read the user's profile.
+        env = OFFLINE | {"HOME": str(folder)}
+        cost = timed([python, HERE / "sides" / f"{name}.py", *arguments], folder, env)
         require(f"solved {TASKS}" in cost.output, cost.output[-3000:])
         require(len(server.billed) == TASKS * (COMMANDS + 1), f"{name}: {len(server.billed)} calls")
     return cost
@@ -105,6 +107,14 @@ def isolation():
     costs = medians(sides)
     for name, cost in costs.items():
         show(name, f"{cost.seconds:5.1f} s   {cost.seconds / costs['local'].seconds:.2f} of local")
+    if image:
+        show(f"{2 * TASKS} containers that do nothing", f"{empty_containers(image):5.1f} s")
+
+
+def empty_containers(image):
+    """The least for Podman, since each attempt and each grading has a container of its own."""
+    run = f"podman run --rm --network=none --log-driver=none {image} true"
+    return timed(["sh", "-c", f"seq {2 * TASKS} | xargs -P {WORKERS} -n 1 {run}"]).seconds
 
 
 def startup():

@@ -88,4 +88,5 @@ def bundle():
         started = time.perf_counter()
         require(len(knowledge.for_task(task.prompt)) > 5_000, "little was chosen")
         times.append(1000 * (time.perf_counter() - started))
-    show("one choice", f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms")
+    median, usual = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+    show("one choice", f"median {median:.0f} ms, 95% {usual:.0f} ms, slowest {max(times):.0f} ms")
