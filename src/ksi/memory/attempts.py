@@ -70,6 +70,11 @@ class Attempts(Table):
         result = RuntimeResult(output, tool_trace, meta, TokenUsage(**json.loads(usage)))
         return Attempt(result, self.database.get_json(change), error)
 
+    def change(self, generation: int, task_id: str) -> dict[str, tuple[int, str] | None]:
+        """The attempt's `change` alone, which spares reading its transcript."""
+        ((digest,),) = self.query(f"SELECT change FROM attempts WHERE {_THIS}", generation, task_id)
+        return dict(self.database.get_json(digest))
+
     def grade(
         self, generation: int, task_id: str, grade: Grade, visible: VisibleAttempt | None
     ) -> None:
@@ -109,6 +114,17 @@ class Attempts(Table):
             self.query(f"SELECT 1 FROM {table} WHERE experiment = ?1 LIMIT 1")
             for table in ("attempts", "journal")
         )
+
+    def begun(self, generation: int) -> set[str]:
+        """The tasks whose attempt in this generation has left something."""
+        here = "WHERE experiment = ?1 AND generation = ?2"
+        sql = f"SELECT task_id FROM attempts {here} UNION SELECT task_id FROM journal {here}"
+        return {task_id for (task_id,) in self.query(sql, generation)}
+
+    def faulted(self) -> set[tuple[int, str]]:
+        """The generation and task of each attempt that failed before a grader saw it."""
+        sql = "SELECT generation, task_id FROM attempts WHERE experiment = ?1 AND error IS NOT NULL"
+        return set(self.query(sql))
 
     def carry_forward(self, best: Score, generation: int) -> None:
         """Repeat a solved attempt in a later generation, at no cost and unseen by forums."""

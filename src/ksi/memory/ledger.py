@@ -51,15 +51,19 @@ class Ledger(Table):
         )
 
     def by(self, column: Literal["generation", "phase", "agent_id", "model"]) -> dict[Any, Spend]:
-        return self._grouped(column, "TRUE")
+        return {key: spend for (key,), spend in self._grouped([column]).items()}
+
+    def by_unit(self) -> dict[tuple[int, str, str], Spend]:
+        """By generation, phase and agent."""
+        return self._grouped(["generation", "phase", "agent_id"])
 
     def total(self) -> Spend:
         return sum(self.by("phase").values(), Spend())
 
     def of_attempt(self, generation: int, agent_id: str) -> Spend:
         """Tries that were interrupted count too."""
-        spends = self._grouped("phase", "generation = ?2 AND agent_id = ?3", generation, agent_id)
-        return spends.get("attempt", Spend())
+        spends = self._grouped(["phase"], "generation = ?2 AND agent_id = ?3", generation, agent_id)
+        return spends.get(("attempt",), Spend())
 
     def fill_in_prices(self, priced: Callable[[Charge], Charge]) -> None:
         """Price the calls whose price was unknown when they were made."""
@@ -72,12 +76,15 @@ class Ledger(Table):
                 cost = priced(Charge(TokenUsage(*counts), model)).cost_usd
                 self.database.query("UPDATE calls SET cost_usd = ? WHERE id = ?", cost, call_id)
 
-    def _grouped(self, column: str, condition: str, *values: object) -> dict[Any, Spend]:
+    def _grouped(
+        self, columns: list[str], condition: str = "TRUE", *values: object
+    ) -> dict[Any, Spend]:
+        key = ", ".join(columns)
         rows = self.query(
-            f"SELECT {column}, sum(input_tokens), sum(output_tokens),"
+            "SELECT sum(input_tokens), sum(output_tokens),"
             " sum(cache_creation_input_tokens), sum(cache_read_input_tokens),"
-            " count(*), sum(estimated), sum(cost_usd IS NULL), total(cost_usd)"
-            f" FROM calls WHERE experiment = ?1 AND {condition} GROUP BY 1 ORDER BY 1",
+            f" count(*), sum(estimated), sum(cost_usd IS NULL), total(cost_usd), {key}"
+            f" FROM calls WHERE experiment = ?1 AND {condition} GROUP BY {key} ORDER BY {key}",
             *values,
         )
-        return {row[0]: Spend(TokenUsage(*row[1:5]), *row[5:]) for row in rows}
+        return {row[8:]: Spend(TokenUsage(*row[:4]), *row[4:8]) for row in rows}

@@ -1,5 +1,6 @@
 """Stored lessons: every version is kept, and so is who was shown which."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from ksi.memory.database import Table, encode
@@ -50,10 +51,29 @@ class Lessons(Table):
     def history(self, lesson_id: str) -> list[Lesson]:
         return self._where("lesson_id = ?2", lesson_id)
 
+    def histories(self) -> dict[str, list[Lesson]]:
+        """Every lesson's `history`, in one query."""
+        found = defaultdict(list)
+        for version in self._where("TRUE"):
+            found[version.id].append(version)
+        return dict(found)
+
     def mark_shown(self, generation: int, task_id: str, lesson_ids: Iterable[str]) -> None:
         with self.database.transaction():
             for lesson_id in lesson_ids:
                 self.insert("shown", generation=generation, task_id=task_id, lesson_id=lesson_id)
+
+    def forget_shown(self, generation: int, task_id: str) -> None:
+        sql = "DELETE FROM shown WHERE experiment = ?1 AND generation = ?2 AND task_id = ?3"
+        self.query(sql, generation, task_id)
+
+    def shown(self) -> dict[tuple[int, str], list[str]]:
+        """The ids of the lessons that each attempt was shown, by its generation and task."""
+        found = defaultdict(list)
+        sql = "SELECT generation, task_id, lesson_id FROM shown WHERE experiment = ?1"
+        for generation, task_id, lesson_id in self.query(sql):
+            found[generation, task_id].append(lesson_id)
+        return dict(found)
 
     def credit(self, through_generation: int = _PRESENT) -> dict[str, Credit]:
         """By lesson id, over finished generations. A lesson that has none is left out."""

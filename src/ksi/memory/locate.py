@@ -17,6 +17,11 @@ class NoSuchExperiment(InputError):
     """The store is missing, or does not hold the experiment."""
 
 
+def own_store(name: str | None) -> Path | None:
+    """The default store of this name, if there is one."""
+    return default_store_path(name) if name and default_store_path(name).is_file() else None
+
+
 @contextmanager
 def open_experiments(store_path: str | Path | None = None) -> Iterator[list[Experiment]]:
     """The experiments of a store, or of the current folder's stores, the latest last."""
@@ -40,8 +45,7 @@ def open_experiment(
     name: str | None = None, store_path: str | Path | None = None, *, writable: bool = False
 ) -> Iterator[Experiment]:
     """The experiment of this name, or else the latest. Only its own store is `writable`."""
-    if name and not store_path and default_store_path(name).is_file():
-        store_path = default_store_path(name)
+    store_path = store_path or own_store(name)
     with open_experiments(store_path) as experiments:
         found = [each for each in experiments if name in (None, each.name)]
         if not found:

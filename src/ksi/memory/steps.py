@@ -6,6 +6,20 @@ from typing import Any
 from ksi.memory.database import Table, decode, encode, storable
 
 
+def generation_key(generation: int) -> str:
+    """Marks the generation as finished, and holds the plan for the next."""
+    return f"generation/{generation}"
+
+
+def seeded_key(generation: int) -> str:
+    """Marks that the next generation's agents get this one's lessons."""
+    return f"seeded/{generation}"
+
+
+def seed_package_key(generation: int, agent_id: str) -> str:
+    return f"seed/{generation}/{agent_id}"
+
+
 class Steps(Table):
     def has(self, key: str) -> bool:
         return bool(self.query("SELECT 1 FROM steps WHERE experiment = ?1 AND key = ?2", key))
@@ -20,6 +34,9 @@ class Steps(Table):
     def replace(self, key: str, value: Any) -> None:
         sql = "UPDATE steps SET value = ?3 WHERE experiment = ?1 AND key = ?2"
         self.query(sql, key, encode(value))
+
+    def delete(self, key: str) -> None:
+        self.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
 
     def once(self, key: str, compute: Callable[[], Any]) -> Any:
         """Always returns the stored JSON, so that a first run and a resumed one see the same."""

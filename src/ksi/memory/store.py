@@ -15,7 +15,7 @@ from ksi.memory.database import Database, Table, decode, encode
 from ksi.memory.ledger import Ledger
 from ksi.memory.lessons import Lessons
 from ksi.memory.posts import Posts
-from ksi.memory.steps import Steps
+from ksi.memory.steps import Steps, generation_key
 from ksi.memory.tasks import Tasks
 from ksi.text import digest
 
@@ -57,6 +57,10 @@ class Experiment(Table):
         return dict(decode(rows[0][0], self.database))
 
     @property
+    def solved_threshold(self) -> float:
+        return float(self.settings["args"]["solved_threshold"])
+
+    @property
     def state(self) -> State:
         """A run that was killed counts as stopped."""
         state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]
@@ -87,7 +91,7 @@ class Experiment(Table):
 
     @property
     def finished_generations(self) -> int:
-        return next(n for n in itertools.count() if not self.steps.has(f"generation/{n + 1}"))
+        return next(n for n in itertools.count() if not self.steps.has(generation_key(n + 1)))
 
     @property
     def updated_at(self) -> float:
@@ -99,6 +103,12 @@ class Experiment(Table):
     def set_state(self, state: State) -> None:
         sql = "UPDATE experiments SET state = ?2, updated_at = ?3 WHERE id = ?1"
         self.query(sql, state, time.time())
+
+
+def experiments_in(database: Database) -> list[Experiment]:
+    """From the least to the most recently run."""
+    rows = database.query("SELECT id, name FROM experiments ORDER BY updated_at")
+    return [Experiment(database, *row) for row in rows]
 
 
 class Store:
@@ -114,9 +124,7 @@ class Store:
         self.database.close()
 
     def experiments(self) -> list[Experiment]:
-        """From the least to the most recently run."""
-        rows = self.database.query("SELECT id, name FROM experiments ORDER BY updated_at")
-        return [Experiment(self.database, *row) for row in rows]
+        return experiments_in(self.database)
 
     def find(self, name: str) -> Experiment | None:
         return next((each for each in self.experiments() if each.name == name), None)

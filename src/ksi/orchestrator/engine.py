@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from ksi.memory.steps import generation_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempts.turn import TaskTurn
@@ -21,7 +22,7 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
     holdouts = [task for task in tasks.values() if task.holdout]
     training = [task for task in tasks.values() if not task.holdout]
     for generation in range(1, run.config.num_generations + 1):
-        key = f"generation/{generation}"
+        key = generation_key(generation)
         if not steps.has(key):
             agents = _attempt_all(run, generation, strategy, training + holdouts)
             plan = learn(run, generation, strategy)

@@ -40,14 +40,13 @@ def summarise(experiment: Experiment) -> Summary:
     tasks = experiment.tasks.by_id
     holdouts = {task.id for task in tasks.values() if task.holdout}
     scores = experiment.attempts.scores()
-    threshold = experiment.settings["args"]["solved_threshold"]
     faults = (each.error for each in scores if each.error)
     return Summary(
         experiment=experiment.name,
         store_path=experiment.database.path,
         tasks=len(tasks) - len(holdouts),
         holdouts=len(holdouts),
-        generations=_by_generation(scores, holdouts, threshold),
+        generations=_by_generation(scores, holdouts, experiment.solved_threshold),
         lessons=len(experiment.lessons.active()),
         spend=experiment.ledger.total(),
         spend_by_phase=experiment.ledger.by("phase"),

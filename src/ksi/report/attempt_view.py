@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from collections import defaultdict
 from typing import Any
 
 from ksi.memory.attempts import Score
@@ -24,14 +23,9 @@ _WITHHELD = "The grader gave no verdict. Its message may hold hidden output: use
 class AttemptViewer:
     def __init__(self, experiment: Experiment, *, show_hidden: bool = False) -> None:
         self._experiment, self._show_hidden = experiment, show_hidden
-        settings = experiment.settings
-        self._gate = Gate(settings["args"]["solved_threshold"], settings.get("visible_keys", ()))
-        self._shown: dict[tuple[int, str], list[str]] = defaultdict(list)
-        sql = "SELECT generation, task_id, lesson_id FROM shown WHERE experiment = ?1"
-        for generation, task_id, lesson_id in experiment.query(sql):
-            self._shown[generation, task_id].append(lesson_id)
-        sql = "SELECT generation, task_id FROM attempts WHERE experiment = ?1 AND error IS NOT NULL"
-        self._never_graded = set(experiment.query(sql))
+        self._gate = Gate(experiment.solved_threshold, experiment.settings.get("visible_keys", ()))
+        self._shown = experiment.lessons.shown()
+        self._never_graded = experiment.attempts.faulted()
 
     def view(self, score: Score) -> dict[str, Any]:
         trace = self._experiment.attempts.trace(score)

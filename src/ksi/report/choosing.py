@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ksi.memory.locate import open_experiment, open_experiments
-from ksi.memory.store import Experiment, default_store_path
+from ksi.memory.locate import open_experiment, open_experiments, own_store
+from ksi.memory.store import Experiment
 from ksi.report.compare.arms import RunName, comparisons_in
 
 
@@ -17,8 +17,7 @@ def open_chosen(
 
     That holds without a name too: a comparison's latest run is a control, which has no lessons.
     """
-    if name and not store_path and default_store_path(name).is_file():
-        store_path = default_store_path(name)
+    store_path = store_path or own_store(name)
     with open_experiments(store_path) as experiments:
         if leading := _leading_run(name, experiments):
             name, store_path = leading.name, leading.database.path

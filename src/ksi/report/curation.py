@@ -4,6 +4,7 @@ from ksi.errors import InputError
 from ksi.inputs import suggest
 from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import Lesson
+from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
 from ksi.report.lesson_view import find_lesson
 
@@ -42,11 +43,8 @@ def _commit(experiment: Experiment, lesson: Lesson, reason: str) -> Lesson:
 
 def _forget_unused_seeds(experiment: Experiment, generation: int) -> None:
     """A stopped generation has chosen its lessons already. Attempts that began keep theirs."""
-    here = "WHERE experiment = ?1 AND generation = ?2"
-    begun = f"SELECT task_id FROM attempts {here} UNION SELECT task_id FROM journal {here}"
-    kept = {task_id for (task_id,) in experiment.query(begun, generation)}
-    experiment.query(f"DELETE FROM shown {here} AND task_id NOT IN ({begun})", generation)
+    begun = experiment.attempts.begun(generation)
     for task in experiment.tasks.by_id.values():
-        if task.id not in kept:
-            key = f"seed/{generation}/{task.agent_id}"
-            experiment.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
+        if task.id not in begun:
+            experiment.lessons.forget_shown(generation, task.id)
+            experiment.steps.delete(seed_package_key(generation, task.agent_id))

@@ -29,13 +29,7 @@ def matching(lessons: Sequence[Lesson], query: str, limit: int) -> list[Lesson]:
 
 
 def lesson_views(experiment: Experiment, lessons: Iterable[Lesson]) -> list[dict[str, Any]]:
-    credit = experiment.lessons.credit()
-    history: dict[str, list[Lesson]] = {}
-    for (body,) in experiment.query(
-        "SELECT body FROM lesson_versions WHERE experiment = ?1 ORDER BY sequence"
-    ):
-        version = Lesson.model_validate_json(body)
-        history.setdefault(version.id, []).append(version)
+    credit, history = experiment.lessons.credit(), experiment.lessons.histories()
     return [_view(each, history[each.id], credit.get(each.id, Credit())) for each in lessons]
 
 
@@ -45,6 +39,6 @@ def _view(lesson: Lesson, history: list[Lesson], credit: Credit) -> dict[str, An
     return {
         **lesson.model_dump(mode="json"),
         "evidence": [{**e.model_dump(), "imported": e in imported} for e in lesson.evidence],
-        "credit": {"shown": credit.shown, "solved": credit.solved, "improved": credit.improved},
+        "credit": credit.model_dump(),
         "history": [each.model_dump(include=_VERSION_KEYS) for each in history],
     }

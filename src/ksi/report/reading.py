@@ -42,11 +42,9 @@ def best_attempts(experiment: Experiment) -> dict[str, Score]:
 
 def trees_of(experiment: Experiment, score: Score) -> tuple[files.Tree, files.Tree]:
     """The task's files before and after the attempt."""
-    database = experiment.database
-    sql = "SELECT change FROM attempts WHERE experiment = ?1 AND generation = ?2 AND task_id = ?3"
-    ((digest,),) = experiment.query(sql, score.generation, score.task_id)
-    change = {path: it and files.Entry(*it) for path, it in database.get_json(digest).items()}
-    before = starting_tree(database, experiment.tasks.by_id[score.task_id])
+    stored = experiment.attempts.change(score.generation, score.task_id)
+    change = {path: entry and files.Entry(*entry) for path, entry in stored.items()}
+    before = starting_tree(experiment.database, experiment.tasks.by_id[score.task_id])
     return before, files.apply(before, change)
 
 

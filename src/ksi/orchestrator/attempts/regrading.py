@@ -11,6 +11,7 @@ from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
@@ -132,7 +133,7 @@ def _grade_all(
 
 
 def _compare(experiment: Experiment, verdicts: list[Verdict], config: GenerationConfig) -> Regraded:
-    before = GenerationConfig(solved_threshold=experiment.settings["args"]["solved_threshold"])
+    before = GenerationConfig(solved_threshold=experiment.solved_threshold)
     changed = [
         each
         for each in verdicts
@@ -164,7 +165,7 @@ def _commit(
 
 
 def _solved(experiment: Experiment) -> set[str]:
-    threshold = experiment.settings["args"]["solved_threshold"]
+    threshold = experiment.solved_threshold
     best = experiment.attempts.best(experiment.finished_generations).values()
     return {each.task_id for each in best if each.score is not None and each.score >= threshold}
 
@@ -174,12 +175,12 @@ def _replan(experiment: Experiment, solved_before: set[str], solved: set[str]) -
     generation, args = experiment.finished_generations, experiment.settings["args"]
     if solved == solved_before or not args["drop_solved"]:
         return
-    key = f"generation/{generation}"
+    key = generation_key(generation)
     plan = experiment.steps.get(key)
     wanted = {*plan["next"], *solved_before} - solved
     if wanted and not plan["next"] and plan["action"] == "stop":
         plan |= {"action": "seed", "reason": ""}
-        experiment.steps.put(f"seeded/{generation}", True)
+        experiment.steps.put(seeded_key(generation), True)
     plan["next"] = [task_id for task_id in experiment.tasks.by_id if task_id in wanted]
     experiment.steps.replace(key, plan)
     if wanted and plan["action"] != "stop" and generation < args["generations"]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ksi.errors import PluginError
 from ksi.knowledge.forums import Author
+from ksi.memory.steps import seeded_key
 from ksi.models import TaskTrace
 from ksi.orchestrator.learning.board import Board
 from ksi.orchestrator.learning.distillation import distil_lessons
@@ -32,7 +33,7 @@ class Phases:
     def seed_next_generation(self, generation: int) -> None:
         """Let the next generation's agents have the lessons."""
         self._check(generation)
-        self._board.run.experiment.steps.put(f"seeded/{generation}", True)
+        self._board.run.experiment.steps.put(seeded_key(generation), True)
 
     def _authors(self, traces: Iterable[TaskTrace]) -> list[Author]:
         chosen = {trace.task_id for trace in traces}

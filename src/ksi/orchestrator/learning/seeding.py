@@ -9,6 +9,7 @@ from ksi.knowledge.library import AttemptLibrary, LessonLibrary
 from ksi.knowledge.recall import Recall
 from ksi.knowledge.select import ask_which_matter
 from ksi.memory.records import Lesson
+from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.run import Run, UnitMeter
 from ksi.orchestrator.strategy import ImprovementStrategy, MemoryPolicy
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def recall_for(run: Run, generation: int, strategy: ImprovementStrategy) -> Recall:
     config, experiment = run.config, run.experiment
-    policy, seeded = _policy_of(strategy), experiment.steps.has(f"seeded/{generation - 1}")
+    policy, seeded = _policy_of(strategy), experiment.steps.has(seeded_key(generation - 1))
     if config.no_memory or config.memory_seed_raw_attempts:
         policy, seeded = MemoryPolicy(own_attempts=not config.no_memory), False
     lessons = [
@@ -45,7 +46,7 @@ def recall_for(run: Run, generation: int, strategy: ImprovementStrategy) -> Reca
 
 def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
     experiment, generation = run.experiment, recall.generation
-    key = f"seed/{generation}/{task.agent_id}"
+    key = seed_package_key(generation, task.agent_id)
 
     def rank(task: StoredTask, candidates: Sequence[Lesson]) -> Sequence[Lesson]:
         if run.model is None:

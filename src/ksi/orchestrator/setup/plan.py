@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ksi.knowledge.budget import Budget
 from ksi.memory.ledger import Spend
+from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
 from ksi.orchestrator.setup.cast import Cast
 
@@ -32,7 +33,7 @@ def plan_of(experiment: Experiment, cast: Cast, budget: Budget) -> Plan:
     done = experiment.finished_generations
     training = len(tasks) - holdouts
     if done:
-        training = len(experiment.steps.get(f"generation/{done}")["next"])
+        training = len(experiment.steps.get(generation_key(done))["next"])
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}
     if not config.no_memory and getattr(cast.strategy, "needs_model", True):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ksi.errors import InputError
 from ksi.inputs import suggest
-from ksi.memory.store import Experiment
+from ksi.memory.store import Experiment, experiments_in
 
 Arms = dict[str, list[Experiment]]
 
@@ -72,11 +72,10 @@ def arms_named(names: Sequence[str], experiments: Sequence[Experiment]) -> Arms:
 
 def arms_of(experiment: Experiment) -> Arms:
     """All arms of the comparison that an experiment belongs to; empty if there is none."""
-    name, database = RunName.parse(experiment.name), experiment.database
+    name = RunName.parse(experiment.name)
     if name is None:
         return {}
-    rows = database.query("SELECT id, name FROM experiments")
-    return comparisons_in(Experiment(database, *row) for row in rows)[name.comparison]
+    return comparisons_in(experiments_in(experiment.database))[name.comparison]
 
 
 def controls_of(experiment: Experiment) -> dict[str, Experiment]:

@@ -101,5 +101,4 @@ def trial_arms(
 
 
 def attempts_shown(arms: Arms, lesson_id: str) -> int:
-    sql = "SELECT count(*) FROM shown WHERE experiment = ?1 AND lesson_id = ?2"
-    return sum(each.query(sql, lesson_id)[0][0] for each in arms[WITH])
+    return sum(lesson_id in ids for each in arms[WITH] for ids in each.lessons.shown().values())

@@ -1,5 +1,6 @@
 """What one run achieved on each task, and what it had spent by then."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -9,12 +10,6 @@ from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 
 Unit = Literal["dollars", "tokens"]
-
-_CHARGES = """
-    SELECT generation, phase IN ('seed', 'attempt'), agent_id, total(cost_usd),
-        sum(input_tokens + output_tokens + cache_creation_input_tokens + cache_read_input_tokens)
-    FROM calls WHERE experiment = ?1 AND generation <= ?2 GROUP BY 1, 2, 3
-"""
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,7 @@ class RunOutcome:
 
     @classmethod
     def read(cls, experiment: Experiment, generations: int) -> "RunOutcome":
-        tasks, threshold = experiment.tasks.by_id, experiment.settings["args"]["solved_threshold"]
+        tasks, threshold = experiment.tasks.by_id, experiment.solved_threshold
         solved_in: dict[StoredTask, int | None] = {}
         unscored = 0
         for each in experiment.attempts.scores():
@@ -68,15 +63,13 @@ class RunOutcome:
 
         Hold-outs only measure the run, so what they cost is left out.
         """
-        charges: dict[tuple[int, str], float] = {}
-        for generation, by_task, agent, usd, tokens in self.experiment.query(
-            _CHARGES, self.generations
-        ):
-            key = (generation, agent if by_task else "learning")
-            charges[key] = charges.get(key, 0.0) + (usd if unit == "dollars" else tokens)
+        charges: dict[tuple[int, str], float] = defaultdict(float)
+        for (generation, phase, agent), spend in self.experiment.ledger.by_unit().items():
+            key = (generation, agent if phase in ("seed", "attempt") else "learning")
+            charges[key] += spend.priced_usd if unit == "dollars" else spend.usage.total
         agents = [t.agent_id for t in self.experiment.tasks.by_id.values() if not t.holdout]
         spent = 0.0
         for generation in range(1, self.generations + 1):
             for agent in [*agents, "learning"]:
-                spent += charges.get((generation, agent), 0.0)
+                spent += charges[generation, agent]
                 yield (generation, agent), spent

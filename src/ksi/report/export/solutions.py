@@ -25,7 +25,7 @@ _PORTABLE = re.compile(
 
 def write_solutions(experiment: Experiment, root: Path) -> str:
     best, names = best_attempts(experiment), folder_names(experiment.tasks.by_id)
-    threshold = experiment.settings["args"]["solved_threshold"]
+    threshold = experiment.solved_threshold
     _check_replaceable(root / INDEX, _is_index)
     for task_id in best:
         _check_replaceable(root / names[task_id], _is_solution)

@@ -37,7 +37,7 @@ def chunks_of(experiment: Experiment, *, show_hidden: bool) -> Iterator[tuple[st
 def index_of(
     experiment: Experiment, controls: Mapping[str, Experiment], *, show_hidden: bool
 ) -> dict[str, Any]:
-    threshold = experiment.settings["args"]["solved_threshold"]
+    threshold = experiment.solved_threshold
     tasks = {task.id: _row(task) for task in experiment.tasks.by_id.values()}
     for each in experiment.attempts.scores():
         cell = {"outcome": outcome_of(each.score, threshold), "score": each.score}
