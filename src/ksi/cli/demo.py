@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import run_experiment, with_stored_flags
-from ksi.cli.terminal import say
+from ksi.cli.terminal import command_line, say
 from ksi.demo import RUN_DEFAULTS, SMALL_MODEL_DEFAULTS
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def execute(args: Namespace) -> int:
     status = run_experiment(config, epilogue=_print_lessons)
     if not config.dry_run:
         store = ["--knowledge-db-path", str(config.knowledge_db_path)]
-        command = shlex.join(["ksi", "report", *(store if config.knowledge_db_path else ())])
+        command = command_line("report", *(store if config.knowledge_db_path else ()))
         say(f"\nTo see each attempt and lesson in a browser, run: {command}")
     return status
 

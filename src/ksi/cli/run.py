@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import note
+from ksi.cli.terminal import command_line, note
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped, StoreError
 from ksi.models import TaskSpec
@@ -122,7 +121,7 @@ def _how_to_resume(name: str, config: GenerationConfig, error: BaseException) ->
     flag = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
     if Path(config.knowledge_db_path or "") != default_store_path(name).absolute():
         flag += ["--knowledge-db-path", str(config.knowledge_db_path)]
-    command = shlex.join(["ksi", "--resume", *flag])
+    command = command_line("--resume", *flag)
     if isinstance(error, BudgetExhausted):
         return f"Finished work is stored. To go on, for example:\n  {command} {error.remedy}"
     return f"Finished work is stored. To go on:\n  {command}"

@@ -3,9 +3,12 @@
 import json
 import logging
 import re
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from ksi.redaction import redact
 from ksi.text import well_formed
@@ -34,6 +37,12 @@ def note(text: str) -> None:
 
 def complain(message: str, error: BaseException) -> None:
     note("\n".join([f"ksi: {message}", *getattr(error, "__notes__", ())]))
+
+
+def command_line(*arguments: str) -> str:
+    """A command to paste. After `make demo`, for one, `ksi` is not on the search path."""
+    off_the_path = Path(sys.argv[0]).name == "ksi" and not shutil.which("ksi")
+    return shlex.join([sys.argv[0] if off_the_path else "ksi", *arguments])
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
