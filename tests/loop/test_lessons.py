@@ -4,7 +4,8 @@ import pytest
 from support.loop_rig import Evaluator, Runtime, failed, run_loop, stored, tasks_named
 from support.served_loop import results
 
-from ksi.errors import DistillationStalledError
+from ksi.errors import Cancelled, DistillationStalledError
+from ksi.orchestrator.strategy import RawAttemptsStrategy
 from ksi.testing import ScriptedModel, citing_reply
 from ksi.tokens import LLMResponse, TokenUsage
 
@@ -213,3 +214,22 @@ def test_a_run_whose_distillation_keeps_failing_can_be_told_to_stop():
             abort_on_distill_stall=2,
         )
     assert max(runtime.seeds) == (2, "id-a")
+
+
+def test_a_strategy_may_go_back_to_a_wording_and_a_resume_repeats_no_version():
+    stops = [Cancelled("interrupted")]
+
+    class Wavering(RawAttemptsStrategy):
+        def distill(self, ctx):
+            lesson = ctx.knowledge.add_lesson("first")
+            for text in ("second", "third", "second"):
+                ctx.knowledge.revise_lesson(lesson.id, text=text)
+            if stops:
+                raise stops.pop()
+
+    with pytest.raises(Cancelled):
+        run_loop(tasks_named("a"), strategy=Wavering(), num_generations=1)
+    run_loop(tasks_named("a"), strategy=Wavering(), num_generations=1, resume=True)
+    with stored() as experiment:
+        (history,) = experiment.lessons.histories().values()
+    assert [each.text for each in history] == ["first", "second", "third", "second"]

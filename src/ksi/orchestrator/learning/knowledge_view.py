@@ -1,5 +1,6 @@
 """`ctx.knowledge`: a strategy's way to gated attempts, posts and lessons."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ class KnowledgeView:
         self._board = board
         self._experiment = board.run.experiment
         self._generation = board.generation
+        self._writes: Counter[str] = Counter()
 
     def attempts(self, task_id: str | None = None) -> list[VisibleAttempt]:
         """The scored training attempts up to this generation, oldest first."""
@@ -85,7 +87,11 @@ class KnowledgeView:
             lesson = Lesson(**{**fields, "generation": self._generation})
         except ValidationError as error:
             raise PluginError(f"the strategy wrote an invalid lesson: {error}") from error
-        self._board.commit(f"written/{digest(lesson.model_dump())}", [lesson])
+        if lesson != self._board.lessons.get(lesson.id):
+            key = f"written/{digest(lesson.model_dump())}"
+            # A return to an earlier wording is a new version, so it needs a key of its own.
+            self._writes[key] += 1
+            self._board.commit(f"{key}/{self._writes[key]}", [lesson])
 
     def _check_task(self, task_id: str | None) -> None:
         task = self._experiment.tasks.by_id.get(task_id or "")
