@@ -1,5 +1,7 @@
 """Whole runs on a Python exercise, in bubblewrap."""
 
+import subprocess
+import sys
 from shlex import quote
 
 import pytest
@@ -158,3 +160,12 @@ def test_an_image_without_the_toolchain_stops_the_run_before_any_model_call(caps
         assert main([*flags, *server.flags()]) != 0
     assert not server.requests
     assert "the image lacks" in capsys.readouterr().err
+
+
+def test_a_run_that_is_held_to_one_core_tests_one_solution_at_a_time():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "from ksi.benchmarks.polyglot.harness import _CORES\n"
+        "print(_CORES.acquire(blocking=False), _CORES.acquire(blocking=False))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"

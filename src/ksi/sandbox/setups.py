@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ksi.errors import InputError, SandboxError
+from ksi.machine import cache_folder
 from ksi.sandbox import copying, files, folders, host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.blobs import BlobsInMemory
@@ -79,7 +80,8 @@ class Setups:
             if key not in self._found or not self._found[key].listing.exists():
                 blobs = BlobsInMemory()
                 tree = files.starting_tree(spec.setup_folder, spec.setup_files, blobs)
-                found = Installation(_cache() / digest(*recipe, sorted(tree.items()))[:32])
+                name = digest(*recipe, sorted(tree.items()))[:32]
+                found = Installation(cache_folder() / "setup" / name)
                 with _reporting(found.folder), _locked(found.folder):
                     if not (found.listing.exists() and is_intact(found)):
                         log.info("running the setup command: %s", clip(spec.setup or "", 200))
@@ -124,10 +126,6 @@ def _files_in(folder: Path) -> Iterator[str]:
         for path in (Path(parent, name) for name in (*subfolders, *names)):
             if path.is_symlink() or path.is_file():
                 yield path.relative_to(folder).as_posix()
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ksi/setup"
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Runs an exercise's tests in a fresh sandbox, with nothing of the agent's but a solution."""
 
 import logging
-import os
 import re
 import tempfile
 import threading
@@ -16,6 +15,7 @@ from ksi.benchmarks.polyglot import OPTIONS, toolchains
 from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.benchmarks.polyglot.languages import LANGUAGES
 from ksi.errors import KsiError, SandboxError, SandboxFileError, SandboxUnavailable
+from ksi.machine import cache_folder, usable_cores
 from ksi.sandbox import files
 from ksi.sandbox.backends import ENGINES
 from ksi.sandbox.base import Mount, Sandbox, SandboxFactory, SandboxSpec
@@ -30,7 +30,7 @@ _IMAGE_FOLDER = Path(__file__).with_name("image")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TIMING = re.compile(r" in \d+\.\d+s\b| \(\d+(\.\d+ ?s| ms)\)")
 # With more builds than cores, a time limit would measure the queue.
-_CORES = threading.BoundedSemaphore(os.cpu_count() or 1)
+_CORES = threading.BoundedSemaphore(usable_cores())
 _PREBUILDING = threading.Lock()
 
 
@@ -71,8 +71,7 @@ class Harness:
         self.exercise = exercise
         self.args = Namespace(**{it.name: it.default for it in OPTIONS} | vars(args))
         self._language = LANGUAGES[exercise.language]
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self._cache = Path(self.args.polyglot_cache_dir or caches / "ksi/polyglot").resolve()
+        self._cache = Path(self.args.polyglot_cache_dir or cache_folder() / "polyglot").resolve()
         self._image = self.args.polyglot_docker_image or self.args.container_image
         self._in_image = bool(self._image) or self.args.sandbox in ENGINES
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ksi.errors import ModelError
+from ksi.machine import usable_cores
 
 POLL_SEC = 0.1
 # OpenMP's default is to spin for milliseconds, which starves the thread that it waits for
@@ -32,7 +33,7 @@ class ModelProcess:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the child)
         self._log_read = 0
         self._child = subprocess.Popen(
-            [sys.executable, "-P", worker, path, str(context_tokens), str(_cores())],
+            [sys.executable, "-P", worker, path, str(context_tokens), str(usable_cores())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -83,9 +84,3 @@ def _end(child: subprocess.Popen[bytes], log: IO[bytes]) -> None:
     for stream in filter(None, (child.stdin, child.stdout, log)):
         with suppress(BrokenPipeError):
             stream.close()
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ksi.errors import ProviderConfigError, ProviderUnavailable, RunStopped
+from ksi.machine import cache_folder
 from ksi.text import describe, digest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -25,12 +26,12 @@ class Weights:
         local = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's raises on ~typo)
         self._folder = local if name and local.is_dir() else None
         if self._folder:
-            self.path = _cache() / f"{local.name}-{_fingerprint(local)}.q8_0.gguf"
+            self.path = cache_folder() / f"{local.name}-{_fingerprint(local)}.q8_0.gguf"
         elif name.lower().endswith(".gguf"):
             _check_gguf(local)
             self.path = local
         elif _HUB_NAME.fullmatch(name):
-            self.path = _cache() / f"{name.replace('/', '--')}.q8_0.gguf"
+            self.path = cache_folder() / f"{name.replace('/', '--')}.q8_0.gguf"
         else:
             raise ProviderConfigError(
                 f"the embedded model {name!r} is not a .gguf file, a folder or a Hugging Face "
@@ -81,10 +82,6 @@ class Weights:
             partial.replace(self.path)
         finally:
             partial.unlink(missing_ok=True)
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "ksi"
 
 
 def _fingerprint(folder: Path) -> str:
