@@ -10,6 +10,7 @@ from support.served_loop import write_tasks
 from ksi.sandbox import copying
 from ksi.sandbox.blobs import BlobsInMemory
 from ksi.sandbox.files import tree_of
+from ksi.tasks import protection
 from ksi.tasks.custom import load_tasks
 from ksi.tasks.protection import matches, protected_by_default, restore
 
@@ -176,6 +177,19 @@ def test_the_usual_names_of_tests():
     others = "latest.py contest.py Latest.java attestation/a.py testament.txt protest_a.py main.py"
     assert [protected_by_default(path, existed=True) for path in tests.split()] == [True] * 8
     assert [path for path in others.split() if protected_by_default(path, existed=True)] == []
+
+
+def test_a_folder_with_a_runners_name_protects_its_tests_but_not_its_code():
+    assert protected_by_default("unittest/test_a.py", existed=True)
+    assert protected_by_default("pytest/conftest.py", existed=True)
+    assert not protected_by_default("pluggy/_hooks.py", existed=True)
+
+
+@pytest.mark.parametrize(
+    ("own", "paths"), [(None, ["b.py"]), ("a.py", ["a.py", "b.py"]), (["c.py"], ["b.py", "c.py"])]
+)
+def test_restored_files_join_those_that_an_evaluator_flags(own, paths):
+    assert protection.flagged({"tampered_files": own}, ["b.py"], "t") == {"tampered_files": paths}
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ _INSTALLED_PACKAGES = frozenset({"node_modules", "site-packages"})
 def protected_by_default(path: str, *, existed: bool) -> bool:
     """Test-runner hooks, score files, and the starting files that are named like tests."""
     *folders, name = path.split("/")
-    if _RUNNER_MODULES.match(path):
-        return not existed
+    if _RUNNER_MODULES.match(path) and not existed:
+        return True
     if name in _SCORE_FILES and not (existed and folders):
         return True
     if any(fnmatchcase(name, pattern) for pattern in _HOOKS):
@@ -82,7 +82,8 @@ def flagged(result: object, tampered: Sequence[str], task_id: str) -> object:
     """An evaluator's result, with these files added to those that it flagged itself."""
     if not isinstance(result, Mapping) or not (tampered or result.get(TAMPERED_KEY)):
         return result
-    paths = sorted({*tampered, *result.get(TAMPERED_KEY, ())})
+    own = result.get(TAMPERED_KEY) or ()
+    paths = sorted({*tampered, *([own] if isinstance(own, str) else own)})
     log.warning("the attempt at %s is flagged for %s", task_id, clip(", ".join(paths), 300))
     return {**result, TAMPERED_KEY: paths}
 
