@@ -153,7 +153,7 @@ def test_the_refusal_comes_before_any_container_starts(capsys):
     [
         ("[agent", {}, "task.toml: not valid TOML"),
         ('agent.timeout_sec = "soon"', {}, "task.toml: agent.timeout_sec"),
-        ('environment.memory = "lots"', {}, 'environment.memory.*such as "2G"'),
+        ('environment.memory = "lots"', {}, 'environment.memory: expected a size such as "2G"'),
         ('[environment]\nmemory = "1G"\nmemory_mb = 5', {}, "disagree"),
         (None, {}, "task.toml"),
         ("", {"tests/test.sh": None}, "no tests/test.sh"),

@@ -1,13 +1,14 @@
 """The keys of a custom task, as its author writes them."""
 
 import posixpath
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ksi.errors import InputError
 from ksi.inputs import normalize_keys
 from ksi.sandbox.base import WORKSPACE
+from ksi.tasks.records import ModelT, validated
 
 _TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "source")
 
@@ -110,18 +111,8 @@ class TaskFields(_Fields):
         return [_split_mount(each) if isinstance(each, str) else each for each in mounts]
 
 
-FieldsT = TypeVar("FieldsT", bound=_Fields)
-
-
-def parse(model: type[FieldsT], data: dict[str, Any], where: str) -> FieldsT:
-    try:
-        return model.model_validate(normalize_keys(data, where, model.model_fields))
-    except ValidationError as error:
-        causes = "; ".join(
-            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}"
-            for each in error.errors()
-        )
-        raise InputError(f"{where}: {causes}") from error
+def parse(model: type[ModelT], data: dict[str, Any], where: str) -> ModelT:
+    return validated(model, normalize_keys(data, where, model.model_fields), where)
 
 
 def _split_mount(text: str) -> dict[str, str]:

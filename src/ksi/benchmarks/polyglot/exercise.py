@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, field_validator, model_validator
 
 from ksi.benchmarks.polyglot.languages import LANGUAGES
 from ksi.errors import InputError
 from ksi.inputs import suggest
 from ksi.models import TaskSpec
 from ksi.sandbox.files import safe_relative_path
+from ksi.tasks.records import validated
 
 _MANIFESTS = ("Cargo.toml", "CMakeLists.txt")
 _ANSWERS = (".meta/", ".approaches/", ".articles/")
@@ -34,19 +35,8 @@ class Exercise(BaseModel):
     reference_solution: dict[str, str] = {}
 
     @classmethod
-    def parse(cls, fields: Mapping[str, Any], where: str) -> Self:
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            causes = (
-                ": ".join([*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")])
-                for each in error.errors()
-            )
-            raise InputError(f"{where}: {'; '.join(causes)}") from error
-
-    @classmethod
     def of(cls, task: TaskSpec) -> Self:
-        return cls.parse(task.metadata, f"task {task.id!r} is not a Polyglot exercise")
+        return validated(cls, task.metadata, f"task {task.id!r} is not a Polyglot exercise")
 
     def is_untouched(self, solution: Mapping[str, bytes]) -> bool:
         return all(solution[path] == text.encode() for path, text in self.starter_code.items())

@@ -8,6 +8,7 @@ from ksi.errors import InputError
 from ksi.inputs import Record, normalize_id, normalize_keys, read_json, read_records, read_text
 from ksi.models import TaskSpec
 from ksi.sandbox.files import safe_relative_path
+from ksi.tasks.records import validated
 
 _EXERCISES = "*/exercises/practice/*/"
 _STATEMENT = ("introduction.md", "instructions.md", "instructions.append.md")
@@ -28,7 +29,7 @@ def load_tasks(tasks_path: str | Path) -> list[TaskSpec]:
 
 def _from_record(record: Record) -> TaskSpec:
     fields = normalize_keys(record.data, record.where)
-    exercise = Exercise.parse(fields, record.where)
+    exercise = validated(Exercise, fields, record.where)
     statement = fields.get("problem_statement")
     if not (isinstance(statement, str) and statement.strip()):
         raise InputError(f"{record.where}: problem_statement must be text, and not empty")
@@ -55,7 +56,7 @@ def _from_folder(folder: Path) -> TaskSpec:
     }
     pages = [folder / ".docs" / name for name in _STATEMENT]
     texts = [read_text(page) for page in pages if page.exists() or page.stem == "instructions"]
-    return _task(Exercise.parse(fields, str(folder)), "\n".join(texts))
+    return _task(validated(Exercise, fields, str(folder)), "\n".join(texts))
 
 
 def _listed_files(config: Path) -> list[list[str]]:

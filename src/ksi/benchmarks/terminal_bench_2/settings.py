@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from ksi.errors import InputError
 from ksi.inputs import read_toml
+from ksi.tasks.records import validated
 
 log = logging.getLogger(__name__)
 
@@ -114,11 +115,7 @@ class Settings(_Table):
 def read_settings(path: Path) -> dict[str, Any]:
     """The checked content of a `task.toml`, without the parts that only describe the task."""
     data = read_toml(path)
-    try:
-        settings = Settings.model_validate(data)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    settings = validated(Settings, data, str(path))
     sizes = {settings.environment.memory, settings.environment.memory_mb} - {None}
     if len(sizes) > 1:
         raise InputError(f"{path}: environment.memory and environment.memory_mb disagree")
