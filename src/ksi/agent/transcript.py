@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ksi.agent.standard_tools import SEARCH_MEMORY
 from ksi.agent.tool import SendBack, ToolOutput
-from ksi.agent.tools import SEARCH_MEMORY
 from ksi.text import well_formed
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from ksi.agent.conversation import Conversation
 from ksi.agent.journal import Journal
 from ksi.agent.loop import Agent
+from ksi.agent.standard_tools import SandboxTools, search_tool
 from ksi.agent.tool import SendBack, Tool
 from ksi.agent.toolbox import Toolbox
-from ksi.agent.tools import SandboxTools, search_tool
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel, ChatRequest, UserTurn
 from ksi.models import RuntimeResult, TaskSpec
