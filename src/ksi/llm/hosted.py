@@ -101,7 +101,7 @@ class HostedModel(ChatModel):
         request = self._fitted(request)
         patience = Patience(self.name, self._limiter, meter, request.timeout_sec)
         without = self._known_refusals(request)
-        unusable = 0
+        tries = 0
         while True:
             timeout = min(patience.take_turn(), self.request_timeout_sec)
             outcome = self._exchange(request, without, meter, timeout)
@@ -110,18 +110,17 @@ class HostedModel(ChatModel):
                 if patience.suspects_the_request(outcome):
                     self._probe(without, meter)
                 continue
-            if outcome:
-                self._limiter.replied()
-                self._remember_refusals(request, without)
-            else:
+            tries += 1
+            is_last_try = tries == _TRIES_FOR_A_USABLE_REPLY
+            if outcome is None:
                 patience.bear_malformed()
-            unusable += 1
-            if outcome and not _is_blank(outcome):
+                if is_last_try:
+                    raise ModelError(f"{self.name} sent {tries} responses that held no reply")
+                continue
+            self._limiter.replied()
+            self._remember_refusals(request, without)
+            if is_last_try or not _is_blank(outcome):
                 return outcome
-            if unusable == _TRIES_FOR_A_USABLE_REPLY:
-                if outcome:
-                    return outcome
-                raise ModelError(f"{self.name} sent {unusable} responses that held no reply")
 
     def _exchange(
         self, request: ChatRequest, without: Set[str], meter: Meter, timeout: float

@@ -55,9 +55,8 @@ class CompatibleModel(HostedModel):
             return context
         root = self.endpoint.base_url.removesuffix("/v1")
         llama_cpp = self.endpoint.look_up(f"{root}/props")
-        return count(llama_cpp, "default_generation_settings", "n_ctx") or self._ollama_context(
-            root
-        )
+        context = count(llama_cpp, "default_generation_settings", "n_ctx")
+        return context or self._ollama_context(root)
 
     def _ollama_context(self, root: str) -> int:
         running = self.endpoint.look_up(f"{root}/api/ps")

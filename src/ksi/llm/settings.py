@@ -1,14 +1,18 @@
 """Which model to call, gathered from flags, the environment and a provider profile."""
 
 import io
+import logging
 import os
 from argparse import Namespace
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 
 from ksi.errors import InputError, ProviderConfigError
 from ksi.inputs import read_text
 from ksi.redaction import register_secret
+
+log = logging.getLogger(__name__)
 
 HOSTED_PROVIDERS = ("anthropic", "openai", "openai-compatible")
 PROVIDERS = (*HOSTED_PROVIDERS, "embedded")
@@ -92,12 +96,12 @@ def from_environment(names: tuple[str, ...]) -> dict[str, str]:
 
 def _merge(profile: dict[str, str], model_flag: str | None) -> dict[str, str]:
     settings = from_environment(ACCESS_VARIABLES)
+    # A key that the profile overrides is still a secret.
+    for name, value in (*settings.items(), *profile.items()):
+        if name.endswith(("_KEY", "_TOKEN")):
+            register_secret(value)
     flags = {"MODEL": model_flag} if model_flag else {}
     for layer in (profile, from_environment(_ENVIRONMENT_WINS), flags):
-        for name, value in {**settings, **layer}.items():
-            if name.endswith(("_KEY", "_TOKEN")):
-                register_secret(value)
-                register_secret(settings.get(name))
         settings |= layer
         if "MODEL" in layer and "MODEL_PROVIDER" not in layer:
             provider, settings["MODEL"] = split_model(layer["MODEL"])
@@ -142,4 +146,6 @@ def _read_profile(path: str | Path) -> dict[str, str]:
 def _usual_spelling(name: str) -> str:
     """Names that are not ours, such as `https_proxy`, keep their case."""
     ours = (*_ENVIRONMENT_WINS, *ACCESS_VARIABLES, "MODEL_AUTH_MODE")
+    if name.upper() not in ours and (near := get_close_matches(name.upper(), ours, 1, 0.9)):
+        log.warning("the provider profile sets %s; did you mean %s?", name, near[0])
     return name.upper() if name.upper() in ours else name
