@@ -13,7 +13,6 @@ from typing import Any
 from ksi.llm.chat import Unmetered
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
-from ksi.registry import call_accepting
 from ksi.sandbox import files
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxFactory
@@ -85,7 +84,7 @@ def _task_markdown(task: TaskSpec) -> str:
 
 def _prompt(task: TaskSpec, has_memory: bool, generation: int) -> str:
     if builder := source_of(task).execution_prompt_builder:
-        return call_accepting(builder, task, has_memory=has_memory, generation=generation)
+        return builder(task, has_memory=has_memory, generation=generation)
     return _task_markdown(task)
 
 

@@ -1,7 +1,6 @@
 """Folders as tar archives, the form in which they cross a sandbox's channel."""
 
 import os
-import stat
 import tarfile
 from pathlib import Path
 from typing import IO
@@ -36,7 +35,6 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
                 total += len(data)
                 if len(data) > files.MAX_FILE_BYTES or total > files.MAX_TOTAL_BYTES:
                     raise WorkspaceError(f"The files are too large to keep, at {member.name!r}")
-                mode = files.EXECUTABLE if member.mode & stat.S_IXUSR else files.REGULAR
-                files.write_file(folder, member.name, data, mode)
+                files.write_file(folder, member.name, data, files.file_mode(member.mode))
     for path, target in files.links_that_stay(links).items():
         files.write_file(folder, path, os.fsencode(target), files.LINK)

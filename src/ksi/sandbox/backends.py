@@ -15,6 +15,10 @@ from ksi.sandbox.shell import check_spec
 ENGINES = ("docker", "podman")
 PRIVATE_PATHS = ("tasks_path", "evals_path", "knowledge_db_path", "provider_profile", "output_json")
 """The options that name what no sandbox may see."""
+_OTHER_RUNTIME = (
+    "Tasks that name no image also run in bubblewrap, with --runtime sandbox "
+    'or ksi.build_runtime("sandbox"), and without --container-image.'
+)
 _Isolating = BubblewrapFactory | ContainerFactory
 
 
@@ -34,7 +38,8 @@ def sandbox_factory(args: Namespace, *, containers_only: bool = False) -> Sandbo
     if args.sandbox not in choices:
         needed = "container engine" if containers_only else "sandbox"
         names = ", ".join(sorted(choices))
-        raise InputError(f"--sandbox {args.sandbox} names no {needed}. Choose from: {names}")
+        remedy = f"Choose from: {names}. {_OTHER_RUNTIME if containers_only else ''}".strip()
+        raise InputError(f"--sandbox {args.sandbox} names no {needed}. {remedy}")
     return choices[args.sandbox]
 
 
@@ -63,8 +68,10 @@ class _FirstThatWorks:
             if not (problem := _problem_of(backend)):
                 return backend
             problems.append(f"- {problem}")
-        if len(candidates) == len(self._containers):
-            raise SandboxUnavailable("\n".join(["This run needs Docker or Podman.", *problems]))
+        if candidates == self._containers:
+            way_out = [] if spec.needs_container else [_OTHER_RUNTIME]
+            lines = ["This run needs Docker or Podman.", *problems, *way_out]
+            raise SandboxUnavailable("\n".join(lines))
         last_resort = "To run with no isolation at all, pass --sandbox local."
         raise SandboxUnavailable("\n".join(["No sandbox works here.", *problems, last_resort]))
 

@@ -138,9 +138,8 @@ class _Container:
             if not self._is_root and self._user != self._owner:
                 self._give_workspace_to(self._user)
             if spec.workdir:
-                _ask(
-                    self._channel, f"mkdir -p {quote(workdir_of(spec.workspace_target, spec))} || :"
-                )
+                workdir = workdir_of(spec.workspace_target, spec)
+                _ask(self._channel, f"mkdir -p {quote(workdir)} || :")
             elif spec.use_image_workdir:
                 spec = replace(spec, workdir=image_workdir)
             return _ContainerSandbox(self, self._channel, spec, stack.pop_all().close)

@@ -30,8 +30,7 @@ def copy_file(source: Path, folder: Path, path: str) -> None:
     if stat.S_ISLNK(status.st_mode):
         files.write_file(folder, path, bytes(source.readlink()), files.LINK)
         return
-    mode = files.EXECUTABLE if status.st_mode & stat.S_IXUSR else files.REGULAR
-    files.write_file(folder, path, source.read_bytes(), mode)
+    files.write_file(folder, path, source.read_bytes(), files.file_mode(status.st_mode))
     os.utime(folder / path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 

@@ -176,6 +176,11 @@ def write_file(folder: Path, path: str, data: bytes, mode: int) -> None:
         os.close(parent)
 
 
+def file_mode(permissions: int) -> int:
+    """Of a regular file's permissions, only whether its owner may run it is kept."""
+    return EXECUTABLE if permissions & stat.S_IXUSR else REGULAR
+
+
 def links_that_stay(links: Mapping[str, str]) -> dict[str, str]:
     """Of a folder's links and their targets, those that never lead out of it."""
     return {path: target for path, target in links.items() if _stays_inside(path, links)}
@@ -256,6 +261,5 @@ def _read_files(folder: Path, blobs: Blobs) -> tuple[Tree, dict[str, str]]:
             elif stat.S_ISREG(status.st_mode):
                 data = folders.read_file(name, parent, MAX_FILE_BYTES)
         if data is not None:
-            mode = EXECUTABLE if status.st_mode & stat.S_IXUSR else REGULAR
-            tree[path] = Entry(mode, blobs.put(data))
+            tree[path] = Entry(file_mode(status.st_mode), blobs.put(data))
     return tree, links

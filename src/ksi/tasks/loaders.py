@@ -23,7 +23,7 @@ def load_tasks_for_source(
         raise InputError(f"the task source {spec.name!r} needs --tasks-path")
     offered = {
         "task_source": spec.name,
-        "arc_max_trials": 2,
+        "arc_max_trials": 2,  # Part of the public signature of every loader.
         **{option.name: option.default for option in spec.options},
         **options,
         "evals_path": Path(options["evals_path"]) if options.get("evals_path") else None,

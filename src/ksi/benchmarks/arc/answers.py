@@ -114,5 +114,5 @@ def _tests_of(answers: list[_Found], count: int) -> list[int]:
         labels = [each.test for each in answers]
         first = 0 if 0 in labels else 1
         return [0 if label is None else label + 1 - first for label in labels]
-    each = len(answers) // count if len(answers) % count == 0 else 1
-    return [index // each + 1 for index in range(len(answers))]
+    per_test = len(answers) // count if len(answers) % count == 0 else 1
+    return [index // per_test + 1 for index in range(len(answers))]

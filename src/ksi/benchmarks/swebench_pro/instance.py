@@ -10,6 +10,7 @@ from ksi.errors import InputError
 LIST_COLUMNS = ("fail_to_pass", "pass_to_pass", "selected_test_files_to_run")
 _NEEDED_COLUMNS = ("base_commit", "before_repo_set_cmd", *LIST_COLUMNS)
 _LONGEST_TAG = 128
+# The one instance whose image's tag shortens neither the project's name nor its own.
 _UNABRIDGED_ID = "instance_element-hq__element-web-ec0f940ef0e8e3b61078f145f34dc40d1938e6c5-vnan"
 
 
