@@ -2,6 +2,8 @@ from support import long_run
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
+from ksi.errors import SandboxError
+from ksi.eval.command import CommandEvaluator
 
 
 def scores():
@@ -46,6 +48,20 @@ def test_a_mended_grader_changes_verdicts_keeps_the_old_and_names_the_lessons(se
     assert main(["--resume", "--generations", "2"]) == 0
     assert (2, "easy") in scores()
     assert (2, "hard") not in scores()
+
+
+def test_a_passing_fault_does_not_cost_an_attempt_its_verdict(server, monkeypatch):
+    main([*long_run.flags(server), "--generations", "1", "--no-memory", "--max-tasks", "2"])
+    before, evaluate, faults = scores(), CommandEvaluator.evaluate, [SandboxError("it died")]
+
+    def fail_once(self, **given):
+        if faults:
+            raise faults.pop()
+        return evaluate(self, **given)
+
+    monkeypatch.setattr(CommandEvaluator, "evaluate", fail_once)
+    assert main(["regrade", "--max-concurrent-tasks", "1"]) == 0
+    assert (scores(), faults) == (before, [])
 
 
 def test_attempts_are_not_regraded_against_another_question(server, capsys):

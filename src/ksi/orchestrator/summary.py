@@ -18,6 +18,7 @@ class GenerationSummary:
     unscored: int
     holdouts_solved: int
     holdouts_unscored: int
+    holdouts_waiting: int
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def _by_generation(
                 unscored=len(unscored - holdouts),
                 holdouts_solved=len(solved & holdouts),
                 holdouts_unscored=len(unscored & holdouts),
+                holdouts_waiting=len(holdouts - {each.task_id for each in group}),
             )
         )
     return summaries

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ksi.memory.parity import Gate, Scrubber
-from ksi.memory.records import VisibleAttempt
+from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import TaskSpec, TaskTrace
 from ksi.tasks.registry import source_of
 from ksi.text import describe
+from ksi.tokens import TokenUsage
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ def admit(gate: Gate, task: TaskSpec, trace: TaskTrace, *, holdout: bool) -> Vis
     visible = gate.admit(trace, holdout=holdout, attempt_meta=meta)
     if visible is None:
         return None
-    gated = gated_trace(visible, trace.agent_id)
+    gated = gated_trace(visible, trace.agent_id, trace.token_usage, task.repo)
     summary = _try_hook(source.trace_condensed, source.name, str, gated, insight_text="")
     if not summary:
         return visible
@@ -29,7 +30,7 @@ def admit(gate: Gate, task: TaskSpec, trace: TaskTrace, *, holdout: bool) -> Vis
     return visible.model_copy(update={"summary": scrub(summary, _SUMMARY_CHARS)})
 
 
-def gated_trace(visible: VisibleAttempt, agent_id: str) -> TaskTrace:
+def gated_trace(visible: VisibleAttempt, agent_id: str, usage: TokenUsage, repo: str) -> TaskTrace:
     """A trace that holds only what passed the gate."""
     feedback = {"feedback": visible.feedback} if visible.feedback else {}
     return TaskTrace(
@@ -39,8 +40,21 @@ def gated_trace(visible: VisibleAttempt, agent_id: str) -> TaskTrace:
         model_output=visible.answer,
         eval_result={**visible.facts, **feedback, "native_score": visible.score},
         native_score=visible.score,
-        tool_trace=[step.model_dump() for step in visible.steps],
+        tool_trace=[_entry_of(step) for step in visible.steps],
+        token_usage=usage,
+        repo=repo,
     )
+
+
+def _entry_of(step: VisibleStep) -> dict[str, Any]:
+    if not step.tool:
+        return {"type": "message", "text": step.action}
+    return {
+        "type": "tool_call",
+        "tool_name": step.tool,
+        "tool_input": step.action.removeprefix(f"{step.tool}: "),
+        "tool_output": step.printed,
+    }
 
 
 def _try_hook(

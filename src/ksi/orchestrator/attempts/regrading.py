@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,11 +16,12 @@ from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
+from ksi.orchestrator.attempts.faults import require_room_for_workspaces, with_retries
 from ksi.orchestrator.attempts.gating import admit
 from ksi.orchestrator.attempts.jobs import GradeJob, LocalExecutor
 from ksi.orchestrator.result_file import write_result_file
 from ksi.orchestrator.setup.components import make_evaluator
-from ksi.orchestrator.setup.destinations import check_destinations, require_room_for_workspaces
+from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.enrolment import describe_tasks, enrol, starting_tree
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import FIXED, GRADING, check_changes
@@ -69,7 +71,7 @@ def regrade(
             described = describe_tasks(selection, args, experiment.database)
             _check_same_for_the_agent(experiment, described)
         executor.check([*specs.values()])
-        verdicts = _grade_all(experiment, specs, executor, gate, config.max_concurrent_tasks)
+        verdicts = _grade_all(experiment, specs, executor, gate, config)
         regraded = _compare(experiment, verdicts, config)
         if not config.dry_run:
             _commit(experiment, verdicts, described, settings)
@@ -104,16 +106,19 @@ def _grade_all(
     specs: dict[str, TaskSpec],
     executor: LocalExecutor,
     gate: Gate,
-    workers: int,
+    config: GenerationConfig,
 ) -> list[Verdict]:
+    stop = Stop(executor.abort)
+
     def grade_one(old: Score) -> Verdict | None:
         attempt = experiment.attempts.get(old.generation, old.task_id)
         if attempt is None or attempt.error:
             return None
         task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]
         job = GradeJob(spec, starting_tree(experiment.database, task), attempt)
+        try_once = partial(executor.grade, job, experiment.database)
         try:
-            grade = executor.grade(job, experiment.database)
+            grade = with_retries(try_once, task.id, config.max_task_retries, stop)
         except TransientError as error:
             grade = Grade(error=str(error))
         require_room_for_workspaces()
@@ -126,7 +131,8 @@ def _grade_all(
         return Verdict(old, grade, admit(gate, spec, trace, holdout=task.holdout))
 
     fresh = [each for each in experiment.attempts.scores() if each.carried_from is None]
-    verdicts = [each for each in run_all(grade_one, fresh, workers, Stop(executor.abort)) if each]
+    graded = run_all(grade_one, fresh, config.max_concurrent_tasks, stop)
+    verdicts = [each for each in graded if each]
     if verdicts and all(each.grade.error for each in verdicts):
         raise KsiError(f"every grading failed, so nothing was changed: {verdicts[0].grade.error}")
     return verdicts

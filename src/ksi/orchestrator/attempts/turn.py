@@ -12,10 +12,10 @@ from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
 from ksi.orchestrator.attempts.control import Control
+from ksi.orchestrator.attempts.faults import require_room_for_workspaces, with_retries
 from ksi.orchestrator.attempts.gating import admit
 from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.destinations import require_room_for_workspaces
 from ksi.orchestrator.setup.enrolment import starting_tree
 from ksi.redaction import redact
 from ksi.tasks.registry import source_of
@@ -25,8 +25,6 @@ from ksi.tokens import Charge
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_FIRST_RETRY_SEC = 0.2
 
 
 @dataclass(frozen=True)
@@ -120,14 +118,8 @@ class TaskTurn:
             return Grade(error=str(error))
 
     def _with_retries(self, work: Callable[[], T]) -> T:
-        for retry in range(self.run.config.max_task_retries):
-            try:
-                return work()
-            except TransientError as error:
-                self.run.stop.wait(min(_FIRST_RETRY_SEC * 2**retry, 30))
-                log.warning("trying %s again after %s", self.task.id, redact(str(error)))
-                self._report("retrying")
-        return work()
+        retries, stop = self.run.config.max_task_retries, self.run.stop
+        return with_retries(work, self.task.id, retries, stop, lambda: self._report("retrying"))
 
     def _time_limit_sec(self) -> float | None:
         config, task = self.run.config, self.run.tasks[self.task.id]

@@ -12,11 +12,11 @@ from ksi.errors import TransientError
 from ksi.memory.attempts import Grade
 from ksi.memory.store import Store
 from ksi.models import RuntimeResult, TaskSpec
+from ksi.orchestrator.attempts.faults import with_retries
 from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob, LocalExecutor
-from ksi.orchestrator.setup.components import make_evaluator
+from ksi.orchestrator.setup.components import make_evaluator, wrapped_for
 from ksi.orchestrator.setup.enrolment import describe_tasks, starting_tree
 from ksi.orchestrator.stop import Stop, run_all
-from ksi.protocols import RuntimeExecutor
 from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox import copying, files
 from ksi.sandbox.base import SandboxFactory
@@ -43,8 +43,9 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[Valida
     """Grade the selected tasks, hold-outs included. Needs no model, and keeps nothing."""
     selection, args = select_tasks(tasks, config), config.to_args()
     specs = {task.id: task for task in (*selection.training, *selection.holdout)}
-    evaluator = make_evaluator(args.evaluator or _default_evaluator(args), args)
-    executor = LocalExecutor(args, _runtime(args), evaluator)
+    source = get_task_source_spec(args.task_source)
+    evaluator = make_evaluator(args.evaluator or source.default_evaluator, args)
+    executor = LocalExecutor(args, wrapped_for(source, _ReferenceRuntime(), args), evaluator)
     executor.check([*specs.values()])
     stop = Stop(executor.abort)
     with files.temporary_workspace() as scratch, Store(scratch / "store") as store:
@@ -75,17 +76,6 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[Valida
     return [Validation(each, found[each, False], found.get((each, True))) for each in specs]
 
 
-def _default_evaluator(args: Namespace) -> str:
-    return get_task_source_spec(args.task_source).default_evaluator
-
-
-def _runtime(args: Namespace) -> RuntimeExecutor:
-    source, runtime = get_task_source_spec(args.task_source), _ReferenceRuntime()
-    if source.delegates_runtime and source.wrap_runtime:
-        return source.wrap_runtime(runtime, args)
-    return runtime
-
-
 def _trials(task: TaskSpec, args: Namespace) -> list[bool]:
     has_reference = source_of(task).environment(task, args).reference() is not None
     return [False, True] if has_reference else [False]
@@ -94,18 +84,18 @@ def _trials(task: TaskSpec, args: Namespace) -> list[bool]:
 def _grade(
     job: AttemptJob, executor: LocalExecutor, blobs: files.Blobs, retries: int, stop: Stop
 ) -> Grade:
-    try:
+    def try_once() -> Grade:
         attempt = executor.attempt(job, Unsupervised(None), blobs)
         if attempt.error:
             return Grade(error=attempt.error)
         meta = {**attempt.result.runtime_meta, "validation": True}
         attempt = replace(attempt, result=replace(attempt.result, runtime_meta=meta))
-        grade = executor.grade(GradeJob(job.task, job.files, attempt), blobs)
+        return executor.grade(GradeJob(job.task, job.files, attempt), blobs)
+
+    try:
+        grade = with_retries(try_once, job.task.id, retries, stop)
     except TransientError as error:
-        if not retries:
-            return Grade(error=str(error))
-        stop.wait(0.2)
-        return _grade(job, executor, blobs, retries - 1, stop)
+        grade = Grade(error=str(error))
     trial = "with its reference" if job.seed_package[_WITH_REFERENCE] else "untouched"
     log.info("%s %s: %s", job.task.id, trial, "unscored" if grade.score is None else grade.score)
     return grade

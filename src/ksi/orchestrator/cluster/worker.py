@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
+from ksi.orchestrator.attempts.faults import require_room_for_workspaces
 from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob, LocalExecutor
 from ksi.orchestrator.cluster.line import RemoteControl, portable
 from ksi.orchestrator.cluster.parcels import Parcel, relocated, unpack
 from ksi.orchestrator.cluster.recipe import Recipe
 from ksi.orchestrator.setup.cast import close_runtime
-from ksi.orchestrator.setup.destinations import require_room_for_workspaces
 from ksi.sandbox.blobs import BlobsInMemory
 from ksi.tasks.registry import source_of
 

@@ -84,7 +84,9 @@ def _fresh_traces(board: Board) -> list[TaskTrace]:
     for each in experiment.attempts.scores(board.generation):
         task = experiment.tasks.by_id[each.task_id]
         if author := board.authors.get(task.id):
-            traces.append(gated_trace(author.attempt, task.agent_id))
+            usage = experiment.attempts.usage(board.generation, task.id)
+            repo = board.run.tasks[task.id].repo
+            traces.append(gated_trace(author.attempt, task.agent_id, usage, repo))
         elif not task.holdout and each.carried_from is None:
             traces.append(
                 TaskTrace(each.generation, task.agent_id, task.id, native_score=each.score)

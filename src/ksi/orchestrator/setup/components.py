@@ -91,6 +91,12 @@ def choose_runtime(
     """The runtime that `args` names, wrapped if the task source delegates it."""
     source = source or TASK_SOURCES.get(args.task_source)
     runtime = make_runtime(args.runtime, args, provider_env or {}, model=model)
+    return wrapped_for(source, runtime, args)
+
+
+def wrapped_for(
+    source: TaskSourceSpec, runtime: RuntimeExecutor, args: Namespace
+) -> RuntimeExecutor:
     if source.delegates_runtime and source.wrap_runtime:
         runtime = source.wrap_runtime(runtime, args)
         check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")

@@ -1,18 +1,15 @@
-"""Makes sure that what a run writes has room, and destroys nothing."""
+"""Makes sure that a run can write its store and its results, and destroys nothing with them."""
 
 import os
-import shutil
-import tempfile
 from pathlib import Path
 
 from ksi.config import GenerationConfig
-from ksi.errors import InputError, StoreError
+from ksi.errors import InputError
 from ksi.orchestrator.result_file import OPENING
 from ksi.orchestrator.setup.components import all_options
 from ksi.outputs import check_writable
 
 _WRITTEN = ("knowledge_db_path", "output_json")
-MIN_FREE_BYTES = 16 * 2**20
 
 
 def check_destinations(config: GenerationConfig) -> None:
@@ -33,19 +30,6 @@ def check_destinations(config: GenerationConfig) -> None:
                 )
     if "output_json" in paths and _starts_with(paths["output_json"], b"SQLite format 3"):
         raise InputError(f"--output-json {paths['output_json']} would overwrite a database")
-
-
-def require_room_for_workspaces() -> None:
-    """On a full disk commands and graders fail, and that must not pass for a verdict."""
-    try:
-        folder = tempfile.gettempdir()
-        disk = shutil.disk_usage(folder)
-    except OSError as error:
-        raise StoreError(f"no room for workspaces: {error}") from error
-    if disk.total and disk.free < MIN_FREE_BYTES:
-        raise StoreError(
-            f"the disk that holds {folder} is full; free some space, or point TMPDIR elsewhere"
-        )
 
 
 def _would_replace(target: Path, path: Path, *, any_inside: bool) -> bool:

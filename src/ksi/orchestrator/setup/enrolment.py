@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
+from ksi.knowledge.section import USUAL_FILES, without_section
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
@@ -32,7 +33,7 @@ def check_count(selection: Selection) -> None:
 
 def describe_tasks(selection: Selection, args: Namespace, database: Database) -> list[StoredTask]:
     """Store each task's content as blobs, and return the rows that point to them."""
-    snapshot = cache(partial(files.snapshot, blobs=database))
+    snapshot = cache(partial(_snapshot, database))
     holdout_ids = {task.id for task in selection.holdout}
     described = []
     for position, task in enumerate([*selection.training, *selection.holdout]):
@@ -73,6 +74,9 @@ def enrol(experiment: Experiment, tasks: list[StoredTask]) -> None:
             each for each in given if each in stored and _differ(given[each], stored[each])
         ],
     }
+    for task_id in differences["changed"][:1]:
+        old, new = (starting_tree(experiment.database, each[task_id]) for each in (stored, given))
+        differences[f"starting files of {task_id} that differ"] = list(files.diff(old, new))
     if found := [f"{how}: {_listed(ids)}" for how, ids in differences.items() if ids]:
         raise InputError(
             f"cannot resume {experiment.name!r} with other tasks ({'; '.join(found)}). "
@@ -90,6 +94,18 @@ def _differ(one: StoredTask, other: StoredTask) -> bool:
 
 def _listed(ids: Sequence[str]) -> str:
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
+
+
+def _snapshot(database: Database, folder: Path) -> files.Tree:
+    """Lessons that were exported into the folder stay out, or controls would read them too."""
+    tree = files.snapshot(folder, database)
+    for path in [each for each in tree if each.rpartition("/")[2] in USUAL_FILES]:
+        content = database.get(tree[path].digest)
+        if rest := without_section(content):
+            tree[path] = tree[path]._replace(digest=database.put(rest))
+        elif content:
+            del tree[path]
+    return tree
 
 
 def _starting_folder(
