@@ -145,3 +145,17 @@ def test_each_counter_has_its_own_price_and_an_unknown_price_is_not_zero(model, 
 
 def test_a_stated_cost_wins():
     assert cost_usd(Charge(TokenUsage(5), "openai/gpt-4o-mini", cost_usd=2.5)) == 2.5
+
+
+def test_a_built_caller_follows_the_profile_s_address(server, provider):
+    settings = server.environment(provider)
+    build_llm_caller(provider=provider, model="tiny", provider_env=settings).call("s", "u")
+    assert len(server.requests) == 1
+
+
+def test_a_misspelt_name_in_a_profile_gets_a_warning(profile, caplog):
+    profile.write_text(f"{PROFILE}REASONING_EFORT=low\nOPENAI_ORG_ID=ours\n")
+    load_provider_profile(profile)
+    assert caplog.messages == [
+        "the provider profile sets REASONING_EFORT; did you mean REASONING_EFFORT?"
+    ]

@@ -261,3 +261,23 @@ def test_a_strict_source_warns_when_answers_are_carried_forward(capsys):
     assert "carries answers forward" not in capsys.readouterr().err
     run_bare("--task-source", "mine", "--no-drop-solved")
     assert "carries answers forward" in capsys.readouterr().err
+
+
+def test_a_strategy_reads_fresh_traces_in_the_usual_shape():
+    steps = [
+        {"type": "message", "text": "Looking."},
+        {"type": "tool_call", "tool_name": "bash", "tool_input": "ls", "tool_output": "a.py"},
+    ]
+    seen = []
+
+    class Spender:
+        def run_task(self, **kwargs):
+            return RuntimeResult("Done.", steps, token_usage=TokenUsage(200, 40))
+
+    class Reader(DefaultKnowledgeStrategy):
+        def per_task_forum(self, ctx):
+            seen.extend(ctx.fresh_traces)
+
+    run_loop(tasks_named("a"), runtime=Spender(), strategy=Reader(), num_generations=1)
+
+    assert [(each.tool_trace, each.token_usage.total) for each in seen] == [(steps, 240)]

@@ -75,6 +75,10 @@ class Attempts(Table):
         ((digest,),) = self.query(f"SELECT change FROM attempts WHERE {_THIS}", generation, task_id)
         return dict(self.database.get_json(digest))
 
+    def usage(self, generation: int, task_id: str) -> TokenUsage:
+        ((usage,),) = self.query(f"SELECT usage FROM attempts WHERE {_THIS}", generation, task_id)
+        return TokenUsage(**json.loads(usage))
+
     def grade(
         self, generation: int, task_id: str, grade: Grade, visible: VisibleAttempt | None
     ) -> None:

@@ -140,6 +140,7 @@ def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Itera
         yield VisibleStep(
             action=scrub(_action(entry), _STEP_CHARS),
             printed=scrub(printed, _STEP_CHARS) if isinstance(printed, str) else "",
+            tool=scrub(_as_text(entry.get("tool_name", "")), _STEP_CHARS),
         )
 
 

@@ -26,6 +26,7 @@ class VisibleStep(Record):
 
     action: str
     printed: str = ""
+    tool: str = ""
 
 
 class VisibleAttempt(Record):

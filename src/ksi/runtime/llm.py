@@ -2,6 +2,7 @@
 
 import copy
 from argparse import Namespace
+from collections.abc import Mapping
 
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel, ChatRequest
@@ -20,9 +21,11 @@ def build_llm_caller(
     temperature: float | None = None,
     seed: int | None = None,
     base_url: str | None = None,
+    provider_env: Mapping[str, str] | None = None,
 ) -> ChatModel:
-    """A caller for one model. The key and the base URL default to the environment's.
+    """A caller for one model. The key and the base URL default to `provider_env`'s.
 
+    Those that it lacks come from the environment.
     `max_tokens`, `temperature` and `seed` apply to each `call` that does not give its own.
     """
     provider = provider.strip().lower()
@@ -33,7 +36,7 @@ def build_llm_caller(
         key_variable(provider): api_key,
         url_variable(provider): base_url,
     }
-    settings = from_environment(ACCESS_VARIABLES)
+    settings = from_environment(ACCESS_VARIABLES) | dict(provider_env or {})
     settings |= {name: value for name, value in given.items() if value}
     # A copy has defaults of its own, and still shares the model's client and limiter.
     caller = copy.copy(model_from_env(settings, Namespace()))
