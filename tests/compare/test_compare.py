@@ -147,7 +147,7 @@ def test_a_cap_that_leaves_nothing_to_compare_says_how_to_go_on(capsys):
 
     out, err = capsys.readouterr()
     assert "Cannot tell" in out
-    assert "a higher cap and --resume --experiment-name compare" in err
+    assert "--resume --experiment-name=compare --max-tokens" in err
 
 
 def test_one_seed_gives_no_verdict_until_more_are_run(ask):

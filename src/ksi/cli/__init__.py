@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from ksi.cli.commands import COMMANDS, module_of, parser_of
+from ksi.cli.commands import module_of, parser_of
 from ksi.cli.config_file import ConfigFile
 from ksi.cli.parser import take_flag
-from ksi.cli.terminal import complain, logging_to_stderr
+from ksi.cli.terminal import TYPED, complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.orchestrator.setup.components import choose_runtime
 from ksi.plugins import load_installed, load_plugins
@@ -59,6 +59,7 @@ def _exit_code(error: KsiError) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    TYPED.set(tuple(arguments))
     named = bool(arguments) and not arguments[0].startswith("-")
     name = arguments.pop(0) if named else "run"
     command = module_of(name)
@@ -84,9 +85,10 @@ def _parse(name: str, arguments: list[str], *, with_overview: bool) -> Namespace
     plugins = load_plugins([*(each for file in files for each in file.load_plugins()), *plugins])
     parser = parser_of(name, with_overview=with_overview)
     args = parser.parse_args(arguments, Namespace(plugin=plugins) if plugins else Namespace())
+    skipped = getattr(module_of(name), "not_from_config", lambda args: ())(args)
     for file in files:
         file.require_known({*parser.flags, *parser_of("compare").flags})  # It has all of run's.
-        file.fill_in(args, parser, skipped=COMMANDS[name].not_from_config)
+        file.fill_in(args, parser, skipped)
     return args
 
 
@@ -105,5 +107,10 @@ def _terminate_as_interrupt() -> Iterator[None]:
     previous = signal.signal(signal.SIGTERM, interrupt)
     try:
         yield
+    except RuntimeError as error:
+        # Python 3.11 wraps an interrupt that lands while an import defines a class.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)

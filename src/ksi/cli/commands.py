@@ -1,6 +1,7 @@
 """The commands by purpose, and their parsers.
 
 Each has a module of its name, with `add_arguments(parser)` and `execute(args) -> int`.
+It may have `not_from_config(args)`, the settings that a `--config` file does not mean for it.
 """
 
 from argparse import ArgumentError
@@ -14,11 +15,8 @@ from ksi.inputs import suggest
 
 
 class Command(NamedTuple):
-    """`not_from_config` are settings that a `--config` file means for `ksi run` alone."""
-
     summary: str
     examples: tuple[str, ...] = ()
-    not_from_config: tuple[str, ...] = ()
 
 
 PURPOSES = {
@@ -34,7 +32,6 @@ PURPOSES = {
         "validate": Command(
             "check that tasks fail untouched and pass with their reference",
             ("--tasks-path tasks.jsonl",),
-            ("output_json",),
         ),
         "run": Command(
             "run the loop on your tasks (the default command)",
@@ -47,7 +44,6 @@ PURPOSES = {
         "compare": Command(
             "find out whether one strategy beats another",
             ("--config ksi.toml --holdout-fraction 0.3", "first_experiment second_experiment"),
-            ("output_json", "experiment_name", "improvement_strategy"),
         ),
         "regrade": Command("grade stored attempts again, with no model call", ("--dry-run",)),
     },

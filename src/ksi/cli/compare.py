@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from ksi.cli.run import load_tasks
 from ksi.cli.terminal import say, say_json
 from ksi.errors import InputError
 from ksi.options import parse_csv
+from ksi.orchestrator.setup.components import all_options
 from ksi.orchestrator.strategy import get_strategy_spec
 from ksi.outputs import replacing
 
@@ -48,6 +48,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_run_flags(parser, defaults={"experiment_name": _NAME})
 
 
+def not_from_config(args: Namespace) -> set[str]:
+    if args.names:
+        return {*all_options(), "strategies", "seeds", "demo"} - {"knowledge_db_path"}
+    return {"output_json", "experiment_name", "improvement_strategy"}
+
+
 def execute(args: Namespace) -> int:
     from ksi.memory.locate import open_experiments
     from ksi.report.compare.arms import arms_named
@@ -76,7 +82,7 @@ def _run(flags: dict[str, Any], as_json: bool) -> int:
     seeds, demo = flags.pop("seeds", SEEDS), flags.pop("demo", False)
     config = placed(config_from(with_demo_defaults(flags) if demo else flags))
     configs = {name: replace(config, improvement_strategy=name) for name in strategies}
-    resume_flags = f"--resume --experiment-name {shlex.quote(config.experiment_name)}"
+    resume_flags = ["--resume", f"--experiment-name={config.experiment_name}"]
 
     def report(arms: Arms) -> int:
         status = _report(arms, as_json, config.output_json)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import dollars, say, say_table, share
+from ksi.cli.terminal import TYPED, dollars, how_to_go_on, say, say_table, share
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
 
@@ -30,7 +30,7 @@ def run_and_report(
     seeds: int,
     tasks_for: TaskLoader,
     report: Callable[[Arms], int],
-    resume_flags: str,
+    resume_flags: Sequence[str],
 ) -> int:
     """Run the arms and `report` them, also when the cap stops them."""
     from ksi.cli.progress import ProgressDisplay
@@ -44,7 +44,7 @@ def run_and_report(
     shared, plans = next(iter(configs.values())), plan_arms(configs, tasks_for)
     if shared.dry_run:
         for arm, plan in plans.items():
-            say(f"{arm}, for each of {seeds} seeds:")
+            say(f"{arm}, for each of {seeds} seeds:" if seeds > 1 else f"{arm}:")
             print_plan(plan)
             say()
         return 0
@@ -55,12 +55,11 @@ def run_and_report(
 
     try:
         run_arms(configs, seeds, tasks_for, ProgressDisplay)
-    except BudgetExhausted as error:
-        report_so_far()
-        error.add_note(f"To go on, repeat the command with a higher cap and {resume_flags}")
-        raise
     except (RunStopped, KeyboardInterrupt) as error:
-        error.add_note(f"To go on, repeat the command with {resume_flags}")
+        if isinstance(error, BudgetExhausted):
+            report_so_far()
+        added = [flag for flag in resume_flags if flag not in TYPED.get()]
+        error.add_note(how_to_go_on([*TYPED.get(), *added], error))
         raise
     return report_so_far()
 

@@ -51,7 +51,7 @@ def execute(args: Namespace) -> int:
     usual_seeds = SEEDS if len(tasks) > 1 else _SEEDS_FOR_ONE_TASK
     seeds = usual_seeds if args.seeds is None else args.seeds
     report = partial(_report, lesson, config, args.json)
-    return run_and_report(configs, seeds, lambda config: specs, report, "--resume")
+    return run_and_report(configs, seeds, lambda config: specs, report, ["--resume"])
 
 
 def _report(lesson: Lesson, config: GenerationConfig, as_json: bool, arms: Arms) -> int:

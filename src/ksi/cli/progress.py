@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ksi.cli.terminal import dollars, note, share
 from ksi.orchestrator.progress import Progress
+from ksi.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +56,8 @@ def _line(progress: Progress, *, with_phase: bool = True) -> str:
         f"generation {progress.generation}/{progress.generations}",
         phase if with_phase else "",
         f"solved {progress.solved}/{progress.tasks}",
-        holdout if progress.holdouts else "",
-        f"{progress.lessons} lessons",
+        holdout if progress.holdouts and progress.phase != "seed" else "",
+        counted(progress.lessons, "lesson"),
         f"{progress.spend.usage.total:,} tokens",
         f"cost {dollars(progress.spend.cost_usd)}",
     ]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import command_line, note
+from ksi.cli.terminal import how_to_go_on, note
 from ksi.config import GenerationConfig
-from ksi.errors import BudgetExhausted, InputError, RunStopped, StoreError
+from ksi.errors import InputError, RunStopped, StoreError
 from ksi.models import TaskSpec
 from ksi.plugins import load_stored_plugins
 from ksi.tasks.registry import get_task_source_spec
@@ -79,7 +79,7 @@ def run_experiment(
             epilogue(experiment)
     except (RunStopped, KeyboardInterrupt) as error:
         if display.latest:
-            error.add_note(_how_to_resume(display.latest.experiment, config, error))
+            error.add_note(how_to_go_on(_resume_flags(display.latest.experiment, config), error))
         raise
     print_summary(summary, config.output_json)
     if summary.fault:
@@ -91,7 +91,8 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
     from ksi.tasks.loaders import load_tasks_for_source
 
     if not config.tasks_path and get_task_source_spec(config.task_source).needs_tasks_path:
-        raise InputError("--tasks-path is required (see ksi --help, or try: ksi demo)")
+        hint = "--config ksi.toml" if Path("ksi.toml").is_file() else "ksi demo"
+        raise InputError(f"--tasks-path is required (see ksi --help, or try: {hint})")
     return load_tasks_for_source(**vars(config.to_args()))
 
 
@@ -115,13 +116,10 @@ def _with_store(config: GenerationConfig) -> GenerationConfig:
     )
 
 
-def _how_to_resume(name: str, config: GenerationConfig, error: BaseException) -> str:
+def _resume_flags(name: str, config: GenerationConfig) -> list[str]:
     from ksi.memory.store import default_store_path
 
     flag = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
     if Path(config.knowledge_db_path or "") != default_store_path(name).absolute():
         flag += ["--knowledge-db-path", str(config.knowledge_db_path)]
-    command = command_line("--resume", *flag)
-    if isinstance(error, BudgetExhausted):
-        return f"Finished work is stored. To go on, for example:\n  {command} {error.remedy}"
-    return f"Finished work is stored. To go on:\n  {command}"
+    return ["--resume", *flag]

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_experiment_flags
@@ -34,7 +35,7 @@ def execute(args: Namespace) -> int:
         if args.json:
             say_json({"experiments": statuses})
         elif not statuses:
-            say("There is no experiment here yet. Start one with `ksi run` or `ksi demo`.")
+            say(f"There is no experiment in {Path.cwd()} yet. Start one with `ksi run`.")
         else:
             say_table(_HEADER, map(_row, statuses))
             if len(experiments) == 1:

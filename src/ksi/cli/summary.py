@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from ksi.cli.terminal import dollars, say, say_table, share
 from ksi.memory.ledger import Spend
-from ksi.orchestrator.summary import Summary
+from ksi.orchestrator.summary import GenerationSummary, Summary
+from ksi.text import counted
 
 if TYPE_CHECKING:
     from ksi.orchestrator.setup.plan import Plan
@@ -20,7 +21,7 @@ def print_summary(summary: Summary, output_json: str | Path | None = None) -> No
             (
                 each.generation,
                 _rate(each.solved, summary.tasks, each.unscored),
-                _rate(each.holdouts_solved, summary.holdouts, each.holdouts_unscored),
+                _holdout_rate(each, summary.holdouts),
             )
             for each in summary.generations
         ),
@@ -31,7 +32,7 @@ def print_summary(summary: Summary, output_json: str | Path | None = None) -> No
     say()
     if summary.dropped_calls:
         say(f"Dropped:    {summary.dropped_calls} unusable knowledge replies")
-    say(f"Experiment: {summary.experiment}, with {summary.lessons} lessons")
+    say(f"Experiment: {summary.experiment}, with {counted(summary.lessons, 'lesson')}")
     say(f"Store:      {summary.store_path}")
     if output_json:
         say(f"Results:    {output_json}")
@@ -54,7 +55,8 @@ def print_plan(plan: Plan) -> None:
             for phase, (low, high) in plan.calls.items()
         ),
     )
-    say("\nThe counts are estimates, without retries. No model was called, and nothing was stored.")
+    say("\nThe counts are estimates, without retries or repairs.")
+    say("No model was called, and nothing was stored.")
 
 
 def _span(low: int, high: int) -> str:
@@ -65,6 +67,12 @@ def _rate(solved: int, total: int, unscored: int) -> str:
     if not total:
         return ""
     return share(solved, total) + (f", {unscored} unscored" if unscored else "")
+
+
+def _holdout_rate(generation: GenerationSummary, holdouts: int) -> str:
+    if generation.holdouts_waiting:
+        return f"{generation.holdouts_solved} solved, {generation.holdouts_waiting} still to try"
+    return _rate(generation.holdouts_solved, holdouts, generation.holdouts_unscored)
 
 
 def _spend_row(phase: str, spend: Spend) -> tuple[str, int, str, str]:

@@ -8,14 +8,17 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
+from ksi.errors import BudgetExhausted
 from ksi.redaction import redact
 from ksi.text import well_formed
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Wrapping costs a millisecond for each row, and a longer table goes to a pager or to grep.
 _MOST_WRAPPED_ROWS = 200
+TYPED: ContextVar[tuple[str, ...]] = ContextVar("the arguments of the command that is running")
 
 
 def printable(text: str) -> str:
@@ -43,6 +46,13 @@ def command_line(*arguments: str) -> str:
     """A command to paste. After `make demo`, for one, `ksi` is not on the search path."""
     off_the_path = Path(sys.argv[0]).name == "ksi" and not shutil.which("ksi")
     return shlex.join([sys.argv[0] if off_the_path else "ksi", *arguments])
+
+
+def how_to_go_on(arguments: Sequence[str], stop: BaseException) -> str:
+    command = command_line(*arguments)
+    if isinstance(stop, BudgetExhausted):
+        return f"Finished work is stored. To go on, for example:\n  {command} {stop.remedy}"
+    return f"Finished work is stored. To go on:\n  {command}"
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

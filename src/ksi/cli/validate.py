@@ -32,6 +32,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_run_flags(parser, groups=(TASKS, ATTEMPTS, PLUGINS))
 
 
+def not_from_config(args: Namespace) -> set[str]:
+    return {"output_json"}
+
+
 def execute(args: Namespace) -> int:
     from ksi.orchestrator.attempts.validation import validate
     from ksi.orchestrator.setup.destinations import check_destinations
@@ -60,11 +64,11 @@ def _problems(result: Validation, config: GenerationConfig) -> Iterator[str]:
     if untouched.score is None:
         yield f"no verdict untouched{_why(untouched)}"
     elif config.is_solved(untouched.score):
-        yield f"passes untouched, with {untouched.score:g}"
+        yield f"passes untouched, with the score {untouched.score:g}"
     if reference and reference.score is None:
         yield f"no verdict with its reference{_why(reference)}"
     elif reference and not config.is_solved(reference.score):
-        yield f"fails with its reference, with {reference.score:g}{_why(reference)}"
+        yield f"fails with its reference, with the score {reference.score:g}{_why(reference)}"
     if reference and (undone := reference.result.get(TAMPERED_KEY)):
         yield (
             f"its reference is flagged for {clip(', '.join(undone), _DETAIL_CHARS)}. "

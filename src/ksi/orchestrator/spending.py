@@ -68,12 +68,12 @@ class Purse:
         if dollars is not None and spend.priced_usd >= dollars:
             raise BudgetExhausted(
                 f"the experiment has cost ${spend.priced_usd:.4f}, and its cap is ${dollars:g}",
-                remedy=f"--max-cost-usd {max(2 * spend.priced_usd, 0.01):.2f}",
+                remedy=higher_cap(spend, in_tokens=False),
             )
         if tokens is not None and spend.usage.total >= tokens:
             raise BudgetExhausted(
                 f"the experiment has used {spend.usage.total:,} tokens, and its cap is {tokens:,}",
-                remedy=f"--max-tokens {max(2 * spend.usage.total, 1000)}",
+                remedy=higher_cap(spend, in_tokens=True),
             )
 
     @contextmanager
@@ -112,3 +112,10 @@ class Purse:
             spend.priced_usd / dollars if dollars else 0.0,
             spend.usage.total / tokens if tokens else 0.0,
         )
+
+
+def higher_cap(spend: Spend, *, in_tokens: bool) -> str:
+    """A flag that allows as much again."""
+    if in_tokens:
+        return f"--max-tokens {max(2 * spend.usage.total, 1000)}"
+    return f"--max-cost-usd {max(2 * spend.priced_usd, 0.01):.2f}"

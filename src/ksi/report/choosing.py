@@ -1,5 +1,6 @@
 """Decides which experiment a reading command means."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from ksi.memory.locate import open_experiment, open_experiments, own_store
 from ksi.memory.store import Experiment
 from ksi.report.compare.arms import RunName, comparisons_in
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -19,9 +22,12 @@ def open_chosen(
     """
     store_path = store_path or own_store(name)
     with open_experiments(store_path) as experiments:
+        guessed = name is None and len(experiments) > 1
         if leading := _leading_run(name, experiments):
             name, store_path = leading.name, leading.database.path
     with open_experiment(name, store_path, writable=writable) as experiment:
+        if guessed:
+            log.info("using the experiment %s; ksi status lists the others", experiment.name)
         yield experiment
 
 

@@ -59,7 +59,3 @@ def check_destinations(experiment: Experiment, *paths: Path) -> None:
         raise InputError(f"{experiment.database.path} is the store itself; choose another path")
     if len(set(resolved)) < len(resolved):
         raise InputError("two exports cannot share one path")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ksi.errors import ProviderConfigError, ProviderUnavailable, RunStopped
 from ksi.machine import cache_folder
 from ksi.text import describe, digest
@@ -53,6 +51,8 @@ class Weights:
 
     def fetch(self, check: Callable[[], None]) -> Path:
         """Return `path`, making the file if need be. `check` may raise to stop the work."""
+        from filelock import FileLock, Timeout
+
         if self.path.is_file():
             return self.path
         try:

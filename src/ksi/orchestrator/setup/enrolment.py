@@ -24,7 +24,7 @@ _KEYWORD_FILES, _KEYWORD_FILE_CHARS, _KEYWORD_CHARS = 8, 400, 4_000
 
 
 def check_count(selection: Selection) -> None:
-    if (count := len(selection.training) + len(selection.holdout)) > MAX_TASKS:
+    if (count := len(selection.tasks)) > MAX_TASKS:
         raise InputError(
             f"{count:,} tasks are more than the limit of {MAX_TASKS:,} for one experiment; "
             "choose some with --max-tasks or --task-ids-file"
@@ -36,7 +36,7 @@ def describe_tasks(selection: Selection, args: Namespace, database: Database) ->
     snapshot = cache(partial(_snapshot, database))
     holdout_ids = {task.id for task in selection.holdout}
     described = []
-    for position, task in enumerate([*selection.training, *selection.holdout]):
+    for position, task in enumerate(selection.tasks):
         source = source_of(task)
         environment = source.environment(task, args)
         folder = environment.starting_folder()

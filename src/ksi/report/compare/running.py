@@ -13,6 +13,7 @@ from ksi.memory.store import Store, candidate_names, default_store_path
 from ksi.models import TaskSpec
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.setup.plan import Plan
+from ksi.orchestrator.spending import higher_cap
 from ksi.orchestrator.summary import summarise
 from ksi.report.compare.arms import Arms, RunName, comparisons_in
 
@@ -69,7 +70,11 @@ def run_arms(
                 if not error.remedy.startswith("--max"):
                     raise
                 # The run's own message would name its share of the cap.
-                raise BudgetExhausted(f"the comparison has reached its cap in {name}") from error
+                spends = spends_of(shared.knowledge_db_path, shared.experiment_name).values()
+                raise BudgetExhausted(
+                    f"the comparison has reached its cap in {name}",
+                    higher_cap(sum(spends, Spend()), in_tokens="tokens" in error.remedy),
+                ) from error
             if fault and not config.resume:
                 raise RunStopped(f"no attempt of {name} could be scored: {fault}")
 

@@ -8,9 +8,9 @@ from ksi.errors import InputError, PluginError
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
 from ksi.report.attempt_view import AttemptViewer
-from ksi.report.reading import best_attempts, counted, task_spec
+from ksi.report.reading import best_attempts, task_spec
 from ksi.tasks.registry import source_of
-from ksi.text import clip
+from ksi.text import clip, counted
 
 _COLUMNS = (
     *("experiment", "generation", "task_id", "holdout", "outcome", "score", "carried_from"),

@@ -14,14 +14,14 @@ from ksi.knowledge.budget import take
 from ksi.knowledge.bundles import bundle_of
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.render import lesson_entry
+from ksi.knowledge.section import BEGIN, END
 from ksi.memory.records import Evidence, Lesson
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
-from ksi.report.reading import counted
+from ksi.text import clip, counted
 
 log = logging.getLogger(__name__)
 
-BEGIN, END = "<!-- ksi:lessons:begin -->", "<!-- ksi:lessons:end -->"
 _SIGNATURE = "metadata:\n  generator: ksi\n"
 _INTRODUCTION = (
     "KSI distilled these lessons from graded attempts at earlier tasks. Use one where it applies.\n"
@@ -29,7 +29,7 @@ _INTRODUCTION = (
 )
 # An agent reads these files whole, so they hold about 5,000 tokens of lessons.
 _LESSON_CHARS = 16_000
-_DESCRIPTION_CHARS = 900
+_DESCRIPTION_CHARS, _QUOTE_CHARS = 900, 300
 _MORE = "references/more-lessons.md"
 
 
@@ -103,18 +103,23 @@ def _shareable_lessons(experiment: Experiment) -> list[Lesson]:
     # An id that is a plain word or a small number cannot be told from ordinary text.
     telling = [each for each in ids if each and not re.fullmatch(r"[^\W\d_]+|\d{1,5}", each)]
     names = "|".join(map(re.escape, sorted(telling, key=len, reverse=True)))
-    pattern = re.compile(rf"(?<!\w)(?:{names})(?!\w)")
+    pattern = re.compile(rf"(?<![^\W_])(?:{names})(?![^\W_])")
 
     def scrub(text: str) -> str:
         return pattern.sub("[task]", text) if telling else text
 
     def scrubbed(lesson: Lesson) -> Lesson:
         texts = lesson.model_dump(include={"text", "applies_when", "does_not_apply_when"})
-        evidence = tuple(Evidence(quote=scrub(quote)) for quote in lesson.quotes)
+        evidence = tuple(Evidence(quote=_on_one_line(scrub(quote))) for quote in lesson.quotes)
         changes = {key: scrub(text) for key, text in texts.items()}
         return lesson.model_copy(update={**changes, "evidence": evidence})
 
     return [scrubbed(each) for each in lessons]
+
+
+def _on_one_line(quote: str) -> str:
+    """People read these files too, and a test runner's rules would underline headings."""
+    return " ".join(clip(re.sub(r"([-=_])\1{4,}", " ", quote), _QUOTE_CHARS).split())
 
 
 def _split(lessons: list[Lesson]) -> tuple[list[str], list[str]]:

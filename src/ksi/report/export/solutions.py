@@ -13,9 +13,9 @@ from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
 from ksi.report.patches import patch_between
-from ksi.report.reading import best_attempts, counted, outcome_of, trees_of
+from ksi.report.reading import best_attempts, outcome_of, trees_of
 from ksi.sandbox import files, folders
-from ksi.text import digest, well_formed
+from ksi.text import counted, digest, well_formed
 
 INDEX, PATCH, ANSWER, FILES = "solutions.json", "solution.patch", "answer.txt", "files"
 _PORTABLE = re.compile(
