@@ -102,7 +102,7 @@ def _set_up(
         settings = settings_of(cast, selection, imported)
         window = settings["context_tokens"] or USUAL_CONTEXT_TOKENS
         budget = Budget.for_window(window, config.memory_tokens)
-        with checked_executor(cast, [*selection.training, *selection.holdout]) as executor:
+        with checked_executor(cast, selection.tasks) as executor:
             yield _Setup(cast, selection, imported, executor, purse, budget, build_index, settings)
 
 
@@ -173,7 +173,7 @@ def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object])
     return Run(
         config=config,
         experiment=experiment,
-        tasks={task.id: task for task in (*selection.training, *selection.holdout)},
+        tasks={task.id: task for task in selection.tasks},
         executor=setup.executor,
         model=cast.model,
         gate=Gate(config.solved_threshold, cast.visible_keys, config.learn_from_hidden_output),

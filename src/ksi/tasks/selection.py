@@ -24,6 +24,10 @@ class Selection:
     holdout: list[TaskSpec]
     task_map: dict[str, Any] | None = None
 
+    @property
+    def tasks(self) -> list[TaskSpec]:
+        return [*self.training, *self.holdout]
+
 
 def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selection:
     """Choose tasks as the config says. With no selector, all but the hold-outs train."""

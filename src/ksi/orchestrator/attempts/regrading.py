@@ -63,14 +63,14 @@ def regrade(
     visible_keys = (*EVALUATORS.get(name).visible_keys, *visible_keys_of(evaluator))
     executor = LocalExecutor(args, _NoRuntime(), evaluator)
     gate = Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
-    specs = {task.id: task for task in (*selection.training, *selection.holdout)}
+    specs = {task.id: task for task in selection.tasks}
     with experiment.locked():
         mended = {"args": args_of(config), "evaluator": name, "visible_keys": list(visible_keys)}
         settings = check_changes(experiment, experiment.settings | mended, _STILL_FIXED)
         with experiment.database.transaction():
             described = describe_tasks(selection, args, experiment.database)
             _check_same_for_the_agent(experiment, described)
-        executor.check([*specs.values()])
+        executor.check(selection.tasks)
         verdicts = _grade_all(experiment, specs, executor, gate, config)
         regraded = _compare(experiment, verdicts, config)
         if not config.dry_run:

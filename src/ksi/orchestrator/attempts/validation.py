@@ -42,11 +42,11 @@ class Validation:
 def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[Validation]:
     """Grade the selected tasks, hold-outs included. Needs no model, and keeps nothing."""
     selection, args = select_tasks(tasks, config), config.to_args()
-    specs = {task.id: task for task in (*selection.training, *selection.holdout)}
+    specs = {task.id: task for task in selection.tasks}
     source = get_task_source_spec(args.task_source)
     evaluator = make_evaluator(args.evaluator or source.default_evaluator, args)
     executor = LocalExecutor(args, wrapped_for(source, _ReferenceRuntime(), args), evaluator)
-    executor.check([*specs.values()])
+    executor.check(selection.tasks)
     stop = Stop(executor.abort)
     with files.temporary_workspace() as scratch, Store(scratch / "store") as store:
         with store.database.transaction():

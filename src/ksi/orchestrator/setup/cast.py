@@ -53,7 +53,7 @@ def assemble(
     llm: LLMCaller | str | None = None,
     strategy: ImprovementStrategy | str | None = None,
 ) -> Iterator[Cast]:
-    source = source_of([*selection.training, *selection.holdout][0])
+    source = source_of(selection.tasks[0])
     if not source.name:
         source = get_task_source_spec(config.task_source)
     if evaluator is None:
