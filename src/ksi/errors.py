@@ -1,4 +1,4 @@
-"""Every exception that KSI raises."""
+"""The exceptions that KSI's packages share. Those of a single package derive from these."""
 
 import re
 import shlex
