@@ -12,7 +12,8 @@ from support import long_run
 from support.loop_rig import STORE, run_loop, tasks_named
 from support.served_loop import results, write_tasks
 
-from ksi.cli import COMMANDS, main
+from ksi.cli import main
+from ksi.cli.commands import COMMANDS
 from ksi.cli.parser import Parser
 from ksi.errors import InputError
 from ksi.orchestrator.setup import enrolment
