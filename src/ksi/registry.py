@@ -1,20 +1,15 @@
-"""The one registry behind every seam, and the helpers for calling what is registered."""
+"""The one registry behind every seam."""
 
-import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from types import FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from ksi.errors import KsiError, PluginError, RegistryError, TransientError
+from ksi.errors import RegistryError
 from ksi.options import Option
-from ksi.text import describe
 
 # Flags of every command, and fields of the config that are not flags.
 _RESERVED = ("help", "verbose", "log_level", "num_generations", "num_agents", "options")
@@ -32,7 +27,6 @@ class Spec(Protocol):
 
 
 SpecT = TypeVar("SpecT", bound=Spec)
-T = TypeVar("T")
 
 
 class Registry(Generic[SpecT]):
@@ -139,58 +133,8 @@ def _key(name: object) -> str:
     return name.strip().lower() if isinstance(name, str) else ""
 
 
-@dataclass(frozen=True)
-class Lazy:
-    """A callable named as `module:attribute`, and imported when it is first called."""
-
-    target: str
-
-    def load(self) -> Any:
-        return resolve_name(self.target)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.load()(*args, **kwargs)
-
-
 def submodule(package: str, name: str) -> ModuleType:
     """For a package's `__getattr__`, so that `import ksi` alone reaches every module."""
     if name.startswith("_") or not name.isidentifier() or not find_spec(f"{package}.{name}"):
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
     return import_module(f"{package}.{name}")
-
-
-def call_accepting(function: Callable[..., T], /, *args: Any, **offered: Any) -> T:
-    """Call a plugin's function with those of the offered keywords that it takes."""
-    if offered:
-        parameters = signature_of(function).parameters
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-            offered = {name: value for name, value in offered.items() if name in parameters}
-    return function(*args, **offered)
-
-
-def signature_of(function: Callable[..., object]) -> inspect.Signature:
-    """Like `inspect.signature`, which is too slow to run for every call of a plugin."""
-    target = function.load() if isinstance(function, Lazy) else function
-    if isinstance(target, MethodType) and isinstance(target.__func__, FunctionType):
-        return _cached_signature(target.__func__, bound=True)
-    if isinstance(target, FunctionType):
-        return _cached_signature(target, bound=False)
-    return inspect.signature(target)
-
-
-@lru_cache(maxsize=256)
-def _cached_signature(function: FunctionType, *, bound: bool) -> inspect.Signature:
-    """A method is cached without its object, which may be large and must be free to go."""
-    return inspect.signature(MethodType(function, object()) if bound else function)
-
-
-@contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Turn a plugin's exception into a `KsiError` that names it."""
-    try:
-        yield
-    except KsiError:
-        raise
-    except Exception as error:
-        kind = TransientError if isinstance(error, ConnectionError) else PluginError
-        raise kind(f"{culprit} failed: {describe(error)}") from error

@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ksi.calling import Lazy
 from ksi.cli.parser import add_experiment_flags
 from ksi.cli.terminal import say
 from ksi.errors import InputError
-from ksi.registry import Lazy
 
 # Each flag's placeholder, help and writer. A writer returns a few words on what it wrote.
 _FORMATS = {
@@ -27,13 +27,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from ksi.report.choosing import open_chosen
-    from ksi.report.reading import check_destinations
+    from ksi.report.reading import check_export_paths
 
     wanted = {flag: path.expanduser() for flag in _FORMATS if (path := getattr(args, flag))}
     if not wanted:
         raise InputError(f"say what to export, with one or more of {', '.join(_FORMATS)}")
     with open_chosen(args.experiment_name, args.knowledge_db_path) as experiment:
-        check_destinations(experiment, *wanted.values())
+        check_export_paths(experiment, *wanted.values())
         for flag, path in wanted.items():
             write = Lazy(f"ksi.report.export.{_FORMATS[flag][2]}")
             say(f"Wrote {path} ({write(experiment, path)})")

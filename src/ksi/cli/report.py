@@ -29,7 +29,7 @@ def execute(args: Namespace) -> int:
     from ksi.report.choosing import open_chosen
     from ksi.report.compare.arms import controls_of
     from ksi.report.html.page import write_report
-    from ksi.report.reading import check_destinations
+    from ksi.report.reading import check_export_paths
 
     with ExitStack() as stack:
         store = args.knowledge_db_path
@@ -41,7 +41,7 @@ def execute(args: Namespace) -> int:
             controls[control.name] = control
         path = args.output or Path(f"{quote(experiment.name, safe='')}_report.html")
         for each in (experiment, *controls.values()):
-            check_destinations(each, path.expanduser())
+            check_export_paths(each, path.expanduser())
         write_report(experiment, path.expanduser(), controls, show_hidden=args.show_hidden)
     say(f"Wrote {path}" + (", with hidden grader output" if args.show_hidden else ""))
     return 0

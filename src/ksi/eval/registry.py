@@ -4,11 +4,12 @@ from argparse import Namespace
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from ksi.calling import Lazy
 from ksi.errors import RegistryError
 from ksi.eval.noop import NoopEvaluator
 from ksi.options import Option
 from ksi.protocols import Evaluator
-from ksi.registry import Lazy, Registry
+from ksi.registry import Registry
 
 __all__ = [
     "EvaluatorSpec",

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
 from ksi.knowledge.budget import Budget, take
-from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_of
+from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_in_words
 from ksi.knowledge.forums import Author
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.replies import Distillation, ProposedOperation, QuotedLesson
@@ -45,7 +45,7 @@ def reports_of(author: Author, posts: Sequence[Post], budget: Budget) -> list[Re
         said = [("", excerpts_of(attempt, budget.excerpts // 2, compact=budget.compact))]
     return [
         Report(
-            outcome=outcome_of(attempt),
+            outcome=outcome_in_words(attempt),
             text=clip(text, 2 * budget.post),
             evidence=tuple(take(evidence, budget.excerpts // 2, lambda each: len(each.quote))),
             statement=clip(author.task.statement, budget.brief_statement),

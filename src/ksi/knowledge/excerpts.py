@@ -28,10 +28,10 @@ def excerpts_of(attempt: VisibleAttempt, limit: int, *, compact: bool = False) -
     firsts = [*_fitting(feedback, limit // 2), *_fitting(answer, limit // 4)]
     kept = set(_fitting(distinct([*firsts, *summary, *steps[::-1], *feedback, *answer]), limit))
     ordered = [each for each in distinct([*feedback, *answer, *summary, *steps]) if each in kept]
-    return ordered or [_evidence(attempt, "outcome", outcome_of(attempt)[:limit])]
+    return ordered or [_evidence(attempt, "outcome", outcome_in_words(attempt)[:limit])]
 
 
-def outcome_of(attempt: VisibleAttempt) -> str:
+def outcome_in_words(attempt: VisibleAttempt) -> str:
     verdict = "solved" if attempt.solved else "not solved"
     facts = "".join(f", {key} {value}" for key, value in attempt.facts.items())
     return clip(f"{verdict} (score {attempt.score:g}{facts})", 1_000)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ksi.knowledge.budget import Budget, take
-from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_of
+from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_in_words
 from ksi.knowledge.replies import CrossTaskAnswer, CrossTaskPost, TaskPost
 from ksi.knowledge.scribe import Scribe
 from ksi.memory.records import Evidence, Forum, Post, VisibleAttempt
@@ -40,7 +40,7 @@ def write_task_post(scribe: Scribe, author: Author, round: int, thread: Sequence
         TaskPost,
         domain_hint=author.domain_hint,
         statement=clip(author.task.statement, budget.statement),
-        outcome=outcome_of(author.attempt),
+        outcome=outcome_in_words(author.attempt),
         history=history[::-1],
         excerpts=excerpts,
         answering=previous is not None,
@@ -59,7 +59,7 @@ def write_cross_task_post(
         CrossTaskAnswer if round > 1 else CrossTaskPost,
         domain_hint=author.domain_hint,
         statement=clip(author.task.statement, budget.brief_statement),
-        outcome=outcome_of(author.attempt),
+        outcome=outcome_in_words(author.attempt),
         own_post=clip(own.text, budget.post) if own else "",
         peers=[clip(post.text, budget.post) for post in peers],
         excerpts=excerpts,

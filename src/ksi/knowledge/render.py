@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ksi.knowledge.excerpts import outcome_of
+from ksi.knowledge.excerpts import outcome_in_words
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.text import clip
 
@@ -45,7 +45,7 @@ def attempt_entry(attempt: VisibleAttempt, limit: int, *, other_task: str = "") 
         "Feedback": attempt.feedback,
     }
     lines = {label: f"{label}: {text}" for label, text in parts.items() if text}
-    heading = f"### Generation {attempt.generation}: {outcome_of(attempt)}"
+    heading = f"### Generation {attempt.generation}: {outcome_in_words(attempt)}"
     room = limit - len(heading) - len(lines)
     # Short parts stay whole, and the long ones share what they leave.
     for done, label in enumerate(sorted(lines, key=lambda label: len(lines[label]))):

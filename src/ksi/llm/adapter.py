@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ksi.calling import call_accepting, signature_of
 from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
 from ksi.protocols import LLMCaller, Meter
-from ksi.registry import call_accepting, signature_of
 from ksi.text import USUAL_CONTEXT_TOKENS, describe, well_formed
 from ksi.tokens import Charge, LLMResponse, TokenUsage
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partialmethod
 from typing import Any
 
-from ksi.registry import call_accepting, signature_of
+from ksi.calling import call_accepting, signature_of
 from ksi.text import describe
 
 __all__ = ["CompositePersistence"]

@@ -8,7 +8,7 @@ from ksi.errors import InputError
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
-from ksi.orchestrator.setup.enrolment import starting_tree
+from ksi.orchestrator.setup.enrolment import stored_tree
 from ksi.outputs import resolved_destination
 from ksi.sandbox import files
 
@@ -44,7 +44,7 @@ def trees_of(experiment: Experiment, score: Score) -> tuple[files.Tree, files.Tr
     """The task's files before and after the attempt."""
     stored = experiment.attempts.change(score.generation, score.task_id)
     change = {path: entry and files.Entry(*entry) for path, entry in stored.items()}
-    before = starting_tree(experiment.database, experiment.tasks.by_id[score.task_id])
+    before = stored_tree(experiment.database, experiment.tasks.by_id[score.task_id])
     return before, files.apply(before, change)
 
 
@@ -53,7 +53,7 @@ def task_spec(experiment: Experiment, task_id: str) -> TaskSpec:
     return TaskSpec(**experiment.database.get_json(experiment.tasks.by_id[task_id].spec))
 
 
-def check_destinations(experiment: Experiment, *paths: Path) -> None:
+def check_export_paths(experiment: Experiment, *paths: Path) -> None:
     resolved = [resolved_destination(each) for each in paths]
     if experiment.database.path.resolve() in resolved:
         raise InputError(f"{experiment.database.path} is the store itself; choose another path")

@@ -4,9 +4,10 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ksi.calling import Lazy
 from ksi.options import Option
 from ksi.protocols import RuntimeExecutor
-from ksi.registry import Lazy, Registry
+from ksi.registry import Registry
 
 __all__ = [
     "RuntimeSpec",

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ksi.calling import Lazy
 from ksi.models import Picture, TaskSpec, TaskTrace
 from ksi.options import Option
 from ksi.protocols import RuntimeExecutor
-from ksi.registry import Lazy, Registry
+from ksi.registry import Registry
 from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment
 from ksi.tasks.guard import HOOK_RESULTS, guarded
 

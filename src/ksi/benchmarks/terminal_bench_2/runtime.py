@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ksi.benchmarks.terminal_bench_2.environment import TerminalEnvironment
+from ksi.calling import call_accepting
 from ksi.llm.chat import excuse
 from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl, RuntimeExecutor
-from ksi.registry import call_accepting
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
 from ksi.tasks.network import sandbox_spec_of
 

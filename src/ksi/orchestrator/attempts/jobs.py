@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from ksi.calling import call_accepting
 from ksi.errors import PluginError, RunStopped, TransientError, WorkspaceError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
 from ksi.orchestrator.checks import as_json, blame, checked_attempt
 from ksi.orchestrator.scoring import score_attempt
 from ksi.protocols import AttemptControl, Evaluator, RuntimeExecutor
-from ksi.registry import call_accepting
 from ksi.runtime.registry import needs_container
 from ksi.sandbox import files
 from ksi.sandbox.backends import sandbox_factory

@@ -22,7 +22,7 @@ from ksi.orchestrator.attempts.jobs import GradeJob, LocalExecutor
 from ksi.orchestrator.result_file import write_result_file
 from ksi.orchestrator.setup.components import make_evaluator
 from ksi.orchestrator.setup.destinations import check_destinations
-from ksi.orchestrator.setup.enrolment import describe_tasks, enrol, starting_tree
+from ksi.orchestrator.setup.enrolment import describe_tasks, enrol, stored_tree
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import FIXED, GRADING, check_changes
 from ksi.orchestrator.stop import Stop, run_all
@@ -115,7 +115,7 @@ def _grade_all(
         if attempt is None or attempt.error:
             return None
         task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]
-        job = GradeJob(spec, starting_tree(experiment.database, task), attempt)
+        job = GradeJob(spec, stored_tree(experiment.database, task), attempt)
         try_once = partial(executor.grade, job, experiment.database)
         try:
             grade = with_retries(try_once, task.id, config.max_task_retries, stop)

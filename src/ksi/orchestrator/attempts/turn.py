@@ -16,7 +16,7 @@ from ksi.orchestrator.attempts.faults import require_room_for_workspaces, with_r
 from ksi.orchestrator.attempts.gating import admit
 from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.enrolment import starting_tree
+from ksi.orchestrator.setup.enrolment import stored_tree
 from ksi.redaction import redact
 from ksi.tasks.registry import source_of
 from ksi.text import digest
@@ -82,7 +82,7 @@ class TaskTurn:
             agent_id=self.agent.id,
             task=run.tasks[self.task.id],
             statement=self.task.statement,
-            files=starting_tree(run.experiment.database, self.task),
+            files=stored_tree(run.experiment.database, self.task),
             seed_package=self.agent.seed_package,
             seed=int(digest(run.config.seed, generation, self.task.id)[:7], 16),
         )
@@ -111,7 +111,7 @@ class TaskTurn:
 
     def _grade(self, attempt: Attempt) -> Grade:
         database = self.run.experiment.database
-        job = GradeJob(self.run.tasks[self.task.id], starting_tree(database, self.task), attempt)
+        job = GradeJob(self.run.tasks[self.task.id], stored_tree(database, self.task), attempt)
         try:
             return self._with_retries(lambda: self.run.executor.grade(job, database))
         except TransientError as error:

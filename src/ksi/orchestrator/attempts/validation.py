@@ -15,7 +15,7 @@ from ksi.models import RuntimeResult, TaskSpec
 from ksi.orchestrator.attempts.faults import with_retries
 from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob, LocalExecutor
 from ksi.orchestrator.setup.components import make_evaluator, wrapped_for
-from ksi.orchestrator.setup.enrolment import describe_tasks, starting_tree
+from ksi.orchestrator.setup.enrolment import describe_tasks, stored_tree
 from ksi.orchestrator.stop import Stop, run_all
 from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox import copying, files
@@ -58,7 +58,7 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[Valida
                 agent_id="validate",
                 task=specs[task.id],
                 statement=task.statement,
-                files=starting_tree(store.database, task),
+                files=stored_tree(store.database, task),
                 seed_package={_WITH_REFERENCE: with_reference},
                 seed=config.seed,
             )

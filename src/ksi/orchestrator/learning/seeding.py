@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from ksi.calling import blaming
 from ksi.errors import ModelError
 from ksi.knowledge.library import AttemptLibrary, LessonLibrary
 from ksi.knowledge.recall import Recall
@@ -13,7 +14,6 @@ from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.run import Run, UnitMeter
 from ksi.orchestrator.strategy import ImprovementStrategy, MemoryPolicy
-from ksi.registry import blaming
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ksi.calling import blaming, call_accepting
 from ksi.config import GenerationConfig, declared_options
 from ksi.errors import PluginError, UnknownOptionError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
@@ -15,7 +16,7 @@ from ksi.inputs import suggest
 from ksi.options import Option
 from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.protocols import Evaluator, RuntimeExecutor
-from ksi.registry import Registry, blaming, call_accepting
+from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
 

@@ -75,7 +75,7 @@ def enrol(experiment: Experiment, tasks: list[StoredTask]) -> None:
         ],
     }
     for task_id in differences["changed"][:1]:
-        old, new = (starting_tree(experiment.database, each[task_id]) for each in (stored, given))
+        old, new = (stored_tree(experiment.database, each[task_id]) for each in (stored, given))
         differences[f"starting files of {task_id} that differ"] = list(files.diff(old, new))
     if found := [f"{how}: {_listed(ids)}" for how, ids in differences.items() if ids]:
         raise InputError(
@@ -84,7 +84,7 @@ def enrol(experiment: Experiment, tasks: list[StoredTask]) -> None:
         )
 
 
-def starting_tree(database: Database, task: StoredTask) -> files.Tree:
+def stored_tree(database: Database, task: StoredTask) -> files.Tree:
     return {path: files.Entry(*entry) for path, entry in database.get_json(task.files).items()}
 
 
