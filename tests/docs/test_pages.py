@@ -20,7 +20,7 @@ GUIDES = [
     "adding_a_benchmark",
     "adding_an_evaluator",
     "improvement_strategies",
-    "programmatic_api",
+    pytest.param("programmatic_api", marks=pytest.mark.with_benchmarks),
 ]
 PAGES = sorted(
     [
@@ -93,7 +93,12 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def marked(page):
+    marks = [pytest.mark.with_benchmarks] if "src/ksi/benchmarks" in prose_of(page) else []
+    return pytest.param(page, marks=marks, id=str(page.relative_to(ROOT)))
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES])
 def test_every_link_inside_the_project_leads_somewhere(page):
     broken = []
     for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page))):

@@ -11,7 +11,7 @@ from support.browser import CHROMIUM, chromium
 from support.loop_rig import run_loop
 from support.report_rig import FEEDBACK, HOSTILE, LESSON, SECRETS, Runtime, ksi_on, run_story
 
-from ksi.benchmarks import ArcSessionEvaluator
+import ksi
 from ksi.tasks.loaders import load_tasks_for_source
 
 expect.set_options(timeout=60_000)
@@ -124,13 +124,16 @@ def test_a_comparison_brings_its_controls_and_verdicts(page, comparison_store, s
     expect(page.locator(".verdicts")).to_contain_text("cannot tell")
 
 
+@pytest.mark.with_benchmarks
 def test_arc_grids_are_drawn_without_the_answer(page):
     pair = {"input": [[1, 2]], "output": [[2, 1]]}
     puzzle = {"train": [pair], "test": [{"input": [[3, 4]], "output": [[4, 3]]}]}
     Path("mirror.json").write_text(json.dumps(puzzle))
     tasks = load_tasks_for_source(task_source="arc", tasks_path="mirror.json")
     runtime = loop_rig.Runtime(lambda task, generation, memory: "[[8, 8]]")
-    run_loop(tasks, runtime=runtime, evaluator=ArcSessionEvaluator(), num_generations=1)
+    run_loop(
+        tasks, runtime=runtime, evaluator=ksi.build_evaluator("arc_session"), num_generations=1
+    )
 
     assert "expected" in whole_content(write("store.sqlite", "--show-hidden"))
     report = write("store.sqlite")

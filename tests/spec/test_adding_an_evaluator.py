@@ -71,6 +71,7 @@ class TestEvaluator:
         assert cli.main(["--evaluator", "other"]) == 2
         assert "my_eval" in capsys.readouterr().err
 
+    @pytest.mark.with_benchmarks
     def test_the_factory_can_read_any_flag(self):
         seen = []
         register_evaluator(EvaluatorSpec("spy", lambda args: seen.append(args) or Evaluator()))
@@ -144,6 +145,7 @@ class TestUnscoredIsNotFailed:
             ("terminal_bench_2", "status", "verifier_did_not_produce_reward"),
         ],
     )
+    @pytest.mark.with_benchmarks
     def test_each_benchmark_tells_its_faults_from_a_failure(self, source, key, faults):
         def score(status, value):
             result = {key: status, "native_score": value, "resolved": bool(value)}
@@ -187,6 +189,7 @@ class TestRuntime:
         args = args_with({"task_source": "mine", "runtime": "bare"})
         assert cli._choose_runtime(args, {}) is (wrapper if delegates else base)
 
+    @pytest.mark.with_benchmarks
     def test_terminal_bench_is_such_a_source(self):
         assert get_spec("terminal_bench_2").delegates_runtime
 

@@ -79,6 +79,7 @@ def attempted(result):
 
 
 class TestFlags:
+    @pytest.mark.with_benchmarks
     def test_defaults(self):
         args = vars(args_with({}))
         assert {name: args.get(name) for name in DEFAULTS} == DEFAULTS
@@ -99,6 +100,7 @@ class TestFlags:
     @pytest.mark.parametrize(
         "name", ["drop-solved", "swebench-pro-block-network", "swebench-pro-seed-tests"]
     )
+    @pytest.mark.with_benchmarks
     def test_a_switch_has_a_negation(self, name):
         assert [*parse(f"--{name}").values(), *parse(f"--no-{name}").values()] == [True, False]
 

@@ -183,6 +183,7 @@ class TestPattern:
         with pytest.raises(dataclasses.FrozenInstanceError):
             spec.name = "other"
 
+    @pytest.mark.with_benchmarks
     def test_importing_a_package_fills_its_registry(self):
         code = "import ksi.eval, ksi.tasks as t; print(*ksi.eval.SUPPORTED_EVALUATORS, "
         code += "*t.SUPPORTED_TASK_SOURCES)"
@@ -265,6 +266,7 @@ class TestBuildingFromPython:
         assert (for_runtime.seed, for_runtime.max_task_retries) == (0, 1)
         assert provider_env == {"MODEL": "m"}
 
+    @pytest.mark.with_benchmarks
     def test_sample_the_swebench_evaluator_and_the_container_runtime(self, tmp_path):
         evaluator = ksi.build_evaluator(
             "swebench_pro",
@@ -287,6 +289,7 @@ class TestBuildingFromPython:
 
     @pytest.mark.parametrize("build", [ksi.build_evaluator, ksi.build_runtime])
     @pytest.mark.parametrize("key", ["swebench_timeout_secs", "swebench-timeout-sec"])
+    @pytest.mark.with_benchmarks
     def test_an_unknown_override_is_a_type_error(self, calls, build, key):
         with pytest.raises(TypeError, match="did you mean 'swebench_timeout_sec'") as caught:
             build("spy", **{key: 5})

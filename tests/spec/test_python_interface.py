@@ -40,6 +40,7 @@ def test_both_commands_are_installed():
     assert scripts["ksi-doctor"].load() is ksi.cli.doctor.main
 
 
+@pytest.mark.with_benchmarks
 def test_built_in_names_and_aliases():
     names = {"custom", "arc", "polyglot", "swebench_pro", "terminal_bench_2"}
     assert names <= set(ksi.tasks.SUPPORTED_TASK_SOURCES)
@@ -171,6 +172,7 @@ def test_errors_keep_their_built_in_bases():
         "ksi.benchmarks:TerminalBench2Evaluator",
     ],
 )
+@pytest.mark.with_benchmarks
 def test_an_evaluator_class_is_constructed_with_nothing(name):
     assert isinstance(resolve_name(name)(), ksi.protocols.Evaluator)
 
