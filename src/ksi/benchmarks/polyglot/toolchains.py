@@ -81,6 +81,8 @@ def _pytest() -> Toolchain:
     specs = filter(None, map(find_spec, _PYTEST_MODULES))
     files = [Path(spec.origin) for spec in specs if spec.origin]
     paths = [file.parent if file.stem == "__init__" else file for file in files]
+    # Some versions of pytest look up the versions of these packages as they start.
+    paths += [it for path in paths for it in path.parent.glob(f"{path.stem}-*.dist-info")]
     folders = dict.fromkeys(str(path.parent) for path in paths)
     return Toolchain(_outermost(paths), {"PYTHONPATH": ":".join(folders)})
 
