@@ -11,7 +11,15 @@ from pathlib import Path
 from loop_rows import with_wordy_forums
 from measure import HERE, KSI, require, served, show, timed
 from support.served_loop import write_tasks
-from wordy import LESSON_CHARS, FailingEvaluator, WordyRuntime, prose, wordy_reply, wordy_tasks
+from wordy import (
+    LESSON_CHARS,
+    FailingEvaluator,
+    WordyRuntime,
+    prose,
+    rare_words,
+    wordy_reply,
+    wordy_tasks,
+)
 
 import ksi
 from ksi.orchestrator.lifecycle import execute
@@ -44,7 +52,10 @@ def text():
         counter = TextCounter()
         config = complete(ksi.GenerationConfig(30, max_concurrent_tasks=1))
         components = {"runtime": WordyRuntime(10_000), "evaluator": FailingEvaluator()}
-        with execute(config, wordy_tasks(count), [counter], llm=counter, **components) as done:
+        with (
+            rare_words(),
+            execute(config, wordy_tasks(count), [counter], llm=counter, **components) as done,
+        ):
             require(not done.steps.dropped_counts(), "a reply was dropped")
             require(done.ledger.by("phase")["cross_task_forum"].calls == 60 * count, "few posts")
         sent = [f"generation {each}: {counter.characters[each] // count:,}" for each in (2, 30)]

@@ -1,17 +1,15 @@
 """Scripted work of a realistic size, for the rows that run the whole loop. Also a plugin."""
 
 import itertools
-import os
 import random
+from unittest import mock
 
 import ksi
 from ksi.runtime import RuntimeResult
 from ksi.testing import citing_reply
 
 POST_CHARS, LESSON_CHARS, TRANSCRIPT_CHARS = 800, 300, 100_000
-# Longer words leave the counts of characters as they are, and are quicker to search.
-_WORD_CHARS = int(os.environ.get("KSI_WORD_CHARS", 0))
-_WORDS = [f"w{number:x}".ljust(_WORD_CHARS, "z") for number in range(20_000)]
+_WORDS = [f"w{number:x}" for number in range(20_000)]
 _ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 _CORPUS = " ".join(random.Random(0).choices(_WORDS, cum_weights=_ZIPF, k=500_000))
 
@@ -20,6 +18,11 @@ def prose(seed, length):
     """Words as unevenly common as those of a language."""
     start = random.Random(seed).randrange(len(_CORPUS) - length)
     return _CORPUS[start : start + length]
+
+
+def rare_words():
+    """Makes `prose` long words that seldom recur, so that searches take little time."""
+    return mock.patch(f"{__name__}._CORPUS", " ".join(f"{n:x>99}" for n in range(2_000_000)))
 
 
 def wordy_reply(prompt):

@@ -18,7 +18,7 @@ from ksi.text import well_formed
 _MAX_QUERY_WORDS = 400
 _MAX_QUERY_TERMS = 48
 # Scoring costs time for each match. Common words carry little weight, so they are left out first.
-_MAX_MATCHES = 6_000
+_MAX_MATCHES = 1_500
 _FREQUENCIES = """
     SELECT json_group_object(value, (
         SELECT count(*) FROM (SELECT 1 FROM texts WHERE texts MATCH '"' || value || '"' LIMIT ?2)
