@@ -21,8 +21,8 @@ def prose(seed, length):
 
 
 def rare_words():
-    """Makes `prose` long words that seldom recur, so that searches take little time."""
-    return mock.patch(f"{__name__}._CORPUS", " ".join(f"{n:x>99}" for n in range(2_000_000)))
+    """Makes `prose` padded words that seldom recur, so that searches take little time."""
+    return mock.patch(f"{__name__}._CORPUS", " ".join(f"{n:.<199}" for n in range(3_000_000)))
 
 
 def wordy_reply(prompt):
