@@ -102,9 +102,9 @@ def isolation():
         "local": lambda: run_ksi("--sandbox", "local"),
         "bubblewrap": lambda: run_ksi("--sandbox", "bubblewrap"),
     }
-    if image := os.environ.get("KSI_TEST_IMAGE"):
-        sides["podman"] = lambda: run_ksi("--sandbox", "podman", "--container-image", image)
     costs = medians(sides)
+    if image := os.environ.get("KSI_TEST_IMAGE"):
+        costs["podman, once"] = run_ksi("--sandbox", "podman", "--container-image", image)
     for name, cost in costs.items():
         show(name, f"{cost.seconds:5.1f} s   {cost.seconds / costs['local'].seconds:.2f} of local")
     if image:
