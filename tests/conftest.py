@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import settings
 from support.no_pull import guard_engines
+from support.plugin_rig import own_registries  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,7 +1,6 @@
 import shutil
 
 import pytest
-from support.plugin_rig import own_registries  # noqa: F401
 from support.report_rig import run_story
 
 

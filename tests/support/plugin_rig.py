@@ -19,7 +19,6 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(autouse=True)
 def own_registries(monkeypatch, tmp_path_factory):
-    """Import this fixture into a conftest.py."""
     plugins.load_installed()
     before = [(each.by_name, dict(each.by_name)) for each in Registry.all]
     modules = set(sys.modules)

@@ -24,13 +24,7 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
     for generation in range(1, run.config.num_generations + 1):
         key = generation_key(generation)
         if not steps.has(key):
-            agents = _attempt_all(run, generation, strategy, training + holdouts)
-            plan = learn(run, generation, strategy)
-            next_ids = [task.id for task in plan.next_tasks]
-            with run.experiment.database.transaction():
-                steps.put(key, {"action": plan.action, "next": next_ids, "reason": plan.reason})
-                run.replies.clear()
-            run.observers.on_generation_end(generation=generation, agents=agents)
+            _run_generation(run, generation, strategy, training + holdouts)
             save()
             check_stall(run, generation)
         outcome = steps.get(key)
@@ -40,6 +34,19 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
                 "ending after generation %d: %s", generation, outcome["reason"] or "no task left"
             )
             return
+
+
+def _run_generation(
+    run: Run, generation: int, strategy: ImprovementStrategy, tasks: list[StoredTask]
+) -> None:
+    agents = _attempt_all(run, generation, strategy, tasks)
+    plan = learn(run, generation, strategy)
+    next_ids = [task.id for task in plan.next_tasks]
+    outcome = {"action": plan.action, "next": next_ids, "reason": plan.reason}
+    with run.experiment.database.transaction():
+        run.experiment.steps.put(generation_key(generation), outcome)
+        run.replies.clear()
+    run.observers.on_generation_end(generation=generation, agents=agents)
 
 
 def _attempt_all(

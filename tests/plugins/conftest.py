@@ -1,1 +1,0 @@
-from support.plugin_rig import own_registries  # noqa: F401
