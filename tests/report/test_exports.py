@@ -240,7 +240,7 @@ def test_git_turns_any_tree_into_any_other_with_our_patch(before, after):
         assert files.snapshot(folder, Blobs()) == after
 
 
-def test_a_submission_comes_from_the_task_source(own_registries):
+def test_a_submission_comes_from_the_task_source():
     def submission(attempts):
         return {task.id: trace.model_output for task, trace in attempts}
 

@@ -1,7 +1,7 @@
 import runpy
 
 import pytest
-from support.plugin_rig import ROOT, own_registries  # noqa: F401
+from support.plugin_rig import ROOT
 from surface.listing import PROMISED, surface
 
 import ksi
