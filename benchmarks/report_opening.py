@@ -17,8 +17,8 @@ from ksi.cli import main as ksi_main
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.records import Evidence, Lesson, Post
 from ksi.memory.store import Store
-from ksi.orchestrator.setup.enrolment import describe_tasks, enrol
 from ksi.orchestrator.setup.provenance import args_of
+from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
 from ksi.sandbox.files import tree_of
 from ksi.tasks.selection import select_tasks
 
@@ -38,7 +38,7 @@ def build(path):
         experiment = store.create("large")
         experiment.set_settings({"args": args_of(config), "model": None})
         selection = select_tasks(tasks, config)
-        enrol(experiment, describe_tasks(selection, config.to_args(), store.database))
+        store_tasks(experiment, describe_tasks(selection, config.to_args(), store.database))
         for generation in range(1, GENERATIONS + 1):
             for task in tasks:
                 add_attempt(experiment, generation, task)

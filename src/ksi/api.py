@@ -8,7 +8,8 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.errors import InputError
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.setup.components import args_with, complete, make_evaluator, make_runtime
+from ksi.orchestrator.setup.factories import make_evaluator, make_runtime
+from ksi.orchestrator.setup.options import args_with, complete
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins import load_plugins
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor

@@ -1,7 +1,5 @@
 """Loads plugins: modules that register their specs when they are imported."""
 
-from __future__ import annotations
-
 import importlib.util
 import logging
 import sys
@@ -9,13 +7,10 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ksi.errors import PluginError
 from ksi.text import describe, digest
-
-if TYPE_CHECKING:
-    from ksi.memory.store import Experiment
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +59,9 @@ def load_plugins(plugins: Iterable[str | Path], working_dir: str | Path = ".") -
     return list(dict.fromkeys(loaded))
 
 
-def load_stored_plugins(experiment: Experiment, *, required: bool = True) -> None:
+def load_stored_plugins(settings: dict[str, Any], *, required: bool = True) -> None:
     """Load the plugins that an experiment ran with. Unless `required`, a fault is a warning."""
-    for plugin in experiment.settings.get("args", {}).get("plugin") or ():
+    for plugin in settings.get("args", {}).get("plugin") or ():
         try:
             load_plugins([plugin])
         except PluginError as error:

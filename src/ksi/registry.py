@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
-from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+from ksi.config import declared_options
 from ksi.errors import RegistryError
 from ksi.options import Option
 
@@ -114,7 +114,7 @@ def _check_options(spec: Spec, owner: str, replaced: list[Any]) -> None:
     if not options:
         return
     built_in = {*_RESERVED}
-    for _, _, option in resolve_name("ksi.config:declared_options")():
+    for _, _, option in declared_options():
         built_in |= option.flag_names
     others = [each for registry in Registry.all for each in registry.specs()]
     rivals = [(each, o) for each in (*others, spec) if each not in replaced for o in each.options]

@@ -22,7 +22,7 @@ import ksi
 from ksi.benchmarks import SwebenchProEvaluator
 from ksi.cli import main
 from ksi.errors import InputError, SandboxError
-from ksi.orchestrator.setup.components import args_with
+from ksi.orchestrator.setup.options import args_with
 from ksi.runtime.agent_runtime import AgentRuntime
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec

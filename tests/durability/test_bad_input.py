@@ -16,7 +16,7 @@ from ksi.cli import main
 from ksi.cli.commands import COMMANDS
 from ksi.cli.parser import Parser
 from ksi.errors import InputError
-from ksi.orchestrator.setup import enrolment
+from ksi.orchestrator.setup import tasks as task_setup
 from ksi.sandbox import files
 
 ODD_IDS = ["../x", "a/b", "Case", "case", ".", "/abs", "caf\u00e9 %s {0}", "-v", "x" * 400, "'; --"]
@@ -41,7 +41,7 @@ def test_odd_ids_and_names_stay_names_and_never_become_paths(server, tmp_path):
 
 
 def test_too_many_tasks_are_refused(monkeypatch):
-    monkeypatch.setattr(enrolment, "MAX_TASKS", 2)
+    monkeypatch.setattr(task_setup, "MAX_TASKS", 2)
     with pytest.raises(InputError, match="3 tasks are more than the limit of 2"):
         run_loop(tasks_named(*"abc"))
 

@@ -120,7 +120,10 @@ def test_a_provider_that_stays_down_stops_the_run_and_costs_no_generation(
 def test_the_time_of_an_outage_does_not_count_against_the_attempts_deadline(server, monkeypatch):
     clock = Clock()
     monkeypatch.setattr("ksi.orchestrator.attempts.control.time", clock)
-    monkeypatch.setattr("ksi.orchestrator.stop.Stop.wait", lambda stop, wait: clock.advance(wait))
+    monkeypatch.setattr(
+        "ksi.orchestrator.services.cancellation.Cancellation.wait",
+        lambda stop, wait: clock.advance(wait),
+    )
     server.inject(Fail(503, retry_after=200))
     flags = [*long_run.flags(server), *ONE_TASK, "--max-concurrent-tasks", "1"]
     assert main([*flags, "--runtime-timeout-sec", "100"]) == 0

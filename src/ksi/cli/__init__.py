@@ -15,7 +15,7 @@ from ksi.cli.config_file import ConfigFile
 from ksi.cli.parser import take_flag
 from ksi.cli.terminal import TYPED, complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError
-from ksi.orchestrator.setup.components import choose_runtime
+from ksi.orchestrator.setup.factories import choose_runtime
 from ksi.plugins import load_installed, load_plugins
 from ksi.text import describe
 

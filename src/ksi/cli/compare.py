@@ -15,7 +15,7 @@ from ksi.cli.run import load_tasks
 from ksi.cli.terminal import say, say_json
 from ksi.errors import InputError
 from ksi.options import parse_csv
-from ksi.orchestrator.setup.components import all_options
+from ksi.orchestrator.setup.options import all_options
 from ksi.orchestrator.strategy import get_strategy_spec
 from ksi.outputs import replacing
 
@@ -72,7 +72,7 @@ def execute(args: Namespace) -> int:
 
 
 def _run(flags: dict[str, Any], as_json: bool) -> int:
-    from ksi.report.compare.running import placed
+    from ksi.experiments.compare import placed
 
     if given := [name for name in _ONE_ARM_FLAGS if flags.get(name)]:
         raise InputError(f"{_flag(given[0])} would make all arms alike: use --strategies A,B")

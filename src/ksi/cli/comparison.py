@@ -11,9 +11,9 @@ from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
 
 if TYPE_CHECKING:
+    from ksi.experiments.compare import TaskLoader
     from ksi.report.compare.arms import Arms
     from ksi.report.compare.comparison import Comparison, Pair
-    from ksi.report.compare.running import TaskLoader
 
 SEEDS = 3
 _TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
@@ -35,8 +35,8 @@ def run_and_report(
     """Run the arms and `report` them, also when the cap stops them."""
     from ksi.cli.progress import ProgressDisplay
     from ksi.cli.summary import print_plan
+    from ksi.experiments.compare import open_arms, plan_arms, run_arms
     from ksi.report.compare.interval import require_scipy
-    from ksi.report.compare.running import open_arms, plan_arms, run_arms
 
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1: got {seeds}")

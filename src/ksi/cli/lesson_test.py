@@ -33,9 +33,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    from ksi.experiments import lesson_trial
+    from ksi.experiments.compare import placed
     from ksi.memory.locate import open_experiment
-    from ksi.report.compare import lesson_trial
-    from ksi.report.compare.running import placed
     from ksi.report.lesson_view import find_lesson
     from ksi.report.reading import task_spec
 
@@ -55,8 +55,8 @@ def execute(args: Namespace) -> int:
 
 
 def _report(lesson: Lesson, config: GenerationConfig, as_json: bool, arms: Arms) -> int:
+    from ksi.experiments.lesson_trial import attempts_shown
     from ksi.report.compare.comparison import compare
-    from ksi.report.compare.lesson_trial import attempts_shown
 
     comparison, shown = compare(arms, at_equal_spend=False), attempts_shown(arms, lesson.id)
     if as_json:

@@ -124,7 +124,7 @@ def execute(args: Namespace) -> int:
 
 
 def _act(experiment: "Experiment", args: Namespace) -> list[Lesson]:
-    from ksi.report.curation import add_lesson, retire_lesson
+    from ksi.knowledge.curation import add_lesson, retire_lesson
     from ksi.report.lesson_view import find_lesson, matching
 
     if args.action == "add":
@@ -132,7 +132,7 @@ def _act(experiment: "Experiment", args: Namespace) -> list[Lesson]:
         details = {name: getattr(args, name) for name in names}
         return [add_lesson(experiment, args.text, task_id=args.task, **details)]
     if args.action == "retire":
-        return [retire_lesson(experiment, args.id, args.reason)]
+        return [retire_lesson(experiment, find_lesson(experiment, args.id), args.reason)]
     if args.action == "show":
         return [find_lesson(experiment, args.id)]
     lessons = [each for each in experiment.lessons.latest().values() if each.active or args.all]

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ksi.cli.terminal import say
-from ksi.orchestrator.setup.components import REGISTRIES
+from ksi.orchestrator.setup.options import REGISTRIES
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.inputs import suggest
 from ksi.options import Option, parse_bool, parse_csv
-from ksi.orchestrator.setup.components import all_options, complete, plugin_options
+from ksi.orchestrator.setup.options import all_options, complete, plugin_options
 from ksi.orchestrator.strategy import STRATEGIES
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES

@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ksi.cli.terminal import dollars, note, share
-from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.services.progress import Progress
 from ksi.text import counted
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from ksi.cli.terminal import say, say_table
 from ksi.config import ATTEMPTS, TASKS
 
 if TYPE_CHECKING:
-    from ksi.orchestrator.attempts.regrading import Regraded
+    from ksi.experiments.regrade import Regraded
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,8 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    from ksi.experiments.regrade import regrade
     from ksi.memory.locate import open_experiment
-    from ksi.orchestrator.attempts.regrading import regrade
 
     flags = dict(vars(args))
     name, path = flags.pop("experiment_name"), flags.pop("knowledge_db_path")

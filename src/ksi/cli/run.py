@@ -53,7 +53,7 @@ def with_stored_flags(flags: dict[str, Any]) -> dict[str, Any]:
 def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:
     from ksi.orchestrator.setup.resuming import stored_flags
 
-    load_stored_plugins(experiment, required="plugin" not in flags)
+    load_stored_plugins(experiment.settings, required="plugin" not in flags)
     return stored_flags(experiment) | flags
 
 
@@ -63,7 +63,7 @@ def run_experiment(
     from ksi.cli.progress import ProgressDisplay
     from ksi.cli.summary import print_plan, print_summary
     from ksi.orchestrator import lifecycle
-    from ksi.orchestrator.summary import summarise
+    from ksi.orchestrator.services.summary import summarise
 
     tasks = load_tasks(config)
     if get_task_source_spec(config.task_source).upstream_strict and not config.drop_solved:

@@ -55,7 +55,7 @@ def _named(name: str, experiments: list["Experiment"]) -> list["Experiment"]:
 
 def _print_details(experiment: "Experiment") -> None:
     from ksi.cli.summary import print_summary
-    from ksi.orchestrator.summary import summarise
+    from ksi.orchestrator.services.summary import summarise
 
     say()
     print_summary(summarise(experiment))

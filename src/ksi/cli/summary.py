@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ksi.cli.terminal import dollars, say, say_table, share
 from ksi.memory.ledger import Spend
-from ksi.orchestrator.summary import GenerationSummary, Summary
+from ksi.orchestrator.services.summary import GenerationSummary, Summary
 from ksi.text import counted
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from ksi.outputs import replacing
 from ksi.text import clip
 
 if TYPE_CHECKING:
+    from ksi.experiments.validate import Validation
     from ksi.memory.attempts import Grade
-    from ksi.orchestrator.attempts.validation import Validation
 
 _DETAIL_CHARS = 600
 _NOT_FOUND = 127
@@ -37,7 +37,7 @@ def not_from_config(args: Namespace) -> set[str]:
 
 
 def execute(args: Namespace) -> int:
-    from ksi.orchestrator.attempts.validation import validate
+    from ksi.experiments.validate import validate
     from ksi.orchestrator.setup.destinations import check_destinations
 
     config = config_from(vars(args))

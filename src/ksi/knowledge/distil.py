@@ -4,20 +4,20 @@ from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 
-from ksi.knowledge.budget import Budget, take
 from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_in_words
 from ksi.knowledge.forums import Author
+from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.operations import Operation
-from ksi.knowledge.replies import Distillation, ProposedOperation, QuotedLesson
-from ksi.knowledge.scribe import Scribe
-from ksi.memory.records import Credit, Evidence, Lesson, Post, Record
+from ksi.knowledge.reply_shapes import Distillation, ProposedOperation, QuotedLesson
+from ksi.knowledge.structured import StructuredCaller
+from ksi.memory.records import Credit, Evidence, FrozenModel, Lesson, Post
 from ksi.memory.search import IndexBuilder
 from ksi.text import clip
 
 _MOST_OPERATIONS = 12
 
 
-class Report(Record):
+class Report(FrozenModel):
     """What the distiller reads of one post, or of an attempt that has none."""
 
     outcome: str
@@ -31,24 +31,24 @@ class Report(Record):
         return "\n".join([self.text, *(each.quote for each in self.evidence)])
 
 
-class Batch(Record):
+class Batch(FrozenModel):
     """The input of one call. Without a `task_id`, its lessons are cross-task lessons."""
 
     task_id: str | None
     reports: tuple[Report, ...]
 
 
-def reports_of(author: Author, posts: Sequence[Post], budget: Budget) -> list[Report]:
+def reports_of(author: Author, posts: Sequence[Post], limits: PromptLimits) -> list[Report]:
     attempt = author.attempt
-    said = [(post.text, list(post.evidence)) for post in posts[-budget.batch_posts :]]
+    said = [(post.text, list(post.evidence)) for post in posts[-limits.batch_posts :]]
     if not said:
-        said = [("", excerpts_of(attempt, budget.excerpts // 2, compact=budget.compact))]
+        said = [("", excerpts_of(attempt, limits.excerpts // 2, compact=limits.compact))]
     return [
         Report(
             outcome=outcome_in_words(attempt),
-            text=clip(text, 2 * budget.post),
-            evidence=tuple(take(evidence, budget.excerpts // 2, lambda each: len(each.quote))),
-            statement=clip(author.task.statement, budget.brief_statement),
+            text=clip(text, 2 * limits.post),
+            evidence=tuple(take(evidence, limits.excerpts // 2, lambda each: len(each.quote))),
+            statement=clip(author.task.statement, limits.brief_statement),
             domain_hint=author.domain_hint,
         )
         for text, evidence in said
@@ -87,16 +87,16 @@ def batches_by_quotation(
 
 
 def distil(
-    scribe: Scribe, batch: Batch, nearest: Sequence[Lesson], credit: Mapping[str, Credit]
+    caller: StructuredCaller, batch: Batch, nearest: Sequence[Lesson], credit: Mapping[str, Credit]
 ) -> list[Operation]:
     """`nearest` are the existing lessons of the batch's scope, most relevant first."""
     excerpts = distinct(each for report in batch.reports for each in report.evidence)
-    if scribe.budget.compact:
-        lesson = scribe.ask("distil", QuotedLesson, report=batch.reports[0], excerpts=excerpts)
+    if caller.limits.compact:
+        lesson = caller.ask("distil", QuotedLesson, report=batch.reports[0], excerpts=excerpts)
         return [Operation(op="add", text=lesson.text, evidence=tuple(excerpts))]
-    room = scribe.budget.task_lessons if batch.task_id else scribe.budget.batch_lessons
+    room = caller.limits.task_lessons if batch.task_id else caller.limits.batch_lessons
     lessons = take(nearest, room, _size)
-    reply = scribe.ask(
+    reply = caller.ask(
         "distil",
         Distillation,
         one_task=batch.task_id is not None,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ksi.knowledge.budget import take
+from ksi.knowledge.limits import take
 from ksi.memory.records import Evidence, VisibleAttempt
 from ksi.text import clip
 

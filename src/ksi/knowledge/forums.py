@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ksi.knowledge.budget import Budget, take
 from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_in_words
-from ksi.knowledge.replies import CrossTaskAnswer, CrossTaskPost, TaskPost
-from ksi.knowledge.scribe import Scribe
+from ksi.knowledge.limits import PromptLimits, take
+from ksi.knowledge.reply_shapes import CrossTaskAnswer, CrossTaskPost, TaskPost
+from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Evidence, Forum, Post, VisibleAttempt
 from ksi.memory.search import IndexBuilder
 from ksi.memory.tasks import StoredTask
@@ -28,18 +28,20 @@ class Author:
         return f"g{self.attempt.generation}-{forum}-r{round}-{self.task.agent_id}"
 
 
-def write_task_post(scribe: Scribe, author: Author, round: int, thread: Sequence[Post]) -> Post:
+def write_task_post(
+    caller: StructuredCaller, author: Author, round: int, thread: Sequence[Post]
+) -> Post:
     """`thread` holds the earlier posts on this task, oldest first."""
-    budget = scribe.budget
-    excerpts = excerpts_of(author.attempt, budget.excerpts, compact=budget.compact)
+    limits = caller.limits
+    excerpts = excerpts_of(author.attempt, limits.excerpts, compact=limits.compact)
     previous = thread[-1] if thread and round > 1 else None
-    recent = (clip(post.text, budget.post) for post in reversed(thread[-6:]))
-    history = take(recent, max(budget.history, budget.post if previous else 0), len)
-    reply = scribe.ask(
+    recent = (clip(post.text, limits.post) for post in reversed(thread[-6:]))
+    history = take(recent, max(limits.history, limits.post if previous else 0), len)
+    reply = caller.ask(
         "task_post",
         TaskPost,
         domain_hint=author.domain_hint,
-        statement=clip(author.task.statement, budget.statement),
+        statement=clip(author.task.statement, limits.statement),
         outcome=outcome_in_words(author.attempt),
         history=history[::-1],
         excerpts=excerpts,
@@ -49,19 +51,19 @@ def write_task_post(scribe: Scribe, author: Author, round: int, thread: Sequence
 
 
 def write_cross_task_post(
-    scribe: Scribe, author: Author, round: int, own: Post | None, peers: Sequence[Post]
+    caller: StructuredCaller, author: Author, round: int, own: Post | None, peers: Sequence[Post]
 ) -> Post:
     """`own` is the author's latest post. From round 2 on, the new one answers a peer's."""
-    budget = scribe.budget
-    excerpts = _cross_task_excerpts(author, own, peers, budget)
-    reply = scribe.ask(
+    limits = caller.limits
+    excerpts = _cross_task_excerpts(author, own, peers, limits)
+    reply = caller.ask(
         "cross_task_post",
         CrossTaskAnswer if round > 1 else CrossTaskPost,
         domain_hint=author.domain_hint,
-        statement=clip(author.task.statement, budget.brief_statement),
+        statement=clip(author.task.statement, limits.brief_statement),
         outcome=outcome_in_words(author.attempt),
-        own_post=clip(own.text, budget.post) if own else "",
-        peers=[clip(post.text, budget.post) for post in peers],
+        own_post=clip(own.text, limits.post) if own else "",
+        peers=[clip(post.text, limits.post) for post in peers],
         excerpts=excerpts,
         own_task_id=author.task.id,
         answering=round > 1,
@@ -97,12 +99,12 @@ def _searchable(post: Post) -> str:
 
 
 def _cross_task_excerpts(
-    author: Author, own: Post | None, peers: Sequence[Post], budget: Budget
+    author: Author, own: Post | None, peers: Sequence[Post], limits: PromptLimits
 ) -> list[Evidence]:
-    attempt = excerpts_of(author.attempt, budget.own_excerpts, compact=budget.compact)
+    attempt = excerpts_of(author.attempt, limits.own_excerpts, compact=limits.compact)
     cited = own.evidence if own else ()
-    mine = take(distinct([*cited, *attempt]), budget.own_excerpts, lambda each: len(each.quote))
-    theirs = [] if budget.compact else [post.evidence[0] for post in peers if post.evidence]
+    mine = take(distinct([*cited, *attempt]), limits.own_excerpts, lambda each: len(each.quote))
+    theirs = [] if limits.compact else [post.evidence[0] for post in peers if post.evidence]
     return distinct([*mine, *theirs])
 
 

@@ -7,11 +7,11 @@ rewrite of the same lesson becomes a new lesson, and a later retirement is ignor
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from ksi.memory.records import Confidence, Evidence, Lesson, LessonKind, Record
+from ksi.memory.records import Confidence, Evidence, FrozenModel, Lesson, LessonKind
 from ksi.text import digest
 
 
-class Operation(Record):
+class Operation(FrozenModel):
     """`targets` are lesson ids. For `retire`, `text` is the reason."""
 
     op: Literal["add", "revise", "merge", "retire"]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ksi.knowledge.budget import Budget, take
 from ksi.knowledge.bundles import bundle_of
 from ksi.knowledge.library import AttemptLibrary, LessonLibrary, attempt_text, lesson_text
+from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.render import HEADINGS, SHOWN_QUOTES, attempt_entry, memory_markdown
 from ksi.knowledge.select import fit
 from ksi.memory.records import Lesson, VisibleAttempt
@@ -26,7 +26,7 @@ class Recall:
 
     experiment: Experiment | None
     generation: int
-    budget: Budget
+    limits: PromptLimits
     lessons: LessonLibrary
     pool: AttemptLibrary | None = None
     own_attempts: bool = False
@@ -40,8 +40,8 @@ class Recall:
             attempts = self.pool.nearest(task.visible_text, _ATTEMPTS_SHOWN)
         else:
             attempts = _most_telling(history)
-        reserved = self.budget.memory // 3 if attempts and not self.budget.compact else 0
-        lessons = self._choose(task, self.budget.memory - reserved, rank)
+        reserved = self.limits.memory // 3 if attempts and not self.limits.compact else 0
+        lessons = self._choose(task, self.limits.memory - reserved, rank)
         package = {
             "memory_md": self._markdown(task, lessons, attempts),
             "searchable": bool(attempts or self.lessons.cross_task or self._own_lessons(task)),
@@ -60,7 +60,7 @@ class Recall:
         found = self.build_index(map(lesson_text, own)).search(query, _SEARCH_RESULTS)
         own = [own[each] for each in found]
         cross_task = self.lessons.matching(query, _SEARCH_RESULTS)
-        lessons = fit(own, cross_task, self.budget.memory, self.budget)
+        lessons = fit(own, cross_task, self.limits.memory, self.limits)
         if self.pool:
             attempts = self.pool.matching(query, _SEARCH_RESULTS)
         else:
@@ -70,15 +70,15 @@ class Recall:
         return self._markdown(task, lessons, attempts) or "Nothing found.", lessons
 
     def _choose(self, task: StoredTask, room: int, rank: Ranker) -> list[Lesson]:
-        own, limit = self._own_lessons(task), self.budget.candidates
+        own, limit = self._own_lessons(task), self.limits.candidates
         if not self.choose_for_each_task:
-            shared = fit([], self.lessons.cross_task[:limit], 2 * room // 3, self.budget)
-            return fit(own, [], room // 3, self.budget) + shared
+            shared = fit([], self.lessons.cross_task[:limit], 2 * room // 3, self.limits)
+            return fit(own, [], room // 3, self.limits) + shared
         candidates = self.lessons.nearest(task.visible_text, limit)
-        chosen = fit(own, candidates, room, self.budget)
-        if self.budget.compact or sum(not each.task_id for each in chosen) == len(candidates):
+        chosen = fit(own, candidates, room, self.limits)
+        if self.limits.compact or sum(not each.task_id for each in chosen) == len(candidates):
             return chosen
-        return fit(own, rank(task, candidates), room, self.budget)
+        return fit(own, rank(task, candidates), room, self.limits)
 
     def _own_lessons(self, task: StoredTask) -> list[Lesson]:
         return [] if task.holdout else self.lessons.of_task(task.id)
@@ -92,9 +92,9 @@ class Recall:
     def _markdown(
         self, task: StoredTask, lessons: Sequence[Lesson], attempts: Sequence[VisibleAttempt]
     ) -> str:
-        compact = self.budget.compact
+        compact = self.limits.compact
         text = memory_markdown(lessons, compact=compact)
-        room = self.budget.memory - len(text) - len(HEADINGS["attempts"]) - 4
+        room = self.limits.memory - len(text) - len(HEADINGS["attempts"]) - 4
         # A small model would copy its old wrong answer instead of the lesson.
         if room < _SMALLEST_ATTEMPT or not attempts or (compact and lessons):
             return text

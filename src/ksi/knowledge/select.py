@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ksi.knowledge.budget import Budget, take
 from ksi.knowledge.excerpts import FEEDBACK
+from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.render import HEADINGS, lesson_entry
-from ksi.knowledge.replies import Choice
-from ksi.knowledge.scribe import Scribe
+from ksi.knowledge.reply_shapes import Choice
+from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Lesson
 from ksi.text import clip
 
@@ -14,27 +14,29 @@ _SUMMARY_CHARS = 160
 
 
 def fit(
-    own: Sequence[Lesson], cross_task: Sequence[Lesson], room: int, budget: Budget
+    own: Sequence[Lesson], cross_task: Sequence[Lesson], room: int, limits: PromptLimits
 ) -> list[Lesson]:
     """The lessons that fit in `room` characters. The task's own take at most half, at first."""
-    if not budget.compact:
+    if not limits.compact:
         room -= len(HEADINGS["task"]) + len(HEADINGS["cross_task"]) + 4
 
     def size(lesson: Lesson) -> int:
-        return len(lesson_entry(lesson, compact=budget.compact)) + 2
+        return len(lesson_entry(lesson, compact=limits.compact)) + 2
 
     ranked = {each.id: each for each in [*take(own, room // 2, size), *cross_task, *own]}
-    lessons = _for_a_small_model(list(ranked.values())) if budget.compact else ranked.values()
-    return take(lessons, room, size)[: budget.most_lessons]
+    lessons = _for_a_small_model(list(ranked.values())) if limits.compact else ranked.values()
+    return take(lessons, room, size)[: limits.most_lessons]
 
 
-def ask_which_matter(scribe: Scribe, statement: str, candidates: Sequence[Lesson]) -> list[Lesson]:
+def ask_which_matter(
+    caller: StructuredCaller, statement: str, candidates: Sequence[Lesson]
+) -> list[Lesson]:
     """One bounded call that ranks the candidates, and leaves out those that do not apply."""
     summaries = [
         clip(f"{each.text} (when: {each.applies_when})", _SUMMARY_CHARS) for each in candidates
     ]
-    statement = clip(statement, scribe.budget.statement // 2)
-    choice = scribe.ask("choose", Choice, statement=statement, lessons=summaries)
+    statement = clip(statement, caller.limits.statement // 2)
+    choice = caller.ask("choose", Choice, statement=statement, lessons=summaries)
     return [candidates[number - 1] for number in dict.fromkeys(choice.lessons)]
 
 

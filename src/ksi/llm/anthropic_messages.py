@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from ksi.llm.chat import ChatRequest, Reply, Stop, ToolCall, Turn, UserTurn
+from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
 from ksi.llm.endpoint import Json, count, json_object
 from ksi.llm.hosted import HostedModel, Limits, filled
 from ksi.llm.schemas import strict_schema
@@ -14,7 +14,7 @@ from ksi.tokens import TokenUsage
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
-_STOPS: dict[str, Stop] = {
+_STOPS: dict[str, StopReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",

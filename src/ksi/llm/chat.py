@@ -11,7 +11,7 @@ from ksi.errors import ModelError
 from ksi.protocols import Meter
 from ksi.tokens import Charge, LLMResponse, TokenUsage
 
-Stop = Literal["end", "length", "refusal"]
+StopReason = Literal["end", "length", "refusal"]
 
 
 class ToolsUnsupported(ModelError):
@@ -59,7 +59,7 @@ class Reply:
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    stop: Stop = "end"
+    stop: StopReason = "end"
     usage: TokenUsage = field(default_factory=TokenUsage)
     opaque: Any = None
 
@@ -94,9 +94,9 @@ class Unmetered:
         time.sleep(seconds)
 
 
-def excuse(meter: Meter, seconds: float) -> None:
+def extend_deadline(meter: Meter, seconds: float) -> None:
     """Tell a meter that keeps an attempt's clock of time that the agent could not use."""
-    if excuse_time := getattr(meter, "excuse", None):
+    if excuse_time := getattr(meter, "extend_deadline", None):
         excuse_time(seconds)
 
 

@@ -13,7 +13,7 @@ from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, 
 from ksi.llm.endpoint import Endpoint, Json, count
 from ksi.llm.estimates import estimated_usage, prompt_tokens
 from ksi.llm.faults import Fault
-from ksi.llm.retry import Limiter, Patience
+from ksi.llm.retry import Limiter, RetryState
 from ksi.llm.schemas import schema_name
 from ksi.llm.settings import key_variable
 from ksi.protocols import Meter
@@ -99,21 +99,21 @@ class HostedModel(ChatModel):
     def chat(self, request: ChatRequest, meter: Meter) -> Reply:
         meter.check()
         request = self._fitted(request)
-        patience = Patience(self.name, self._limiter, meter, request.timeout_sec)
+        retries = RetryState(self.name, self._limiter, meter, request.timeout_sec)
         without = self._known_refusals(request)
         tries = 0
         while True:
-            timeout = min(patience.take_turn(), self.request_timeout_sec)
+            timeout = min(retries.take_turn(), self.request_timeout_sec)
             outcome = self._exchange(request, without, meter, timeout)
             if isinstance(outcome, Fault):
-                request = self._recover(outcome, request, without, patience)
-                if patience.suspects_the_request(outcome):
+                request = self._recover(outcome, request, without, retries)
+                if retries.suspects_the_request(outcome):
                     self._probe(without, meter)
                 continue
             tries += 1
             is_last_try = tries == _TRIES_FOR_A_USABLE_REPLY
             if outcome is None:
-                patience.bear_malformed()
+                retries.bear_malformed()
                 if is_last_try:
                     raise ModelError(f"{self.name} sent {tries} responses that held no reply")
                 continue
@@ -154,7 +154,7 @@ class HostedModel(ChatModel):
             self._limiter.replied()
 
     def _recover(
-        self, fault: Fault, request: ChatRequest, without: set[str], patience: Patience
+        self, fault: Fault, request: ChatRequest, without: set[str], retries: RetryState
     ) -> ChatRequest:
         """Return the request to send next, perhaps adding to `without`, or raise."""
         if request.tools and _NO_TOOLS.search(fault.message):
@@ -162,7 +162,7 @@ class HostedModel(ChatModel):
             raise ToolsUnsupported(f"{self.name} takes no tools. {fault}")
         error = fault.as_error(self.name, key_variable(self.provider))
         if error is None:
-            patience.back_off(fault)
+            retries.back_off(fault)
             return request
         if type(error) is not ModelError:
             raise error

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping, Set
 from typing import Any, ClassVar
 
-from ksi.llm.chat import ChatRequest, Reply, Stop, ToolCall, Turn, UserTurn
+from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
 from ksi.llm.endpoint import Json, count, json_object
 from ksi.llm.hosted import HostedModel, Limits, filled, usage_with_cache_inside
 from ksi.llm.schemas import grammar_schema, schema_name
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _ASSUMED_CONTEXT, _OLLAMA_SMALLEST_CONTEXT = 8192, 4096
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length")
 _REASONING_KEYS = ("reasoning_content", "reasoning_details", "reasoning")
-_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+_STOPS: dict[str, StopReason] = {"length": "length", "content_filter": "refusal"}
 _THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 

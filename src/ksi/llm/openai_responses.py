@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Set
 from typing import Any, ClassVar
 
-from ksi.llm.chat import ChatRequest, Reply, Stop, ToolCall, Turn, UserTurn
+from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
 from ksi.llm.endpoint import Json
 from ksi.llm.hosted import HostedModel, Limits, filled, usage_with_cache_inside
 from ksi.llm.pricing import listed_context_tokens
@@ -105,7 +105,7 @@ class OpenAIModel(HostedModel):
         return self._keep(reply, items=items) if whole and (reply.text or calls) else reply
 
 
-def _stop(response: Json) -> Stop:
+def _stop(response: Json) -> StopReason:
     if response.get("status") != "incomplete":
         return "end"
     reason = (response.get("incomplete_details") or {}).get("reason")

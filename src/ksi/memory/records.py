@@ -17,11 +17,11 @@ LessonKind = Literal[
 LESSON_KINDS: tuple[LessonKind, ...] = get_args(LessonKind)
 
 
-class Record(BaseModel):
+class FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class VisibleStep(Record):
+class VisibleStep(FrozenModel):
     """Something the agent said or ran, and what its sandbox printed."""
 
     action: str
@@ -29,7 +29,7 @@ class VisibleStep(Record):
     tool: str = ""
 
 
-class VisibleAttempt(Record):
+class VisibleAttempt(FrozenModel):
     """The part of a scored training attempt that passed the gate."""
 
     generation: int
@@ -43,7 +43,7 @@ class VisibleAttempt(Record):
     summary: str = ""
 
 
-class Evidence(Record):
+class Evidence(FrozenModel):
     """An exact quotation from the attempt at `task_id` in `generation`."""
 
     quote: str
@@ -53,7 +53,7 @@ class Evidence(Record):
     origin: str = ""
 
 
-class Post(Record):
+class Post(FrozenModel):
     id: str
     generation: int
     forum: Forum
@@ -68,7 +68,7 @@ class Post(Record):
         return "\n".join(f"{name}: {text}" for name, text in self.content.items() if text)
 
 
-class Lesson(Record):
+class Lesson(FrozenModel):
     """One version of a lesson. Without a `task_id`, it is a cross-task lesson.
 
     `generation`, `operation` and `reason` say when and why this version came to be. The distiller
@@ -94,7 +94,7 @@ class Lesson(Record):
         return list(dict.fromkeys(each.quote for each in self.evidence))
 
 
-class Credit(Record):
+class Credit(FrozenModel):
     """What followed a lesson in the scored training attempts that were shown it.
 
     `improved` counts those that did not solve their task, but beat its best earlier score.

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from ksi.memory.steps import generation_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
-from ksi.orchestrator.attempts.turn import TaskTurn
+from ksi.orchestrator.attempts.runner import AttemptRunner
 from ksi.orchestrator.learning.distillation import check_stall
-from ksi.orchestrator.learning.hooks import learn
 from ksi.orchestrator.learning.seeding import recall_for, seed_package
-from ksi.orchestrator.run import Run
+from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.strategy import ImprovementStrategy
+from ksi.orchestrator.strategy_hooks import learn, memory_policy_of
 
 log = logging.getLogger(__name__)
 
@@ -54,21 +54,23 @@ def _attempt_all(
 ) -> list[AgentState]:
     _reset_progress(run, generation)
     fresh = _carry_solved_forward(run, generation, tasks)
-    recall = recall_for(run, generation, strategy)
+    recall = recall_for(run, generation, memory_policy_of(strategy))
     packages = run.phase(
         "seed", lambda t: seed_package(run, recall, t), fresh, run.knowledge_workers
     )
-    turns = [
-        TaskTurn(run, recall, task, AgentState(task.agent_id, generation, seed_package=package))
+    runners = [
+        AttemptRunner(
+            run, recall, task, AgentState(task.agent_id, generation, seed_package=package)
+        )
         for task, package in zip(fresh, packages, strict=True)
     ]
-    agents = [turn.agent for turn in turns]
+    agents = [runner.agent for runner in runners]
     assigned = [Assignment(generation, task.agent_id, task.id) for task in fresh]
     run.observers.on_generation_start(generation=generation, agents=agents)
     run.observers.on_assignment(generation=generation, assigned=assigned, total_tasks=len(tasks))
     graded = {each.task_id for each in run.experiment.attempts.scores(generation)}
-    waiting = [turn for turn in turns if turn.task.id not in graded]
-    run.phase("attempt", TaskTurn.take, waiting, run.config.max_concurrent_tasks)
+    waiting = [runner for runner in runners if runner.task.id not in graded]
+    run.phase("attempt", AttemptRunner.attempt_and_grade, waiting, run.config.max_concurrent_tasks)
     return agents
 
 

@@ -10,29 +10,29 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError
-from ksi.knowledge.budget import Budget
 from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
+from ksi.knowledge.limits import PromptLimits
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
 from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, index_builder
 from ksi.memory.store import Experiment, Store
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.executors import checked_executor
-from ksi.orchestrator.attempts.jobs import Executor
+from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.engine import run_generations
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.progress import Progress
-from ksi.orchestrator.result_file import write_result_file
-from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.cast import Cast, assemble
+from ksi.orchestrator.services.cancellation import Cancellation
+from ksi.orchestrator.services.jobs import Executor
+from ksi.orchestrator.services.progress import Progress
+from ksi.orchestrator.services.result_file import write_result_file
+from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.setup.components import Components, assemble
 from ksi.orchestrator.setup.destinations import check_destinations
-from ksi.orchestrator.setup.enrolment import check_count, describe_tasks, enrol
 from ksi.orchestrator.setup.plan import Plan, plan_of
 from ksi.orchestrator.setup.provenance import settings_of
 from ksi.orchestrator.setup.resuming import check_changes
-from ksi.orchestrator.spending import Purse
-from ksi.orchestrator.stop import Stop
+from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.tasks.selection import Selection, select_tasks
 from ksi.text import USUAL_CONTEXT_TOKENS
@@ -44,12 +44,12 @@ log = logging.getLogger(__name__)
 class _Setup:
     """All that can be built and checked without the store."""
 
-    cast: Cast
+    components: Components
     selection: Selection
     imported: list[Lesson]
     executor: Executor
-    purse: Purse
-    budget: Budget
+    spend_limit: SpendLimit
+    limits: PromptLimits
     build_index: IndexBuilder
     settings: dict[str, Any]
 
@@ -70,7 +70,7 @@ def execute(
     with _set_up(config, tasks, given) as setup, _store_at(config.knowledge_db_path) as store:
         resumed = _to_resume(store, config)
         with _entered(store, resumed, setup) as experiment:
-            _run_to_the_end(_new_run(experiment, setup, observers), setup.cast.strategy)
+            _run_to_the_end(_new_run(experiment, setup, observers), setup.components.strategy)
             yield experiment
 
 
@@ -83,9 +83,9 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         name = store.free_name(config.experiment_name)
         experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
-        args = setup.cast.config.to_args()
-        enrol(experiment, describe_tasks(setup.selection, args, scratch.database))
-        return plan_of(experiment, setup.cast, setup.budget)
+        args = setup.components.config.to_args()
+        store_tasks(experiment, describe_tasks(setup.selection, args, scratch.database))
+        return plan_of(experiment, setup.components, setup.limits)
 
 
 @contextmanager
@@ -97,13 +97,37 @@ def _set_up(
     check_count(selection)
     imported = _imported_lessons(config)
     build_index = index_builder(config.require_vector)
-    with assemble(config, selection, **given) as cast:
-        purse = _purse(cast)
-        settings = settings_of(cast, selection, imported)
+    with assemble(config, selection, **given) as components:
+        spend_limit = _spend_limit(components)
+        settings = settings_of(components, selection, imported)
         window = settings["context_tokens"] or USUAL_CONTEXT_TOKENS
-        budget = Budget.for_window(window, config.memory_tokens)
-        with checked_executor(cast, selection.tasks) as executor:
-            yield _Setup(cast, selection, imported, executor, purse, budget, build_index, settings)
+        limits = PromptLimits.for_window(window, config.memory_tokens)
+        with _executor(components, selection.tasks) as executor:
+            executor.check(selection.tasks)
+            yield _Setup(
+                components,
+                selection,
+                imported,
+                executor,
+                spend_limit,
+                limits,
+                build_index,
+                settings,
+            )
+
+
+@contextmanager
+def _executor(components: Components, tasks: Sequence[TaskSpec]) -> Iterator[Executor]:
+    config = components.config
+    if config.executor == "threads":
+        yield LocalExecutor(config.to_args(), components.runtime, components.evaluator)
+        return
+    from ksi.orchestrator.cluster.connection import connected
+
+    with connected(config.ray_address) as started_here:
+        from ksi.orchestrator.cluster.executor import RayExecutor
+
+        yield RayExecutor(components, tasks, may_grow=not started_here)
 
 
 def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
@@ -117,14 +141,14 @@ def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
     return lessons
 
 
-def _purse(cast: Cast) -> Purse:
+def _spend_limit(components: Components) -> SpendLimit:
     """Builds the distiller's models too, so that a missing key shows before money is spent."""
-    config, model = cast.config, cast.model
-    purse = Purse(config, model.name if model else None)
+    config, model = components.config, components.model
+    spend_limit = SpendLimit(config, model.name if model else None)
     if model:
         others = filter(None, (config.distill_per_task_model, config.distill_cross_task_model))
-        purse.require_prices([model.name, *(model.sibling(name).name for name in others)])
-    return purse
+        spend_limit.require_prices([model.name, *(model.sibling(name).name for name in others)])
+    return spend_limit
 
 
 @contextmanager
@@ -146,17 +170,19 @@ def _to_resume(store: Store, config: GenerationConfig) -> Experiment | None:
 @contextmanager
 def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterator[Experiment]:
     """Lock and fill the experiment. A new one that meets bad input before any work is removed."""
-    config = setup.cast.config
+    config = setup.components.config
     with ExitStack() as lock:
         with store.database.transaction():
             experiment = resumed or store.create(config.experiment_name)
             lock.enter_context(experiment.locked())
             settings = check_changes(experiment, setup.settings)
             settings["args"]["experiment_name"] = experiment.name
-            enrol(experiment, describe_tasks(setup.selection, config.to_args(), store.database))
+            store_tasks(
+                experiment, describe_tasks(setup.selection, config.to_args(), store.database)
+            )
             experiment.set_settings(settings)
             experiment.lessons.commit("import", setup.imported)
-            experiment.ledger.fill_in_prices(setup.purse.priced)
+            experiment.ledger.fill_in_prices(setup.spend_limit.priced)
         try:
             yield experiment
         except InputError:
@@ -166,18 +192,22 @@ def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterato
 
 
 def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object]) -> Run:
-    cast, selection = setup.cast, setup.selection
+    components, selection = setup.components, setup.selection
     holdout_ids = [task.id for task in selection.holdout]
-    config = replace(cast.config, experiment_name=experiment.name, holdout_task_ids=holdout_ids)
-    setup.purse.spend = experiment.ledger.total()
+    config = replace(
+        components.config, experiment_name=experiment.name, holdout_task_ids=holdout_ids
+    )
+    setup.spend_limit.spend = experiment.ledger.total()
     return Run(
         config=config,
         experiment=experiment,
         tasks={task.id: task for task in selection.tasks},
         executor=setup.executor,
-        model=cast.model,
-        gate=Gate(config.solved_threshold, cast.visible_keys, config.learn_from_hidden_output),
-        budget=setup.budget,
+        model=components.model,
+        gate=Gate(
+            config.solved_threshold, components.visible_keys, config.learn_from_hidden_output
+        ),
+        limits=setup.limits,
         observers=CompositePersistence(observers),
         progress=Progress(
             experiment=experiment.name,
@@ -185,8 +215,8 @@ def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object])
             tasks=len(selection.training),
             holdouts=len(holdout_ids),
         ),
-        stop=Stop(on_interrupt=setup.executor.abort),
-        purse=setup.purse,
+        cancellation=Cancellation(on_interrupt=setup.executor.abort),
+        spend_limit=setup.spend_limit,
         replies=Replies(experiment.database, experiment.experiment_id),
         build_index=setup.build_index,
     )
@@ -211,4 +241,4 @@ def _run_to_the_end(run: Run, strategy: ImprovementStrategy) -> None:
             log.warning("while stopping: %s", second)
         raise
     finally:
-        run.observers.on_run_end(token_summary=run.purse.spend.usage)
+        run.observers.on_run_end(token_summary=run.spend_limit.spend.usage)

@@ -7,7 +7,7 @@ from typing import Literal, Protocol, runtime_checkable
 from ksi.errors import PluginError
 from ksi.models import TaskSpec
 from ksi.options import Option
-from ksi.orchestrator.learning.context import GenerationContext
+from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
 from ksi.registry import Registry
 
 __all__ = [
@@ -42,15 +42,6 @@ class SeedSchedulePlan:
     def __post_init__(self) -> None:
         if self.action not in ("seed", "skip", "stop"):
             raise PluginError(f"a plan's action must be seed, skip or stop: got {self.action!r}")
-
-
-@dataclass(frozen=True)
-class MemoryPolicy:
-    """What an agent is given and may search, besides the lessons that the strategy seeds."""
-
-    own_attempts: bool = False
-    all_attempts: bool = False
-    imported_lessons: bool = False
 
 
 @runtime_checkable

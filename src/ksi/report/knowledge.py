@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ksi.errors import InputError
-from ksi.knowledge.budget import Budget
 from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.library import LessonLibrary
+from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.recall import Recall
 from ksi.memory.records import Lesson
 from ksi.memory.tasks import StoredTask
@@ -23,13 +23,13 @@ class Knowledge:
     def __init__(
         self,
         lessons: Sequence[Lesson],
-        budget: Budget,
+        limits: PromptLimits,
         tasks: Mapping[str, StoredTask] | None = None,
         choose_for_each_task: bool = True,
     ) -> None:
         self.lessons = list(lessons)
         library = LessonLibrary(lessons, tasks or {})
-        self._recall = Recall(None, 1, budget, library, choose_for_each_task=choose_for_each_task)
+        self._recall = Recall(None, 1, limits, library, choose_for_each_task=choose_for_each_task)
 
     def for_task(self, prompt: str) -> str:
         """The `MEMORY.md` that an agent would get for a new task. No model is called."""
@@ -71,14 +71,14 @@ def load_knowledge(
             raise InputError(f"{name} must be a whole number above zero: got {size!r}")
     path = Path(path).expanduser() if path else None
     if path and not _is_store(path):
-        budget = Budget.for_window(context_tokens or USUAL_CONTEXT_TOKENS, memory_tokens)
-        return Knowledge(read_bundle(path), budget)
+        limits = PromptLimits.for_window(context_tokens or USUAL_CONTEXT_TOKENS, memory_tokens)
+        return Knowledge(read_bundle(path), limits)
     with open_chosen(experiment, path) as stored:
         args = stored.settings["args"]
         window = context_tokens or stored.settings.get("context_tokens") or USUAL_CONTEXT_TOKENS
         return Knowledge(
             stored.lessons.active(),
-            Budget.for_window(window, memory_tokens or args["memory_tokens"]),
+            PromptLimits.for_window(window, memory_tokens or args["memory_tokens"]),
             stored.tasks.by_id,
             args["cross_task_distill_target_conditioning"],
         )

@@ -8,7 +8,7 @@ from ksi.errors import InputError
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
-from ksi.orchestrator.setup.enrolment import stored_tree
+from ksi.orchestrator.services.jobs import stored_tree
 from ksi.outputs import resolved_destination
 from ksi.sandbox import files
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
-from ksi.orchestrator.summary import summarise
+from ksi.orchestrator.services.summary import summarise
 
 
 def status_of(experiment: Experiment) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ksi.eval.registry import resolve_evaluator
 from ksi.models import TaskSpec
-from ksi.orchestrator.setup.components import args_with
+from ksi.orchestrator.setup.options import args_with
 from ksi.sandbox.base import SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.loaders import load_tasks_for_source

@@ -17,7 +17,7 @@ from ksi.errors import (
     ProviderConfigError,
     ProviderUnavailable,
 )
-from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered, excuse
+from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered, extend_deadline
 from ksi.llm.embedded.process import POLL_SEC, ModelProcess
 from ksi.llm.embedded.weights import Weights
 from ksi.llm.settings import split_model
@@ -117,7 +117,7 @@ class EmbeddedModel(ChatModel):
                 self._process.receive(meter.check)
             except ModelError as error:
                 raise ProviderUnavailable(f"cannot load {path}: {error}") from error
-            excuse(meter, time.monotonic() - started)
+            extend_deadline(meter, time.monotonic() - started)
         return self._process
 
     def _reply(self, answer: dict[str, Any]) -> Reply:
@@ -141,7 +141,7 @@ class EmbeddedModel(ChatModel):
 def _turn(meter: Meter) -> Iterator[None]:
     meter.check()
     while not _CORES.acquire(timeout=POLL_SEC):
-        excuse(meter, POLL_SEC)
+        extend_deadline(meter, POLL_SEC)
         meter.check()
     try:
         meter.check()

@@ -6,7 +6,7 @@ from typing import Any
 from ksi.errors import AttemptCapReached
 from ksi.knowledge.recall import Recall
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.run import Run, UnitMeter
+from ksi.orchestrator.services.run import Run, UnitMeter
 
 _QUEUE_POLL_SEC = 0.05
 
@@ -33,13 +33,13 @@ class Control(UnitMeter):
 
     def wait_for_budget(self) -> None:
         super().check()
-        while self.run.purse.must_wait(self):
+        while self.run.spend_limit.must_wait(self):
             self.wait(_QUEUE_POLL_SEC)
             super().check()
         self._queued_at = self.spend.calls
 
-    def step_aside(self) -> None:
-        """Until its next `check`, no running attempt waits for this one."""
+    def mark_waiting(self) -> None:
+        """Near the cap, running attempts go first. This one counts as running again at `check`."""
         self.is_running = False
 
     def check(self) -> None:
@@ -55,9 +55,9 @@ class Control(UnitMeter):
 
     def wait(self, seconds: float) -> None:
         super().wait(seconds)
-        self.excuse(seconds)
+        self.extend_deadline(seconds)
 
-    def excuse(self, seconds: float) -> None:
+    def extend_deadline(self, seconds: float) -> None:
         """Time that went to the provider's faults, or to waiting, is not the agent's."""
         self._started += seconds
 

@@ -16,14 +16,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.cluster import worker
-from ksi.orchestrator.cluster.line import Desk
-from ksi.orchestrator.cluster.parcels import Packer, Parcel
-from ksi.orchestrator.cluster.recipe import Recipe
-from ksi.orchestrator.cluster.switchboard import Switchboard
+from ksi.orchestrator.cluster.broker import RpcBroker
+from ksi.orchestrator.cluster.rpc import RequestHandler
+from ksi.orchestrator.cluster.uploads import Upload, Uploader
 from ksi.orchestrator.cluster.worker import Needs
-from ksi.orchestrator.setup.cast import Cast
+from ksi.orchestrator.cluster.worker_setup import WorkerSetup
+from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
+from ksi.orchestrator.setup.components import Components
 from ksi.protocols import AttemptControl
 from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox.blobs import BlobsInMemory
@@ -35,30 +35,32 @@ log = logging.getLogger(__name__)
 
 _MOST_LOSSES = 5
 _CHECKED_AT_ONCE = 200
-_MOST_LINES = 100_000
-_PATIENCE_SEC = 1.0
+_MOST_CHANNELS = 100_000
+_POLL_SEC = 1.0
 
 
 class RayExecutor:
-    def __init__(self, cast: Cast, tasks: Sequence[TaskSpec], *, may_grow: bool) -> None:
+    def __init__(
+        self, components: Components, tasks: Sequence[TaskSpec], *, may_grow: bool
+    ) -> None:
         self._may_grow = may_grow
-        self._model = cast.model
-        self._args = cast.config.to_args()
-        self._packer = Packer()
-        self._recipe = ray.put(Recipe.of(cast, tasks, self._packer))
+        self._model = components.model
+        self._args = components.config.to_args()
+        self._uploader = Uploader()
+        self._setup = ray.put(WorkerSetup.of(components, tasks, self._uploader))
         self._serve: Any = ray.remote(max_retries=0)(worker.serve)
-        self._switchboard: Any = (
-            ray.remote(Switchboard)
-            .options(num_cpus=0, max_concurrency=_MOST_LINES, **_on(_own_node()))
+        self._broker: Any = (
+            ray.remote(RpcBroker)
+            .options(num_cpus=0, max_concurrency=_MOST_CHANNELS, **_on(_own_node()))
             .remote()
         )
-        self._lines = itertools.count()
+        self._channels = itertools.count()
         self._running: dict[int, ray.ObjectRef[Any]] = {}
         self._needs: dict[str, Needs] = {}
 
     def check(self, tasks: Sequence[TaskSpec]) -> None:
         """Check every task on some worker, and every node with one task."""
-        sent = [(task, self._parcels(task)) for task in tasks]
+        sent = [(task, self._uploads(task)) for task in tasks]
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
             log.warning("the Ray cluster has no node with CPUs; waiting for one")
@@ -100,8 +102,8 @@ class RayExecutor:
             raise SandboxUnavailable(problem)
         log.warning("%s; such tasks wait until the cluster grows", problem)
 
-    def _parcels(self, task: TaskSpec) -> list[Parcel]:
-        return self._packer.pack(source_of(task).environment(task, self._args).host_paths())
+    def _uploads(self, task: TaskSpec) -> list[Upload]:
+        return self._uploader.upload(source_of(task).environment(task, self._args).host_paths())
 
     def _run_job(
         self,
@@ -111,14 +113,14 @@ class RayExecutor:
         blobs: BlobsInMemory,
     ) -> Any:
         resources = _resources(self._needs[job.task.id])
-        return self._run(resources, control, work, job, self._parcels(job.task), blobs)
+        return self._run(resources, control, work, job, self._uploads(job.task), blobs)
 
     def _run(self, options: dict[str, Any], control: AttemptControl, *call: Any) -> Any:
         """A job whose worker is lost starts again elsewhere, and replays its journal there."""
-        desk = Desk(control, self._model, waiting_since=time.monotonic())
+        handler = RequestHandler(control, self._model, waiting_since=time.monotonic())
         for _ in range(_MOST_LOSSES):
             try:
-                result = self._run_once(options, desk, call)
+                result = self._run_once(options, handler, call)
             except TaskCancelledError as error:
                 raise Cancelled("interrupted") from error
             except RayActorError as error:
@@ -130,31 +132,33 @@ class RayExecutor:
                 ) from error
             except RayError as error:
                 log.warning("a Ray worker was lost (%s); its job runs again", type(error).__name__)
-                desk.lose_worker()
+                handler.lose_worker()
                 continue
             if isinstance(result, KsiError):
                 raise result
             return result
         raise TransientError(f"the job lost its Ray worker {_MOST_LOSSES} times")
 
-    def _run_once(self, options: dict[str, Any], desk: Desk, call: tuple[Any, ...]) -> Any:
-        line, answer = next(self._lines), None
-        job = self._serve.options(**options).remote(self._recipe, self._switchboard, line, *call)
-        self._running[line] = job
+    def _run_once(
+        self, options: dict[str, Any], handler: RequestHandler, call: tuple[Any, ...]
+    ) -> Any:
+        channel, response = next(self._channels), None
+        job = self._serve.options(**options).remote(self._setup, self._broker, channel, *call)
+        self._running[channel] = job
         try:
             while True:
-                question = self._switchboard.listen.remote(line, answer)
-                while not (ready := ray.wait([job, question], timeout=_PATIENCE_SEC)[0]):
-                    desk.control.wait(0)  # The run may stop while the job is in Ray's queue.
+                request = self._broker.listen.remote(channel, response)
+                while not (ready := ray.wait([job, request], timeout=_POLL_SEC)[0]):
+                    handler.control.wait(0)  # The run may stop while the job is in Ray's queue.
                 if job in ready:
                     return ray.get(job)
-                answer = desk.answer(ray.get(question))
+                response = handler.handle(ray.get(request))
         except KsiError:
             ray.cancel(job)
             raise
         finally:
-            del self._running[line]
-            self._switchboard.hang_up.remote(line)
+            del self._running[channel]
+            self._broker.close.remote(channel)
 
 
 def _own_node() -> str:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.faults import require_room_for_workspaces
-from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob, LocalExecutor
-from ksi.orchestrator.cluster.line import RemoteControl, portable
-from ksi.orchestrator.cluster.parcels import Parcel, relocated, unpack
-from ksi.orchestrator.cluster.recipe import Recipe
-from ksi.orchestrator.setup.cast import close_runtime
+from ksi.orchestrator.attempts.executor import LocalExecutor
+from ksi.orchestrator.attempts.retries import require_room_for_workspaces
+from ksi.orchestrator.cluster.rpc import RemoteControl, portable
+from ksi.orchestrator.cluster.uploads import Upload, download, relocated
+from ksi.orchestrator.cluster.worker_setup import WorkerSetup
+from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
+from ksi.orchestrator.setup.components import close_runtime
 from ksi.sandbox.blobs import BlobsInMemory
 from ksi.tasks.registry import source_of
 
@@ -29,16 +30,16 @@ class Needs(NamedTuple):
 
 
 def serve(
-    recipe: Recipe, switchboard: Any, line: int, work: Callable[..., Any], *arguments: Any
+    setup: WorkerSetup, broker: Any, channel: int, work: Callable[..., Any], *arguments: Any
 ) -> Any:
     """The one function that Ray runs. It returns the work's result, or its error."""
-    _control.connect(switchboard, line)
+    _control.connect(broker, channel)
     try:
-        if recipe.id not in _executors:
-            _executors[recipe.id] = recipe.build(_control)
-            atexit.register(close_runtime, _executors[recipe.id].runtime)
+        if setup.id not in _executors:
+            _executors[setup.id] = setup.build(_control)
+            atexit.register(close_runtime, _executors[setup.id].runtime)
         require_room_for_workspaces()
-        result = work(_executors[recipe.id], *arguments)
+        result = work(_executors[setup.id], *arguments)
         require_room_for_workspaces()
         return result
     except Exception as error:  # noqa: BLE001 (it is raised again on the driver)
@@ -46,30 +47,30 @@ def serve(
 
 
 def check(
-    executor: LocalExecutor, sent: Sequence[tuple[TaskSpec, list[Parcel]]]
+    executor: LocalExecutor, sent: Sequence[tuple[TaskSpec, list[Upload]]]
 ) -> dict[str, Needs]:
-    tasks = [_local(task, parcels) for task, parcels in sent]
+    tasks = [_local(task, uploads) for task, uploads in sent]
     executor.check(tasks)
     return {task.id: _needs(executor, task) for task in tasks}
 
 
 def attempt(
-    executor: LocalExecutor, job: AttemptJob, parcels: list[Parcel], blobs: BlobsInMemory
+    executor: LocalExecutor, job: AttemptJob, uploads: list[Upload], blobs: BlobsInMemory
 ) -> tuple[Attempt, BlobsInMemory]:
-    job = replace(job, task=_local(job.task, parcels))
-    _control.ask("start")
+    job = replace(job, task=_local(job.task, uploads))
+    _control.call("start")
     result = executor.attempt(job, _control, blobs)
     return result, BlobsInMemory.holding(result.change.values(), blobs)
 
 
 def grade(
-    executor: LocalExecutor, job: GradeJob, parcels: list[Parcel], blobs: BlobsInMemory
+    executor: LocalExecutor, job: GradeJob, uploads: list[Upload], blobs: BlobsInMemory
 ) -> Grade:
-    return executor.grade(replace(job, task=_local(job.task, parcels)), blobs)
+    return executor.grade(replace(job, task=_local(job.task, uploads)), blobs)
 
 
-def _local(task: TaskSpec, parcels: list[Parcel]) -> TaskSpec:
-    return replace(task, metadata=relocated(task.metadata, unpack(parcels)))
+def _local(task: TaskSpec, uploads: list[Upload]) -> TaskSpec:
+    return replace(task, metadata=relocated(task.metadata, download(uploads)))
 
 
 def _needs(executor: LocalExecutor, task: TaskSpec) -> Needs:

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class MemoryPolicy:
+    """What an agent is given and may search, besides the lessons that the strategy seeds."""
+
+    own_attempts: bool = False
+    all_attempts: bool = False
+    imported_lessons: bool = False
+
+
+@dataclass(frozen=True)
 class GenerationContext:
     """A strategy's view of a generation. All of it has passed the gate."""
 

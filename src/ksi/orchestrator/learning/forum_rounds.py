@@ -6,71 +6,73 @@ from functools import partial
 
 from ksi.errors import ModelError
 from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, write_task_post
-from ksi.knowledge.scribe import Scribe
+from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Forum, Post
-from ksi.orchestrator.learning.board import Board
-from ksi.orchestrator.run import UnitMeter
+from ksi.orchestrator.learning.state import GenerationState
+from ksi.orchestrator.services.run import UnitMeter
 
 log = logging.getLogger(__name__)
 
-Writer = Callable[[Scribe, Author, int], Post | None]
+Writer = Callable[[StructuredCaller, Author, int], Post | None]
 
 
-def hold_task_forum(board: Board, authors: Sequence[Author]) -> None:
-    config = board.run.config
+def hold_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:
+    config = state.run.config
 
-    def write(scribe: Scribe, author: Author, round: int) -> Post | None:
-        earlier = board.run.experiment.posts.before(board.generation, author.task.id)
-        fresh = board.thread(author.task.id, "task")
+    def write(caller: StructuredCaller, author: Author, round: int) -> Post | None:
+        earlier = state.run.experiment.posts.before(state.generation, author.task.id)
+        fresh = state.thread(author.task.id, "task")
         if round > 1 and not fresh:
             return None
         thread = [post for post in earlier if post.forum == "task"] + fresh
-        return write_task_post(scribe, author, round, thread)
+        return write_task_post(caller, author, round, thread)
 
     for round in range(1, config.per_task_forum_rounds + 1):
-        _hold_round(board, "task", round, authors, write, config.forum_timeout_sec)
+        _hold_round(state, "task", round, authors, write, config.forum_timeout_sec)
 
 
-def hold_cross_task_forum(board: Board, authors: Sequence[Author]) -> None:
-    run = board.run
+def hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:
+    run = state.run
 
-    def write(finder: PeerFinder, scribe: Scribe, author: Author, round: int) -> Post | None:
+    def write(
+        finder: PeerFinder, caller: StructuredCaller, author: Author, round: int
+    ) -> Post | None:
         task_id = author.task.id
-        mine = board.thread(task_id, "cross_task") or board.thread(task_id, "task")
+        mine = state.thread(task_id, "cross_task") or state.thread(task_id, "task")
         own = mine[-1] if mine else None
-        peers = finder.peers(author, own, run.budget.peers)
+        peers = finder.peers(author, own, run.limits.peers)
         if round > 1 and not peers:
             return None
-        return write_cross_task_post(scribe, author, round, own, peers)
+        return write_cross_task_post(caller, author, round, own, peers)
 
-    previous = [post for each in authors for post in board.thread(each.task.id, "task")[-1:]]
+    previous = [post for each in authors for post in state.thread(each.task.id, "task")[-1:]]
     for round in range(1, run.config.cross_task_forum_rounds + 1):
         writer = partial(write, PeerFinder(previous, run.experiment.tasks.by_id, run.build_index))
         timeout_sec = run.config.cross_task_forum_timeout_sec
-        previous = _hold_round(board, "cross_task", round, authors, writer, timeout_sec)
+        previous = _hold_round(state, "cross_task", round, authors, writer, timeout_sec)
 
 
 def _hold_round(
-    board: Board,
+    state: GenerationState,
     forum: Forum,
     round: int,
     authors: Sequence[Author],
     write: Writer,
     timeout_sec: float,
 ) -> list[Post]:
-    run, phase = board.run, f"{forum}_forum"
+    run, phase = state.run, f"{forum}_forum"
     posts, steps = run.experiment.posts, run.experiment.steps
 
     def post_once(author: Author) -> Post | None:
         post_id = author.post_id(forum, round)
         if (stored := posts.get(post_id)) or steps.is_dropped(post_id):
             return stored
-        meter = UnitMeter(run, board.generation, phase, author.task.agent_id)
+        meter = UnitMeter(run, state.generation, phase, author.task.agent_id)
         try:
-            post = write(run.scribe(meter, timeout_sec=timeout_sec), author, round)
+            post = write(run.structured_caller(meter, timeout_sec=timeout_sec), author, round)
         except ModelError as error:
             log.warning("dropped a post on %s: %s", author.task.id, error)
-            steps.drop(post_id, board.generation, phase, str(error))
+            steps.drop(post_id, state.generation, phase, str(error))
             return None
         if post:
             posts.add(post)
@@ -78,7 +80,7 @@ def _hold_round(
         return posts.get(post_id)
 
     written = [post for post in run.phase(phase, post_once, authors, run.knowledge_workers) if post]
-    board.publish(written)
+    state.publish(written)
     return written
 
 

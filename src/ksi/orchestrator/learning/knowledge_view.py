@@ -9,15 +9,15 @@ from pydantic import ValidationError
 from ksi.errors import PluginError
 from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import Evidence, Forum, Lesson, Post, VisibleAttempt
-from ksi.orchestrator.learning.board import Board
+from ksi.orchestrator.learning.state import GenerationState
 from ksi.text import digest
 
 
 class KnowledgeView:
-    def __init__(self, board: Board) -> None:
-        self._board = board
-        self._experiment = board.run.experiment
-        self._generation = board.generation
+    def __init__(self, state: GenerationState) -> None:
+        self._state = state
+        self._experiment = state.run.experiment
+        self._generation = state.generation
         self._writes: Counter[str] = Counter()
 
     def attempts(self, task_id: str | None = None) -> list[VisibleAttempt]:
@@ -27,12 +27,12 @@ class KnowledgeView:
 
     def posts(self, task_id: str | None = None) -> list[Post]:
         """The posts of finished rounds, oldest first."""
-        fresh = [post for post in self._board.posts() if task_id in (None, post.task_id)]
+        fresh = [post for post in self._state.posts() if task_id in (None, post.task_id)]
         return self._experiment.posts.before(self._generation, task_id) + fresh
 
     def lessons(self) -> list[Lesson]:
         """The lessons in force."""
-        return [lesson for lesson in self._board.lessons.values() if lesson.active]
+        return [lesson for lesson in self._state.lessons.values() if lesson.active]
 
     def add_post(
         self,
@@ -54,7 +54,7 @@ class KnowledgeView:
             evidence=tuple(evidence),
         )
         self._experiment.posts.add(post)
-        self._board.publish([post])
+        self._state.publish([post])
         return post
 
     def add_lesson(self, text: str, *, task_id: str | None = None, **fields: Any) -> Lesson:
@@ -64,20 +64,20 @@ class KnowledgeView:
         """
         self._check_task(task_id)
         new_id = lesson_id("written", task_id, text)
-        if new_id not in self._board.lessons:
+        if new_id not in self._state.lessons:
             self._write({**fields, "id": new_id, "text": text, "task_id": task_id})
-        return self._board.lessons[new_id]
+        return self._state.lessons[new_id]
 
     def revise_lesson(self, lesson_id: str, **fields: Any) -> Lesson:
         """Change a lesson's `text`, or any field that `add_lesson` takes."""
-        if lesson_id not in self._board.lessons:
+        if lesson_id not in self._state.lessons:
             raise PluginError(f"there is no lesson {lesson_id!r}")
-        current = dict(self._board.lessons[lesson_id])
+        current = dict(self._state.lessons[lesson_id])
         self._write({**current, "operation": "revise", **fields, "id": lesson_id})
-        return self._board.lessons[lesson_id]
+        return self._state.lessons[lesson_id]
 
     def retire_lesson(self, lesson_id: str, reason: str = "") -> Lesson:
-        """Stop showing a lesson. Its history stays."""
+        """Cancellation showing a lesson. Its history stays."""
         return self.revise_lesson(lesson_id, operation="retire", active=False, reason=reason)
 
     def _write(self, fields: dict[str, Any]) -> None:
@@ -87,11 +87,11 @@ class KnowledgeView:
             lesson = Lesson(**{**fields, "generation": self._generation})
         except ValidationError as error:
             raise PluginError(f"the strategy wrote an invalid lesson: {error}") from error
-        if lesson != self._board.lessons.get(lesson.id):
+        if lesson != self._state.lessons.get(lesson.id):
             key = f"written/{digest(lesson.model_dump())}"
             # A return to an earlier wording is a new version, so it needs a key of its own.
             self._writes[key] += 1
-            self._board.commit(f"{key}/{self._writes[key]}", [lesson])
+            self._state.commit(f"{key}/{self._writes[key]}", [lesson])
 
     def _check_task(self, task_id: str | None) -> None:
         task = self._experiment.tasks.by_id.get(task_id or "")

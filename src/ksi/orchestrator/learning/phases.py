@@ -6,41 +6,41 @@ from ksi.errors import PluginError
 from ksi.knowledge.forums import Author
 from ksi.memory.steps import seeded_key
 from ksi.models import TaskTrace
-from ksi.orchestrator.learning.board import Board
 from ksi.orchestrator.learning.distillation import distil_lessons
 from ksi.orchestrator.learning.forum_rounds import hold_cross_task_forum, hold_task_forum
+from ksi.orchestrator.learning.state import GenerationState
 
 
 class Phases:
     """`traces` only say which attempts take part. Their content is read through the gate."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, state: GenerationState) -> None:
+        self._state = state
 
     def per_task_forum(self, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
-        hold_task_forum(self._board, self._authors(traces))
+        hold_task_forum(self._state, self._authors(traces))
 
     def cross_task_forum(self, *, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
-        hold_cross_task_forum(self._board, self._authors(traces))
+        hold_cross_task_forum(self._state, self._authors(traces))
 
     def distill(self, *, generation: int, task_ids: Iterable[str]) -> None:
         self._check(generation)
-        if self._board.run.config.distill_enabled:
-            distil_lessons(self._board, sorted(task_ids))
+        if self._state.run.config.distill_enabled:
+            distil_lessons(self._state, sorted(task_ids))
 
     def seed_next_generation(self, generation: int) -> None:
         """Let the next generation's agents have the lessons."""
         self._check(generation)
-        self._board.run.experiment.steps.put(seeded_key(generation), True)
+        self._state.run.experiment.steps.put(seeded_key(generation), True)
 
     def _authors(self, traces: Iterable[TaskTrace]) -> list[Author]:
         chosen = {trace.task_id for trace in traces}
-        return [author for task_id, author in self._board.authors.items() if task_id in chosen]
+        return [author for task_id, author in self._state.authors.items() if task_id in chosen]
 
     def _check(self, generation: int) -> None:
-        if generation != self._board.generation:
+        if generation != self._state.generation:
             raise PluginError(
-                f"a phase was called for generation {generation} in {self._board.generation}"
+                f"a phase was called for generation {generation} in {self._state.generation}"
             )

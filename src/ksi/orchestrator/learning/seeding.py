@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from ksi.calling import blaming
 from ksi.errors import ModelError
 from ksi.knowledge.library import AttemptLibrary, LessonLibrary
 from ksi.knowledge.recall import Recall
@@ -12,15 +11,15 @@ from ksi.knowledge.select import ask_which_matter
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.run import Run, UnitMeter
-from ksi.orchestrator.strategy import ImprovementStrategy, MemoryPolicy
+from ksi.orchestrator.learning.context import MemoryPolicy
+from ksi.orchestrator.services.run import Run, UnitMeter
 
 log = logging.getLogger(__name__)
 
 
-def recall_for(run: Run, generation: int, strategy: ImprovementStrategy) -> Recall:
+def recall_for(run: Run, generation: int, policy: MemoryPolicy) -> Recall:
     config, experiment = run.config, run.experiment
-    policy, seeded = _policy_of(strategy), experiment.steps.has(seeded_key(generation - 1))
+    seeded = experiment.steps.has(seeded_key(generation - 1))
     if config.no_memory or config.memory_seed_raw_attempts:
         policy, seeded = MemoryPolicy(own_attempts=not config.no_memory), False
     lessons = [
@@ -35,7 +34,7 @@ def recall_for(run: Run, generation: int, strategy: ImprovementStrategy) -> Reca
     return Recall(
         experiment,
         generation,
-        run.budget,
+        run.limits,
         LessonLibrary(lessons, experiment.tasks.by_id, run.build_index),
         pool,
         policy.own_attempts,
@@ -51,9 +50,9 @@ def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
     def rank(task: StoredTask, candidates: Sequence[Lesson]) -> Sequence[Lesson]:
         if run.model is None:
             return candidates
-        scribe = run.scribe(UnitMeter(run, generation, "seed", task.agent_id))
+        caller = run.structured_caller(UnitMeter(run, generation, "seed", task.agent_id))
         try:
-            return ask_which_matter(scribe, task.statement, candidates)
+            return ask_which_matter(caller, task.statement, candidates)
         except ModelError as error:
             log.warning("chose the lessons for %s by search alone: %s", task.id, error)
             experiment.steps.drop(key, generation, "seed", str(error))
@@ -65,10 +64,3 @@ def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
             experiment.steps.put(key, experiment.database.put_json(package))
             experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
     return dict(experiment.database.get_json(experiment.steps.get(key)))
-
-
-def _policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
-    with blaming(f"the strategy {type(strategy).__name__}"):
-        default = MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
-        policy: MemoryPolicy = getattr(strategy, "memory_policy", lambda: default)()
-    return policy

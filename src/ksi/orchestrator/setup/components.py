@@ -1,129 +1,119 @@
-"""Builds runtimes, evaluators and strategies from their names and the run's options."""
+"""The components of a run: each is taken as given, or built from its name."""
 
-import os
-from argparse import Namespace
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ksi.calling import blaming, call_accepting
-from ksi.config import GenerationConfig, declared_options
-from ksi.errors import PluginError, UnknownOptionError
+from ksi.config import GenerationConfig
 from ksi.eval.registry import EVALUATORS, visible_keys_of
-from ksi.inputs import suggest
-from ksi.options import Option
+from ksi.llm.adapter import as_chat_model
+from ksi.llm.build import model_from_env
+from ksi.llm.chat import ChatModel
+from ksi.llm.settings import provider_environment
+from ksi.orchestrator.services.checks import blame
+from ksi.orchestrator.setup.factories import (
+    check_protocol,
+    choose_runtime,
+    make_evaluator,
+    make_strategy,
+)
 from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
-from ksi.protocols import Evaluator, RuntimeExecutor
+from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
+from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
+from ksi.tasks.selection import Selection
 
-REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
-_LOGGING_FLAGS = {"log_level": "INFO", "verbose": False}
-
-
-def plugin_options() -> dict[str, Option]:
-    """The options that registered specs declare. Several specs may share one."""
-    specs = [spec for registry in REGISTRIES for spec in registry.specs()]
-    return {option.name: option for spec in specs for option in spec.options}
+log = logging.getLogger(__name__)
 
 
-def all_options() -> dict[str, Option]:
-    return plugin_options() | {option.name: option for _, _, option in declared_options()}
+@dataclass(frozen=True)
+class Components:
+    """`given` names the runtime or evaluator that came as an object: `config` has its class."""
+
+    config: GenerationConfig
+    source: TaskSourceSpec
+    given: tuple[str, ...]
+    runtime: RuntimeExecutor
+    evaluator: Evaluator
+    strategy: ImprovementStrategy
+    model: ChatModel | None
+    visible_keys: tuple[str, ...]
 
 
-def complete(config: GenerationConfig, working_dir: str | Path = ".") -> GenerationConfig:
-    """A copy in which every option has a checked value, and every path is absolute."""
-    options = all_options()
-    values = {name: option.default for name, option in options.items()} | vars(config.to_args())
-    if misplaced := [
-        option.name for _, _, option in declared_options() if option.name in config.options
-    ]:
-        raise UnknownOptionError(f"{misplaced[0]!r} is a field of the config, not one of `options`")
-    for name, value in values.items():
-        if name not in options:
-            raise UnknownOptionError(f"unknown option {name!r}{suggest(name, options)}")
-        if name in config.options:
-            options[name].check(value)
-        if options[name].parser is Path and value:
-            values[name] = str(Path(working_dir, os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~typo)
-    return replace(GenerationConfig.from_flags(values), num_agents=config.num_agents)
-
-
-def args_with(overrides: Mapping[str, Any]) -> Namespace:
-    """The defaults of the command line, with some of them overridden."""
-    flags = dict(overrides)
-    logging = {name: flags.pop(name, default) for name, default in _LOGGING_FLAGS.items()}
-    return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
-
-
-def _with_logging_flags(args: Namespace) -> Namespace:
-    """A factory may read any flag, also those that are no part of a run's settings."""
-    return Namespace(**_LOGGING_FLAGS | vars(args))
-
-
-def make_evaluator(name: str, args: Namespace) -> Evaluator:
-    evaluator: Evaluator = _make(EVALUATORS, name, Evaluator, _with_logging_flags(args))
-    if declared := EVALUATORS.get(name).visible_keys:
-        # The keys travel with the object, which a program may hand to `ksi.run` later.
-        with suppress(AttributeError):
-            evaluator.visible_keys = (*declared, *visible_keys_of(evaluator))  # type: ignore[attr-defined]
-    return evaluator
-
-
-def make_runtime(
-    name: str, args: Namespace, provider_env: dict[str, str], *, model: object = None
-) -> RuntimeExecutor:
-    offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
-    args = _with_logging_flags(args)
-    runtime: RuntimeExecutor = _make(RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered)
-    return runtime
-
-
-def choose_runtime(
-    args: Namespace,
-    provider_env: dict[str, str] | None = None,
+@contextmanager
+def assemble(
+    config: GenerationConfig,
+    selection: Selection,
     *,
-    source: TaskSourceSpec | None = None,
-    model: object = None,
-) -> RuntimeExecutor:
-    """The runtime that `args` names, wrapped if the task source delegates it."""
-    source = source or TASK_SOURCES.get(args.task_source)
-    runtime = make_runtime(args.runtime, args, provider_env or {}, model=model)
-    return wrapped_for(source, runtime, args)
+    runtime: RuntimeExecutor | str | None = None,
+    evaluator: Evaluator | str | None = None,
+    llm: LLMCaller | str | None = None,
+    strategy: ImprovementStrategy | str | None = None,
+) -> Iterator[Components]:
+    source = source_of(selection.tasks[0])
+    if not source.name:
+        source = get_task_source_spec(config.task_source)
+    if evaluator is None:
+        evaluator = config.evaluator or source.default_evaluator
+    runtime = config.runtime if runtime is None else runtime
+    strategy = config.improvement_strategy if strategy is None else strategy
+    parts = {"runtime": runtime, "evaluator": evaluator}
+    given = tuple(seam for seam, part in parts.items() if not isinstance(part, str))
+    config = replace(
+        config,
+        evaluator=_name(evaluator, EVALUATORS, Evaluator),
+        runtime=_name(runtime, RUNTIMES, RuntimeExecutor),
+        improvement_strategy=_name(strategy, STRATEGIES, ImprovementStrategy),
+        model=llm if isinstance(llm, str) else config.model,
+    )
+    args = config.to_args()
+    visible_keys: tuple[str, ...] = ()
+    if isinstance(strategy, str):
+        strategy = make_strategy(strategy)
+    if isinstance(evaluator, str):
+        visible_keys = EVALUATORS.get(evaluator).visible_keys
+        evaluator = make_evaluator(evaluator, args)
+    visible_keys = (*visible_keys, *visible_keys_of(evaluator))
+    model = _model(config, llm, strategy)
+    if isinstance(runtime, str):
+        runtime = choose_runtime(args, provider_environment(args), source=source, model=model)
+    try:
+        yield Components(config, source, given, runtime, evaluator, strategy, model, visible_keys)
+    finally:
+        close_runtime(runtime)
 
 
-def wrapped_for(
-    source: TaskSourceSpec, runtime: RuntimeExecutor, args: Namespace
-) -> RuntimeExecutor:
-    if source.delegates_runtime and source.wrap_runtime:
-        runtime = source.wrap_runtime(runtime, args)
-        check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
-    return runtime
+def close_runtime(runtime: RuntimeExecutor) -> None:
+    """A failure to clean up must not cost the caller the results."""
+    try:
+        if close := getattr(runtime, "close", None):
+            close()
+    except Exception as error:  # noqa: BLE001
+        log.warning("while closing, %s", blame("runtime", runtime, error))
 
 
-def make_strategy(name: str) -> ImprovementStrategy:
-    strategy: ImprovementStrategy = _make(STRATEGIES, name, ImprovementStrategy)
-    return strategy
+def _model(
+    config: GenerationConfig, llm: LLMCaller | str | None, strategy: ImprovementStrategy
+) -> ChatModel | None:
+    """The run's model. A run whose strategy calls none may leave the model to its runtime."""
+    if llm is not None and not isinstance(llm, str):
+        return as_chat_model(llm)
+    args = config.to_args()
+    provider_env = provider_environment(args)
+    learns = (
+        config.per_task_forum_rounds or config.cross_task_forum_rounds or config.distill_enabled
+    )
+    needed = learns and not config.no_memory and getattr(strategy, "needs_model", True)
+    if not needed and not provider_env.get("MODEL"):
+        return None
+    return model_from_env(provider_env, args)
 
 
-def check_protocol(component: object, protocol: type, origin: str) -> None:
-    """`origin` starts the message, as in "the factory returned"."""
-    methods = [name for name in vars(protocol) if not name.startswith("_")]
-    missing = [name for name in methods if not callable(getattr(component, name, None))]
-    if isinstance(component, type):
-        raise PluginError(f"{origin} the class {component.__name__}; expected an instance of it")
-    if missing:
-        expected = ", ".join(f"{name}()" for name in missing)
-        raise PluginError(f"{origin} {component!r:.80}; expected an object with {expected}")
-
-
-def _make(registry: Registry[Any], name: str, protocol: type, *args: Any, **offered: Any) -> Any:
-    spec = registry.get(name)
-    factory = f"the factory of the {registry.seam} {spec.name!r}"
-    with blaming(factory):
-        component = call_accepting(spec.factory, *args, **offered)
-    check_protocol(component, protocol, f"{factory} returned")
-    return component
+def _name(component: object, registry: Registry[Any], protocol: type) -> str:
+    if isinstance(component, str):
+        return str(registry.get(component).name)
+    check_protocol(component, protocol, f"the {registry.seam} is")
+    return type(component).__name__

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError
-from ksi.orchestrator.result_file import OPENING
-from ksi.orchestrator.setup.components import all_options
+from ksi.orchestrator.services.result_file import OPENING
+from ksi.orchestrator.setup.options import all_options
 from ksi.outputs import check_writable
 
 _WRITTEN = ("knowledge_db_path", "output_json")

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ksi.knowledge.budget import Budget
+from ksi.knowledge.limits import PromptLimits
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.cast import Cast
+from ksi.orchestrator.setup.components import Components
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Plan:
     spend: Spend
 
 
-def plan_of(experiment: Experiment, cast: Cast, budget: Budget) -> Plan:
-    config, tasks = cast.config, experiment.tasks.by_id
+def plan_of(experiment: Experiment, components: Components, limits: PromptLimits) -> Plan:
+    config, tasks = components.config, experiment.tasks.by_id
     holdouts = sum(task.holdout for task in tasks.values())
     done = experiment.finished_generations
     training = len(tasks) - holdouts
@@ -36,9 +36,9 @@ def plan_of(experiment: Experiment, cast: Cast, budget: Budget) -> Plan:
         training = len(experiment.steps.get(generation_key(done))["next"])
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}
-    if not config.no_memory and getattr(cast.strategy, "needs_model", True):
+    if not config.no_memory and getattr(components.strategy, "needs_model", True):
         posts = training * config.cross_task_forum_rounds
-        batches = -(-max(posts, training) // budget.batch_posts)
+        batches = -(-max(posts, training) // limits.batch_posts)
         calls |= {
             "task_forum": (training * config.per_task_forum_rounds,) * 2,
             "cross_task_forum": (min(posts, training), posts),
@@ -47,7 +47,7 @@ def plan_of(experiment: Experiment, cast: Cast, budget: Budget) -> Plan:
         }
     return Plan(
         experiment=experiment.name,
-        model=cast.model.name if cast.model else None,
+        model=components.model.name if components.model else None,
         evaluator=config.evaluator,
         tasks=training,
         holdouts=holdouts,

@@ -10,23 +10,26 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.memory.records import Lesson
-from ksi.orchestrator.setup.cast import Cast
+from ksi.orchestrator.setup.components import Components
 from ksi.redaction import without_credentials
 from ksi.tasks.selection import Selection
 from ksi.text import digest
 
 
-def settings_of(cast: Cast, selection: Selection, imported: Sequence[Lesson]) -> dict[str, Any]:
+def settings_of(
+    components: Components, selection: Selection, imported: Sequence[Lesson]
+) -> dict[str, Any]:
     seeds = [lesson.model_dump_json() for lesson in imported]
     return {
-        "args": args_of(cast.config),
-        "model": cast.model and cast.model.name,
-        "reasoning_effort": getattr(cast.model, "reasoning_effort", ""),
-        "evaluator": cast.config.evaluator,
+        "args": args_of(components.config),
+        "model": components.model and components.model.name,
+        "reasoning_effort": getattr(components.model, "reasoning_effort", ""),
+        "evaluator": components.config.evaluator,
         "code_commit": _code_commit(),
         "task_map": selection.task_map,
-        "context_tokens": cast.config.context_tokens or (cast.model and cast.model.context_tokens),
-        "visible_keys": list(cast.visible_keys),
+        "context_tokens": components.config.context_tokens
+        or (components.model and components.model.context_tokens),
+        "visible_keys": list(components.visible_keys),
         "seed_lessons": digest(*seeds)[:12] if seeds else None,
         "changes": [],
     }

@@ -8,7 +8,7 @@ from ksi.config import IGNORED, declared_options
 from ksi.errors import InputError
 from ksi.memory.database import encode
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.components import all_options
+from ksi.orchestrator.setup.options import all_options
 
 log = logging.getLogger(__name__)
 

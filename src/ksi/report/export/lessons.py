@@ -10,9 +10,9 @@ from typing import Any
 
 from ksi.errors import InputError
 from ksi.inputs import read_bytes
-from ksi.knowledge.budget import take
 from ksi.knowledge.bundles import bundle_of
 from ksi.knowledge.library import LessonLibrary
+from ksi.knowledge.limits import take
 from ksi.knowledge.render import lesson_entry
 from ksi.knowledge.section import BEGIN, END
 from ksi.memory.records import Evidence, Lesson

@@ -6,7 +6,6 @@ from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
-from ksi.report.lesson_view import find_lesson
 
 
 def add_lesson(experiment: Experiment, text: str, **details: str | None) -> Lesson:
@@ -23,8 +22,7 @@ def add_lesson(experiment: Experiment, text: str, **details: str | None) -> Less
     return _commit(experiment, Lesson.model_validate({**fields, "pinned": True}), "added by you")
 
 
-def retire_lesson(experiment: Experiment, given_id: str, reason: str = "") -> Lesson:
-    lesson = find_lesson(experiment, given_id)
+def retire_lesson(experiment: Experiment, lesson: Lesson, reason: str = "") -> Lesson:
     if not lesson.active:
         raise InputError(f"{lesson.id} is retired already")
     retired = lesson.model_copy(update={"active": False, "operation": "retire"})

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from ksi.calling import blaming
 from ksi.errors import KsiError, PluginError
 from ksi.models import TaskTrace
 from ksi.orchestrator.attempts.gating import gated_trace
-from ksi.orchestrator.checks import as_json, blame
-from ksi.orchestrator.learning.board import Board
-from ksi.orchestrator.learning.context import GenerationContext
+from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
-from ksi.orchestrator.run import Run, UnitMeter
+from ksi.orchestrator.learning.state import GenerationState
+from ksi.orchestrator.services.checks import as_json, blame
+from ksi.orchestrator.services.run import Run, UnitMeter
 from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan
 from ksi.tokens import LLMResponse
 
@@ -56,7 +57,7 @@ class _StrategyCaller:
 
 
 def _context(run: Run, generation: int) -> GenerationContext:
-    board = Board(run, generation)
+    state = GenerationState(run, generation)
     best = run.experiment.attempts.best(generation).values()
 
     def step(key: str, compute: Callable[[], Any]) -> Any:
@@ -66,10 +67,10 @@ def _context(run: Run, generation: int) -> GenerationContext:
 
     return GenerationContext(
         generation=generation,
-        fresh_traces=_fresh_traces(board),
+        fresh_traces=_fresh_traces(state),
         config=run.config,
-        knowledge=KnowledgeView(board),
-        phases=Phases(board),
+        knowledge=KnowledgeView(state),
+        phases=Phases(state),
         llm=_StrategyCaller(run, generation),
         step=step,
         solved_task_ids=frozenset(
@@ -78,17 +79,24 @@ def _context(run: Run, generation: int) -> GenerationContext:
     )
 
 
-def _fresh_traces(board: Board) -> list[TaskTrace]:
-    experiment = board.run.experiment
+def _fresh_traces(state: GenerationState) -> list[TaskTrace]:
+    experiment = state.run.experiment
     traces = []
-    for each in experiment.attempts.scores(board.generation):
+    for each in experiment.attempts.scores(state.generation):
         task = experiment.tasks.by_id[each.task_id]
-        if author := board.authors.get(task.id):
-            usage = experiment.attempts.usage(board.generation, task.id)
-            repo = board.run.tasks[task.id].repo
+        if author := state.authors.get(task.id):
+            usage = experiment.attempts.usage(state.generation, task.id)
+            repo = state.run.tasks[task.id].repo
             traces.append(gated_trace(author.attempt, task.agent_id, usage, repo))
         elif not task.holdout and each.carried_from is None:
             traces.append(
                 TaskTrace(each.generation, task.agent_id, task.id, native_score=each.score)
             )
     return traces
+
+
+def memory_policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
+    with blaming(f"the strategy {type(strategy).__name__}"):
+        default = MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
+        policy: MemoryPolicy = getattr(strategy, "memory_policy", lambda: default)()
+    return policy

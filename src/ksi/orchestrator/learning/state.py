@@ -1,6 +1,6 @@
 """The posts and lessons as they stand at one point of a generation.
 
-After a resume the store may hold later work. A piece of this generation's work is on the board
+After a resume the store may hold later work. A piece of this generation's work is visible
 only once the hook that made it has run again, so a resumed hook sees what it saw before.
 """
 
@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from ksi.knowledge.forums import Author
 from ksi.memory.records import Forum, Lesson, Post
 from ksi.models import Insight, TaskSpec
-from ksi.orchestrator.run import Run
+from ksi.orchestrator.services.run import Run
 from ksi.tasks.registry import source_of
 
 DISTILLER = "distiller"
 
 
-class Board:
+class GenerationState:
     def __init__(self, run: Run, generation: int) -> None:
         self.run = run
         self.generation = generation

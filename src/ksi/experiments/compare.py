@@ -12,9 +12,9 @@ from ksi.memory.ledger import Spend
 from ksi.memory.store import Store, candidate_names, default_store_path
 from ksi.models import TaskSpec
 from ksi.orchestrator import lifecycle
+from ksi.orchestrator.services.spending import higher_cap
+from ksi.orchestrator.services.summary import summarise
 from ksi.orchestrator.setup.plan import Plan
-from ksi.orchestrator.spending import higher_cap
-from ksi.orchestrator.summary import summarise
 from ksi.report.compare.arms import Arms, RunName, comparisons_in
 
 log = logging.getLogger(__name__)

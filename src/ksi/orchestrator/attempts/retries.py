@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ksi.errors import StoreError, TransientError
-from ksi.orchestrator.stop import Stop
+from ksi.orchestrator.services.cancellation import Cancellation
 from ksi.redaction import redact
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ def with_retries(
     work: Callable[[], T],
     task_id: str,
     retries: int,
-    stop: Stop,
+    cancellation: Cancellation,
     on_retry: Callable[[], None] = lambda: None,
 ) -> T:
     """Try again after a `TransientError`, with growing pauses. The last one is raised."""
@@ -30,7 +30,7 @@ def with_retries(
         try:
             return work()
         except TransientError as error:
-            stop.wait(min(_FIRST_RETRY_SEC * 2**retry, _LONGEST_RETRY_SEC))
+            cancellation.wait(min(_FIRST_RETRY_SEC * 2**retry, _LONGEST_RETRY_SEC))
             log.warning("trying %s again after %s", task_id, redact(str(error)))
             on_retry()
     return work()

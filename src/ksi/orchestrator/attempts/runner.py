@@ -12,11 +12,10 @@ from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
 from ksi.orchestrator.attempts.control import Control
-from ksi.orchestrator.attempts.faults import require_room_for_workspaces, with_retries
 from ksi.orchestrator.attempts.gating import admit
-from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob
-from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.enrolment import stored_tree
+from ksi.orchestrator.attempts.retries import require_room_for_workspaces, with_retries
+from ksi.orchestrator.services.jobs import AttemptJob, GradeJob, stored_tree
+from ksi.orchestrator.services.run import Run
 from ksi.redaction import redact
 from ksi.tasks.registry import source_of
 from ksi.text import digest
@@ -28,15 +27,15 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class TaskTurn:
-    """One agent's turn at one task. Whatever is stored of it already is not repeated."""
+class AttemptRunner:
+    """Runs one agent's attempt at one task. Whatever is stored of it already is not repeated."""
 
     run: Run
     recall: Recall
     task: StoredTask
     agent: AgentState
 
-    def take(self) -> None:
+    def attempt_and_grade(self) -> None:
         attempts, generation = self.run.experiment.attempts, self.recall.generation
         attempt = attempts.get(generation, self.task.id)
         if attempt is None:
@@ -44,7 +43,7 @@ class TaskTurn:
         else:
             self._report("started")
         grade = Grade(error=attempt.error) if attempt.error else self._grade(attempt)
-        self.run.stop.check_undisturbed()
+        self.run.cancellation.check_undisturbed()
         require_room_for_workspaces()
         trace = self._trace(attempt.result, grade)
         visible = admit(
@@ -56,7 +55,7 @@ class TaskTurn:
     def _attempt_and_store(self) -> Attempt:
         run = self.run
         control = Control(run, self.recall, self.task, self._time_limit_sec())
-        with run.purse.queueing(control):
+        with run.spend_limit.queueing(control):
             control.wait_for_budget()
             require_room_for_workspaces()
             self._report("started")
@@ -69,9 +68,9 @@ class TaskTurn:
             # Together, so that no kill can leave a paid attempt to be paid for again.
             with run.experiment.database.transaction():
                 attempt = self._settled(attempt, control)
-                if not run.stop.interrupted:
+                if not run.cancellation.interrupted:
                     run.experiment.attempts.add(self.recall.generation, self.task.id, attempt)
-        run.stop.check_undisturbed()
+        run.cancellation.check_undisturbed()
         return attempt
 
     def _attempt(self, control: Control) -> Attempt:
@@ -89,7 +88,7 @@ class TaskTurn:
 
         def try_once() -> Attempt:
             control.wait_for_budget()
-            control.step_aside()
+            control.mark_waiting()
             control.restart_clock()
             return run.executor.attempt(job, control, run.experiment.database)
 
@@ -118,8 +117,10 @@ class TaskTurn:
             return Grade(error=str(error))
 
     def _with_retries(self, work: Callable[[], T]) -> T:
-        retries, stop = self.run.config.max_task_retries, self.run.stop
-        return with_retries(work, self.task.id, retries, stop, lambda: self._report("retrying"))
+        retries, cancellation = self.run.config.max_task_retries, self.run.cancellation
+        return with_retries(
+            work, self.task.id, retries, cancellation, lambda: self._report("retrying")
+        )
 
     def _time_limit_sec(self) -> float | None:
         config, task = self.run.config, self.run.tasks[self.task.id]

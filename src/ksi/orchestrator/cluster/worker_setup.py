@@ -16,11 +16,12 @@ from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.jobs import LocalExecutor
-from ksi.orchestrator.cluster.line import ModelFacts, RemoteControl, RemoteModel
-from ksi.orchestrator.cluster.parcels import Packer, Parcel, pack_together, relocated, unpack
-from ksi.orchestrator.setup.cast import Cast
-from ksi.orchestrator.setup.components import REGISTRIES, choose_runtime, make_evaluator
+from ksi.orchestrator.attempts.executor import LocalExecutor
+from ksi.orchestrator.cluster.rpc import ModelFacts, RemoteControl, RemoteModel
+from ksi.orchestrator.cluster.uploads import Upload, Uploader, download, relocated, upload_together
+from ksi.orchestrator.setup.components import Components
+from ksi.orchestrator.setup.factories import choose_runtime, make_evaluator
+from ksi.orchestrator.setup.options import REGISTRIES
 from ksi.plugins import load_plugins
 from ksi.redaction import register_secret
 from ksi.runtime.registry import RUNTIMES
@@ -31,40 +32,42 @@ _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class WorkerSetup:
     """Pickles stay bytes until the plugins that they may refer to are loaded."""
 
     id: str
     args: Namespace
     source: str
-    parcels: list[Parcel]
+    uploads: list[Upload]
     specs: list[tuple[int, str, bytes]]
     objects: dict[str, bytes]
     model: ModelFacts | None
     provider_env: dict[str, str]
 
     @classmethod
-    def of(cls, cast: Cast, tasks: Iterable[TaskSpec], packer: Packer) -> "Recipe":
-        args = cast.config.to_args()
-        sources = {cast.source.name, *(task.metadata.get("task_source") for task in tasks)}
-        runtime = None if "runtime" in cast.given else RUNTIMES.get(args.runtime)
-        evaluator = None if "evaluator" in cast.given else EVALUATORS.get(args.evaluator)
+    def of(
+        cls, components: Components, tasks: Iterable[TaskSpec], uploader: Uploader
+    ) -> "WorkerSetup":
+        args = components.config.to_args()
+        sources = {components.source.name, *(task.metadata.get("task_source") for task in tasks)}
+        runtime = None if "runtime" in components.given else RUNTIMES.get(args.runtime)
+        evaluator = None if "evaluator" in components.given else EVALUATORS.get(args.evaluator)
         used: list[Any] = [*filter(None, [*map(TASK_SOURCES.resolve, sources), runtime, evaluator])]
         return cls(
             id=uuid.uuid4().hex,
             args=args,
-            source=cast.source.name,
-            parcels=[*_plugin_parcels(args.plugin), *packer.pack(_option_paths(used, args))],
+            source=components.source.name,
+            uploads=[*_plugin_uploads(args.plugin), *uploader.upload(_option_paths(used, args))],
             specs=list(_pickled_specs(used)),
-            objects={seam: _pickled(seam, getattr(cast, seam)) for seam in cast.given},
-            model=ModelFacts.of(cast.model) if cast.model else None,
+            objects={seam: _pickled(seam, getattr(components, seam)) for seam in components.given},
+            model=ModelFacts.of(components.model) if components.model else None,
             provider_env=provider_environment(args) if runtime and not runtime.takes_model else {},
         )
 
     def build(self, control: RemoteControl) -> LocalExecutor:
         for provider in HOSTED_PROVIDERS:
             register_secret(self.provider_env.get(key_variable(provider)))
-        args = Namespace(**relocated(vars(self.args), unpack(self.parcels)))
+        args = Namespace(**relocated(vars(self.args), download(self.uploads)))
         load_plugins(args.plugin)
         for position, name, pickled in self.specs:
             registry = REGISTRIES[position]
@@ -87,7 +90,7 @@ def _option_paths(specs: Iterable[Any], args: Namespace) -> list[Path]:
     return [Path(value) for name in names if (value := getattr(args, name, None))]
 
 
-def _plugin_parcels(plugins: Iterable[str]) -> Iterator[Parcel]:
+def _plugin_uploads(plugins: Iterable[str]) -> Iterator[Upload]:
     """A plugin's file or package travels with the modules beside it that have been imported."""
     for path in filter(Path.is_absolute, map(Path, plugins)):
         while (path.parent / "__init__.py").is_file():
@@ -98,8 +101,8 @@ def _plugin_parcels(plugins: Iterable[str]) -> Iterator[Parcel]:
             top = file.parent if file.name == "__init__.py" else file
             if top.parent == path.parent and "." not in name and name != "ksi":
                 names.add(top.name)
-        if parcel := pack_together(path.parent, sorted(names)):
-            yield parcel
+        if upload := upload_together(path.parent, sorted(names)):
+            yield upload
 
 
 def _pickled_specs(used: list[Any]) -> Iterator[tuple[int, str, bytes]]:

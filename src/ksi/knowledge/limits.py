@@ -12,7 +12,7 @@ _SMALL_WINDOW_TOKENS = 16_000
 
 
 @dataclass(frozen=True)
-class Budget:
+class PromptLimits:
     """Sizes are in characters.
 
     `compact` is for small models, which copy facts well and follow rules badly. They get short
@@ -36,16 +36,16 @@ class Budget:
     reply_tokens: int = 8_000
 
     @classmethod
-    def for_window(cls, context_tokens: int, memory_tokens: int | None = None) -> "Budget":
+    def for_window(cls, context_tokens: int, memory_tokens: int | None = None) -> "PromptLimits":
         if context_tokens < _SMALL_WINDOW_TOKENS:
-            budget = cls._compact(context_tokens)
+            limits = cls._compact(context_tokens)
         else:
             memory = min(cls.memory, context_tokens // 10 * CHARS_PER_TOKEN)
-            budget = cls(memory=memory, reply_tokens=min(cls.reply_tokens, context_tokens // 4))
-        return replace(budget, memory=memory_tokens * CHARS_PER_TOKEN) if memory_tokens else budget
+            limits = cls(memory=memory, reply_tokens=min(cls.reply_tokens, context_tokens // 4))
+        return replace(limits, memory=memory_tokens * CHARS_PER_TOKEN) if memory_tokens else limits
 
     @classmethod
-    def _compact(cls, context_tokens: int) -> "Budget":
+    def _compact(cls, context_tokens: int) -> "PromptLimits":
         share = context_tokens * CHARS_PER_TOKEN // 10
         return cls(
             compact=True,

@@ -13,7 +13,7 @@ R = TypeVar("R")
 _INTERRUPT_GRACE_SEC = 2.0
 
 
-class Stop:
+class Cancellation:
     """Once set, no new unit and no new model call starts. The first cause is kept."""
 
     def __init__(self, on_interrupt: Callable[[], None] = lambda: None) -> None:
@@ -45,7 +45,9 @@ class Stop:
         self.check()
 
 
-def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop) -> list[R]:
+def run_all(
+    work: Callable[[T], R], items: Sequence[T], workers: int, cancellation: Cancellation
+) -> list[R]:
     """Map in order. After an error, work under way may finish and the first error is raised.
 
     At the budget's cap the other items still get their turn, since some of them cost nothing.
@@ -59,13 +61,13 @@ def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop
     def serve(finished: threading.Event) -> None:
         try:
             for position, item in waiting:
-                stop.check()
+                cancellation.check()
                 try:
                     results[position] = work(item)
                 except BudgetExhausted as error:
                     capped[:] = [error]
         except BaseException as error:  # noqa: BLE001
-            stop.set(error)
+            cancellation.set(error)
         finally:
             finished.set()
 
@@ -75,10 +77,10 @@ def run_all(work: Callable[[T], R], items: Sequence[T], workers: int, stop: Stop
         for finished in idle:
             finished.wait()
     except KeyboardInterrupt:
-        stop.interrupt()
+        cancellation.interrupt()
         _wait_briefly(idle)
         raise
-    if cause := stop.cause or next(iter(capped), None):
+    if cause := cancellation.cause or next(iter(capped), None):
         raise cause
     return [results[position] for position in range(len(items))]
 

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Upload:
     """Named files and folders of one folder of the driver."""
 
     folder: Path
@@ -29,38 +29,38 @@ class Parcel:
     tree: files.Tree
     blobs: "ray.ObjectRef[BlobsInMemory]"
 
-    def unpack(self) -> dict[str, str]:
+    def download(self) -> dict[str, str]:
         """Write it out, once on each node. Maps each of the driver's paths to its copy."""
         context = ray.get_runtime_context()
-        shelf = Path(context.get_temp_dir(), context.get_session_name(), "ksi")
-        place = shelf / digest(self.names, *self.tree.items())
+        cache = Path(context.get_temp_dir(), context.get_session_name(), "ksi")
+        place = cache / digest(self.names, *self.tree.items())
         if not place.exists():
-            shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=shelf) as staging:
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache) as staging:
                 files.materialise(self.tree, Path(staging, "files"), ray.get(self.blobs))
                 with suppress(OSError):  # Another worker of this node came first.
                     Path(staging, "files").rename(place)
         return {str(self.folder / name): str(place / name) for name in self.names}
 
 
-class Packer:
+class Uploader:
     """Packs each path once, into Ray's object store."""
 
     def __init__(self) -> None:
-        self._packed: dict[Path, Parcel | None] = {}
+        self._uploaded: dict[Path, Upload | None] = {}
         self._lock = threading.Lock()
 
-    def pack(self, paths: Iterable[Path]) -> list[Parcel]:
-        parcels = []
+    def upload(self, paths: Iterable[Path]) -> list[Upload]:
+        uploads = []
         for path in paths:
             with self._lock:
-                if path not in self._packed:
-                    self._packed[path] = pack_together(path.parent, [path.name])
-            parcels.append(self._packed[path])
-        return [parcel for parcel in parcels if parcel]
+                if path not in self._uploaded:
+                    self._uploaded[path] = upload_together(path.parent, [path.name])
+            uploads.append(self._uploaded[path])
+        return [upload for upload in uploads if upload]
 
 
-def pack_together(folder: Path, names: Iterable[str]) -> Parcel | None:
+def upload_together(folder: Path, names: Iterable[str]) -> Upload | None:
     blobs, tree = BlobsInMemory(), files.Tree()
     present = tuple(name for name in names if (folder / name).exists())
     try:
@@ -69,7 +69,7 @@ def pack_together(folder: Path, names: Iterable[str]) -> Parcel | None:
     except (WorkspaceError, OSError) as error:
         log.warning("%s is not sent, so workers need it at that path: %s", folder / name, error)
         return None
-    return Parcel(folder, present, tree, ray.put(blobs)) if present else None
+    return Upload(folder, present, tree, ray.put(blobs)) if present else None
 
 
 def _tree_of(path: Path, blobs: files.Blobs) -> files.Tree:
@@ -82,12 +82,12 @@ def _tree_of(path: Path, blobs: files.Blobs) -> files.Tree:
     return {path.name: files.Entry(mode, blobs.put(path.read_bytes()))}
 
 
-def unpack(parcels: Iterable[Parcel]) -> dict[str, str]:
-    return {old: new for parcel in parcels for old, new in parcel.unpack().items()}
+def download(uploads: Iterable[Upload]) -> dict[str, str]:
+    return {old: new for upload in uploads for old, new in upload.download().items()}
 
 
 def relocated(value: Any, copies: Mapping[str, str]) -> Any:
-    """The value, with each path that lies in a parcel pointing to the copy."""
+    """The value, with each path that lies in an upload pointing to the copy."""
     if isinstance(value, dict):
         return {key: relocated(each, copies) for key, each in value.items()}
     if type(value) in (list, tuple):

@@ -26,7 +26,7 @@ class QueuedAttempt(Spender, Protocol):
     """False while it still waits for a place to run, which a later attempt may hold."""
 
 
-class Purse:
+class SpendLimit:
     """`spend` is what the whole experiment has cost. `model` is the one that `--price` is for."""
 
     def __init__(self, config: GenerationConfig, model: str | None) -> None:

@@ -14,6 +14,7 @@ from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
+from ksi.orchestrator.services.jobs import stored_tree
 from ksi.sandbox import files
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
@@ -61,7 +62,7 @@ def describe_tasks(selection: Selection, args: Namespace, database: Database) ->
     return described
 
 
-def enrol(experiment: Experiment, tasks: list[StoredTask]) -> None:
+def store_tasks(experiment: Experiment, tasks: list[StoredTask]) -> None:
     stored = experiment.tasks.by_id
     if not stored:
         experiment.tasks.add(tasks)
@@ -82,10 +83,6 @@ def enrol(experiment: Experiment, tasks: list[StoredTask]) -> None:
             f"cannot resume {experiment.name!r} with other tasks ({'; '.join(found)}). "
             "Restore them, or start a new experiment"
         )
-
-
-def stored_tree(database: Database, task: StoredTask) -> files.Tree:
-    return {path: files.Entry(*entry) for path, entry in database.get_json(task.files).items()}
 
 
 def _differ(one: StoredTask, other: StoredTask) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ksi.errors import ModelError
-from ksi.knowledge.budget import Budget
-from ksi.knowledge.replies import json_schema_of
+from ksi.knowledge.limits import PromptLimits
+from ksi.knowledge.reply_shapes import json_schema_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn, find_json_object
 from ksi.protocols import Meter
 from ksi.templates import render
@@ -23,10 +23,10 @@ class UnusableReply(ModelError):
 
 
 @dataclass(frozen=True)
-class Scribe:
+class StructuredCaller:
     model: ChatModel
     meter: Meter
-    budget: Budget
+    limits: PromptLimits
     temperature: float = 0.0
     seed: int = 0
     timeout_sec: float | None = None
@@ -41,7 +41,7 @@ class Scribe:
             return _validated(reply, reply_type, counts)
         except UnusableReply as problem:
             repair = render(__package__, "repair.j2", problem=problem)
-        said = Reply(clip(reply.text, self.budget.excerpts) or "(nothing)")
+        said = Reply(clip(reply.text, self.limits.excerpts) or "(nothing)")
         request = replace(request, turns=[*request.turns, said, UserTurn(repair)])
         if request.timeout_sec:
             left = request.timeout_sec - (time.monotonic() - started)
@@ -55,13 +55,13 @@ class Scribe:
         counts: dict[str, int],
         variables: dict[str, Any],
     ) -> ChatRequest:
-        name = f"compact/{prompt}" if self.budget.compact else prompt
-        schema = json_schema_of(reply_type, counts, compact=self.budget.compact)
+        name = f"compact/{prompt}" if self.limits.compact else prompt
+        schema = json_schema_of(reply_type, counts, compact=self.limits.compact)
         return ChatRequest(
             system=render(__package__, f"{name}.system.j2", **variables),
             turns=[UserTurn(render(__package__, f"{name}.user.j2", **variables))],
             json_schema=schema if self.model.supports_json_schema else None,
-            max_output_tokens=self.budget.reply_tokens,
+            max_output_tokens=self.limits.reply_tokens,
             temperature=self.temperature,
             seed=self.seed,
             timeout_sec=self.timeout_sec or None,

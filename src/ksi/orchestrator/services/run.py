@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from ksi.config import GenerationConfig
 from ksi.errors import ProviderConfigError
-from ksi.knowledge.budget import Budget
-from ksi.knowledge.scribe import Scribe
+from ksi.knowledge.limits import PromptLimits
+from ksi.knowledge.structured import StructuredCaller
 from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
 from ksi.memory.parity import Gate
@@ -16,12 +16,12 @@ from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.jobs import Executor
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.progress import Progress
-from ksi.orchestrator.replay import ReplayingModel
-from ksi.orchestrator.spending import Purse
-from ksi.orchestrator.stop import Stop, run_all
+from ksi.orchestrator.services.cancellation import Cancellation, run_all
+from ksi.orchestrator.services.jobs import Executor
+from ksi.orchestrator.services.progress import Progress
+from ksi.orchestrator.services.replay import ReplayingModel
+from ksi.orchestrator.services.spending import SpendLimit
 from ksi.tokens import Charge, TokenUsage
 
 T = TypeVar("T")
@@ -36,11 +36,11 @@ class Run:
     executor: Executor
     model: ChatModel | None
     gate: Gate
-    budget: Budget
+    limits: PromptLimits
     observers: CompositePersistence
     progress: Progress
-    stop: Stop
-    purse: Purse
+    cancellation: Cancellation
+    spend_limit: SpendLimit
     replies: Replies
     build_index: IndexBuilder = TextIndex
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -62,24 +62,24 @@ class Run:
         if items:
             self.progress.phase, self.progress.done, self.progress.total = name, 0, len(items)
             self._report_progress()
-        return run_all(unit, items, workers, self.stop)
+        return run_all(unit, items, workers, self.cancellation)
 
     def _report_progress(self) -> None:
-        self.observers.on_progress(progress=replace(self.progress, spend=self.purse.spend))
+        self.observers.on_progress(progress=replace(self.progress, spend=self.spend_limit.spend))
 
     def require_model(self, name: str | None = None) -> ChatModel:
         if self.model is None:
             raise ProviderConfigError("the strategy needs a model: pass --model PROVIDER/NAME")
         return ReplayingModel(self.model.sibling(name) if name else self.model, self.replies)
 
-    def scribe(
+    def structured_caller(
         self, meter: "UnitMeter", *, model: str | None = None, timeout_sec: float | None = None
-    ) -> Scribe:
+    ) -> StructuredCaller:
         config = self.config
-        return Scribe(
+        return StructuredCaller(
             self.require_model(model),
             meter,
-            self.budget,
+            self.limits,
             config.llm_temperature,
             config.seed,
             timeout_sec,
@@ -101,13 +101,13 @@ class UnitMeter:
         return self.spend.usage
 
     def check(self) -> None:
-        self.run.stop.check()
-        self.run.purse.check()
+        self.run.cancellation.check()
+        self.run.spend_limit.check()
 
     def wait(self, seconds: float) -> None:
-        self.run.stop.wait(seconds)
+        self.run.cancellation.wait(seconds)
 
     def charge(self, charge: Charge) -> None:
-        charge = self.run.purse.priced(charge)
+        charge = self.run.spend_limit.priced(charge)
         self.run.experiment.ledger.add(self.generation, self.phase, self.agent_id, charge)
-        self.run.purse.add(self, Spend.of(charge))
+        self.run.spend_limit.add(self, Spend.of(charge))

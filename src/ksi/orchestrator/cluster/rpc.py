@@ -1,4 +1,4 @@
-"""The two ends of a job's line: stand-ins on the worker, and the desk that answers them."""
+"""The two ends of a job's channel: stand-ins on the worker, and the handler that answers them."""
 
 import threading
 import time
@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ksi.errors import KsiError, ModelError, TransientError
-from ksi.llm.chat import ChatModel, ChatRequest, Reply, excuse
-from ksi.orchestrator.cluster.switchboard import Answer, Question
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, extend_deadline
+from ksi.orchestrator.cluster.broker import Request, Response
 from ksi.protocols import AttemptControl, Meter
 from ksi.text import describe
 from ksi.tokens import Charge
@@ -32,12 +32,12 @@ class RemoteControl:
         self._lock = threading.Lock()
         self._deadline: float | None = None
 
-    def connect(self, switchboard: Any, line: int) -> None:
-        self._switchboard, self._line = switchboard, line
+    def connect(self, broker: Any, channel: int) -> None:
+        self._broker, self._channel = broker, channel
 
-    def ask(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: Any) -> Any:
         with self._lock:
-            pending = self._switchboard.ask.remote(self._line, Question(method, arguments))
+            pending = self._broker.call.remote(self._channel, Request(method, arguments))
             # `ray.get` would lend the job's CPUs to others, while its sandbox still runs.
             value, error, left = pending.future().result()
             self._deadline = None if left is None else time.monotonic() + left
@@ -49,25 +49,25 @@ class RemoteControl:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
     def check(self) -> None:
-        self.ask("check")
+        self.call("check")
 
     def charge(self, charge: Charge) -> None:
-        self.ask("charge", charge)
+        self.call("charge", charge)
 
     def wait(self, seconds: float) -> None:
-        self.ask("wait", seconds)
+        self.call("wait", seconds)
 
-    def excuse(self, seconds: float) -> None:
-        self.ask("excuse", seconds)
+    def extend_deadline(self, seconds: float) -> None:
+        self.call("extend_deadline", seconds)
 
     def search(self, query: str) -> str:
-        return str(self.ask("search", query))
+        return str(self.call("search", query))
 
     def journal(self) -> list[Any]:
-        return list(self.ask("journal"))
+        return list(self.call("journal"))
 
     def record(self, step: int, entry: Any) -> None:
-        self.ask("record", step, entry)
+        self.call("record", step, entry)
 
 
 class RemoteModel(ChatModel):
@@ -79,16 +79,16 @@ class RemoteModel(ChatModel):
         self._other = other
 
     def chat(self, request: ChatRequest, meter: Meter) -> Reply:
-        reply: Reply = self._control.ask("chat", self._other, request)
+        reply: Reply = self._control.call("chat", self._other, request)
         return reply
 
     def sibling(self, name: str) -> ChatModel:
-        return RemoteModel(self._control, self._control.ask("sibling", name), name)
+        return RemoteModel(self._control, self._control.call("sibling", name), name)
 
 
 @dataclass
-class Desk:
-    """Answers one attempt's questions on the driver: its own methods, then those of `control`."""
+class RequestHandler:
+    """Answers one attempt's requests on the driver: its own methods, then those of `control`."""
 
     control: AttemptControl
     model: ChatModel | None
@@ -99,23 +99,23 @@ class Desk:
     def lose_worker(self) -> None:
         """The last reply was paid for, and may not have reached the journal."""
         self._undelivered = self._last_call
-        if step_aside := getattr(self.control, "step_aside", None):
-            step_aside()
+        if mark_waiting := getattr(self.control, "mark_waiting", None):
+            mark_waiting()
         self.control.wait(0)
 
-    def answer(self, question: Question) -> Answer:
+    def handle(self, request: Request) -> Response:
         try:
-            method = getattr(self, question.method, None) or getattr(self.control, question.method)
-            return Answer(method(*question.arguments), None, self.control.seconds_left())
+            method = getattr(self, request.method, None) or getattr(self.control, request.method)
+            return Response(method(*request.arguments), None, self.control.seconds_left())
         except Exception as error:  # noqa: BLE001 (it is raised again on the worker)
-            return Answer(None, portable(error), self.control.seconds_left())
+            return Response(None, portable(error), self.control.seconds_left())
 
     def start(self) -> None:
         """Time in Ray's queue, or on a node that was lost, is not the agent's."""
-        self.excuse(time.monotonic() - self.waiting_since)
+        self.extend_deadline(time.monotonic() - self.waiting_since)
 
-    def excuse(self, seconds: float) -> None:
-        excuse(self.control, seconds)
+    def extend_deadline(self, seconds: float) -> None:
+        extend_deadline(self.control, seconds)
         self.waiting_since += seconds
 
     def chat(self, name: str | None, request: ChatRequest) -> Reply:

@@ -16,16 +16,17 @@ from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.faults import require_room_for_workspaces, with_retries
+from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.attempts.gating import admit
-from ksi.orchestrator.attempts.jobs import GradeJob, LocalExecutor
-from ksi.orchestrator.result_file import write_result_file
-from ksi.orchestrator.setup.components import make_evaluator
+from ksi.orchestrator.attempts.retries import require_room_for_workspaces, with_retries
+from ksi.orchestrator.services.cancellation import Cancellation, run_all
+from ksi.orchestrator.services.jobs import GradeJob, stored_tree
+from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.setup.destinations import check_destinations
-from ksi.orchestrator.setup.enrolment import describe_tasks, enrol, stored_tree
+from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import FIXED, GRADING, check_changes
-from ksi.orchestrator.stop import Stop, run_all
+from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
 from ksi.tasks.selection import select_tasks
 
 _STILL_FIXED = tuple(name for name in FIXED if name not in GRADING)
@@ -95,7 +96,7 @@ def _check_same_for_the_agent(experiment: Experiment, described: list[StoredTask
                 f"{task.id!r} changed, so its attempts answer another task. Restore them, or "
                 "start a new experiment"
             )
-    enrol(
+    store_tasks(
         experiment,
         [replace(t, fingerprint=stored.get(t.id, t).fingerprint) for t in described],
     )
@@ -108,7 +109,7 @@ def _grade_all(
     gate: Gate,
     config: GenerationConfig,
 ) -> list[Verdict]:
-    stop = Stop(executor.abort)
+    stop = Cancellation(executor.abort)
 
     def grade_one(old: Score) -> Verdict | None:
         attempt = experiment.attempts.get(old.generation, old.task_id)

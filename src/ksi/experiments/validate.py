@@ -12,11 +12,12 @@ from ksi.errors import TransientError
 from ksi.memory.attempts import Grade
 from ksi.memory.store import Store
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.orchestrator.attempts.faults import with_retries
-from ksi.orchestrator.attempts.jobs import AttemptJob, GradeJob, LocalExecutor
-from ksi.orchestrator.setup.components import make_evaluator, wrapped_for
-from ksi.orchestrator.setup.enrolment import describe_tasks, stored_tree
-from ksi.orchestrator.stop import Stop, run_all
+from ksi.orchestrator.attempts.executor import LocalExecutor
+from ksi.orchestrator.attempts.retries import with_retries
+from ksi.orchestrator.services.cancellation import Cancellation, run_all
+from ksi.orchestrator.services.jobs import AttemptJob, GradeJob, stored_tree
+from ksi.orchestrator.setup.factories import make_evaluator, wrapped_for
+from ksi.orchestrator.setup.tasks import describe_tasks
 from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox import copying, files
 from ksi.sandbox.base import SandboxFactory
@@ -47,7 +48,7 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[Valida
     evaluator = make_evaluator(args.evaluator or source.default_evaluator, args)
     executor = LocalExecutor(args, wrapped_for(source, _ReferenceRuntime(), args), evaluator)
     executor.check(selection.tasks)
-    stop = Stop(executor.abort)
+    stop = Cancellation(executor.abort)
     with files.temporary_workspace() as scratch, Store(scratch / "store") as store:
         with store.database.transaction():
             described = describe_tasks(selection, args, store.database)
@@ -82,7 +83,7 @@ def _trials(task: TaskSpec, args: Namespace) -> list[bool]:
 
 
 def _grade(
-    job: AttemptJob, executor: LocalExecutor, blobs: files.Blobs, retries: int, stop: Stop
+    job: AttemptJob, executor: LocalExecutor, blobs: files.Blobs, retries: int, stop: Cancellation
 ) -> Grade:
     def try_once() -> Grade:
         attempt = executor.attempt(job, Unsupervised(None), blobs)

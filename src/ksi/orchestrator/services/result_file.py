@@ -7,7 +7,7 @@ from typing import Any
 
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
-from ksi.orchestrator.summary import Summary, summarise
+from ksi.orchestrator.services.summary import Summary, summarise
 from ksi.outputs import replacing
 
 KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill", "seed")

@@ -1,19 +1,19 @@
-"""Attempting and grading as jobs: plain data in, plain data out, and no access to the store."""
+"""Runs attempts and their grading on this machine."""
 
 import logging
 import weakref
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
 
 from ksi.calling import call_accepting
 from ksi.errors import PluginError, RunStopped, TransientError, WorkspaceError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.orchestrator.checks import as_json, blame, checked_attempt
 from ksi.orchestrator.scoring import score_attempt
+from ksi.orchestrator.services.checks import as_json, blame, checked_attempt
+from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
 from ksi.protocols import AttemptControl, Evaluator, RuntimeExecutor
 from ksi.runtime.registry import needs_container
 from ksi.sandbox import files
@@ -26,39 +26,6 @@ from ksi.text import describe, well_formed
 log = logging.getLogger(__name__)
 
 TRANSIENT = (TransientError, ConnectionError)
-
-
-@dataclass(frozen=True)
-class AttemptJob:
-    experiment_name: str
-    generation: int
-    agent_id: str
-    task: TaskSpec
-    statement: str
-    files: files.Tree
-    seed_package: dict[str, Any]
-    seed: int
-
-
-@dataclass(frozen=True)
-class GradeJob:
-    task: TaskSpec
-    files: files.Tree
-    attempt: Attempt
-
-
-class Executor(Protocol):
-    """Runs jobs. A fault that may pass is raised as `TransientError`; any other is a result."""
-
-    def check(self, tasks: Sequence[TaskSpec]) -> None:
-        """Find out, before any money is spent, whether these tasks can run."""
-
-    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt: ...
-
-    def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade: ...
-
-    def abort(self) -> None:
-        """End the jobs under way."""
 
 
 class LocalExecutor:

@@ -1,0 +1,1 @@
+"""What runs the loop, or its parts, for an answer."""

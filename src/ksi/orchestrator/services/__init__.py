@@ -1,0 +1,1 @@
+"""What every phase of a run shares: its state, caps, cancellation and results."""

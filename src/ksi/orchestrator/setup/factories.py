@@ -1,0 +1,85 @@
+"""Builds runtimes, evaluators and strategies from their names and the run's options."""
+
+from argparse import Namespace
+from contextlib import suppress
+from typing import Any
+
+from ksi.calling import blaming, call_accepting
+from ksi.errors import PluginError
+from ksi.eval.registry import EVALUATORS, visible_keys_of
+from ksi.orchestrator.setup.options import LOGGING_FLAGS
+from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
+from ksi.protocols import Evaluator, RuntimeExecutor
+from ksi.registry import Registry
+from ksi.runtime.registry import RUNTIMES
+from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
+
+
+def _with_logging_flags(args: Namespace) -> Namespace:
+    """A factory may read any flag, also those that are no part of a run's settings."""
+    return Namespace(**LOGGING_FLAGS | vars(args))
+
+
+def make_evaluator(name: str, args: Namespace) -> Evaluator:
+    evaluator: Evaluator = _make(EVALUATORS, name, Evaluator, _with_logging_flags(args))
+    if declared := EVALUATORS.get(name).visible_keys:
+        # The keys travel with the object, which a program may hand to `ksi.run` later.
+        with suppress(AttributeError):
+            evaluator.visible_keys = (*declared, *visible_keys_of(evaluator))  # type: ignore[attr-defined]
+    return evaluator
+
+
+def make_runtime(
+    name: str, args: Namespace, provider_env: dict[str, str], *, model: object = None
+) -> RuntimeExecutor:
+    offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
+    args = _with_logging_flags(args)
+    runtime: RuntimeExecutor = _make(RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered)
+    return runtime
+
+
+def choose_runtime(
+    args: Namespace,
+    provider_env: dict[str, str] | None = None,
+    *,
+    source: TaskSourceSpec | None = None,
+    model: object = None,
+) -> RuntimeExecutor:
+    """The runtime that `args` names, wrapped if the task source delegates it."""
+    source = source or TASK_SOURCES.get(args.task_source)
+    runtime = make_runtime(args.runtime, args, provider_env or {}, model=model)
+    return wrapped_for(source, runtime, args)
+
+
+def wrapped_for(
+    source: TaskSourceSpec, runtime: RuntimeExecutor, args: Namespace
+) -> RuntimeExecutor:
+    if source.delegates_runtime and source.wrap_runtime:
+        runtime = source.wrap_runtime(runtime, args)
+        check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
+    return runtime
+
+
+def make_strategy(name: str) -> ImprovementStrategy:
+    strategy: ImprovementStrategy = _make(STRATEGIES, name, ImprovementStrategy)
+    return strategy
+
+
+def check_protocol(component: object, protocol: type, origin: str) -> None:
+    """`origin` starts the message, as in "the factory returned"."""
+    methods = [name for name in vars(protocol) if not name.startswith("_")]
+    missing = [name for name in methods if not callable(getattr(component, name, None))]
+    if isinstance(component, type):
+        raise PluginError(f"{origin} the class {component.__name__}; expected an instance of it")
+    if missing:
+        expected = ", ".join(f"{name}()" for name in missing)
+        raise PluginError(f"{origin} {component!r:.80}; expected an object with {expected}")
+
+
+def _make(registry: Registry[Any], name: str, protocol: type, *args: Any, **offered: Any) -> Any:
+    spec = registry.get(name)
+    factory = f"the factory of the {registry.seam} {spec.name!r}"
+    with blaming(factory):
+        component = call_accepting(spec.factory, *args, **offered)
+    check_protocol(component, protocol, f"{factory} returned")
+    return component

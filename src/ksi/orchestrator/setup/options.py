@@ -1,0 +1,56 @@
+"""Gives every option, built in or a plugin's, its checked value."""
+
+import os
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ksi.config import GenerationConfig, declared_options
+from ksi.errors import UnknownOptionError
+from ksi.eval.registry import EVALUATORS
+from ksi.inputs import suggest
+from ksi.options import Option
+from ksi.orchestrator.strategy import STRATEGIES
+from ksi.registry import Registry
+from ksi.runtime.registry import RUNTIMES
+from ksi.tasks.registry import TASK_SOURCES
+
+REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
+LOGGING_FLAGS = {"log_level": "INFO", "verbose": False}
+
+
+def plugin_options() -> dict[str, Option]:
+    """The options that registered specs declare. Several specs may share one."""
+    specs = [spec for registry in REGISTRIES for spec in registry.specs()]
+    return {option.name: option for spec in specs for option in spec.options}
+
+
+def all_options() -> dict[str, Option]:
+    return plugin_options() | {option.name: option for _, _, option in declared_options()}
+
+
+def complete(config: GenerationConfig, working_dir: str | Path = ".") -> GenerationConfig:
+    """A copy in which every option has a checked value, and every path is absolute."""
+    options = all_options()
+    values = {name: option.default for name, option in options.items()} | vars(config.to_args())
+    if misplaced := [
+        option.name for _, _, option in declared_options() if option.name in config.options
+    ]:
+        raise UnknownOptionError(f"{misplaced[0]!r} is a field of the config, not one of `options`")
+    for name, value in values.items():
+        if name not in options:
+            raise UnknownOptionError(f"unknown option {name!r}{suggest(name, options)}")
+        if name in config.options:
+            options[name].check(value)
+        if options[name].parser is Path and value:
+            values[name] = str(Path(working_dir, os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~typo)
+    return replace(GenerationConfig.from_flags(values), num_agents=config.num_agents)
+
+
+def args_with(overrides: Mapping[str, Any]) -> Namespace:
+    """The defaults of the command line, with some of them overridden."""
+    flags = dict(overrides)
+    logging = {name: flags.pop(name, default) for name, default in LOGGING_FLAGS.items()}
+    return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
