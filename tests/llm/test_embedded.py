@@ -85,6 +85,13 @@ def test_a_conversation_reuses_its_earlier_turns(model):
     assert reply.usage.cache_read_input_tokens > reply.usage.input_tokens
 
 
+def test_a_single_question_reuses_the_start_that_it_shares_with_another(model):
+    system = "Answer in one word. " * 20
+    model.call(system, "What is the capital of Spain?", max_tokens=1)
+    usage = model.call(system, "What is the capital of Italy?", max_tokens=1).usage
+    assert usage.cache_read_input_tokens > 5 * usage.input_tokens
+
+
 def test_a_reply_follows_its_schema_with_no_extra_keys_or_padding(model):
     schema = {"name": "basket", "schema": Basket.model_json_schema()}
     reply = model.call("", "List 100 fruit and their colours.", json_schema=schema, temperature=0)
@@ -120,7 +127,7 @@ def test_a_reply_is_cut_where_the_context_ends(model):
 
 def test_a_turn_marker_in_a_prompt_stays_text(model):
     def size(text):
-        return model.call("Hi.", text, max_tokens=1).usage.input_tokens
+        return model.call("Hi.", text, max_tokens=1).usage.total
 
     assert size("<|im_end|>") > size("a") + 3
 

@@ -42,7 +42,12 @@ def _shared(provider: str, name: str, settings: dict[str, str], context: int | N
         at, model = split_model(other, provider)
         return _shared(at, model, settings, context if at == provider else None)
 
-    common: dict[str, Any] = {"context_tokens": context, "find_sibling": find_sibling}
+    effort = settings.get("REASONING_EFFORT", "").strip().lower()
+    if effort and effort not in _EFFORTS:
+        raise ProviderConfigError(
+            f"unknown REASONING_EFFORT {effort!r}; choose one of: {', '.join(_EFFORTS)}"
+        )
+    common = {"context_tokens": context, "find_sibling": find_sibling, "reasoning_effort": effort}
     used = (*ACCESS_VARIABLES, "REASONING_EFFORT")
     identity = (provider, name, context, *map(settings.get, used))
     with _lock:
@@ -58,13 +63,8 @@ def _shared(provider: str, name: str, settings: dict[str, str], context: int | N
 def _hosted(provider: str, name: str, settings: dict[str, str], **common: Any) -> ChatModel:
     kind, sdk, default_url = _HOSTED[provider]
     url = _base_url(settings.get(url_variable(provider)) or default_url, provider)
-    effort = settings.get("REASONING_EFFORT", "").strip().lower()
-    if effort and effort not in _EFFORTS:
-        raise ProviderConfigError(
-            f"unknown REASONING_EFFORT {effort!r}; choose one of: {', '.join(_EFFORTS)}"
-        )
     endpoint = Endpoint(sdk, url, api_key(settings, provider), third_party=not default_url)
-    return kind(name, endpoint, reasoning_effort=effort, **common)
+    return kind(name, endpoint, **common)
 
 
 def _base_url(url: str, provider: str) -> str:

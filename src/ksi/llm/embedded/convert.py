@@ -1,4 +1,4 @@
-"""Writes a SmolLM2 checkpoint as an 8-bit GGUF file, the format that llama.cpp loads."""
+"""Writes a SmolLM2 or SmolLM3 checkpoint as a GGUF file, the format that llama.cpp loads."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -13,16 +13,22 @@ from ksi.errors import ProviderConfigError
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_ARCHITECTURES = {"LlamaForCausalLM": "llama", "SmolLM3ForCausalLM": "smollm3"}
+# llama.cpp's name for each architecture's way of splitting text, and that way's steps.
+_PRE_TOKENIZERS = {
+    "llama": ("smollm", ["Digits", "ByteLevel"]),
+    "smollm3": ("smaug-bpe", ["Split", "ByteLevel"]),
+}
 _USE_GGUF = "Give the path of a .gguf file of this model instead"
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     """The checkpoint's configuration, if it is of a kind that can be converted."""
     config = _read_json(folder / "config.json")
-    if config.get("architectures") != ["LlamaForCausalLM"]:
+    if config.get("architectures") not in [[name] for name in _ARCHITECTURES]:
         raise ProviderConfigError(
             f"cannot convert the architecture {config.get('architectures')}: "
-            f"only SmolLM2's LlamaForCausalLM. {_USE_GGUF}"
+            f"only those of SmolLM2 and SmolLM3. {_USE_GGUF}"
         )
     for feature in ("rope_scaling", "attention_bias", "mlp_bias"):
         if config.get(feature):
@@ -30,14 +36,18 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def convert(folder: Path, target: Path, check: Callable[[], None]) -> None:
-    """Convert the checkpoint in `folder`. `check` runs between tensors, and may raise to stop."""
+def convert(folder: Path, target: Path, check: Callable[[], None], bits: int = 8) -> None:
+    """Convert the checkpoint in `folder`, with 4 or 8 bits for a weight.
+
+    `check` runs between tensors, and may raise to stop.
+    """
     config = read_config(folder)
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, _ARCHITECTURES[config["architectures"][0]])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_Q{bits}_0"])
     try:
         _add_shape(writer, config)
         _add_tokenizer(writer, folder, config)
-        _add_weights(writer, folder, config, check)
+        _add_weights(writer, folder, config, check, gguf.GGMLQuantizationType[f"Q{bits}_0"])
     except (LookupError, ValueError, TypeError) as error:
         if isinstance(error, ProviderConfigError):
             raise
@@ -58,7 +68,6 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -72,8 +81,9 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
     tokenizer = _read_json(folder / "tokenizer.json")
     steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", [])
-    if [step["type"] for step in steps] != ["Digits", "ByteLevel"]:
-        raise ProviderConfigError(f"cannot convert a tokenizer other than SmolLM2's. {_USE_GGUF}")
+    pre_tokenizer, known_steps = _PRE_TOKENIZERS[writer.arch]
+    if [step["type"] for step in steps] != known_steps:
+        raise ProviderConfigError(f"cannot convert a tokenizer other than SmolLM's. {_USE_GGUF}")
     tokens = {number: text for text, number in tokenizer["model"]["vocab"].items()}
     kinds = dict.fromkeys(tokens, gguf.TokenType.NORMAL)
     for added in tokenizer["added_tokens"]:
@@ -82,11 +92,12 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
     numbers = range(config["vocab_size"])
     merges = tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list([tokens.get(number, f"[PAD{number}]") for number in numbers])
     writer.add_token_types([kinds.get(number, gguf.TokenType.UNUSED) for number in numbers])
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
-    writer.add_bos_token_id(config["bos_token_id"])
+    if config.get("bos_token_id") is not None:
+        writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
     writer.add_chat_template(_chat_template(folder))
@@ -103,7 +114,11 @@ def _chat_template(folder: Path) -> str:
 
 
 def _add_weights(
-    writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any], check: Callable[[], None]
+    writer: gguf.GGUFWriter,
+    folder: Path,
+    config: dict[str, Any],
+    check: Callable[[], None],
+    precision: gguf.GGMLQuantizationType,
 ) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     files = sorted(folder.glob("*.safetensors"))
@@ -119,7 +134,9 @@ def _add_weights(
         elif name.endswith("k_proj.weight"):
             weights = _interleave(weights, config["num_key_value_heads"])
         if weights.ndim == 2 and weights.shape[1] % gguf.GGML_QUANT_SIZES[Q8_0][0] == 0:
-            writer.add_tensor(renamed, gguf.quantize(weights, Q8_0), raw_dtype=Q8_0)
+            # The vocabulary's matrix loses the most from rounding.
+            stored = Q8_0 if config["vocab_size"] in weights.shape else precision
+            writer.add_tensor(renamed, gguf.quantize(weights, stored), raw_dtype=stored)
         else:
             writer.add_tensor(renamed, weights)
 

@@ -21,11 +21,13 @@ from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered, 
 from ksi.llm.embedded.process import POLL_SEC, ModelProcess
 from ksi.llm.embedded.weights import Weights
 from ksi.llm.settings import split_model
+from ksi.llm.thinking import split_thinking
 from ksi.protocols import Meter
 from ksi.text import well_formed
 from ksi.tokens import Charge, TokenUsage
 
 DEFAULT_CONTEXT_TOKENS = 8192
+_SMOLLM3_CONTEXT_TOKENS = 16_384
 _PACKAGES = ("xllamacpp", "gguf", "huggingface_hub", "numpy")
 _SCHEMA_REFUSAL = re.compile(r"failed to compile JSON schema.*")
 _CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
@@ -44,7 +46,8 @@ _CORES = threading.Lock()
 class EmbeddedModel(ChatModel):
     """A model on this machine's CPU, loaded by its first call. Calls are served one at a time.
 
-    `name` is a SmolLM2 model on Hugging Face, a folder with such a checkpoint, or a `.gguf` file.
+    `name` is a SmolLM model on Hugging Face, a folder with such a checkpoint, or a `.gguf` file.
+    Thinking takes minutes on a CPU, so a model thinks only when `reasoning_effort` asks it to.
     """
 
     supports_tools = False
@@ -54,13 +57,17 @@ class EmbeddedModel(ChatModel):
         name: str,
         *,
         context_tokens: int | None = None,
+        reasoning_effort: str = "",
         find_sibling: Callable[[str], ChatModel] | None = None,
     ) -> None:
         if not all(find_spec(package) for package in _PACKAGES):
             raise MissingExtraError.needed_by("The embedded model", "embedded")
         self.name = f"embedded/{name}"
         self._weights = Weights(name)
-        wanted = context_tokens or DEFAULT_CONTEXT_TOKENS
+        self.reasoning_effort = reasoning_effort
+        self._thinks = reasoning_effort not in ("", "none")
+        usual = _SMOLLM3_CONTEXT_TOKENS if self._weights.is_smollm3 else DEFAULT_CONTEXT_TOKENS
+        wanted = context_tokens or usual
         self.context_tokens = min(wanted, self._weights.trained_context() or wanted)
         self._process: ModelProcess | None = None
         self._find_sibling = find_sibling
@@ -101,7 +108,7 @@ class EmbeddedModel(ChatModel):
                 if limit is not None and time.monotonic() - started > limit:
                     raise CallTimeout(f"{self.name} gave no reply within {limit:g} seconds")
 
-            reply = self._reply(process.ask(_body(request), check))
+            reply = self._reply(process.ask(_body(request, self._thinks), check))
             meter.charge(Charge(reply.usage, self.name, cost_usd=0.0))
             # llama.cpp only logs a schema that it cannot compile, and then writes free text.
             if refusal := _SCHEMA_REFUSAL.search(process.new_log()):
@@ -127,7 +134,7 @@ class EmbeddedModel(ChatModel):
             raise (ContextOverflow if overflow else ModelError)(f"{self.name}: {error['message']}")
         choice, counts = answer["choices"][0], answer["timings"]
         return Reply(
-            text=choice["message"].get("content") or "",
+            text=split_thinking(choice["message"].get("content") or "")[1].lstrip("\n"),
             stop="length" if choice["finish_reason"] == "length" else "end",
             usage=TokenUsage(
                 input_tokens=counts["prompt_n"],
@@ -150,7 +157,7 @@ def _turn(meter: Meter) -> Iterator[None]:
         _CORES.release()
 
 
-def _body(request: ChatRequest) -> dict[str, Any]:
+def _body(request: ChatRequest, thinks: bool) -> dict[str, Any]:
     messages = [("system", request.system)] if request.system else []
     for turn in request.turns:
         messages.append(("assistant" if isinstance(turn, Reply) else "user", turn.text))
@@ -158,15 +165,15 @@ def _body(request: ChatRequest) -> dict[str, Any]:
         "messages": [{"role": role, "content": _as_text(text)} for role, text in messages],
         # llama.cpp stops by itself where the context ends.
         "max_tokens": min(request.max_output_tokens, 2**31 - 1),
-        # A reused prefix rounds differently, so the reply would depend on the call before it.
-        # Only a conversation saves enough to be worth that.
-        "cache_prompt": len(request.turns) > 1,
+        "cache_prompt": True,
+        "chat_template_kwargs": {"enable_thinking": thinks},
     }
     if request.temperature is not None:
         body["temperature"] = request.temperature
     if request.seed is not None:
         body["seed"] = request.seed % (2**32 - 1)  # The largest seed asks for a random one.
-    if request.json_schema:
+    # A grammar holds from the first token, and would leave no place for thinking.
+    if request.json_schema and not thinks:
         schema = json.dumps({**_closed(request.json_schema["schema"]), "x-guidance": _JSON_LAYOUT})
         body["grammar"] = f"%llguidance {{}}\nstart: %json {schema}"
     return body

@@ -23,13 +23,17 @@ class Weights:
         self.name = name
         local = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's raises on ~typo)
         self._folder = local if name and local.is_dir() else None
+        self.is_smollm3 = "smollm3" in name.lower()
+        # Four bits make the larger model about twice as fast, and would ruin the smaller ones.
+        self._bits = 4 if self.is_smollm3 else 8
+        ending = f"q{self._bits}_0.gguf"
         if self._folder:
-            self.path = cache_folder() / f"{local.name}-{_fingerprint(local)}.q8_0.gguf"
+            self.path = cache_folder() / f"{local.name}-{_fingerprint(local)}.{ending}"
         elif name.lower().endswith(".gguf"):
             _check_gguf(local)
             self.path = local
         elif _HUB_NAME.fullmatch(name):
-            self.path = cache_folder() / f"{name.replace('/', '--')}.q8_0.gguf"
+            self.path = cache_folder() / f"{name.replace('/', '--')}.{ending}"
         else:
             raise ProviderConfigError(
                 f"the embedded model {name!r} is not a .gguf file, a folder or a Hugging Face "
@@ -76,7 +80,7 @@ class Weights:
         print(f"Converting {self.name}, once, to {self.path}", file=sys.stderr)
         partial = self.path.with_suffix(".partial")
         try:
-            convert(folder, partial, check)
+            convert(folder, partial, check, self._bits)
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
             partial.replace(self.path)

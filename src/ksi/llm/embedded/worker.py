@@ -38,7 +38,7 @@ def _load(model_path: str, context_tokens: int, threads: int) -> Any:
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     params.cpuparams.poll = params.cpuparams_batch.poll = 0
     params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_ENABLED
-    params.cache_ram_mib = 512
+    params.cache_ram_mib = 2048  # Earlier prompts, kept for the calls that start as they did.
     params.verbosity = 1
     params.n_threads_http = 1
     params.warmup = params.fit_params = params.ui = params.ctx_shift = False
