@@ -1,5 +1,6 @@
 """The records that pass between KSI and its plugins."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -42,12 +43,18 @@ class TaskTrace:
 
 @dataclass
 class RuntimeResult:
-    """What a runtime returns. `tool_trace` and `runtime_meta` must be JSON."""
+    """What a runtime or an application returns. `tool_trace` and `runtime_meta` must be JSON.
+
+    `messages` is a conversation in OpenAI's or Anthropic's format, and becomes steps of
+    `tool_trace`. `usage` is a response, its `usage`, or a list of these, and becomes spend.
+    """
 
     output: str
     tool_trace: list[dict[str, Any]] = field(default_factory=list)
     runtime_meta: dict[str, Any] = field(default_factory=dict)
     token_usage: TokenUsage = field(default_factory=TokenUsage)
+    messages: Sequence[Any] = ()
+    usage: Any = None
 
 
 @dataclass

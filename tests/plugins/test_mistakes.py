@@ -73,7 +73,7 @@ def test_numpy_values_are_no_mistake():
         ({"output": "x"}, "", "returned dict; expected str or RuntimeResult"),
         (RuntimeResult("paid", runtime_meta={"a": object()}), "paid", "runtime_meta must be JSON"),
         (RuntimeResult("paid", tool_trace=["ls"]), "paid", "a step is str; expected dict"),
-        (RuntimeResult("paid", token_usage=7), "paid", "token_usage is int; expected TokenUsage"),
+        (RuntimeResult("paid", token_usage=7), "paid", "usage must be a TokenUsage, a response"),
     ],
 )
 def test_of_a_bad_attempt_what_is_sound_is_kept(returned, output, message):

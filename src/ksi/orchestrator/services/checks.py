@@ -4,8 +4,9 @@ import json
 import os
 from typing import Any
 
-from ksi.errors import PluginError
+from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
+from ksi.messages import are_messages, read_messages, read_usage
 from ksi.models import RuntimeResult
 from ksi.protocols import RuntimeExecutor
 from ksi.text import describe
@@ -13,20 +14,32 @@ from ksi.tokens import TokenUsage
 
 
 def checked_attempt(returned: object, runtime: RuntimeExecutor, name: str = "") -> Attempt:
-    """Keep what is sound of a runtime's result, since it was paid for, and name what is not."""
+    """Keep what is sound of a runtime's result, since it was paid for, and name what is not.
+
+    The kept result's `usage` is a list of charges, one for each model call that it reported.
+    """
     result = RuntimeResult(returned) if isinstance(returned, str) else returned
     if not isinstance(result, RuntimeResult):
         raise PluginError(f"it returned {type(result).__name__}; expected str or RuntimeResult")
     kept = RuntimeResult(str(result.output or ""))
     try:
-        kept.token_usage = _of_type(result.token_usage, TokenUsage, "token_usage")
-        steps = _of_type(result.tool_trace, list, "tool_trace")
-        kept.tool_trace = [_of_type(s, dict, "a step") for s in as_json(steps, "tool_trace")]
+        kept.usage = read_usage(result.token_usage if result.usage is None else result.usage)
+        kept.token_usage = sum((charge.usage for charge in kept.usage), TokenUsage())
+        steps = as_json(_steps(result), "tool_trace")
+        kept.tool_trace = [_of_type(step, dict, "a step") for step in steps]
         meta = _of_type(result.runtime_meta, dict, "runtime_meta")
         kept.runtime_meta = as_json(meta, "runtime_meta")
-    except PluginError as error:
-        return Attempt(kept, error=blame("runtime", runtime, error, name))
+    except InputError as error:
+        return Attempt(kept, error=blame("runtime", runtime, PluginError(error), name))
     return Attempt(kept)
+
+
+def _steps(result: RuntimeResult) -> list[Any]:
+    """Chat messages become steps, also where they were given as the `tool_trace`."""
+    given = _of_type(result.tool_trace, list, "tool_trace")
+    if are_messages(given):
+        given = read_messages(given).steps
+    return [*given, *read_messages(result.messages or ()).steps]
 
 
 def _of_type(value: Any, expected: type, what: str) -> Any:
