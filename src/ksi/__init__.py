@@ -60,4 +60,4 @@ registry.Registry.discover = plugins.load_installed
 def __getattr__(name: str) -> Any:
     if name in ("Knowledge", "load_knowledge"):
         return getattr(importlib.import_module("ksi.report.knowledge"), name)
-    return registry.submodule(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

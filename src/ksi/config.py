@@ -11,7 +11,7 @@ from ksi.options import Option, parse_csv
 T = TypeVar("T")
 
 TASKS, MODEL, ATTEMPTS, LEARNING, RUN = "tasks", "model", "attempts", "learning", "experiment"
-BUDGET, IGNORED = "budget", "ignored"
+BUDGET = "budget"
 
 
 def _flag(group: str, default: T, help: str = "", **details: Any) -> T:
@@ -24,41 +24,12 @@ def _list(group: str, help: str) -> list[str]:
     return field(default_factory=list, metadata={"group": group, "option": details})
 
 
-def _path(group: str, help: str) -> str | Path | None:
-    return _flag(group, None, help, type=Path)
-
-
-def _ignored(type: type = str) -> Any:
-    return _flag(IGNORED, None, type=type)
-
-
-@dataclass(kw_only=True)
-class _IgnoredOptions:
-    """Options for machinery that this implementation does not have: accepted, with a notice."""
-
-    container_command: Any = _ignored()
-    session_scope: Any = _ignored()
-    wipe_workspace_per_task: Any = _ignored()
-    runtime_db_path: Any = _ignored()
-    native_memory_max_chars: Any = _ignored()
-    native_memory_max_files: Any = _ignored()
-    native_memory_max_chars_per_file: Any = _ignored()
-    forum_early_exit_poll_sec: Any = _ignored()
-    forum_early_exit_quorum_pct: Any = _ignored()
-    forum_early_exit_quorum_grace_sec: Any = _ignored()
-    swebench_harness_grace_sec: Any = _ignored()
-    swebench_repos_dir: Any = _ignored()
-    cross_task_shared_container: Any = _ignored(bool)
-    forum_early_exit: Any = _ignored(bool)
-    phase1_reflection_enabled: Any = _ignored(bool)
-    cross_task_distill_per_target_selection: Any = _ignored(bool)
-    no_runtime_db: Any = _ignored(bool)
-    disable_memory_mcp: Any = _ignored(bool)
-    swebench_pro_use_local_docker: Any = _ignored(bool)
+def _path(group: str, help: str, **details: Any) -> str | Path | None:
+    return _flag(group, None, help, type=Path, **details)
 
 
 @dataclass
-class GenerationConfig(_IgnoredOptions):
+class GenerationConfig:
     """The settings of a run. Each field is a flag of `ksi run`, with the same default.
 
     There is one agent for each task, so `num_agents` is unused. `options` holds the values of
@@ -66,13 +37,22 @@ class GenerationConfig(_IgnoredOptions):
     """
 
     num_generations: int = _flag(
-        RUN, 10, "generations in total, also on resume", name="generations", minimum=1
+        RUN,
+        10,
+        "generations in total, also on resume",
+        name="generations",
+        minimum=1,
+        on_resume="free",
     )
     num_agents: int | None = None
 
     task_source: str = _flag(TASKS, "custom", "what reads the tasks")
-    tasks_path: str | Path | None = _path(TASKS, "the file or folder of tasks")
-    evals_path: str | Path | None = _path(TASKS, "a second file that the task source may need")
+    tasks_path: str | Path | None = _path(
+        TASKS, "the file or folder of tasks", on_resume="free", private=True
+    )
+    evals_path: str | Path | None = _path(
+        TASKS, "a second file that the task source may need", private=True
+    )
     task_ids: list[str] = _list(TASKS, "train on these tasks (comma-separated)")
     task_ids_file: str | Path | None = _path(TASKS, "train on the tasks listed in this file")
     task_map_path: str | Path | None = _path(TASKS, "train on the tasks of this task map")
@@ -85,15 +65,24 @@ class GenerationConfig(_IgnoredOptions):
         TASKS, 0.0, "hold out this share of the tasks, drawn by --holdout-seed", minimum=0
     )
     holdout_seed: int = _flag(TASKS, 0, "seeds the draw of --holdout-fraction")
-    evaluator: str | None = _flag(TASKS, None, "what grades attempts (default: the source's)")
-    solved_threshold: float = _flag(TASKS, 1.0, "the score at which a task counts as solved")
+    evaluator: str | None = _flag(
+        TASKS, None, "what grades attempts (default: the source's)", on_resume="regrade"
+    )
+    solved_threshold: float = _flag(
+        TASKS, 1.0, "the score at which a task counts as solved", on_resume="regrade"
+    )
     drop_solved: bool = _flag(TASKS, True, "leave solved tasks out of later generations")
 
     model: str | None = _flag(
-        MODEL, None, "PROVIDER/NAME; providers: anthropic, openai, openai-compatible, embedded"
+        MODEL,
+        None,
+        "PROVIDER/NAME; providers: anthropic, openai, openai-compatible, embedded",
+        on_resume="fixed",
     )
     base_url: str | None = _flag(MODEL, None, "the address of the provider's API")
-    provider_profile: str | Path | None = _path(MODEL, "a dotenv file with provider, model and key")
+    provider_profile: str | Path | None = _path(
+        MODEL, "a dotenv file with provider, model and key", on_resume="free", private=True
+    )
     context_tokens: int | None = _flag(
         MODEL, None, "the context window (default: the model's)", type=int, minimum=1024
     )
@@ -118,18 +107,28 @@ class GenerationConfig(_IgnoredOptions):
     runtime_timeout_sec: float = _flag(
         ATTEMPTS, 1800.0, "seconds for one attempt; negative: the task's own limit"
     )
-    max_concurrent_tasks: int = _flag(ATTEMPTS, 25, "attempts at a time", minimum=1)
-    executor: str = _flag(
-        ATTEMPTS, "threads", "where attempts and grading run", choices=("threads", "ray")
+    max_concurrent_tasks: int = _flag(
+        ATTEMPTS, 25, "attempts at a time", minimum=1, on_resume="free"
     )
-    ray_address: str | None = _flag(ATTEMPTS, None, "the Ray cluster (default: start one here)")
+    executor: str = _flag(
+        ATTEMPTS,
+        "threads",
+        "where attempts and grading run",
+        choices=("threads", "ray"),
+        on_resume="free",
+    )
+    ray_address: str | None = _flag(
+        ATTEMPTS, None, "the Ray cluster (default: start one here)", on_resume="free"
+    )
     max_task_retries: int = _flag(ATTEMPTS, 3, "retries after a transient fault", minimum=0)
 
-    improvement_strategy: str = _flag(LEARNING, "knowledge", "how attempts become memory")
+    improvement_strategy: str = _flag(
+        LEARNING, "knowledge", "how attempts become memory", on_resume="fixed"
+    )
     per_task_forum_rounds: int = _flag(LEARNING, 1, "task forum rounds; 0: off", minimum=0)
     cross_task_forum_rounds: int = _flag(LEARNING, 2, "cross-task forum rounds; 0: off", minimum=0)
     max_concurrent_forum_tasks: int = _flag(
-        LEARNING, 0, "knowledge calls at a time; 0: as for attempts", minimum=0
+        LEARNING, 0, "knowledge calls at a time; 0: as for attempts", minimum=0, on_resume="free"
     )
     forum_timeout_sec: float = _flag(LEARNING, 900.0, "seconds for one task post", minimum=0)
     cross_task_forum_timeout_sec: float = _flag(
@@ -149,22 +148,41 @@ class GenerationConfig(_IgnoredOptions):
     memory_tokens: int | None = _flag(
         LEARNING, None, "the size of MEMORY.md (default: by context window)", type=int, minimum=32
     )
-    seed_bundle_path: str | Path | None = _path(LEARNING, "start from this cross-task bundle")
-    seed_per_task_bundles_path: str | Path | None = _path(LEARNING, "start from these task bundles")
-    no_memory: bool = _flag(LEARNING, False, "no forums, distillation or seeding")
+    seed_bundle_path: str | Path | None = _path(
+        LEARNING, "start from this cross-task bundle", on_resume="free"
+    )
+    seed_per_task_bundles_path: str | Path | None = _path(
+        LEARNING, "start from these task bundles", on_resume="free"
+    )
+    no_memory: bool = _flag(
+        LEARNING, False, "no forums, distillation or seeding", on_resume="fixed"
+    )
     memory_seed_raw_attempts: bool = _flag(
-        LEARNING, False, "MEMORY.md holds only the task's own earlier attempts"
+        LEARNING, False, "MEMORY.md holds only the task's own earlier attempts", on_resume="fixed"
     )
     require_vector: bool = _flag(LEARNING, False, "search by embeddings instead of by words")
     learn_from_hidden_output: bool = _flag(
-        LEARNING, False, "let forums read what an agent said after it saw hidden test output"
+        LEARNING,
+        False,
+        "let forums read what an agent said after it saw hidden test output",
+        on_resume="fixed",
     )
 
     max_cost_usd: float | None = _flag(
-        BUDGET, None, "stop when the experiment has cost this much", type=float, minimum=0
+        BUDGET,
+        None,
+        "stop when the experiment has cost this much",
+        type=float,
+        minimum=0,
+        on_resume="free",
     )
     max_tokens: int | None = _flag(
-        BUDGET, None, "stop when the experiment has used this many tokens", type=int, minimum=0
+        BUDGET,
+        None,
+        "stop when the experiment has used this many tokens",
+        type=int,
+        minimum=0,
+        on_resume="free",
     )
     max_attempt_cost_usd: float | None = _flag(
         BUDGET, None, "end and grade an attempt that has cost this much", type=float, minimum=0
@@ -172,24 +190,38 @@ class GenerationConfig(_IgnoredOptions):
     price: str | None = _flag(
         BUDGET, None, "dollars for a million tokens: INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]]"
     )
-    dry_run: bool = _flag(BUDGET, False, "check everything and print the plan, with no model call")
+    dry_run: bool = _flag(
+        BUDGET, False, "check everything and print the plan, with no model call", on_resume="reset"
+    )
 
     plugin: list[str] = _list(RUN, "load this module or file first (repeatable)")
-    experiment_name: str = _flag(RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...")
-    resume: bool = _flag(RUN, False, "continue the experiment")
-    knowledge_db_path: str | Path | None = _path(
-        RUN, "the store (default: runtime_state/knowledge/NAME/NAME_knowledge.sqlite)"
+    experiment_name: str = _flag(
+        RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...", on_resume="free"
     )
-    output_json: str | Path | None = _path(RUN, "write the results here after each generation")
+    resume: bool = _flag(RUN, False, "continue the experiment", on_resume="reset")
+    knowledge_db_path: str | Path | None = _path(
+        RUN,
+        "the store (default: runtime_state/knowledge/NAME/NAME_knowledge.sqlite)",
+        on_resume="free",
+        private=True,
+        output=True,
+    )
+    output_json: str | Path | None = _path(
+        RUN,
+        "write the results here after each generation",
+        on_resume="free",
+        private=True,
+        output=True,
+    )
 
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for attribute, group, option in declared_options():
+        for attribute, _, option in declared_options():
             if option.parser is parse_csv:
                 ids = getattr(self, attribute) or []
                 setattr(self, attribute, parse_csv(ids) if isinstance(ids, str) else list(ids))
-            elif group != IGNORED:
+            else:
                 option.check(getattr(self, attribute))
 
     @classmethod

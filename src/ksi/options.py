@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ksi.errors import InputError
 
@@ -26,6 +26,17 @@ class Option:
     type: Callable[[str], Any] | None = None
     choices: tuple[str, ...] = ()
     minimum: float | None = None
+    on_resume: Literal["recorded", "free", "reset", "regrade", "fixed"] = "recorded"
+    """What a resumed run does with another value than the stored one.
+
+    `recorded`: it warns, and records the change. `free`: the value has no bearing on results.
+    `reset`: the stored value is not even taken over. `regrade`: only `ksi regrade` may change it.
+    `fixed`: the change is refused, since old and new results would not mean the same.
+    """
+    private: bool = False
+    """The path that it names is hidden from agents."""
+    output: bool = False
+    """The run writes to the path that it names."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.isidentifier()):

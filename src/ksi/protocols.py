@@ -19,12 +19,18 @@ class Meter(Protocol):
     def wait(self, seconds: float) -> None:
         """Sleep, but raise `RunStopped` as soon as the run stops."""
 
+    def extend_deadline(self, seconds: float) -> None:
+        """Give back time that the agent could not use, such as a provider's outage."""
+
 
 class AttemptControl(Meter, Protocol):
     """A runtime's line to the engine during one attempt, passed as `control=`."""
 
     def seconds_left(self) -> float | None:
         """The time until the attempt's deadline, or None if it has none."""
+
+    def mark_waiting(self) -> None:
+        """Say that the attempt waits for a worker. Near the cap, running attempts then go first."""
 
     def search(self, query: str) -> str:
         """Search the lessons and earlier attempts that this attempt may see."""
@@ -41,8 +47,7 @@ class RuntimeExecutor(Protocol):
     """Attempts one task.
 
     Further keywords: `workspace` (a folder holding `TASK.md`, `MEMORY.md` and `repo/`), `prompt`,
-    `environment`, `sandbox_factory`, `seed` and `control`. If the runtime has a `close` method,
-    it is called when the run ends.
+    `environment`, `sandbox_factory`, `seed` and `control`.
     """
 
     def run_task(
@@ -55,6 +60,13 @@ class RuntimeExecutor(Protocol):
         experiment_name: str,
         **kwargs: Any,
     ) -> str | RuntimeResult: ...
+
+
+@runtime_checkable
+class Closes(Protocol):
+    """An optional hook of a runtime, called when the run ends."""
+
+    def close(self) -> None: ...
 
 
 @runtime_checkable

@@ -2,9 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from importlib import import_module
-from importlib.util import find_spec
-from types import ModuleType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ksi.config import declared_options
@@ -131,10 +128,3 @@ def _check_options(spec: Spec, owner: str, replaced: list[Any]) -> None:
 
 def _key(name: object) -> str:
     return name.strip().lower() if isinstance(name, str) else ""
-
-
-def submodule(package: str, name: str) -> ModuleType:
-    """For a package's `__getattr__`, so that `import ksi` alone reaches every module."""
-    if name.startswith("_") or not name.isidentifier() or not find_spec(f"{package}.{name}"):
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return import_module(f"{package}.{name}")

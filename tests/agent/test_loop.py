@@ -6,11 +6,16 @@ from support.agent_rig import Control, Script, attempt, bash, call, calls, outpu
 
 from ksi.agent.tool import SendBack
 from ksi.config import GenerationConfig
-from ksi.errors import Cancelled, ContextOverflow, ModelError, SandboxError, SandboxUnavailable
+from ksi.errors import (
+    Cancelled,
+    ContextOverflow,
+    InputError,
+    ModelError,
+    SandboxError,
+)
 from ksi.llm.chat import CallTimeout, Reply
 from ksi.models import TaskSpec
 from ksi.runtime.agent_runtime import AgentRuntime
-from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
 
@@ -176,22 +181,7 @@ def test_an_answer_only_task_has_no_tools_and_no_sandbox():
     assert not model.requests[0].tools and model.requests[0].turns[0].text == "6 * 7?"
 
 
-def test_a_program_needs_only_the_five_keywords(tmp_path):
-    args = GenerationConfig().to_args()
-    try:
-        sandbox_factory(args).check(SandboxSpec())
-    except SandboxUnavailable as error:
-        pytest.skip(str(error))
-    (tmp_path / "start/.git").mkdir(parents=True)
-    (tmp_path / "start/.git/HEAD").write_text("history")
-    (tmp_path / "start/given").write_text("x")
-    task = TaskSpec("t", prompt="Copy it.", metadata={"repo_path": str(tmp_path / "start")})
-    runtime = AgentRuntime(args, {}, model=Script(bash("cp given made; cat ../TASK.md"), "done"))
-    result = runtime.run_task(
-        generation=1, agent_id="a", task=task, agent_seed_package={}, experiment_name="e"
-    )
-    repo = Path(result.runtime_meta["host_workspace_repo_dir"])
-    assert outputs(result) == ["Copy it."]
-    assert sorted(path.name for path in repo.iterdir()) == ["given", "made"]
-    runtime.close()
-    assert not repo.exists()
+def test_a_call_from_outside_the_engine_says_what_to_do():
+    runtime = AgentRuntime(GenerationConfig().to_args(), {}, model=Script())
+    with pytest.raises(InputError, match="which the engine supplies"):
+        runtime.run_task(task=TaskSpec("t"), agent_seed_package={})

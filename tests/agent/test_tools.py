@@ -14,8 +14,8 @@ def test_every_faulty_call_of_a_turn_is_answered_with_its_true_cause():
     expected = {
         call("bash", '{"command": "ls'): "not valid JSON: Unterminated string",
         call("bash", "[]"): "one JSON object",
-        call("bash", cmd="ls"): "'command' is missing; 'cmd' is unknown",
-        call("bash", command=["ls"]): "'command' must be of type string",
+        call("bash", cmd="ls"): "('cmd' was unexpected)",
+        call("bash", command=["ls"]): "command: ['ls'] is not of type 'string'",
         call("bash", command="\ud800"): "surrogate",
         call("bash", command="a\0b"): "NUL",
         call("bash", command="exit 3"): "exit code 3",

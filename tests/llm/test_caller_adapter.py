@@ -11,8 +11,8 @@ ASK = ChatRequest("rules", [UserTurn("question")], json_schema=SCHEMA, temperatu
 
 
 class Minimal:
-    def call(self, rules, prompt):
-        return LLMResponse(f"{rules}|{prompt}", TokenUsage(3, 4))
+    def call(self, system, user):
+        return LLMResponse(f"{system}|{user}", TokenUsage(3, 4))
 
 
 class Full:

@@ -75,9 +75,9 @@ class TestEvaluator:
     def test_the_factory_can_read_any_flag(self):
         seen = []
         register_evaluator(EvaluatorSpec("spy", lambda args: seen.append(args) or Evaluator()))
-        run_bare("--evaluator", "spy", "--polyglot-timeout-sec", "9", "--session-scope", "task")
+        run_bare("--evaluator", "spy", "--polyglot-timeout-sec", "9")
         (args,) = seen
-        assert (args.polyglot_timeout_sec, args.session_scope, args.generations) == (9, "task", 1)
+        assert (args.polyglot_timeout_sec, args.generations) == (9, 1)
         assert (args.evaluator, args.log_level) == ("spy", "INFO")
 
     @pytest.mark.parametrize("key", [*parity.HIDDEN_TEST_RUNNER_TAIL_KEYS, "my_stdout_tail"])
@@ -186,8 +186,6 @@ class TestRuntime:
         )
         ksi.register_task_source(spec)
         assert run_bare("--task-source", "mine")["traces"][0]["model_output"] == output
-        args = args_with({"task_source": "mine", "runtime": "bare"})
-        assert cli._choose_runtime(args, {}) is (wrapper if delegates else base)
 
     @pytest.mark.with_benchmarks
     def test_terminal_bench_is_such_a_source(self):

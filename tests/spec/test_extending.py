@@ -142,11 +142,11 @@ class TestPattern:
     )
     def test_a_taken_name_or_alias_is_refused_and_nothing_changes(self, seam, names):
         seam.register(seam.spec("mine", "m"))
-        before = dict(seam.module.REGISTRY)
+        before = seam.supported(include_aliases=True)
         with pytest.raises(ValueError, match="replace=True") as caught:
             seam.register(seam.spec(*names))
         assert isinstance(caught.value, ksi.KsiError)
-        assert before == seam.module.REGISTRY
+        assert before == seam.supported(include_aliases=True)
 
     def test_replacing_takes_the_name_over_and_leaves_no_stale_alias(self, seam):
         seam.register(seam.spec("mine", "old", "kept"))
@@ -214,7 +214,6 @@ class TestPattern:
         assert getattr(ksi, seam.spec_type.__name__) is seam.spec_type
 
     def test_the_dict_behind_a_registry_is_not_exported(self, seam):
-        assert seam.get(seam.supported()[0]) in seam.module.REGISTRY.values()
         assert "REGISTRY" not in seam.module.__all__
 
     def test_every_error_type_is_a_ksi_error_and_a_built_in_one(self):
@@ -229,7 +228,7 @@ class TestPattern:
         converted = (
             "sandbox/channel.py",
             "sandbox/folders.py",
-            "knowledge/replies.py",
+            "knowledge/reply_shapes.py",
             "llm/openai_compatible.py",
         )
         foreign = vars(builtins).keys() - {"AttributeError", "SystemExit"}

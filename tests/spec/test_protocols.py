@@ -149,15 +149,15 @@ def test_a_composite_skips_missing_methods_outlives_errors_and_can_be_subclassed
         def on_run_end(self, token_summary):
             raise RuntimeError("broken")
 
-    class OwnNames:
-        def on_run_end(self, usage):
-            heard.append(usage)
+    class Listening:
+        def on_run_end(self, token_summary):
+            heard.append(token_summary)
 
     class Doubling(CompositePersistence):
         def on_run_end(self, token_summary):
             super().on_run_end(token_summary=token_summary * 2)
 
-    composite = Doubling(observers=[object(), Broken(), OwnNames()])
+    composite = Doubling(observers=[object(), Broken(), Listening()])
     composite.on_run_end(token_summary=21)
     assert heard == [42]
     assert isinstance(composite, ksi.protocols.PersistenceObserver)

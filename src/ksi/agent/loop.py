@@ -1,7 +1,8 @@
 """The agent's loop: ask the model, run what it calls, until it finishes or meets a limit."""
 
+from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from ksi.agent.conversation import Conversation
 from ksi.agent.journal import Journal
@@ -13,15 +14,34 @@ from ksi.errors import (
     InputError,
     SandboxFileError,
 )
-from ksi.llm.chat import Reply, ToolCall, ToolResult, UserTurn
+from ksi.llm.chat import ChatModel, Reply, ToolCall, ToolResult, UserTurn
 from ksi.protocols import AttemptControl
-from ksi.text import clip, well_formed
+from ksi.text import CHARS_PER_TOKEN, clip, well_formed
 from ksi.tokens import TokenUsage
 
 MAX_UNUSABLE_REPLIES = 4
+MAX_TOOL_OUTPUT_CHARS = 24_000
 CUT_OFF = "Your reply was cut off at the length limit, and had no effect. Go on in shorter steps."
 EMPTY = "Your reply was empty. Call a tool, or give your final message."
 LAST_TURN = "This is your last turn. Give your final message."
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """The flags that steer the agent. Each field is filled from the flag of the same name."""
+
+    max_steps: int
+    max_output_tokens: int
+    agent_temperature: float
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> "AgentConfig":
+        return cls(**{each.name: getattr(args, each.name) for each in fields(cls)})
+
+
+def output_limit(model: ChatModel) -> int:
+    """How many characters of a tool's output the model is shown."""
+    return min(MAX_TOOL_OUTPUT_CHARS, model.context_tokens * CHARS_PER_TOKEN // 8)
 
 
 @dataclass
@@ -31,8 +51,7 @@ class Agent:
     conversation: Conversation
     control: AttemptControl
     journal: Journal
-    max_steps: int
-    max_output_chars: int
+    config: AgentConfig
     on_submit: Callable[[str], SendBack | None]
 
     transcript: Transcript = field(default_factory=Transcript)
@@ -49,7 +68,7 @@ class Agent:
 
     def run(self) -> str:
         """Work until the end, and return the reason for stopping."""
-        while self.steps < self.max_steps:
+        while self.steps < self.config.max_steps:
             if self._out_of_time():
                 return "timeout"
             try:
@@ -72,7 +91,7 @@ class Agent:
         response = self._respond_to(reply)
         if response is None:
             return "finished"
-        if self.steps == self.max_steps - 1:
+        if self.steps == self.config.max_steps - 1:
             response = replace(response, text=f"{response.text}\n\n{LAST_TURN}".lstrip())
         self.conversation.add(response)
         return "unusable_replies" if self._unusable >= MAX_UNUSABLE_REPLIES else None
@@ -131,7 +150,8 @@ class Agent:
             return ToolOutput(str(error), is_error=True)
 
     def _bounded(self, text: str) -> str:
-        return well_formed(clip(text, self.max_output_chars)) if text.strip() else "(no output)"
+        limit = output_limit(self.conversation.model)
+        return well_formed(clip(text, limit)) if text.strip() else "(no output)"
 
     def _end_if_stopped(self) -> None:
         """Unlike `check`, this lets work that costs nothing go on at the budget's cap."""

@@ -1,22 +1,16 @@
 """Checks a model's tool calls, so that a faulty one is answered with its true cause."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from ksi.agent.tool import Tool
 from ksi.errors import InputError
 from ksi.inputs import parse_json
 from ksi.llm.chat import ToolCall, ToolSchema
+from ksi.text import clip
 
-_JSON_TYPES = {
-    str: {"string"},
-    int: {"integer", "number"},
-    float: {"number"},
-    bool: {"boolean"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
+_MOST_PROBLEMS, _PROBLEM_CHARS = 5, 200
 
 
 class Toolbox:
@@ -26,19 +20,7 @@ class Toolbox:
         self.tools = {tool.name: tool for tool in tools}
 
     def schemas(self) -> list[ToolSchema]:
-        return [
-            ToolSchema(
-                tool.name,
-                tool.description,
-                {
-                    "type": "object",
-                    "properties": dict(tool.parameters),
-                    "required": required_parameters(tool),
-                    "additionalProperties": False,
-                },
-            )
-            for tool in self.tools.values()
-        ]
+        return [ToolSchema(it.name, it.description, _schema(it)) for it in self.tools.values()]
 
     def resolve(self, call: ToolCall) -> tuple[Tool, dict[str, Any]]:
         """The tool and the arguments of a call. An `InputError` says what is wrong with it."""
@@ -60,13 +42,20 @@ def required_parameters(tool: Tool) -> list[str]:
     return [name for name in tool.parameters if name not in tool.optional]
 
 
+def _schema(tool: Tool) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": dict(tool.parameters),
+        "required": required_parameters(tool),
+        "additionalProperties": False,
+    }
+
+
 def _problems(tool: Tool, given: dict[str, Any]) -> list[str]:
-    problems = [f"{name!r} is missing" for name in required_parameters(tool) if name not in given]
-    for name, value in given.items():
-        if name not in tool.parameters:
-            problems.append(f"{name!r} is unknown")
-        elif declared := tool.parameters[name].get("type"):
-            allowed = [declared] if isinstance(declared, str) else declared
-            if _JSON_TYPES[type(value)].isdisjoint(allowed):
-                problems.append(f"{name!r} must be of type {' or '.join(allowed)}")
-    return problems
+    from jsonschema import Draft202012Validator
+
+    errors = Draft202012Validator(_schema(tool)).iter_errors(given)
+    return [
+        ": ".join([*map(str, list(each.path)[:1]), clip(each.message, _PROBLEM_CHARS)])
+        for each in islice(errors, _MOST_PROBLEMS)
+    ]

@@ -15,16 +15,12 @@ from ksi.cli.config_file import ConfigFile
 from ksi.cli.parser import take_flag
 from ksi.cli.terminal import TYPED, complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError
-from ksi.orchestrator.setup.factories import choose_runtime
 from ksi.plugins import load_installed, load_plugins
 from ksi.text import describe
 
 __all__ = ["main"]
 
 log = logging.getLogger(__name__)
-
-# The original KSI's guide gives this name for where a task source wraps the runtime.
-_choose_runtime = choose_runtime
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,13 +1,13 @@
 """Turns declared options into flags."""
 
 import argparse
-import logging
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ksi.config import IGNORED, GenerationConfig, declared_options
+from ksi.cli.ignored_flags import add_ignored_flags
+from ksi.config import GenerationConfig, declared_options
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.inputs import suggest
@@ -17,8 +17,6 @@ from ksi.orchestrator.strategy import STRATEGIES
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
-
-log = logging.getLogger(__name__)
 
 PLUGINS = "options of task sources, evaluators, runtimes and strategies"
 _CHOICES: dict[str, Registry[Any]] = {
@@ -111,20 +109,18 @@ def add_run_flags(
     """
     grouped = [(group, option) for _, group, option in declared_options()]
     grouped += [(PLUGINS, option) for option in plugin_options().values()]
-    sections: dict[str, Any] = {IGNORED: parser}
+    sections: dict[str, Any] = {}
     for group, option in grouped:
         if option.name != "plugin" and (groups is None or group in groups):
             if group not in sections:
                 sections[group] = parser.add_argument_group(group)
             default = (defaults or {}).get(option.name, option.default)
-            help = argparse.SUPPRESS if group == IGNORED else _help(option, default)
-            _add_flag(sections[group], option, help)
+            _add_flag(sections[group], option, _help(option, default))
+    if groups is None:
+        add_ignored_flags(parser)
 
 
 def config_from(flags: dict[str, Any]) -> GenerationConfig:
-    for _, group, option in declared_options():
-        if group == IGNORED and flags.get(option.name) is not None:
-            log.warning("%s has no effect in this implementation", option.flag)
     return complete(GenerationConfig.from_flags(flags))
 
 

@@ -16,8 +16,6 @@ from ksi.redaction import redact
 from ksi.text import well_formed
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-# Wrapping costs a millisecond for each row, and a longer table goes to a pager or to grep.
-_MOST_WRAPPED_ROWS = 200
 TYPED: ContextVar[tuple[str, ...]] = ContextVar("the arguments of the command that is running")
 
 
@@ -56,14 +54,6 @@ def how_to_go_on(arguments: Sequence[str], stop: BaseException) -> str:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    if len(cells) > _MOST_WRAPPED_ROWS:
-        _print_unwrapped([header, *cells])
-    else:
-        _print_wrapped(header, cells)
-
-
-def _print_wrapped(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -72,17 +62,8 @@ def _print_wrapped(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None
     for title in header:
         table.add_column(Text(title), overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
-
-
-def _print_unwrapped(rows: Sequence[Sequence[str]]) -> None:
-    from rich.cells import cell_len, set_cell_size
-
-    lines = [[" ".join(cell.split()) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for *first, last in lines:
-        print("  ".join([*map(set_cell_size, first, widths), last]))
 
 
 def dollars(cost_usd: float | None) -> str:

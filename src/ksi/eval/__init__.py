@@ -4,7 +4,6 @@ from typing import Any
 
 from ksi.eval.noop import NoopEvaluator
 from ksi.eval.registry import supported_evaluators
-from ksi.registry import submodule
 
 __all__ = ["NoopEvaluator"]
 
@@ -12,4 +11,4 @@ __all__ = ["NoopEvaluator"]
 def __getattr__(name: str) -> Any:
     if name == "SUPPORTED_EVALUATORS":
         return supported_evaluators()
-    return submodule(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

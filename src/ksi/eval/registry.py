@@ -48,7 +48,6 @@ def visible_keys_of(evaluator: object) -> tuple[str, ...]:
 
 
 EVALUATORS = Registry("evaluator", EvaluatorSpec)
-REGISTRY = EVALUATORS.by_name
 
 register_evaluator = EVALUATORS.register
 resolve_evaluator = EVALUATORS.resolve

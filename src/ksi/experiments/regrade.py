@@ -25,11 +25,9 @@ from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.provenance import args_of
-from ksi.orchestrator.setup.resuming import FIXED, GRADING, check_changes
+from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
 from ksi.tasks.selection import select_tasks
-
-_STILL_FIXED = tuple(name for name in FIXED if name not in GRADING)
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def regrade(
     specs = {task.id: task for task in selection.tasks}
     with experiment.locked():
         mended = {"args": args_of(config), "evaluator": name, "visible_keys": list(visible_keys)}
-        settings = check_changes(experiment, experiment.settings | mended, _STILL_FIXED)
+        settings = check_changes(experiment, experiment.settings | mended, regrading=True)
         with experiment.database.transaction():
             described = describe_tasks(selection, args, experiment.database)
             _check_same_for_the_agent(experiment, described)

@@ -12,13 +12,13 @@ from ksi.errors import TransientError
 from ksi.memory.attempts import Grade
 from ksi.memory.store import Store
 from ksi.models import RuntimeResult, TaskSpec
+from ksi.orchestrator.attempts.control import Unsupervised
 from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.attempts.retries import with_retries
 from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob, stored_tree
 from ksi.orchestrator.setup.factories import make_evaluator, wrapped_for
 from ksi.orchestrator.setup.tasks import describe_tasks
-from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox import copying, files
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import Reference, TaskEnvironment
@@ -86,7 +86,7 @@ def _grade(
     job: AttemptJob, executor: LocalExecutor, blobs: files.Blobs, retries: int, stop: Cancellation
 ) -> Grade:
     def try_once() -> Grade:
-        attempt = executor.attempt(job, Unsupervised(None), blobs)
+        attempt = executor.attempt(job, Unsupervised(), blobs)
         if attempt.error:
             return Grade(error=attempt.error)
         meta = {**attempt.result.runtime_meta, "validation": True}

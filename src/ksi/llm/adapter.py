@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ksi.calling import call_accepting, signature_of
+from ksi.calling import call_accepting
 from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
 from ksi.protocols import LLMCaller, Meter
@@ -53,7 +53,8 @@ class _CallerModel(ChatModel):
         given = {name: value for name, value in offered.items() if value is not None}
         method = f"{type(self._caller).__name__}.call"
         try:
-            response = self._call(request.system, _flatten(request.turns), given)
+            user = _flatten(request.turns)
+            response = call_accepting(self._caller.call, system=request.system, user=user, **given)
         except KsiError:
             raise
         except Exception as error:
@@ -70,14 +71,6 @@ class _CallerModel(ChatModel):
         return Reply(
             well_formed(text), stop="length" if response.truncated else "end", usage=response.usage
         )
-
-    def _call(self, system: str, user: str, offered: dict[str, Any]) -> object:
-        call = self._caller.call
-        parameters = signature_of(call).parameters
-        first = next(iter(parameters.values()), None)
-        if first and first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
-            return call_accepting(call, system=system, user=user, **offered)
-        return call_accepting(call, system, user, **offered)
 
 
 def _as_json(parsed: Any) -> str:

@@ -93,6 +93,9 @@ class Unmetered:
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    def extend_deadline(self, seconds: float) -> None:
+        pass
+
 
 def extend_deadline(meter: Meter, seconds: float) -> None:
     """Tell a meter that keeps an attempt's clock of time that the agent could not use."""

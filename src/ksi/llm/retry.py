@@ -8,7 +8,7 @@ import time
 from typing import NoReturn
 
 from ksi.errors import ModelError, ProviderUnavailable, TransientError
-from ksi.llm.chat import CallTimeout, extend_deadline
+from ksi.llm.chat import CallTimeout
 from ksi.llm.faults import Fault
 from ksi.protocols import Meter
 
@@ -114,7 +114,7 @@ class RetryState:
         """Prepare to try again after a fault that may pass, or raise if that is hopeless."""
         self._limiter.reached |= fault.status is not None
         lost = time.monotonic() - self._sent_at
-        extend_deadline(self._meter, lost)
+        self._meter.extend_deadline(lost)
         if fault.status is None and lost >= self._timeout:
             self._time_out()
         self._faults += 1
@@ -139,7 +139,7 @@ class RetryState:
 
     def bear_malformed(self) -> None:
         """Pause after a response that held no reply, or raise if the provider sends no others."""
-        extend_deadline(self._meter, time.monotonic() - self._sent_at)
+        self._meter.extend_deadline(time.monotonic() - self._sent_at)
         if (count := self._limiter.malformed()) >= _MALFORMED_IN_A_ROW:
             raise ProviderUnavailable(
                 f"{self._model} sent {count} responses in a row that held no reply; check its URL"

@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partialmethod
 from typing import Any
 
-from ksi.calling import call_accepting, signature_of
+from ksi.calling import call_accepting
 from ksi.text import describe
 
 __all__ = ["CompositePersistence"]
@@ -32,7 +32,7 @@ class CompositePersistence:
             for observer in self.observers:
                 try:
                     if method := getattr(observer, event, None):
-                        _deliver(method, args, kwargs)
+                        call_accepting(method, *args, **kwargs)
                 except Exception as error:  # noqa: BLE001
                     name = type(observer).__name__
                     log.warning("the observer %s failed in %s: %s", name, event, describe(error))
@@ -47,19 +47,3 @@ class CompositePersistence:
     on_generation_end = partialmethod(_notify, "on_generation_end")
     on_run_end = partialmethod(_notify, "on_run_end")
     on_progress = partialmethod(_notify, "on_progress")
-
-
-def _deliver(method: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """An observer may name its parameters as it likes, or take only some of ours by name."""
-    if kwargs and not _takes(method, *args, **kwargs) and _takes(method, *args, *kwargs.values()):
-        method(*args, *kwargs.values())
-    else:
-        call_accepting(method, *args, **kwargs)
-
-
-def _takes(method: Callable[..., object], /, *args: Any, **kwargs: Any) -> bool:
-    try:
-        signature_of(method).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True

@@ -46,10 +46,7 @@ class SeedSchedulePlan:
 
 @runtime_checkable
 class ImprovementStrategy(Protocol):
-    """The hooks run in this order after each generation's attempts, and again on resume.
-
-    A strategy may also have `memory_policy()`, and `needs_model = False` if it calls none.
-    """
+    """The hooks run in this order after each generation's attempts, and again on resume."""
 
     def should_enrich(self) -> bool:
         """Whether agents see their own task's earlier attempts."""
@@ -73,6 +70,20 @@ class ImprovementStrategy(Protocol):
     def seed_next_generation(self, ctx: GenerationContext) -> None:
         """Runs if the plan's action is `seed`."""
         ctx.phases.seed_next_generation(ctx.generation)
+
+
+@runtime_checkable
+class HasMemoryPolicy(Protocol):
+    """An optional hook of a strategy. Without it, `should_enrich` decides what agents are given."""
+
+    def memory_policy(self) -> MemoryPolicy: ...
+
+
+@runtime_checkable
+class DeclaresModelUse(Protocol):
+    """An optional attribute of a strategy: false if it calls no model."""
+
+    needs_model: bool
 
 
 class DefaultKnowledgeStrategy(ImprovementStrategy):
@@ -140,7 +151,6 @@ class StrategySpec:
 
 
 STRATEGIES = Registry("strategy", StrategySpec)
-REGISTRY = STRATEGIES.by_name
 
 register_strategy = STRATEGIES.register
 resolve_strategy = STRATEGIES.resolve

@@ -13,7 +13,7 @@ from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.services.checks import as_json, blame
 from ksi.orchestrator.services.run import Run, UnitMeter
-from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan
+from ksi.orchestrator.strategy import HasMemoryPolicy, ImprovementStrategy, SeedSchedulePlan
 from ksi.tokens import LLMResponse
 
 
@@ -97,6 +97,6 @@ def _fresh_traces(state: GenerationState) -> list[TaskTrace]:
 
 def memory_policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
     with blaming(f"the strategy {type(strategy).__name__}"):
-        default = MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
-        policy: MemoryPolicy = getattr(strategy, "memory_policy", lambda: default)()
-    return policy
+        if isinstance(strategy, HasMemoryPolicy):
+            return strategy.memory_policy()
+        return MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)

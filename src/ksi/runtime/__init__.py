@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from ksi.models import RuntimeResult
-from ksi.registry import submodule
 
 if TYPE_CHECKING:
     from ksi.runtime.container_host import KsiContainerExecutor
@@ -14,7 +13,7 @@ __all__ = ["KsiContainerExecutor", "RuntimeResult"]
 def __getattr__(name: str) -> Any:
     """The agent is imported on use, since every command imports this package's registry."""
     if name != "KsiContainerExecutor":
-        return submodule(__name__, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from ksi.runtime.container_host import KsiContainerExecutor
 
     return KsiContainerExecutor

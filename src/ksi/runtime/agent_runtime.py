@@ -3,28 +3,52 @@
 import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ksi.agent.conversation import Conversation
 from ksi.agent.journal import Journal
-from ksi.agent.loop import Agent
+from ksi.agent.loop import Agent, AgentConfig, output_limit
 from ksi.agent.standard_tools import SandboxTools, search_tool
 from ksi.agent.tool import SendBack, Tool
 from ksi.agent.toolbox import Toolbox
+from ksi.errors import InputError
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel, ChatRequest, UserTurn
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.runtime.attempt_context import AttemptContext, StandIns
+from ksi.protocols import AttemptControl
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
 from ksi.templates import render
-from ksi.text import CHARS_PER_TOKEN
 
 log = logging.getLogger(__name__)
 
-MAX_TOOL_OUTPUT_CHARS = 24_000
+
+@dataclass(frozen=True)
+class AttemptContext:
+    """What the engine gives a runtime for one attempt."""
+
+    workspace: Path
+    prompt: str
+    environment: TaskEnvironment
+    sandbox_factory: SandboxFactory
+    seed: int
+    control: AttemptControl
+    memory: str
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any], memory: str) -> "AttemptContext":
+        given: dict[str, Any] = {**keywords, "memory": memory.strip()}
+        names = [each.name for each in fields(cls)]
+        if missing := [name for name in names if name not in given]:
+            raise InputError(
+                f"run_task lacks {missing[0]}=, which the engine supplies: pass this runtime to "
+                "ksi.run, and have a runtime that wraps it pass all its keywords on"
+            )
+        return cls(**{name: given[name] for name in names})
 
 
 class AgentRuntime:
@@ -36,9 +60,9 @@ class AgentRuntime:
         self, args: Namespace, provider_env: dict[str, str], *, model: ChatModel | None = None
     ) -> None:
         self.args = args
+        self._config = AgentConfig.from_args(args)
         self._provider_env = provider_env
         self._given_model = model
-        self._stand_ins = StandIns(args, containers_only=self.needs_container)
 
     @cached_property
     def model(self) -> ChatModel:
@@ -53,50 +77,24 @@ class AgentRuntime:
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))
 
-    def run_task(
-        self,
-        *,
-        generation: int,
-        agent_id: str,
-        task: TaskSpec,
-        agent_seed_package: dict[str, Any],
-        experiment_name: str,
-        **kwargs: Any,
-    ) -> RuntimeResult:
-        """Attempt a task. At a limit it ends normally, and `stop_reason` says at which.
-
-        Without a `workspace`, the agent works in a temporary one that lasts until `close`, and
-        the result's `host_workspace_repo_dir` names its `repo/`.
-        """
-        memory = agent_seed_package.get("memory_md") or ""
-        context = self._stand_ins.complete(task, generation, memory, kwargs)
+    def run_task(self, *, agent_seed_package: dict[str, Any], **given: Any) -> RuntimeResult:
+        """Attempt a task. At a limit it ends normally, and `stop_reason` says at which."""
+        context = AttemptContext.of(given, agent_seed_package.get("memory_md") or "")
         if context.environment.answer_only:
             system = render("ksi.agent", "answer_only.j2")
-            result = self._converse(context, system, tools=(), replay=True)
-        else:
-            result = self._work(context, searchable=bool(agent_seed_package.get("searchable")))
-        if context.workspace != kwargs.get("workspace"):
-            result.runtime_meta["host_workspace_repo_dir"] = str(context.workspace / "repo")
-        return result
-
-    def close(self) -> None:
-        """Remove the workspaces that this runtime made."""
-        self._stand_ins.close()
-
-    @property
-    def _max_output_chars(self) -> int:
-        return min(MAX_TOOL_OUTPUT_CHARS, self.model.context_tokens * CHARS_PER_TOKEN // 8)
+            return self._converse(context, system, tools=(), replay=True)
+        return self._work(context, searchable=bool(agent_seed_package.get("searchable")))
 
     def _work(self, context: AttemptContext, *, searchable: bool) -> RuntimeResult:
         environment, factory = context.environment, context.sandbox_factory
         spec = sandbox_spec_of(environment)
         system = render(
-            "ksi.agent", "system.j2", network=spec.network, max_steps=self.args.max_steps
+            "ksi.agent", "system.j2", network=spec.network, max_steps=self._config.max_steps
         )
         with factory(context.workspace, spec) as sandbox:
             environment.prepare(sandbox)
             tools = [
-                *SandboxTools(sandbox, context.control, self._max_output_chars).all(),
+                *SandboxTools(sandbox, context.control, output_limit(self.model)).all(),
                 *([search_tool(context.control)] if searchable else []),
                 *environment.tools(sandbox),
             ]
@@ -124,16 +122,15 @@ class AgentRuntime:
         opening = ChatRequest(
             system,
             [UserTurn(task_text)],
-            max_output_tokens=self.args.max_output_tokens,
-            temperature=self.args.agent_temperature,
+            max_output_tokens=self._config.max_output_tokens,
+            temperature=self._config.agent_temperature,
             seed=context.seed,
         )
         agent = Agent(
             Conversation(self.model, opening, Toolbox(tools)),
             context.control,
             Journal(context.control, replay=replay),
-            self.args.max_steps,
-            self._max_output_chars,
+            self._config,
             on_submit,
         )
         stop_reason = agent.run()

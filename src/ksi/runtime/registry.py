@@ -36,7 +36,6 @@ class RuntimeSpec:
 
 
 RUNTIMES = Registry("runtime", RuntimeSpec)
-REGISTRY = RUNTIMES.by_name
 
 register_runtime = RUNTIMES.register
 resolve_runtime = RUNTIMES.resolve

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from ksi.config import GenerationConfig
+from ksi.config import GenerationConfig, declared_options
 from ksi.errors import InputError, SandboxUnavailable
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.sandbox.bubblewrap import BubblewrapFactory
@@ -13,7 +13,7 @@ from ksi.sandbox.local import LocalFactory
 from ksi.sandbox.shell import check_spec
 
 ENGINES = ("docker", "podman")
-PRIVATE_PATHS = ("tasks_path", "evals_path", "knowledge_db_path", "provider_profile", "output_json")
+PRIVATE_PATHS = tuple(option.name for _, _, option in declared_options() if option.private)
 """The options that name what no sandbox may see."""
 _OTHER_RUNTIME = (
     "Tasks that name no image also run in bubblewrap, with --runtime sandbox "

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from ksi.registry import submodule
 from ksi.tasks.registry import supported_task_sources
 
 
 def __getattr__(name: str) -> Any:
     if name == "SUPPORTED_TASK_SOURCES":
         return supported_task_sources()
-    return submodule(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

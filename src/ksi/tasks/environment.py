@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from ksi.agent.tool import SendBack, Tool
 from ksi.errors import InputError
@@ -115,3 +115,13 @@ class UnloadedEnvironment(TaskEnvironment):
             f"task {self.task.id!r} has no {self._missing_key!r} in its metadata: load it with the "
             f"task source {self.task.metadata['task_source']!r}, or use your own runtime"
         )
+
+
+@runtime_checkable
+class ChecksTasks(Protocol):
+    """An optional hook of a runtime or an evaluator, called for each task before any model call."""
+
+    def check_task(
+        self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory, /
+    ) -> None:
+        """Raise a `KsiError` if this component cannot handle the task on this machine."""

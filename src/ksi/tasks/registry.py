@@ -78,7 +78,6 @@ class TaskSourceSpec:
 
 
 TASK_SOURCES = Registry("task source", TaskSourceSpec)
-REGISTRY = TASK_SOURCES.by_name
 
 register_task_source = TASK_SOURCES.register
 resolve_task_source = resolve_source = TASK_SOURCES.resolve

@@ -10,7 +10,6 @@ from typing import Any
 
 from ksi.benchmarks.terminal_bench_2.environment import TerminalEnvironment
 from ksi.calling import call_accepting
-from ksi.llm.chat import extend_deadline
 from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl, RuntimeExecutor
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
@@ -86,5 +85,5 @@ class _Lender(_Proxy):
             sandbox: Any = _LentSandbox(self._stack.enter_context(self._target(workspace, spec)))
             self._environment.prepare(sandbox)
             self.sandbox = sandbox
-            extend_deadline(self._control, time.monotonic() - started)
+            self._control.extend_deadline(time.monotonic() - started)
         return self.sandbox

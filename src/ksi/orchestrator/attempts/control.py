@@ -5,6 +5,7 @@ from typing import Any
 
 from ksi.errors import AttemptCapReached
 from ksi.knowledge.recall import Recall
+from ksi.llm.chat import Unmetered
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.services.run import Run, UnitMeter
 
@@ -80,3 +81,22 @@ class Control(UnitMeter):
 
     def record(self, step: int, entry: Any) -> None:
         self.run.experiment.attempts.record(self.generation, self._task.id, step, entry)
+
+
+class Unsupervised(Unmetered):
+    """The control of work that belongs to no run: no bill, deadline, memory or journal."""
+
+    def seconds_left(self) -> float | None:
+        return None
+
+    def mark_waiting(self) -> None:
+        pass
+
+    def search(self, query: str) -> str:
+        return "This attempt has no memory to search."
+
+    def journal(self) -> list[Any]:
+        return []
+
+    def record(self, step: int, entry: Any) -> None:
+        """Nothing resumes such an attempt."""

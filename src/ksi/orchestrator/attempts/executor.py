@@ -19,6 +19,7 @@ from ksi.runtime.registry import needs_container
 from ksi.sandbox import files
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
+from ksi.tasks.environment import ChecksTasks
 from ksi.tasks.protection import flagged, restore
 from ksi.tasks.registry import source_of
 from ksi.text import describe, well_formed
@@ -39,12 +40,12 @@ class LocalExecutor:
         self.sandboxes = _TrackedSandboxes(factory)
 
     def check(self, tasks: Sequence[TaskSpec]) -> None:
+        checkers = [it for it in (self.runtime, self.evaluator) if isinstance(it, ChecksTasks)]
         for task in tasks:
             environment = source_of(task).environment(task, self.args)
             environment.check(self.sandboxes)
-            for component in (self.runtime, self.evaluator):
-                if check := getattr(component, "check_task", None):
-                    check(task, environment, self.sandboxes)
+            for component in checkers:
+                component.check_task(task, environment, self.sandboxes)
 
     def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt:
         try:

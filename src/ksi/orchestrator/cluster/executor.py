@@ -16,6 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
+from ksi.orchestrator.attempts.control import Unsupervised
 from ksi.orchestrator.cluster import worker
 from ksi.orchestrator.cluster.broker import RpcBroker
 from ksi.orchestrator.cluster.rpc import RequestHandler
@@ -25,7 +26,6 @@ from ksi.orchestrator.cluster.worker_setup import WorkerSetup
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.setup.components import Components
 from ksi.protocols import AttemptControl
-from ksi.runtime.attempt_context import Unsupervised
 from ksi.sandbox.blobs import BlobsInMemory
 from ksi.sandbox.files import Blobs
 from ksi.tasks.registry import source_of
@@ -67,10 +67,10 @@ class RayExecutor:
         for node in nodes:
             placement = {"num_cpus": 0, **_on(node["NodeID"])}
             with suppress(TransientError):  # The node has left since.
-                self._run(placement, Unsupervised(None), worker.check, sent[:1])
+                self._run(placement, Unsupervised(), worker.check, sent[:1])
         for start in range(0, len(sent), _CHECKED_AT_ONCE):
             batch = sent[start : start + _CHECKED_AT_ONCE]
-            self._needs |= self._run(_resources(Needs()), Unsupervised(None), worker.check, batch)
+            self._needs |= self._run(_resources(Needs()), Unsupervised(), worker.check, batch)
         for needs in set(self._needs.values()):
             self._check_fit(needs, [node["Resources"] for node in nodes])
 
@@ -86,7 +86,7 @@ class RayExecutor:
 
     def grade(self, job: GradeJob, blobs: Blobs) -> Grade:
         sent = BlobsInMemory.holding([*job.files.values(), *job.attempt.change.values()], blobs)
-        grade: Grade = self._run_job(worker.grade, job, Unsupervised(None), sent)
+        grade: Grade = self._run_job(worker.grade, job, Unsupervised(), sent)
         return grade
 
     def abort(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ksi.errors import KsiError, ModelError, TransientError
-from ksi.llm.chat import ChatModel, ChatRequest, Reply, extend_deadline
+from ksi.llm.chat import ChatModel, ChatRequest, Reply
 from ksi.orchestrator.cluster.broker import Request, Response
 from ksi.protocols import AttemptControl, Meter
 from ksi.text import describe
@@ -60,6 +60,9 @@ class RemoteControl:
     def extend_deadline(self, seconds: float) -> None:
         self.call("extend_deadline", seconds)
 
+    def mark_waiting(self) -> None:
+        self.call("mark_waiting")
+
     def search(self, query: str) -> str:
         return str(self.call("search", query))
 
@@ -99,8 +102,7 @@ class RequestHandler:
     def lose_worker(self) -> None:
         """The last reply was paid for, and may not have reached the journal."""
         self._undelivered = self._last_call
-        if mark_waiting := getattr(self.control, "mark_waiting", None):
-            mark_waiting()
+        self.control.mark_waiting()
         self.control.wait(0)
 
     def handle(self, request: Request) -> Response:
@@ -115,7 +117,7 @@ class RequestHandler:
         self.extend_deadline(time.monotonic() - self.waiting_since)
 
     def extend_deadline(self, seconds: float) -> None:
-        extend_deadline(self.control, seconds)
+        self.control.extend_deadline(seconds)
         self.waiting_since += seconds
 
     def chat(self, name: str | None, request: ChatRequest) -> Reply:

@@ -107,6 +107,9 @@ class UnitMeter:
     def wait(self, seconds: float) -> None:
         self.run.cancellation.wait(seconds)
 
+    def extend_deadline(self, seconds: float) -> None:
+        """Only attempts have a deadline."""
+
     def charge(self, charge: Charge) -> None:
         charge = self.run.spend_limit.priced(charge)
         self.run.experiment.ledger.add(self.generation, self.phase, self.agent_id, charge)

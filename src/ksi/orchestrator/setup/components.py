@@ -19,8 +19,8 @@ from ksi.orchestrator.setup.factories import (
     make_evaluator,
     make_strategy,
 )
-from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
-from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
+from ksi.orchestrator.strategy import STRATEGIES, DeclaresModelUse, ImprovementStrategy
+from ksi.protocols import Closes, Evaluator, LLMCaller, RuntimeExecutor
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
@@ -41,6 +41,8 @@ class Components:
     strategy: ImprovementStrategy
     model: ChatModel | None
     visible_keys: tuple[str, ...]
+    learns: bool
+    """Whether the strategy calls the model."""
 
 
 @contextmanager
@@ -77,11 +79,14 @@ def assemble(
         visible_keys = EVALUATORS.get(evaluator).visible_keys
         evaluator = make_evaluator(evaluator, args)
     visible_keys = (*visible_keys, *visible_keys_of(evaluator))
-    model = _model(config, llm, strategy)
+    learns = _learns(config, strategy)
+    model = _model(config, llm, needed=learns)
     if isinstance(runtime, str):
         runtime = choose_runtime(args, provider_environment(args), source=source, model=model)
     try:
-        yield Components(config, source, given, runtime, evaluator, strategy, model, visible_keys)
+        yield Components(
+            config, source, given, runtime, evaluator, strategy, model, visible_keys, learns
+        )
     finally:
         close_runtime(runtime)
 
@@ -89,24 +94,28 @@ def assemble(
 def close_runtime(runtime: RuntimeExecutor) -> None:
     """A failure to clean up must not cost the caller the results."""
     try:
-        if close := getattr(runtime, "close", None):
-            close()
+        if isinstance(runtime, Closes):
+            runtime.close()
     except Exception as error:  # noqa: BLE001
         log.warning("while closing, %s", blame("runtime", runtime, error))
 
 
+def _learns(config: GenerationConfig, strategy: ImprovementStrategy) -> bool:
+    if config.no_memory or (isinstance(strategy, DeclaresModelUse) and not strategy.needs_model):
+        return False
+    return bool(
+        config.per_task_forum_rounds or config.cross_task_forum_rounds or config.distill_enabled
+    )
+
+
 def _model(
-    config: GenerationConfig, llm: LLMCaller | str | None, strategy: ImprovementStrategy
+    config: GenerationConfig, llm: LLMCaller | str | None, *, needed: bool
 ) -> ChatModel | None:
     """The run's model. A run whose strategy calls none may leave the model to its runtime."""
     if llm is not None and not isinstance(llm, str):
         return as_chat_model(llm)
     args = config.to_args()
     provider_env = provider_environment(args)
-    learns = (
-        config.per_task_forum_rounds or config.cross_task_forum_rounds or config.distill_enabled
-    )
-    needed = learns and not config.no_memory and getattr(strategy, "needs_model", True)
     if not needed and not provider_env.get("MODEL"):
         return None
     return model_from_env(provider_env, args)

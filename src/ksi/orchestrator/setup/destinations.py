@@ -9,8 +9,6 @@ from ksi.orchestrator.services.result_file import OPENING
 from ksi.orchestrator.setup.options import all_options
 from ksi.outputs import check_writable
 
-_WRITTEN = ("knowledge_db_path", "output_json")
-
 
 def check_destinations(config: GenerationConfig) -> None:
     options, values = all_options(), vars(config.to_args())
@@ -19,7 +17,7 @@ def check_destinations(config: GenerationConfig) -> None:
         for name, value in values.items()
         if value and name in options and options[name].parser is Path
     }
-    for name in filter(paths.get, _WRITTEN):
+    for name in [name for name in paths if options[name].output]:
         target, flag = paths[name], options[name].flag
         check_writable(target)
         for other, path in paths.items():

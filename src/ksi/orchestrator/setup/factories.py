@@ -12,7 +12,7 @@ from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.protocols import Evaluator, RuntimeExecutor
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
+from ksi.tasks.registry import TaskSourceSpec
 
 
 def _with_logging_flags(args: Namespace) -> Namespace:
@@ -40,14 +40,13 @@ def make_runtime(
 
 def choose_runtime(
     args: Namespace,
-    provider_env: dict[str, str] | None = None,
+    provider_env: dict[str, str],
     *,
-    source: TaskSourceSpec | None = None,
-    model: object = None,
+    source: TaskSourceSpec,
+    model: object,
 ) -> RuntimeExecutor:
     """The runtime that `args` names, wrapped if the task source delegates it."""
-    source = source or TASK_SOURCES.get(args.task_source)
-    runtime = make_runtime(args.runtime, args, provider_env or {}, model=model)
+    runtime = make_runtime(args.runtime, args, provider_env, model=model)
     return wrapped_for(source, runtime, args)
 
 

@@ -36,7 +36,7 @@ def plan_of(experiment: Experiment, components: Components, limits: PromptLimits
         training = len(experiment.steps.get(generation_key(done))["next"])
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}
-    if not config.no_memory and getattr(components.strategy, "needs_model", True):
+    if components.learns:
         posts = training * config.cross_task_forum_rounds
         batches = -(-max(posts, training) // limits.batch_posts)
         calls |= {
