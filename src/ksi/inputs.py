@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,21 @@ MAX_FILE_BYTES = 1024**3
 MAX_NESTING = 100
 
 # Files that were joined with `cat` have byte-order marks between their records.
-_GAP = re.compile(r"[\s\ufeff]*")
+_NEXT_VALUE = re.compile(r"[^\s\ufeff]")
+_TOO_DEEP = f"nested deeper than {MAX_NESTING} levels"
 
 
 @dataclass(frozen=True)
 class Record:
-    """One JSON object of a file, and the line on which it starts."""
+    """One object or row of a file. `place` is as in `line 3`, or `record 3` of an array."""
 
     data: dict[str, Any]
     path: Path
-    line: int
+    place: str
 
     @property
     def where(self) -> str:
-        return f"{self.path}, line {self.line}"
+        return f"{self.path}, {self.place}"
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -73,12 +75,12 @@ def read_json(path: str | Path) -> Any:
 
 def parse_json(text: str, path: str | Path) -> Any:
     """As `read_json`, for text that was already read from `path`."""
-    scanner = _Scanner(text, path)
-    if scanner.at_end():
+    values = list(islice(_json_values(text, path), 2))
+    if not values:
         raise InputError(f"{path}: the file is empty")
-    value = scanner.value()
-    scanner.expect_end()
-    return value
+    if len(values) > 1:
+        raise InputError(f"{path}, line {values[1][0]}: more text follows the JSON value")
+    return values[0][1]
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -91,12 +93,25 @@ def read_toml(path: str | Path) -> dict[str, Any]:
 
 def read_records(path: str | Path) -> list[Record]:
     """The objects of a JSON array or of JSON lines, whatever the file's suffix."""
-    records = []
-    for line, value in _Scanner(read_text(path), path).items():
+    return parse_records(read_text(path), path)
+
+
+def parse_records(text: str, path: str | Path) -> list[Record]:
+    """As `read_records`, for text that was already read from `path`."""
+    if text.lstrip().startswith("["):
+        # Who adds records by hand often leaves a comma after the last.
+        array = parse_json(re.sub(r",(?=\s*\]\s*\Z)", "", text), path)
+        values = [(f"record {number}", value) for number, value in enumerate(array, 1)]
+    else:
+        values = [(f"line {line}", value) for line, value in _json_values(text, path)]
+    for place, value in values:
         if not isinstance(value, dict):
-            raise InputError(f"{path}, line {line}: expected a JSON object, got {value!r:.60}")
-        records.append(Record(value, Path(path), line))
-    return records
+            raise InputError(f"{path}, {place}: expected a JSON object, got {value!r:.60}")
+    return [Record(value, Path(path), place) for place, value in values]
+
+
+def normalize_key(key: str) -> str:
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
 
 
 def normalize_keys(
@@ -108,7 +123,7 @@ def normalize_keys(
     """
     spelled: dict[str, str] = {}
     for key in data:
-        name = re.sub(r"[\s-]+", "_", key.strip().lower())
+        name = normalize_key(key)
         if name in spelled:
             raise InputError(f"{where}: {spelled[name]!r} and {key!r} are the same key")
         if known is not None and name not in known:
@@ -136,64 +151,27 @@ def suggest(word: str, choices: Collection[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
-class _Scanner:
-    """Steps through JSON text value by value, and knows its line."""
-
-    def __init__(self, text: str, path: str | Path) -> None:
-        self.text, self.path = text, path
-        self.position, self.line = 0, 1
-        self.decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-        self._move_to(0)
-
-    def items(self) -> Iterator[tuple[int, Any]]:
-        if not self._take("["):
-            while not self.at_end():
-                yield self.line, self.value()
-            return
-        while not self._take("]"):
-            yield self.line, self.value()
-            if not self._take(",") and not self.text.startswith("]", self.position):
-                raise self._fault("expected ',' or ']' after a record")
-        self.expect_end()
-
-    def value(self) -> Any:
+def _json_values(text: str, path: str | Path) -> Iterator[tuple[int, Any]]:
+    """Each JSON value of the text, with the line on which it starts. A value may span lines."""
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
+    line, start, end = 1, 0, 0
+    while found := _NEXT_VALUE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
-            value, end = self.decoder.raw_decode(self.text, self.position)
+            value, end = decoder.raw_decode(text, start)
             _check(value, depth=0)
         except json.JSONDecodeError as error:
-            start = f", in the value from line {self.line}" if error.lineno != self.line else ""
+            origin = f", in the value from line {line}" if error.lineno != line else ""
             raise InputError(
-                f"{self.path}, line {error.lineno}: not valid JSON: "
-                f"{error.msg.removesuffix(' at')} at column {error.colno}{start}"
+                f"{path}, line {error.lineno}: not valid JSON: "
+                f"{error.msg.removesuffix(' at')} at column {error.colno}{origin}"
             ) from error
         except RecursionError as error:
-            raise self._fault(f"nested deeper than {MAX_NESTING} levels") from error
+            raise InputError(f"{path}, line {line}: {_TOO_DEEP}") from error
         except ValueError as error:
-            raise self._fault(str(error)) from error
-        self._move_to(end)
-        return value
-
-    def at_end(self) -> bool:
-        return self.position == len(self.text)
-
-    def expect_end(self) -> None:
-        if not self.at_end():
-            raise self._fault("more text follows the end of the JSON value")
-
-    def _take(self, mark: str) -> bool:
-        found = self.text.startswith(mark, self.position)
-        if found:
-            self._move_to(self.position + 1)
-        return found
-
-    def _move_to(self, position: int) -> None:
-        gap = _GAP.match(self.text, position)
-        end = gap.end() if gap else position
-        self.line += self.text.count("\n", self.position, end)
-        self.position = end
-
-    def _fault(self, cause: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {cause}")
+            raise InputError(f"{path}, line {line}: {error}") from error
+        yield line, value
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -209,7 +187,7 @@ def _check(value: Any, depth: int) -> None:
     """Refuse what Python's parser lets through but cannot be stored as JSON in UTF-8."""
     if isinstance(value, dict | list):
         if depth >= MAX_NESTING:
-            raise InputError(f"nested deeper than {MAX_NESTING} levels")
+            raise InputError(_TOO_DEEP)
         for child in [*value, *value.values()] if isinstance(value, dict) else value:
             _check(child, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):

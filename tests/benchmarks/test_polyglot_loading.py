@@ -116,7 +116,7 @@ def test_a_reference_goes_over_its_stub_or_beside_it(stubs, reference, placed):
     ],
 )
 def test_a_bad_record_is_refused_with_its_line_and_cause(change, cause):
-    with pytest.raises(InputError, match=f"exercises.json, line 1: .*{cause}"):
+    with pytest.raises(InputError, match=f"exercises.json, record 1: .*{cause}"):
         task_of(**change)
 
 

@@ -24,7 +24,15 @@ def test_records_survive_any_way_of_saving(tmp_path, records, encoding, newline,
     path.write_bytes(text.replace("\n", newline).encode(encoding))
     found = inputs.read_records(path)
     assert [record.data for record in found] == records
-    assert [record.line for record in found] == list(range(1, 2 * len(records), 2))
+    last = f"record {len(records)}" if as_array else f"line {2 * len(records) - 1}"
+    assert found[-1].place == last
+
+
+@pytest.mark.parametrize(
+    "text", ['{\n"a": 1\n}\n{\n"a": 2\n}', '{"a": 1}\n\ufeff{"a": 2}', '[{"a": 1}, {"a": 2},\n]']
+)
+def test_records_may_span_lines_come_from_joined_files_or_end_with_a_comma(text):
+    assert [record.data for record in inputs.parse_records(text, "file")] == [{"a": 1}, {"a": 2}]
 
 
 @pytest.mark.parametrize(
@@ -36,8 +44,8 @@ def test_records_survive_any_way_of_saving(tmp_path, records, encoding, newline,
         (b'{}\n{"a": "caf\xe9"}', "line 2: not UTF-8"),
         (b'{"a": NaN}', "line 1: nan is not a JSON number"),
         (b'{"a": "\\ud800"}', "line 1: .*surrogate"),
-        (b"[{},\n7]", "line 2: expected a JSON object"),
-        (b"[{}\n{}]", "line 2: expected ','"),
+        (b"[{},\n7]", "record 2: expected a JSON object"),
+        (b"[{}\n{}]", "line 2: not valid JSON: Expecting ','"),
         (b"[{}]\n[{}]", "line 2: more text follows"),
         (b"[{},", "line 1: not valid JSON"),
         pytest.param(b"[" * 200 + b"]" * 200, "line 1: nested deeper", id="deep"),

@@ -28,9 +28,7 @@ def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
     for record in read_records(tasks_path):
         task = _Reader(record, secrets).task()
         if first := records.get(task.id):
-            raise InputError(
-                f"{record.where}: the task_id {task.id!r} is also on line {first.line}"
-            )
+            raise InputError(f"{record.where}: the task_id {task.id!r} is also on {first.place}")
         tasks[task.id], records[task.id] = task, record
     private = {*secrets, *_run_files(Path(tasks_path), options)}
     holders = {place: what for path, what in secrets.items() for place in (path, *path.parents)}
@@ -106,7 +104,7 @@ class _Reader:
         folder = Path(self._path(given or ".", key, "folder"))
         if self._record.path.resolve().is_relative_to(folder):
             raise InputError(f"{where}: {given!r} must be a folder without the task file")
-        self._secrets[folder] = f"the {key.removeprefix('eval: ')} of line {self._record.line}"
+        self._secrets[folder] = f"the {key.removeprefix('eval: ')} of {self._record.place}"
         return _texts_in(folder, where)
 
     def _path(self, name: str | None, key: str, kind: str) -> str:
