@@ -1,9 +1,13 @@
 """Reads users' files as people really save them. Every fault names its file, line and cause."""
 
+import gzip
+import io
 import json
 import math
+import os
 import re
 import tomllib
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -36,23 +40,46 @@ class Record:
 
 
 def read_bytes(path: str | Path) -> bytes:
-    """A file's content, of at most `MAX_FILE_BYTES`."""
-    content = bytearray()
+    """A file's bytes, of which there may be at most `MAX_FILE_BYTES`."""
     try:
         with Path(path).open("rb") as file:
-            while len(content) <= MAX_FILE_BYTES and (chunk := file.read(1024**2)):
-                content += chunk
+            _check_size(os.fstat(file.fileno()).st_size, path)
+            return _read_within_limit(file, path)
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot read it: {cause}") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+
+
+def read_content(path: str | Path) -> bytes:
+    """As `read_bytes`, but a gzip file is unpacked."""
+    content = read_bytes(path)
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    try:
+        return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), path)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: not a whole gzip file: {error}") from error
+
+
+def _read_within_limit(file: io.BufferedIOBase, path: str | Path) -> bytes:
+    """The size of a pipe, or of what is being unpacked, is known only by reading."""
+    content = bytearray()
+    while chunk := file.read(1024**2):
+        content += chunk
+        _check_size(len(content), path)
     return bytes(content)
+
+
+def _check_size(size: int, path: str | Path) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
 
 
 def read_text(path: str | Path) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, with plain line feeds and no byte-order mark."""
-    return decode_text(read_bytes(path), path)
+    return decode_text(read_content(path), path)
 
 
 def decode_text(content: bytes, path: str | Path) -> str:
@@ -91,23 +118,39 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML: {error}") from error
 
 
-def read_records(path: str | Path) -> list[Record]:
-    """The objects of a JSON array or of JSON lines, whatever the file's suffix."""
-    return parse_records(read_text(path), path)
+def read_records(path: str | Path, keys: Collection[str] = ()) -> list[Record]:
+    """The objects of a JSON array or of JSON lines, whatever the file's suffix.
+
+    The array may be inside an object, as in `{"tasks": [...]}`. Such an object is told from a
+    single record by having none of a record's `keys`.
+    """
+    return parse_records(read_text(path), path, keys)
 
 
-def parse_records(text: str, path: str | Path) -> list[Record]:
+def parse_records(text: str, path: str | Path, keys: Collection[str] = ()) -> list[Record]:
     """As `read_records`, for text that was already read from `path`."""
     if text.lstrip().startswith("["):
         # Who adds records by hand often leaves a comma after the last.
         array = parse_json(re.sub(r",(?=\s*\]\s*\Z)", "", text), path)
-        values = [(f"record {number}", value) for number, value in enumerate(array, 1)]
     else:
         values = [(f"line {line}", value) for line, value in _json_values(text, path)]
+        array = _wrapped_array(values[0][1], keys) if len(values) == 1 else None
+    if array is not None:
+        values = [(f"record {number}", value) for number, value in enumerate(array, 1)]
     for place, value in values:
         if not isinstance(value, dict):
             raise InputError(f"{path}, {place}: expected a JSON object, got {value!r:.60}")
     return [Record(value, Path(path), place) for place, value in values]
+
+
+def _wrapped_array(value: Any, keys: Collection[str]) -> list[Any] | None:
+    if not isinstance(value, dict):
+        return None
+    lists = {key: each for key, each in value.items() if isinstance(each, list)}
+    arrays = [key for key, each in lists.items() if each and isinstance(each[0], dict)]
+    if len(arrays) != 1 or any(normalize_key(key) in keys for key in value):
+        return None
+    return lists[arrays[0]]
 
 
 def normalize_key(key: str) -> str:

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from ksi.benchmarks.arc.answers import from_message, parse_grid
 from ksi.benchmarks.arc.puzzle import Puzzle, draw
 from ksi.benchmarks.polyglot.languages import LANGUAGES
-from ksi.benchmarks.swebench_pro.tables import read_table
 from ksi.benchmarks.terminal_bench_2.settings import Settings, read_settings
 from ksi.errors import InputError
+from ksi.tasks.table_reader import read_table
 
 
 def jumbles(*pieces):
@@ -88,11 +88,13 @@ def test_reports_add_up_over_suites_whatever_is_printed_between(suites, chatter)
 
 def rows_of(content):
     Path("table").write_bytes(content)
-    return [row for _, row in read_table(Path("table"), "instance_id")]
+    return [row.data for row in read_table(Path("table"), ["instance_id"]).rows]
 
 
 CELLS = jumbles("a", "\u00e9", '"', ",", ";", "\t", "|", " ", "\n", "\\")
-ROWS = st.lists(CELLS.map(lambda cell: {"instance_id": "id", "patch": cell}), max_size=3)
+ROWS = st.lists(
+    CELLS.map(lambda cell: {"instance_id": "id", "patch": cell}), min_size=1, max_size=3
+)
 
 
 @given(ROWS, st.sampled_from(",;\t|"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
@@ -107,7 +109,7 @@ def test_a_table_reads_the_same_with_any_delimiter_and_encoding(rows, delimiter,
 @given(jumbles("instance_id", "x", '"', ",", ";", "\n", "\r", "\0", "{", " "))
 def test_any_text_is_a_table_or_is_refused_by_name(text):
     try:
-        assert all("instance_id" in row for row in rows_of(f"x\n{text}".encode()))
+        assert rows_of(f"x\n{text}".encode())
     except InputError as error:
         assert str(error).startswith("table")
 

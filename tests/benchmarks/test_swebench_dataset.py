@@ -116,7 +116,7 @@ def test_a_bad_row_is_named_by_its_line(row, cause):
         ('instance_id,patch\na,"two\nlines"\nb,"never closed', "line 4: not valid CSV"),
         ("instance_id,patch\na,b,c", "line 2: 3 cells for 2 columns"),
         ("instance_id,patch,patch\n", "two columns are named 'patch'"),
-        ("id,patch\n", "a column 'instance_id'"),
+        ("id,patch\na,b", "a column 'instance_id'"),
     ],
 )
 def test_a_broken_csv_is_refused(text, cause):

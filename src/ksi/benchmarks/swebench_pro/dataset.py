@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from ksi.benchmarks.swebench_pro.instance import LIST_COLUMNS, Instance
-from ksi.benchmarks.swebench_pro.tables import read_table
 from ksi.errors import InputError
 from ksi.inputs import normalize_id, normalize_keys, parse_json, read_bytes, read_text
 from ksi.models import TaskSpec
+from ksi.tasks.table_reader import read_table
 from ksi.templates import render
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,11 @@ def _sample_rows(path: str) -> dict[str, Row]:
 
 def _read_rows(path: Path) -> dict[str, Row]:
     rows: dict[str, Row] = {}
-    for where, row in read_table(path, "instance_id"):
+    table = read_table(path, ["instance_id"])
+    if "instance_id" not in table.columns:
+        raise table.missing("a column 'instance_id'")
+    for record in table.rows:
+        where, row = record.where, record.data
         if "instance_id" not in row:
             raise InputError(f"{where}: has no instance_id")
         key = normalize_id(row["instance_id"], where)
