@@ -1,29 +1,229 @@
-"""Keeps API keys out of everything that KSI stores or prints."""
+"""Removes secrets from text that is shown to people or to the knowledge phases.
+
+`redact` removes the run's own keys. `scrub` also removes whatever looks like somebody's secret.
+Neither is for files or answers that are graded, where a test's dummy key is part of the work.
+"""
 
 import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-# Local servers take placeholder keys such as "none", which also occur in ordinary text.
-_SHORTEST_SECRET = 12
+MASK = "[secret]"
+_SHORTEST_SECRET = 8
+# Local servers take placeholder keys such as "not-needed", which also occur in ordinary text.
+_PLAIN_WORDS = re.compile(r"[A-Za-z][a-z _-]{0,10}|[A-Z _-]{1,11}")
+_SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|pwd|sig(nature)?|auth|^code)$", re.I)
+
+# The detectors of `detect-secrets` that know a token by its own form. The others need a name
+# beside it, which `_ASSIGNMENT` covers, or take hashes and addresses for secrets.
+_DETECTORS = (
+    "aws.AWSKeyDetector",
+    "discord.DiscordBotTokenDetector",
+    "github_token.GitHubTokenDetector",
+    "gitlab_token.GitLabTokenDetector",
+    "jwt.JwtTokenDetector",
+    "mailchimp.MailchimpDetector",
+    "openai.OpenAIDetector",
+    "pypi_token.PypiTokenDetector",
+    "sendgrid.SendGridDetector",
+    "slack.SlackDetector",
+    "square_oauth.SquareOAuthDetector",
+    "stripe.StripeDetector",
+    "telegram_token.TelegramBotTokenDetector",
+)
+# Forms that the library lacks, most of them those of model providers.
+_NEWER_TOKENS = re.compile(
+    r"sk-(?:ant|proj|or|svcacct)-[\w-]{16,}|sk-(?=[a-zA-Z_-]{0,40}\d)[\w-]{20,}|AIza[\w-]{35}"
+    r"|(?:hf_|gsk_|xai-|npm_|[rs]k_test_|whsec_)[A-Za-z0-9]{24,}|(?:github_pat|gh[pousr])_\w{20,}"
+)
+# Only long words go to the token rules, which keeps ordinary text quick.
+_LONG_WORD = re.compile(r"[\w.:/+=-]{20,}", re.A)
+_TOKEN_LIKE = re.compile(r"[A-Za-z0-9]{16}|[A-Z0-9][\w-]{0,3}[A-Z0-9][\w-]{0,3}[A-Z0-9][\w-]{12}")
+_LONGEST_TOKEN = 4_096
+_REST_OF_TOKEN = re.compile(r"(?:[\w-]|\.(?=[\w-]{16}))*", re.A)
+
+_NAME = (
+    r"pass(?:word|wd|phrase)|_pass|_pwd|secret|token|credentials?"
+    r"|(?:api|access|account|auth|private|secret|signing|encryption|license|master)[_-]?key"
+)
+_ASSIGNMENT = re.compile(
+    rf"""(?P<name>{_NAME})(?:\\?["'])?\]?"""
+    r"(?P<sign>[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}| is | )"
+    # The value is not consumed, since it may start another assignment.
+    r"""(?=\\?(?P<quote>["'`])(?P<quoted>[^\n"'`\\]{4,200})\\?(?P=quote)"""
+    r"""|(?P<bare>[^\s"'`\\,;&]{4,500}))""",
+    re.I,
+)
+_REFERENCE = re.compile(r"[$<\[{%(*=/~]|\.\.|x{3}|your[_ -]|(?:none|null|true|false)$", re.I)
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]\w{0,24})+$")
+# Each is tried only on text that holds its key. Group 1 is the secret.
+_IN_CONTEXT = {
+    "://": re.compile(r"://[^\s:/@]{0,200}:(?![$<{\[%*])([^\s/]{1,200})@"),
+    "Bearer ": re.compile(r"Bearer ((?=[A-Za-z._~+/-]{0,40}\d)[\w.~+/-]{8,}=*)"),
+    "Basic ": re.compile(r"[Aa]uthorization\W{1,6}Basic ([A-Za-z0-9+/]{8,}=*)"),
+    "PRIVATE KEY": re.compile(
+        r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:\s|\\[rn])*+"
+        r"(?=\S{16}|[A-Z][\w-]+: )"
+        r"((?:(?:\s|\\[rn])*+(?:[A-Z][\w-]{1,20}: [^\n\\]{1,80}+|[A-Za-z0-9+/=]++))+)"
+    ),
+}
+
 _secrets: set[str] = set()
 
 
 def register_secret(value: str | None) -> None:
-    if value and len(value) >= _SHORTEST_SECRET:
+    if value and _is_distinctive(value):
         _secrets.add(value)
 
 
+def register_url(url: str) -> None:
+    """Register the URL's password, and the values in its query that are named like keys."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return  # Whoever uses the URL reports this.
+    keys = [value for name, value in parse_qsl(parts.query) if _SECRET_NAME.search(name)]
+    for value in filter(None, [parts.password, *keys]):
+        register_secret(value)
+        register_secret(unquote(value))
+
+
+def register_settings(settings: Mapping[str, str]) -> None:
+    """Register the keys and passwords among variables, such as those of a provider profile."""
+    for name, value in settings.items():
+        if "://" in value:
+            register_url(value)
+        elif _SECRET_NAME.search(name):
+            register_secret(value)
+
+
+def without_credentials(url: str) -> str:
+    """The URL without its user, its password and the keys in its query."""
+    address, _, query = re.sub(r"//[^/]*@", "//", url).partition("?")
+    kept = [each for each in query.split("&") if not _SECRET_NAME.search(each.partition("=")[0])]
+    return f"{address}?{'&'.join(kept)}" if any(kept) else address
+
+
 def redact(text: str) -> str:
-    for secret in tuple(_secrets):
-        text = text.replace(secret, "[secret]")
-    return text
+    """Remove the run's own keys."""
+    return _without(text, _secrets)
 
 
 def redact_bytes(data: bytes) -> bytes:
     for secret in tuple(_secrets):
-        data = data.replace(secret.encode(errors="replace"), b"[secret]")
+        data = data.replace(secret.encode(errors="replace"), MASK.encode())
     return data
 
 
-def without_credentials(url: str) -> str:
-    """The name in a URL may be a token too, and its password too short to count as a secret."""
-    return re.sub(r"//[^/]*@", "//", url)
+def scrub(text: str, also: Iterable[str] = ()) -> str:
+    """Remove the run's own keys, what looks like a secret, and the words in `also`."""
+    for word in filter(None, also):
+        text = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", MASK, text)
+    return str(scrub_data(text))
+
+
+def scrub_data(value: Any) -> Any:
+    """Scrub each string of JSON data. A secret that is recognised in one is removed from all."""
+    return scrubber_for(value)(value)
+
+
+def scrubber_for(context: Any) -> Callable[[Any], Any]:
+    """Like `scrub_data`, for parts of `context`, whose secrets it knows.
+
+    An agent that read `PASSWORD=x` in one step may use the bare `x` in the next.
+    """
+    found = {text[start:end] for text in _strings(context) for start, end in _spans(text)}
+    known = {*_secrets, *filter(_is_distinctive, found)}
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: clean(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [clean(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        return _without(_masked(value) if found else value, known)
+
+    return clean
+
+
+def _is_distinctive(value: str) -> bool:
+    """Whether it can be removed wherever it stands, without harm to ordinary text."""
+    return len(value) >= _SHORTEST_SECRET and not _PLAIN_WORDS.fullmatch(value)
+
+
+def _without(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=lambda each: (-len(each), each)):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def _masked(text: str) -> str:
+    parts, position = [], 0
+    for start, end in sorted(_spans(text)):
+        if start >= position:
+            parts += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join([*parts, text[position:]])
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where the text holds secrets."""
+    for word in _LONG_WORD.finditer(text):
+        if _TOKEN_LIKE.search(word[0]):
+            yield from _token_spans(text, word.start(), word.end())
+    for key, pattern in _IN_CONTEXT.items():
+        if key in text:
+            yield from (match.span(1) for match in pattern.finditer(text))
+    for match in _ASSIGNMENT.finditer(text):
+        if span := _assigned_secret(match):
+            yield span
+
+
+def _token_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    for rule in _token_rules():
+        for match in rule.finditer(text, start, min(end, start + _LONGEST_TOKEN)):
+            before = text[max(match.start() - 2, 0) : match.start()]
+            if not before[-1:].isalnum() or before == "\\n":
+                rest = _REST_OF_TOKEN.match(text, match.end())
+                yield match.start(), rest.end() if rest else match.end()
+
+
+@cache
+def _token_rules() -> list[re.Pattern[str]]:
+    """Only the patterns are taken, so no detector can ask a service whether a key is live."""
+    names = (each.split(".") for each in _DETECTORS)
+    detectors = (getattr(import_module(f"detect_secrets.plugins.{m}"), name) for m, name in names)
+    return [_NEWER_TOKENS, *(rule for each in detectors for rule in each.denylist)]
+
+
+def _assigned_secret(match: re.Match[str]) -> tuple[int, int] | None:
+    """Tells `password = "hunter2"` from `token = next(tokens)` and `password: str`."""
+    name, sign, group = match["name"], match["sign"], "quoted" if match["quote"] else "bare"
+    value = match[group] if match["quote"] else match[group].rstrip(".:)]}")
+    if _REFERENCE.match(value) or (group == "bare" and _EXPRESSION.match(value)):
+        return None
+    is_password = "pass" in name.lower() or "secret" in name.lower()
+    in_prose = sign in (" ", " is ")
+    if in_prose and "=" in value.rstrip("="):
+        return None
+    if match["quote"] in ("'", '"'):
+        literal = is_password and not in_prose and " " not in value
+    else:
+        literal = name.isupper() and sign == "=" and (is_password or len(value) >= 16)
+    random = bool(re.search(r"\d", value) and re.search("[A-Za-z]", value)) and " " not in value
+    shortest = 6 if is_password and not in_prose else 8 if is_password or not in_prose else 16
+    if literal or (random and len(value) >= shortest):
+        return match.start(group), match.start(group) + len(value)
+    return None
