@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ksi.errors import BudgetExhausted
-from ksi.redaction import redact
+from ksi.redaction import scrub, scrub_data
 from ksi.text import well_formed
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -21,7 +21,7 @@ TYPED: ContextVar[tuple[str, ...]] = ContextVar("the arguments of the command th
 
 def printable(text: str) -> str:
     """Text from models and files must not be able to steer the terminal."""
-    return _CONTROL_CHARACTERS.sub("\ufffd", redact(well_formed(text)))
+    return _CONTROL_CHARACTERS.sub("\ufffd", scrub(well_formed(text)))
 
 
 def say(text: str = "") -> None:
@@ -29,7 +29,7 @@ def say(text: str = "") -> None:
 
 
 def say_json(value: object) -> None:
-    print(redact(json.dumps(value, indent=2)))
+    print(json.dumps(scrub_data(value), indent=2))
 
 
 def note(text: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ksi.memory.database import Table, encode
 from ksi.memory.records import Credit, Lesson
+from ksi.redaction import scrub_data
 
 _PRESENT = 2**62
 # `visible` is null for whatever the gate dropped: hold-outs, and unscored attempts.
@@ -37,7 +38,7 @@ class Lessons(Table):
                     lesson_id=lesson.id,
                     generation=lesson.generation,
                     change_key=change_key,
-                    body=encode(lesson.model_dump()),
+                    body=encode(scrub_data(lesson.model_dump())),
                 )
             return self._where("change_key = ?2", change_key)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import TAMPERED_KEY, TaskTrace
-from ksi.redaction import redact
+from ksi.redaction import scrubber_for
 from ksi.text import clip, well_formed
 
 HIDDEN_TEST_RUNNER_TAIL_KEYS = (
@@ -68,7 +68,7 @@ class Gate:
         )
         if trace.eval_result.get(TAMPERED_KEY):
             return outcome.model_copy(update={"feedback": _FLAGGED})
-        scrub = Scrubber(trace.eval_result, trace.runtime_meta, attempt_meta)
+        scrub = Scrubber(trace, attempt_meta)
         entries = [each for each in trace.tool_trace if self._is_clean(each)]
         tainted = len(entries) < len(trace.tool_trace)
         answer = "" if tainted else trace.model_output or ""
@@ -95,10 +95,12 @@ class Gate:
 
 
 class Scrubber:
-    """Removes the values of hidden keys, whole or line by line, from free text."""
+    """Removes the values of hidden keys, whole or line by line, and secrets from free text."""
 
-    def __init__(self, *sources: Any) -> None:
-        values = [text for source in sources for text in _hidden_texts(source, hidden=False)]
+    def __init__(self, trace: TaskTrace, attempt_meta: dict[str, Any] | None) -> None:
+        sources = (trace.eval_result, trace.runtime_meta, attempt_meta)
+        self._without_secrets = scrubber_for([*sources, trace.tool_trace, trace.model_output])
+        values = list(_hidden_texts(sources, hidden=False))
         lines = {line.strip() for value in values for line in value.splitlines()}
         lines |= {json.dumps(line, ensure_ascii=False)[1:-1] for line in lines}
         long_enough = (line for line in lines if len(line) >= _SHORTEST_SCRUBBED)
@@ -107,7 +109,7 @@ class Scrubber:
     def __call__(self, text: str, limit: int) -> str:
         for line in self._lines:
             text = text.replace(line, "[hidden]")
-        return clip(redact(well_formed(text)).strip(), limit)
+        return clip(self._without_secrets(well_formed(text)).strip(), limit)
 
 
 def _hidden_texts(value: Any, *, hidden: bool) -> Iterator[str]:

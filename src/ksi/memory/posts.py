@@ -2,11 +2,12 @@
 
 from ksi.memory.database import Table, encode
 from ksi.memory.records import Post
+from ksi.redaction import scrub_data
 
 
 class Posts(Table):
     def add(self, post: Post) -> None:
-        body = encode(post.model_dump())
+        body = encode(scrub_data(post.model_dump()))
         self.insert(
             "posts", id=post.id, generation=post.generation, task_id=post.task_id, body=body
         )
