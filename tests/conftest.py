@@ -10,7 +10,8 @@ from support.plugin_rig import own_registries  # noqa: F401
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
-PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_")
+PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_", "KSI_")
+FAIL_ON_SKIP = bool(os.environ.get("KSI_FAIL_ON_SKIP"))
 
 
 def pytest_configure(config):
@@ -44,7 +45,7 @@ def pytest_make_collect_report():
 
 
 def _fail_if_skipped(report):
-    if report.skipped and os.environ.get("KSI_FAIL_ON_SKIP"):
+    if report.skipped and FAIL_ON_SKIP:
         report.outcome = "failed"
         report.longrepr = f"skipped, but KSI_FAIL_ON_SKIP is set: {report.longrepr}"
     return report

@@ -1,13 +1,14 @@
 """`ksi doctor`: whether this machine is ready for a run, and how to mend what is missing."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from textwrap import indent
 
 from ksi import cli
+from ksi.cli.ignored_flags import Ignored
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import say
 from ksi.config import MODEL
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_flags(parser, groups=[MODEL])
+    parser.add_argument("--knowledge-db", action=Ignored, default=SUPPRESS, help=SUPPRESS)
 
 
 def execute(args: Namespace) -> int:

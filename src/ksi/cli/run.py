@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ksi.cli.ignored_flags import warn_of_ignored_variables
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import how_to_go_on, note
 from ksi.config import GenerationConfig
@@ -29,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    warn_of_ignored_variables()
     return run_experiment(config_from(with_stored_flags(vars(args))))
 
 

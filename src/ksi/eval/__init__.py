@@ -3,9 +3,9 @@
 from typing import Any
 
 from ksi.eval.noop import NoopEvaluator
-from ksi.eval.registry import supported_evaluators
+from ksi.eval.registry import EvaluatorSpec, register_evaluator, supported_evaluators
 
-__all__ = ["NoopEvaluator"]
+__all__ = ["EvaluatorSpec", "NoopEvaluator", "register_evaluator"]
 
 
 def __getattr__(name: str) -> Any:

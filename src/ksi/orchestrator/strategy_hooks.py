@@ -1,6 +1,7 @@
 """Runs a strategy's hooks after a generation's attempts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ksi.calling import blaming
@@ -22,6 +23,7 @@ def learn(run: Run, generation: int, strategy: ImprovementStrategy) -> SeedSched
     ctx = _context(run, generation)
     stored = run.experiment.tasks.by_id.values()
     remaining = ctx.next_remaining_tasks(run.tasks[task.id] for task in stored if not task.holdout)
+    ctx = replace(ctx, next_task_pool_size=len(remaining))
     try:
         if not run.config.no_memory:
             strategy.per_task_forum(ctx)

@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from ksi.models import RuntimeResult
+from ksi.runtime.registry import RuntimeSpec, register_runtime
 
 if TYPE_CHECKING:
     from ksi.runtime.container_host import KsiContainerExecutor
 
-__all__ = ["KsiContainerExecutor", "RuntimeResult"]
+__all__ = ["KsiContainerExecutor", "RuntimeResult", "RuntimeSpec", "register_runtime"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from ksi.tasks.registry import supported_task_sources
+from ksi.tasks.registry import TaskSourceSpec, register_task_source, supported_task_sources
+
+__all__ = ["TaskSourceSpec", "register_task_source"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,10 @@ _UNSCORED = (
     "missing_reference_output",
     "invalid_reference_output",
 )
+_FOREIGN_TOOLS = (
+    "grids given through arc_set_output_grid and arc_submit_trial are not read; have the runtime "
+    "put them in its final message, or in repo/submission.json"
+)
 
 
 class ArcSessionEvaluator:
@@ -45,6 +49,8 @@ class ArcSessionEvaluator:
             return {**result, "status": "missing_reference_output"}
         if problem := next(filter(None, map(grid_problem, outputs)), None):
             return {**result, "status": "invalid_reference_output", "error": problem}
+        if not any(trials) and any(map(_is_foreign_submission, tool_trace or ())):
+            return {**result, "status": "no_runtime_submission", "error": _FOREIGN_TOOLS}
         ran = model_output or tool_trace or TRIALS_KEY in meta or meta.get("validation")
         if not (ran or any(trials)):
             error = "the runtime returned no message, no steps and no grid"
@@ -76,6 +82,12 @@ def _trials(puzzle: Puzzle, message: str, meta: Mapping[str, Any]) -> list[list[
                 if grid not in kept and len(kept) < puzzle.max_trials:
                     kept.append(grid)
     return trials
+
+
+def _is_foreign_submission(step: Mapping[str, Any]) -> bool:
+    """A step of the original KSI's ARC tools, whose names may carry an MCP server's prefix."""
+    name = str(step.get("tool_name") or step.get("name"))
+    return name.endswith(("arc_set_output_grid", "arc_submit_trial"))
 
 
 def _verdict(trials: list[list[Grid]], outputs: list[Grid]) -> dict[str, Any]:

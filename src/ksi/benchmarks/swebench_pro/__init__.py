@@ -8,7 +8,12 @@ from ksi.options import Option
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
 OPTIONS = (
-    Option("swebench_pro_repo_root", None, "a checkout of the official harness", type=Path),
+    Option(
+        "swebench_pro_repo_root",
+        None,
+        "a checkout of the official harness (default: benchmarks/swebench_pro/evaluator)",
+        type=Path,
+    ),
     Option(
         "swebench_pro_raw_sample_path",
         None,

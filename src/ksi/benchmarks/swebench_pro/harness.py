@@ -25,6 +25,9 @@ class NoVerdict(KsiError):
         self.status = status
 
 
+_USUAL_ROOT = "benchmarks/swebench_pro/evaluator"
+
+
 @dataclass(frozen=True)
 class Scripts:
     """An instance's files in the official checkout. `exports` repeats its Dockerfiles' `ENV`s."""
@@ -35,10 +38,11 @@ class Scripts:
 
     @classmethod
     def read(cls, root: str | None, instance_id: str) -> Self:
-        if not root:
+        if not root and not Path(_USUAL_ROOT).is_dir():
             raise InputError(
                 "grading needs --swebench-pro-repo-root, a checkout of scaleapi/SWE-bench_Pro-os"
             )
+        root = root or _USUAL_ROOT
         scripts = Path(root, "run_scripts", instance_id)
         if not scripts.is_dir():
             raise InputError(

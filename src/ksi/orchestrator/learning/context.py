@@ -39,6 +39,8 @@ class GenerationContext:
     step: Callable[[str, Callable[[], Any]], Any]
     """`step(key, fn)` runs `fn` once in this generation, resumes included, and stores its JSON."""
     solved_task_ids: frozenset[str] = frozenset()
+    next_task_pool_size: int | None = None
+    """How many training tasks go on to the next generation, unless the plan chooses fewer."""
 
     def next_remaining_tasks(self, tasks: Iterable[TaskSpec]) -> list[TaskSpec]:
         """Those of the tasks that the next generation holds."""
