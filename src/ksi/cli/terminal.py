@@ -62,8 +62,11 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for title in header:
         table.add_column(Text(title), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+        table.add_row(*(Text(" ".join(printable(str(cell)).split())) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    with console.capture() as captured:
+        console.print(table)
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
 
 
 def dollars(cost_usd: float | None) -> str:
