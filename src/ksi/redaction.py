@@ -131,12 +131,13 @@ def scrub_data(value: Any) -> Any:
 
 
 def scrubber_for(context: Any) -> Callable[[Any], Any]:
-    """Like `scrub_data`, for parts of `context`, whose secrets it knows.
+    """Like `scrub_data`, but it also removes the secrets that `context` holds.
 
     An agent that read `PASSWORD=x` in one step may use the bare `x` in the next.
     """
-    found = {text[start:end] for text in _strings(context) for start, end in _spans(text)}
-    known = {*_secrets, *filter(_is_distinctive, found)}
+    found = {text: [text[a:b] for a, b in _spans(text)] for text in set(_strings(context))}
+    harmless = {text for text, secrets in found.items() if not secrets}
+    known = {*_secrets, *(e for secrets in found.values() for e in secrets if _is_distinctive(e))}
 
     def clean(value: Any) -> Any:
         if isinstance(value, dict):
@@ -145,7 +146,7 @@ def scrubber_for(context: Any) -> Callable[[Any], Any]:
             return [clean(item) for item in value]
         if not isinstance(value, str):
             return value
-        return _without(_masked(value) if found else value, known)
+        return _without(value if value in harmless else _masked(value), known)
 
     return clean
 

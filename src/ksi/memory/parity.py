@@ -68,7 +68,7 @@ class Gate:
         )
         if trace.eval_result.get(TAMPERED_KEY):
             return outcome.model_copy(update={"feedback": _FLAGGED})
-        scrub = Scrubber(trace, attempt_meta)
+        scrub = Scrubber(trace.eval_result, trace.runtime_meta, attempt_meta, trace=trace)
         entries = [each for each in trace.tool_trace if self._is_clean(each)]
         tainted = len(entries) < len(trace.tool_trace)
         answer = "" if tainted else trace.model_output or ""
@@ -97,9 +97,9 @@ class Gate:
 class Scrubber:
     """Removes the values of hidden keys, whole or line by line, and secrets from free text."""
 
-    def __init__(self, trace: TaskTrace, attempt_meta: dict[str, Any] | None) -> None:
-        sources = (trace.eval_result, trace.runtime_meta, attempt_meta)
-        self._without_secrets = scrubber_for([*sources, trace.tool_trace, trace.model_output])
+    def __init__(self, *sources: Any, trace: TaskTrace | None = None) -> None:
+        said = [trace.tool_trace, trace.model_output] if trace else []
+        self._without_secrets = scrubber_for([*sources, *said])
         values = list(_hidden_texts(sources, hidden=False))
         lines = {line.strip() for value in values for line in value.splitlines()}
         lines |= {json.dumps(line, ensure_ascii=False)[1:-1] for line in lines}

@@ -82,10 +82,11 @@ class AttemptViewer:
 
     def _scrubber(self, trace: TaskTrace) -> Scrubber:
         if self._show_hidden:
-            return Scrubber()
+            return Scrubber(trace=trace)
         sent_back = [each.get("text") for each in trace.tool_trace if _is_hidden_send_back(each)]
         also_hidden = {HIDDEN_TEST_RUNNER_TAIL_KEYS[0]: sent_back}
-        return Scrubber(trace.eval_result, trace.runtime_meta, trace.tool_trace, also_hidden)
+        sources = (trace.eval_result, trace.runtime_meta, trace.tool_trace, also_hidden)
+        return Scrubber(*sources, trace=trace)
 
     def _step(self, entry: dict[str, Any], scrub: Scrubber) -> dict[str, Any]:
         def text(value: Any) -> str:
