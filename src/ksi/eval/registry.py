@@ -10,6 +10,7 @@ from ksi.eval.noop import NoopEvaluator
 from ksi.options import Option
 from ksi.protocols import Evaluator
 from ksi.registry import Registry
+from ksi.tasks.table_options import ANSWER_OPTIONS
 
 __all__ = [
     "EvaluatorSpec",
@@ -62,5 +63,13 @@ register_evaluator(
         "command",
         Lazy("ksi.eval.command:build"),
         description="runs the task's command in a fresh copy of the agent's files",
+    )
+)
+register_evaluator(
+    EvaluatorSpec(
+        "exact",
+        Lazy("ksi.eval.exact:build"),
+        description="compares the reply with the task's answer: as text, a number or a label",
+        options=ANSWER_OPTIONS,
     )
 )

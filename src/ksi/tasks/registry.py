@@ -13,6 +13,7 @@ from ksi.protocols import RuntimeExecutor
 from ksi.registry import Registry
 from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment
 from ksi.tasks.guard import HOOK_RESULTS, guarded
+from ksi.tasks.table_options import TABLE_OPTIONS
 
 __all__ = [
     "TaskSourceSpec",
@@ -119,5 +120,15 @@ register_task_source(
         description="your own tasks, from a .jsonl or .json file",
         loader=Lazy("ksi.tasks.custom:load_tasks"),
         environment=Lazy("ksi.tasks.custom_environment:CustomEnvironment"),
+    )
+)
+register_task_source(
+    TaskSourceSpec(
+        name="table",
+        default_evaluator="exact",
+        description="questions and their answers, from CSV, TSV, JSON, JSON lines or Parquet",
+        options=TABLE_OPTIONS,
+        loader=Lazy("ksi.tasks.table:load_tasks"),
+        environment=Lazy("ksi.tasks.table:TableEnvironment"),
     )
 )

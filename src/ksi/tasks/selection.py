@@ -13,6 +13,9 @@ from ksi.inputs import decode_text, normalize_id, normalize_keys, parse_json, re
 from ksi.models import TaskSpec
 from ksi.text import digest
 
+HOLDOUT_KEY = "from_holdout_file"
+"""The key of the metadata with which a source marks its own hold-outs."""
+
 _LIST_KEYS = ("task_ids", "tasks")
 
 
@@ -42,18 +45,22 @@ def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selecti
     holdout = _join(
         _named("--holdout-task-ids", config.holdout_task_ids, config.holdout_task_ids_file), by_id
     )
-    if both := [task_id for task_id in selected if task_id in holdout]:
+    marked = [task.id for task in tasks if task.metadata.get(HOLDOUT_KEY)]
+    if len(marked) == len(tasks):  # A trial of a lesson may run the hold-outs alone.
+        marked = []
+    reserved = {*marked, *holdout}
+    if both := [task_id for task_id in selected if task_id in reserved]:
         raise InputError(f"both selected for training and held out: {_listed(both)}")
-    training = [by_id[task_id] for task_id in selected or by_id if task_id not in holdout]
+    training = [by_id[task_id] for task_id in selected or by_id if task_id not in reserved]
     if config.holdout_fraction:
-        if holdout:
-            raise InputError("give either --holdout-fraction or hold-out task ids, not both")
+        if reserved:
+            given = "hold-out task ids" if holdout else "a file of hold-outs"
+            raise InputError(f"give either --holdout-fraction or {given}, not both")
         return Selection(*_split(training[: config.max_tasks or None], config), task_map)
     if holdout and not training:
         raise InputError("every task is held out, so none is left to train on")
-    return Selection(
-        training[: config.max_tasks or None], [by_id[task_id] for task_id in holdout], task_map
-    )
+    held_out = [by_id[task_id] for task_id in holdout or marked]
+    return Selection(training[: config.max_tasks or None], held_out, task_map)
 
 
 def read_id_file(path: str | Path) -> list[str]:
