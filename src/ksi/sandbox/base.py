@@ -1,6 +1,6 @@
 """The contract that every sandbox back end keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
@@ -8,6 +8,7 @@ from typing import Protocol, Self
 
 MAX_OUTPUT_BYTES = 32_000
 WORKSPACE = "/workspace"
+RUNTIME_FOLDER = "/ksi-runtime"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class SandboxSpec:
 
     network: bool = False
     mounts: tuple[Mount, ...] = ()
+    runtime_mounts: tuple[Mount, ...] = ()
+    """What the runtime brings, such as an agent's program. The setup does not see these.
+
+    Their targets are relative to the sandbox's `runtime_folder`.
+    """
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: str | None = None
     setup: str | None = None
@@ -51,6 +57,12 @@ class SandboxSpec:
     def needs_container(self) -> bool:
         return bool(self.image or self.dockerfile)
 
+    @property
+    def all_mounts(self) -> tuple[Mount, ...]:
+        """Both kinds of mount, each at its absolute path in an isolated sandbox."""
+        placed = (Mount(it.source, f"{RUNTIME_FOLDER}/{it.target}") for it in self.runtime_mounts)
+        return (*self.mounts, *placed)
+
 
 @dataclass(frozen=True)
 class CommandResult:
@@ -77,11 +89,21 @@ class Sandbox(Protocol):
     """The workspace folder, as commands see it."""
     workdir: str
     """Where each command starts."""
+    runtime_folder: str = RUNTIME_FOLDER
+    """Where commands see the spec's `runtime_mounts`."""
 
     def run(
-        self, command: str, *, timeout_sec: float, max_output_bytes: int = MAX_OUTPUT_BYTES
+        self,
+        command: str,
+        *,
+        timeout_sec: float,
+        max_output_bytes: int = MAX_OUTPUT_BYTES,
+        until: Callable[[], bool] | None = None,
     ) -> CommandResult:
-        """Run a shell command with no standard input. On timeout its children end too."""
+        """Run a shell command with no standard input. On timeout its children end too.
+
+        `until` is asked several times a second. Once it is true, the command ends as on timeout.
+        """
 
     def read(self, path: str, *, max_bytes: int) -> bytes:
         """Return a regular file's content. A larger file is an error."""

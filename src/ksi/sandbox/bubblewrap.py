@@ -152,7 +152,7 @@ def _start(
     argv += ["--bind", str(home), _HOME] if home else ["--dir", _HOME]
     argv += [*_programs(_private_folders(private)), *_configuration(spec.network)]
     argv += ["--bind", str(workspace.resolve()), WORKSPACE]
-    for mount in spec.mounts:
+    for mount in spec.all_mounts:
         argv += ["--ro-bind", str(Path(mount.source).resolve()), mount.target]
     argv += ["--chdir", "/", "/bin/sh", "-c", f"{_write_etc()}exec /bin/sh"]
     path = [_PYTHON_LINKS, *host.with_python(host.SYSTEM_PATH)]

@@ -20,6 +20,7 @@ from ksi.sandbox.output import HeadAndTail, MarkedStream, Sink
 
 _ANSWER_SEC = 60
 _CLOSE_SEC = 10
+_POLL_SEC = 0.1
 _KILLED = 137
 _PRINTF_ESCAPES = [
     chr(byte) if 32 <= byte < 127 and byte not in b"%\\'-" else f"\\{byte:03o}"
@@ -59,7 +60,14 @@ class Channel:
         return self._process.returncode
 
     def run(
-        self, script: str, stdout: Sink, stderr: Sink, *, timeout_sec: float, stdin: bytes = b""
+        self,
+        script: str,
+        stdout: Sink,
+        stderr: Sink,
+        *,
+        timeout_sec: float,
+        stdin: bytes = b"",
+        until: Callable[[], bool] | None = None,
     ) -> int | None:
         """Run a short `sh` script, whose `$1` is the best shell there. `None` is a timeout."""
         token = secrets.token_hex(16)
@@ -71,7 +79,7 @@ class Channel:
         out, err = MarkedStream(token.encode(), stdout), MarkedStream(token.encode(), stderr)
         try:
             with self._lock:
-                return self._exchange(request, out, err, timeout_sec)
+                return self._exchange(request, out, err, timeout_sec, until)
         except BaseException as error:
             reason = "was closed" if self._closed else f"died: {error}"
             self.close()
@@ -110,12 +118,22 @@ class Channel:
             raise
 
     def _exchange(
-        self, request: bytes, out: MarkedStream, err: MarkedStream, timeout_sec: float
+        self,
+        request: bytes,
+        out: MarkedStream,
+        err: MarkedStream,
+        timeout_sec: float,
+        until: Callable[[], bool] | None,
     ) -> int | None:
         self._main.sendall(request)
         # Until the job opens, the shell could read ahead and take the relays' lines.
         self._expect(lambda: out.opened, out.feed, err.feed)
-        ended = self._receive(lambda: out.ended and err.ended, out.feed, err.feed, timeout_sec)
+
+        def is_over() -> bool:
+            return (out.ended and err.ended) or bool(until and until())
+
+        self._receive(is_over, out.feed, err.feed, timeout_sec)
+        ended = out.ended and err.ended
         self._main.sendall(_RELEASE if ended else _STOP)
         self._expect(lambda: out.idle and err.idle, out.feed, err.feed)
         if not ended:
@@ -134,7 +152,7 @@ class Channel:
             while not done():
                 if (left := deadline - time.monotonic()) <= 0:
                     return False
-                for key, _ in selector.select(min(left, _ANSWER_SEC)):
+                for key, _ in selector.select(min(left, _POLL_SEC)):
                     source, sink = key.data
                     if not (data := source.recv(2**16)):
                         raise ConnectionError("its shell ended")

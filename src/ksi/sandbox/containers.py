@@ -201,7 +201,7 @@ def _image_of(installation: Installation) -> str:
 
 def _surroundings(spec: SandboxSpec) -> list[str]:
     flags = ["--hostname=sandbox", *([f"--user={spec.user}"] if spec.user else [])]
-    flags += [_bind(Path(it.source).resolve(), it.target) + ",readonly" for it in spec.mounts]
+    flags += [_bind(Path(it.source).resolve(), it.target) + ",readonly" for it in spec.all_mounts]
     if not spec.network:
         flags.append("--network=none")
     # Both engines would pass the host's proxy settings in, passwords included.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
-from ksi.sandbox.base import Sandbox, SandboxSpec
+from ksi.sandbox.base import Mount, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.files import temporary_workspace
 from ksi.sandbox.setups import Installation, Setups, run_setup
@@ -51,8 +51,11 @@ class LocalFactory:
                 installation = self._installation(spec)
                 installation.copy_home(private / "home")
                 stack.enter_context(installation.lent_to(workspace))
+            _link(spec.runtime_mounts, private / "runtime")
             channel = Channel(["/bin/sh"], _furnish(private, private / "home"))
-            return ShellSandbox(channel, str(workspace.resolve()), spec, stack.pop_all().close)
+            sandbox = ShellSandbox(channel, str(workspace.resolve()), spec, stack.pop_all().close)
+            sandbox.runtime_folder = str(private / "runtime")
+            return sandbox
 
     def _installation(self, spec: SandboxSpec) -> Installation:
         return self._setups.get(spec, f"local {host.identity()}", _install)
@@ -66,6 +69,13 @@ def _install(installation: Installation, spec: SandboxSpec) -> None:
             env["PIP_USER"] = "1"
         with ShellSandbox(Channel(["/bin/sh"], env), str(installation.workspace), spec) as sandbox:
             run_setup(sandbox, spec)
+
+
+def _link(mounts: tuple[Mount, ...], folder: Path) -> None:
+    for mount in mounts:
+        link = folder / mount.target
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(Path(mount.source).resolve())
 
 
 def _furnish(private: Path, home: Path) -> dict[str, str]:

@@ -103,7 +103,7 @@ def _online(spec: SandboxSpec) -> SandboxSpec:
     proxies = {name: os.environ[name] for name in host.PROXY_VARIABLES if name in os.environ}
     # A distribution's pip would refuse to install, although nothing of the host's is at stake.
     env = {"PIP_BREAK_SYSTEM_PACKAGES": "1", **proxies, **spec.env}
-    return replace(spec, network=True, env=env)
+    return replace(spec, network=True, env=env, runtime_mounts=())
 
 
 def _install(

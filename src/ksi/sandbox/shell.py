@@ -45,7 +45,12 @@ class ShellSandbox(Sandbox):
         self._prelude = _prelude(self.workspace, self.workdir, spec.env)
 
     def run(
-        self, command: str, *, timeout_sec: float, max_output_bytes: int = MAX_OUTPUT_BYTES
+        self,
+        command: str,
+        *,
+        timeout_sec: float,
+        max_output_bytes: int = MAX_OUTPUT_BYTES,
+        until: Callable[[], bool] | None = None,
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(2, "", "A command cannot hold a NUL byte. Use printf '\\0'.\n")
@@ -54,7 +59,9 @@ class ShellSandbox(Sandbox):
             command, stdin = 'eval "$(cat)" </dev/null', command.encode()
         script = f'{self._prelude}exec "$1" -c -- {quote(command)} "${{1##*/}}"'
         out, err = HeadAndTail(max_output_bytes), HeadAndTail(max_output_bytes)
-        code = self._channel.run(script, out.write, err.write, timeout_sec=timeout_sec, stdin=stdin)
+        code = self._channel.run(
+            script, out.write, err.write, timeout_sec=timeout_sec, stdin=stdin, until=until
+        )
         if code is None:
             return CommandResult(_TIMED_OUT, out.text(), err.text(), timed_out=True)
         return CommandResult(code, out.text(), err.text())
@@ -150,7 +157,7 @@ def check_spec(spec: SandboxSpec) -> None:
     for name, value in spec.env.items():
         if not (name.isascii() and name.isidentifier() and isinstance(value, str)) or "\0" in value:
             raise InputError(f"The sandbox cannot set the environment variable {name!r}")
-    for mount in spec.mounts:
+    for mount in spec.all_mounts:
         if not Path(mount.source).exists():
             raise InputError(f"Cannot mount {mount.source}: it does not exist")
         if not mount.target.startswith("/"):
