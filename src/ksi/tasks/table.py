@@ -62,7 +62,7 @@ class _Row:
     """`answer` is what `--answer-pattern` finds in the `answer_cell`."""
 
     id: str
-    where: str
+    record: Record
     prompt_cells: dict[str, str]
     answer_cell: str
     answer: str
@@ -136,7 +136,7 @@ def _read_rows(
         answer = answers.extract(cell, pattern) or cell
         explanation = _as_text(record.data.get(explained)) if explained else ""
         prompt_cells = _prompt_cells(record, prompt_columns)
-        rows.append(_Row(task_id, record.where, prompt_cells, cell, answer, explanation))
+        rows.append(_Row(task_id, record, prompt_cells, cell, answer, explanation))
     wanted = set(map(answers.label_key, only_answers))
     kept = [row for row in rows if not wanted or answers.label_key(row.answer) in wanted]
     if not kept:
@@ -201,7 +201,7 @@ def _check_ids(rows: list[_Row]) -> None:
     for row in rows:
         if (first := seen.setdefault(row.id, row)) is not row:
             raise InputError(
-                f"{row.where}: the id {row.id!r} is also at {first.where}. "
+                f"{row.record.where}: the id {row.id!r} is also at {first.record.where}. "
                 "To number the rows instead, pass --id-column ''"
             )
 
@@ -220,8 +220,8 @@ def _refuse_decimal_commas(rows: list[_Row]) -> None:
     for row in rows:
         if _DECIMAL_COMMA.fullmatch(row.answer) and not answers.is_number(row.answer):
             raise InputError(
-                f"{row.where}: the answer {row.answer!r} may be a number or a list. Write numbers "
-                "with a decimal point, or pass --answer-match text"
+                f"{row.record.where}: the answer {row.answer!r} may be a number or a list. "
+                "Write numbers with a decimal point, or pass --answer-match text"
             )
 
 
@@ -236,7 +236,7 @@ def _check_answers(
     if match == "number":
         _refuse_decimal_commas(rows)
         if row := next((row for row in rows if not answers.last_number(row.answer)), None):
-            raise InputError(f"{row.where}: the answer {row.answer!r:.60} holds no number")
+            raise InputError(f"{row.record.where}: the answer {row.answer!r:.60} holds no number")
 
 
 def _sample(rows: list[_Row], count: int, seed: int) -> list[_Row]:
@@ -258,7 +258,10 @@ def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
         return ", ".join(shared[_LABELS])
 
     prompt = _PLACEHOLDER.sub(fill, template) if template else "".join(row.prompt_cells.values())
-    metadata = shared | {"answer": row.answer_cell}
+    # Results can be sliced by a column, which makes sense only for short cells.
+    cells = {name: _as_text(value) for name, value in row.record.data.items()}
+    short = {name: cell for name, cell in cells.items() if 0 < len(cell) <= _MAX_LABEL_CHARS}
+    metadata = shared | {"answer": row.answer_cell, "columns": short}
     if row.explanation:
         metadata["explanation"] = row.explanation
     return TaskSpec(row.id, prompt=prompt, metadata=metadata)
