@@ -23,6 +23,16 @@ MAX_NESTING = 100
 
 # Files that were joined with `cat` have byte-order marks between their records.
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
+# The memory that `tomllib` needs for a dotted key grows with the square of its parts.
+_DEEP_TOML_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
+)
+_NOT_TEXT = {
+    b"PAR1": "a Parquet file, not text. For tasks in one, pass --task-source table",
+    b"PK\x03\x04": "a workbook or a zip archive, not text. Save it as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook, not text. Save it as CSV",
+    b"SQLite format 3\0": "an SQLite database, not text",
+}
 _TOO_DEEP = f"nested deeper than {MAX_NESTING} levels"
 
 
@@ -84,6 +94,9 @@ def read_text(path: str | Path) -> str:
 
 def decode_text(content: bytes, path: str | Path) -> str:
     """As `read_text`, for content that was already read from `path`."""
+    for signature, what in _NOT_TEXT.items():
+        if content.startswith(signature) and b"\0" in content:
+            raise InputError(f"{path}: it is {what}")
     encoding = json.detect_encoding(content)
     try:
         text = content.decode(encoding)
@@ -112,6 +125,9 @@ def parse_json(text: str, path: str | Path) -> Any:
 
 def read_toml(path: str | Path) -> dict[str, Any]:
     text = read_text(path)
+    if deep := _DEEP_TOML_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise InputError(f"{path}, line {line}: a key is {_TOO_DEEP}")
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

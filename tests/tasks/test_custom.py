@@ -93,7 +93,7 @@ def test_a_setup_sees_the_starting_files_unless_it_only_names_packages(setup, se
         ({"prompt": " "}, "prompt: must not be empty"),
         ({"task_id": True}, "must be text or a whole number"),
         ({"task_id": "first"}, "also on line 1"),
-        ({"eval": "pytest"}, "eval: Input should be a valid dictionary"),
+        ({"eval": "pytest"}, "eval: must be an object"),
         ({"eval": {"command": "x", "timeout_sec": 0}}, "greater than 0"),
         ({"eval": {"command": "x", "timeout_sec": True}}, "number of seconds"),
         ({"files": {"../x": ""}}, "must be relative"),

@@ -1,5 +1,6 @@
 """The command line: one module for each subcommand, imported when it is used."""
 
+import io
 import logging
 import os
 import signal
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _terminate_as_interrupt():
             # Not `list(...)`: here that name is a submodule, once `ksi list` has run.

@@ -1,7 +1,6 @@
 """`ksi mcp`: serves lessons over standard input and output."""
 
 from argparse import ArgumentParser, Namespace
-from importlib.util import find_spec
 
 from ksi.cli.parser import add_experiment_flags
 from ksi.errors import MissingExtraError
@@ -13,10 +12,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    if find_spec("mcp") is None:
-        raise MissingExtraError.needed_by("ksi mcp", "mcp")
     from ksi.report.knowledge import load_knowledge
-    from ksi.report.mcp_server import server_for
+
+    try:
+        from ksi.report.mcp_server import server_for
+    except ImportError as error:  # Also if `mcp` is installed, but older than the extra's.
+        raise MissingExtraError.needed_by("ksi mcp", "mcp") from error
 
     knowledge = load_knowledge(
         args.knowledge_db_path,

@@ -75,6 +75,11 @@ def take_flag(flag: str, needs: str, arguments: list[str]) -> tuple[list[str], l
     return values, others
 
 
+def as_typed(argument: str) -> str:
+    """Where the locale is ASCII, Python leaves the UTF-8 bytes of an argument undecoded."""
+    return argument.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
     add = partial(parser.add_argument, default=argparse.SUPPRESS)
     add("--version", action=_Version, nargs=0, help="show the version and exit")
@@ -91,9 +96,14 @@ def add_experiment_flags(parser: argparse.ArgumentParser, *, positional: bool = 
     help = "the experiment (default: the latest in this folder)"
     if positional:
         parser.add_argument(
-            "experiment_name", nargs="?", metavar="NAME", default=argparse.SUPPRESS, help=help
+            "experiment_name",
+            nargs="?",
+            metavar="NAME",
+            type=as_typed,
+            default=argparse.SUPPRESS,
+            help=help,
         )
-    parser.add_argument("--experiment-name", metavar="NAME", help=help)
+    parser.add_argument("--experiment-name", metavar="NAME", type=as_typed, help=help)
     parser.add_argument("--knowledge-db-path", metavar="PATH", help="the store that holds it")
 
 
@@ -145,7 +155,7 @@ def _reporting(option: Option) -> Callable[[str], Any]:
         try:
             if option.name in _CHOICES:
                 return _CHOICES[option.name].get(text).name
-            return option.parser(text)
+            return option.parser(text if option.parser is Path else as_typed(text))
         except ValueError as error:
             numeric = _NUMBERS.get(option.parser)
             problem = f"expected {numeric}: got {text!r}" if numeric else str(error)

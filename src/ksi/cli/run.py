@@ -43,13 +43,20 @@ def with_stored_flags(flags: dict[str, Any]) -> dict[str, Any]:
     name = flags.get("experiment_name", GenerationConfig.experiment_name)
     try:
         with open_experiment(name, flags.get("knowledge_db_path")) as experiment:
-            return over_stored_flags(experiment, flags)
+            resumed = over_stored_flags(experiment, flags)
     except NoSuchExperiment as error:
         # Scripts pass --resume from their first run on, and then they name the tasks too.
         if not flags.keys() & {"tasks_path", "task_source"}:
             raise InputError(f"nothing to resume: {error}") from error
         log.warning("nothing to resume: %s", error)
         return flags
+    source = get_task_source_spec(resumed["task_source"])
+    if source.needs_tasks_path and not resumed.get("tasks_path"):
+        raise InputError(
+            f"{name!r} was given its tasks by a Python program. To go on, run that program again "
+            "with resume=True in its GenerationConfig"
+        )
+    return resumed
 
 
 def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:

@@ -128,7 +128,7 @@ def _read_profile(path: str | Path) -> dict[str, str]:
             raise ProviderConfigError(
                 f"{path}, line {line}: expected NAME=VALUE, with closed quotes"
             )
-    values = dotenv_values(stream=io.StringIO(text))
+    values = dotenv_values(stream=io.StringIO(text), interpolate=False)
     profile = {
         _usual_spelling(name): value.strip()
         for name, value in values.items()

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
+import re
 import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,10 @@ APPLICATION_ID = 0x4B534931
 # Script N takes a store from format N - 1 to format N.
 MIGRATIONS = ("schema.sql",)
 FORMAT_VERSION = len(MIGRATIONS)
+_JSON_IS_NO_STORE = (
+    "a bundle or a result file is no store. Name the run's .sqlite file, or start a run from a "
+    "bundle with --seed-bundle-path"
+)
 _DAMAGED = "it is damaged, or not a store. Restore a copy, or choose another path"
 
 
@@ -38,7 +44,7 @@ class Database:
         self.path = path
         self._writable = writable
         self._lock = threading.RLock()
-        with self._guarded():
+        with self._guarded(OSError):
             if writable:
                 path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = _connect(_address(path, writable))
@@ -56,8 +62,9 @@ class Database:
             self._connection.close()
 
     def query(self, sql: str, *values: Any) -> list[Any]:
+        sql, bound = _with_named_parameters(sql, values)
         with self._guarded():
-            return self._connection.execute(sql, values).fetchall()
+            return self._connection.execute(sql, bound).fetchall()
 
     def insert(self, table: str, **row: Any) -> None:
         """Add a row, unless its key is there already."""
@@ -98,13 +105,14 @@ class Database:
         return json.loads(self.get(digest))
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _guarded(self, *also: type[Exception]) -> Iterator[None]:
+        """An `OSError` inside a transaction, such as a closed pipe, is not the store's fault."""
         with self._lock:
             try:
                 yield
-            except (sqlite3.Error, OSError) as error:
+            except (sqlite3.Error, *also) as error:
                 raise StoreError(
-                    f"cannot use the store {self.path}: {error}{_advice(error)}"
+                    f"cannot use the store {self.path}: {error}{_advice(error, self.path)}"
                 ) from error
 
     def _prepare_to_write(self) -> None:
@@ -156,6 +164,18 @@ def decode(text: str, database: Database) -> Any:
         raise StoreError(f"cannot use the store {database.path}: {_DAMAGED}") from error
 
 
+def _with_named_parameters(sql: str, values: tuple[Any, ...]) -> tuple[str, Any]:
+    """Python 3.12.0 to 3.12.3 warn of `?1`, which they mistake for a name."""
+    if (named := _numbers_as_names(sql)) == sql:
+        return sql, values
+    return named, {f"p{number}": value for number, value in enumerate(values, 1)}
+
+
+@cache
+def _numbers_as_names(sql: str) -> str:
+    return re.sub(r"\?(\d+)", r":p\1", sql)
+
+
 def _connect(address: str) -> sqlite3.Connection:
     return sqlite3.connect(
         address, uri=True, timeout=30, check_same_thread=False, isolation_level=None
@@ -181,10 +201,12 @@ def _statements(script: str) -> Iterator[str]:
             statement = ""
 
 
-def _advice(error: Exception) -> str:
+def _advice(error: Exception, path: Path) -> str:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
         return "; is the disk full? What was stored before is safe"
+    if code == sqlite3.SQLITE_NOTADB and path.suffix.lower() == ".json":
+        return f"; {_JSON_IS_NO_STORE}"
     return f"; {_DAMAGED}" if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) else ""
 
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.inputs import Record, normalize_id, read_records
+from ksi.inputs import Record, normalize_id, normalize_key, parse_records, read_text
 from ksi.models import TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.blobs import BlobsInMemory
@@ -19,13 +19,15 @@ from ksi.text import clip
 
 log = logging.getLogger(__name__)
 
+_TABLE_HINT = "For a table of questions and answers, pass --task-source table"
+
 
 def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
     """Read a JSON array or JSON lines of tasks. `docs/tasks.md` gives the format."""
     tasks: dict[str, TaskSpec] = {}
     records: dict[str, Record] = {}
     secrets = {Path(tasks_path).resolve(): "the task file itself"}
-    for record in read_records(tasks_path):
+    for record in _read_records(tasks_path):
         task = _Reader(record, secrets).task()
         if first := records.get(task.id):
             raise InputError(f"{record.where}: the task_id {task.id!r} is also on {first.place}")
@@ -40,6 +42,18 @@ def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
             task.metadata["repo_path"] = starts[folder]
         _check_apart(task, holders, records[task.id].where)
     return [*tasks.values()]
+
+
+def _read_records(path: str | Path) -> list[Record]:
+    text = read_text(path)
+    if text.lstrip("\ufeff \t\n")[:1] not in ("{", "[", ""):
+        raise InputError(f"{path}: not a JSON array or JSON lines. {_TABLE_HINT}")
+    records = parse_records(text, path, TaskFields.model_fields)
+    if records and {"answer", "target", "label"} & set(map(normalize_key, records[0].data)):
+        raise InputError(
+            f"{records[0].where}: a custom task has `eval`, not an answer. {_TABLE_HINT}"
+        )
+    return records
 
 
 class _Reader:
@@ -159,6 +173,8 @@ def _check_apart(task: TaskSpec, holders: Mapping[Path, str], where: str) -> Non
 def _checked_files(files: dict[str, str], where: str) -> dict[str, str]:
     checked: dict[str, str] = {}
     for name, text in files.items():
+        if "\\" in name:
+            raise InputError(f"{where}: write {name!r} with / between its folders")
         try:
             path = safe_relative_path(name)
         except InputError as error:

@@ -1,5 +1,6 @@
 """The keys of a custom task, as its author writes them."""
 
+import json
 import posixpath
 from typing import Any, Literal
 
@@ -24,6 +25,12 @@ class _Fields(BaseModel):
         if "\0" in text:
             raise InputError("must not hold a NUL character")
         return text
+
+    @field_validator("command", "setup", check_fields=False)
+    @classmethod
+    def _has_plain_line_ends(cls, script: str) -> str:
+        """A shell takes a carriage return for a part of the line's last word."""
+        return script.replace("\r\n", "\n").removesuffix("\r")
 
     @field_validator("hidden_files", "reference", mode="before", check_fields=False)
     @classmethod
@@ -95,6 +102,14 @@ class TaskFields(_Fields):
     setup: str | None = None
     mounts: list[dict[str, Any]] = []
     reference: dict[str, str] | str = {}
+
+    @field_validator("eval", mode="before")
+    @classmethod
+    def _is_an_object(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            command = json.dumps(value if isinstance(value, str) else "pytest")
+            raise InputError(f'must be an object, as in {{"command": {command}}}')
+        return value
 
     @field_validator("image")
     @classmethod

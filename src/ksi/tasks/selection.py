@@ -1,6 +1,7 @@
 """Splits a source's tasks into those to train on and those to hold out."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,15 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError
-from ksi.inputs import decode_text, normalize_id, normalize_keys, parse_json, read_bytes, suggest
+from ksi.inputs import (
+    decode_text,
+    normalize_id,
+    normalize_key,
+    normalize_keys,
+    parse_json,
+    read_content,
+    suggest,
+)
 from ksi.models import TaskSpec
 from ksi.text import digest
 
@@ -36,15 +45,14 @@ def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selecti
     """Choose tasks as the config says. With no selector, all but the hold-outs train."""
     check_unique([task.id for task in tasks], "the tasks")
     by_id = {task.id: task for task in tasks}
-    named = _named("--task-ids", config.task_ids, config.task_ids_file)
+    named = _named("--task-ids", config.task_ids, config.task_ids_file, by_id)
     task_map = None
     if config.task_map_path:
-        ids, task_map = _read_task_map(config.task_map_path)
+        ids, task_map = _read_task_map(config.task_map_path, by_id)
         named[f"--task-map-path {config.task_map_path}"] = ids
     selected = _join(named, by_id)
-    holdout = _join(
-        _named("--holdout-task-ids", config.holdout_task_ids, config.holdout_task_ids_file), by_id
-    )
+    ids, path = config.holdout_task_ids, config.holdout_task_ids_file
+    holdout = _join(_named("--holdout-task-ids", ids, path, by_id), by_id)
     marked = [task.id for task in tasks if task.metadata.get(HOLDOUT_KEY)]
     if len(marked) == len(tasks):  # A trial of a lesson may run the hold-outs alone.
         marked = []
@@ -63,9 +71,12 @@ def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selecti
     return Selection(training[: config.max_tasks or None], held_out, task_map)
 
 
-def read_id_file(path: str | Path) -> list[str]:
-    """The ids in a JSON array, `{"task_ids": [...]}`, `{"tasks": [...]}` or one id a line."""
-    return _read_task_map(path)[0]
+def read_id_file(path: str | Path, known: Collection[str] = ()) -> list[str]:
+    """The ids in a JSON array, `{"task_ids": [...]}`, `{"tasks": [...]}` or a plain list.
+
+    A line that is one of the `known` ids is that id, even if it holds a comma or a `#`.
+    """
+    return _read_task_map(path, known)[0]
 
 
 def check_unique(ids: Sequence[str], where: str) -> None:
@@ -89,10 +100,12 @@ def _split(
     return [t for t in tasks if t.id not in drawn], [t for t in tasks if t.id in drawn]
 
 
-def _named(flag: str, ids: Sequence[object], path: str | Path | None) -> dict[str, list[str]]:
+def _named(
+    flag: str, ids: Sequence[object], path: str | Path | None, known: Collection[str]
+) -> dict[str, list[str]]:
     named = {flag: [normalize_id(each, flag) for each in ids]}
     if path:
-        named[f"{flag}-file {path}"] = read_id_file(path)
+        named[f"{flag}-file {path}"] = read_id_file(path, known)
     return named
 
 
@@ -113,8 +126,8 @@ def _join(named: dict[str, list[str]], known: Collection[str]) -> dict[str, str]
     return joined
 
 
-def _read_task_map(path: str | Path) -> tuple[list[str], dict[str, Any]]:
-    content = read_bytes(path)
+def _read_task_map(path: str | Path, known: Collection[str]) -> tuple[list[str], dict[str, Any]]:
+    content = read_content(path)
     text = decode_text(content, path)
     provenance: dict[str, Any] = {}
     if text.lstrip().startswith(("[", "{")):
@@ -124,13 +137,24 @@ def _read_task_map(path: str | Path) -> tuple[list[str], dict[str, Any]]:
             entries = _take_list(provenance, path)
         ids = [_entry_id(entry, f"{path}, entry {n}") for n, entry in enumerate(entries, 1)]
     else:
-        lines = enumerate(text.split("\n"), 1)
-        ids = [normalize_id(line, f"{path}, line {n}") for n, line in lines if line.strip()]
+        ids = _plain_list(text, path, known)
     if not ids:
         raise InputError(f"{path}: holds no task ids")
     check_unique(ids, str(path))
     provenance.update(path=str(Path(path).absolute()), sha256=hashlib.sha256(content).hexdigest())
     return ids, provenance
+
+
+def _plain_list(text: str, path: str | Path, known: Collection[str]) -> list[str]:
+    ids = []
+    for number, line in enumerate(text.split("\n"), 1):
+        words = [line]
+        if line.strip() not in known:
+            cells = re.split(r"[,;\t]", re.sub(r"(?:^|\s)#.*", "", line))
+            words = [cell.strip(" \"'\ufeff") for cell in cells]
+        ids += [normalize_id(word, f"{path}, line {number}") for word in words if word.strip()]
+    has_header = ids and ids[0] not in known and normalize_key(ids[0]) in ("id", "task_id")
+    return ids[1:] if has_header else ids
 
 
 def _take_list(data: dict[str, Any], path: str | Path) -> list[Any]:
