@@ -1,33 +1,37 @@
-"""Grades an experiment's stored attempts again, with a mended grader and no model call."""
+"""Grades an experiment's stored attempts again, with a mended grader and no new attempt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ksi.config import GenerationConfig
-from ksi.errors import InputError, KsiError, TransientError
+from ksi.errors import InputError, KsiError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.memory.attempts import Grade, Score
+from ksi.memory.ledger import Spend
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
+from ksi.orchestrator.attempts import pipeline
+from ksi.orchestrator.attempts.control import Unsupervised
 from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.attempts.gating import admit
-from ksi.orchestrator.attempts.retries import require_room_for_workspaces, with_retries
 from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.jobs import GradeJob, stored_tree
 from ksi.orchestrator.services.result_file import write_result_file
+from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
+from ksi.protocols import AttemptControl
 from ksi.tasks.selection import select_tasks
+from ksi.tokens import Charge
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,28 @@ class Regraded:
 class _NoRuntime:
     def run_task(self, **unused: Any) -> NoReturn:
         raise KsiError("regrading makes no attempts")
+
+
+class _Billed(Unsupervised, pipeline.Supervisor):
+    """Puts an evaluator's model calls on the experiment's bill, under its caps."""
+
+    def __init__(self, experiment: Experiment, limit: SpendLimit, attempt: Score) -> None:
+        self.spend = Spend()
+        self._experiment = experiment
+        self._limit = limit
+        self._attempt = attempt
+
+    def grading_meter(self) -> AttemptControl:
+        return self
+
+    def check(self) -> None:
+        self._limit.check()
+
+    def charge(self, charge: Charge) -> None:
+        charge = self._limit.priced(charge)
+        agent_id = self._experiment.tasks.by_id[self._attempt.task_id].agent_id
+        self._experiment.ledger.add(self._attempt.generation, "regrade", agent_id, charge)
+        self._limit.add(self, Spend.of(charge))
 
 
 def regrade(
@@ -108,6 +134,9 @@ def _grade_all(
     config: GenerationConfig,
 ) -> list[Verdict]:
     stop = Cancellation(executor.abort)
+    harness = pipeline.Harness(executor, experiment.database, config.max_task_retries, stop)
+    spend_limit = SpendLimit(config, experiment.settings["model"])
+    spend_limit.spend = experiment.ledger.total()
 
     def grade_one(old: Score) -> Verdict | None:
         attempt = experiment.attempts.get(old.generation, old.task_id)
@@ -115,12 +144,7 @@ def _grade_all(
             return None
         task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]
         job = GradeJob(spec, stored_tree(experiment.database, task), attempt)
-        try_once = partial(executor.grade, job, experiment.database)
-        try:
-            grade = with_retries(try_once, task.id, config.max_task_retries, stop)
-        except TransientError as error:
-            grade = Grade(error=str(error))
-        require_room_for_workspaces()
+        grade = pipeline.grade(job, harness, _Billed(experiment, spend_limit, old))
         trace = replace(
             experiment.attempts.trace(old),
             eval_result=grade.result,

@@ -60,10 +60,10 @@ class Ledger(Table):
     def total(self) -> Spend:
         return sum(self.by("phase").values(), Spend())
 
-    def of_attempt(self, generation: int, agent_id: str) -> Spend:
+    def of_unit(self, generation: int, phase: str, agent_id: str) -> Spend:
         """Tries that were interrupted count too."""
         spends = self._grouped(["phase"], "generation = ?2 AND agent_id = ?3", generation, agent_id)
-        return spends.get(("attempt",), Spend())
+        return spends.get((phase,), Spend())
 
     def fill_in_prices(self, priced: Callable[[Charge], Charge]) -> None:
         """Price the calls whose price was unknown when they were made."""

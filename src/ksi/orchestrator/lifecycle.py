@@ -120,7 +120,8 @@ def _set_up(
 def _executor(components: Components, tasks: Sequence[TaskSpec]) -> Iterator[Executor]:
     config = components.config
     if config.executor == "threads":
-        yield LocalExecutor(config.to_args(), components.runtime, components.evaluator)
+        runtime, evaluator = components.runtime, components.evaluator
+        yield LocalExecutor(config.to_args(), runtime, evaluator, components.model)
         return
     from ksi.orchestrator.cluster.connection import connected
 

@@ -55,6 +55,7 @@ class AgentRuntime:
     """Runs the agent's loop on the host, and its commands in a sandbox."""
 
     needs_container = False
+    keeps_deadline = True
 
     def __init__(
         self, args: Namespace, provider_env: dict[str, str], *, model: ChatModel | None = None
@@ -92,13 +93,12 @@ class AgentRuntime:
             "ksi.agent", "system.j2", network=spec.network, max_steps=self._config.max_steps
         )
         with factory(context.workspace, spec) as sandbox:
-            environment.prepare(sandbox)
             tools = [
                 *SandboxTools(sandbox, context.control, output_limit(self.model)).all(),
                 *([search_tool(context.control)] if searchable else []),
                 *environment.tools(sandbox),
             ]
-            result = self._converse(
+            return self._converse(
                 context,
                 system,
                 tools,
@@ -106,8 +106,6 @@ class AgentRuntime:
                 replay=not spec.network,
                 on_submit=lambda answer: environment.on_submit(sandbox, answer, factory),
             )
-            result.runtime_meta = {**environment.capture(sandbox), **result.runtime_meta}
-        return result
 
     def _converse(
         self,

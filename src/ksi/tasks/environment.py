@@ -103,6 +103,12 @@ class TaskEnvironment:
         return None
 
 
+def defines(environment: TaskEnvironment, *hooks: str) -> bool:
+    """Whether the environment's class overrides any of these methods."""
+    kind = environment.__class__
+    return any(getattr(kind, name) is not getattr(TaskEnvironment, name) for name in hooks)
+
+
 class UnloadedEnvironment(TaskEnvironment):
     """For a task that names a source, but lacks what the source needs to set up a sandbox."""
 

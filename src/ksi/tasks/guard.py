@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ksi.calling import blaming, call_accepting
+from ksi.calling import Proxy, blaming, call_accepting
 from ksi.errors import PluginError
 from ksi.tasks.environment import TaskEnvironment
 
@@ -19,7 +19,7 @@ HOOK_RESULTS: dict[str, type] = {
     "submission": object,
     "wrap_runtime": object,
 }
-_ENVIRONMENT_METHODS = [name for name in vars(TaskEnvironment) if not name.startswith("_")]
+_ENVIRONMENT_METHODS = {name for name in vars(TaskEnvironment) if not name.startswith("_")}
 
 
 def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., Any]:
@@ -33,14 +33,17 @@ def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., A
             got = type(result).__name__
             raise PluginError(f"{culprit} returned {got}; expected {expected.__name__}")
         if isinstance(result, TaskEnvironment):
-            _guard_methods(result, source)
+            return _GuardedEnvironment(result, source)
         return result
 
     return call
 
 
-def _guard_methods(environment: TaskEnvironment, source: str) -> None:
-    # On the instance and not through a proxy, because evaluators rely on its class.
-    for name in _ENVIRONMENT_METHODS:
-        if callable(getattr(type(environment), name)):
-            vars(environment)[name] = guarded(getattr(environment, name), name, source)
+class _GuardedEnvironment(Proxy):
+    def __init__(self, environment: TaskEnvironment, source: str) -> None:
+        super().__init__(environment, _source=source)
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        is_hook = name in _ENVIRONMENT_METHODS and callable(found)
+        return guarded(found, name, self._source) if is_hook else found

@@ -24,6 +24,7 @@ class ArcEnvironment(TaskEnvironment):
         super().__init__(task, args)
         self._puzzle = Puzzle.of(task)
         self._trials: list[list[Grid]] = [[] for _ in self._puzzle.test_inputs]
+        self._has_offered_tool = False
 
     def starting_files(self) -> Mapping[str, str]:
         tests = [{"input": grid} for grid in self._puzzle.test_inputs]
@@ -33,6 +34,7 @@ class ArcEnvironment(TaskEnvironment):
         return "; ".join(observations(self._puzzle))
 
     def tools(self, sandbox: Sandbox) -> list[Tool]:
+        self._has_offered_tool = True
         return [
             Tool(
                 "submit_grid",
@@ -53,7 +55,7 @@ class ArcEnvironment(TaskEnvironment):
         ]
 
     def capture(self, sandbox: Sandbox) -> dict[str, Any]:
-        return {TRIALS_KEY: self._trials}
+        return {TRIALS_KEY: self._trials} if self._has_offered_tool else {}
 
     def reference(self) -> Reference | None:
         outputs = self.task.metadata.get(OUTPUTS_KEY)

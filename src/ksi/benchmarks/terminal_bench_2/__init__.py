@@ -30,7 +30,7 @@ register_task_source(
         ),
         upstream_strict=True,
         delegates_runtime=True,
-        wrap_runtime=Lazy(f"{__name__}.runtime:LiveContainerRuntime"),
+        wrap_runtime=Lazy(f"{__name__}.environment:advise_on_time_limit"),
     )
 )
 register_evaluator(

@@ -1,10 +1,12 @@
 """A Harbor task's container: its limits, its users, its oracle and its verifier."""
 
+import logging
 import os
 import re
 import time
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,13 @@ from ksi.benchmarks.terminal_bench_2.verifier import Verification, chore, run_sc
 from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.models import TaskSpec
 from ksi.options import parse_csv
+from ksi.protocols import RuntimeExecutor
 from ksi.redaction import register_secret
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import Reference, TaskEnvironment
 from ksi.templates import render
+
+log = logging.getLogger(__name__)
 
 _ROOT = "0"
 _VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
@@ -29,17 +34,25 @@ def execution_prompt(task: TaskSpec, *, has_memory: bool, generation: int) -> st
     return render("ksi.benchmarks.terminal_bench_2", "solve.j2", instruction=task.prompt)
 
 
-class TerminalEnvironment(TaskEnvironment):
-    """`prepare` and `capture` act once for each sandbox, whoever calls them."""
+def advise_on_time_limit(runtime: RuntimeExecutor, args: Namespace) -> RuntimeExecutor:
+    """The source's `wrap_runtime`. The engine keeps the container alive, so it wraps nothing."""
+    if args.runtime_timeout_sec >= 0:
+        _advise_once()
+    return runtime
 
+
+@cache
+def _advise_once() -> None:
+    log.info("for each task's own time limit, as in Harbor, add --runtime-timeout-sec -1")
+
+
+class TerminalEnvironment(TaskEnvironment):
     def __init__(self, task: TaskSpec, args: Namespace) -> None:
         super().__init__(task, args)
         self._folder = Path(task.metadata["task_dir"])
         self._dockerfile = self._folder / "environment/Dockerfile"
         self._settings = Settings.model_validate(task.metadata["settings"])
-        self._prepared: Sandbox | None = None
         self._image_has_tests = False
-        self._outcome: dict[str, Any] | None = None
 
     def time_limit_sec(self) -> float | None:
         return self._settings.agent.timeout_sec
@@ -74,8 +87,6 @@ class TerminalEnvironment(TaskEnvironment):
         sandbox_factory.check(self.sandbox_spec())
 
     def prepare(self, sandbox: Sandbox) -> None:
-        if self._prepared is sandbox:
-            return
         logs = "/logs/agent /logs/artifacts /logs/verifier"
         with sandbox.as_user(_ROOT) as root:
             survey = f"mkdir -p {logs} && chmod 777 {logs} && if [ -e /tests ]; then echo yes; fi"
@@ -84,15 +95,12 @@ class TerminalEnvironment(TaskEnvironment):
             chore(sandbox, f"{entrypoint} >/dev/null 2>&1 &")
         if healthcheck := self._settings.environment.healthcheck:
             _await_health(sandbox, healthcheck)
-        self._prepared, self._outcome = sandbox, None
 
     def capture(self, sandbox: Sandbox) -> dict[str, Any]:
-        if self._outcome is None:
-            try:
-                self._outcome = self._verify(sandbox)
-            except (SandboxError, SandboxFileError) as error:
-                self._outcome = {"error": f"the verifier could not run: {error}"}
-        return {OUTCOME_KEY: self._outcome}
+        try:
+            return {OUTCOME_KEY: self._verify(sandbox)}
+        except (SandboxError, SandboxFileError) as error:
+            return {OUTCOME_KEY: {"error": f"the verifier could not run: {error}"}}
 
     def reference(self) -> Reference | None:
         has_oracle = (self._folder / "solution/solve.sh").is_file()

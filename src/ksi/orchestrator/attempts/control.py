@@ -1,32 +1,41 @@
 """The engine's end of the `control` that a runtime receives."""
 
-import time
+from collections.abc import Callable
 from typing import Any
 
 from ksi.errors import AttemptCapReached
-from ksi.knowledge.recall import Recall
 from ksi.llm.chat import Unmetered
-from ksi.memory.tasks import StoredTask
+from ksi.machine import awake_time
+from ksi.orchestrator.attempts.records import AttemptRecord
 from ksi.orchestrator.services.run import Run, UnitMeter
 
 _QUEUE_POLL_SEC = 0.05
+_NO_MEMORY = "This attempt has no memory to search."
 
 
 class Control(UnitMeter):
     """One attempt's meter, clock, lesson search and journal."""
 
     def __init__(
-        self, run: Run, recall: Recall, task: StoredTask, time_limit_sec: float | None
+        self,
+        run: Run,
+        generation: int,
+        phase: str,
+        agent_id: str,
+        *,
+        time_limit_sec: float | None,
+        record: AttemptRecord,
+        search: Callable[[str], str] | None,
     ) -> None:
-        super().__init__(run, recall.generation, "attempt", task.agent_id)
-        self.spend = run.experiment.ledger.of_attempt(self.generation, self.agent_id)
+        super().__init__(run, generation, phase, agent_id)
+        self.spend = run.experiment.ledger.of_unit(generation, phase, agent_id)
         self.is_running = False
         self._earlier_calls = self.spend.calls
         self._queued_at: int | None = None
-        self._recall = recall
-        self._task = task
+        self._record = record
+        self._search = search
         self._time_limit_sec = time_limit_sec
-        self._started = time.monotonic()
+        self._started = awake_time()
 
     @property
     def has_charged(self) -> bool:
@@ -63,24 +72,21 @@ class Control(UnitMeter):
         self._started += seconds
 
     def restart_clock(self) -> None:
-        self._started = time.monotonic()
+        self._started = awake_time()
 
     def seconds_left(self) -> float | None:
         if self._time_limit_sec is None:
             return None
-        return self._time_limit_sec - (time.monotonic() - self._started)
+        return self._time_limit_sec - (awake_time() - self._started)
 
     def search(self, query: str) -> str:
-        text, lessons = self._recall.search(self._task, query)
-        shown = [lesson.id for lesson in lessons]
-        self.run.experiment.lessons.mark_shown(self.generation, self._task.id, shown)
-        return text
+        return self._search(query) if self._search else _NO_MEMORY
 
     def journal(self) -> list[Any]:
-        return self.run.experiment.attempts.journal(self.generation, self._task.id)
+        return self._record.journal()
 
     def record(self, step: int, entry: Any) -> None:
-        self.run.experiment.attempts.record(self.generation, self._task.id, step, entry)
+        self._record.add_to_journal(step, entry)
 
 
 class Unsupervised(Unmetered):
@@ -93,10 +99,14 @@ class Unsupervised(Unmetered):
         pass
 
     def search(self, query: str) -> str:
-        return "This attempt has no memory to search."
+        return _NO_MEMORY
 
     def journal(self) -> list[Any]:
         return []
 
     def record(self, step: int, entry: Any) -> None:
         """Nothing resumes such an attempt."""
+
+
+class GradingMeter(UnitMeter, Unsupervised):
+    """Puts an evaluator's model calls on the run's bill."""

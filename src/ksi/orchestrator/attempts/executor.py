@@ -3,18 +3,25 @@
 import logging
 import weakref
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ksi.calling import call_accepting
 from ksi.errors import PluginError, RunStopped, TransientError, WorkspaceError
+from ksi.llm.build import model_from_env
+from ksi.llm.chat import ChatModel
+from ksi.llm.settings import provider_environment
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
+from ksi.orchestrator.attempts.session import Session
+from ksi.orchestrator.attempts.stand_in import stand_in
 from ksi.orchestrator.scoring import score_attempt
-from ksi.orchestrator.services.checks import as_json, blame, checked_attempt
+from ksi.orchestrator.services.checks import as_json, blame
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
-from ksi.protocols import AttemptControl, Evaluator, RuntimeExecutor
+from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
 from ksi.runtime.registry import needs_container
 from ksi.sandbox import files
 from ksi.sandbox.backends import sandbox_factory
@@ -23,6 +30,7 @@ from ksi.tasks.environment import ChecksTasks
 from ksi.tasks.protection import flagged, restore
 from ksi.tasks.registry import source_of
 from ksi.text import describe, well_formed
+from ksi.tokens import LLMResponse
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +38,19 @@ TRANSIENT = (TransientError, ConnectionError)
 
 
 class LocalExecutor:
-    """Runs each job on the calling thread."""
+    """Runs each job on the calling thread. Without a `model`, evaluators get that of `args`."""
 
-    def __init__(self, args: Namespace, runtime: RuntimeExecutor, evaluator: Evaluator) -> None:
+    def __init__(
+        self,
+        args: Namespace,
+        runtime: RuntimeExecutor,
+        evaluator: Evaluator,
+        model: ChatModel | None = None,
+    ) -> None:
         self.args = args
         self.runtime = runtime
         self.evaluator = evaluator
+        self._model = cache(lambda: model or model_from_env(provider_environment(args), args))
         factory = sandbox_factory(args, containers_only=needs_container(args.runtime, runtime))
         self.sandboxes = _TrackedSandboxes(factory)
 
@@ -48,11 +63,12 @@ class LocalExecutor:
                 component.check_task(task, environment, self.sandboxes)
 
     def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt:
+        runtime = self._stand_in(job) if job.stand_in else self.runtime
         try:
             with files.temporary_workspace() as workspace:
                 _furnish(workspace, job, blobs)
-                returned = self._run(job, workspace, control)
-                attempt = checked_attempt(returned, self.runtime, self.args.runtime)
+                environment = source_of(job.task).environment(job.task, self.args)
+                attempt = Session(job, environment, workspace, self.sandboxes, control).run(runtime)
                 return _with_change(attempt, job.files, workspace / "repo", blobs)
         except RunStopped:
             raise
@@ -60,12 +76,12 @@ class LocalExecutor:
             raise TransientError(describe(error)) from error
         except Exception as error:
             log.debug("the attempt at %s failed", job.task.id, exc_info=True)
-            fault = blame("runtime", self.runtime, error, self.args.runtime)
+            fault = blame("runtime", runtime, error, self.args.runtime)
             return Attempt(RuntimeResult(""), error=fault)
 
-    def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade:
+    def grade(self, job: GradeJob, meter: AttemptControl, blobs: files.Blobs) -> Grade:
         try:
-            returned = self._evaluate(job, blobs)
+            returned = self._evaluate(job, meter, blobs)
             if not isinstance(returned, Mapping):
                 raise PluginError(f"it returned {type(returned).__name__}; expected a dict")
             name = type(self.evaluator).__name__
@@ -84,30 +100,13 @@ class LocalExecutor:
     def abort(self) -> None:
         self.sandboxes.close_all()
 
-    def _run(self, job: AttemptJob, workspace: Path, control: AttemptControl) -> object:
-        source = source_of(job.task)
-        prompt = job.statement
-        if source.execution_prompt_builder:
-            has_memory = bool(job.seed_package.get("memory_md"))
-            prompt = source.execution_prompt_builder(
-                job.task, has_memory=has_memory, generation=job.generation
-            )
-        return call_accepting(
-            self.runtime.run_task,
-            generation=job.generation,
-            agent_id=job.agent_id,
-            task=job.task,
-            agent_seed_package=job.seed_package,
-            experiment_name=job.experiment_name,
-            workspace=workspace,
-            prompt=prompt,
-            environment=source.environment(job.task, self.args),
-            sandbox_factory=self.sandboxes,
-            seed=job.seed,
-            control=control,
-        )
+    def _stand_in(self, job: AttemptJob) -> RuntimeExecutor:
+        source, runtime = source_of(job.task), stand_in(with_reference=job.stand_in == "reference")
+        if source.delegates_runtime and source.wrap_runtime:
+            return source.wrap_runtime(runtime, self.args)
+        return runtime
 
-    def _evaluate(self, job: GradeJob, blobs: files.Blobs) -> object:
+    def _evaluate(self, job: GradeJob, meter: Meter, blobs: files.Blobs) -> object:
         result = job.attempt.result
         change = {path: entry and files.Entry(*entry) for path, entry in job.attempt.change.items()}
         environment = source_of(job.task).environment(job.task, self.args)
@@ -123,9 +122,25 @@ class LocalExecutor:
                 tool_trace=result.tool_trace,
                 environment=environment,
                 sandbox_factory=self.sandboxes,
+                llm=_MeteredCaller(self._model, meter, self.args),
                 changed_files=sorted(change.keys() - set(tampered)),
             )
         return flagged(returned, tampered, job.task.id)
+
+
+@dataclass(frozen=True)
+class _MeteredCaller:
+    """The `llm` that an evaluator receives."""
+
+    model: Callable[[], ChatModel]
+    meter: Meter
+    args: Namespace
+    supports_json_schema = True
+
+    def call(self, system: str, user: str, **options: Any) -> LLMResponse:
+        usual = {"temperature": self.args.llm_temperature, "seed": self.args.seed}
+        options = {**usual, **options, "meter": self.meter}
+        return self.model().call(system, user, **options)
 
 
 class _TrackedSandboxes:

@@ -84,9 +84,9 @@ class RayExecutor:
         }
         return replace(attempt, change=change)
 
-    def grade(self, job: GradeJob, blobs: Blobs) -> Grade:
+    def grade(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Grade:
         sent = BlobsInMemory.holding([*job.files.values(), *job.attempt.change.values()], blobs)
-        grade: Grade = self._run_job(worker.grade, job, Unsupervised(), sent)
+        grade: Grade = self._run_job(worker.grade, job, meter, sent)
         return grade
 
     def abort(self) -> None:

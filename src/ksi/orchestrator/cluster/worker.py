@@ -66,7 +66,7 @@ def attempt(
 def grade(
     executor: LocalExecutor, job: GradeJob, uploads: list[Upload], blobs: BlobsInMemory
 ) -> Grade:
-    return executor.grade(replace(job, task=_local(job.task, uploads)), blobs)
+    return executor.grade(replace(job, task=_local(job.task, uploads)), _control, blobs)
 
 
 def _local(task: TaskSpec, uploads: list[Upload]) -> TaskSpec:

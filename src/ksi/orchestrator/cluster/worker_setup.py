@@ -82,6 +82,7 @@ class WorkerSetup:
             given.get("runtime")
             or choose_runtime(args, self.provider_env, source=source, model=model),
             given.get("evaluator") or make_evaluator(args.evaluator, args),
+            model,
         )
 
 

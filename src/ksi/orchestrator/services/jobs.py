@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.database import Database
@@ -22,6 +22,8 @@ class AttemptJob:
     files: files.Tree
     seed_package: dict[str, Any]
     seed: int
+    stand_in: Literal["untouched", "reference"] | None = None
+    """What takes the agent's place, when it is the task that is being checked."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Executor(Protocol):
 
     def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt: ...
 
-    def grade(self, job: GradeJob, blobs: files.Blobs) -> Grade: ...
+    def grade(self, job: GradeJob, meter: AttemptControl, blobs: files.Blobs) -> Grade: ...
 
     def abort(self) -> None:
         """End the jobs under way."""

@@ -1,0 +1,128 @@
+"""The sandbox of one attempt. The engine owns it, and lends it to the runtime."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+from ksi.calling import Proxy
+from ksi.orchestrator.attempts.deadline import Deadline
+from ksi.protocols import AttemptControl
+from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
+from ksi.tasks.environment import TaskEnvironment, defines
+from ksi.tasks.network import sandbox_spec_of
+
+_TIME_IS_UP = CommandResult(124, "", "Not run: the attempt's time is up.\n", timed_out=True)
+
+
+class SandboxLender:
+    """A sandbox factory whose sandboxes for `workspace` are prepared, and keep the deadline.
+
+    If a hook needs the live sandbox after the runtime has ended, it stays open until `close`.
+    """
+
+    def __init__(
+        self,
+        factory: SandboxFactory,
+        workspace: Path,
+        environment: TaskEnvironment,
+        control: Deadline,
+    ) -> None:
+        self._factory = factory
+        self._workspace = workspace
+        self._environment = environment
+        self._control = control
+        self._outlives_runtime = defines(environment, "on_submit", "capture")
+        self._started: list[Sandbox] = []
+        self._spec: SandboxSpec | None = None
+        self._is_prepared = False
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._started)
+
+    @property
+    def sandbox(self) -> Sandbox:
+        """The latest sandbox, for the task's hooks. If there is none, one starts on first use."""
+        if self._started:
+            return self._started[-1]
+        return cast(Sandbox, _StartsOnUse(lambda: self._start(sandbox_spec_of(self._environment))))
+
+    def check(self, spec: SandboxSpec) -> None:
+        self._factory.check(spec)
+
+    def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
+        if workspace != self._workspace:
+            return self._factory(workspace, spec)
+        spec = self._for_the_task(spec)
+        if spec != self._spec:
+            with self._control.excusing():
+                self._start_prepared(spec)
+        return cast(Sandbox, _LentSandbox(self._started[-1], self._control, self._give_back))
+
+    def prepare(self) -> None:
+        """Run `prepare` now, for a runtime that may never ask for a sandbox."""
+        with self._control.excusing():
+            self._environment.prepare(self.sandbox)
+        self._is_prepared = not self._started
+
+    def close(self) -> None:
+        for sandbox in self._started:
+            sandbox.close()
+
+    def _for_the_task(self, spec: SandboxSpec | None) -> SandboxSpec:
+        """A runtime may add mounts or variables to the task's spec, but needs its image."""
+        if spec and (spec.needs_container or not self._outlives_runtime):
+            return spec
+        own = sandbox_spec_of(self._environment)
+        return own if spec is None or own.needs_container else spec
+
+    def _start_prepared(self, spec: SandboxSpec) -> None:
+        if self._outlives_runtime:
+            self.close()
+        sandbox = self._start(spec)
+        if not self._is_prepared:
+            self._environment.prepare(sandbox)
+
+    def _start(self, spec: SandboxSpec) -> Sandbox:
+        self._started.append(self._factory(self._workspace, spec))
+        self._spec = spec
+        return self._started[-1]
+
+    def _give_back(self, sandbox: Sandbox) -> None:
+        if not self._outlives_runtime:
+            self._spec = None
+            sandbox.close()
+
+
+class _StartsOnUse:
+    def __init__(self, start: Callable[[], Sandbox]) -> None:
+        self._start = start
+        self._sandbox: Sandbox | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        self._sandbox = self._sandbox or self._start()
+        return getattr(self._sandbox, name)
+
+
+class _LentSandbox(Proxy):
+    def __init__(
+        self, sandbox: Sandbox, control: AttemptControl, give_back: Callable[[Sandbox], None]
+    ) -> None:
+        super().__init__(sandbox, _control=control, _give_back=give_back)
+
+    def run(self, command: str, *, timeout_sec: float, **options: Any) -> CommandResult:
+        left = self._control.seconds_left()
+        if left is not None and left <= 0:
+            return _TIME_IS_UP
+        limit = timeout_sec if left is None else min(timeout_sec, left)
+        result: CommandResult = self._target.run(command, timeout_sec=limit, **options)
+        return result
+
+    def close(self) -> None:
+        self._give_back(self._target)
+
+    def __enter__(self) -> "_LentSandbox":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

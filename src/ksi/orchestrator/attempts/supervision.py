@@ -1,0 +1,75 @@
+"""An attempt inside a run: on the bill, under the caps, and never paid for twice."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ksi.errors import StoreError
+from ksi.memory.attempts import Attempt
+from ksi.orchestrator.attempts.control import Control, GradingMeter
+from ksi.orchestrator.attempts.pipeline import Supervisor
+from ksi.orchestrator.attempts.records import AttemptRecord
+from ksi.orchestrator.attempts.retries import require_room_for_workspaces
+from ksi.protocols import AttemptControl
+
+
+class RunSupervisor(Supervisor):
+    """`report` hears that the attempt has `started`, or is `retrying`."""
+
+    def __init__(
+        self,
+        control: Control,
+        record: AttemptRecord,
+        report: Callable[[str], None] = lambda status: None,
+    ) -> None:
+        self._run = control.run
+        self._control = control
+        self._record = record
+        self._report = report
+
+    def attempt(self, make: Callable[[AttemptControl], Attempt]) -> Attempt:
+        if kept := self._record.load():
+            self._report("started")
+            return kept
+        run, control = self._run, self._control
+        with run.spend_limit.queueing(control):
+            control.wait_for_budget()
+            require_room_for_workspaces()
+            self._report("started")
+            attempt = make(control)
+            try:
+                require_room_for_workspaces()
+            except StoreError:
+                self._settled(attempt)  # Its work is not to be trusted, but was paid for.
+                raise
+            # Together, so that no kill can leave a paid attempt to be paid for again.
+            with run.experiment.database.transaction():
+                attempt = self._settled(attempt)
+                if not run.cancellation.interrupted:
+                    self._record.save(attempt)
+        run.cancellation.check_undisturbed()
+        return attempt
+
+    def before_try(self) -> None:
+        self._control.wait_for_budget()
+        self._control.mark_waiting()
+        self._control.restart_clock()
+
+    def on_retry(self) -> None:
+        self._report("retrying")
+
+    def grading_meter(self) -> AttemptControl:
+        control = self._control
+        phase = "grade" if control.phase == "attempt" else control.phase
+        return GradingMeter(self._run, control.generation, phase, control.agent_id)
+
+    def _settled(self, attempt: Attempt) -> Attempt:
+        """A runtime may charge each call, or only report its calls at the end."""
+        result, control = attempt.result, self._control
+        if not result.token_usage.total:
+            return replace(attempt, result=replace(result, token_usage=control.usage))
+        replayed = control.spend.calls and control.journal()
+        if not control.has_charged and not replayed:
+            model = result.runtime_meta.get("model") or (self._run.model and self._run.model.name)
+            for charge in result.usage:
+                control.charge(replace(charge, model=charge.model or str(model or "")))
+        return attempt
