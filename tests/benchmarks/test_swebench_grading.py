@@ -1,10 +1,9 @@
 import json
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.agent_rig import Control, Script, bash, outputs
+from support.agent_rig import Script, bash, outputs, run_agent
 from support.model_server import Call, ModelServer, Say
 from support.sandboxes import factory_for, needs_containers
 from support.served_loop import results, with_citing_forums
@@ -24,7 +23,6 @@ from ksi.benchmarks import SwebenchProEvaluator
 from ksi.cli import main
 from ksi.errors import InputError, SandboxError
 from ksi.orchestrator.setup.options import args_with
-from ksi.runtime.agent_runtime import AgentRuntime
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec, source_of
 from ksi.testing import Submission, check_evaluator
@@ -59,21 +57,7 @@ def task_of(row):
 def attempt(task, *commands, **options):
     model = Script(*map(bash, commands), "Done.")
     args = args_with(OPTIONS | options)
-    workspace = Path(tempfile.mkdtemp(dir=Path.cwd()))
-    (workspace / "repo").mkdir()
-    return AgentRuntime(args, {}, model=model).run_task(
-        generation=1,
-        agent_id="agent",
-        task=task,
-        agent_seed_package={},
-        experiment_name="test",
-        sandbox_factory=factory_for("podman"),
-        workspace=workspace,
-        prompt=task.prompt,
-        environment=source_of(task).environment(task, args),
-        seed=0,
-        control=Control(),
-    )
+    return run_agent(model, source_of(task).environment(task, args), factory_for("podman"))
 
 
 def grade(task, output="", meta=None, factory=None, **options):

@@ -1,6 +1,5 @@
 import json
 import shutil
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,6 @@ from ksi.benchmarks.terminal_bench_2.verifier import Verification
 from ksi.cli import main
 from ksi.sandbox.base import SandboxSpec
 from ksi.tasks.loaders import load_tasks_for_source
-from ksi.tasks.registry import get_spec
 
 pytestmark = needs_containers
 
@@ -99,9 +97,8 @@ def test_a_plugins_runtime_is_verified_in_the_container_that_it_has_closed():
 
     write_task(rewarding("test -e /done"))
     tasks = load_tasks_for_source(task_source="terminal_bench_2", tasks_path="tasks")
-    runtime = get_spec("terminal_bench_2").wrap_runtime(Runtime(), Namespace(runtime_timeout_sec=9))
     config = ksi.GenerationConfig(num_generations=1, no_memory=True, sandbox="podman")
-    (trace,) = ksi.run(config, tasks, runtime=runtime, evaluator="terminal_bench_2")
+    (trace,) = ksi.run(config, tasks, runtime=Runtime(), evaluator="terminal_bench_2")
     assert trace.native_score == 1.0
 
 

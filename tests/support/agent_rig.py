@@ -9,6 +9,8 @@ from pathlib import Path
 from ksi.config import GenerationConfig
 from ksi.llm.chat import ChatModel, Reply, ToolCall, Unmetered
 from ksi.models import TaskSpec
+from ksi.orchestrator.attempts.session import Session
+from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.runtime.agent_runtime import AgentRuntime
 from ksi.sandbox.backends import sandbox_factory
 from ksi.tasks.environment import TaskEnvironment
@@ -74,23 +76,17 @@ class Control(Unmetered):
 
 
 def attempt(model, *, control=None, environment=TaskEnvironment, task=TASK, seed=None, **settings):
-    """Call the runtime as the engine does, in a new workspace under the current folder."""
     args = GenerationConfig(sandbox="local", **settings).to_args()
-    workspace = Path(tempfile.mkdtemp(dir=Path.cwd()))
+    return run_agent(model, environment(task, args), sandbox_factory(args), control, seed)
+
+
+def run_agent(model, environment, factory, control=None, seed=None):
+    """Call the runtime as the engine does, in a new workspace under the current folder."""
+    workspace, task = Path(tempfile.mkdtemp(dir=Path.cwd())), environment.task
     (workspace / "repo").mkdir()
-    return AgentRuntime(args, {}, model=model).run_task(
-        generation=1,
-        agent_id="agent",
-        task=task,
-        agent_seed_package=seed or {},
-        experiment_name="test",
-        workspace=workspace,
-        prompt=task.prompt,
-        environment=environment(task, args),
-        sandbox_factory=sandbox_factory(args),
-        seed=0,
-        control=control or Control(),
-    )
+    job = AttemptJob("test", 1, "agent", task, task.prompt, {}, seed or {}, 0)
+    session = Session(job, environment, workspace, factory, control or Control())
+    return session.run(AgentRuntime(environment.args, {}, model=model)).result
 
 
 def outputs(result):
