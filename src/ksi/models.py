@@ -9,6 +9,10 @@ from ksi.tokens import TokenUsage
 
 TAMPERED_KEY = "tampered_files"
 """The key of an evaluator's result that flags the attempt, and lists the files."""
+METRICS_KEY = "metrics"
+"""The key of an evaluator's result that holds named numbers beside the score."""
+COLUMNS_KEY = "columns"
+"""The key of a task's metadata that holds the other fields of its row, for `--by`."""
 
 
 @dataclass
@@ -114,6 +118,7 @@ class EvalResult(TypedDict, total=False):
     native_score: float | None
     error: str
     feedback: str
+    metrics: dict[str, float]
 
 
 class ArcEvalResult(EvalResult, total=False):

@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,8 +16,6 @@ from ksi.runtime.registry import RUNTIMES, RuntimeSpec
 from ksi.tasks.registry import TASK_SOURCES, TaskSourceSpec
 from ksi.tokens import TokenUsage
 
-pytest.importorskip("scipy")
-
 RIDDLES = "--task-source riddles --runtime riddles --generations 2"
 HOLDOUTS = "--holdout-task-ids t2,t3,t4,t5,t6,t7"
 TWO_ARMS = f"{RIDDLES} --strategies retry,raw --seeds 2 --max-tasks 2"
@@ -35,9 +32,12 @@ class Riddles:
 
     def load(self, tasks_path=None):
         return [
-            ksi.TaskSpec(task_id, prompt=prompt, metadata={"task_source": "riddles"})
+            ksi.TaskSpec(task_id, prompt=prompt, metadata=self.metadata(int(task_id[1:])))
             for task_id, prompt in self.prompts.items()
         ]
+
+    def metadata(self, number):
+        return {"task_source": "riddles", "kind": "rare" if number < 8 else "usual"}
 
     def run_task(self, *, task, generation, agent_seed_package, experiment_name, **kwargs):
         self.attempts.append((experiment_name, generation, task.id))
@@ -157,13 +157,45 @@ def test_one_seed_gives_no_verdict_until_more_are_run(ask):
     assert "retry is better" in verdicts(ask(f"{command} --seeds 2 --resume"), "training").values()
 
 
-def test_an_unscored_task_is_left_out_and_not_counted_as_failed(ask, riddles):
-    riddles.ungradable = {"t0"}
-    result = ask(f"compare {TWO_ARMS}")
+def test_no_verdict_depends_on_how_the_unscored_are_counted(ask, riddles):
+    run(f"{RIDDLES} --improvement-strategy retry --experiment-name a0")
+    run(f"{RIDDLES} --improvement-strategy retry --experiment-name a1 --seed 1")
+    riddles.ungradable = {f"t{number}" for number in range(1, 8)}
+    run(f"{RIDDLES} --improvement-strategy retry --experiment-name b0")
+    run(f"{RIDDLES} --improvement-strategy retry --experiment-name b1 --seed 1")
+    result = ask("compare a=a0,a1 b=b0,b1")
 
-    assert rates(result, "training") == {"retry": (2, 2), "raw_attempts": (0, 2)}
-    assert (result["pairs"][0]["tasks"], result["pairs"][0]["tasks_left_out"]) == (1, 1)
-    assert result["notes"] == ["Unscored attempts, which count as neither solved nor failed: 8."]
+    assert rates(result, "training") == {"a": (16, 16), "b": (2, 16)}
+    assert result["pairs"][0]["difference"]["low"] > 0
+    assert verdicts(result, "training") == {("a", "b"): "cannot tell"}
+    assert result["notes"] == ["Unscored attempts, which count as not solved: 28."]
+
+
+def test_a_higher_mean_wins_and_a_slice_that_fell_is_named(ask, riddles, capsys):
+    def verdict(task, output):
+        helped, rare = bool(output), task.metadata["kind"] == "rare"
+        score = (0.1 if helped else 0.9) if rare else (0.85 if helped else 0.2)
+        return {"native_score": score, "metrics": {"words": 7 * helped}, "feedback": "Go on."}
+
+    riddles.prompts = {f"t{number}": f"Riddle {number}." for number in range(40)}
+    riddles.verdict = verdict
+    holdouts = ",".join(list(riddles.prompts)[1:])
+    arms = "--strategies pooled,raw --seeds 2"
+    run(f"compare {RIDDLES} {arms} --holdout-task-ids {holdouts} --by kind")
+    printed = " ".join(capsys.readouterr().out.split())
+
+    assert "pooled 2 0/78 (0%), mean 0.72" in printed
+    assert "pooled - raw_attempts +0 -9.0 to +9.0 +0.39 +0.21 to +0.57 39" in printed
+    assert "pooled is better, but worse where kind = rare" in printed
+    assert "kind = rare (worse) mean score 7 0.90 0.10 -0.80" in printed
+    assert "words 39 0.00 7.00 +7.00" in printed
+    assert ask("compare")["pairs"][0]["contrast"]["broken"] == [f"t{n}" for n in range(1, 8)]
+
+    run("status compare.pooled.seed0 --by Kind")
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "On 39 hold-outs: better with the lessons, but worse where Kind = rare." in printed
+    assert "Broken: 7 tasks t1 Riddle 1." in printed
+    assert "in a request: about +" in printed
 
 
 def test_a_broken_grader_stops_the_comparison_after_one_run(riddles, capsys):
@@ -196,7 +228,7 @@ def test_experiments_with_no_task_in_common_get_no_difference(ask):
     pair = ask("compare t0 t1")["pairs"][0]
 
     assert pair["difference"] is None
-    assert pair["verdict"] == "cannot tell: no task was scored in all runs"
+    assert pair["verdict"] == "cannot tell: no task is in all runs"
 
 
 @pytest.mark.parametrize(
@@ -211,20 +243,13 @@ def test_experiments_with_no_task_in_common_get_no_difference(ask):
         (f"{RIDDLES} --strategies retry,knowledge", "--model"),
         (f"{RIDDLES} --improvement-strategy retry", "--strategies A,B"),
         (f"{TWO_ARMS} --no-memory", "--no-memory would make all arms alike"),
+        (f"{TWO_ARMS} --by knid", "no task has that column or key; did you mean 'kind'"),
         (f"{TWO_ARMS} --seeds 0", "--seeds must be at least 1"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(flags, problem, riddles, capsys):
     assert main(["compare", *flags.split()]) == 2
     assert problem in capsys.readouterr().err
-    assert not riddles.attempts
-
-
-def test_a_missing_extra_is_named_before_anything_runs(monkeypatch, riddles, capsys):
-    monkeypatch.setitem(sys.modules, "scipy", None)
-
-    assert main(f"compare {TWO_ARMS}".split()) == 2
-    assert "[stats]" in capsys.readouterr().err
     assert not riddles.attempts
 
 

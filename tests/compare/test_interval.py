@@ -4,12 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import t, ttest_1samp
 
-pytest.importorskip("scipy")
-
-from scipy.stats import ttest_1samp
-
-from ksi.report.compare.interval import paired_interval
+from ksi.report.compare.interval import paired_interval, student_quantile
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/comparison_power.py"))
 World, share_called_different = SIMULATION["World"], SIMULATION["share_called_different"]
@@ -50,6 +47,12 @@ def test_where_seeds_agree_it_is_the_paired_t_interval_over_tasks():
 
     expected = ttest_1samp(differences, 0).confidence_interval()
     assert (interval.low, interval.high) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 14, 59, 1000])
+@pytest.mark.parametrize("tail", [0.025, 0.00025])
+def test_the_quantile_is_that_of_scipy(degrees, tail):
+    assert student_quantile(degrees, tail) == pytest.approx(t.isf(tail, degrees))
 
 
 @given(tables)

@@ -41,7 +41,6 @@ def test_a_stopped_demo_resumes_with_its_own_flags_and_not_the_defaults(flags, c
 
 
 def test_a_comparison_pairs_demo_tasks_although_each_seed_draws_other_names(flags, capsys):
-    pytest.importorskip("scipy")
     arms = ["--strategies", "knowledge,retry", "--seeds", "2"]
 
     assert main(["compare", "--demo", *flags, *arms, "--json"]) == 0

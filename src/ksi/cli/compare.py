@@ -8,7 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ksi.cli.comparison import SEEDS, add_comparison_flags, print_comparison, run_and_report
+from ksi.cli.comparison import (
+    SEEDS,
+    add_comparison_flags,
+    add_slice_flag,
+    print_comparison,
+    run_and_report,
+)
 from ksi.cli.demo import with_demo_defaults
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import load_tasks
@@ -45,6 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--demo", action="store_const", const=True, help="use the tasks and defaults of ksi demo"
     )
     add_comparison_flags(parser)
+    add_slice_flag(parser)
     add_run_flags(parser, defaults={"experiment_name": _NAME})
 
 
@@ -59,20 +66,21 @@ def execute(args: Namespace) -> int:
     from ksi.report.compare.arms import arms_named
 
     flags = {name: value for name, value in vars(args).items() if value is not None}
-    names, as_json = flags.pop("names"), flags.pop("json")
+    names, as_json, by = flags.pop("names"), flags.pop("json"), flags.pop("by", [])
     if to_run := sorted(flags.keys() - _READING_FLAGS):
         if names:
             flag = _flag(to_run[0])
             raise InputError(f"{flag} is for running a comparison, and names for reading one")
-        return _run({"experiment_name": _NAME} | flags, as_json)
+        return _run({"experiment_name": _NAME} | flags, as_json, by)
     if "experiment_name" in flags:
         names = [flags["experiment_name"], *names]
     with open_experiments(flags.get("knowledge_db_path")) as experiments:
-        return _report(arms_named(names, experiments), as_json, flags.get("output_json"))
+        return _report(arms_named(names, experiments), as_json, by, flags.get("output_json"))
 
 
-def _run(flags: dict[str, Any], as_json: bool) -> int:
+def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
     from ksi.experiments.compare import placed
+    from ksi.report.compare.slices import groups_of
 
     if given := [name for name in _ONE_ARM_FLAGS if flags.get(name)]:
         raise InputError(f"{_flag(given[0])} would make all arms alike: use --strategies A,B")
@@ -81,11 +89,13 @@ def _run(flags: dict[str, Any], as_json: bool) -> int:
         raise InputError("--strategies needs two or more strategies, each named once")
     seeds, demo = flags.pop("seeds", SEEDS), flags.pop("demo", False)
     config = placed(config_from(with_demo_defaults(flags) if demo else flags))
+    if by:
+        groups_of(load_tasks(config), by)  # A wrong key must show before money is spent.
     configs = {name: replace(config, improvement_strategy=name) for name in strategies}
     resume_flags = ["--resume", f"--experiment-name={config.experiment_name}"]
 
     def report(arms: Arms) -> int:
-        status = _report(arms, as_json, config.output_json)
+        status = _report(arms, as_json, by, config.output_json)
         if not as_json:
             say(f"Comparison: {config.experiment_name}\nStore:      {config.knowledge_db_path}")
         return status
@@ -93,14 +103,14 @@ def _run(flags: dict[str, Any], as_json: bool) -> int:
     return run_and_report(configs, seeds, load_tasks, report, resume_flags)
 
 
-def _report(arms: Arms, as_json: bool, output_json: str | Path | None) -> int:
+def _report(arms: Arms, as_json: bool, by: list[str], output_json: str | Path | None) -> int:
     from ksi.report.compare.comparison import compare
 
-    comparison = compare(arms)
+    comparison = compare(arms, by=by)
     if as_json:
         say_json(comparison.to_json())
     else:
-        print_comparison(comparison)
+        print_comparison(comparison, arms)
     if output_json:
         with replacing(Path(output_json).expanduser()) as file:
             json.dump(comparison.to_json(), file, indent=2)

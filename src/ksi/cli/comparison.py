@@ -6,14 +6,16 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import TYPED, dollars, how_to_go_on, say, say_table, share
+from ksi.cli.terminal import TYPED, dollars, how_to_go_on, say, say_table, share, table_text
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
+from ksi.options import parse_csv
 
 if TYPE_CHECKING:
     from ksi.experiments.compare import TaskLoader
     from ksi.report.compare.arms import Arms
-    from ksi.report.compare.comparison import Comparison, Pair
+    from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair
+    from ksi.report.compare.wording import Section
 
 SEEDS = 3
 _TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
@@ -23,6 +25,11 @@ def add_comparison_flags(parser: ArgumentParser, usual_seeds: object = SEEDS) ->
     help = f"runs of each arm, each with the next seed (default: {usual_seeds})"
     parser.add_argument("--seeds", type=int, metavar="N", help=help)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_slice_flag(parser: ArgumentParser) -> None:
+    help = "split the scores by this column or key of the tasks (comma-separated)"
+    parser.add_argument("--by", type=parse_csv, action="extend", metavar="KEY", help=help)
 
 
 def run_and_report(
@@ -36,11 +43,9 @@ def run_and_report(
     from ksi.cli.progress import ProgressDisplay
     from ksi.cli.summary import print_plan
     from ksi.experiments.compare import open_arms, plan_arms, run_arms
-    from ksi.report.compare.interval import require_scipy
 
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1: got {seeds}")
-    require_scipy()
     shared, plans = next(iter(configs.values())), plan_arms(configs, tasks_for)
     if shared.dry_run:
         for arm, plan in plans.items():
@@ -64,7 +69,9 @@ def run_and_report(
     return report_so_far()
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison, arms: Arms) -> None:
+    from ksi.report.compare.comparison import details
+
     measures = list(dict.fromkeys(pair.measure for pair in comparison.pairs))
     if comparison.arms:
         say_table(
@@ -73,7 +80,7 @@ def print_comparison(comparison: Comparison) -> None:
                 (
                     arm.name,
                     len(arm.experiments),
-                    *(share(arm.rates[each].solved, arm.rates[each].scored) for each in measures),
+                    *(_rate(arm, each) for each in measures),
                     f"{arm.tokens:,}",
                     dollars(arm.cost_usd),
                 )
@@ -82,22 +89,41 @@ def print_comparison(comparison: Comparison) -> None:
         )
     for measure in measures:
         say()
-        say_table(
-            (_TITLES[measure], "points", "95% interval", "tasks", "verdict"),
-            (_pair_row(pair) for pair in comparison.pairs if pair.measure == measure),
-        )
+        _print_pairs([pair for pair in comparison.pairs if pair.measure == measure])
+    for each in details(comparison, arms):
+        say(f"\n{section_text(each)}")
     say()
     if spend := comparison.equal_spend:
         amount = dollars(spend.amount) if spend.unit == "dollars" else f"{spend.amount:,.0f} tokens"
         say(f"Equal spend is what the cheapest arm spent on training: {amount} a run.")
-    for each in comparison.notes:
-        say(each)
+    for note in comparison.notes:
+        say(note)
 
 
-def _pair_row(pair: Pair) -> tuple[str, ...]:
-    points = interval = "-"
-    if found := pair.difference:
-        points = f"{100 * found.mean:+.0f}"
-        interval = f"{100 * found.low:+.1f} to {100 * found.high:+.1f}"
-    tasks = f"{pair.tasks}" + (f" ({pair.tasks_left_out} left out)" if pair.tasks_left_out else "")
-    return f"{pair.first} - {pair.second}", points, interval, tasks, pair.verdict
+def section_text(section: Section) -> str:
+    return "\n".join([section.headline, table_text(section.header, section.rows), *section.lines])
+
+
+def _rate(arm: Arm, measure: Measure) -> str:
+    """The mean score is added where it is not the solve rate over again."""
+    rate, mean = arm.rates[measure], arm.mean_scores.get(measure)
+    is_the_rate = mean is None or mean == rate.solved / rate.scored
+    return share(rate.solved, rate.scored) + ("" if is_the_rate else f", mean {mean:.2f}")
+
+
+def _print_pairs(pairs: Sequence[Pair]) -> None:
+    from ksi.report.compare.wording import amounts, points
+
+    means = [pair.contrast.means for pair in pairs if pair.contrast]
+    with_scores = any(each.score != each.solve_rate for each in means)
+    columns = ["points", "95% interval", *(["mean score", "95% interval"] if with_scores else [])]
+
+    def row(pair: Pair) -> list[str]:
+        figures = ["-"] * len(columns)
+        if found := pair.contrast:
+            figures = points(found.means.solve_rate.interval) + amounts(found.means.score.interval)
+        left_out = f" ({pair.tasks_left_out} left out)" if pair.tasks_left_out else ""
+        names = f"{pair.first} - {pair.second}"
+        return [names, *figures[: len(columns)], f"{pair.tasks}{left_out}", pair.verdict]
+
+    say_table((_TITLES[pairs[0].measure], *columns, "tasks", "verdict"), map(row, pairs))

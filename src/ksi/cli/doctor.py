@@ -20,7 +20,6 @@ EXTRAS = {
     "embedded": ("ksi demo", ("xllamacpp", "gguf", "huggingface_hub", "numpy")),
     "vector": ("--require-vector", ("sqlite_vec", "apsw", "onnxruntime", "tokenizers")),
     "parquet": ("A .parquet file", ("pyarrow",)),
-    "stats": ("ksi compare", ("scipy",)),
     "mcp": ("ksi mcp", ("mcp",)),
     "ray": ("--executor ray", ("ray",)),
 }

@@ -63,7 +63,7 @@ def _report(lesson: Lesson, config: GenerationConfig, as_json: bool, arms: Arms)
         say_json({"lesson": lesson.id, "shown": shown, **comparison.to_json()})
     else:
         say(f"Lesson {lesson.id}: {lesson.text}\n")
-        print_comparison(comparison)
+        print_comparison(comparison, arms)
         say(f"Attempts that were shown the lesson: {shown}")
         say(f"Store: {config.knowledge_db_path}")
     return 0 if comparison.pairs else 1

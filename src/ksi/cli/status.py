@@ -2,9 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ksi.cli.comparison import add_slice_flag, section_text
 from ksi.cli.parser import add_experiment_flags
 from ksi.cli.terminal import dollars, say, say_json, say_table, share
 from ksi.errors import InputError
@@ -12,17 +14,20 @@ from ksi.inputs import suggest
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
+    from ksi.report.compare.effect import Effect
 
-_HEADER = ("experiment", "state", "generations", "solved", "hold-out", "tokens", "cost")
+_HEADER = ("experiment", "state", "generations", "solved", "hold-out", "mean", "tokens", "cost")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
+    add_slice_flag(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def execute(args: Namespace) -> int:
     from ksi.memory.locate import open_experiments
+    from ksi.report.compare.effect import effect_of
     from ksi.report.status import status_of
 
     with ExitStack() as stack:
@@ -32,6 +37,9 @@ def execute(args: Namespace) -> int:
         for each in experiments:  # A live run must not move between one table and the next.
             stack.enter_context(each.database.transaction())
         statuses = [status_of(each) for each in experiments]
+        effects = [effect_of(each, args.by or ()) for each in experiments]
+        for status, effect in zip(statuses, effects, strict=True):
+            status["effect"] = effect and asdict(effect)
         if args.json:
             say_json({"experiments": statuses})
         elif not statuses:
@@ -40,6 +48,8 @@ def execute(args: Namespace) -> int:
             say_table(_HEADER, map(_row, statuses))
             if len(experiments) == 1:
                 _print_details(experiments[0])
+            if len(experiments) == 1 or args.by:
+                _print_effects(experiments, effects)
     return 0
 
 
@@ -61,8 +71,18 @@ def _print_details(experiment: "Experiment") -> None:
     print_summary(summarise(experiment))
 
 
+def _print_effects(experiments: list["Experiment"], effects: list["Effect | None"]) -> None:
+    from ksi.report.compare.wording import effect_section
+
+    for experiment, effect in zip(experiments, effects, strict=True):
+        if effect:
+            say(f"\n{experiment.name}, generation {effect.generation} against generation 1")
+            say(section_text(effect_section(effect, experiment)))
+
+
 def _row(status: dict[str, Any]) -> tuple[str, ...]:
     finished, graded = status["generations_finished"], status["attempts_in_unfinished_generation"]
+    effect = status["effect"]
     whole = [each for each in status["generations"] if each["generation"] <= finished]
     return (
         status["experiment"],
@@ -70,6 +90,7 @@ def _row(status: dict[str, Any]) -> tuple[str, ...]:
         f"{finished}/{status['generations_planned']}" + (f" (+{graded} graded)" if graded else ""),
         share(status["solved"], status["tasks"]),
         share(whole[-1]["holdouts_solved"], status["holdouts"]) if whole else "-",
+        f"{effect['contrast']['means']['score']['first']:.2f}" if effect else "-",
         f"{status['spend']['tokens']:,}",
         dollars(status["spend"]["cost_usd"]),
     )

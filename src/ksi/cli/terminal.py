@@ -54,19 +54,25 @@ def how_to_go_on(arguments: Sequence[str], stop: BaseException) -> str:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(table_text(header, rows))
+
+
+def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False)
     for title in header:
-        table.add_column(Text(title), overflow="fold")
+        table.add_column(Text(printable(title)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(" ".join(printable(str(cell)).split())) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 200)
+    console = Console(
+        width=None if sys.stdout.isatty() else 200, force_jupyter=False, color_system=None
+    )
     with console.capture() as captured:
         console.print(table)
-    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
+    return "\n".join(map(str.rstrip, captured.get().splitlines()))
 
 
 def dollars(cost_usd: float | None) -> str:

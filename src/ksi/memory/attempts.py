@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ksi.memory.database import Database, Table, encode, storable
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.tasks import Tasks
-from ksi.models import RuntimeResult, TaskTrace
+from ksi.models import METRICS_KEY, RuntimeResult, TaskTrace
 from ksi.tokens import TokenUsage
 
 _THIS = "experiment = ?1 AND generation = ?2 AND task_id = ?3"
@@ -78,6 +78,13 @@ class Attempts(Table):
     def usage(self, generation: int, task_id: str) -> TokenUsage:
         ((usage,),) = self.query(f"SELECT usage FROM attempts WHERE {_THIS}", generation, task_id)
         return TokenUsage(**json.loads(usage))
+
+    def metrics(self, generation: int, task_id: str) -> dict[str, float]:
+        """The named numbers that the evaluator gave beside the score."""
+        ((digest,),) = self.query(f"SELECT result FROM grades WHERE {_THIS}", generation, task_id)
+        named = self.database.get_json(digest).get(METRICS_KEY)
+        items = named.items() if isinstance(named, dict) else ()
+        return {name: float(value) for name, value in items if isinstance(value, int | float)}
 
     def grade(
         self, generation: int, task_id: str, grade: Grade, visible: VisibleAttempt | None

@@ -1,25 +1,29 @@
 """Each arm's rates and spend, and a verdict on each pair of arms."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from statistics import fmean
 from typing import Any, Literal
 
 from ksi.memory.ledger import Spend
-from ksi.memory.tasks import StoredTask
 from ksi.report.compare.arms import Arms
-from ksi.report.compare.interval import Interval, paired_interval, require_scipy
-from ksi.report.compare.outcomes import RunOutcome, Unit
+from ksi.report.compare.contrast import Contrast, TaskOutcome, contrast
+from ksi.report.compare.interval import Interval
+from ksi.report.compare.outcomes import Outcomes, RunOutcome, Unit
 from ksi.report.compare.pairing import Round, caveats, rounds_of
+from ksi.report.compare.slices import Groups, groups_in
+from ksi.report.compare.wording import Section, exceptions, section, titles_of
 
 Measure = Literal["holdout", "training", "equal_spend"]
-Solved = dict[StoredTask, bool]
 
 
 @dataclass(frozen=True)
 class Rate:
-    """Counted over all of an arm's runs, so a task counts once for each seed."""
+    """Counted over all of an arm's runs, so a task counts once for each seed.
+
+    `scored` is the denominator, in which an unscored task counts as not solved.
+    """
 
     solved: int
     scored: int
@@ -30,13 +34,17 @@ class Arm:
     name: str
     experiments: list[str]
     rates: dict[Measure, Rate]
+    mean_scores: dict[Measure, float]
     tokens: int
     cost_usd: float | None
 
 
 @dataclass(frozen=True)
 class Pair:
-    """The rate of `first` less that of `second`, on the `tasks` that every run could score."""
+    """`first` against `second`, on the `tasks` that all their runs share.
+
+    `difference` is that of the solve rates. The verdict goes by the mean score.
+    """
 
     measure: Measure
     first: str
@@ -47,6 +55,7 @@ class Pair:
     difference: Interval | None
     better: str | None
     verdict: str
+    contrast: Contrast | None
 
 
 @dataclass(frozen=True)
@@ -68,29 +77,29 @@ class Comparison:
         return asdict(self)
 
 
-def compare(arms: Arms, *, at_equal_spend: bool = True) -> Comparison:
+def compare(arms: Arms, *, at_equal_spend: bool = True, by: Sequence[str] = ()) -> Comparison:
     """Compare two or more arms, each a list of experiments that differ in their seed."""
-    require_scipy()
     rounds = rounds_of(arms)
     if not rounds or len(arms) < 2:
         return Comparison([], [], None, ["Cannot tell: the arms have not all run yet."])
-    solved: dict[Measure, dict[str, list[Solved]]] = {
-        "holdout": {arm: [each[arm].solved(holdout=True) for each in rounds] for arm in arms},
-        "training": {arm: [each[arm].solved(holdout=False) for each in rounds] for arm in arms},
+    outcomes: dict[Measure, dict[str, list[Outcomes]]] = {
+        "holdout": {arm: [each[arm].holdout for each in rounds] for arm in arms},
+        "training": {arm: [each[arm].training for each in rounds] for arm in arms},
     }
     unit, equal_spend = _unit(rounds), None
     limits = [min(run.training_spend(unit) for run in each.values()) for each in rounds]
     if at_equal_spend and all(limits):
         equal_spend = EqualSpend(fmean(limits), unit)
-        solved["equal_spend"] = {
+        outcomes["equal_spend"] = {
             arm: [r[arm].solved_within(at, unit) for r, at in zip(rounds, limits, strict=True)]
             for arm in arms
         }
+    groups = groups_in(next(iter(rounds[0].values())).experiment, by)
     return Comparison(
-        arms=[_arm(arm, [each[arm] for each in rounds], solved) for arm in arms],
+        arms=[_arm(arm, [each[arm] for each in rounds], outcomes) for arm in arms],
         pairs=[
-            _pair(measure, first, second, by_arm, rounds)
-            for measure, by_arm in solved.items()
+            _pair(measure, first, second, by_arm, groups)
+            for measure, by_arm in outcomes.items()
             if any(map(any, by_arm.values()))
             for first, second in combinations(arms, 2)
         ],
@@ -99,57 +108,74 @@ def compare(arms: Arms, *, at_equal_spend: bool = True) -> Comparison:
     )
 
 
+def details(comparison: Comparison, arms: Arms) -> list[Section]:
+    """The first arm against each other one: on the hold-outs, or else on the training tasks."""
+    if not comparison.pairs:
+        return []
+    lead = comparison.pairs[0]
+    titles = titles_of(arms[lead.first][0])
+    where = "hold-outs" if lead.measure == "holdout" else "training tasks"
+    return [
+        section(
+            f"{pair.first} against {pair.second}, on the {where}: {pair.verdict}.",
+            pair.contrast,
+            (pair.first, pair.second),
+            titles,
+        )
+        for pair in comparison.pairs
+        if pair.contrast and (pair.measure, pair.first) == (lead.measure, lead.first)
+    ]
+
+
 def _unit(rounds: Sequence[Round]) -> Unit:
     priced = all(run.spend.cost_usd for each in rounds for run in each.values())
     return "dollars" if priced else "tokens"
 
 
 def _arm(
-    name: str, runs: Sequence[RunOutcome], solved: dict[Measure, dict[str, list[Solved]]]
+    name: str, runs: Sequence[RunOutcome], outcomes: dict[Measure, dict[str, list[Outcomes]]]
 ) -> Arm:
     spend = sum((run.spend for run in runs), Spend())
-    rates = {
-        measure: Rate(sum(sum(each.values()) for each in by_arm[name]), sum(map(len, by_arm[name])))
-        for measure, by_arm in solved.items()
-    }
+    rates, mean_scores = {}, {}
+    for measure, by_arm in outcomes.items():
+        every = [each for run in by_arm[name] for each in run.values()]
+        rates[measure] = Rate(sum(each.solved for each in every), len(every))
+        if every:
+            mean_scores[measure] = fmean(each.score or 0.0 for each in every)
     names = [run.experiment.name for run in runs]
-    return Arm(name, names, rates, spend.usage.total, spend.cost_usd)
+    return Arm(name, names, rates, mean_scores, spend.usage.total, spend.cost_usd)
 
 
 def _pair(
-    measure: Measure,
-    first: str,
-    second: str,
-    solved: dict[str, list[Solved]],
-    rounds: Sequence[Round],
+    measure: Measure, first: str, second: str, outcomes: dict[str, list[Outcomes]], groups: Groups
 ) -> Pair:
-    by_seed = list(map(_differences, solved[first], solved[second]))
-    by_seed = [each for each in by_seed if each]
-    every_id = {
-        task.id
-        for each in rounds
-        for arm in (first, second)
-        for task in each[arm].experiment.tasks.by_id.values()
-        if task.holdout == (measure == "holdout")
-    }
+    by_seed = [each for each in map(_side_by_side, outcomes[first], outcomes[second]) if each]
+    every_id = {task.id for arm in (first, second) for run in outcomes[arm] for task in run}
     shared = sorted(every_id.intersection(*by_seed)) if by_seed else []
-    interval, better = None, None
-    verdict = "cannot tell: no task was scored in all runs"
-    if shared:
-        interval = paired_interval([[each[task_id] for each in by_seed] for task_id in shared])
-        verdict = "cannot tell" if len(by_seed) > 1 else "cannot tell from one seed"
-        if len(by_seed) > 1 and interval.excludes_zero:
-            better = first if interval.mean > 0 else second
-            verdict = f"{better} is better"
     counts = len(shared), len(every_id) - len(shared), len(by_seed)
-    return Pair(measure, first, second, *counts, interval, better, verdict)
+    if not shared:
+        verdict = "cannot tell: no task is in all runs"
+        return Pair(measure, first, second, *counts, None, None, verdict, None)
+    paired = {task_id: [each[task_id] for each in by_seed] for task_id in shared}
+    found = contrast(paired, groups)
+    if len(by_seed) == 1:
+        found = replace(found, better=None)
+    names = {"first": first, "second": second}
+    better = found.better and names[found.better]
+    if better:
+        verdict = f"{better} is better{exceptions(found)}"
+    else:
+        verdict = "cannot tell" if len(by_seed) > 1 else "cannot tell from one seed"
+        verdict += exceptions(found, names[found.favoured])
+    difference = found.means.solve_rate.interval
+    return Pair(measure, first, second, *counts, difference, better, verdict, found)
 
 
-def _differences(first: Solved, second: Solved) -> dict[str, int]:
+def _side_by_side(first: Outcomes, second: Outcomes) -> dict[str, tuple[TaskOutcome, TaskOutcome]]:
     """By task id. Two tasks of one id are the same only if their content is."""
-    other = {(task.id, task.fingerprint): solved for task, solved in second.items()}
+    other = {(task.id, task.fingerprint): each for task, each in second.items()}
     return {
-        task.id: solved - other[task.id, task.fingerprint]
-        for task, solved in first.items()
+        task.id: (each, other[task.id, task.fingerprint])
+        for task, each in first.items()
         if (task.id, task.fingerprint) in other
     }

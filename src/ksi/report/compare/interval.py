@@ -1,19 +1,19 @@
-"""The 95% interval of a paired difference, with tasks and runs both as random effects."""
+"""The interval of a paired difference, with tasks and runs both as random effects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
-from math import sqrt
+from math import cos, fsum, pi, sin, sqrt, tan
+from statistics import fmean
 
-from ksi.errors import MissingExtraError
-
-_TAIL = 0.025
+TAIL = 0.025
+# Beyond this the quantile changes only in its third decimal.
+_MOST_DEGREES_OF_FREEDOM = 1000
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A difference of two rates, from -1 to 1."""
+    """A difference of two means."""
 
     mean: float
     low: float
@@ -24,45 +24,66 @@ class Interval:
         return self.low > 0 or self.high < 0
 
 
-def require_scipy() -> None:
-    if not find_spec("scipy"):
-        raise MissingExtraError.needed_by("comparing runs", "stats")
-
-
-def paired_interval(differences: Sequence[Sequence[float]]) -> Interval:
+def paired_interval(
+    differences: Sequence[Sequence[float]], *, tail: float = TAIL, span: float = 1.0
+) -> Interval:
     """`differences` has a row for each task and a column for each seed, and is not empty.
 
+    No difference is larger than `span`. The truth lies beyond each end with the chance `tail`.
     With one seed the interval covers the tasks alone, and with one task the seeds alone.
     """
-    import numpy as np
-
-    table = np.array(differences, dtype=float)
+    table = [[float(each) for each in row] for row in differences]
     if len(table) == 1:
-        table = table.T
-    tasks, seeds = table.shape
-    mean = float(table.mean())
-    if tasks == 1:
-        return Interval(mean, -1.0, 1.0)
-
-    # The two-way analysis of variance: the mean's variance is by_task + by_seed - noise.
-    task_means, seed_means = table.mean(axis=1), table.mean(axis=0)
-    by_task, noise, seed_part = task_means.var(ddof=1) / tasks, 0.0, 0.0
-    if seeds > 1:
-        residuals = table - task_means[:, None] - seed_means + mean
-        noise = (residuals**2).sum() / ((tasks - 1) * (seeds - 1) * table.size)
-        seed_part = _student(seeds - 1) ** 2 * seed_means.var(ddof=1) / seeds
-    # Each part gets its own quantile. Satterthwaite's pooled one is too small with few seeds.
-    margin = sqrt(seed_part + _student(tasks - 1) ** 2 * max(by_task - noise, 0.0))
-
+        table = [[each] for each in table[0]]
+    mean = fmean(map(fmean, table))
+    if len(table) == 1:
+        return Interval(mean, -span, span)
+    margin = _margin(table, mean, tail)
     # However well the tasks agree, this share of tasks could differ and not have been drawn.
-    unseen = 1 - _TAIL ** (1 / tasks)
-    low = min(mean - margin, mean - unseen * (1 + mean))
-    high = max(mean + margin, mean + unseen * (1 - mean))
-    return Interval(mean, max(low, -1.0), min(high, 1.0))
+    unseen = 1 - tail ** (1 / len(table))
+    low = min(mean - margin, mean - unseen * (span + mean))
+    high = max(mean + margin, mean + unseen * (span - mean))
+    return Interval(mean, max(low, -span), min(high, span))
+
+
+def _margin(table: list[list[float]], mean: float, tail: float) -> float:
+    """The two-way analysis of variance: the mean's variance is by_task + by_seed - noise."""
+    tasks, seeds = len(table), len(table[0])
+    task_means = [fmean(row) for row in table]
+    by_task, noise, seed_part = _variance(task_means, mean) / tasks, 0.0, 0.0
+    if seeds > 1:
+        seed_means = [fmean(column) for column in zip(*table, strict=True)]
+        squares = fsum(
+            (each - task_mean - seed_mean + mean) ** 2
+            for row, task_mean in zip(table, task_means, strict=True)
+            for each, seed_mean in zip(row, seed_means, strict=True)
+        )
+        noise = squares / ((tasks - 1) * (seeds - 1) * tasks * seeds)
+        seed_part = student_quantile(seeds - 1, tail) ** 2 * _variance(seed_means, mean) / seeds
+    # Each part gets its own quantile. Satterthwaite's pooled one is too small with few seeds.
+    return sqrt(seed_part + student_quantile(tasks - 1, tail) ** 2 * max(by_task - noise, 0.0))
+
+
+def _variance(values: Sequence[float], mean: float) -> float:
+    return fsum((each - mean) ** 2 for each in values) / (len(values) - 1)
 
 
 @cache
-def _student(degrees_of_freedom: int) -> float:
-    from scipy.stats import t
+def student_quantile(degrees_of_freedom: int, tail: float) -> float:
+    """The t that is exceeded with the chance `tail`. SciPy is too heavy for `ksi status`."""
+    degrees = min(degrees_of_freedom, _MOST_DEGREES_OF_FREEDOM)
+    low, high = 0.0, pi / 2
+    for _ in range(50):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _mass_within(angle, degrees) < 1 - 2 * tail else (low, angle)
+    return sqrt(degrees) * tan(high)
 
-    return float(t.isf(_TAIL, degrees_of_freedom))
+
+def _mass_within(angle: float, degrees: int) -> float:
+    """The chance that |t| < sqrt(degrees) * tan(angle), which is a finite series in the cosine."""
+    odd = degrees % 2
+    total, term = 0.0, cos(angle) ** odd
+    for power in range(odd, degrees - 1, 2):
+        total += term
+        term *= cos(angle) ** 2 * (power + 1) / (power + 2)
+    return 2 / pi * (angle + sin(angle) * total) if odd else sin(angle) * total

@@ -1,62 +1,96 @@
 """What one run achieved on each task, and what it had spent by then."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from ksi.memory.attempts import Score
 from ksi.memory.ledger import Spend
+from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
+from ksi.report.compare.contrast import TaskOutcome
+from ksi.text import estimate_tokens
 
 Unit = Literal["dollars", "tokens"]
+Outcomes = dict[StoredTask, TaskOutcome]
+
+
+def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
+    tasks = experiment.tasks.by_id
+    scores = [
+        each for each in experiment.attempts.scores(generation) if tasks[each.task_id].holdout
+    ]
+    return _outcomes(experiment, scores)
+
+
+def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
+    outcomes, threshold = {}, experiment.solved_threshold
+    for each in scores:
+        task = experiment.tasks.by_id[each.task_id]
+        package = experiment.steps.get(seed_package_key(each.generation, task.agent_id))
+        memory = experiment.database.get_json(package).get("memory_md", "") if package else ""
+        outcomes[task] = TaskOutcome(
+            score=each.score,
+            solved=each.score is not None and each.score >= threshold,
+            metrics=experiment.attempts.metrics(each.generation, task.id),
+            memory_tokens=estimate_tokens(memory),
+        )
+    return outcomes
 
 
 @dataclass(frozen=True)
 class RunOutcome:
     """A run as it stood after `generations`.
 
-    `solved_in` has each task that could be scored, and the generation that solved it, if any.
-    For a hold-out, only the last generation counts.
+    A hold-out counts with its last attempt, and a training task with its best. `solved_in` has the
+    generation that first solved a training task.
     """
 
     experiment: Experiment
     generations: int
-    solved_in: dict[StoredTask, int | None]
+    holdout: Outcomes
+    training: Outcomes
+    solved_in: dict[str, int]
     unscored: int
     spend: Spend
 
     @classmethod
     def read(cls, experiment: Experiment, generations: int) -> "RunOutcome":
         tasks, threshold = experiment.tasks.by_id, experiment.solved_threshold
-        solved_in: dict[StoredTask, int | None] = {}
-        unscored = 0
-        for each in experiment.attempts.scores():
-            task = tasks[each.task_id]
-            if each.generation > generations or (task.holdout and each.generation < generations):
-                continue
-            if each.score is None:
-                unscored += 1
-            elif not solved_in.get(task):
-                solved_in[task] = each.generation if each.score >= threshold else None
+        scores = [
+            each
+            for each in experiment.attempts.scores()
+            if each.generation <= generations and not tasks[each.task_id].holdout
+        ]
+        best = {each.task_id: each for each in scores} | experiment.attempts.best(generations)
+        solved = [each for each in scores if each.score is not None and each.score >= threshold]
+        holdout = holdout_outcomes(experiment, generations)
         spends = experiment.ledger.by("generation")
-        spend = sum((each for number, each in spends.items() if number <= generations), Spend())
-        return cls(experiment, generations, solved_in, unscored, spend)
-
-    def solved(self, *, holdout: bool) -> dict[StoredTask, bool]:
-        return {t: bool(when) for t, when in self.solved_in.items() if t.holdout == holdout}
+        return cls(
+            experiment,
+            generations,
+            holdout,
+            training=_outcomes(experiment, best.values()),
+            solved_in={each.task_id: each.generation for each in reversed(solved)},
+            unscored=sum(each.score is None for each in scores)
+            + sum(each.score is None for each in holdout.values()),
+            spend=sum((each for n, each in spends.items() if n <= generations), Spend()),
+        )
 
     def training_spend(self, unit: Unit) -> float:
         return max((spent for _, spent in self._running_spend(unit)), default=0.0)
 
-    def solved_within(self, limit: float, unit: Unit) -> dict[StoredTask, bool]:
-        """Which training tasks were solved before the run had spent more than `limit`."""
+    def solved_within(self, limit: float, unit: Unit) -> Outcomes:
+        """A training task scores 1 if it was solved before the run had spent more than `limit`."""
         spent_after = dict(self._running_spend(unit))
-        return {
-            task: when is not None and spent_after[when, task.agent_id] <= limit
-            for task, when in self.solved_in.items()
-            if not task.holdout
-        }
+        outcomes = {}
+        for task, best in self.training.items():
+            when = self.solved_in.get(task.id)
+            solved = when is not None and spent_after[when, task.agent_id] <= limit
+            outcomes[task] = TaskOutcome(None if best.score is None else float(solved), solved)
+        return outcomes
 
     def _running_spend(self, unit: Unit) -> Iterator[tuple[tuple[int, str], float]]:
         """The total after each attempt, in the order of the tasks, and after each learning phase.

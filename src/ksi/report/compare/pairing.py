@@ -40,7 +40,7 @@ def caveats(arms: Arms, rounds: list[Round]) -> Iterator[str]:
         if len(values := dict.fromkeys(str(each[name]) for each in settings)) > 1:
             yield f"The runs differ in {name.replace('_', ' ')}: {', '.join(values)}."
     if unscored := sum(run.unscored for run in used):
-        yield f"Unscored attempts, which count as neither solved nor failed: {unscored}."
+        yield f"Unscored attempts, which count as not solved: {unscored}."
 
 
 def _matched(arms: Arms) -> list[dict[str, Experiment]]:

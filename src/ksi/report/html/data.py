@@ -1,16 +1,18 @@
 """The report's data: an index, which is all that its first page needs, and chunks."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from ksi.errors import InputError
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.compare.arms import arms_of
-from ksi.report.compare.comparison import compare
+from ksi.report.compare.comparison import compare, details
+from ksi.report.compare.effect import effect_of
+from ksi.report.compare.wording import effect_section
 from ksi.report.lesson_view import lesson_views
 from ksi.report.reading import attempts_by_task, outcome_of
 from ksi.report.status import status_of
@@ -35,30 +37,35 @@ def chunks_of(experiment: Experiment, *, show_hidden: bool) -> Iterator[tuple[st
 
 
 def index_of(
-    experiment: Experiment, controls: Mapping[str, Experiment], *, show_hidden: bool
+    experiment: Experiment,
+    controls: Mapping[str, Experiment],
+    *,
+    show_hidden: bool,
+    by: Sequence[str],
 ) -> dict[str, Any]:
     threshold = experiment.solved_threshold
     tasks = {task.id: _row(task) for task in experiment.tasks.by_id.values()}
     for each in experiment.attempts.scores():
         cell = {"outcome": outcome_of(each.score, threshold), "score": each.score}
         tasks[each.task_id]["cells"][each.generation] = {**cell, "carried_from": each.carried_from}
+    effect = effect_of(experiment, by)
     return {
         "status": status_of(experiment),
         "controls": [_control(experiment, label, each) for label, each in controls.items()],
-        "comparison": _comparison(experiment),
+        "comparison": _comparison(experiment, by),
+        "effect": effect and asdict(effect_section(effect, experiment)),
         "tasks": list(tasks.values()),
         "show_hidden": show_hidden,
         "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 
 
-def _comparison(experiment: Experiment) -> dict[str, Any] | None:
+def _comparison(experiment: Experiment, by: Sequence[str]) -> dict[str, Any] | None:
     arms = arms_of(experiment)
-    try:
-        return compare(arms).to_json() if len(arms) > 1 else None
-    except InputError as error:
-        log.warning("the report has no verdicts: %s", error)
+    if len(arms) < 2:
         return None
+    comparison = compare(arms, by=by)
+    return comparison.to_json() | {"details": [asdict(each) for each in details(comparison, arms)]}
 
 
 def _row(task: StoredTask) -> dict[str, Any]:

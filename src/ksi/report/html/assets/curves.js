@@ -92,7 +92,7 @@ function numbers(measure, runs, last) {
   return table([measure.title, ...range(last)], rows);
 }
 
-function comparison({ pairs, notes }) {
+function comparison({ pairs, notes, details }) {
   const points = (value) => (value > 0 ? "+" : "") + (100 * value).toFixed(1).replace("-", "−");
   const row = ({ first, second, difference: it, verdict }) => [
     `${first} − ${second}`,
@@ -106,11 +106,22 @@ function comparison({ pairs, notes }) {
     return rows.length > 0 && table([title, "Points", "95% interval", "Verdict"], rows);
   });
   const [leading, ...others] = tables.filter(Boolean);
-  return el(
+  const verdicts = el(
     "div.card.verdicts",
     el("p", el("b", "Verdicts"), " ", el("span.muted", "over all seeds of the comparison")),
     leading,
     others.length > 0 && el("details", el("summary", "Other measures"), others),
     notes.map((text) => note(text)),
+  );
+  return [verdicts, details.map(contrast)];
+}
+
+/** Two sides' means, slice by slice, and the tasks on which they differ. */
+function contrast({ headline, header, rows, lines }) {
+  return el(
+    "div.card.contrast",
+    el("p", el("b", headline)),
+    table(header, rows),
+    el("p.muted", lines.join("\n")),
   );
 }

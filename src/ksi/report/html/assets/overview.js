@@ -17,6 +17,7 @@ function overviewPage() {
     ),
     index.show_hidden && el("p.notice", "This report includes hidden grader output."),
     el("div.stats", headlines(status)),
+    index.effect && section("What the lessons changed", contrast(index.effect)),
     section("Learning curves", curves()),
     section("Cost by phase", costs(status)),
     section("Tasks by generation", taskGrid()),

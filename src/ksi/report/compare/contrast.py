@@ -1,0 +1,152 @@
+"""Sets two sides' outcomes on the same tasks against each other, metric by metric."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+from ksi.report.compare.interval import TAIL, Interval, paired_interval
+from ksi.report.compare.slices import Groups
+
+Side = Literal["first", "second"]
+
+# The chance that any slice is called worse when none is.
+FALSE_ALARMS = 0.05
+# Fewer tasks could never show harm at that level, so they use up none of the allowance.
+_SMALLEST_TESTED_SLICE = 5
+
+
+@dataclass(frozen=True)
+class TaskOutcome:
+    """`memory_tokens` is the size of the lessons and attempts that the agent was given."""
+
+    score: float | None
+    solved: bool
+    metrics: dict[str, float] = field(default_factory=dict)
+    memory_tokens: int = 0
+
+
+Paired = dict[str, list[tuple[TaskOutcome, TaskOutcome]]]
+"""By task id, the first and the second side's outcome on each seed."""
+_Table = list[list[tuple[float, float]]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Each side's mean of one metric, and the 95% interval of the first less the second."""
+
+    tasks: int
+    first: float
+    second: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Means:
+    """An unscored attempt counts as 0. A named metric covers the tasks that always have it."""
+
+    solve_rate: Difference
+    score: Difference
+    metrics: dict[str, Difference]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`better` goes by the mean score. `fixed` and `broken` tell what the first side did.
+
+    `worse_slices` are those in which the `favoured` side scored lower.
+    """
+
+    means: Means
+    better: Side | None
+    slices: dict[str, Means]
+    favoured: Side
+    worse_slices: list[str]
+    fixed: list[str]
+    broken: list[str]
+    added_tokens: float
+    unscored: int
+
+
+def contrast(paired: Paired, groups: Groups, *, favoured: Side | None = None) -> Contrast:
+    """`paired` is not empty. By default the side that did better is favoured, or else the first."""
+    sides: tuple[Side, Side] = ("first", "second")
+    better = next((side for side in sides if _wins(paired, side, TAIL)), None)
+    favoured = favoured or better or "first"
+    rival: Side = "second" if favoured == "first" else "first"
+    slices = {label: part for label, ids in groups.items() if (part := _among(paired, ids))}
+    tested = [label for label, part in slices.items() if len(part) >= _SMALLEST_TESTED_SLICE]
+    pairs = [pair for row in paired.values() for pair in row]
+    changes = {task_id: _change(row) for task_id, row in paired.items()}
+    return Contrast(
+        means=_means(paired),
+        better=better,
+        slices={label: _means(part) for label, part in slices.items()},
+        favoured=favoured,
+        worse_slices=[
+            label for label in tested if _wins(slices[label], rival, FALSE_ALARMS / len(tested))
+        ],
+        fixed=[task_id for task_id, change in changes.items() if change > 0],
+        broken=[task_id for task_id, change in changes.items() if change < 0],
+        added_tokens=fmean(first.memory_tokens - second.memory_tokens for first, second in pairs),
+        unscored=sum(each.score is None for pair in pairs for each in pair),
+    )
+
+
+def _among(paired: Paired, task_ids: Collection[str]) -> Paired:
+    return {task_id: row for task_id, row in paired.items() if task_id in task_ids}
+
+
+def _means(paired: Paired) -> Means:
+    names = {name for row in paired.values() for pair in row for name in pair[0].metrics}
+    named = {name: _named_metric(paired, name) for name in sorted(names)}
+    return Means(
+        solve_rate=_difference(_table(paired, lambda each: float(each.solved))),
+        score=_difference(_table(paired, lambda each: each.score or 0.0)),
+        metrics={name: _difference(table) for name, table in named.items() if table},
+    )
+
+
+def _named_metric(paired: Paired, name: str) -> _Table:
+    whole = {
+        task_id: row
+        for task_id, row in paired.items()
+        if all(name in each.metrics for pair in row for each in pair)
+    }
+    return _table(whole, lambda each: each.metrics[name])
+
+
+def _table(paired: Paired, value: Callable[[TaskOutcome], float]) -> _Table:
+    return [[(value(first), value(second)) for first, second in row] for row in paired.values()]
+
+
+def _difference(table: _Table, tail: float = TAIL) -> Difference:
+    """A metric that leaves the range from 0 to 1 is taken to span the values that were seen."""
+    firsts, seconds = zip(*(pair for row in table for pair in row), strict=True)
+    lowest, highest = min(*firsts, *seconds), max(*firsts, *seconds)
+    span = 1.0 if lowest >= 0 and highest <= 1 else highest - min(lowest, 0.0)
+    differences = [[first - second for first, second in row] for row in table]
+    interval = paired_interval(differences, tail=tail, span=span)
+    return Difference(len(table), fmean(firsts), fmean(seconds), interval)
+
+
+def _wins(paired: Paired, side: Side, tail: float) -> bool:
+    """Whether a side scores higher, even if all of its rival's unscored attempts were right."""
+    rows = [[pair if side == "first" else pair[::-1] for pair in row] for row in paired.values()]
+    best = max(1.0, *(each.score or 0.0 for row in rows for pair in row for each in pair))
+    table = [
+        [(own.score or 0.0, best if rival.score is None else rival.score) for own, rival in row]
+        for row in rows
+    ]
+    return _difference(table, tail).interval.low > 0
+
+
+def _change(row: Sequence[tuple[TaskOutcome, TaskOutcome]]) -> float:
+    """Not zero if the task changed sides on most seeds, or its score moved by a half or more."""
+    scores = [a.score - b.score for a, b in row if a.score is not None and b.score is not None]
+    if len(scores) < len(row):
+        return 0.0
+    solved = fmean(first.solved - second.solved for first, second in row)
+    if abs(solved) > 0.5:
+        return solved
+    return fmean(scores) if abs(fmean(scores)) >= 0.5 else 0.0

@@ -1,0 +1,106 @@
+"""A contrast in words and table rows, which the terminal, the report and Python all show."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ksi.memory.store import Experiment
+from ksi.report.compare.contrast import Contrast, Difference, Means
+from ksi.report.compare.effect import Effect
+from ksi.report.compare.interval import Interval
+from ksi.text import counted
+
+_TASKS_LISTED, _TITLE_CHARS = 5, 70
+
+
+@dataclass(frozen=True)
+class Section:
+    """`lines` follow the table."""
+
+    headline: str
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[str]
+
+
+def effect_section(effect: Effect, experiment: Experiment) -> Section:
+    found = effect.contrast
+    verdict = {
+        "first": "better with the lessons",
+        "second": "worse with the lessons",
+        None: "cannot tell whether the lessons help",
+    }[found.better]
+    headline = f"On {counted(found.means.score.tasks, 'hold-out')}: {verdict}{exceptions(found)}."
+    before = "imported lessons" if effect.seeded else "no lessons"
+    return section(headline, found, ("with lessons", before), titles_of(experiment))
+
+
+def section(
+    headline: str, found: Contrast, names: tuple[str, str], titles: Mapping[str, str]
+) -> Section:
+    """`names` are those of the first and the second side. `titles` are by task id."""
+    rows = list(_rows("all", found.means))
+    for label, means in found.slices.items():
+        rows += _rows(label + (" (worse)" if label in found.worse_slices else ""), means)
+    header = ["slice", "metric", "tasks", names[1], names[0], "change", "95% interval"]
+    lines = [*_listed("Fixed", found.fixed, titles), *_listed("Broken", found.broken, titles)]
+    if added := round(found.added_tokens):
+        lines.append(f"Tokens of lessons and earlier attempts in a request: about {added:+,}.")
+    if found.unscored:
+        lines.append(f"Unscored attempts, which count as 0: {found.unscored}.")
+    start = 0 if found.slices else 1
+    return Section(headline, header[start:], [row[start:] for row in rows], lines)
+
+
+def exceptions(found: Contrast, favoured_name: str = "") -> str:
+    """What must be said beside a verdict. Name the favoured side if the verdict does not."""
+    rate = found.means.solve_rate.interval
+    fewer = {"first": rate.high < 0, "second": rate.low > 0, None: False}[found.better]
+    said = ["with fewer tasks solved"] if fewer else []
+    if found.worse_slices:
+        subject = f"{favoured_name} is " if favoured_name else ""
+        said.append(f"{subject}worse where {' and where '.join(found.worse_slices)}")
+    is_bad_already = found.better not in (None, found.favoured)
+    return f", {'and' if is_bad_already else 'but'} {', and '.join(said)}" if said else ""
+
+
+def titles_of(experiment: Experiment) -> dict[str, str]:
+    tasks = experiment.tasks.by_id.values()
+    return {task.id: " ".join(task.statement[:_TITLE_CHARS].split()) for task in tasks}
+
+
+def points(interval: Interval) -> list[str]:
+    return [
+        f"{100 * interval.mean:+.0f}",
+        f"{100 * interval.low:+.1f} to {100 * interval.high:+.1f}",
+    ]
+
+
+def amounts(interval: Interval) -> list[str]:
+    mean, low, high = (_number(each, "+") for each in (interval.mean, interval.low, interval.high))
+    return [mean, f"{low} to {high}"]
+
+
+def _rows(label: str, means: Means) -> Iterator[list[str]]:
+    rate = means.solve_rate
+    change, interval = points(rate.interval)
+    shares = [f"{rate.second:.0%}", f"{rate.first:.0%}"]
+    yield [label, "mean score", *_cells(means.score)]
+    yield ["", "solved", str(rate.tasks), *shares, f"{change} points", interval]
+    for name, each in means.metrics.items():
+        yield ["", name, *_cells(each)]
+
+
+def _cells(each: Difference) -> list[str]:
+    return [str(each.tasks), _number(each.second), _number(each.first), *amounts(each.interval)]
+
+
+def _number(value: float, sign: str = "") -> str:
+    return format(value, f"{sign}.2g" if 1e-9 < abs(value) < 0.005 else f"{sign}z,.2f")
+
+
+def _listed(title: str, task_ids: list[str], titles: Mapping[str, str]) -> Iterator[str]:
+    yield f"{title}: {counted(len(task_ids), 'task')}"
+    for task_id in task_ids[:_TASKS_LISTED]:
+        yield f"  {task_id}  {titles.get(task_id, '')}"
+    if len(task_ids) > _TASKS_LISTED:
+        yield f"  and {len(task_ids) - _TASKS_LISTED:,} more"

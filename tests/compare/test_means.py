@@ -1,0 +1,30 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from ksi.report.compare.contrast import TaskOutcome, contrast
+
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/ship_decision.py"))
+
+
+def solved(after, before):
+    return [(TaskOutcome(after, after == 1), TaskOutcome(before, before == 1))]
+
+
+@pytest.mark.parametrize("scores", SIMULATION["SCORES"])
+def test_intervals_cover_the_truth_and_harmless_slices_are_seldom_called_worse(scores):
+    draw = SIMULATION["SCORES"][scores]
+
+    assert SIMULATION["coverage"](draw, 20, 0.3, trials=300) >= 0.93
+    assert SIMULATION["false_alarms"](draw, 15, trials=60) <= 0.05
+
+
+def test_a_slice_that_falls_from_fifteen_to_nine_is_called_worse_beside_a_gain():
+    paired = {f"t{n}": solved(1, 0) if n >= 15 else solved(float(n < 9), 1) for n in range(75)}
+    groups = {f"kind {k}": {f"t{n}" for n in range(15 * k, 15 * k + 15)} for k in range(5)}
+    groups |= {f"alone {task_id}": {task_id} for task_id in paired}
+    found = contrast(paired, groups)
+
+    assert (found.better, found.worse_slices) == ("first", ["kind 0"])
+    assert (len(found.fixed), found.broken) == (60, [f"t{n}" for n in range(9, 15)])
