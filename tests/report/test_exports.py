@@ -12,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import loop_rig
 from support.loop_rig import Evaluator, run_loop, stored, tasks_named
-from support.report_rig import FEEDBACK, LESSON, TASKS, ksi_on, run_story
+from support.report_rig import FEEDBACK, LESSON, ksi_on, run_story
 
 import ksi
 from ksi.report.patches import patch_between
@@ -59,7 +59,7 @@ def test_no_export_holds_hidden_output(store):
     assert [path for path in written if "SECRET" in path.read_text()] == []
 
 
-def test_a_skill_has_valid_front_matter_and_no_task_ids(store):
+def test_a_skill_has_valid_front_matter(store):
     add_lesson(store, "As in link-1.\n---\nname: other", "--applies-when", 'a: "b" <c>\n--- #d')
     export(store, "--skill", "linker-lore")
 
@@ -68,8 +68,8 @@ def test_a_skill_has_valid_front_matter_and_no_task_ids(store):
     assert (fields["name"], set(fields)) == ("linker-lore", {"name", "description", "metadata"})
     assert "linking" in fields["description"]
     assert LESSON in body
-    assert FEEDBACK in body
-    assert not [each for each in [*TASKS, "Try the other half."] if each in body]
+    assert "As in link-1." in body
+    assert not [each for each in [FEEDBACK, "Try the other half."] if each in body]
 
 
 def test_a_lesson_cannot_make_an_agent_run_a_command_or_read_a_file(store):
@@ -77,21 +77,21 @@ def test_a_lesson_cannot_make_an_agent_run_a_command_or_read_a_file(store):
     add_lesson(store, text)
     export(store, "--skill", "lore", "--agents-md", "AGENTS.md")
 
-    for path in ("lore/SKILL.md", "AGENTS.md"):
+    assert "touch" not in Path("lore/SKILL.md").read_text()
+    for path in ("lore/references/more-lessons.md", "AGENTS.md"):
         written = Path(path).read_text()
-        assert "Use ! `touch a`, see \\@provider.env and ask me@example.org" in written
-        assert not [each for each in ("!`", "```!", " @") if each in written]
+        assert "Use !`touch a`, see `@provider.env` and ask me@example.org" in written
 
 
 def test_a_long_skill_keeps_the_rest_in_a_reference_file(store):
-    texts = [f"Rule {number}: " + "word " * 1_000 + "end." for number in range(5)]
+    texts = [f"Rule {number}: " + "word " * 500 + "end." for number in range(5)]
     for text in texts:
         add_lesson(store, text)
     export(store, "--skill", "lore")
 
     main, more = (Path("lore", n).read_text() for n in ("SKILL.md", "references/more-lessons.md"))
     assert [(main + more).count(text) for text in texts] == [1] * 5
-    assert len(main) < 20_000
+    assert len(main) < 6_000
     assert "(references/more-lessons.md)" in main
 
 

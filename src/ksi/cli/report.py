@@ -23,13 +23,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="draw this experiment's curves too; a store's path works as well (repeatable)",
     )
     parser.add_argument("--show-hidden", action="store_true", help="include hidden grader output")
+    parser.add_argument("--force", action="store_true", help="replace a file that is no report")
 
 
 def execute(args: Namespace) -> int:
     from ksi.report.choosing import open_chosen
     from ksi.report.compare.arms import controls_of
+    from ksi.report.export.destinations import check_destination, check_own
     from ksi.report.html.page import write_report
-    from ksi.report.reading import check_export_paths
 
     with ExitStack() as stack:
         store = args.knowledge_db_path
@@ -41,7 +42,8 @@ def execute(args: Namespace) -> int:
             controls[control.name] = control
         path = args.output or Path(f"{quote(experiment.name, safe='')}_report.html")
         for each in (experiment, *controls.values()):
-            check_export_paths(each, path.expanduser())
+            check_destination(each, path.expanduser())
+        check_own(path.expanduser(), "report", force=args.force)
         write_report(experiment, path.expanduser(), controls, show_hidden=args.show_hidden)
     say(f"Wrote {path}" + (", with hidden grader output" if args.show_hidden else ""))
     return 0

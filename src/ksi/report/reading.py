@@ -1,15 +1,12 @@
 """Questions about a stored experiment that several commands ask."""
 
 from collections import defaultdict
-from pathlib import Path
 from typing import Literal
 
-from ksi.errors import InputError
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.outputs import resolved_destination
 from ksi.sandbox import files
 
 Outcome = Literal["solved", "partial", "failed", "unscored"]
@@ -51,11 +48,3 @@ def trees_of(experiment: Experiment, score: Score) -> tuple[files.Tree, files.Tr
 def task_spec(experiment: Experiment, task_id: str) -> TaskSpec:
     """The whole task, hidden parts included."""
     return TaskSpec(**experiment.database.get_json(experiment.tasks.by_id[task_id].spec))
-
-
-def check_export_paths(experiment: Experiment, *paths: Path) -> None:
-    resolved = [resolved_destination(each) for each in paths]
-    if experiment.database.path.resolve() in resolved:
-        raise InputError(f"{experiment.database.path} is the store itself; choose another path")
-    if len(set(resolved)) < len(resolved):
-        raise InputError("two exports cannot share one path")

@@ -11,11 +11,10 @@ from ksi.orchestrator.services.summary import Summary, summarise
 from ksi.outputs import replacing
 
 KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill", "seed")
-OPENING = '{\n"args": '
 
 
 def write_result_file(experiment: Experiment, path: Path) -> None:
-    with replacing(path) as file:
+    with replacing(path, private=True) as file:
         file.write("{\n")
         for key, value in _header(experiment).items():
             file.write(f"{json.dumps(key)}: {json.dumps(value)},\n")

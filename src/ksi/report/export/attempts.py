@@ -3,12 +3,15 @@
 import csv
 import json
 from pathlib import Path
+from typing import Any
 
 from ksi.errors import InputError, PluginError
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
 from ksi.report.attempt_view import AttemptViewer
-from ksi.report.reading import best_attempts, task_spec
+from ksi.report.export import ExportOptions
+from ksi.report.export.destinations import check_own
+from ksi.report.reading import attempts_by_task, best_attempts, task_spec
 from ksi.tasks.registry import source_of
 from ksi.text import clip, counted
 
@@ -21,7 +24,8 @@ _COLUMNS = (
 _CELL_CHARS = 8_000
 
 
-def write_csv(experiment: Experiment, path: Path) -> str:
+def write_csv(experiment: Experiment, path: Path, options: ExportOptions) -> str:
+    check_own(path, "csv", force=options.force)
     viewer, scores = AttemptViewer(experiment), experiment.attempts.scores()
     with replacing(path) as file:
         file.write("\ufeff")  # Without it, Excel does not read the file as UTF-8.
@@ -56,7 +60,7 @@ def _inert(cell: object) -> object:
     return text if harmless else f"'{text}"
 
 
-def write_submission(experiment: Experiment, path: Path) -> str:
+def write_submission(experiment: Experiment, path: Path, options: ExportOptions) -> str:
     tasks = [task_spec(experiment, task_id) for task_id in experiment.tasks.by_id]
     name, source = tasks[0].metadata.get("task_source"), source_of(tasks[0])
     if name and not source.name:
@@ -70,6 +74,24 @@ def write_submission(experiment: Experiment, path: Path) -> str:
         text = json.dumps(document)
     except (TypeError, ValueError) as error:
         raise PluginError(f"the submission of {name!r} is not JSON: {error}") from error
+    if not _has_the_form_of(path, document):
+        check_own(path, "submission", force=options.force)
     with replacing(path) as file:
         file.write(text + "\n")
-    return counted(len(tasks), "task")
+    tries = max(map(len, attempts_by_task(experiment).values()), default=0)
+    chosen = f"; each is the best of up to {tries} tries, chosen by its grade" if tries > 1 else ""
+    return counted(len(tasks), "task") + chosen
+
+
+def _has_the_form_of(path: Path, document: Any) -> bool:
+    """A submission's format is the benchmark's, so KSI's own bears no mark."""
+
+    def form(value: Any) -> Any:
+        if isinstance(value, list):
+            return [form(each) for each in value[:1]]
+        return set(value) if isinstance(value, dict) else type(value)
+
+    try:
+        return bool(form(json.loads(path.read_bytes())) == form(document))
+    except (OSError, ValueError):
+        return False

@@ -13,6 +13,7 @@ import jinja2
 
 from ksi.memory.store import Experiment
 from ksi.outputs import replacing
+from ksi.redaction import scrub_data
 from ksi.report.html.data import chunks_of, index_of
 
 _STYLES = ("base", "overview", "details")
@@ -31,7 +32,7 @@ def write_report(
     template = jinja2.Template(
         _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    with replacing(path) as file, experiment.database.transaction():
+    with replacing(path, private=True) as file, experiment.database.transaction():
         index = index_of(experiment, controls, show_hidden=show_hidden)
         chunks = chunks_of(experiment, show_hidden=show_hidden)
         page = template.generate(
@@ -40,8 +41,8 @@ def write_report(
             script=script,
             style_hash=_hash(style),
             script_hash=_hash(script),
-            index=_json(index).replace("<", "\\u003c"),  # Only `<` can end a script element.
-            chunks=((name, _packed(value)) for name, value in chunks),
+            index=_json(scrub_data(index)).replace("<", "\\u003c"),  # Only `<` can end a script.
+            chunks=((name, _packed(scrub_data(value))) for name, value in chunks),
         )
         file.writelines(page)
 
