@@ -52,7 +52,7 @@ class Trial:
             "holdout_path": self.folder / "holdouts.csv",
             "prompt_template": self.draw.template,
             "explanation_column": "explanation",
-            "answer_match": self.draw.answer_match,
+            "answer_match": "label",
         }
         store = {"experiment_name": arm, "knowledge_db_path": self.folder / f"{arm}.sqlite"}
         run = {"seed": self.seed, "resume": True}

@@ -24,7 +24,6 @@ class Draw:
     holdouts: list[Row]
     template: str
     told: str
-    answer_match: str
 
 
 def routing(seed: int, data: Path | None) -> Draw:
@@ -44,7 +43,6 @@ def routing(seed: int, data: Path | None) -> Draw:
         draw(holdouts, 4),
         template="Which queue gets this message? Reply with the queue's name.\n{text}",
         told=f"The queues are: {', '.join(sorted(classes))}.",
-        answer_match="label",
     )
 
 
@@ -59,16 +57,17 @@ def _by_class(path: Path) -> dict[str, list[Row]]:
 
 
 _GOODS = {
-    "fruit": "apples pears lemons peaches mangoes plums bananas cherries",
+    "fruits": "apples pears lemons peaches mangoes plums bananas cherries",
     "tools": "hammers saws drills wrenches chisels screwdrivers shovels axes",
     "clothes": "shirts coats socks skirts jackets sweaters dresses scarves",
-    "furniture": "chairs tables sofas desks beds wardrobes stools bookcases",
+    "vehicles": "cars trucks buses vans bicycles tractors scooters motorbikes",
     "animals": "goats horses rabbits cows ducks pigs hens donkeys",
 }
 _CITIES = (
     "Lima Oslo Rome Paris Cairo Tokyo Delhi Berlin Madrid Dublin Vienna Prague Lisbon Athens "
     "Seoul Sydney Boston Denver Dallas Miami London Milan Geneva Warsaw"
 )
+_MARKS = {"-": "a hyphen", "/": "a slash"}
 _TRAINING_GOODS, _HOLDOUT_GOODS = 3, 4
 
 
@@ -84,24 +83,24 @@ def rules(seed: int, data: Path | None) -> Draw:
     codes = {
         kind: letter + digit for kind, letter, digit in zip(kinds, letters, digits, strict=True)
     }
-    form = random.choice("-/:").join(random.sample(["CODE", "CITY"], 2))
-    format_rule = f"A tag is {form}."
-    code_rules = {kind: f"The code for {kind} is {code}." for kind, code in codes.items()}
+    mark = random.choice(sorted(_MARKS))
+    order = random.sample(["code", "city"], 2)
+    format_rule = f"A tag is the {order[0]}, {_MARKS[mark]}, then the {order[1]}."
+    code_rules = {kind: f"All {kind} have the code {code}." for kind, code in codes.items()}
     per_kind = _TRAINING_GOODS + _HOLDOUT_GOODS
     cities = iter(random.sample(_CITIES.split(), per_kind * len(kinds)))
     training, holdouts = [], []
     for kind in kinds:
         for number, goods in enumerate(random.sample(_GOODS[kind].split(), per_kind)):
             city = next(cities)
-            tag = form.replace("CODE", codes[kind]).replace("CITY", city)
+            tag = mark.join({"code": codes[kind], "city": city}[part] for part in order)
             row = Row(f"{goods} to {city}", tag, f"{format_rule} {code_rules[kind]}")
             (training if number < _TRAINING_GOODS else holdouts).append(row)
     return Draw(
         random.sample(training, len(training)),
         random.sample(holdouts, len(holdouts)),
-        template="Reply with only the shipping tag for: {text}",
+        template="Shipment: {text}. What is its tag? Reply with the tag only.",
         told=" ".join([format_rule, *code_rules.values()]),
-        answer_match="text",
     )
 
 
