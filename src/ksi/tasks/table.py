@@ -27,7 +27,8 @@ _USUAL_COLUMNS = {
 # Braces around anything but a name, as in a JSON example, are text. So is {{name}}.
 _PLACEHOLDER = re.compile(r'\{\{\w+\}\}|\{(\w[^{}"\n]*)\}')
 _LABELS = "labels"
-_DECIMAL_COMMA = re.compile(r"-?\d[\d. \u00a0\u202f]*,\d+ ?[%\u20ac]?")
+# A decimal comma, a space between thousands, or an accountant's minus: 3,5 or 1 200, (4) or 4-.
+_UNCLEAR_NUMBER = re.compile(r"-?\d[\d.,\s]*[,\s]\d+\s?[%\u20ac]?|\([\d.,]+\)|[\d.,]+-")
 
 
 class TableEnvironment(TaskEnvironment):
@@ -208,21 +209,23 @@ def _check_ids(rows: list[_Row]) -> None:
 
 def _usual_match(rows: list[_Row], labels: list[str]) -> str:
     """Numbers if all answers are numbers, labels if they are short and recur, else text."""
-    if all(answers.is_number(row.answer) for row in rows):
+    others = [row for row in rows if not answers.is_number(row.answer)]
+    if not others:
         return "number"
-    if all(answers.is_number(row.answer) or _DECIMAL_COMMA.fullmatch(row.answer) for row in rows):
-        _refuse_decimal_commas(rows)
+    # Neither a stray "n/a" nor a way of writing numbers may silently change how all are graded.
+    words = [row for row in others if not row.answer.isdigit()]
+    all_unclear = all(_UNCLEAR_NUMBER.fullmatch(row.answer) for row in words)
+    if words and (all_unclear or len(others) < len(rows) / 2):
+        raise _no_plain_number(words[0])
     are_words = all(len(each) <= _MAX_LABEL_CHARS and re.search(r"\w", each) for each in labels)
     return "label" if are_words and len(labels) <= min(len(rows) / 2, MAX_LABELS) else "text"
 
 
-def _refuse_decimal_commas(rows: list[_Row]) -> None:
-    for row in rows:
-        if _DECIMAL_COMMA.fullmatch(row.answer) and not answers.is_number(row.answer):
-            raise InputError(
-                f"{row.record.where}: the answer {row.answer!r} may be a number or a list. "
-                "Write numbers with a decimal point, or pass --answer-match text"
-            )
+def _no_plain_number(row: _Row) -> InputError:
+    return InputError(
+        f"{row.record.where}: the answer {row.answer!r:.60} is not a plain number. Write it with a "
+        "decimal point, as in -1200.5, or pass --answer-match text or label"
+    )
 
 
 def _check_answers(
@@ -234,9 +237,10 @@ def _check_answers(
     if match == "label" and len(labels) > MAX_LABELS:
         raise InputError(f"{len(labels):,} labels are more than the limit of {MAX_LABELS:,}")
     if match == "number":
-        _refuse_decimal_commas(rows)
-        if row := next((row for row in rows if not answers.last_number(row.answer)), None):
-            raise InputError(f"{row.record.where}: the answer {row.answer!r:.60} holds no number")
+        for row in rows:
+            unclear = _UNCLEAR_NUMBER.fullmatch(row.answer) and not answers.is_number(row.answer)
+            if unclear or not answers.last_number(row.answer):
+                raise _no_plain_number(row)
 
 
 def _sample(rows: list[_Row], count: int, seed: int) -> list[_Row]:
