@@ -39,6 +39,7 @@ def grade(reply, answer, labels=None, **flags):
         ("(A) 1937\n(B) 1938\nI choose (B)", "(B)", LETTERS, True),
         ("b", "(B)", LETTERS, True),
         ("(A)", "A", ["A", "B"], True),
+        ("A or B", "B", ["A", "B"], False),
         ("It is a guess", "A", ["A", "B"], False),
         ("I have no idea", "No", ["Yes", "No"], False),
         ("No, it does not return.", "No", ["Yes", "No"], True),

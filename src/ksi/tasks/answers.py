@@ -87,7 +87,7 @@ def _labels_in(text: str, labels: Collection[str]) -> list[str]:
 
 def _mention(key: str) -> str:
     """A label such as `A` or `no` is also a common word, as in "I have no idea"."""
-    return re.escape(key) + (r"(?! \w)" if len(key) <= 2 else "")
+    return re.escape(key) + (r"(?! (?!or |and )\w)" if len(key) <= 2 else "")
 
 
 def _announced(reply: str) -> str:

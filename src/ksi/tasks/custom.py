@@ -47,7 +47,7 @@ def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
 def _read_records(path: str | Path) -> list[Record]:
     text = read_text(path)
     if text.lstrip("\ufeff \t\n")[:1] not in ("{", "[", ""):
-        raise InputError(f"{path}: not a JSON array or JSON lines. {_TABLE_HINT}")
+        raise InputError(f"{path}: not JSON, since it starts with {text[:20]!r}. {_TABLE_HINT}")
     records = parse_records(text, path, TaskFields.model_fields)
     if records and {"answer", "target", "label"} & set(map(normalize_key, records[0].data)):
         raise InputError(
