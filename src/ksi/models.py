@@ -52,6 +52,7 @@ class RuntimeResult:
 
     `messages` is a conversation in OpenAI's or Anthropic's format, and becomes steps of
     `tool_trace`. `usage` is a response, its `usage`, or a list of these, and becomes spend.
+    With an `error`, the attempt is stored with its steps, and gets no verdict.
     """
 
     output: str
@@ -60,6 +61,7 @@ class RuntimeResult:
     token_usage: TokenUsage = field(default_factory=TokenUsage)
     messages: Sequence[Any] = ()
     usage: Any = None
+    error: str | None = None
 
 
 @dataclass

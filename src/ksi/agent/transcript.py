@@ -31,5 +31,9 @@ class Transcript:
         self._tainted |= send_back.hidden
         self._add(type="send_back", text=send_back.message)
 
+    def extend(self, steps: list[dict[str, Any]]) -> None:
+        for step in steps:
+            self._add(**step)
+
     def _add(self, **entry: Any) -> None:
         self.entries.append({**entry, "tainted": True} if self._tainted else entry)

@@ -114,7 +114,8 @@ class _LentSandbox(Proxy):
         left = self._control.seconds_left()
         if left is not None and left <= 0:
             return _TIME_IS_UP
-        limit = timeout_sec if left is None else min(timeout_sec, left)
+        # With `until`, the runtime watches the deadline itself, since that can move meanwhile.
+        limit = timeout_sec if left is None or options.get("until") else min(timeout_sec, left)
         result: CommandResult = self._target.run(command, timeout_sec=limit, **options)
         return result
 

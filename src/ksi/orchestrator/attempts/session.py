@@ -73,7 +73,7 @@ class Session:
             if (send_back := self._hooks.review(answer)) is None:
                 break
             is_tainted |= send_back.hidden
-            objections += _objection(answer, send_back)
+            objections += send_back.as_addition_to_prompt(answer)
             self._control.has_journal = False  # Its steps are those of the first call.
             self._write_task_file(objections)
             attempt = _joined(attempt, send_back, self._turn(runtime, objections), is_tainted)
@@ -172,13 +172,6 @@ def _starts_its_sandbox(runtime: RuntimeExecutor) -> bool:
 
 def _keeps_deadline(runtime: RuntimeExecutor) -> bool:
     return getattr(runtime, "keeps_deadline", False) is True
-
-
-def _objection(answer: str, send_back: SendBack) -> str:
-    return (
-        "\n\n# Your work was sent back\n\nYour files are as you left them. "
-        f"Your final message was:\n\n{answer}\n\nThe reply to it:\n\n{send_back.message}"
-    )
 
 
 def _joined(first: Attempt, send_back: SendBack, second: Attempt, is_tainted: bool) -> Attempt:

@@ -31,7 +31,7 @@ def checked_attempt(returned: object, runtime: RuntimeExecutor, name: str = "") 
         kept.runtime_meta = as_json(meta, "runtime_meta")
     except InputError as error:
         return Attempt(kept, error=blame("runtime", runtime, PluginError(error), name))
-    return Attempt(kept)
+    return Attempt(kept, error=str(result.error) if result.error else None)
 
 
 def _steps(result: RuntimeResult) -> list[Any]:
