@@ -1,4 +1,4 @@
-"""`ksi compare`: runs strategies side by side, or compares experiments that exist."""
+"""`ksi compare`: runs strategies or agents side by side, or compares experiments that exist."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from ksi.options import parse_csv
 from ksi.orchestrator.setup.options import all_options
 from ksi.orchestrator.strategy import get_strategy_spec
 from ksi.outputs import replacing
+from ksi.runtime.registry import get_runtime_spec
 
 if TYPE_CHECKING:
     from ksi.report.compare.arms import Arms
@@ -32,6 +33,7 @@ _STRATEGIES = ("knowledge", "pooled", "retry", "raw_attempts")
 _NAME = "compare"
 _READING_FLAGS = {"knowledge_db_path", "experiment_name", "output_json", "plugin"}
 _ONE_ARM_FLAGS = ("improvement_strategy", "no_memory", "memory_seed_raw_attempts")
+_ONE_AGENT_FLAGS = ("runtime", "agent_version")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,6 +50,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"the arms to run (default: {','.join(_STRATEGIES)})",
     )
     parser.add_argument(
+        "--runtimes",
+        type=parse_csv,
+        metavar="A,B",
+        help="compare agents instead: each is RUNTIME, or RUNTIME=MODEL for a model of its own",
+    )
+    parser.add_argument(
         "--demo", action="store_const", const=True, help="use the tasks and defaults of ksi demo"
     )
     add_comparison_flags(parser)
@@ -57,8 +65,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def not_from_config(args: Namespace) -> set[str]:
     if args.names:
-        return {*all_options(), "strategies", "seeds", "demo"} - {"knowledge_db_path"}
-    return {"output_json", "experiment_name", "improvement_strategy"}
+        return {*all_options(), "strategies", "runtimes", "seeds", "demo"} - {"knowledge_db_path"}
+    varied = set(_ONE_AGENT_FLAGS) if args.runtimes else {"improvement_strategy"}
+    return {"output_json", "experiment_name", *varied}
 
 
 def execute(args: Namespace) -> int:
@@ -82,16 +91,12 @@ def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
     from ksi.experiments.compare import placed
     from ksi.report.compare.slices import groups_of
 
-    if given := [name for name in _ONE_ARM_FLAGS if flags.get(name)]:
-        raise InputError(f"{_flag(given[0])} would make all arms alike: use --strategies A,B")
-    strategies = [get_strategy_spec(each).name for each in flags.pop("strategies", _STRATEGIES)]
-    if len(set(strategies)) < max(len(strategies), 2):
-        raise InputError("--strategies needs two or more strategies, each named once")
+    arms = _runtime_arms(flags) if "runtimes" in flags else _strategy_arms(flags)
     seeds, demo = flags.pop("seeds", SEEDS), flags.pop("demo", False)
     config = placed(config_from(with_demo_defaults(flags) if demo else flags))
     if by:
         groups_of(load_tasks(config), by)  # A wrong key must show before money is spent.
-    configs = {name: replace(config, improvement_strategy=name) for name in strategies}
+    configs = {name: replace(config, **changes) for name, changes in arms.items()}
     resume_flags = ["--resume", f"--experiment-name={config.experiment_name}"]
 
     def report(arms: Arms) -> int:
@@ -101,6 +106,30 @@ def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
         return status
 
     return run_and_report(configs, seeds, load_tasks, report, resume_flags)
+
+
+def _strategy_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each arm's own settings. Takes the flag that names the arms out of `flags`."""
+    if given := [name for name in _ONE_ARM_FLAGS if flags.get(name)]:
+        raise InputError(f"{_flag(given[0])} would make all arms alike: use --strategies A,B")
+    strategies = [get_strategy_spec(each).name for each in flags.pop("strategies", _STRATEGIES)]
+    if len(set(strategies)) < max(len(strategies), 2):
+        raise InputError("--strategies needs two or more strategies, each named once")
+    return {name: {"improvement_strategy": name} for name in strategies}
+
+
+def _runtime_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Like `_strategy_arms`, for --runtimes."""
+    if given := [name for name in ("strategies", *_ONE_AGENT_FLAGS) if flags.get(name)]:
+        raise InputError(f"{_flag(given[0])} cannot go with --runtimes, which names the arms")
+    named = [each.partition("=") for each in flags.pop("runtimes")]
+    models = {get_runtime_spec(name).name: model.strip() for name, _, model in named}
+    if len(models) < max(len(named), 2):
+        raise InputError("--runtimes needs two or more runtimes, each named once")
+    return {
+        name: {"runtime": name} | ({"model": model} if model else {})
+        for name, model in models.items()
+    }
 
 
 def _report(arms: Arms, as_json: bool, by: list[str], output_json: str | Path | None) -> int:
