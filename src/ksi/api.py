@@ -31,9 +31,10 @@ def run(
 
     A component may be an object, a name, or left to `config`. `persistence` is an observer, or a
     list of them. Relative paths in `config` start at `working_dir`. Without a
-    `knowledge_db_path`, the run learns in a temporary store.
+    `knowledge_db_path`, the store lies where the command line puts it, under `runtime_state/`.
     """
     from ksi.orchestrator.lifecycle import execute
+    from ksi.orchestrator.setup.placing import name_to_resume, with_store
 
     if not isinstance(config, GenerationConfig):
         raise InputError(f"config must be a GenerationConfig: got {config!r:.80}")
@@ -44,7 +45,15 @@ def run(
         return []
     given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
     observers = persistence if isinstance(persistence, list | tuple) else [persistence]
-    with execute(complete(config, working_dir), tasks, observers, **given) as experiment:
+    config = complete(config, working_dir)
+    if config.resume:
+        flags = vars(config.to_args())
+        name = name_to_resume(config.experiment_name, flags, named=True, folder=working_dir)
+        config = replace(config, experiment_name=name)
+    with (
+        with_store(config, working_dir) as placed,
+        execute(placed, tasks, observers, **given) as experiment,
+    ):
         return list(experiment.attempts.traces())
 
 

@@ -102,6 +102,10 @@ class BudgetExhausted(RunStopped):
         self.remedy = remedy
 
 
+class CapCannotHold(RunStopped, InputError):
+    """A cap in dollars met spend that nobody reported. The command line exits with 2."""
+
+
 class Cancelled(RunStopped):
     """The run was interrupted."""
 

@@ -77,6 +77,8 @@ def take_flag(flag: str, needs: str, arguments: list[str]) -> tuple[list[str], l
 
 def as_typed(argument: str) -> str:
     """Where the locale is ASCII, Python leaves the UTF-8 bytes of an argument undecoded."""
+    if argument.isascii():
+        return argument  # The very object, since argparse knows SUPPRESS by its identity.
     return argument.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 

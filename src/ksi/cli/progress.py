@@ -55,8 +55,8 @@ def _line(progress: Progress, *, with_phase: bool = True) -> str:
     parts = [
         f"generation {progress.generation}/{progress.generations}",
         phase if with_phase else "",
-        f"solved {progress.solved}/{progress.tasks}",
         holdout if progress.holdouts and progress.phase != "seed" else "",
+        f"best try solved {progress.solved}/{progress.tasks}",
         counted(progress.lessons, "lesson"),
         f"{progress.spend.usage.total:,} tokens",
         f"cost {dollars(progress.spend.cost_usd)}",

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +12,7 @@ from ksi.cli.ignored_flags import warn_of_ignored_variables
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import how_to_go_on, note
 from ksi.config import GenerationConfig
-from ksi.errors import InputError, RunStopped, StoreError
+from ksi.errors import InputError, RunStopped
 from ksi.models import TaskSpec
 from ksi.plugins import load_stored_plugins
 from ksi.tasks.registry import get_task_source_spec
@@ -34,13 +32,20 @@ def execute(args: Namespace) -> int:
     return run_experiment(config_from(with_stored_flags(vars(args))))
 
 
-def with_stored_flags(flags: dict[str, Any]) -> dict[str, Any]:
+def with_stored_flags(
+    flags: dict[str, Any], default_name: str = GenerationConfig.experiment_name
+) -> dict[str, Any]:
     """With `resume`, the experiment's stored settings fill in the flags that were not given."""
     from ksi.memory.locate import NoSuchExperiment, open_experiment
+    from ksi.orchestrator.setup.placing import name_to_resume
 
     if not flags.get("resume"):
         return flags
-    name = flags.get("experiment_name", GenerationConfig.experiment_name)
+    name, named = flags.get("experiment_name", default_name), "experiment_name" in flags
+    # A name with no tasks beside it is no repeated command, so it means just that experiment.
+    if not named or flags.keys() & {"tasks_path", "task_source"}:
+        name = name_to_resume(name, flags, named=named)
+    flags = flags | {"experiment_name": name}
     try:
         with open_experiment(name, flags.get("knowledge_db_path")) as experiment:
             resumed = over_stored_flags(experiment, flags)
@@ -69,28 +74,39 @@ def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str
 def run_experiment(
     config: GenerationConfig, epilogue: Callable[[Experiment], None] = lambda experiment: None
 ) -> int:
-    from ksi.cli.progress import ProgressDisplay
-    from ksi.cli.summary import print_plan, print_summary
+    from ksi.cli.summary import print_plan
     from ksi.orchestrator import lifecycle
-    from ksi.orchestrator.services.summary import summarise
+    from ksi.orchestrator.setup.placing import with_store
 
     tasks = load_tasks(config)
     if get_task_source_spec(config.task_source).upstream_strict and not config.drop_solved:
         log.warning("--no-drop-solved carries answers forward, which the benchmark's rules forbid")
-    config = _with_store(config)
-    if config.dry_run:
-        print_plan(lifecycle.plan(config, tasks))
-        return 0
+    with with_store(config) as placed:
+        if placed.dry_run:
+            print_plan(lifecycle.plan(placed, tasks))
+            return 0
+        return _run(placed, tasks, epilogue)
+
+
+def _run(
+    config: GenerationConfig, tasks: list[TaskSpec], epilogue: Callable[[Experiment], None]
+) -> int:
+    from ksi.cli.progress import ProgressDisplay
+    from ksi.cli.summary import print_summary
+    from ksi.orchestrator import lifecycle
+    from ksi.orchestrator.services.summary import summarise
+    from ksi.orchestrator.setup.arguments import comparison_arguments
+
     display = ProgressDisplay()
     try:
         with lifecycle.execute(config, tasks, [display]) as experiment:
-            summary = summarise(experiment)
+            summary, comparison = summarise(experiment), comparison_arguments(experiment)
             epilogue(experiment)
     except (RunStopped, KeyboardInterrupt) as error:
-        if display.latest:
+        if display.latest and not isinstance(error, InputError):
             error.add_note(how_to_go_on(_resume_flags(display.latest.experiment, config), error))
         raise
-    print_summary(summary, config.output_json)
+    print_summary(summary, comparison, config.output_json)
     if summary.fault:
         note(f"ksi: no attempt could be scored: {summary.fault}")
     return 1 if summary.fault else 0
@@ -103,26 +119,6 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
         hint = "--config ksi.toml" if Path("ksi.toml").is_file() else "ksi demo"
         raise InputError(f"--tasks-path is required (see ksi --help, or try: {hint})")
     return load_tasks_for_source(**vars(config.to_args()))
-
-
-def _with_store(config: GenerationConfig) -> GenerationConfig:
-    """By default each experiment has a store of its own, found again by its name."""
-    from ksi.memory.store import Store, candidate_names, default_store_path
-
-    def is_free(name: str) -> bool:
-        try:
-            with Store(default_store_path(name), writable=False) as store:
-                return not any(each.holds_its_name for each in store.experiments())
-        except StoreError:
-            return not os.path.lexists(default_store_path(name))
-
-    if config.knowledge_db_path:
-        return config
-    names = candidate_names(config.experiment_name)
-    name = next(each for each in names if config.resume or is_free(each))
-    return replace(
-        config, experiment_name=name, knowledge_db_path=default_store_path(name).absolute()
-    )
 
 
 def _resume_flags(name: str, config: GenerationConfig) -> list[str]:

@@ -16,7 +16,16 @@ if TYPE_CHECKING:
     from ksi.memory.store import Experiment
     from ksi.report.compare.effect import Effect
 
-_HEADER = ("experiment", "state", "generations", "solved", "hold-out", "mean", "tokens", "cost")
+_HEADER = (
+    "experiment",
+    "state",
+    "generations",
+    "hold-out",
+    "training (best try)",
+    "mean",
+    "tokens",
+    "cost",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -66,9 +75,10 @@ def _named(name: str, experiments: list["Experiment"]) -> list["Experiment"]:
 def _print_details(experiment: "Experiment") -> None:
     from ksi.cli.summary import print_summary
     from ksi.orchestrator.services.summary import summarise
+    from ksi.orchestrator.setup.arguments import comparison_arguments
 
     say()
-    print_summary(summarise(experiment))
+    print_summary(summarise(experiment), comparison_arguments(experiment))
 
 
 def _print_effects(experiments: list["Experiment"], effects: list["Effect | None"]) -> None:
@@ -88,8 +98,8 @@ def _row(status: dict[str, Any]) -> tuple[str, ...]:
         status["experiment"],
         status["state"],
         f"{finished}/{status['generations_planned']}" + (f" (+{graded} graded)" if graded else ""),
-        share(status["solved"], status["tasks"]),
         share(whole[-1]["holdouts_solved"], status["holdouts"]) if whole else "-",
+        share(status["solved"], status["tasks"]),
         f"{effect['contrast']['means']['score']['first']:.2f}" if effect else "-",
         f"{status['spend']['tokens']:,}",
         dollars(status["spend"]["cost_usd"]),

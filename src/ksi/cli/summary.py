@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import dollars, say, say_table, share
+from ksi.cli.terminal import command_line, dollars, say, say_table, share
 from ksi.memory.ledger import Spend
 from ksi.orchestrator.services.summary import GenerationSummary, Summary
 from ksi.text import counted
@@ -13,19 +14,18 @@ from ksi.text import counted
 if TYPE_CHECKING:
     from ksi.orchestrator.setup.plan import Plan
 
+_CHANCE = "The training rate counts each task's best try, so chance alone makes it rise."
+_NO_HOLDOUTS = "No task was held out, so this run does not measure what was learned."
 
-def print_summary(summary: Summary, output_json: str | Path | None = None) -> None:
-    say_table(
-        ("generation", "solved so far", "hold-out" if summary.holdouts else ""),
-        (
-            (
-                each.generation,
-                _rate(each.solved, summary.tasks, each.unscored),
-                _holdout_rate(each, summary.holdouts),
-            )
-            for each in summary.generations
-        ),
-    )
+
+def print_summary(
+    summary: Summary, comparison: Sequence[str], output_json: str | Path | None = None
+) -> None:
+    """`comparison` holds the arguments of the command that would test the lessons."""
+    _print_rates(summary)
+    if len(summary.generations) > 1:
+        say(f"\n{_CHANCE}" if summary.holdouts else f"\n{_NO_HOLDOUTS}\n{_CHANCE}")
+        say(f"To see whether lessons help, run:\n  {command_line(*comparison)}")
     say()
     spends = [*summary.spend_by_phase.items(), ("total", summary.spend)]
     say_table(("phase", "calls", "tokens", "cost"), (_spend_row(*each) for each in spends))
@@ -59,6 +59,19 @@ def print_plan(plan: Plan) -> None:
     say("No model was called, and nothing was stored.")
 
 
+def _print_rates(summary: Summary) -> None:
+    def row(each: GenerationSummary) -> list[object]:
+        holdouts = [_holdout_rate(each, summary.holdouts)] if summary.holdouts else []
+        tries = "1 try" if each.generation == 1 else f"best of {each.generation} tries"
+        training = _rate(each.solved, summary.tasks, each.unscored)
+        return [each.generation, *holdouts, training and f"{training}, {tries}"]
+
+    holdout_title = ["hold-out, one try each"] if summary.holdouts else []
+    say_table(
+        ["generation", *holdout_title, "training, solved so far"], map(row, summary.generations)
+    )
+
+
 def _span(low: int, high: int) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
@@ -75,6 +88,9 @@ def _holdout_rate(generation: GenerationSummary, holdouts: int) -> str:
     return _rate(generation.holdouts_solved, holdouts, generation.holdouts_unscored)
 
 
-def _spend_row(phase: str, spend: Spend) -> tuple[str, int, str, str]:
+def _spend_row(phase: str, spend: Spend) -> tuple[object, ...]:
     tokens = f"{spend.usage.total:,}" + (" (partly estimated)" if spend.estimated_calls else "")
-    return phase.replace("_", " "), spend.calls, tokens, dollars(spend.cost_usd)
+    if spend.unreported:
+        tokens = f"at least {tokens}" if spend.usage.total else "unknown"
+    calls = "unknown" if spend.unreported and not spend.calls else spend.calls
+    return phase.replace("_", " "), calls, tokens, dollars(spend.cost_usd)

@@ -26,6 +26,7 @@ from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.factories import make_evaluator
+from ksi.orchestrator.setup.holdouts import without_twins
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
@@ -81,7 +82,7 @@ def regrade(
     experiment: Experiment, config: GenerationConfig, tasks: Sequence[TaskSpec]
 ) -> Regraded:
     """All new verdicts are stored in one commit, and in a dry run none is."""
-    check_destinations(config)
+    check_destinations(config, tasks)
     selection, args = select_tasks(tasks, config), config.to_args()
     name = EVALUATORS.get(args.evaluator).name
     evaluator = make_evaluator(name, args)
@@ -94,6 +95,7 @@ def regrade(
         settings = check_changes(experiment, experiment.settings | mended, regrading=True)
         with experiment.database.transaction():
             described = describe_tasks(selection, args, experiment.database)
+            described = without_twins(experiment, described, experiment.database)
             _check_same_for_the_agent(experiment, described)
         executor.check(selection.tasks)
         verdicts = _grade_all(experiment, specs, executor, gate, config)

@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -47,6 +47,7 @@ class Database:
         with self._guarded(OSError):
             if writable:
                 path.parent.mkdir(parents=True, exist_ok=True)
+                _make_private(path)
             self._connection = _connect(_address(path, writable))
             try:
                 if writable:
@@ -120,6 +121,8 @@ class Database:
         ((verdict,),) = self.query("PRAGMA quick_check(1)")
         if verdict != "ok":
             raise StoreError(f"cannot use the store {self.path}: {_DAMAGED}")
+        with suppress(OSError):  # The first release let everybody read its stores.
+            self.path.chmod(self.path.stat().st_mode & 0o700)
         self.query("PRAGMA journal_mode = WAL")
         self.query("PRAGMA synchronous = NORMAL")
         self._migrate()
@@ -174,6 +177,12 @@ def _with_named_parameters(sql: str, values: tuple[Any, ...]) -> tuple[str, Any]
 @cache
 def _numbers_as_names(sql: str) -> str:
     return re.sub(r"\?(\d+)", r":p\1", sql)
+
+
+def _make_private(path: Path) -> None:
+    """A store holds hidden tests and transcripts. SQLite gives its side files the same mode."""
+    with suppress(OSError):  # It exists, or SQLite will name the fault.
+        Path(os.path.realpath(path)).touch(0o600, exist_ok=False)
 
 
 def _connect(address: str) -> sqlite3.Connection:

@@ -7,21 +7,35 @@ from typing import Any, Literal
 from ksi.memory.database import Table
 from ksi.tokens import Charge, TokenUsage
 
+UNREPORTED = Charge(TokenUsage(), "(not reported)")
+"""Stands for whatever an attempt spent without saying so. It counts as no call."""
+
 
 @dataclass(frozen=True)
 class Spend:
-    """`priced_usd` covers the calls whose price is known."""
+    """`priced_usd` covers the calls whose price is known.
+
+    `unreported` counts the calls and attempts that told neither their tokens nor their cost.
+    """
 
     usage: TokenUsage = field(default_factory=TokenUsage)
     calls: int = 0
     estimated_calls: int = 0
     unpriced_calls: int = 0
     priced_usd: float = 0.0
+    unreported: int = 0
 
     @classmethod
     def of(cls, charge: Charge) -> "Spend":
         unpriced = charge.cost_usd is None
-        return cls(charge.usage, 1, int(charge.estimated), int(unpriced), charge.cost_usd or 0.0)
+        return cls(
+            charge.usage,
+            calls=int(charge != UNREPORTED),
+            estimated_calls=int(charge.estimated),
+            unpriced_calls=int(unpriced),
+            priced_usd=charge.cost_usd or 0.0,
+            unreported=int(unpriced and not charge.usage.total),
+        )
 
     @property
     def cost_usd(self) -> float | None:
@@ -34,6 +48,7 @@ class Spend:
             self.estimated_calls + other.estimated_calls,
             self.unpriced_calls + other.unpriced_calls,
             self.priced_usd + other.priced_usd,
+            self.unreported + other.unreported,
         )
 
 
@@ -83,8 +98,10 @@ class Ledger(Table):
         rows = self.query(
             "SELECT sum(input_tokens), sum(output_tokens),"
             " sum(cache_creation_input_tokens), sum(cache_read_input_tokens),"
-            f" count(*), sum(estimated), sum(cost_usd IS NULL), total(cost_usd), {key}"
+            f" sum(model != '{UNREPORTED.model}'), sum(estimated), sum(cost_usd IS NULL),"
+            " total(cost_usd), sum(cost_usd IS NULL AND input_tokens + output_tokens"
+            f" + cache_creation_input_tokens + cache_read_input_tokens = 0), {key}"
             f" FROM calls WHERE experiment = ?1 AND {condition} GROUP BY {key} ORDER BY {key}",
             *values,
         )
-        return {row[8:]: Spend(TokenUsage(*row[:4]), *row[4:8]) for row in rows}
+        return {row[9:]: Spend(TokenUsage(*row[:4]), *row[4:9]) for row in rows}

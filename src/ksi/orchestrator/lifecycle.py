@@ -29,6 +29,7 @@ from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components, assemble
 from ksi.orchestrator.setup.destinations import check_destinations
+from ksi.orchestrator.setup.holdouts import without_lessons_of_holdouts, without_twins
 from ksi.orchestrator.setup.plan import Plan, plan_of
 from ksi.orchestrator.setup.provenance import settings_of
 from ksi.orchestrator.setup.resuming import check_changes
@@ -84,7 +85,9 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
         args = setup.components.config.to_args()
-        store_tasks(experiment, describe_tasks(setup.selection, args, scratch.database))
+        described = describe_tasks(setup.selection, args, scratch.database)
+        store_tasks(experiment, without_twins(experiment, described, scratch.database))
+        without_lessons_of_holdouts(setup.imported, described, config)
         return plan_of(experiment, setup.components, setup.limits)
 
 
@@ -92,7 +95,7 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
 def _set_up(
     config: GenerationConfig, tasks: Sequence[TaskSpec], given: dict[str, Any]
 ) -> Iterator[_Setup]:
-    check_destinations(config)
+    check_destinations(config, tasks)
     selection = select_tasks(tasks, config)
     check_count(selection)
     imported = _imported_lessons(config)
@@ -178,11 +181,12 @@ def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterato
             lock.enter_context(experiment.locked())
             settings = check_changes(experiment, setup.settings)
             settings["args"]["experiment_name"] = experiment.name
-            store_tasks(
-                experiment, describe_tasks(setup.selection, config.to_args(), store.database)
-            )
+            described = describe_tasks(setup.selection, config.to_args(), store.database)
+            store_tasks(experiment, without_twins(experiment, described, store.database))
             experiment.set_settings(settings)
-            experiment.lessons.commit("import", setup.imported)
+            if not resumed:
+                seeds = without_lessons_of_holdouts(setup.imported, described, config)
+                experiment.lessons.commit("import", seeds)
             experiment.ledger.fill_in_prices(setup.spend_limit.priced)
         try:
             yield experiment
@@ -202,7 +206,7 @@ def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object])
     return Run(
         config=config,
         experiment=experiment,
-        tasks={task.id: task for task in selection.tasks},
+        tasks={task.id: task for task in selection.tasks if task.id in experiment.tasks.by_id},
         executor=setup.executor,
         model=components.model,
         gate=Gate(
@@ -213,7 +217,7 @@ def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object])
         progress=Progress(
             experiment=experiment.name,
             generations=config.num_generations,
-            tasks=len(selection.training),
+            tasks=len(experiment.tasks.by_id) - len(holdout_ids),
             holdouts=len(holdout_ids),
         ),
         cancellation=Cancellation(on_interrupt=setup.executor.abort),

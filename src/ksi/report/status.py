@@ -1,5 +1,6 @@
 """Where an experiment stands, as plain JSON."""
 
+import shlex
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.orchestrator.services.summary import summarise
+from ksi.orchestrator.setup.arguments import comparison_arguments
 
 
 def status_of(experiment: Experiment) -> dict[str, Any]:
@@ -32,6 +34,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "spend": _spend(summary.spend),
         "spend_by_phase": {name: _spend(each) for name, each in summary.spend_by_phase.items()},
         "dropped_calls": summary.dropped_calls,
+        "comparison_command": shlex.join(["ksi", *comparison_arguments(experiment)]),
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ksi.errors import StoreError
 from ksi.memory.attempts import Attempt
+from ksi.memory.ledger import UNREPORTED
 from ksi.orchestrator.attempts.control import Control, GradingMeter
 from ksi.orchestrator.attempts.pipeline import Supervisor
 from ksi.orchestrator.attempts.records import AttemptRecord
@@ -65,7 +66,9 @@ class RunSupervisor(Supervisor):
     def _settled(self, attempt: Attempt) -> Attempt:
         """A runtime may charge each call, or only report its calls at the end."""
         result, control = attempt.result, self._control
-        if not result.token_usage.total:
+        if not (result.token_usage.total or result.usage):
+            if not (control.spend.calls or attempt.error):
+                control.charge(UNREPORTED)
             return replace(attempt, result=replace(result, token_usage=control.usage))
         replayed = control.spend.calls and control.journal()
         if not control.has_charged and not replayed:

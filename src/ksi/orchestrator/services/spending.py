@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from ksi.config import GenerationConfig
-from ksi.errors import BudgetExhausted, InputError
+from ksi.errors import BudgetExhausted, CapCannotHold, InputError
 from ksi.llm.pricing import Price, cost_usd
 from ksi.memory.ledger import Spend
 from ksi.tokens import Charge, TokenUsage
@@ -39,7 +39,7 @@ class SpendLimit:
         self._lock = threading.Lock()
 
     def priced(self, charge: Charge) -> Charge:
-        if charge.cost_usd is not None:
+        if charge.cost_usd is not None or not charge.usage.total:
             return charge
         cost = cost_usd(charge)
         if self._price and (cost is None or charge.model == self._model):
@@ -48,7 +48,7 @@ class SpendLimit:
 
     def require_prices(self, models: Iterable[str]) -> None:
         for model in models if self._counts_dollars else ():
-            if self.priced(Charge(TokenUsage(), model)).cost_usd is None:
+            if self.priced(Charge(TokenUsage(1, 1), model)).cost_usd is None:
                 name = model or "the model"
                 raise InputError(f"a cap in dollars needs the price of {name}: {_ASK_FOR_A_PRICE}")
 
@@ -60,6 +60,11 @@ class SpendLimit:
     def check(self) -> None:
         """Raise if no new call may start."""
         spend, dollars, tokens = self.spend, self._config.max_cost_usd, self._config.max_tokens
+        if self._counts_dollars and spend.unreported:
+            raise CapCannotHold(
+                "the cap in dollars cannot hold, since the runtime or the model reports no usage "
+                "and the cost is unknown. Have it report its usage, or run without the cap"
+            )
         if self._counts_dollars and spend.unpriced_calls:
             raise BudgetExhausted(
                 f"the cap in dollars met a call with no known price: {_ASK_FOR_A_PRICE}",
@@ -89,7 +94,9 @@ class SpendLimit:
 
     def must_wait(self, attempt: QueuedAttempt) -> bool:
         """Whether the rest of the budget is needed by the attempts that come before this one."""
-        if not self._share(self.spend):
+        # Until some spend is reported, nobody knows whether a cap in dollars can hold.
+        in_doubt = self._counts_dollars and not self.spend.calls and not self._ended
+        if not (in_doubt or self._share(self.spend)):
             return False
         with self._lock:
             line = sorted(self._under_way, key=lambda each: not each.is_running)
@@ -98,7 +105,7 @@ class SpendLimit:
             each = max([usual, *(self._share(other.spend) for other in self._under_way)])
             if not self._ended:
                 each *= _UNKNOWN_LENGTH
-            return ahead > 0 and self._share(self.spend) + ahead * each >= 1
+            return ahead > 0 and (in_doubt or self._share(self.spend) + ahead * each >= 1)
 
     @property
     def _counts_dollars(self) -> bool:

@@ -15,6 +15,7 @@ from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import take
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
+from ksi.orchestrator.setup.holdouts import SOURCE_TASKS, source_tasks
 from ksi.outputs import replacing
 from ksi.redaction import scrub_data
 from ksi.report.export import ExportOptions
@@ -61,7 +62,11 @@ def write_bundle(experiment: Experiment, path: Path, options: ExportOptions) -> 
     check_own(path, "bundle", force=options.force)
     lessons = shareable(experiment.lessons.active(), evidence=True)
     meta = {"experiment": experiment.name, "model": experiment.settings["model"]}
-    document = {"meta": meta, **bundle_document(lessons)}
+    document = {
+        "meta": meta,
+        **bundle_document(lessons),
+        SOURCE_TASKS: source_tasks(experiment, lessons),
+    }
     with replacing(path) as file:
         file.write(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
     return counted(len(lessons), "lesson")

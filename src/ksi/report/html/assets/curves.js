@@ -3,12 +3,17 @@
 const CHART = { width: 460, height: 220, left: 42, right: 14, top: 10, bottom: 28 };
 const SERIES_STYLES = 5;
 const MEASURES = [
-  { title: "Training tasks", about: "Solved so far", solved: "solved", total: "tasks" },
   {
     title: "Hold-out tasks",
     about: "Solved in each generation",
     solved: "holdouts_solved",
     total: "holdouts",
+  },
+  {
+    title: "Training tasks",
+    about: "Solved so far: the best of as many tries as generations",
+    solved: "solved",
+    total: "tasks",
   },
 ];
 
@@ -30,7 +35,8 @@ function curves() {
     runs.length === 1 &&
       note(
         "No control is drawn. More generations also mean more tries, so a rising training curve ",
-        "alone does not show learning. ", el("code", "ksi compare"), " runs the controls.",
+        "alone does not show learning. To see whether lessons help, run: ",
+        el("code", index.status.comparison_command),
       ),
     index.comparison && comparison(index.comparison),
     el("details", el("summary", "The numbers"), measures.map((it) => numbers(it, runs, last))),

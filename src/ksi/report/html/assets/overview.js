@@ -27,21 +27,24 @@ function overviewPage() {
 function headlines(status) {
   const finished = status.generations.filter((it) => it.generation <= status.generations_finished);
   const [first, last] = [finished[0], finished.at(-1)];
-  const behind = lastGeneration(status) > status.generations_finished;
+  const tries = lastGeneration(status);
+  const behind = tries > status.generations_finished;
   const rate = (title, solved, total, atFirst, when = "") => {
     const start = finished.length > 1 ? `, from ${atFirst} in generation 1` : "";
     return total > 0 && stat(title, percent(solved / total), `${solved} of ${total}${when}${start}`);
   };
   const { tokens, calls, cost_usd: cost } = status.spend;
+  const unknown = cost === null ? "; the cost is unknown" : "";
   return [
-    rate("Training tasks solved", status.solved, status.tasks, first?.solved),
     last &&
       rate("Hold-out tasks solved", last.holdouts_solved, status.holdouts, first.holdouts_solved,
         behind ? ` in generation ${last.generation}` : ""),
+    rate("Training tasks solved", status.solved, status.tasks, first?.solved,
+      tries > 1 ? `, as the best of ${tries} tries` : ""),
     stat("Lessons", number(status.lessons), el("a", { href: route("lessons") }, "Read them")),
     cost
       ? stat("Cost", dollars(cost), `${number(tokens)} tokens`)
-      : stat("Tokens", number(tokens), `in ${counted(calls, "model call")}`),
+      : stat("Tokens", number(tokens), `in ${counted(calls, "model call")}${unknown}`),
   ];
 }
 
@@ -50,7 +53,7 @@ function stat(title, value, detail) {
 }
 
 function costs({ spend, spend_by_phase: byPhase, dropped_calls: dropped }) {
-  if (!spend.calls) return note("No model call was recorded.");
+  if (!spend.calls && spend.cost_usd !== null) return note("No model call was recorded.");
   const weight = (it) => (spend.cost_usd ? it.cost_usd : it.tokens);
   const figures = (it) => [
     number(it.calls),

@@ -1,0 +1,132 @@
+"""Keeps what equals a hold-out task, or was learned from one, out of training."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ksi.config import GenerationConfig
+from ksi.errors import InputError
+from ksi.inputs import read_json
+from ksi.memory.database import Database
+from ksi.memory.records import Lesson
+from ksi.memory.store import Experiment
+from ksi.memory.tasks import StoredTask
+from ksi.tasks.selection import HOLDOUT_KEY
+from ksi.text import clip, counted, digest
+
+log = logging.getLogger(__name__)
+
+SOURCE_TASKS = "source_tasks"
+"""A bundle's key for the hashes of the tasks that its lessons came from."""
+
+# Keys of the metadata that file a task away, and say nothing of what it asks.
+_LABELS = {HOLDOUT_KEY, "columns", "split", "tags", "name", "title", "source", "index", "date"}
+_NAMED = 20
+
+
+def without_twins(
+    experiment: Experiment, tasks: list[StoredTask], blobs: Database
+) -> list[StoredTask]:
+    """Leave out the training tasks that equal a hold-out. One that is stored already stays."""
+    holdouts: dict[str, list[StoredTask]] = defaultdict(list)
+    for task in tasks:
+        if task.holdout and task.visible_text.strip():
+            holdouts[_hash(task.visible_text)].append(task)
+    training = [each for each in tasks if not each.holdout] if holdouts else []
+    twins = {}
+    for task in training:
+        alike = holdouts.get(_hash(task.visible_text), [])
+        if twin := next((each for each in alike if _equal(task, each, blobs)), None):
+            twins[task.id] = twin.id
+    # Where all tasks read the same, a plugin tells them apart by their ids.
+    if len(holdouts) == 1 and len(twins) == len(training) > 1:
+        return tasks
+    if twins and len(twins) == len(training):
+        raise InputError(f"each training task equals a hold-out: {_pairs(twins)}")
+    if kept := {one: other for one, other in twins.items() if one in experiment.tasks.by_id}:
+        log.warning("these hold-outs were trained on, and measure nothing: %s", _pairs(kept))
+    if left_out := {one: other for one, other in twins.items() if one not in kept}:
+        count = counted(len(left_out), "task")
+        log.warning("%s left out of training, as equal to a hold-out: %s", count, _pairs(left_out))
+    return [each for each in tasks if each.id not in left_out]
+
+
+def source_tasks(experiment: Experiment, lessons: Iterable[Lesson]) -> dict[str, list[str]]:
+    """What lets another run know these lessons' tasks, under any id."""
+    tasks = experiment.tasks.by_id
+    ids = sorted({each for lesson in lessons for each in _source_ids(lesson)} & tasks.keys())
+    return {each: [_hash(tasks[each].statement), _hash(tasks[each].visible_text)] for each in ids}
+
+
+def without_lessons_of_holdouts(
+    lessons: Sequence[Lesson], tasks: Sequence[StoredTask], config: GenerationConfig
+) -> list[Lesson]:
+    """Leave out the seeded lessons that were learned from a task that is now held out."""
+    holdouts = {each.id: each for each in tasks if each.holdout}
+    if not (lessons and holdouts):
+        return list(lessons)
+    by_text = {_hash(each.visible_text): each.id for each in holdouts.values()}
+    recorded = _recorded(config.seed_bundle_path) | _recorded(config.seed_per_task_bundles_path)
+
+    def holdout_of(task_id: str) -> str | None:
+        statement, text = recorded.get(task_id) or (None, "")
+        # With a record, an id that another set of tasks happens to share is no match.
+        if task_id in holdouts and statement in (None, _hash(holdouts[task_id].statement)):
+            return task_id
+        return by_text.get(text)
+
+    kept = []
+    for lesson in lessons:
+        if holdout := next(filter(None, map(holdout_of, _source_ids(lesson))), None):
+            log.warning(
+                "the seeded lesson %s is left out, since it was learned from the hold-out %s: %s",
+                *(lesson.id, holdout, clip(" ".join(lesson.text.split()), 200)),
+            )
+        else:
+            kept.append(lesson)
+    return kept
+
+
+def _source_ids(lesson: Lesson) -> list[str]:
+    return list(filter(None, [lesson.task_id, *(each.task_id for each in lesson.evidence)]))
+
+
+def _recorded(path: str | Path | None) -> dict[str, list[str]]:
+    document = read_json(path) if path and Path(path).is_file() else None
+    found = document.get(SOURCE_TASKS) if isinstance(document, dict) else None
+    entries = found.items() if isinstance(found, dict) else ()
+    return {key: each for key, each in entries if isinstance(each, list) and len(each) == 2}
+
+
+def _hash(text: str) -> str:
+    return digest(*text.split())[:16]
+
+
+def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:
+    """Whether two tasks that read the same have the same files, and differ in no detail."""
+
+    def contents(task: StoredTask) -> dict[str, str]:
+        return {path: entry[1] for path, entry in blobs.get_json(task.files).items()}
+
+    first, second = _details(one, blobs), _details(other, blobs)
+    agree = all(first[key] == second[key] for key in first.keys() & second.keys())
+    return agree and (one.files == other.files or contents(one) == contents(other))
+
+
+def _details(task: StoredTask, blobs: Database) -> dict[str, Any]:
+    """A plugin may keep the question itself in the metadata, so that counts too."""
+    spec = blobs.get_json(task.spec)
+
+    def matters(key: str, value: Any) -> bool:
+        names_it = isinstance(value, str) and task.id in (value, Path(value).stem)
+        return not (key in _LABELS or key == "repo_path" or (names_it and key != "answer"))
+
+    details = {key: value for key, value in spec["metadata"].items() if matters(key, value)}
+    return {**details, "repo": spec["repo"]}
+
+
+def _pairs(twins: Mapping[str, str]) -> str:
+    named = [f"{one} (= {other})" for one, other in list(twins.items())[:_NAMED]]
+    return ", ".join(named) + (f" and {len(twins) - _NAMED} more" if len(twins) > _NAMED else "")
