@@ -197,11 +197,11 @@ def test_the_config_has_the_defaults_of_the_flags():
     assert {name: vars(config)[name] for name in shared} == {name: args[name] for name in shared}
 
 
-def test_without_a_store_a_run_learns_and_leaves_nothing_behind():
+def test_without_a_path_a_run_keeps_its_lessons_in_the_default_store():
     runtime, config = Runtime(), ksi.GenerationConfig(2)
     ksi.run(config, tasks_named("a"), runtime=runtime, evaluator=Evaluator(), llm=ScriptedModel())
     assert "See the evidence" in runtime.memory(2, "id-a")
-    assert list(Path().iterdir()) == []
+    assert ksi.load_knowledge().lessons
     assert config == ksi.GenerationConfig(2)
 
 

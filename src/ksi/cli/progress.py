@@ -52,11 +52,12 @@ class ProgressDisplay:
 def _line(progress: Progress, *, with_phase: bool = True) -> str:
     phase = f"{progress.phase.replace('_', ' ')} {progress.done}/{progress.total}"
     holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
+    tries = f" in {progress.generation} tries" if progress.generation > 1 else ""
     parts = [
         f"generation {progress.generation}/{progress.generations}",
         phase if with_phase else "",
         holdout if progress.holdouts and progress.phase != "seed" else "",
-        f"best try solved {progress.solved}/{progress.tasks}",
+        f"solved {progress.solved}/{progress.tasks}{tries}",
         counted(progress.lessons, "lesson"),
         f"{progress.spend.usage.total:,} tokens",
         f"cost {dollars(progress.spend.cost_usd)}",

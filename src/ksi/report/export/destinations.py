@@ -5,19 +5,18 @@ from pathlib import Path
 from ksi.errors import InputError
 from ksi.memory.store import Experiment
 from ksi.orchestrator.setup.destinations import named_files
-from ksi.outputs import check_expendable, is_foreign
+from ksi.outputs import check_expendable, is_foreign, resolved_destination
 
 
 def check_destination(experiment: Experiment, path: Path) -> None:
     """Raise if `path` is a store, a read-only file or an input, which no flag lets us replace."""
+    if resolved_destination(path) == resolved_destination(experiment.database.path):
+        raise InputError(f"{path} is the store itself; choose another path")
     check_expendable(path, inputs_of(experiment))
 
 
 def inputs_of(experiment: Experiment) -> dict[Path, str]:
-    return {
-        **named_files(experiment.settings["args"]),
-        experiment.database.path: "the store itself",
-    }
+    return named_files(experiment.settings["args"])
 
 
 def check_own(path: Path, kind: str, *, force: bool) -> None:
