@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    flags = with_stored_flags(vars(args), RUN_DEFAULTS["experiment_name"])
+    flags = with_stored_flags(vars(args), str(RUN_DEFAULTS["experiment_name"]))
     config = config_from(with_demo_defaults(flags))
     status = run_experiment(config, epilogue=_print_lessons)
     if not config.dry_run:

@@ -86,7 +86,7 @@ def _agrees(stored: Mapping[str, Any], flags: Mapping[str, Any]) -> bool:
     def same(name: str) -> bool:
         old, new = stored[name], flags[name]
         if options[name].parser is Path and old and new:
-            return os.path.realpath(old) == os.path.realpath(new)
+            return os.path.realpath(str(old)) == os.path.realpath(str(new))
         return new is None or old == (list(new) if isinstance(new, tuple) else new)
 
     names = (flags.keys() & stored.keys() & options.keys()) - _MAY_DIFFER
