@@ -19,8 +19,8 @@ def _flag(group: str, default: T, help: str = "", **details: Any) -> T:
     return field(default=default, metadata=metadata)
 
 
-def _list(group: str, help: str) -> list[str]:
-    details = {"help": help, "type": parse_csv}
+def _list(group: str, help: str, **details: Any) -> list[str]:
+    details |= {"help": help, "type": parse_csv}
     return field(default_factory=list, metadata={"group": group, "option": details})
 
 
@@ -195,6 +195,9 @@ class GenerationConfig:
     )
 
     plugin: list[str] = _list(RUN, "load this module or file first (repeatable)")
+    observer: list[str] = _list(
+        RUN, "tell this observer what the run does: MODULE:NAME or FILE.py:NAME", on_resume="free"
+    )
     experiment_name: str = _flag(
         RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...", on_resume="free"
     )

@@ -49,14 +49,16 @@ def _activate(target: object) -> None:
 
 def load_plugins(plugins: Iterable[str | Path], working_dir: str | Path = ".") -> list[str]:
     """Import modules and files, each once. Return them with every path made absolute."""
-    loaded = []
     plugins = [plugins] if isinstance(plugins, str | Path) else plugins
-    for plugin in map(str, plugins):
-        try:
-            loaded.append(_load(plugin, Path(working_dir)))
-        except (Exception, SystemExit) as error:
-            raise PluginError(f"the plugin {plugin} failed to load: {describe(error)}") from error
-    return list(dict.fromkeys(loaded))
+    return list(dict.fromkeys(load_module(str(each), working_dir)[0] for each in plugins))
+
+
+def load_module(plugin: str, working_dir: str | Path = ".") -> tuple[str, ModuleType]:
+    """Import a module or a file. Return its name or its absolute path, and the module."""
+    try:
+        return _load(plugin, Path(working_dir))
+    except (Exception, SystemExit) as error:
+        raise PluginError(f"the plugin {plugin} failed to load: {describe(error)}") from error
 
 
 def load_stored_plugins(settings: dict[str, Any], *, required: bool = True) -> None:
@@ -70,7 +72,7 @@ def load_stored_plugins(settings: dict[str, Any], *, required: bool = True) -> N
             log.warning("%s", error)
 
 
-def _load(plugin: str, folder: Path) -> str:
+def _load(plugin: str, folder: Path) -> tuple[str, ModuleType]:
     importlib.invalidate_caches()
     parts = plugin.split(".")
     if plugin.endswith(".py") or not all(part.isidentifier() for part in parts):
@@ -80,14 +82,12 @@ def _load(plugin: str, folder: Path) -> str:
         path = folder.joinpath(*parts)
         path = path if (path / "__init__.py").is_file() else path.with_suffix(".py")
         if not path.exists():
-            importlib.import_module(plugin)
-            return plugin
+            return plugin, importlib.import_module(plugin)
     path = path.resolve()
-    _import_file(path / "__init__.py" if path.is_dir() else path)
-    return str(path)
+    return str(path), _import_file(path / "__init__.py" if path.is_dir() else path)
 
 
-def _import_file(path: Path) -> None:
+def _import_file(path: Path) -> ModuleType:
     """Import under the file's own name where that is free, so that `import` finds it again."""
     if not path.is_file():
         raise PluginError(f"there is no file {path}")
@@ -101,7 +101,7 @@ def _import_file(path: Path) -> None:
     if not (found and found.origin and Path(found.origin).resolve() == top):
         parts[0] = f"{parts[0].replace('.', '_')}_{digest(top)[:8]}"
         _import_as(parts[0], top)
-    importlib.import_module(".".join(parts))
+    return importlib.import_module(".".join(parts))
 
 
 def _import_as(name: str, path: Path) -> None:

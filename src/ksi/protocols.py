@@ -126,3 +126,10 @@ class PersistenceObserver(Protocol):
     def on_generation_end(self, generation: int, agents: Sequence[AgentState]) -> None: ...
 
     def on_run_end(self, token_summary: TokenUsage) -> None: ...
+
+
+class MetricsObserver(Protocol):
+    """An observer may also have this method, which suits an experiment tracker."""
+
+    def on_metrics(self, generation: int, metrics: dict[str, float]) -> None:
+        """Scores, tokens and dollars at the end of a generation, such as `holdout/score`."""

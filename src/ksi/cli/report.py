@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote
 
+from ksi.cli.comparison import add_slice_flag
 from ksi.cli.parser import add_experiment_flags
 from ksi.cli.terminal import say
 
@@ -22,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="draw this experiment's curves too; a store's path works as well (repeatable)",
     )
+    add_slice_flag(parser)
     parser.add_argument("--show-hidden", action="store_true", help="include hidden grader output")
     parser.add_argument("--force", action="store_true", help="replace a file that is no report")
 
@@ -44,7 +46,9 @@ def execute(args: Namespace) -> int:
         for each in (experiment, *controls.values()):
             check_destination(each, path.expanduser())
         check_own(path.expanduser(), "report", force=args.force)
-        write_report(experiment, path.expanduser(), controls, show_hidden=args.show_hidden)
+        write_report(
+            experiment, path.expanduser(), controls, show_hidden=args.show_hidden, by=args.by or ()
+        )
     say(f"Wrote {path}" + (", with hidden grader output" if args.show_hidden else ""))
     return 0
 

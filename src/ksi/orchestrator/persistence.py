@@ -45,5 +45,6 @@ class CompositePersistence:
     on_native_memory = partialmethod(_notify, "on_native_memory")
     on_insight = partialmethod(_notify, "on_insight")
     on_generation_end = partialmethod(_notify, "on_generation_end")
+    on_metrics = partialmethod(_notify, "on_metrics")
     on_run_end = partialmethod(_notify, "on_run_end")
     on_progress = partialmethod(_notify, "on_progress")

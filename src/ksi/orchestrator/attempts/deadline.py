@@ -1,14 +1,14 @@
 """Holds a runtime to its attempt's time limit, whether or not it watches the clock."""
 
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ksi.calling import Proxy
 from ksi.errors import Cancelled
 from ksi.machine import awake_time
+from ksi.orchestrator.services.cancellation import on_a_thread
 from ksi.protocols import AttemptControl
 
 T = TypeVar("T")
@@ -63,8 +63,7 @@ class Deadline(Proxy):
         """A thread cannot be killed, so one that runs past the deadline is left behind."""
         if self._target.seconds_left() is None:
             return work()
-        outcome: Future[T] = Future()
-        threading.Thread(target=_fulfil, args=(outcome, work), daemon=True).start()
+        outcome = on_a_thread(work)
         while not wait([outcome], _POLL_SEC).done:
             overdue_sec = -(self._target.seconds_left() or 0)
             if not self._pauses and overdue_sec > (_GRACE_SEC if self._is_watched else 0):
@@ -82,10 +81,3 @@ class Deadline(Proxy):
             yield
         finally:
             self._pauses.pop()
-
-
-def _fulfil(outcome: Future[T], work: Callable[[], T]) -> None:
-    try:
-        outcome.set_result(work())
-    except BaseException as error:  # noqa: BLE001 (the waiting thread raises it)
-        outcome.set_exception(error)

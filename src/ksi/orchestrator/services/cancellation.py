@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import TypeVar
 
 from ksi.errors import BudgetExhausted, Cancelled
@@ -11,6 +12,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _INTERRUPT_GRACE_SEC = 2.0
+_POLL_SEC = 0.1
 
 
 class Cancellation:
@@ -75,14 +77,31 @@ def run_all(
         for finished in idle:
             threading.Thread(target=serve, args=[finished], daemon=True).start()
         for finished in idle:
-            finished.wait()
+            while not (finished.wait(_POLL_SEC) or cancellation.interrupted):
+                pass
     except KeyboardInterrupt:
         cancellation.interrupt()
-        _wait_briefly(idle)
         raise
+    finally:
+        _wait_briefly(idle)
     if cause := cancellation.cause or next(iter(capped), None):
         raise cause
     return [results[position] for position in range(len(items))]
+
+
+def on_a_thread(work: Callable[[], R]) -> Future[R]:
+    """Start work that may be left behind: its thread does not keep the program from exiting."""
+    outcome: Future[R] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def fulfil() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:  # noqa: BLE001 (whoever waits for the outcome raises it)
+            outcome.set_exception(error)
+
+    threading.Thread(target=fulfil, daemon=True).start()
+    return outcome
 
 
 def _wait_briefly(events: Sequence[threading.Event]) -> None:

@@ -12,6 +12,7 @@ from ksi.errors import UnknownOptionError
 from ksi.eval.registry import EVALUATORS
 from ksi.inputs import suggest
 from ksi.options import Option
+from ksi.orchestrator.setup.observers import located
 from ksi.orchestrator.strategy import STRATEGIES
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
@@ -46,6 +47,7 @@ def complete(config: GenerationConfig, working_dir: str | Path = ".") -> Generat
             options[name].check(value)
         if options[name].parser is Path and value:
             values[name] = str(Path(working_dir, os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path's raises on ~typo)
+    values["observer"] = located(config.observer, working_dir)
     return replace(GenerationConfig.from_flags(values), num_agents=config.num_agents)
 
 

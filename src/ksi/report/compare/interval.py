@@ -39,6 +39,9 @@ def paired_interval(
     if len(table) == 1:
         return Interval(mean, -span, span)
     margin = _margin(table, mean, tail)
+    if len(table[0]) == 1:
+        # The continuity correction. Without it, scores of 0 and 1 are covered in only 93%.
+        margin += span / (2 * len(table))
     # However well the tasks agree, this share of tasks could differ and not have been drawn.
     unseen = 1 - tail ** (1 / len(table))
     low = min(mean - margin, mean - unseen * (span + mean))

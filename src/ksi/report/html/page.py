@@ -4,7 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ def write_report(
     controls: Mapping[str, Experiment],
     *,
     show_hidden: bool = False,
+    by: Sequence[str] = (),
 ) -> None:
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, "app"))
@@ -33,7 +34,7 @@ def write_report(
         _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     with replacing(path, private=True) as file, experiment.database.transaction():
-        index = index_of(experiment, controls, show_hidden=show_hidden)
+        index = index_of(experiment, controls, show_hidden=show_hidden, by=by)
         chunks = chunks_of(experiment, show_hidden=show_hidden)
         page = template.generate(
             name=experiment.name,
