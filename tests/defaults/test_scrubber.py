@@ -1,16 +1,10 @@
 import pytest
 
-from ksi import redaction
 from ksi.redaction import register_settings, scrub, scrub_data, without_credentials
 
 # Joined here, so that no scanner takes this file for a leak.
 TAIL = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8aC0eF2hJ4"
 KEY_BODY = f"MIIE{TAIL}\n{TAIL[::-1]}\nAb=="
-
-
-@pytest.fixture(autouse=True)
-def no_keys_of_other_tests(monkeypatch):
-    monkeypatch.setattr(redaction, "_secrets", set())
 
 
 @pytest.mark.parametrize(

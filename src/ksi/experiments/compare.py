@@ -14,12 +14,14 @@ from ksi.models import TaskSpec
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.services.spending import higher_cap
 from ksi.orchestrator.services.summary import summarise
+from ksi.orchestrator.setup.placing import name_to_resume
 from ksi.orchestrator.setup.plan import Plan
 from ksi.report.compare.arms import Arms, RunName, comparisons_in
 
 log = logging.getLogger(__name__)
 
 TaskLoader = Callable[[GenerationConfig], Sequence[TaskSpec]]
+_SET_FOR_EACH_ARM = ("improvement_strategy", "runtime", "output_json")
 
 
 def placed(config: GenerationConfig) -> GenerationConfig:
@@ -36,7 +38,10 @@ def placed(config: GenerationConfig) -> GenerationConfig:
     name = config.experiment_name
     if not config.resume:
         name = next(each for each in candidate_names(name) if not is_taken(each))
-    elif not spends_of(store_of(name), name):
+    elif spends_of(store_of(name), name):
+        shared = {k: v for k, v in vars(config.to_args()).items() if k not in _SET_FOR_EACH_ARM}
+        name = name_to_resume(name, shared, named=True)
+    else:
         log.warning("nothing to resume: there is no comparison %r in %s", name, store_of(name))
         config = replace(config, resume=False)
     return replace(config, experiment_name=name, knowledge_db_path=store_of(name))

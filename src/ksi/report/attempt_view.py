@@ -9,6 +9,7 @@ from ksi.memory.attempts import Score
 from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, without_hidden
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
+from ksi.redaction import scrubber_for
 from ksi.report.patches import patch_between
 from ksi.report.reading import outcome_of, task_spec, trees_of
 from ksi.tasks.registry import source_of
@@ -32,12 +33,13 @@ class AttemptViewer:
         scrub = self._scrubber(trace)
         trees = trees_of(self._experiment, score)
         patch = patch_between(*trees, self._experiment.database, binary=False)
+        patch_text = scrubber_for(trace.tool_trace)(patch.decode(errors="replace"))
         hidden = {"eval_result": trace.eval_result, "runtime_meta": trace.runtime_meta}
         return {
             **self.verdict(trace),
             "lessons_shown": self._shown.get((score.generation, score.task_id), []),
             "transcript": [self._step(each, scrub) for each in trace.tool_trace],
-            "patch": clip(patch.decode(errors="replace"), _PATCH_CHARS),
+            "patch": clip(patch_text, _PATCH_CHARS),
             "pictures": self.pictures(score.task_id, trace),
             **({"hidden": hidden} if self._show_hidden else {}),
         }

@@ -66,7 +66,8 @@ class RunSupervisor(Supervisor):
     def _settled(self, attempt: Attempt) -> Attempt:
         """A runtime may charge each call, or only report its calls at the end."""
         result, control = attempt.result, self._control
-        if not (result.token_usage.total or result.usage):
+        priced = any(charge.cost_usd is not None for charge in result.usage or ())
+        if not (result.token_usage.total or priced):
             if not (control.spend.calls or attempt.error):
                 control.charge(UNREPORTED)
             return replace(attempt, result=replace(result, token_usage=control.usage))

@@ -15,6 +15,8 @@ from ksi.text import describe
 def connected(address: str | None) -> Iterator[bool]:
     """Yields whether the cluster was started here. The program's own connection is left open."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Under `uv run`, Ray would send the whole current folder to workers, with any profile in it.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     address = address or os.environ.get("RAY_ADDRESS")
     if not address:
         # Despite its name, on every system this keeps a new cluster's ports on loopback.

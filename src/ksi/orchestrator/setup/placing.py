@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -67,14 +68,17 @@ def name_to_resume(
 
 
 def _family(name: str, store_path: str | Path | None, folder: str | Path) -> Iterator[_Stored]:
-    """NAME, NAME_2 and so on, as far as they exist."""
+    """NAME, NAME_2 and so on, as far as they exist. A comparison's runs are NAME.ARM.seedN."""
     for each in candidate_names(name):
         path = Path(store_path or Path(folder, default_store_path(each)))
         try:
             with Store(path, writable=False) as store:
-                if (found := store.find(each)) is None:
+                pattern = rf"{re.escape(each)}(\..+\.seed-?\d+)?"
+                runs = [run for run in store.experiments() if re.fullmatch(pattern, run.name)]
+                if not runs:
                     return
-                stored = _Stored(each, found.state == "finished", found.settings.get("args", {}))
+                args = min(runs, key=lambda run: run.experiment_id).settings.get("args", {})
+                stored = _Stored(each, all(run.state == "finished" for run in runs), args)
         except StoreError:
             return
         yield stored
