@@ -19,9 +19,10 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class ProgressDisplay:
-    """An observer of a run."""
+    """An observer of a run. Unless `always`, it shows nothing below the log level INFO."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, always: bool = False) -> None:
+        self._always = always
         self.latest: Progress | None = None
         self._last_line_at = time.monotonic()
         self._spinner = Spinner("dots")
@@ -31,7 +32,7 @@ class ProgressDisplay:
 
     def on_progress(self, progress: Progress) -> None:
         self.latest = progress
-        if not log.isEnabledFor(logging.INFO):
+        if not (self._always or log.isEnabledFor(logging.INFO)):
             return
         overdue = time.monotonic() - self._last_line_at > _SECONDS_BETWEEN_LINES
         if sys.stderr.isatty():

@@ -27,10 +27,15 @@ class QueuedAttempt(Spender, Protocol):
 
 
 class SpendLimit:
-    """`spend` is what the whole experiment has cost. `model` is the one that `--price` is for."""
+    """`spend` is what the whole experiment has cost. `model` is the one that `--price` is for.
+
+    With `allows_unreported`, another cap bounds whatever reports no usage, and the cap in dollars
+    covers the rest.
+    """
 
     def __init__(self, config: GenerationConfig, model: str | None) -> None:
         self.spend = Spend()
+        self.allows_unreported = False
         self._config = config
         self._model = model
         self._price = Price.parse(config.price) if config.price is not None else None
@@ -60,12 +65,12 @@ class SpendLimit:
     def check(self) -> None:
         """Raise if no new call may start."""
         spend, dollars, tokens = self.spend, self._config.max_cost_usd, self._config.max_tokens
-        if self._counts_dollars and spend.unreported:
+        if self._counts_dollars and spend.unreported and not self.allows_unreported:
             raise CapCannotHold(
                 "the cap in dollars cannot hold, since the runtime or the model reports no usage "
                 "and the cost is unknown. Have it report its usage, or run without the cap"
             )
-        if self._counts_dollars and spend.unpriced_calls:
+        if self._counts_dollars and spend.unpriced_calls > spend.unreported:
             raise BudgetExhausted(
                 f"the cap in dollars met a call with no known price: {_ASK_FOR_A_PRICE}",
                 remedy="--price INPUT,OUTPUT",

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-from ksi.report.compare.interval import TAIL, Interval, paired_interval
+from ksi.report.compare.interval import Interval, is_above_zero, paired_interval
 from ksi.report.compare.slices import Groups
 
 Side = Literal["first", "second"]
 
-# The chance that any slice is called worse when none is.
-FALSE_ALARMS = 0.05
+# The slices share this chance of a false alarm. It lies below 1 in 20, since a test on a few whole
+# numbers can exceed its nominal level.
+_FALSE_ALARMS = 0.036
 # Fewer tasks could never show harm at that level, so they use up none of the allowance.
 _SMALLEST_TESTED_SLICE = 5
 
@@ -71,7 +72,7 @@ class Contrast:
 def contrast(paired: Paired, groups: Groups, *, favoured: Side | None = None) -> Contrast:
     """`paired` is not empty. By default the side that did better is favoured, or else the first."""
     sides: tuple[Side, Side] = ("first", "second")
-    better = next((side for side in sides if _wins(paired, side, TAIL)), None)
+    better = next((side for side in sides if _wins(paired, side)), None)
     favoured = favoured or better or "first"
     rival: Side = "second" if favoured == "first" else "first"
     slices = {label: part for label, ids in groups.items() if (part := _among(paired, ids))}
@@ -83,9 +84,7 @@ def contrast(paired: Paired, groups: Groups, *, favoured: Side | None = None) ->
         better=better,
         slices={label: _means(part) for label, part in slices.items()},
         favoured=favoured,
-        worse_slices=[
-            label for label in tested if _wins(slices[label], rival, FALSE_ALARMS / len(tested))
-        ],
+        worse_slices=[label for label in tested if _wins_slice(slices[label], rival, len(tested))],
         fixed=[task_id for task_id, change in changes.items() if change > 0],
         broken=[task_id for task_id, change in changes.items() if change < 0],
         added_tokens=fmean(first.memory_tokens - second.memory_tokens for first, second in pairs),
@@ -120,25 +119,43 @@ def _table(paired: Paired, value: Callable[[TaskOutcome], float]) -> _Table:
     return [[(value(first), value(second)) for first, second in row] for row in paired.values()]
 
 
-def _difference(table: _Table, tail: float = TAIL) -> Difference:
-    """A metric that leaves the range from 0 to 1 is taken to span the values that were seen."""
+def _difference(table: _Table) -> Difference:
     firsts, seconds = zip(*(pair for row in table for pair in row), strict=True)
-    lowest, highest = min(*firsts, *seconds), max(*firsts, *seconds)
-    span = 1.0 if lowest >= 0 and highest <= 1 else highest - min(lowest, 0.0)
-    differences = [[first - second for first, second in row] for row in table]
-    interval = paired_interval(differences, tail=tail, span=span)
+    interval = paired_interval(_subtracted(table), span=_span(table))
     return Difference(len(table), fmean(firsts), fmean(seconds), interval)
 
 
-def _wins(paired: Paired, side: Side, tail: float) -> bool:
-    """Whether a side scores higher, even if all of its rival's unscored attempts were right."""
+def _subtracted(table: _Table) -> list[list[float]]:
+    return [[first - second for first, second in row] for row in table]
+
+
+def _span(table: _Table) -> float:
+    """A metric that leaves the range from 0 to 1 is taken to span the values that were seen."""
+    values = [value for row in table for pair in row for value in pair]
+    lowest, highest = min(0.0, *values), max(values)
+    return 1.0 if lowest == 0 and highest <= 1 else highest - lowest
+
+
+def _wins(paired: Paired, side: Side) -> bool:
+    return _difference(_at_its_worst(paired, side)).interval.low > 0
+
+
+def _wins_slice(paired: Paired, side: Side, slices: int) -> bool:
+    table, tail = _at_its_worst(paired, side), _FALSE_ALARMS / slices
+    differences = _subtracted(table)
+    if len(table[0]) == 1:
+        return is_above_zero([row[0] for row in differences], tail, _span(table))
+    return paired_interval(differences, tail=tail, span=_span(table)).low > 0
+
+
+def _at_its_worst(paired: Paired, side: Side) -> _Table:
+    """A side's scores and its rival's, as if all the rival's unscored attempts had been right."""
     rows = [[pair if side == "first" else pair[::-1] for pair in row] for row in paired.values()]
     best = max(1.0, *(each.score or 0.0 for row in rows for pair in row for each in pair))
-    table = [
+    return [
         [(own.score or 0.0, best if rival.score is None else rival.score) for own, rival in row]
         for row in rows
     ]
-    return _difference(table, tail).interval.low > 0
 
 
 def _change(row: Sequence[tuple[TaskOutcome, TaskOutcome]]) -> float:

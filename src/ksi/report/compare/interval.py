@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import cos, fsum, pi, sin, sqrt, tan
-from statistics import fmean
+from statistics import NormalDist, fmean
 
 TAIL = 0.025
 # Beyond this the quantile changes only in its third decimal.
@@ -38,31 +38,54 @@ def paired_interval(
     mean = fmean(map(fmean, table))
     if len(table) == 1:
         return Interval(mean, -span, span)
-    margin = _margin(table, mean, tail)
     if len(table[0]) == 1:
-        # The continuity correction. Without it, scores of 0 and 1 are covered in only 93%.
-        margin += span / (2 * len(table))
-    # However well the tasks agree, this share of tasks could differ and not have been drawn.
-    unseen = 1 - tail ** (1 / len(table))
+        margin = _margin_of_one_run([row[0] for row in table], mean, tail, span)
+    else:
+        margin = _margin(table, mean, tail)
+    unseen = _unseen_share(len(table), tail)
     low = min(mean - margin, mean - unseen * (span + mean))
     high = max(mean + margin, mean + unseen * (span - mean))
     return Interval(mean, max(low, -span), min(high, span))
+
+
+def is_above_zero(differences: Sequence[float], tail: float, span: float) -> bool:
+    """A one-sided test for one run: McNemar's, in the form that also takes fractions.
+
+    In a slice of a dozen tasks it finds harm that the interval's corrections would hide.
+    """
+    mean, root_of_squares = fmean(differences), sqrt(fsum(each**2 for each in differences))
+    is_beyond_unseen = mean > _unseen_share(len(differences), tail) * (span + mean)
+    return is_beyond_unseen and fsum(differences) > NormalDist().inv_cdf(1 - tail) * root_of_squares
+
+
+def _unseen_share(tasks: int, tail: float) -> float:
+    """However well the tasks agree, this share of tasks could differ and not have been drawn."""
+    return float(1 - tail ** (1 / tasks))
+
+
+def _margin_of_one_run(differences: list[float], mean: float, tail: float, span: float) -> float:
+    """Student's, with half a task added at each extreme, and a continuity correction.
+
+    Without these, scores that are 0 or 1 and seldom change are covered in only 92% of runs.
+    """
+    tasks = len(differences)
+    squares = fsum((each - mean) ** 2 for each in differences) + span**2 + mean**2
+    return student_quantile(tasks - 1, tail) * sqrt(squares / tasks / (tasks + 1)) + span / tasks
 
 
 def _margin(table: list[list[float]], mean: float, tail: float) -> float:
     """The two-way analysis of variance: the mean's variance is by_task + by_seed - noise."""
     tasks, seeds = len(table), len(table[0])
     task_means = [fmean(row) for row in table]
-    by_task, noise, seed_part = _variance(task_means, mean) / tasks, 0.0, 0.0
-    if seeds > 1:
-        seed_means = [fmean(column) for column in zip(*table, strict=True)]
-        squares = fsum(
-            (each - task_mean - seed_mean + mean) ** 2
-            for row, task_mean in zip(table, task_means, strict=True)
-            for each, seed_mean in zip(row, seed_means, strict=True)
-        )
-        noise = squares / ((tasks - 1) * (seeds - 1) * tasks * seeds)
-        seed_part = student_quantile(seeds - 1, tail) ** 2 * _variance(seed_means, mean) / seeds
+    seed_means = [fmean(column) for column in zip(*table, strict=True)]
+    squares = fsum(
+        (each - task_mean - seed_mean + mean) ** 2
+        for row, task_mean in zip(table, task_means, strict=True)
+        for each, seed_mean in zip(row, seed_means, strict=True)
+    )
+    by_task = _variance(task_means, mean) / tasks
+    noise = squares / ((tasks - 1) * (seeds - 1) * tasks * seeds)
+    seed_part = student_quantile(seeds - 1, tail) ** 2 * _variance(seed_means, mean) / seeds
     # Each part gets its own quantile. Satterthwaite's pooled one is too small with few seeds.
     return sqrt(seed_part + student_quantile(tasks - 1, tail) ** 2 * max(by_task - noise, 0.0))
 
