@@ -22,6 +22,8 @@ _OPENINGS = {
     "store": rb"SQLite format 3\0.{52}KSI1",
     "bundle": rb'\s*\{\s*"meta":\s*\{\s*"experiment":.*"cross_task"',
     "result": rb'\{\r?\n"args": |\s*\{\s*"args":\s*\{.*"cross_task_forum_rounds"',
+    "comparison": rb'\s*\{\s*"arms":\s*\[\s*(?:\],\s*"pairs"|\{\s*"name":[^{}]*"experiments")',
+    "validation": rb'\s*\{\s*"tasks":\s*\[\s*\{[^{}]*"untouched_score"',
     "csv": rb'"?experiment\W+generation\W+task_id\W+holdout\W+outcome',
     "report": rb"<!doctype html>.{0,2000} KSI report</title>",
     "lessons": rb"---\s(?:(?!\n---).)*?\s" + GENERATOR.encode() + rb"\s"

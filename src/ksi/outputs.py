@@ -51,10 +51,10 @@ def check_expendable(path: Path, inputs: Mapping[Path, str], *, is_store: bool =
         raise InputError(f"{path} would overwrite a database or store; choose another path")
 
 
-def is_foreign(path: Path, kind: str) -> bool:
-    """Whether a file with content lies there that is not KSI's own of this kind."""
+def is_foreign(path: Path, *kinds: str) -> bool:
+    """Whether a file with content lies there that is not KSI's own, of one of these kinds."""
     head = _head(path)
-    return bool(head.strip()) and kind_of(head) != kind
+    return bool(head.strip()) and kind_of(head) not in kinds
 
 
 def is_inside(path: Path, folders: Iterable[Path]) -> bool:

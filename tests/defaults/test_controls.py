@@ -51,9 +51,9 @@ def test_no_export_is_among_the_starting_files_under_any_name():
 def test_a_training_task_that_equals_a_hold_out_is_left_out_and_named(caplog):
     same = {"prompt": "Fix it.", "files": {"a.py": "x = 1"}}
     tasks = custom_tasks(
-        {"task_id": "twin", **same, "prompt": " Fix  it.\n"},
+        {"task_id": "twin", **same, "prompt": " fix  it.\n", "eval": {"command": "check twin"}},
         {"task_id": "other-files", **same, "files": {"a.py": "x = 2"}},
-        {"task_id": "held", **same},
+        {"task_id": "held", **same, "eval": {"command": "check held"}},
     )
     runtime, config = Runtime(), {"holdout_task_ids": ["held"], "no_memory": True}
     run_loop(tasks, runtime=runtime, num_generations=1, **config)

@@ -101,6 +101,20 @@ def test_results_replace_neither_the_config_nor_a_starting_file(target):
         run_loop([task], output_json=target)
 
 
+def test_a_comparisons_results_replace_only_results(capsys):
+    Path("tasks.json").write_text('[{"task_id": "a", "prompt": "p"}]')
+    for name in "ab":
+        run_loop(tasks_named("a"), experiment_name=name, tasks_path="tasks.json", no_memory=True)
+
+    assert ksi_on(STORE, "compare", "a", "b", "--output-json", "out") == 0
+    assert ksi_on(STORE, "compare", "a", "b", "--output-json", "out") == 0
+    assert ksi_on(STORE, "compare", "a", "b", "--output-json", "tasks.json") == 2
+    assert (
+        ksi_on(STORE, "compare", "--tasks-path", "tasks.json", "--output-json", "tasks.json") == 2
+    )
+    assert capsys.readouterr().err.count("would overwrite what --tasks-path names") == 2
+
+
 def test_stores_and_results_are_their_owners_alone():
     class Looking:
         def on_task_trace(self, trace):

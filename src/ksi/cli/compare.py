@@ -72,6 +72,7 @@ def not_from_config(args: Namespace) -> set[str]:
 
 def execute(args: Namespace) -> int:
     from ksi.memory.locate import open_experiments
+    from ksi.orchestrator.setup.destinations import check_result_file
     from ksi.report.compare.arms import arms_named
 
     flags = {name: value for name, value in vars(args).items() if value is not None}
@@ -84,16 +85,22 @@ def execute(args: Namespace) -> int:
     if "experiment_name" in flags:
         names = [flags["experiment_name"], *names]
     with open_experiments(flags.get("knowledge_db_path")) as experiments:
-        return _report(arms_named(names, experiments), as_json, by, flags.get("output_json"))
+        arms, output_json = arms_named(names, experiments), flags.get("output_json")
+        for each in (each for runs in arms.values() for each in runs) if output_json else ():
+            check_result_file(Path(flags["output_json"]).expanduser(), each.settings["args"])
+        return _report(arms, as_json, by, output_json)
 
 
 def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
     from ksi.experiments.compare import placed
+    from ksi.orchestrator.setup.destinations import check_destinations
     from ksi.report.compare.slices import groups_of
 
     arms = _runtime_arms(flags) if "runtimes" in flags else _strategy_arms(flags)
     seeds, demo = flags.pop("seeds", SEEDS), flags.pop("demo", False)
     config = placed(config_from(with_demo_defaults(flags) if demo else flags))
+    if config.output_json:
+        check_destinations(config, load_tasks(config))
     if by:
         groups_of(load_tasks(config), by)  # A wrong key must show before money is spent.
     configs = {name: replace(config, **changes) for name, changes in arms.items()}
@@ -141,7 +148,7 @@ def _report(arms: Arms, as_json: bool, by: list[str], output_json: str | Path | 
     else:
         print_comparison(comparison, arms)
     if output_json:
-        with replacing(Path(output_json).expanduser()) as file:
+        with replacing(Path(output_json).expanduser(), private=True) as file:
             json.dump(comparison.to_json(), file, indent=2)
     return 0 if comparison.pairs else 1
 

@@ -94,7 +94,7 @@ def trial_arms(
     for arm, lessons in {WITH: with_it, WITHOUT: without_it}.items():
         path = store.with_name(f"{prefix}.{arm}.json")
         if not config.resume:
-            with replacing(path) as file:
+            with replacing(path, private=True) as file:
                 json.dump(bundle_document(lessons), file)
         arms[arm] = replace(config, seed_bundle_path=path, seed_per_task_bundles_path=path)
     return arms

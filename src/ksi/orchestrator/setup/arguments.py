@@ -8,6 +8,7 @@ from typing import Any
 from ksi.memory.store import Experiment
 from ksi.options import Option
 from ksi.orchestrator.setup.options import all_options
+from ksi.tasks.registry import TASK_SOURCES
 
 _CONTROL = "retry"
 _SET_BY_THE_COMPARISON = (
@@ -26,6 +27,8 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
     strategy = args["improvement_strategy"]
     strategies = f"{'knowledge' if strategy == _CONTROL else strategy},{_CONTROL}"
     arguments = ["compare", "--strategies", strategies]
+    if not args.get("tasks_path") and _needs_tasks_path(args["task_source"]):
+        return [*arguments, "--tasks-path", "TASKS"]  # A Python program gave the tasks.
     for name, value in args.items():
         option = options.get(name)
         if option is None or option.output or option.on_resume == "reset":
@@ -36,6 +39,10 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
     if len(tasks) >= _FEWEST_TO_SPLIT and not any(each.holdout for each in tasks):
         arguments += ["--holdout-fraction", "0.2"]
     return arguments
+
+
+def _needs_tasks_path(source: str) -> bool:
+    return source in TASK_SOURCES.names() and TASK_SOURCES.get(source).needs_tasks_path
 
 
 def _typed(option: Option, value: Any) -> Iterator[str]:

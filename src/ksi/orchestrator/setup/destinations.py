@@ -11,19 +11,33 @@ from ksi.models import TaskSpec
 from ksi.orchestrator.setup.options import all_options
 from ksi.outputs import check_expendable, is_foreign, is_inside
 
+_RESULT_KINDS = ("result", "comparison", "validation")
+
 
 def check_destinations(config: GenerationConfig, tasks: Iterable[TaskSpec] = ()) -> None:
-    options, values = all_options(), vars(config.to_args())
-    for name, value in values.items():
-        if value and name in options and options[name].output:
-            others = named_files({**values, name: None})
-            try:
-                check_expendable(Path(value), others, is_store=name != "output_json")
-            except InputError as error:
-                raise InputError(f"{options[name].flag}: {error}") from error
-    if config.output_json:
-        named = named_files({**values, "output_json": None})
-        _check_result_file(Path(config.output_json), [*named, *_paths_in(tasks)])
+    options, args = all_options(), vars(config.to_args())
+    for name, value in args.items():
+        if not (value and name in options and options[name].output):
+            continue
+        try:
+            if name == "output_json":
+                check_result_file(Path(value), args, tasks)
+            else:
+                check_expendable(Path(value), named_files({**args, name: None}), is_store=True)
+        except InputError as error:
+            raise InputError(f"{options[name].flag}: {error}") from error
+
+
+def check_result_file(path: Path, args: Mapping[str, Any], tasks: Iterable[TaskSpec] = ()) -> None:
+    """Earlier results may be replaced, and so may a JSON file that no task can need."""
+    named = named_files({**args, "output_json": None})
+    check_expendable(path, named)
+    inputs = [*named, *_paths_in(tasks)]
+    needed = path in inputs or is_inside(path, inputs)
+    if is_foreign(path, *_RESULT_KINDS) and (path.suffix.lower() != ".json" or needed):
+        raise InputError(
+            f"{path} would overwrite a file that holds no results; choose another path"
+        )
 
 
 def named_files(args: Mapping[str, Any]) -> dict[Path, str]:
@@ -35,16 +49,6 @@ def named_files(args: Mapping[str, Any]) -> dict[Path, str]:
         for name, value in args.items()
         if value and name in options and options[name].parser is Path
     }
-
-
-def _check_result_file(path: Path, inputs: list[Path]) -> None:
-    """Earlier results may be replaced, and so may a JSON file that no task can need."""
-    needed = path in inputs or is_inside(path, inputs)
-    if is_foreign(path, "result") and (path.suffix.lower() != ".json" or needed):
-        raise InputError(
-            f"--output-json {path} would overwrite a file that holds no results; "
-            "choose another path"
-        )
 
 
 def _paths_in(tasks: Iterable[TaskSpec]) -> set[Path]:

@@ -1,10 +1,11 @@
 """Keeps what equals a hold-out task, or was learned from one, out of training."""
 
+import json
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError
@@ -22,7 +23,7 @@ SOURCE_TASKS = "source_tasks"
 """A bundle's key for the hashes of the tasks that its lessons came from."""
 
 # Keys of the metadata that file a task away, and say nothing of what it asks.
-_LABELS = {HOLDOUT_KEY, "columns", "split", "tags", "name", "title", "source", "index", "date"}
+_LABELS = {HOLDOUT_KEY, "repo_path", "columns", "split", "tags", "title", "source", "date"}
 _NAMED = 20
 
 
@@ -101,7 +102,7 @@ def _recorded(path: str | Path | None) -> dict[str, list[str]]:
 
 
 def _hash(text: str) -> str:
-    return digest(*text.split())[:16]
+    return digest(*text.casefold().split())[:16]
 
 
 def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:
@@ -115,16 +116,20 @@ def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:
     return agree and (one.files == other.files or contents(one) == contents(other))
 
 
-def _details(task: StoredTask, blobs: Database) -> dict[str, Any]:
-    """A plugin may keep the question itself in the metadata, so that counts too."""
+def _details(task: StoredTask, blobs: Database) -> dict[str, str]:
+    """A plugin may keep the question itself in the metadata, so that counts too.
+
+    The task's own id does not, where it stands in a path or a command.
+    """
     spec = blobs.get_json(task.spec)
-
-    def matters(key: str, value: Any) -> bool:
-        names_it = isinstance(value, str) and task.id in (value, Path(value).stem)
-        return not (key in _LABELS or key == "repo_path" or (names_it and key != "answer"))
-
-    details = {key: value for key, value in spec["metadata"].items() if matters(key, value)}
-    return {**details, "repo": spec["repo"]}
+    details = {key: value for key, value in spec["metadata"].items() if key not in _LABELS}
+    own_id = re.escape(task.id)
+    # A number is too common to be taken for the id anywhere but in a value of its own.
+    pattern = f'^"{own_id}"$' if task.id.isdigit() else rf"(?<![^\W_]){own_id}(?![^\W_])"
+    return {
+        key: re.sub(pattern, "", json.dumps(value, sort_keys=True, ensure_ascii=False))
+        for key, value in {**details, "repo": spec["repo"]}.items()
+    }
 
 
 def _pairs(twins: Mapping[str, str]) -> str:

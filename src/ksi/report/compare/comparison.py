@@ -88,7 +88,8 @@ def compare(arms: Arms, *, at_equal_spend: bool = True, by: Sequence[str] = ()) 
     }
     unit, equal_spend = _unit(rounds), None
     limits = [min(run.training_spend(unit) for run in each.values()) for each in rounds]
-    if at_equal_spend and all(limits):
+    reported = not any(run.spend.unreported for each in rounds for run in each.values())
+    if at_equal_spend and reported and all(limits):
         equal_spend = EqualSpend(fmean(limits), unit)
         outcomes["equal_spend"] = {
             arm: [r[arm].solved_within(at, unit) for r, at in zip(rounds, limits, strict=True)]

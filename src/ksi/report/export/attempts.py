@@ -2,11 +2,13 @@
 
 import csv
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, PluginError
 from ksi.memory.store import Experiment
+from ksi.orchestrator.setup.arguments import comparison_arguments
 from ksi.outputs import replacing
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.export import ExportOptions
@@ -79,8 +81,13 @@ def write_submission(experiment: Experiment, path: Path, options: ExportOptions)
     with replacing(path) as file:
         file.write(text + "\n")
     tries = max(map(len, attempts_by_task(experiment).values()), default=0)
-    chosen = f"; each is the best of up to {tries} tries, chosen by its grade" if tries > 1 else ""
-    return counted(len(tasks), "task") + chosen
+    if tries < 2:
+        return counted(len(tasks), "task")
+    command = shlex.join(["ksi", *comparison_arguments(experiment)])
+    return (
+        f"{counted(len(tasks), 'task')}, each as the best of up to {tries} tries, chosen by its "
+        f"grade. To see whether lessons help, run: {command}"
+    )
 
 
 def _has_the_form_of(path: Path, document: Any) -> bool:

@@ -104,7 +104,8 @@ def _topic_weights(lesson: Lesson, spelling: dict[str, str]) -> dict[str, int]:
         usable = [each for each in words if each.lower() not in _COMMON | _ACTIONS | _NEGATIONS]
         for stem, word in {_stem(each): each for each in usable}.items():
             weights[stem] += weight
-            spelling.setdefault(stem, word)
+            if stem not in spelling or word == f"{spelling[stem]}s":
+                spelling[stem] = word
     return weights
 
 
