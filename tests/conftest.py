@@ -11,6 +11,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=
 settings.load_profile("seeded")
 
 PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_", "KSI_")
+PROVIDER_VARIABLES += ("AZURE_", "DEEPSEEK_", "GEMINI_", "GOOGLE_API_", "OLLAMA_", "OPENROUTER_")
 FAIL_ON_SKIP = bool(os.environ.get("KSI_FAIL_ON_SKIP"))
 
 

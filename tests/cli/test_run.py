@@ -51,7 +51,7 @@ def test_a_taken_name_gets_a_number_and_can_be_resumed_by_it(server, capsys):
 
 
 def test_a_run_in_which_faults_left_nothing_scored_exits_with_1(capsys):
-    with ModelServer(lambda asked: Fail(400, "a refused request")) as server:
+    with ModelServer(lambda asked: Fail(403, "your input was flagged")) as server:
         assert ksi_run(server, "--generations", "1") == 1
     assert "no attempt could be scored" in capsys.readouterr().err
 

@@ -13,6 +13,7 @@ from support.served_loop import results, write_tasks
 
 from ksi.cli import main
 from ksi.llm import retry
+from ksi.memory.locate import open_experiment
 
 ONE_TASK = ("--generations", "2", "--no-memory", "--max-tasks", "1")
 PASSING_FAULTS = (
@@ -29,7 +30,7 @@ PASSING_FAULTS = (
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(retry, "_FIRST_BACK_OFF_SEC", 0.001)
+    monkeypatch.setattr(retry, "_BACK_OFF", lambda state: 0.001)
 
 
 def use(server, provider, monkeypatch):
@@ -60,7 +61,7 @@ def test_p1_p5_with_30_percent_failing_the_scores_and_the_bill_are_right(
         tries[receipt] += 1
         rng = random.Random(f"{receipt} {tries[receipt]}")
         # The cap keeps the test from depending on the wording of prompts.
-        if tries[receipt] <= 3 and rng.random() < 0.3:
+        if tries[receipt] <= 2 and rng.random() < 0.3:
             faults.append(rng.choice(PASSING_FAULTS))
             return faults[-1]
         return long_run.script(asked)
@@ -73,6 +74,30 @@ def test_p1_p5_with_30_percent_failing_the_scores_and_the_bill_are_right(
     assert not any(any(each.values()) for each in results()["knowledge_phase_health"].values())
     breakdown = results()["token_usage_breakdown"]
     assert (breakdown["total"], breakdown["estimated_calls"]) == (server.total_billed.to_dict(), 0)
+
+
+@pytest.mark.parametrize("provider", MODELS)
+def test_with_30_percent_of_streams_cut_at_a_random_byte_the_scores_are_right(
+    provider, clean_scores, monkeypatch
+):
+    rng, cuts = random.Random(provider), []
+
+    def cut(size):
+        if rng.random() < 0.3:
+            cuts.append(rng.randrange(size))
+            return cuts[-1]
+        return None
+
+    with ModelServer(long_run.script) as server:
+        server.cut = cut
+        assert main([*use(server, provider, monkeypatch), "--generations", "2"]) == 0
+
+    assert scores() == clean_scores
+    assert not any(any(each.values()) for each in results()["knowledge_phase_health"].values())
+    with open_experiment("ksi", None) as experiment:
+        spend = experiment.ledger.total()
+    assert spend.calls == len(server.billed)
+    assert len(cuts) / 2 < spend.estimated_calls <= len(cuts)
 
 
 def test_p5_a_reply_without_usage_is_estimated_and_marked(server, capsys):
@@ -89,15 +114,15 @@ def test_p5_a_reply_without_usage_is_estimated_and_marked(server, capsys):
         (Fail(401, "key revoked"), "key revoked"),
         (Fail(503, "down for repairs"), "down for repairs"),
         (Raw(b"<html>Please log in"), "held no reply"),
-        (None, "gave no reply"),
+        (None, "ReadTimeout"),
+        (Fail(400, "this team is blocked"), "refuses every request"),
     ],
-    ids=["p2-quota", "p2-key", "p1-down", "p5-nonsense", "hanging"],
+    ids=["p2-quota", "p2-key", "p1-down", "p5-nonsense", "hanging", "refusing"],
 )
 def test_a_provider_that_stays_down_stops_the_run_and_costs_no_generation(
     server, capsys, monkeypatch, fault, message
 ):
     monkeypatch.setattr(retry, "_PATIENCE_SEC", 0.2)
-    monkeypatch.setattr(retry, "_MALFORMED_IN_A_ROW", 4)
     released = threading.Event()
     server.script = lambda asked: fault or str(released.wait(120))
     limit = "1800" if fault else "0.3"

@@ -20,6 +20,7 @@ from ksi.llm.chat import (
 BASH = ToolSchema("bash", "Run it.", {"type": "object", "properties": {"cmd": {"type": "string"}}})
 HELLO = ChatRequest("Be brief.", [UserTurn("hello")], temperature=0.7, seed=1)
 WORK = replace(HELLO, tools=[BASH])
+STREAMED = ("stream", "stream_options")
 THOUGHTFUL = Say("Looking.", (Call("bash", {"cmd": "ls"}), Call("bash")), thinking="hmm")
 
 
@@ -166,7 +167,12 @@ def test_refused_parameters_are_learned(server, meter):
     for _ in range(2):
         server.model().chat(HELLO, meter)
     assert len(server.requests) == 5
-    assert server.requests[-1].body.keys() == {"model", "messages", "max_completion_tokens"}
+    assert server.requests[-1].body.keys() == {
+        "model",
+        "messages",
+        "max_completion_tokens",
+        *STREAMED,
+    }
 
 
 def test_a_refusal_that_only_mentions_a_parameter_teaches_nothing(server, meter):
@@ -197,8 +203,7 @@ def test_the_reply_limit_leaves_room_for_the_prompt(meter):
         ({"/props": {"default_generation_settings": {"n_ctx": 2048}}}, 2048),
         ({"/api/ps": {"models": [{"name": "tiny:latest", "context_length": 3000}]}}, 3000),
         ({"/api/ps": {"models": []}, "/api/show": {"parameters": "num_ctx   16384"}}, 16384),
-        ({"/api/ps": {"models": []}}, 4096),
-        ({"/v1/models": b"<html>"}, 8192),
+        ({"/v1/models": b"<html>"}, 128_000),
     ],
 )
 def test_the_context_window_is_learned_from_the_server(pages, expected):

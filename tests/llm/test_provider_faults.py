@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from email.utils import formatdate
-from types import SimpleNamespace
 
 import pytest
 from support.model_meter import RecordingMeter
@@ -90,7 +89,6 @@ def test_many_workers_get_through_a_crowded_provider(server):
         (Fail(429, "come back tomorrow", retry_after=86400), ProviderUnavailable),
         (Fail(413, "too many bytes"), ContextOverflow),
         (Fail(429, "Request too large for this tier"), ContextOverflow),
-        (Fail(400, "bad text: 401 unauthorized, Your credit balance is too low"), ModelError),
         (Fail(200, "flagged", "invalid_prompt"), ModelError),
     ],
 )
@@ -100,6 +98,24 @@ def test_lasting_faults_are_typed_quoted_and_not_retried(server, model, meter, f
         model.chat(HELLO, meter)
     assert raised.type is error
     assert (len(server.requests), meter.waits, meter.charges) == (1, [], [])
+
+
+@pytest.mark.parametrize("status", [400, 403, 422])
+def test_a_refusal_belongs_to_the_call_if_a_test_request_passes(server, model, meter, status):
+    server.inject(Fail(status, "bad text: 401 unauthorized, Your credit balance is too low"))
+    with pytest.raises(ModelError, match=r"refused the request.*bad text"):
+        model.chat(HELLO, meter)
+    assert [asked.last for asked in server.requests] == ["hello", "Say OK."]
+
+
+@pytest.mark.parametrize(
+    ("status", "error"), [(400, ProviderUnavailable), (403, AuthenticationFailure)]
+)
+def test_a_refusal_of_every_request_stops_the_run(server, model, meter, status, error):
+    server.script = lambda asked: Fail(status, "this team is blocked")
+    with pytest.raises(error, match="this team is blocked"):
+        model.chat(HELLO, meter)
+    assert len(server.requests) == 2
 
 
 def test_words_about_authorization_in_a_reply_or_a_server_error_mean_nothing(server, model, meter):
@@ -145,22 +161,6 @@ def test_one_request_that_crashes_a_healthy_server_does_not_stop_the_run(server,
         server.model().chat(HELLO, meter)
 
 
-def test_a_slow_request_that_fails_twice_while_others_succeed_is_no_outage(
-    server, meter, monkeypatch
-):
-    clock = SimpleNamespace(now=time.monotonic())
-    monkeypatch.setattr("ksi.llm.retry.time", SimpleNamespace(monotonic=lambda: clock.now))
-    faults = [Fail(500), Reset()]
-    server.script = lambda asked: faults.pop() if asked.last == "hello" and faults else "ok"
-
-    def ten_busy_minutes(seconds):
-        clock.now += 600
-        server.model().call("s", "another worker")
-
-    meter.wait = ten_busy_minutes
-    assert (server.model().chat(HELLO, meter).text, faults) == ("ok", [])
-
-
 def test_a_crashing_request_is_told_from_an_outage_with_no_others_about(server, model, meter):
     server.script = lambda asked: Fail(500) if asked.last == "hello" else "ok"
     with pytest.raises(ModelError, match="this request alone"):
@@ -174,13 +174,26 @@ def test_an_outage_that_outlasts_the_timeout_is_an_outage(server, meter):
         server.model().chat(replace(HELLO, timeout_sec=30), meter)
 
 
-def test_a_request_that_hangs_times_out_and_the_third_in_a_row_stops_the_run(server, model, meter):
+@pytest.mark.parametrize(("hangs_on", "error"), [("hello", CallTimeout), ("", ProviderUnavailable)])
+def test_silence_fails_the_call_or_else_the_run_and_is_charged(server, meter, hangs_on, error):
     released = threading.Event()
-    server.script = lambda asked: str(released.wait(30))
-    for error in (CallTimeout, CallTimeout, ProviderUnavailable):
-        with pytest.raises(error):
-            model.chat(replace(HELLO, timeout_sec=0.1), meter)
+    server.script = lambda asked: str(hangs_on in asked.last and released.wait(30))
+    model = server.model()
+    model.client.send_once = impatient_with(hangs_on, model.client.send_once)
+    with pytest.raises(error):
+        model.chat(HELLO, meter)
     released.set()
+    assert [charge.estimated for charge in meter.charges[:3]] == [True] * 3
+
+
+def impatient_with(word, send_once):
+    """Only a request that will hang gets a short limit, so a busy machine cannot fail another."""
+
+    def send(request, meter):
+        silence = 0.05 if word in str(request.body) else None
+        return send_once(replace(request, silence_sec=silence), meter)
+
+    return send
 
 
 def test_no_request_starts_once_the_run_has_stopped(server, model):
@@ -194,22 +207,30 @@ def test_empty_replies_are_charged_retried_and_at_last_returned(server, model, m
     server.script = lambda asked: ""
     assert model.chat(HELLO, meter).text == ""
     assert [charge.usage for charge in meter.charges] == server.billed
-    assert len(server.billed) == 6
+    assert len(server.billed) == 3
 
 
 @pytest.mark.parametrize(
     ("body", "charges"),
-    [(b"<html>\xff", 0), ({"choices": []}, 0), ({"choices": [7], "output": [7], "usage": "x"}, 6)],
+    [
+        (b"<html>\xff", 0),
+        ({"choices": []}, 0),
+        ({"choices": ["x"], "output": ["x"], "content": ["x"], "usage": "x"}, 4),
+    ],
 )
-def test_a_response_of_the_wrong_shape_is_typed_and_a_dozen_stop_the_run(
-    server, model, meter, body, charges
-):
+def test_responses_of_the_wrong_shape_fail_one_call(server, model, meter, body, charges):
+    server.script = lambda asked: Raw(body) if asked.last == "hello" else "ok"
+    with pytest.raises(ModelError, match=r"this request alone.*held no reply"):
+        model.chat(HELLO, meter)
+    assert [charge.estimated for charge in meter.charges] == [True] * charges + [False]
+
+
+@pytest.mark.parametrize("body", [b"<html>", {"choices": []}])
+def test_a_server_that_never_sends_a_reply_stops_the_run(server, meter, body):
     server.script = lambda asked: Raw(body)
-    with pytest.raises(ModelError, match="held no reply"):
-        model.chat(HELLO, meter)
-    assert [charge.estimated for charge in meter.charges] == [True] * charges
-    with pytest.raises(ProviderUnavailable, match="12 responses in a row"):
-        model.chat(HELLO, meter)
+    with pytest.raises(ProviderUnavailable, match="sends no replies; check its address"):
+        server.model().chat(HELLO, meter)
+    assert len(server.requests) == 5
 
 
 def test_usage_beside_an_error_is_charged(server, meter):

@@ -28,10 +28,13 @@ def build(**flags):
     return model_from_env(provider_environment(args), args)
 
 
-def test_flags_beat_the_environment_which_beats_the_file(profile, monkeypatch):
+def test_flags_beat_the_file_which_beats_the_environment(profile, monkeypatch):
     assert build(provider_profile=profile).name == "openai/from-file"
     monkeypatch.setenv("MODEL", "from-env")
-    assert load_provider_profile(profile)["MODEL"] == "from-env"
+    monkeypatch.setenv("MODEL_PROVIDER", "anthropic")
+    monkeypatch.setenv("REASONING_EFFORT", "low")
+    assert build(provider_profile=profile).name == "openai/from-file"
+    assert load_provider_profile(profile)["REASONING_EFFORT"] == "low"
     assert build(provider_profile=profile, model="from-flag").name == "openai/from-flag"
     local = build(provider_profile=profile, model="openai-compatible/a/b", base_url="http://h")
     assert local.name == "openai-compatible/a/b"

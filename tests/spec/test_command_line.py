@@ -186,13 +186,13 @@ class TestResultFile:
 class TestProviderProfile:
     LINES = "MODEL_PROVIDER=openai\nMODEL=m\nMODEL_AUTH_MODE=api\nOPENAI_API_KEY=sk-0123456789\n"
 
-    def test_it_loads_as_a_dict_and_the_environment_beats_it(self, monkeypatch):
+    def test_it_loads_as_a_dict_and_beats_the_environment(self, monkeypatch):
         path = write("profile.env", self.LINES + "REASONING_EFFORT=low\n")
         assert load_provider_profile(path)["REASONING_EFFORT"] == "low"
         monkeypatch.setenv("MODEL", "other")
         monkeypatch.setenv("REASONING_EFFORT", "high")
         profile = load_provider_profile(Path(path))
-        assert (profile["MODEL"], profile["REASONING_EFFORT"]) == ("other", "high")
+        assert (profile["MODEL"], profile["REASONING_EFFORT"]) == ("m", "low")
 
     def test_a_subscription_is_refused(self):
         with pytest.raises(ProviderConfigError, match="MODEL_AUTH_MODE=api"):

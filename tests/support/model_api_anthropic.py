@@ -13,6 +13,7 @@ from support.model_rules import (
     parameters_of,
 )
 from support.model_script import Asked, Call, Message, require
+from support.model_streams import messages_events
 
 
 class Anthropic:
@@ -22,7 +23,7 @@ class Anthropic:
 
     def read(self, body):
         known = parameters_of("anthropic.types.message_create_params:MessageCreateParamsBase")
-        check_parameters(body, known | {"temperature"})
+        check_parameters(body, known | {"temperature", "stream"})
         require("max_tokens" in body, "max_tokens: Field required")
         require(0 <= body.get("temperature", 0) <= 1, "temperature: range: 0..1")
         if re.search(r"claude-[a-z]+-(4-[78]|5)", body["model"]):
@@ -101,6 +102,9 @@ class Anthropic:
         ended = "tool_use" if say.calls else "end_turn"
         stop = {"end": ended, "length": "max_tokens", "refusal": "refusal"}[say.stop]
         return {"role": "assistant", "content": content, "stop_reason": stop, "usage": vars(usage)}
+
+    def events(self, response, body):
+        return messages_events(response)
 
     def error(self, fail):
         kind = fail.code or ("invalid_request_error" if 400 <= fail.status < 500 else "api_error")

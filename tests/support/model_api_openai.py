@@ -15,6 +15,11 @@ from support.model_rules import (
     subschemas,
 )
 from support.model_script import Asked, Call, Message, Rejected, require
+from support.model_streams import chat_events, responses_events
+
+
+def text_of(content):
+    return "".join(part["text"] for part in content) if isinstance(content, list) else content or ""
 
 
 class OpenAIStyle:
@@ -44,7 +49,7 @@ class Responses(OpenAIStyle):
 
     def read(self, body):
         sdk_type = "openai.types.responses.response_create_params:ResponseCreateParamsBase"
-        check_parameters(body, parameters_of(sdk_type))
+        check_parameters(body, parameters_of(sdk_type) | {"stream"})
         if body["model"].startswith("gpt-4"):
             require("reasoning" not in body, "Unsupported parameter: 'reasoning.effort'")
             require(not body.get("include"), "Encrypted content is not supported with this model.")
@@ -94,6 +99,9 @@ class Responses(OpenAIStyle):
         calls.check_answered()
         return messages
 
+    def events(self, response, body):
+        return responses_events(response)
+
     def check_reasoning(self, item, following):
         require(item.get("encrypted_content"), f"Item with id '{item['id']}' not found.")
         intact = item["encrypted_content"] == digest(item["id"])
@@ -131,7 +139,7 @@ class Chat(OpenAIStyle):
 
     def read(self, body):
         sdk_type = "openai.types.chat.completion_create_params:CompletionCreateParamsBase"
-        check_parameters(body, parameters_of(sdk_type))
+        check_parameters(body, parameters_of(sdk_type) | {"stream"})
         messages, calls = [], Calls()
         for turn in body["messages"]:
             if turn["role"] == "tool":
@@ -140,13 +148,17 @@ class Chat(OpenAIStyle):
                 calls.check_answered()
             made = tuple(self.call(call, calls) for call in turn.get("tool_calls", ()))
             require(turn.get("content") or made, "a message needs content or tool_calls")
-            messages.append(Message(turn["role"], turn.get("content") or "", made))
+            messages.append(Message(turn["role"], text_of(turn.get("content")), made))
         calls.check_answered()
         system = messages.pop(0).text if messages[0].role == "system" else ""
         tools = [tool["function"]["name"] for tool in body.get("tools", ())]
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
         limit = body.get("max_tokens") or body.get("max_completion_tokens")
         return Asked(body["model"], system, messages, tools, schema, limit, body)
+
+    def events(self, response, body):
+        with_usage = body.get("stream_options", {}).get("include_usage")
+        return chat_events(response, with_usage=with_usage)
 
     def call(self, call, calls):
         calls.make(call["id"])

@@ -23,3 +23,6 @@ class RecordingMeter:
 
     def wait(self, seconds):
         self.waits.append(seconds)
+
+    def extend_deadline(self, seconds):
+        pass

@@ -80,10 +80,11 @@ class Fail:
 
 @dataclass(frozen=True)
 class Raw:
-    """Exactly this body: JSON, or bytes."""
+    """Exactly this body: JSON, bytes, or a generator of bytes that are sent as they come."""
 
     body: object
     status: int = 200
+    headers: dict = field(default_factory=dict)
 
 
 class Reset:

@@ -13,6 +13,7 @@ import threading
 import uuid
 from argparse import Namespace
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -22,6 +23,7 @@ from ksi.tokens import TokenUsage
 from support.model_api_anthropic import Anthropic
 from support.model_api_openai import Chat, Responses
 from support.model_script import Asked, Call, Fail, Message, Raw, Rejected, Reset, Say
+from support.model_streams import event_stream
 
 __all__ = [
     "KEY",
@@ -45,6 +47,7 @@ class ModelServer:
     """Records the valid `requests`, why others were `rejected`, and the usage it `billed`.
 
     `pages` maps a path to the JSON served there, in place of the usual facts about the model.
+    `cut` is given the size of each streamed reply, and may return the byte at which it breaks.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class ModelServer:
         self.context_tokens = context_tokens
         self.max_tokens = max_tokens
         self.pages = self._usual_pages() if pages is None else pages
+        self.cut = lambda size: None
         self.requests = []
         self.rejected = []
         self.billed = []
@@ -104,7 +108,7 @@ class ModelServer:
 
     def respond(self, path, headers, body):
         """The status, the extra headers and the body, or None to drop the connection."""
-        path = path.removeprefix(self._prefix)
+        path = path.removeprefix(self._prefix).partition("?")[0]
         if path in self.pages:
             return 200, {}, self.pages[path]
         if path not in APIS:
@@ -114,14 +118,18 @@ class ModelServer:
         if isinstance(outcome, Reset):
             return None
         if isinstance(outcome, Raw):
-            return outcome.status, {}, outcome.body
+            return outcome.status, outcome.headers, outcome.body
         if isinstance(outcome, Fail):
             wait = {} if outcome.retry_after is None else {"Retry-After": outcome.retry_after}
             return outcome.status, wait, api.error(outcome)
         reply = api.write(outcome, body, self._bill(api, body, outcome))
         if not outcome.report_usage:
             del reply["usage"]
-        return 200, {}, reply
+        if not body.get("stream"):
+            return 200, {}, reply
+        stream = event_stream(api.events(reply, body))
+        headers = {"Content-Type": "text/event-stream", "Content-Length": len(stream)}
+        return 200, headers, stream[: self.cut(len(stream))]
 
     def _outcome(self, api, headers, body):
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
@@ -210,13 +218,18 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         status, extra, reply = response
-        content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        if isinstance(reply, Iterator):
+            usual, chunks = {"Content-Type": "text/event-stream", "Connection": "close"}, reply
+        else:
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            usual = {"Content-Type": "application/json", "Content-Length": len(content)}
+            chunks = [content]
         self.send_response(status)
-        usual = {"Content-Type": "application/json", "Content-Length": len(content)}
         for name, value in (usual | extra).items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(content)
+        sent = sum(self.wfile.write(chunk) for chunk in chunks)
+        self.close_connection |= sent < extra.get("Content-Length", 0)
 
     do_GET = do_POST
 

@@ -7,6 +7,7 @@ from typing import Any
 from ksi.calling import call_accepting
 from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
+from ksi.llm.thinking import split_thinking
 from ksi.protocols import LLMCaller, Meter
 from ksi.text import USUAL_CONTEXT_TOKENS, describe, well_formed
 from ksi.tokens import Charge, LLMResponse, TokenUsage
@@ -69,7 +70,9 @@ class _CallerModel(ChatModel):
         if not isinstance(text, str):
             raise PluginError(f"{method} must return its text as a str, not {text!r:.200}")
         return Reply(
-            well_formed(text), stop="length" if response.truncated else "end", usage=response.usage
+            well_formed(split_thinking(text)[1]),
+            stop="length" if response.truncated else "end",
+            usage=response.usage,
         )
 
 

@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence, Set
-from typing import Any, ClassVar
-from urllib.parse import quote
+from typing import ClassVar
 
 from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
-from ksi.llm.endpoint import Json, count, json_object
-from ksi.llm.hosted import HostedModel, Limits, filled
+from ksi.llm.hosted import HostedModel, filled
+from ksi.llm.json_values import Json, json_object
 from ksi.llm.schemas import strict_schema
-from ksi.tokens import TokenUsage
+from ksi.llm.thinking import split_thinking
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
@@ -23,18 +22,13 @@ _STOPS: dict[str, StopReason] = {
 
 
 class AnthropicModel(HostedModel):
-    provider = "anthropic"
-    path = "/v1/messages"
+    protocol = "messages"
     optional: ClassVar[Mapping[str, str]] = {
         "temperature": "temperature",
         "effort": "effort",
         "schema": r"schema|output.format|output_config|grammar|structured output",
         "old_reasoning": r"thinking`? block",
     }
-
-    def _find_limits(self) -> Limits:
-        facts = self.endpoint.look_up(f"/v1/models/{quote(self.model, safe='')}")
-        return Limits(count(facts, "max_input_tokens") or 200_000, count(facts, "max_tokens"))
 
     def _body(self, request: ChatRequest, without: Set[str]) -> Json:
         messages = self._messages(request.turns, "old_reasoning" in without)
@@ -86,15 +80,7 @@ class AnthropicModel(HostedModel):
                 messages.append({"role": "assistant", "content": blocks or _reply_blocks(turn)})
         return messages
 
-    def _usage(self, reported: Any) -> TokenUsage:
-        return TokenUsage(
-            count(reported, "input_tokens"),
-            count(reported, "output_tokens"),
-            count(reported, "cache_creation_input_tokens"),
-            count(reported, "cache_read_input_tokens"),
-        )
-
-    def _reply(self, response: Json, without: Set[str]) -> Reply:
+    def _reply(self, response: Json, request: ChatRequest, without: Set[str]) -> Reply:
         stop = _STOPS.get(response.get("stop_reason", ""), "end")
         blocks = [b for b in response["content"] if b["type"] != "text" or b["text"].strip()]
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
@@ -103,8 +89,10 @@ class AnthropicModel(HostedModel):
             for block in blocks
             if block["type"] == "tool_use"
         )
-        reply = Reply(text, calls, stop)
         thought = any("thinking" in block["type"] for block in blocks)
+        # Other servers speak this protocol too.
+        thinking, text = ("", text) if thought else split_thinking(text)
+        reply = Reply(text, calls, stop, thought=thought or bool(thinking.strip()))
         restart = "old_reasoning" in without
         if (thought or restart) and (text or calls):
             return self._keep(reply, blocks=blocks, restart=restart)

@@ -5,22 +5,30 @@ from argparse import Namespace
 from collections.abc import Hashable, Mapping
 from pkgutil import resolve_name
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ksi.errors import ProviderConfigError
 from ksi.llm.anthropic_messages import AnthropicModel
 from ksi.llm.chat import ChatModel
-from ksi.llm.endpoint import Endpoint
+from ksi.llm.client import Client
+from ksi.llm.endpoint import PATHS, Endpoint
 from ksi.llm.hosted import HostedModel
+from ksi.llm.hosts import HOSTS, ApiProtocol, Host
 from ksi.llm.openai_compatible import CompatibleModel
 from ksi.llm.openai_responses import OpenAIModel
-from ksi.llm.settings import ACCESS_VARIABLES, api_key, chosen_model, split_model, url_variable
-from ksi.redaction import register_secret
+from ksi.llm.settings import (
+    ACCESS_VARIABLES,
+    api_key,
+    chosen_model,
+    split_model,
+    under_usual_names,
+)
+from ksi.redaction import register_url
 
-_HOSTED: dict[str, tuple[type[HostedModel], str, str]] = {
-    "anthropic": (AnthropicModel, "anthropic", "https://api.anthropic.com"),
-    "openai": (OpenAIModel, "openai", "https://api.openai.com/v1"),
-    "openai-compatible": (CompatibleModel, "openai", ""),
+_MODELS: dict[ApiProtocol, type[HostedModel]] = {
+    "messages": AnthropicModel,
+    "responses": OpenAIModel,
+    "chat": CompatibleModel,
 }
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -34,40 +42,66 @@ def model_from_env(provider_env: Mapping[str, str], args: Namespace) -> ChatMode
     Equal settings give the same object, so its users share one limiter or one set of weights.
     """
     provider, name = chosen_model(provider_env)
-    return _shared(provider, name, dict(provider_env), getattr(args, "context_tokens", None))
+    context, output = (getattr(args, f, None) for f in ("context_tokens", "max_output_tokens"))
+    return _shared(provider, name, under_usual_names(provider_env), context, output)
 
 
-def _shared(provider: str, name: str, settings: dict[str, str], context: int | None) -> ChatModel:
+def _shared(
+    provider: str, name: str, settings: dict[str, str], context: int | None, output: int | None
+) -> ChatModel:
     def find_sibling(other: str) -> ChatModel:
-        at, model = split_model(other, provider)
-        return _shared(at, model, settings, context if at == provider else None)
+        at, model = _place_of(other, provider)
+        return _shared(at, model, settings, context if at == provider else None, output)
 
+    common: dict[str, Any] = {
+        "context_tokens": context,
+        "max_output_tokens": output,
+        "find_sibling": find_sibling,
+        "reasoning_effort": _effort(settings),
+    }
+    used = (*ACCESS_VARIABLES, "REASONING_EFFORT")
+    identity = (provider, name, context, output, *map(settings.get, used))
+    with _lock:
+        if identity not in _models:
+            if host := HOSTS.get(provider):
+                client = Client(_endpoint(host, settings), name)
+                _models[identity] = _MODELS[host.protocols[0]](client, **common)
+            else:
+                _models[identity] = resolve_name("ksi.llm.embedded:EmbeddedModel")(name, **common)
+        return _models[identity]
+
+
+def _place_of(name: str, provider: str) -> tuple[str, str]:
+    """Beside a model at OpenRouter, `openai/gpt-5` is another model there."""
+    at, model = split_model(name, provider)
+    is_vendor = provider in HOSTS and HOSTS[provider].names_hold_vendor and at != provider
+    return (provider, name) if is_vendor and at in HOSTS else (at, model)
+
+
+def _effort(settings: Mapping[str, str]) -> str:
     effort = settings.get("REASONING_EFFORT", "").strip().lower()
     if effort and effort not in _EFFORTS:
         raise ProviderConfigError(
             f"unknown REASONING_EFFORT {effort!r}; choose one of: {', '.join(_EFFORTS)}"
         )
-    common = {"context_tokens": context, "find_sibling": find_sibling, "reasoning_effort": effort}
-    used = (*ACCESS_VARIABLES, "REASONING_EFFORT")
-    identity = (provider, name, context, *map(settings.get, used))
-    with _lock:
-        if identity not in _models:
-            _models[identity] = (
-                _hosted(provider, name, settings, **common)
-                if provider in _HOSTED
-                else resolve_name("ksi.llm.embedded:EmbeddedModel")(name, **common)
-            )
-        return _models[identity]
+    return effort
 
 
-def _hosted(provider: str, name: str, settings: dict[str, str], **common: Any) -> ChatModel:
-    kind, sdk, default_url = _HOSTED[provider]
-    url = _base_url(settings.get(url_variable(provider)) or default_url, provider)
-    endpoint = Endpoint(sdk, url, api_key(settings, provider), third_party=not default_url)
-    return kind(name, endpoint, **common)
+def _endpoint(host: Host, settings: Mapping[str, str]) -> Endpoint:
+    url = _base_url(settings.get(host.url_variable) or host.default_url, host)
+    headers = {h: settings[name] for h, name in host.header_variables.items() if name in settings}
+    for header, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            variable = host.header_variables[header]
+            raise ProviderConfigError(f"{variable} holds a stray character; copy it again")
+    return Endpoint(host, url, api_key(settings, host), headers)
 
 
-def _base_url(url: str, provider: str) -> str:
+def _base_url(url: str, host: Host) -> str:
+    """The API's root, from an address as users copy it: with or without a path or a port."""
+    register_url(url)
+    if host.default_port and "://" not in url:
+        url = f"http://{url}" + ("" if ":" in url else f":{host.default_port}")
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -75,11 +109,17 @@ def _base_url(url: str, provider: str) -> str:
         usable = False
     if not usable or not url.isprintable() or " " in url:
         raise ProviderConfigError(
-            f"{provider} needs the server's address, such as http://localhost:11434/v1: "
-            f"pass it as --base-url, or set {url_variable(provider)}"
+            f"{host.name} needs the server's address, such as "
+            f"{host.default_url or host.example_url}: "
+            f"pass it as --base-url, or set {host.url_variable}"
         )
-    register_secret(parts.password)
-    url = url.rstrip("/")
-    if provider == "anthropic":
-        return url.removesuffix("/v1")
-    return url if parts.path.strip("/") else f"{url}/v1"
+    path, query = parts.path.rstrip("/"), parts.query
+    for ending in PATHS.values():
+        path = path.removesuffix(ending)
+    if host.names_deployments and not path.endswith("/v1"):
+        # The portal shows the address of one deployment, in an older and dated API.
+        path = path.partition("/openai")[0] + host.api_path
+        query = urlencode([pair for pair in parse_qsl(query) if pair[0] != "api-version"])
+    elif not path or (host.protocols[0] == "messages" and not path.endswith("/v1")):
+        path += host.api_path
+    return parts._replace(path=path, query=query, fragment="").geturl()

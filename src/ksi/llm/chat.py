@@ -55,13 +55,17 @@ class UserTurn:
 
 @dataclass(frozen=True)
 class Reply:
-    """What the model said. `opaque` is JSON that its provider wants back unchanged."""
+    """What the model said, without its thinking. `thought` tells whether there was any.
+
+    `opaque` is JSON that its provider wants back unchanged.
+    """
 
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     stop: StopReason = "end"
     usage: TokenUsage = field(default_factory=TokenUsage)
     opaque: Any = None
+    thought: bool = False
 
 
 Turn = UserTurn | Reply
@@ -69,7 +73,11 @@ Turn = UserTurn | Reply
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """`json_schema` is `{"name", "schema"}`. `timeout_sec` bounds each try of the call."""
+    """`json_schema` is `{"name", "schema"}`. `timeout_sec` bounds a silence of the model.
+
+    With `room_to_think`, `max_output_tokens` is for the answer alone. The model adds what its
+    thinking needs, or goes by `--max-output-tokens` if the user gave that.
+    """
 
     system: str
     turns: Sequence[Turn]
@@ -79,6 +87,7 @@ class ChatRequest:
     temperature: float | None = None
     seed: int | None = None
     timeout_sec: float | None = None
+    room_to_think: bool = False
 
 
 class Unmetered:
@@ -97,18 +106,14 @@ class Unmetered:
         pass
 
 
-def extend_deadline(meter: Meter, seconds: float) -> None:
-    """Tell a meter that keeps an attempt's clock of time that the agent could not use."""
-    if excuse_time := getattr(meter, "extend_deadline", None):
-        excuse_time(seconds)
-
-
 class ChatModel(ABC):
     """A model that holds a conversation. It is also an `LLMCaller`."""
 
     name: str
     """`PROVIDER/NAME`, as the ledger records it."""
     context_tokens: int
+    window_note: str = ""
+    """For the user, if `context_tokens` is not what the model itself reports."""
     supports_tools: bool = True
     supports_json_schema: bool = True
     call_defaults: ChatRequest = ChatRequest("", ())

@@ -1,21 +1,57 @@
-"""HTTP to one provider, through its official SDK."""
+"""HTTP to one host, through the official SDKs."""
 
-import importlib
 import json
 import os
 import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from itertools import chain
 from typing import Any
+from urllib.parse import parse_qsl
 
 from ksi.llm.faults import Fault
-from ksi.redaction import redact, redact_bytes, without_credentials
+from ksi.llm.hosts import ApiProtocol, Host
+from ksi.llm.json_values import Json, amount, json_object
+from ksi.llm.streams import READERS, StreamReader
+from ksi.redaction import scrub, without_credentials
 from ksi.text import describe
 
-Json = dict[str, Any]
-
+PATHS: dict[ApiProtocol, str] = {
+    "messages": "/messages",
+    "responses": "/responses",
+    "chat": "/chat/completions",
+}
 _CONNECT_TIMEOUT_SEC = 5.0
-_LOOKUP_TIMEOUT_SEC = 5.0
+_LOOKUP_TIMEOUT_SEC = 15.0
+# Keep-alive lines end a silence, but must not hold a call for ever.
+_LONGEST_KEEP_ALIVE_SEC = 3600.0
 # Threads that import the two SDKs at once can deadlock on the modules that they share.
 _setup = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ApiRequest:
+    """`silence_sec` shortens the time for which the host may send nothing."""
+
+    protocol: ApiProtocol
+    body: Json
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: Mapping[str, str] = field(default_factory=dict)
+    silence_sec: float | None = None
+
+
+@dataclass
+class Received:
+    """What came of a request so far. After a fault, `response` holds the part that arrived."""
+
+    response: Json = field(default_factory=dict)
+    fault: Fault | None = None
+    cut_short: bool = False
+    """The host took the request, and its account of the cost may never have arrived."""
+    cost_in_header: float | None = None
 
 
 class Endpoint:
@@ -25,68 +61,154 @@ class Endpoint:
     request, and their reply classes hide what a malformed reply lacks.
     """
 
-    def __init__(self, sdk: str, base_url: str, key: str, *, third_party: bool = False) -> None:
-        self.base_url = base_url.rstrip("/")
-        self._sdk_name = sdk
-        self._key = key
-        self._third_party = third_party
+    def __init__(self, host: Host, url: str, key: str, headers: Mapping[str, str]) -> None:
+        address, _, query = url.partition("?")
+        self.host = host
+        self.base_url = address.rstrip("/")
+        self.key = key
+        self._query = dict(parse_qsl(query))
+        self._headers = dict(headers)
+        self._sdk_name = "anthropic" if host.protocols[0] == "messages" else "openai"
         self._client: Any = None
         self._sdk: Any = None
 
-    def send(self, method: str, path: str, body: Json | None, timeout: float) -> Json | Fault:
-        """Make one request. A 200 that is not a JSON object comes back as an empty one."""
+    def exchange(
+        self, request: ApiRequest, received: Received, on_chunk: Callable[[bytes], None] | None
+    ) -> None:
+        """Make one request. `received` is filled in even if `on_chunk` raises."""
+        silence = min(request.silence_sec or self.host.silence_sec, self.host.silence_sec)
+        options = {"headers": dict(request.headers), "params": dict(request.query)}
+        response = self._open(PATHS[request.protocol], request.body, silence, options)
+        if isinstance(response, Fault):
+            received.fault, received.cut_short = response, response.kind == "silent"
+            return
+        received.cut_short = True
+        received.cost_in_header = amount(dict(response.headers), "x-litellm-response-cost")
+        reader = READERS[request.protocol]()
+        try:
+            with closing(response):
+                chunks = response.iter_bytes()
+                self._read(_shown(chunks, on_chunk) if on_chunk else chunks, reader, received)
+        except (*self._connection_errors, TimeoutError, UnicodeDecodeError) as error:
+            received.fault = replace(self._lost(error), status=200)
+        except (AttributeError, LookupError, TypeError, RecursionError) as error:
+            received.fault = Fault.malformed(f"its stream cannot be read ({describe(error)})")
+        finally:
+            if received.cut_short:
+                received.response = reader.response()
+        if failure := reader.error or (received.response.get("error") and received.response):
+            received.fault = Fault.from_response(200, failure, {}, self._secrets)
+        elif reader.finished:
+            received.fault, received.cut_short = None, False
+        elif received.cut_short and not received.fault:
+            received.fault = Fault(200, "the stream ended before the reply did", "outage")
+
+    def look_up(
+        self,
+        url: str,
+        body: Json | None = None,
+        *,
+        timeout: float = _LOOKUP_TIMEOUT_SEC,
+        key_header: str = "",
+    ) -> Json:
+        """Ask for facts that a server may not offer. Any failure gives an empty object."""
+        self._connect()
+        headers = {key_header: self.key, "Authorization": self._sdk.omit} if key_header else {}
+        response = self._open(url, body, timeout, {"headers": headers}, stream=False)
+        return {} if isinstance(response, Fault) else json_object(response.content)
+
+    def _read(self, chunks: Iterator[bytes], reader: StreamReader, received: Received) -> None:
+        start = next((chunk for chunk in chunks if chunk.strip()), b"")
+        if start.lstrip().startswith((b"{", b"[", b"<")):  # Some servers never stream.
+            received.response = json_object(b"".join([start, *chunks]))
+            received.cut_short = False
+            return
+        heard_at = time.monotonic()
+
+        def while_alive() -> Iterator[bytes]:
+            # The last chunk ends an event that the server left open.
+            for chunk in chain([start], chunks, [b"\n\n"]):
+                if time.monotonic() - heard_at > _LONGEST_KEEP_ALIVE_SEC:
+                    raise TimeoutError("nothing but keep-alive lines for an hour")
+                yield chunk
+
+        for event in self._decoder().iter_bytes(while_alive()):
+            if event.event == "ping" or not event.data:
+                continue
+            heard_at = time.monotonic()
+            if event.data.startswith("[DONE]"):
+                reader.end()
+                continue
+            try:
+                value = json.loads(event.data)
+            except ValueError:
+                return  # The stream was cut inside this event.
+            is_bare_error = event.event == "error" and "error" not in value
+            reader.feed({"error": value} if is_bare_error else value)
+
+    def _open(
+        self, path: str, body: Json | None, timeout: float, options: Json, *, stream: bool = True
+    ) -> Any:
+        """A response whose status is good, or a fault."""
         self._connect()
         limit = self._sdk.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_SEC))
-        arguments: Json = {"cast_to": bytes, "options": {"timeout": limit}}
-        if body is not None:
-            arguments["content"] = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        arguments: Json = {"cast_to": self._http.Response, "options": {**options, "timeout": limit}}
         try:
-            return json_object(redact_bytes(getattr(self._client, method)(path, **arguments)))
+            if body is None:
+                return self._client.get(path, **arguments)
+            content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+            return self._client.post(path, content=content, stream=stream, **arguments)
         except self._sdk.APIStatusError as error:
-            return Fault.from_response(error.status_code, error.body, error.response.headers)
-        except self._sdk.APIConnectionError as error:
-            cause = describe(error.__cause__ or error)
-            return Fault(None, redact(f"{without_credentials(self.base_url)}: {cause}"))
+            headers = error.response.headers
+            said = json_object(error.response.content) or error.body
+            return Fault.from_response(error.status_code, said, headers, self._secrets)
+        except self._connection_errors as error:
+            return self._lost(error)
 
-    def look_up(self, path: str, body: Json | None = None) -> Json:
-        """Ask for facts that a server may not offer. Any failure gives an empty object."""
-        found = self.send("post" if body else "get", path, body, _LOOKUP_TIMEOUT_SEC)
-        return {} if isinstance(found, Fault) else found
+    @property
+    def _connection_errors(self) -> tuple[type[Exception], ...]:
+        return self._sdk.APIConnectionError, self._http.RequestError
+
+    def _lost(self, error: BaseException) -> Fault:
+        if isinstance(error, self._sdk.APIConnectionError):
+            error = error.__cause__ or error
+        message = scrub(f"{without_credentials(self.base_url)}: {describe(error)}", self._secrets)
+        is_silence = isinstance(error, self._http.ReadTimeout | TimeoutError)
+        return Fault(None, message, "silent" if is_silence else "outage")
+
+    @property
+    def _secrets(self) -> list[str]:
+        return [self.key, *(value for name, value in self._query.items() if "key" in name.lower())]
 
     def _connect(self) -> None:
         if self._client is not None:
             return
         with _setup:
             if self._client is None:
-                self._sdk = importlib.import_module(self._sdk_name)
+                self._sdk, self._http = import_module(self._sdk_name), import_module("httpx2")
+                self._decoder = import_module(f"{self._sdk_name}._streaming").SSEDecoder
                 client = self._sdk.OpenAI if self._sdk_name == "openai" else self._sdk.Anthropic
                 self._client = client(
-                    api_key=self._key or "none",
+                    api_key=self.key or "none",
                     base_url=self.base_url,
                     max_retries=0,
-                    default_headers=self._third_party_headers() if self._third_party else None,
+                    default_headers=self._default_headers(),
+                    default_query=self._query,
                 )
 
-    def _third_party_headers(self) -> Json:
-        """Withhold what the SDK reads from the environment for OpenAI itself."""
+    def _default_headers(self) -> Json:
+        if self.host.name == self._sdk_name:
+            return self._headers
+        # What the SDK reads from the environment for OpenAI itself must reach no other host.
         custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
         names = ["OpenAI-Organization", "OpenAI-Project"]
         names += [line.partition(":")[0].strip() for line in custom]
         withheld = {name: self._sdk.omit for name in names if name.lower() != "authorization"}
-        return {**withheld, "Authorization": f"Bearer {self._key or 'none'}"}
+        key = {self.host.key_header: self.key} if self.host.key_header else {}
+        return {**withheld, **self._headers, **key, "Authorization": f"Bearer {self.key or 'none'}"}
 
 
-def json_object(text: str | bytes) -> Json:
-    """The object that the text holds, or an empty one."""
-    try:
-        value = json.loads(text.decode(errors="replace") if isinstance(text, bytes) else text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
-def count(source: Any, *path: str) -> int:
-    """The whole number at this path in untrusted JSON, or 0."""
-    for key in path:
-        source = source.get(key) if isinstance(source, dict) else None
-    return max(source, 0) if isinstance(source, int) else 0
+def _shown(chunks: Iterator[bytes], on_chunk: Callable[[bytes], None]) -> Iterator[bytes]:
+    for chunk in chunks:
+        on_chunk(chunk)
+        yield chunk

@@ -3,47 +3,75 @@
 import math
 import re
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Literal
 
-from ksi.errors import (
-    AuthenticationFailure,
-    ContextOverflow,
-    KsiError,
-    ModelError,
-    ProviderUnavailable,
-)
-from ksi.redaction import redact
+from ksi.llm.json_values import Json, objects, value_at
+from ksi.redaction import scrub
 from ksi.text import clip, well_formed
 
+Kind = Literal[
+    # These may pass, so the request is sent again.
+    "crowded",  # The host has too much to do, so every worker should slow down.
+    "outage",  # A server error, or a connection that was lost.
+    "silent",
+    "malformed",
+    "over_rate",  # The request alone is larger than the account may send in a minute.
+    # These stop the run.
+    "key",
+    "credit",
+    "no_model",
+    # These belong to one request.
+    "flagged",
+    "overflow",
+    "bad_tool_call",  # The server could not parse the call that its model wrote.
+    # This is either, and a test request tells which.
+    "refused",
+]
+
+# Some faults have no code of their own. A message can quote the request, so the phrases that
+# stop a run count only at its start.
+_NO_CREDIT = re.compile(
+    r"Your credit balance is too low|You have reached your .{0,30}usage limits"
+    r"|(Budget|Key) (limit|has been) exceeded"
+)
 _NO_CREDIT_CODES = {
     "billing_error",
     "billing_hard_limit_reached",
     "billing_not_active",
+    "budget_exceeded",
     "enforced_spend_limit_reached",
     "insufficient_quota",
 }
+_BAD_KEY = re.compile(r"API key (not valid|expired)|Please pass a valid API key|Incorrect API key")
+_NO_MODEL = re.compile(r"\S+ is not a valid model ID|Model Not Exist|Invalid model name")
+_UNKNOWN_ITEM = "Item with id"  # OpenAI's 404 for a part of the conversation, not for the model.
+_FLAGGED = re.compile(r"\bflagged\b|content (management|filtering) policy|Content Exists Risk")
+_FLAGGED_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
+_OVERFLOW = re.compile(
+    r"prompt is too long|^request too large|maximum (context|prompt) length"
+    r"|(exceeds?|longer than|greater than) .{0,30}context (length|limit|size|window)"
+    r"|input token count .{0,20}exceeds",
+    re.IGNORECASE,
+)
 _OVERFLOW_CODES = {
     "context_length_exceeded",
     "exceed_context_size_error",
     "request_too_large",
     "string_above_max_length",
 }
-# Some faults have no code of their own. A message can quote the request, so the phrases that
-# stop a run count only at its start.
-_NO_CREDIT = re.compile(r"Your credit balance is too low|You have reached your .{0,30}usage limits")
-_UNKNOWN_ITEM = "Item with id"  # OpenAI's 404 for a part of the conversation, not for the model.
-_OVERFLOW = re.compile(
-    r"prompt is too long|^request too large|maximum context length"
-    r"|(exceeds?|longer than|greater than) .{0,30}context (length|limit|size|window)",
-    re.IGNORECASE,
-)
+_BAD_TOOL_CALL = re.compile(r"error parsing tool call|Failed to parse (tool call|input at pos)")
+# Local servers answer 500 when a model's chat template refuses the conversation.
+_TEMPLATE = re.compile(r"Jinja|raise_exception|roles must alternate|param requires --jinja")
+_RATE = re.compile(r"per min.{0,20}Limit:? (\d+), Requested:? (\d+)")
+_WINDOW = re.compile(r"maximum context length (?:is|of) (\d+)")
+_WAIT = re.compile(r"(?:retry|try again) (?:in|after) ([\d.]+) ?s", re.IGNORECASE)
+_REQUEST_ID = re.compile(r"\b(?:req_\w{8,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 _STATUS_OF_CODE = {
     "authentication_error": 401,
     "invalid_api_key": 401,
-    "invalid_prompt": 400,
     "invalid_request_error": 400,
     "overloaded_error": 529,
     "rate_limit_error": 429,
@@ -58,49 +86,100 @@ class Fault:
 
     status: int | None
     message: str
-    codes: frozenset[str] = frozenset()
+    kind: Kind
     retry_after: float | None = None
+    body: Json = field(default_factory=dict)
+    """The host's own error, without secrets."""
 
     @classmethod
-    def from_response(cls, status: int, body: Any, headers: Mapping[str, str]) -> "Fault":
+    def malformed(cls, problem: str = "its response held no reply") -> "Fault":
+        return cls(200, problem, "malformed")
+
+    @classmethod
+    def from_response(
+        cls, status: int, body: Any, headers: Mapping[str, str], secrets: Iterable[str] = ()
+    ) -> "Fault":
+        if objects(body):  # Gemini wraps its error in a list.
+            body = objects(body)[0]
+        body = _scrubbed(body, list(secrets))
         error = body.get("error") or body if isinstance(body, dict) else body
         if not isinstance(error, dict):
             error = {"message": error}
-        details = error.get("details")
-        names = [error.get("type"), error.get("code")]
-        names.append(details.get("error_code") if isinstance(details, dict) else None)
-        codes = frozenset(str(name) for name in names if name)
-        message = clip(redact(well_formed(str(error.get("message") or body))), 1000)
-        return cls(_true_status(status, codes), message, codes, _retry_after(headers))
+        names = [error.get("type"), error.get("code"), value_at(error, "details", "error_code")]
+        codes = {str(name) for name in (*names, value_at(error, "metadata", "error_type")) if name}
+        said = str(error.get("message") or body)
+        # OpenRouter's own message only says that the provider behind it failed.
+        if raw := value_at(error, "metadata", "raw"):
+            said += f": {raw}"
+        message = clip(well_formed(_REQUEST_ID.sub("(id)", said)), 1000)
+        status = _true_status(status, codes)
+        wait = _retry_after(headers, error, message)
+        kind = _kind(status, codes, message, error, wait)
+        return cls(
+            status, message, kind, wait, body if isinstance(body, dict) else {"error": error}
+        )
 
     @property
-    def crowded(self) -> bool:
-        """The provider has too much to do, so every worker should slow down."""
-        return self.status in (429, 503, 529) or self.retry_after is not None
+    def may_pass(self) -> bool:
+        return self.kind in ("crowded", "outage", "silent", "malformed", "over_rate")
 
-    def as_error(self, model: str, key_variable: str) -> KsiError | None:
-        """The error to raise, or None if the fault may pass."""
-        said = f"HTTP {self.status}: {self.message}"
-        if self.status is None:
-            return None
-        if self.status == 402 or self.codes & _NO_CREDIT_CODES or _NO_CREDIT.match(self.message):
-            return AuthenticationFailure(f"{model} has no credit left. {said}")
-        not_found = self.status == 404 and not self.message.startswith(_UNKNOWN_ITEM)
-        if not_found or "model_not_found" in self.codes:
-            return ProviderUnavailable(f"{model} was not found; check its name and URL. {said}")
-        if self.status in (401, 403):
-            return AuthenticationFailure(f"{model} refused the key; check {key_variable}. {said}")
-        if self.status == 413 or self.codes & _OVERFLOW_CODES or _OVERFLOW.search(self.message):
-            return ContextOverflow(f"the request is too long for {model}. {said}")
-        if self.status in (408, 409, 429) or self.status >= 500:
-            return None
-        return ModelError(f"{model} refused the request. {said}")
+    @property
+    def largest_request(self) -> int:
+        """The most tokens of prompt and reply together, if the refusal names that."""
+        named = _RATE.search(self.message) or _WINDOW.search(self.message)
+        return int(named[1]) if named else 0
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.message}" if self.status else self.message
 
 
-def _true_status(status: int, codes: frozenset[str]) -> int:
+def _kind(status: int, codes: set[str], message: str, error: Json, wait: float | None) -> Kind:
+    if codes & _NO_CREDIT_CODES or _NO_CREDIT.match(message) or _quota_is_spent(error):
+        return "credit"
+    if status == 402:
+        return "credit" if wait is None else "crowded"
+    if status == 401 or _BAD_KEY.match(message):
+        return "key"
+    not_found = status == 404 and not message.startswith(_UNKNOWN_ITEM)
+    if not_found or "model_not_found" in codes or _NO_MODEL.match(message):
+        return "no_model"
+    return _kind_for_this_request(status, codes, message, error, wait)
+
+
+def _kind_for_this_request(
+    status: int, codes: set[str], message: str, error: Json, wait: float | None
+) -> Kind:
+    if "tool_use_failed" in codes or _BAD_TOOL_CALL.search(message):
+        return "bad_tool_call"
+    if rate := _RATE.search(message):
+        return "over_rate" if int(rate[2]) > int(rate[1]) else "crowded"
+    if status == 413 and "rate_limit_exceeded" in codes:
+        return "crowded"
+    if status == 413 or codes & _OVERFLOW_CODES or _OVERFLOW.search(message):
+        return "overflow"
+    if status in (429, 503, 529) or (status >= 500 and wait is not None):
+        return "crowded"
+    if status in (408, 409, 498) or (status >= 500 and not _TEMPLATE.search(message)):
+        return "outage"
+    is_flagged = value_at(error, "metadata", "flagged_input") or _FLAGGED.search(message)
+    return "flagged" if is_flagged or codes & _FLAGGED_CODES else "refused"
+
+
+def _quota_is_spent(error: Json) -> bool:
+    """Gemini suggests a wait of seconds even when the quota is the day's."""
+    broken = (e for part in objects(error.get("details")) for e in objects(part.get("violations")))
+    return any("PerDay" in str(each.get("quotaId")) for each in broken)
+
+
+def _scrubbed(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _scrubbed(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(item, secrets) for item in value]
+    return scrub(value, secrets) if isinstance(value, str) else value
+
+
+def _true_status(status: int, codes: set[str]) -> int:
     """An error inside a 200 gets the status that its code stands for."""
     if status != 200:
         return status
@@ -109,17 +188,20 @@ def _true_status(status: int, codes: frozenset[str]) -> int:
             return int(code)
         if code in _STATUS_OF_CODE:
             return _STATUS_OF_CODE[code]
-    return 400 if any("policy" in code for code in codes) else 500
+    return 400 if codes & _FLAGGED_CODES or any("policy" in code for code in codes) else 500
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
+def _retry_after(headers: Mapping[str, str], error: Json, message: str) -> float | None:
+    """The wait that a header asks for, or else the error's own details or words."""
+    delays = [part["retryDelay"] for part in objects(error.get("details")) if "retryDelay" in part]
+    in_words = _WAIT.search(message)
+    value = headers.get("retry-after") or (delays[0] if delays else in_words and in_words[1])
     try:
         milliseconds = headers.get("retry-after-ms")
-        seconds = float(milliseconds) / 1000 if milliseconds else float(value)
+        seconds = float(milliseconds) / 1000 if milliseconds else float(str(value).rstrip("s"))
     except ValueError:
         try:
-            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+            seconds = parsedate_to_datetime(str(value)).timestamp() - time.time()
         except ValueError:
             return None
     return seconds if math.isfinite(seconds) and seconds >= 0 else None

@@ -1,188 +1,180 @@
-"""What every model behind an HTTP API shares: one loop that sends, charges and tries again."""
+"""What every model behind an HTTP API shares: requests that adapt to what the host refuses."""
 
+import json
 import logging
 import re
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from ksi.errors import ModelError
+from ksi.llm.billing import usage_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, UserTurn
-from ksi.llm.endpoint import Endpoint, Json, count
-from ksi.llm.estimates import estimated_usage, prompt_tokens
+from ksi.llm.client import Client
+from ksi.llm.endpoint import ApiRequest
 from ksi.llm.faults import Fault
-from ksi.llm.retry import Limiter, RetryState
+from ksi.llm.hosts import ApiProtocol
+from ksi.llm.json_values import Json
+from ksi.llm.model_facts import ModelFacts, find_facts
 from ksi.llm.schemas import schema_name
-from ksi.llm.settings import key_variable
+from ksi.llm.thinking import ReplyRoom
 from ksi.protocols import Meter
-from ksi.text import well_formed
-from ksi.tokens import Charge, TokenUsage
+from ksi.redaction import MASK
+from ksi.text import USUAL_CONTEXT_TOKENS, estimate_tokens, well_formed
 
 log = logging.getLogger(__name__)
 
-_TRIES_FOR_A_USABLE_REPLY = 6
+_TRIES_FOR_A_USABLE_REPLY = 3
 _SHORTEST_REPLY_LIMIT = 16
-_PROBE = ChatRequest("", [UserTurn("Say OK.")], max_output_tokens=_SHORTEST_REPLY_LIMIT)
-_PROBE_TIMEOUT_SEC = 30.0
+# A shorter key is a local server's dummy, which a right answer may hold by chance.
+_SHORTEST_REAL_KEY = 20
 _NO_TOOLS = re.compile(
-    r"not support (tool|function)|(tools?|tool use|(tool|function) calling) .{0,12}not supported"
-    r"|tools param requires|tool choice requires|endpoints found that support tool",
+    r"not support (tool|function)|(tools?|tool use|(tool|function) calling) .{0,12}not "
+    r"(supported|enabled)|tools param requires|tool choice requires|roles must alternate"
+    r"|endpoints found that support tool",
     re.IGNORECASE,
 )
-_REPLY_LIMIT = re.compile(r"max_(output_|completion_)?tokens")
-
-
-@dataclass(frozen=True)
-class Limits:
-    """A model's context window and its longest reply, in tokens. 0 means unknown."""
-
-    context: int
-    output: int = 0
+_REPLY_LIMIT = re.compile(r"max_?(output_?|completion_?|new_)?tokens", re.IGNORECASE)
+_NO_STREAM = r"verified to stream|stream(ing)?\W{0,3} (is )?(not |un)supported|not support stream"
 
 
 class HostedModel(ChatModel):
-    """A model behind an HTTP API. A subclass translates to and from one API's JSON."""
+    """A model behind an HTTP API. A subclass translates to and from one protocol's JSON."""
 
-    provider: ClassVar[str]
-    path: ClassVar[str]
-    request_timeout_sec: ClassVar[float] = 900.0
+    protocol: ClassVar[ApiProtocol]
     optional: ClassVar[Mapping[str, str]]
     """The features that a request can go without, each with a pattern for its refusal."""
 
     def __init__(
         self,
-        model: str,
-        endpoint: Endpoint,
+        client: Client,
         *,
         find_sibling: Callable[[str], ChatModel],
         reasoning_effort: str = "",
         context_tokens: int | None = None,
+        max_output_tokens: int | None = None,
     ) -> None:
-        self.name = f"{self.provider}/{model}"
-        self.model = model
-        self.endpoint = endpoint
+        self.client = client
+        self.name = client.name
+        self.model = client.model
         self.reasoning_effort = reasoning_effort
         self._find_sibling = find_sibling
         self._stated_context = context_tokens
-        self._limiter = Limiter()
-        self._limits: Limits | None = None
+        self._room = ReplyRoom(self.model, reasoning_effort, max_output_tokens)
+        self._facts: ModelFacts | None = None
+        self._largest_request = 0
         self._lock = threading.Lock()
-        self._refused: set[str] = set()
+        self._refused = set(client.host.without)
         self._refused_schemas: set[str] = set()
-
-    @abstractmethod
-    def _find_limits(self) -> Limits: ...
 
     @abstractmethod
     def _body(self, request: ChatRequest, without: Set[str]) -> Json: ...
 
     @abstractmethod
-    def _usage(self, reported: Any) -> TokenUsage: ...
-
-    @abstractmethod
-    def _reply(self, response: Json, without: Set[str]) -> Reply:
+    def _reply(self, response: Json, request: ChatRequest, without: Set[str]) -> Reply:
         """Read a response. One of the wrong shape may raise what indexing it raises."""
 
     @property
     def context_tokens(self) -> int:
-        return self._stated_context or self._known_limits().context
+        return self._stated_context or self._known_facts().context or USUAL_CONTEXT_TOKENS
 
     @context_tokens.setter
     def context_tokens(self, tokens: int) -> None:
         self._stated_context = tokens
+
+    @property
+    def window_note(self) -> str:  # type: ignore[override]
+        if self._stated_context:
+            return "as stated"
+        return "" if self._known_facts().context else "assumed: state it with --context-tokens"
 
     def sibling(self, name: str) -> ChatModel:
         return self if name in (self.name, self.model) else self._find_sibling(name)
 
     def chat(self, request: ChatRequest, meter: Meter) -> Reply:
         meter.check()
-        request = self._fitted(request)
-        retries = RetryState(self.name, self._limiter, meter, request.timeout_sec)
-        without = self._known_refusals(request)
-        tries = 0
-        while True:
-            timeout = min(retries.take_turn(), self.request_timeout_sec)
-            outcome = self._exchange(request, without, meter, timeout)
-            if isinstance(outcome, Fault):
-                request = self._recover(outcome, request, without, retries)
-                if retries.suspects_the_request(outcome):
-                    self._probe(without, meter)
-                continue
-            tries += 1
-            is_last_try = tries == _TRIES_FOR_A_USABLE_REPLY
-            if outcome is None:
-                retries.bear_malformed()
-                if is_last_try:
-                    raise ModelError(f"{self.name} sent {tries} responses that held no reply")
-                continue
-            self._limiter.replied()
-            self._remember_refusals(request, without)
-            if is_last_try or not _is_blank(outcome):
-                return outcome
+        return self._room.ask(request, self._fitted, lambda sized: self._usable(sized, meter))
 
-    def _exchange(
-        self, request: ChatRequest, without: Set[str], meter: Meter, timeout: float
-    ) -> Reply | Fault | None:
-        """Send one request and charge for it. None stands for a response of the wrong shape."""
-        response = self.endpoint.send("post", self.path, self._body(request, without), timeout)
-        if isinstance(response, Fault):
-            return response
-        usage = self._usage(response.get("usage"))
-        if usage.total:
-            meter.charge(Charge(usage, self.name))
-        if response.get("error"):
-            return Fault.from_response(200, response, {})
-        written = [response.get(key) for key in ("choices", "content", "output")]
-        if not usage.total and any(written):
-            usage = estimated_usage(request, written)
-            meter.charge(Charge(usage, self.name, estimated=True))
+    def _usable(self, request: ChatRequest, meter: Meter) -> Reply:
+        for _ in range(_TRIES_FOR_A_USABLE_REPLY):
+            reply = self._ask(request, meter)
+            if reply.stop != "end" or reply.tool_calls or reply.text.strip():
+                break
+            if request.seed is not None:  # The same seed would bring the same reply.
+                request = replace(request, seed=request.seed + 1)
+        return reply
+
+    def _ask(self, request: ChatRequest, meter: Meter) -> Reply:
+        """Send the request, and again in another form for as long as a refusal suggests one."""
+        without = self._known_refusals(request)
+        while True:
+            request = self._fitted(request)
+            sent = self._api_request(request, without)
+            outcome = self._send(sent, request, without, meter)
+            if isinstance(outcome, Reply):
+                self._remember_refusals(request, without)
+                return outcome
+            if outcome.kind == "bad_tool_call":
+                return Reply()
+            if request.tools and _NO_TOOLS.search(outcome.message):
+                self.supports_tools = False
+                raise ToolsUnsupported(f"{self.name} takes no tools. {outcome}")
+            if self._fitted(request) != request:
+                continue
+            feature = self._refused_feature(outcome, request, without)
+            if not feature:
+                raise self.client.error_for(outcome, sent, meter)
+            without.add(feature)
+
+    def _api_request(self, request: ChatRequest, without: Set[str]) -> ApiRequest:
+        body = self._body(request, without) | ({} if "stream" in without else {"stream": True})
+        return ApiRequest(self.protocol, body, silence_sec=request.timeout_sec)
+
+    def _send(
+        self, sent: ApiRequest, request: ChatRequest, without: Set[str], meter: Meter
+    ) -> Reply | Fault:
+        def try_once() -> Reply | Fault:
+            response = self.client.send_once(sent, meter)
+            if not isinstance(response, Fault):
+                return self._read(response, request, without)
+            self._learn_limits(response, request.max_output_tokens)
+            can_shrink = response.kind == "over_rate" and self._fitted(request) != request
+            return replace(response, kind="overflow") if can_shrink else response
+
+        return self.client.send(sent, meter, try_once)
+
+    def _read(self, response: Json, request: ChatRequest, without: Set[str]) -> Reply | Fault:
         try:
-            reply = self._reply(response, without)
+            reply = self._reply(response, request, without)
+            text = well_formed(reply.text)
         except (AttributeError, LookupError, TypeError):
-            return None
+            return Fault.malformed()
+        if len(key := self.client.endpoint.key) >= _SHORTEST_REAL_KEY:
+            text = text.replace(key, MASK)
         if reply.stop != "end":
             # A call that was cut off can still parse, and must not be run.
             reply = replace(reply, tool_calls=(), opaque=None)
-        return replace(reply, text=well_formed(reply.text), usage=usage)
+        return replace(reply, text=text, usage=usage_of(self.protocol, response.get("usage")))
 
-    def _probe(self, without: Set[str], meter: Meter) -> None:
-        """Without this, a phase's last request could pass for an outage on every resume."""
-        meter.check()
-        if isinstance(self._exchange(_PROBE, without, meter, _PROBE_TIMEOUT_SEC), Reply):
-            self._limiter.replied()
-
-    def _recover(
-        self, fault: Fault, request: ChatRequest, without: set[str], retries: RetryState
-    ) -> ChatRequest:
-        """Return the request to send next, perhaps adding to `without`, or raise."""
-        if request.tools and _NO_TOOLS.search(fault.message):
-            self.supports_tools = False
-            raise ToolsUnsupported(f"{self.name} takes no tools. {fault}")
-        error = fault.as_error(self.name, key_variable(self.provider))
-        if error is None:
-            retries.back_off(fault)
-            return request
-        if type(error) is not ModelError:
-            raise error
-        body = self._body(request, without)
-        for feature, refusal in self.optional.items():
+    def _refused_feature(self, fault: Fault, request: ChatRequest, without: Set[str]) -> str | None:
+        if fault.kind != "refused":
+            return None
+        sent = self._api_request(request, without)
+        for feature, refusal in {**self.optional, "stream": _NO_STREAM}.items():
             named = re.search(refusal, fault.message, re.IGNORECASE)
-            if named and self._body(request, without | {feature}) != body:
-                without.add(feature)
-                return request
-        if allowed := self._allowed_output(fault, request.max_output_tokens):
-            self._limits = replace(self._known_limits(), output=allowed)
-            return replace(request, max_output_tokens=allowed)
-        raise error
+            if named and self._api_request(request, without | {feature}) != sent:
+                return feature
+        return None
 
-    def _allowed_output(self, fault: Fault, asked: int) -> int:
-        """The limit that a refusal of the reply's length names, or 0."""
-        if not _REPLY_LIMIT.search(fault.message):
-            return 0
-        numbers = map(int, re.findall(r"\b\d{4,7}\b", fault.message.replace(self.model, "")))
-        return max((number for number in numbers if number < asked), default=0)
+    def _learn_limits(self, fault: Fault, asked: int) -> None:
+        """A refusal may name the largest request, or the longest reply, that the host takes."""
+        if fault.kind in ("overflow", "over_rate") and fault.largest_request:
+            self._largest_request = fault.largest_request
+        elif fault.kind == "refused" and _REPLY_LIMIT.search(fault.message):
+            numbers = map(int, re.findall(r"\b\d{4,7}\b", fault.message.replace(self.model, "")))
+            if allowed := max((number for number in numbers if number < asked), default=0):
+                self._facts = replace(self._known_facts(), output=allowed)
 
     def _known_refusals(self, request: ChatRequest) -> set[str]:
         if request.json_schema and schema_name(request.json_schema) in self._refused_schemas:
@@ -191,23 +183,43 @@ class HostedModel(ChatModel):
 
     def _remember_refusals(self, request: ChatRequest, without: set[str]) -> None:
         """Called once going without has worked, so that a misread refusal changes nothing."""
-        if without - self._known_refusals(request):
-            log.info("%s: going without %s", self.name, ", ".join(sorted(without)))
+        if learned := without - self._known_refusals(request):
+            log.info("%s: going without %s", self.name, ", ".join(sorted(learned)))
         # These two faults lie in one schema or one conversation, not in the model.
         self._refused.update(without - {"schema", "old_reasoning"})
         if request.json_schema and "schema" in without:
             self._refused_schemas.add(schema_name(request.json_schema))
 
-    def _known_limits(self) -> Limits:
+    def _known_facts(self) -> ModelFacts:
         with self._lock:
-            if self._limits is None:
-                self._limits = self._find_limits()
-            return self._limits
+            if self._facts is None:
+                self._facts = find_facts(self.client)
+                self._warn_about_the_window(self._facts.context)
+            return self._facts
+
+    def _warn_about_the_window(self, found: int) -> None:
+        stated = self._stated_context
+        if not found and not stated:
+            log.warning(
+                "%s does not tell its context window, so %d tokens are assumed. "
+                "Set it with --context-tokens.",
+                self.name,
+                USUAL_CONTEXT_TOKENS,
+            )
+        elif found and stated and stated > found:
+            log.warning(
+                "%s has a window of %d tokens, less than --context-tokens. A longer prompt is "
+                "refused, or cut without notice. %s",
+                self.name,
+                found,
+                self.client.host.window_remedy,
+            )
 
     def _fitted(self, request: ChatRequest) -> ChatRequest:
+        window = min(self.context_tokens, self._largest_request or self.context_tokens)
         # The prompt's size is an overestimate, so some room is always asked for.
-        room = max(self.context_tokens - prompt_tokens(request), self.context_tokens // 8)
-        limit = min(request.max_output_tokens, room, self._known_limits().output or room)
+        room = max(window - _prompt_tokens(request), window // 8)
+        limit = min(request.max_output_tokens, room, self._known_facts().output or room)
         return replace(request, max_output_tokens=max(limit, _SHORTEST_REPLY_LIMIT))
 
     def _keep(self, reply: Reply, **kept: Any) -> Reply:
@@ -229,13 +241,13 @@ def filled(text: str) -> str:
     return text if text and not text.isspace() else "(empty)"
 
 
-def usage_with_cache_inside(reported: Any, input_key: str, output_key: str) -> TokenUsage:
-    """Split an input count that includes cached tokens, as both OpenAI APIs report it."""
-    read = count(reported, f"{input_key}_details", "cached_tokens")
-    written = count(reported, f"{input_key}_details", "cache_write_tokens")
-    fresh = max(count(reported, input_key) - read - written, 0)
-    return TokenUsage(fresh, count(reported, output_key), written, read)
-
-
-def _is_blank(reply: Reply) -> bool:
-    return reply.stop == "end" and not reply.tool_calls and not reply.text.strip()
+def _prompt_tokens(request: ChatRequest) -> int:
+    texts = [request.system]
+    texts += [tool.description + json.dumps(tool.parameters) for tool in request.tools]
+    for turn in request.turns:
+        texts.append(turn.text)
+        if isinstance(turn, UserTurn):
+            texts += [result.content for result in turn.results]
+        else:
+            texts += [call.arguments for call in turn.tool_calls]
+    return sum(map(estimate_tokens, texts))

@@ -1,150 +1,176 @@
-"""Chat Completions, as Ollama, llama.cpp, vLLM and most gateways serve it."""
+"""Chat Completions, as most hosts, gateways and local servers speak it."""
 
 import json
-import logging
-import re
-import uuid
 from collections.abc import Mapping, Set
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
-from ksi.llm.endpoint import Json, count, json_object
-from ksi.llm.hosted import HostedModel, Limits, filled, usage_with_cache_inside
+from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, UserTurn
+from ksi.llm.hosted import HostedModel, filled
+from ksi.llm.json_values import Json, count, json_object
 from ksi.llm.schemas import grammar_schema, schema_name
-from ksi.tokens import TokenUsage
+from ksi.llm.streams import text_of
+from ksi.llm.thinking import split_thinking
+from ksi.llm.written_calls import find_written_calls, new_call_id
 
-log = logging.getLogger(__name__)
-
-_ASSUMED_CONTEXT, _OLLAMA_SMALLEST_CONTEXT = 8192, 4096
-_CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length")
 _REASONING_KEYS = ("reasoning_content", "reasoning_details", "reasoning")
-_STOPS: dict[str, StopReason] = {"length": "length", "content_filter": "refusal"}
-_THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
+_STOPS: dict[str, StopReason] = {
+    "length": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+}
+_BROKEN_OFF = ("error", "insufficient_system_resource")
 
 
 class CompatibleModel(HostedModel):
-    provider = "openai-compatible"
-    path = "/chat/completions"
-    # A server on a CPU answers one request at a time, while the others queue.
-    request_timeout_sec = 3600.0
+    protocol = "chat"
     optional: ClassVar[Mapping[str, str]] = {
         "max_tokens": r"use .?max_completion_tokens|(unsupported|unknown) \w+: .?max_tokens",
         "temperature": "temperature",
         "seed": r"\bseed\b",
+        "stream_options": r"stream_options|include_usage",
+        "cache_marks": r"cache_control",
         "schema": r"schema|response.format|grammar|structured output",
-        "effort": r"effort|not support thinking",
-        "old_reasoning": r"reasoning",
+        "json_mode": r"json|response.format",
+        "template_switch": r"chat_template_kwargs",
+        "effort": r"effort|not support thinking|reasoning is mandatory",
+        "system_role": r"system (role|message).{0,30}not|instruction is not enabled|must alternate"
+        r"|not support .system",
+        "turns_lacking_reasoning": r"reasoning_content.{0,40}(passed back|missing)"
+        r"|missing .?reasoning_content",
+        "old_reasoning": r"reasoning|thinking`? block",
     }
 
-    def _find_limits(self) -> Limits:
-        context = self._stated_context or self._served_context()
-        if not context:
-            context = _ASSUMED_CONTEXT
-            log.warning(
-                "%s does not tell its context window, so %d tokens are assumed. "
-                "Set it with --context-tokens.",
-                self.name,
-                context,
-            )
-        return Limits(context)
-
-    def _served_context(self) -> int:
-        """The window that the server runs with, which may be far less than the model's own."""
-        listed = self._entry(self.endpoint.look_up("/models").get("data"), "id")
-        if context := max(count(listed, key) for key in _CONTEXT_KEYS):
-            return context
-        root = self.endpoint.base_url.removesuffix("/v1")
-        llama_cpp = self.endpoint.look_up(f"{root}/props")
-        context = count(llama_cpp, "default_generation_settings", "n_ctx")
-        return context or self._ollama_context(root)
-
-    def _ollama_context(self, root: str) -> int:
-        running = self.endpoint.look_up(f"{root}/api/ps")
-        if "models" not in running:
-            return 0
-        if loaded := count(self._entry(running["models"], "name"), "context_length"):
-            return loaded
-        shown = self.endpoint.look_up(f"{root}/api/show", {"model": self.model})
-        stated = re.search(r"num_ctx\s+(\d+)", str(shown.get("parameters")))
-        return int(stated[1]) if stated else _OLLAMA_SMALLEST_CONTEXT
-
-    def _entry(self, listing: Any, key: str) -> Json:
-        names = (self.model, f"{self.model}:latest")
-        entries = listing if isinstance(listing, list) else []
-        return next((e for e in entries if isinstance(e, dict) and e.get(key) in names), {})
-
     def _body(self, request: ChatRequest, without: Set[str]) -> Json:
-        messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages += [each for turn in request.turns for each in self._messages(turn, without)]
         limit = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+        messages = self._messages(request, without)
         body: Json = {"model": self.model, "messages": messages, limit: request.max_output_tokens}
+        if not without & {"stream", "stream_options"}:
+            body["stream_options"] = {"include_usage": True}
         if request.tools:
             body["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
-        if request.json_schema and "schema" not in without:
-            schema = grammar_schema(request.json_schema["schema"])
-            named = {"name": schema_name(request.json_schema), "schema": schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": named}
+        if wanted := self._response_format(request, without):
+            body["response_format"] = wanted
         if request.temperature is not None and "temperature" not in without:
             body["temperature"] = request.temperature
         if request.seed is not None and "seed" not in without:
             body["seed"] = request.seed % 2**31
-        if self.reasoning_effort and "effort" not in without:
-            body["reasoning_effort"] = self.reasoning_effort
-        return body
+        return body | self._thinking_fields(without)
 
-    def _messages(self, turn: Turn, without: Set[str]) -> list[Json]:
-        if isinstance(turn, UserTurn):
-            messages = [
-                {"role": "tool", "tool_call_id": result.call_id, "content": filled(result.content)}
-                for result in turn.results
-            ]
-            if turn.text or not messages:
-                messages.append({"role": "user", "content": filled(turn.text)})
-            return messages
-        if not turn.tool_calls:
-            return [{"role": "assistant", "content": filled(turn.text)}]
-        kept = {} if "old_reasoning" in without else self._kept(turn)
-        signed = kept.get("signed", {})
-        calls = [_sent_call(call) | signed.get(call.id, {}) for call in turn.tool_calls]
-        message = {"role": "assistant", "content": turn.text, "tool_calls": calls}
-        return [message | kept.get("reasoning", {})]
+    def _response_format(self, request: ChatRequest, without: Set[str]) -> Json:
+        if not request.json_schema:
+            return {}
+        if "schema" not in without:
+            schema = grammar_schema(request.json_schema["schema"])
+            named = {"name": schema_name(request.json_schema), "schema": schema}
+            return {"type": "json_schema", "json_schema": named}
+        # JSON mode is refused to a prompt that does not ask for JSON.
+        asks = "json" in (request.system + request.turns[0].text).lower()
+        offered = self.client.host.json_mode and "json_mode" not in without
+        return {"type": "json_object"} if asks and offered else {}
 
-    def _usage(self, reported: Any) -> TokenUsage:
-        return usage_with_cache_inside(reported, "prompt_tokens", "completion_tokens")
+    def _thinking_fields(self, without: Set[str]) -> Json:
+        effort = self.reasoning_effort
+        fields = {"reasoning_effort": effort} if effort else {}
+        if effort == "none":
+            fields = dict(self.client.host.no_thinking)
+        if "effort" in without:
+            fields.pop("reasoning_effort", None)
+        if "template_switch" in without:
+            fields.pop("chat_template_kwargs", None)
+        return fields
 
-    def _reply(self, response: Json, without: Set[str]) -> Reply:
+    def _messages(self, request: ChatRequest, without: Set[str]) -> list[Json]:
+        messages: list[Json] = []
+        for turn in request.turns:
+            messages += _told(turn) if isinstance(turn, UserTurn) else [self._said(turn, without)]
+        if request.system and "system_role" in without and messages:
+            messages[0]["content"] = f"{request.system}\n\n{messages[0]['content']}"
+        elif request.system:
+            messages.insert(0, {"role": "system", "content": request.system})
+        if "claude" in self.model.lower() and "cache_marks" not in without:
+            _mark_for_caching(messages, whole=bool(request.tools) or len(request.turns) > 1)
+        return messages
+
+    def _said(self, reply: Reply, without: Set[str]) -> Json:
+        kept = {} if "old_reasoning" in without else self._kept(reply)
+        message: Json = {"role": "assistant", "content": filled(reply.text)}
+        if reply.tool_calls:
+            signed = kept.get("signed", {})
+            calls = [_sent_call(call) | signed.get(call.id, {}) for call in reply.tool_calls]
+            message |= {"content": reply.text, "tool_calls": calls}
+        if "turns_lacking_reasoning" in without and "old_reasoning" not in without:
+            message["reasoning_content"] = filled("")
+        reasoning: Json = kept.get("reasoning", {})
+        return message | reasoning
+
+    def _reply(self, response: Json, request: ChatRequest, without: Set[str]) -> Reply:
         choice = response["choices"][0]
-        if choice.get("finish_reason") == "error":
+        # Gemini adds its own reason after a colon.
+        reason = str(choice.get("finish_reason")).partition(":")[0]
+        if reason in _BROKEN_OFF:
             raise LookupError("the reply broke off")
-        message = choice["message"]
+        stop = _STOPS.get(reason, "end")
+        message = choice.get("message") or {} if stop == "refusal" else choice["message"]
         if message.get("refusal"):
             return Reply(str(message["refusal"]), stop="refusal")
-        content = message.get("content") or ""
-        if isinstance(content, list):
-            content = "".join(part.get("text", "") for part in content)
-        calls: dict[str, ToolCall] = {}
-        signed = {}
-        for written in message.get("tool_calls") or ():
-            call = _read_call(written, calls.keys())
-            calls[call.id] = call
-            if "extra_content" in written:
-                signed[call.id] = {"extra_content": written["extra_content"]}
-        stop = _STOPS.get(choice.get("finish_reason"), "end")
-        reply = Reply(_THINKING.sub("", content), tuple(calls.values()), stop)
         reasoning = {key: message[key] for key in _REASONING_KEYS if message.get(key)}
-        if calls and (reasoning or signed):
+        text = text_of(message.get("content"))
+        thinking, text = ("", text) if reasoning else split_thinking(text)
+        calls, signed = _read_calls(message.get("tool_calls") or [])
+        if request.tools and not calls:
+            calls = find_written_calls(text, request.tools)
+        counted = count(response, "usage", "completion_tokens_details", "reasoning_tokens")
+        reply = Reply(text, calls, stop, thought=bool(reasoning or thinking.strip() or counted))
+        # Hosts want reasoning back only in a conversation that has tools.
+        if request.tools and (reasoning or signed):
             return self._keep(reply, reasoning=reasoning, signed=signed)
         return reply
 
 
-def _read_call(written: Json, taken: Set[str]) -> ToolCall:
-    """Some servers leave out or repeat ids, and send the arguments already parsed."""
-    call_id = str(written.get("id") or "")
-    if not call_id or call_id in taken:
-        call_id = uuid.uuid4().hex[:9]
-    arguments = written["function"].get("arguments") or "{}"
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return ToolCall(call_id, str(written["function"].get("name") or "unnamed"), text)
+def _told(turn: UserTurn) -> list[Json]:
+    messages = [
+        {"role": "tool", "tool_call_id": result.call_id, "content": filled(result.content)}
+        for result in turn.results
+    ]
+    if not messages:
+        return [{"role": "user", "content": filled(turn.text)}]
+    if turn.text.strip():  # Mistral's models take no user message straight after a tool's.
+        messages[-1]["content"] += f"\n\n{turn.text}"
+    return messages
+
+
+def _mark_for_caching(messages: list[Json], *, whole: bool) -> None:
+    """Claude caches only up to a mark, which gateways pass on.
+
+    Writing to the cache costs extra, which a lone question never earns back.
+    """
+    marked = [message for message in messages if message["role"] == "system"]
+    if whole:
+        roles = [*(message["role"] for message in messages[1:]), "assistant"]
+        ends = [m for m, after in zip(messages, roles, strict=True) if after == "assistant"]
+        marked += [message for message in ends if message["role"] in ("user", "tool")][-2:]
+    for message in marked:
+        mark = {"cache_control": {"type": "ephemeral"}}
+        message["content"] = [{"type": "text", "text": message["content"], **mark}]
+
+
+def _read_calls(listed: list[Json]) -> tuple[tuple[ToolCall, ...], Json]:
+    """The calls, and Gemini's signatures of them by id.
+
+    Some servers leave out or repeat ids, and send the arguments already parsed.
+    """
+    calls: dict[str, ToolCall] = {}
+    signed = {}
+    for written in listed:
+        call_id = str(written.get("id") or "")
+        if not call_id or call_id in calls:
+            call_id = new_call_id()
+        arguments = written["function"].get("arguments") or "{}"
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        calls[call_id] = ToolCall(call_id, str(written["function"].get("name") or "unnamed"), text)
+        if "extra_content" in written:
+            signed[call_id] = {"extra_content": written["extra_content"]}
+    return tuple(calls.values()), signed
 
 
 def _sent_call(call: ToolCall) -> Json:

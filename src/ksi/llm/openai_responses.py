@@ -2,25 +2,21 @@
 
 import re
 from collections.abc import Mapping, Set
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
-from ksi.llm.endpoint import Json
-from ksi.llm.hosted import HostedModel, Limits, filled, usage_with_cache_inside
-from ksi.llm.pricing import listed_context_tokens
+from ksi.llm.hosted import HostedModel, filled
+from ksi.llm.json_values import Json, count
 from ksi.llm.schemas import schema_name, strict_schema
-from ksi.tokens import TokenUsage
+from ksi.llm.thinking import split_thinking
 
 _REASONS = re.compile(r"o\d|gpt-[5-9]")
 _DOES_NOT_REASON = re.compile(r"gpt-[34]")
 _ENFORCED = ("minimum", "maximum", "minItems", "maxItems")
-# A listed window counts the longest reply too, and the input may not use that part.
-_RESERVED_FOR_OUTPUT = 128_000
 
 
 class OpenAIModel(HostedModel):
-    provider = "openai"
-    path = "/responses"
+    protocol = "responses"
     optional: ClassVar[Mapping[str, str]] = {
         "temperature": "temperature",
         "effort": r"effort|not supported with the .* model",
@@ -28,12 +24,6 @@ class OpenAIModel(HostedModel):
         "old_reasoning": r"encrypted content .*could not|of type 'reasoning'|item with id",
         "encryption": r"encrypted.content",
     }
-
-    def _find_limits(self) -> Limits:
-        window = listed_context_tokens(self.name) or 128_000
-        if _REASONS.match(self.model) and window >= 3 * _RESERVED_FOR_OUTPUT:
-            return Limits(window - _RESERVED_FOR_OUTPUT, _RESERVED_FOR_OUTPUT)
-        return Limits(window)
 
     def _body(self, request: ChatRequest, without: Set[str]) -> Json:
         body: Json = {
@@ -82,12 +72,9 @@ class OpenAIModel(HostedModel):
             items.insert(0, {"role": "assistant", "content": filled(turn.text)})
         return items
 
-    def _usage(self, reported: Any) -> TokenUsage:
-        return usage_with_cache_inside(reported, "input_tokens", "output_tokens")
-
-    def _reply(self, response: Json, without: Set[str]) -> Reply:
+    def _reply(self, response: Json, request: ChatRequest, without: Set[str]) -> Reply:
         items = list(response["output"])
-        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        parts = [part for message in _answers(items) for part in message["content"]]
         refusals = [part["refusal"] for part in parts if part["type"] == "refusal"]
         texts = [part["text"] for part in parts if part["type"] == "output_text"]
         calls = tuple(
@@ -95,14 +82,24 @@ class OpenAIModel(HostedModel):
             for item in items
             if item["type"] == "function_call"
         )
-        reply = Reply(
-            "\n".join(texts + refusals), calls, "refusal" if refusals else _stop(response)
-        )
+        thinking, text = split_thinking("\n".join(texts + refusals))
+        counted = count(response, "usage", "output_tokens_details", "reasoning_tokens")
+        thought = bool(counted or thinking.strip()) or any(i["type"] == "reasoning" for i in items)
+        reply = Reply(text, calls, "refusal" if refusals else _stop(response), thought=thought)
         # The API refuses a reasoning item that nothing follows, or that it would have to look up.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
         whole = all(item.get("encrypted_content") for item in items if item["type"] == "reasoning")
         return self._keep(reply, items=items) if whole and (reply.text or calls) else reply
+
+
+def _answers(items: list[Json]) -> list[Json]:
+    """Commentary is a remark on the way. It is kept beside a tool call, and is never an answer."""
+    messages = [item for item in items if item["type"] == "message"]
+    if any(item["type"] == "function_call" for item in items):
+        return messages
+    final = [message for message in messages if message.get("phase") == "final_answer"]
+    return final or [message for message in messages if message.get("phase") != "commentary"]
 
 
 def _stop(response: Json) -> StopReason:

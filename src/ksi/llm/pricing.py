@@ -1,14 +1,20 @@
 """Dollars for tokens, from the table that ships inside genai-prices."""
 
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ksi.errors import InputError
+from ksi.llm.hosts import HOSTS
 from ksi.tokens import Charge, TokenUsage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
+
+# OpenRouter's suffixes that choose a route to the same model.
+_ROUTE = re.compile(r":(nitro|floor|exacto|online|thinking)$")
 
 
 @dataclass(frozen=True)
@@ -43,26 +49,47 @@ class Price:
         ) / 1e6
 
 
+# What hosts have said of their models, by `PROVIDER/NAME`.
+_listed_prices: dict[str, Price] = {}
+_served_models: dict[str, str] = {}
+
+
+def note_price(model: str, price: Price) -> None:
+    """A host's own list is newer than the table."""
+    _listed_prices[model] = price
+
+
+def note_served_model(deployment: str, model: str) -> None:
+    _served_models[deployment] = model
+
+
 def cost_usd(charge: Charge) -> float | None:
     """What the call cost, or None if the model has no known price."""
     if charge.cost_usd is not None:
         return charge.cost_usd
-    if charge.model.startswith("embedded/"):
+    if _runs_here(charge.model):
         return 0.0
+    if charge.model in _listed_prices:
+        return _listed_prices[charge.model].of(charge.usage)
     price = _price(charge.model, charge.usage)
     return float(price.total_price) if price else None
 
 
-def listed_context_tokens(model: str) -> int | None:
-    """The context window of `PROVIDER/NAME`, if the price table has it."""
+def listed_model(model: str) -> tuple[str, int]:
+    """The table's name for `PROVIDER/NAME`, and its context window or 0."""
     price = _price(model, TokenUsage())
-    return price.model.context_window if price else None
+    return (price.model.id, price.model.context_window or 0) if price else ("", 0)
+
+
+def _runs_here(model: str) -> bool:
+    """Ollama marks the models that it forwards to its paid service."""
+    return model.startswith(("embedded/", "ollama/")) and not model.endswith(("-cloud", ":cloud"))
 
 
 def _price(model: str, usage: TokenUsage) -> "PriceCalculation | None":
     provider, _, name = model.partition("/")
     # A compatible server charges what it likes, whatever its model is called.
-    if provider not in ("anthropic", "openai"):
+    if provider not in HOSTS or not HOSTS[provider].price_table:
         return None
     from genai_prices import Usage, calc_price
 
@@ -72,7 +99,8 @@ def _price(model: str, usage: TokenUsage) -> "PriceCalculation | None":
         cache_read_tokens=usage.cache_read_input_tokens,
         output_tokens=usage.output_tokens,
     )
-    try:
-        return calc_price(counts, name, provider_id=provider)
-    except LookupError:
-        return None
+    name = _served_models.get(model, name).removeprefix("models/")
+    for candidate in dict.fromkeys([name, _ROUTE.sub("", name)]):
+        with suppress(LookupError):
+            return calc_price(counts, candidate, provider_id=HOSTS[provider].price_table)
+    return None

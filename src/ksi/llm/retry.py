@@ -1,31 +1,27 @@
 """When to send a request again, and when to give up."""
 
 import logging
-import math
 import random
 import threading
 import time
-from typing import NoReturn
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
-from ksi.errors import ModelError, ProviderUnavailable, TransientError
-from ksi.llm.chat import CallTimeout
-from ksi.llm.faults import Fault
+from tenacity import RetryCallState, Retrying, retry_if_result, wait_exponential
+
+from ksi.llm.faults import Fault, Kind
 from ksi.protocols import Meter
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _PATIENCE_SEC = 300.0
-_MOST_FAULTS = 120
-_FAULTS_OF_A_SILENT_ADDRESS = 4
-_FAULTS_OF_A_BAD_REQUEST = 8
-_MALFORMED_IN_A_ROW = 12
-_ROUNDS_OF_SILENCE = 3
-_FIRST_BACK_OFF_SEC, _LONGEST_BACK_OFF_SEC = 0.5, 60.0
+_TRIES: dict[Kind, int] = {"outage": 8, "malformed": 4, "over_rate": 4, "silent": 3}
+_TRIES_OF_A_NEW_ADDRESS = 4
+_BACK_OFF = wait_exponential(0.25, max=30)
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
-
-
-class _Unanswered(CallTimeout, TransientError):
-    """An attempt that meets it is tried again, so an outage does not use up a generation."""
 
 
 class Limiter:
@@ -36,142 +32,114 @@ class Limiter:
     """
 
     def __init__(self) -> None:
-        self.reached = False
         self.replies = 0
-        self.paused_until = 0.0
+        self._paused_until = 0.0
         self._next_start = 0.0
         self._gap = 0.0
-        self._silent_rounds = 0
-        self._silent_at = 0.0
-        self._malformed = 0
         self._lock = threading.Lock()
 
-    def reserve(self) -> float:
-        """The moment at which the caller may send."""
-        with self._lock:
-            start = max(time.monotonic(), self._next_start)
-            self._next_start = start + self._gap
-            return start
+    def wait_for_turn(self, meter: Meter) -> None:
+        while True:
+            with self._lock:
+                start = max(time.monotonic(), self._next_start)
+                self._next_start = start + self._gap
+            if (seconds := start - time.monotonic()) > 0:
+                meter.wait(seconds)
+            if start >= self._paused_until:
+                return
 
     def pause(self, seconds: float) -> None:
         with self._lock:
             now = time.monotonic()
             # Requests that were in flight together fail together, and count once.
-            if now >= self.paused_until:
+            if now >= self._paused_until:
                 self._gap = min(max(2 * self._gap, _SHORTEST_GAP_SEC), seconds, _LONGEST_GAP_SEC)
-            self.paused_until = max(self.paused_until, now + seconds)
-            self._next_start = max(self._next_start, self.paused_until)
-
-    def timed_out(self, sent_at: float) -> int:
-        """How many requests in a row, one after the other, have now gone unanswered."""
-        with self._lock:
-            if sent_at >= self._silent_at:
-                self._silent_rounds += 1
-                self._silent_at = time.monotonic()
-            return self._silent_rounds
-
-    def malformed(self) -> int:
-        """How many responses in a row have now held no reply."""
-        with self._lock:
-            self._malformed += 1
-            return self._malformed
+            self._paused_until = max(self._paused_until, now + seconds)
+            self._next_start = max(self._next_start, self._paused_until)
 
     def replied(self) -> None:
         with self._lock:
-            self._malformed = 0
-            self._silent_rounds, self._silent_at = 0, time.monotonic()
-            self.reached = True
             self.replies += 1
             self._gap = self._gap * 0.8 if self._gap > _SHORTEST_GAP_SEC / 10 else 0.0
 
 
-class RetryState:
-    """The waits and the faults of one call. Only a request that hangs uses up its timeout."""
+class Retries:
+    """The tries of one call. `host_answers` sends a tiny request, to test the host itself."""
 
-    def __init__(self, model: str, limiter: Limiter, meter: Meter, timeout: float | None) -> None:
-        self._model = model
+    def __init__(self, limiter: Limiter, meter: Meter, host_answers: Callable[[], bool]) -> None:
+        self.request_is_to_blame = False
         self._limiter = limiter
         self._meter = meter
-        self._timeout = math.inf if timeout is None else timeout
-        self._sent_at = time.monotonic()
-        self._replies_seen = limiter.replies
-        self._faults = 0
-        self._failing_since = math.inf
-        self._backed_off = 0.0
+        self._host_answers = host_answers
+        self._faults = Counter[Kind]()
+        self._last_reply = (limiter.replies, 0.0)
 
-    def take_turn(self) -> float:
-        """Wait until a request may start, and return the seconds that it may take."""
-        while True:
-            start = self._limiter.reserve()
-            self._wait(start - time.monotonic())
-            if start >= self._limiter.paused_until:
-                break
+    def run(self, try_once: Callable[[], T | Fault]) -> T | Fault:
+        """The first outcome that is no passing fault, or the fault at which we gave up."""
+        outcome = self._try(try_once)
+        if not _may_pass(outcome):
+            return outcome  # Nearly every call ends here, without the cost of setting up tenacity.
+        first = [outcome]
+        retrying = Retrying(
+            retry=retry_if_result(_may_pass),
+            wait=_delay,
+            stop=self._is_hopeless,
+            before_sleep=self._back_off,
+            sleep=lambda seconds: None,  # The meter sleeps, so that a run can stop meanwhile.
+            retry_error_callback=_fault_of,
+        )
+        return retrying(lambda: first.pop() if first else self._try(try_once))
+
+    def _try(self, try_once: Callable[[], T | Fault]) -> T | Fault:
+        self._limiter.wait_for_turn(self._meter)
         self._meter.check()
-        self._sent_at = time.monotonic()
-        return self._timeout
-
-    def back_off(self, fault: Fault) -> None:
-        """Prepare to try again after a fault that may pass, or raise if that is hopeless."""
-        self._limiter.reached |= fault.status is not None
-        lost = time.monotonic() - self._sent_at
-        self._meter.extend_deadline(lost)
-        if fault.status is None and lost >= self._timeout:
-            self._time_out()
-        self._faults += 1
-        self._failing_since = min(self._failing_since, time.monotonic())
-        self._give_up_if_hopeless(fault)
-        if fault.retry_after is None:
-            longest = min(_FIRST_BACK_OFF_SEC * 2 ** (self._faults - 1), _LONGEST_BACK_OFF_SEC)
-            delay = longest * random.uniform(0.5, 1)
+        started = time.monotonic()
+        outcome = try_once()
+        if isinstance(outcome, Fault):
+            self._meter.extend_deadline(time.monotonic() - started)
         else:
-            delay = fault.retry_after * random.uniform(1, 1.1)
-        self._backed_off += delay
-        log.info("%s: trying again in %.1f s after %s", self._model, delay, fault)
-        if fault.crowded:
-            self._limiter.pause(delay)
+            self._limiter.replied()
+        return outcome
+
+    def _back_off(self, state: RetryCallState) -> None:
+        fault = _fault_of(state)
+        log.info("trying again in %.1f s after %s", state.upcoming_sleep, fault)
+        if fault.kind == "crowded":
+            self._limiter.pause(state.upcoming_sleep)
         else:
-            self._wait(delay)
+            self._meter.wait(state.upcoming_sleep)
 
-    def suspects_the_request(self, fault: Fault) -> bool:
-        """Whether one more such fault would be the request's own, if others get their replies."""
-        is_server_error = fault.status is not None and not fault.crowded
-        return is_server_error and self._faults >= _FAULTS_OF_A_BAD_REQUEST - 1
-
-    def bear_malformed(self) -> None:
-        """Pause after a response that held no reply, or raise if the provider sends no others."""
-        self._meter.extend_deadline(time.monotonic() - self._sent_at)
-        if (count := self._limiter.malformed()) >= _MALFORMED_IN_A_ROW:
-            raise ProviderUnavailable(
-                f"{self._model} sent {count} responses in a row that held no reply; check its URL"
-            )
-        self._wait(_FIRST_BACK_OFF_SEC * random.uniform(0.5, 1))
-
-    def _give_up_if_hopeless(self, fault: Fault) -> None:
-        serves_others = self._limiter.replies > self._replies_seen
-        self._replies_seen = self._limiter.replies
-        if not self._limiter.reached and self._faults >= _FAULTS_OF_A_SILENT_ADDRESS:
-            raise ProviderUnavailable(f"{self._model} cannot be reached; check its URL. {fault}")
+    def _is_hopeless(self, state: RetryCallState) -> bool:
+        fault = _fault_of(state)
+        self._faults[fault.kind] += 1
         if (fault.retry_after or 0) > 2 * _PATIENCE_SEC:
-            raise ProviderUnavailable(
-                f"{self._model} asks for a pause of {fault.retry_after:.0f} s. {fault}"
-            )
-        if serves_others:
-            self._backed_off, self._failing_since = 0, time.monotonic()
-            if fault.crowded:
-                self._faults = min(self._faults, 3)
-            elif self._faults >= _FAULTS_OF_A_BAD_REQUEST:
-                raise ModelError(f"{self._model} keeps failing on this request alone. {fault}")
-        # The clock counts requests that hang, which the back-off alone would miss.
-        spent = max(self._backed_off, time.monotonic() - self._failing_since)
-        if spent >= _PATIENCE_SEC or self._faults >= _MOST_FAULTS:
-            raise ProviderUnavailable(f"{self._model} failed {self._faults} times. {fault}")
+            return True
+        if fault.kind == "outage" and fault.status is None and not self._limiter.replies:
+            return self._faults[fault.kind] >= _TRIES_OF_A_NEW_ADDRESS
+        if fault.kind in _TRIES and self._faults[fault.kind] >= _TRIES[fault.kind]:
+            self.request_is_to_blame = fault.kind != "over_rate" and self._host_answers()
+            if self.request_is_to_blame or fault.kind != "outage":
+                return True
+        # Patience starts anew whenever any worker has had a reply.
+        waited = max(state.idle_for, state.seconds_since_start or 0)
+        if self._limiter.replies > self._last_reply[0]:
+            self._last_reply = (self._limiter.replies, waited)
+        return waited - self._last_reply[1] >= _PATIENCE_SEC
 
-    def _wait(self, seconds: float) -> None:
-        if seconds > 0:
-            self._meter.wait(seconds)
 
-    def _time_out(self) -> NoReturn:
-        problem = f"{self._model} gave no reply in {self._timeout:.3g} s"
-        if (rounds := self._limiter.timed_out(self._sent_at)) >= _ROUNDS_OF_SILENCE:
-            raise ProviderUnavailable(f"{problem}, {rounds} times in a row")
-        raise _Unanswered(problem)
+def _may_pass(outcome: object) -> bool:
+    return isinstance(outcome, Fault) and outcome.may_pass
+
+
+def _fault_of(state: RetryCallState) -> Fault:
+    assert state.outcome
+    fault: Fault = state.outcome.result()
+    return fault
+
+
+def _delay(state: RetryCallState) -> float:
+    asked = _fault_of(state).retry_after
+    if asked is None:
+        return _BACK_OFF(state) * random.uniform(1, 2)
+    # A host that keeps asking for no wait at all must not be sent requests without end.
+    return max(asked * random.uniform(1, 1.1), 0.01 * state.attempt_number)

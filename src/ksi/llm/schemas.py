@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from ksi.llm.endpoint import Json
+from ksi.llm.json_values import Json
 
 _STRUCTURE = {"$defs", "$ref", "anyOf", "const", "enum", "items", "properties", "type"}
 _NOISE = {"additionalProperties", "default", "description", "discriminator", "required", "title"}

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 from argparse import Namespace
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -10,24 +11,32 @@ from pathlib import Path
 
 from ksi.errors import InputError, ProviderConfigError
 from ksi.inputs import read_text
-from ksi.redaction import register_secret
+from ksi.llm.hosts import HOSTS, Host
+from ksi.redaction import register_secret, register_settings
 
 log = logging.getLogger(__name__)
 
-HOSTED_PROVIDERS = ("anthropic", "openai", "openai-compatible")
+HOSTED_PROVIDERS = tuple(HOSTS)
 PROVIDERS = (*HOSTED_PROVIDERS, "embedded")
-_ENVIRONMENT_WINS = ("MODEL_PROVIDER", "MODEL", "REASONING_EFFORT")
+_CHOICE_VARIABLES = ("MODEL_PROVIDER", "MODEL", "REASONING_EFFORT")
+# Each name under which a key, an address or a header may be given, with its usual name.
+_USUAL_NAMES = {
+    name: names[0]
+    for host in HOSTS.values()
+    for names in (host.key_variables, host.url_variables, *zip(host.header_variables.values()))
+    for name in names
+}
+_OTHER_NAMES = [name for name, usual in _USUAL_NAMES.items() if name != usual]
+ACCESS_VARIABLES = tuple(_USUAL_NAMES)
+_PLACEHOLDER = re.compile(r"<.*>|^\$|\.\.\.$|your[-_ ].*key|key[-_ ]here", re.IGNORECASE)
 
 
 def key_variable(provider: str) -> str:
-    return f"{provider.upper().replace('-', '_')}_API_KEY"
+    return HOSTS[provider].key_variable
 
 
 def url_variable(provider: str) -> str:
-    return f"{provider.upper().replace('-', '_')}_BASE_URL"
-
-
-ACCESS_VARIABLES = (*map(key_variable, HOSTED_PROVIDERS), *map(url_variable, HOSTED_PROVIDERS))
+    return HOSTS[provider].url_variable
 
 
 def split_model(name: str, default_provider: str = "") -> tuple[str, str]:
@@ -39,19 +48,16 @@ def split_model(name: str, default_provider: str = "") -> tuple[str, str]:
 
 
 def load_provider_profile(path: str | Path) -> dict[str, str]:
-    """Read a dotenv profile, and fill in from the environment.
-
-    The environment's `MODEL`, `MODEL_PROVIDER` and `REASONING_EFFORT` beat the file. Its keys and
-    base URLs count only where the file has none.
-    """
+    """Read a dotenv profile. The environment fills in what the file leaves out."""
     settings = _merge(_read_profile(path), None)
     provider, _ = chosen_model(settings)
-    api_key(settings, provider)
+    if provider in HOSTS:
+        api_key(settings, HOSTS[provider])
     return settings
 
 
 def provider_environment(args: Namespace) -> dict[str, str]:
-    """The profile's settings under the environment's and the flags'. No model need be named."""
+    """The flags' settings, then the profile's, then the environment's. No model need be named."""
     path = getattr(args, "provider_profile", None)
     settings = _merge(_read_profile(path) if path else {}, getattr(args, "model", None))
     base_url = getattr(args, "base_url", None)
@@ -65,7 +71,11 @@ def chosen_model(settings: Mapping[str, str]) -> tuple[str, str]:
     provider, name = settings.get("MODEL_PROVIDER", "").strip().lower(), settings.get("MODEL", "")
     if not provider:
         provider, name = split_model(name)
-    name = name.strip().removeprefix(f"{provider}/")
+    name = name.strip()
+    bare = name.removeprefix(f"{provider}/")
+    # A host may also be a vendor of its own models, as in `openrouter/openrouter/auto`.
+    if "/" in bare or not (provider in HOSTS and HOSTS[provider].names_hold_vendor):
+        name = bare
     fix = f"pass --model PROVIDER/NAME, where PROVIDER is one of: {', '.join(PROVIDERS)}"
     if not name:
         raise ProviderConfigError(f"no model is named: set MODEL in a --provider-profile, or {fix}")
@@ -76,32 +86,42 @@ def chosen_model(settings: Mapping[str, str]) -> tuple[str, str]:
     return provider, name
 
 
-def api_key(settings: Mapping[str, str], provider: str) -> str:
-    """The provider's own key. Each has its own variable, so no key reaches another's server."""
-    variable = key_variable(provider)
+def api_key(settings: Mapping[str, str], host: Host) -> str:
+    """The host's own key. Each has its own variable, so no key reaches another's server."""
+    variable = host.key_variable
     key = settings.get(variable, "").strip()
-    register_secret(key)
-    if not key and provider in ("anthropic", "openai"):
+    where = f" Keys come from {host.key_page}" if host.key_page else ""
+    if not key and host.key_page:
         raise ProviderConfigError(
-            f"{provider} needs a key: set {variable} in the environment or the provider profile"
+            f"{host.name} needs a key: set {variable} in the environment or the provider "
+            f"profile.{where}"
         )
+    # Local servers take any words as their key.
+    if _PLACEHOLDER.search(key) and (host.key_page or key.startswith("<")):
+        raise ProviderConfigError(f"{variable} is still a placeholder; put your key there.{where}")
+    register_secret(key)
     if not (key.isascii() and key.isprintable()):
         raise ProviderConfigError(f"{variable} holds a character that no key has; copy it again")
     return key
 
 
 def from_environment(names: tuple[str, ...]) -> dict[str, str]:
-    return {name: value for name in names if (value := os.environ.get(name, "").strip())}
+    return under_usual_names({name: os.environ.get(name, "").strip() for name in names})
+
+
+def under_usual_names(settings: Mapping[str, str]) -> dict[str, str]:
+    """The settings that have a value. A variable's usual name beats its other names."""
+    given = {name: value for name, value in settings.items() if value}
+    others = {_USUAL_NAMES[name]: given.pop(name) for name in _OTHER_NAMES if name in given}
+    return others | given
 
 
 def _merge(profile: dict[str, str], model_flag: str | None) -> dict[str, str]:
-    settings = from_environment(ACCESS_VARIABLES)
-    # A key that the profile overrides is still a secret.
-    for name, value in (*settings.items(), *profile.items()):
-        if name.endswith(("_KEY", "_TOKEN")):
-            register_secret(value)
+    environment = from_environment((*ACCESS_VARIABLES, *_CHOICE_VARIABLES))
     flags = {"MODEL": model_flag} if model_flag else {}
-    for layer in (profile, from_environment(_ENVIRONMENT_WINS), flags):
+    settings: dict[str, str] = {}
+    for layer in (environment, under_usual_names(profile), flags):
+        register_settings(layer)  # A key that the profile overrides is still a secret.
         settings |= layer
         if "MODEL" in layer and "MODEL_PROVIDER" not in layer:
             provider, settings["MODEL"] = split_model(layer["MODEL"])
@@ -145,7 +165,7 @@ def _read_profile(path: str | Path) -> dict[str, str]:
 
 def _usual_spelling(name: str) -> str:
     """Names that are not ours, such as `https_proxy`, keep their case."""
-    ours = (*_ENVIRONMENT_WINS, *ACCESS_VARIABLES, "MODEL_AUTH_MODE")
+    ours = (*_CHOICE_VARIABLES, *ACCESS_VARIABLES, "MODEL_AUTH_MODE")
     if name.upper() not in ours and (near := get_close_matches(name.upper(), ours, 1, 0.9)):
         log.warning("the provider profile sets %s; did you mean %s?", name, near[0])
     return name.upper() if name.upper() in ours else name

@@ -1,8 +1,21 @@
-"""Separates a model's thinking from its answer, where the server sends both as one text."""
+"""Gives a model room to think, and keeps its thinking out of its answer."""
 
 import json
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
+from ksi.llm.chat import ChatRequest, Reply
+
+_ROOM_TO_THINK, _MOST_ROOM_TO_THINK = 24_000, 56_000
+# No post or lesson fits in less, however short the user wants the answers to tasks.
+_SHORTEST_ANSWER_ROOM = 400
+# These think unasked. Any other model gets its room once a reply has shown thinking.
+_THINKERS = re.compile(
+    r"\bo\d\b|gpt-([5-9]|oss)|claude-[a-z]+-[5-9]|gemini-(2\.5|[3-9])|deepseek-(r1|v[4-9]|flash)"
+    r"|grok-[4-9]|qwen3|think|reason",
+    re.IGNORECASE,
+)
 _TAGS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",
@@ -34,3 +47,58 @@ def _is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+class ReplyRoom:
+    """Sets the reply limit of one model's requests. Thinking counts toward that limit.
+
+    `stated_limit` is the user's own, which is never raised for thinking.
+    """
+
+    def __init__(self, model: str, effort: str, stated_limit: int | None) -> None:
+        self._stated_limit = stated_limit
+        thinks = effort != "none" and (effort or _THINKERS.search(model))
+        self._for_thinking = _ROOM_TO_THINK if thinks else 0
+
+    def ask(
+        self,
+        request: ChatRequest,
+        fitted: Callable[[ChatRequest], ChatRequest],
+        send: Callable[[ChatRequest], Reply],
+    ) -> Reply:
+        """Send the request, and again with more room if its thinking was cut off.
+
+        `fitted` lowers a request's limit to what the model can write.
+        """
+        if not request.room_to_think:
+            return send(request)
+        if self._stated_limit:
+            shortest = min(request.max_output_tokens, _SHORTEST_ANSWER_ROOM)
+            return send(replace(request, max_output_tokens=max(self._stated_limit, shortest)))
+        room = self._for_thinking
+        while True:
+            sent = _with_room(request, room)
+            reply = send(sent)
+            if not _shows_thinking(reply, request):
+                return reply
+            if reply.stop != "length":
+                self._for_thinking = max(self._for_thinking, _ROOM_TO_THINK)
+                return reply
+            room = _MOST_ROOM_TO_THINK if room else _ROOM_TO_THINK
+            self._for_thinking = max(self._for_thinking, room)
+            if fitted(_with_room(request, room)) == fitted(sent):
+                return reply
+
+
+def _with_room(request: ChatRequest, room: int) -> ChatRequest:
+    return replace(request, max_output_tokens=request.max_output_tokens + room)
+
+
+def _shows_thinking(reply: Reply, request: ChatRequest) -> bool:
+    """Some hosts hide the thinking, and some templates leave no tag where it is cut off."""
+    if reply.thought or reply.stop != "length":
+        return reply.thought
+    if request.json_schema and not reply.text.lstrip().startswith(("{", "[", "```")):
+        return True
+    # No token is shorter than a byte. A call that was cut off is missing from the text too.
+    return not request.tools and reply.usage.output_tokens > 2 * len(reply.text.encode())

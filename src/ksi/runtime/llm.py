@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel, ChatRequest
-from ksi.llm.settings import ACCESS_VARIABLES, from_environment, key_variable, url_variable
+from ksi.llm.hosts import HOSTS
+from ksi.llm.settings import ACCESS_VARIABLES, from_environment, under_usual_names
 
 __all__ = ["build_llm_caller"]
 
@@ -33,10 +34,10 @@ def build_llm_caller(
         "MODEL_PROVIDER": provider,
         "MODEL": model,
         "REASONING_EFFORT": reasoning_effort,
-        key_variable(provider): api_key,
-        url_variable(provider): base_url,
     }
-    settings = from_environment(ACCESS_VARIABLES) | dict(provider_env or {})
+    if host := HOSTS.get(provider):
+        given |= {host.key_variable: api_key, host.url_variable: base_url}
+    settings = from_environment(ACCESS_VARIABLES) | under_usual_names(provider_env or {})
     settings |= {name: value for name, value in given.items() if value}
     # A copy has defaults of its own, and still shares the model's client and limiter.
     caller = copy.copy(model_from_env(settings, Namespace()))

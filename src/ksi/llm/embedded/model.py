@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,11 @@ from ksi.errors import (
     ProviderConfigError,
     ProviderUnavailable,
 )
-from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered, extend_deadline
+from ksi.llm.chat import CallTimeout, ChatModel, ChatRequest, Reply, Unmetered
 from ksi.llm.embedded.process import POLL_SEC, ModelProcess
 from ksi.llm.embedded.weights import Weights
 from ksi.llm.settings import split_model
-from ksi.llm.thinking import split_thinking
+from ksi.llm.thinking import ReplyRoom, split_thinking
 from ksi.protocols import Meter
 from ksi.text import well_formed
 from ksi.tokens import Charge, TokenUsage
@@ -58,6 +59,7 @@ class EmbeddedModel(ChatModel):
         *,
         context_tokens: int | None = None,
         reasoning_effort: str = "",
+        max_output_tokens: int | None = None,
         find_sibling: Callable[[str], ChatModel] | None = None,
     ) -> None:
         if not all(find_spec(package) for package in _PACKAGES):
@@ -66,6 +68,7 @@ class EmbeddedModel(ChatModel):
         self._weights = Weights(name)
         self.reasoning_effort = reasoning_effort
         self._thinks = reasoning_effort not in ("", "none")
+        self._room = ReplyRoom("", reasoning_effort, max_output_tokens)
         usual = _SMOLLM3_CONTEXT_TOKENS if self._weights.is_smollm3 else DEFAULT_CONTEXT_TOKENS
         wanted = context_tokens or usual
         self.context_tokens = min(wanted, self._weights.trained_context() or wanted)
@@ -98,6 +101,13 @@ class EmbeddedModel(ChatModel):
     def chat(self, request: ChatRequest, meter: Meter) -> Reply:
         if request.tools:
             raise ProviderConfigError(f"{self.name} cannot call tools")
+        return self._room.ask(request, self._fitted, lambda sized: self._ask(sized, meter))
+
+    def _fitted(self, request: ChatRequest) -> ChatRequest:
+        limit = min(request.max_output_tokens, self.context_tokens)
+        return replace(request, max_output_tokens=limit)
+
+    def _ask(self, request: ChatRequest, meter: Meter) -> Reply:
         with _turn(meter):
             process = self._loaded(meter)
             started = time.monotonic()
@@ -124,7 +134,7 @@ class EmbeddedModel(ChatModel):
                 self._process.receive(meter.check)
             except ModelError as error:
                 raise ProviderUnavailable(f"cannot load {path}: {error}") from error
-            extend_deadline(meter, time.monotonic() - started)
+            meter.extend_deadline(time.monotonic() - started)
         return self._process
 
     def _reply(self, answer: dict[str, Any]) -> Reply:
@@ -133,8 +143,10 @@ class EmbeddedModel(ChatModel):
             overflow = error.get("type") == "exceed_context_size_error"
             raise (ContextOverflow if overflow else ModelError)(f"{self.name}: {error['message']}")
         choice, counts = answer["choices"][0], answer["timings"]
+        thinking, text = split_thinking(choice["message"].get("content") or "")
         return Reply(
-            text=split_thinking(choice["message"].get("content") or "")[1].lstrip("\n"),
+            text=text.lstrip("\n"),
+            thought=bool((choice["message"].get("reasoning_content") or thinking).strip()),
             stop="length" if choice["finish_reason"] == "length" else "end",
             usage=TokenUsage(
                 input_tokens=counts["prompt_n"],
@@ -148,7 +160,7 @@ class EmbeddedModel(ChatModel):
 def _turn(meter: Meter) -> Iterator[None]:
     meter.check()
     while not _CORES.acquire(timeout=POLL_SEC):
-        extend_deadline(meter, POLL_SEC)
+        meter.extend_deadline(POLL_SEC)
         meter.check()
     try:
         meter.check()

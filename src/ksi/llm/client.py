@@ -1,0 +1,149 @@
+"""Sends requests for one model: charges each, tries again, and finds how far a fault reaches.
+
+KSI's own calls and the proxy's both go through it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar, overload
+
+from ksi.errors import (
+    AuthenticationFailure,
+    ContextOverflow,
+    KsiError,
+    ModelError,
+    ProviderUnavailable,
+    TransientError,
+)
+from ksi.llm.billing import charge_for
+from ksi.llm.chat import CallTimeout
+from ksi.llm.endpoint import ApiRequest, Endpoint, Received
+from ksi.llm.faults import Fault
+from ksi.llm.hosts import ApiProtocol
+from ksi.llm.json_values import Json
+from ksi.llm.pricing import note_served_model
+from ksi.llm.retry import Limiter, Retries
+from ksi.protocols import Meter
+
+T = TypeVar("T")
+
+_REPLY_KEY: dict[ApiProtocol, str] = {
+    "messages": "content",
+    "responses": "output",
+    "chat": "choices",
+}
+_CONVERSATION = ("system", "instructions", "messages", "input")
+_TEST_SILENCE_SEC = 30.0
+
+
+class _Unanswered(CallTimeout, TransientError):
+    """An attempt that meets it is tried again, from its recorded steps."""
+
+
+class Client:
+    """`model` is the name at the host, and `name` is `PROVIDER/NAME`."""
+
+    def __init__(self, endpoint: Endpoint, model: str) -> None:
+        self.endpoint = endpoint
+        self.host = endpoint.host
+        self.model = model
+        self.name = f"{self.host.name}/{model}"
+        self._limiter = Limiter()
+
+    def send_once(
+        self, request: ApiRequest, meter: Meter, on_chunk: Callable[[bytes], None] | None = None
+    ) -> Json | Fault:
+        """Make one request and charge for it. `on_chunk` sees the response's bytes arrive."""
+        received = Received()
+        try:
+            self.endpoint.exchange(request, received, on_chunk)
+        finally:
+            if self.host.names_deployments and (served := received.response.get("model")):
+                note_served_model(self.name, str(served))
+            if charge := charge_for(self.name, request, received):
+                meter.charge(charge)
+        if received.fault:
+            return received.fault
+        written = received.response.get(_REPLY_KEY[request.protocol])
+        if not isinstance(written, list) or (request.protocol == "chat" and not written):
+            return Fault.malformed()
+        return received.response
+
+    @overload
+    def send(self, request: ApiRequest, meter: Meter) -> Json | Fault: ...
+
+    @overload
+    def send(
+        self, request: ApiRequest, meter: Meter, try_once: Callable[[], T | Fault]
+    ) -> T | Fault: ...
+
+    def send(
+        self, request: ApiRequest, meter: Meter, try_once: Callable[[], Any] | None = None
+    ) -> Any:
+        """Try until there is a response or a refusal. A fault that does not pass is raised."""
+        retries = Retries(self._limiter, meter, lambda: self._answers(request, meter))
+        outcome = retries.run(try_once or (lambda: self.send_once(request, meter)))
+        if not isinstance(outcome, Fault) or not outcome.may_pass:
+            return outcome
+        if not retries.request_is_to_blame:
+            raise ProviderUnavailable(f"{self.name} {self._trouble(outcome)}. {outcome}")
+        if outcome.kind == "silent":
+            raise _Unanswered(f"{self.name} fell silent on this request. {outcome}")
+        raise ModelError(f"{self.name} keeps failing on this request alone. {outcome}")
+
+    def error_for(self, fault: Fault, request: ApiRequest, meter: Meter) -> KsiError:
+        """The error for a refusal: a `RunStopped` if every request would get one."""
+        if fault.kind == "overflow":
+            return ContextOverflow(f"the request is too long for {self.name}. {fault}")
+        if fault.kind == "flagged":
+            return ModelError(f"{self.name} refused the request's content. {fault}")
+        if fault.kind == "credit":
+            return AuthenticationFailure(f"{self.name} has no credit or quota left. {fault}")
+        if fault.kind == "no_model":
+            remedy = self.host.model_remedy.format(model=self.model)
+            return ProviderUnavailable(f"{self.name} was not found; {remedy}. {fault}")
+        if fault.kind != "key" and not self._refuses_everything(request, meter):
+            return ModelError(f"{self.name} refused the request. {fault}")
+        for header, variable in self.host.header_variables.items():
+            if header in fault.message:
+                return AuthenticationFailure(f"{self.name} needs a valid {variable}. {fault}")
+        if fault.kind == "key" or fault.status == 403:
+            where = f", from {self.host.key_page}" if self.host.key_page else ""
+            remedy = f"check {self.host.key_variable}{where}"
+            return AuthenticationFailure(f"{self.name} refused the key; {remedy}. {fault}")
+        return ProviderUnavailable(f"{self.name} refuses every request. {fault}")
+
+    def _refuses_everything(self, request: ApiRequest, meter: Meter) -> bool:
+        outcome = self.send(_with_harmless_text(request), meter)
+        return isinstance(outcome, Fault) and outcome.kind != "bad_tool_call"
+
+    def _answers(self, request: ApiRequest, meter: Meter) -> bool:
+        meter.check()
+        silence = min(request.silence_sec or _TEST_SILENCE_SEC, _TEST_SILENCE_SEC)
+        test = replace(_with_harmless_text(request), silence_sec=silence)
+        return not isinstance(self.send_once(test, meter), Fault)
+
+    def _trouble(self, fault: Fault) -> str:
+        address = f"check its address (--base-url, or {self.host.url_variable})"
+        if fault.kind == "over_rate":
+            return (
+                f"takes only {fault.largest_request:,} tokens a minute from this account; "
+                f"raise that limit, or pass --context-tokens {fault.largest_request}"
+            )
+        if fault.kind == "malformed":
+            return f"sends no replies; {address}"
+        if fault.status is None and fault.kind == "outage":
+            return f"cannot be reached; {address}, and that the server is running"
+        if fault.retry_after:
+            return f"still asks for a pause of {fault.retry_after:.0f} s"
+        return "keeps failing"
+
+
+def _with_harmless_text(request: ApiRequest) -> ApiRequest:
+    """The same settings and tools, around a conversation that costs next to nothing."""
+    body = {key: value for key, value in request.body.items() if key not in _CONVERSATION}
+    key = "input" if request.protocol == "responses" else "messages"
+    # A host refuses its JSON mode to a prompt without that word.
+    text = "Say OK, in JSON." if "response_format" in body else "Say OK."
+    content = [{"type": "text", "text": text}] if request.protocol == "messages" else text
+    return replace(request, body=body | {key: [{"role": "user", "content": content}]})
