@@ -19,8 +19,8 @@ from ksi.memory.records import Evidence, Lesson, Post
 from ksi.memory.store import Store
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
-from ksi.sandbox.files import tree_of
 from ksi.tasks.selection import select_tasks
+from ksi.workspace.trees import tree_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.browser import chromium

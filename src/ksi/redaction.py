@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 MASK = "[secret]"
 _SHORTEST_SECRET = 8
+_SHORTEST_REAL_KEY = 20
 # Local servers take placeholder keys such as "not-needed", which also occur in ordinary text.
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z _-]{0,10}|[A-Z _-]{1,11}")
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|pwd|sig(nature)?|auth|^code)$", re.I)
@@ -116,6 +117,12 @@ def redact_bytes(data: bytes) -> bytes:
     for secret in tuple(_secrets):
         data = data.replace(secret.encode(errors="replace"), MASK.encode())
     return data
+
+
+def holds_a_key(data: bytes) -> bool:
+    """Whether a file holds one of the run's own keys. A short key is taken for a dummy."""
+    keys = (each for each in tuple(_secrets) if len(each) >= _SHORTEST_REAL_KEY)
+    return any(key.encode(errors="replace") in data for key in keys)
 
 
 def scrub(text: str, also: Iterable[str] = ()) -> str:

@@ -17,7 +17,7 @@ from ksi.cli.commands import COMMANDS
 from ksi.cli.parser import Parser
 from ksi.errors import InputError
 from ksi.orchestrator.setup import tasks as task_setup
-from ksi.sandbox import files
+from ksi.workspace import scanning
 
 ODD_IDS = ["../x", "a/b", "Case", "case", ".", "/abs", "caf\u00e9 %s {0}", "-v", "x" * 400, "'; --"]
 
@@ -49,7 +49,7 @@ def test_too_many_tasks_are_refused(monkeypatch):
 def test_too_large_a_workspace_is_refused_before_any_call(server, capsys):
     Path("project").mkdir()
     with Path("project/huge").open("wb") as file:
-        file.truncate(files.MAX_FILE_BYTES + 1)
+        file.truncate(scanning.MAX_FILE_BYTES + 1)
     tasks = write_tasks([{**long_run.TASKS[0], "workspace_dir": "project"}])
     assert main([*tasks, *server.flags(), "--sandbox", "local"]) == 2
     assert "task 'easy': its starting folder" in capsys.readouterr().err

@@ -7,12 +7,12 @@ import pytest
 from support.loop_rig import run_loop
 from support.served_loop import write_tasks
 
-from ksi.sandbox import copying
-from ksi.sandbox.blobs import BlobsInMemory
-from ksi.sandbox.files import tree_of
 from ksi.tasks import protection
 from ksi.tasks.custom import load_tasks
 from ksi.tasks.protection import matches, protected_by_default, restore
+from ksi.workspace.blobs import BlobsInMemory
+from ksi.workspace.files import overlay
+from ksi.workspace.trees import tree_of
 
 PYTEST = "python -m pytest -q"
 PLAIN_TEST = "import answer\nassert answer.value() == 42\n"
@@ -41,7 +41,7 @@ class Writer:
         self.files = files
 
     def run_task(self, *, workspace, **unused):
-        copying.overlay(self.files, workspace / "repo")
+        overlay(self.files, workspace / "repo")
         return "Done."
 
 

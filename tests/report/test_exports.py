@@ -15,8 +15,10 @@ from support.loop_rig import Evaluator, run_loop, stored, tasks_named
 from support.report_rig import FEEDBACK, LESSON, ksi_on, run_story
 
 import ksi
-from ksi.report.patches import patch_between
-from ksi.sandbox import files
+from ksi.workspace import trees
+from ksi.workspace.patches import patch_between
+from ksi.workspace.scanning import snapshot
+from ksi.workspace.writing import materialise
 
 BEGIN, END = b"<!-- ksi:lessons:begin -->", b"<!-- ksi:lessons:end -->"
 
@@ -223,21 +225,22 @@ class Blobs:
 
 PIECES = [b"a\n", b"b\n", b"\r\n", b"\r", b"--- x\n", b"\\", b"\0", b"\xff", b"\x0c", b"\n"]
 CONTENT = st.lists(st.sampled_from(PIECES), max_size=12).map(b"".join).map(bytes.hex)
-ENTRY = st.builds(files.Entry, st.sampled_from([files.REGULAR, files.EXECUTABLE]), CONTENT)
+ENTRY = st.builds(trees.Entry, st.sampled_from([trees.REGULAR, trees.EXECUTABLE]), CONTENT)
 NAMES = st.sampled_from(["a", "d/e", "two words", 'q"\\\t', "größe", "line\nbreak"])
-TREES = st.dictionaries(NAMES, ENTRY | st.just(files.Entry(files.LINK, b"target".hex())))
+TREES = st.dictionaries(NAMES, ENTRY | st.just(trees.Entry(trees.LINK, b"target".hex())))
 
 
 @given(TREES, TREES)
-@example({"a": files.Entry(files.REGULAR, "61")}, {"a/b": files.Entry(files.REGULAR, "62")})
-@example({"a/b": files.Entry(files.REGULAR, "61")}, {"a": files.Entry(files.REGULAR, "62")})
+@example({"a": trees.Entry(trees.REGULAR, "61")}, {"a/b": trees.Entry(trees.REGULAR, "62")})
+@example({"a/b": trees.Entry(trees.REGULAR, "61")}, {"a": trees.Entry(trees.REGULAR, "62")})
 def test_git_turns_any_tree_into_any_other_with_our_patch(before, after):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "repo")
-        files.materialise(before, folder, Blobs())
+        materialise(before, folder, Blobs())
         if patch := patch_between(before, after, Blobs()):
             git_apply(patch, folder)
-        assert files.snapshot(folder, Blobs()) == after
+        found = trees.files_of(snapshot(folder, Blobs()))
+        assert {path: entry._replace(mtime_ns=None) for path, entry in found.items()} == after
 
 
 def test_a_submission_comes_from_the_task_source():

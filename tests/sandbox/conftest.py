@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 from support.sandboxes import BACKENDS, factory_for
 
-from ksi.sandbox.files import temporary_workspace
+from ksi.workspace.temporary import temporary_workspace
 
 
 @pytest.fixture

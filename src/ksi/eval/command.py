@@ -13,12 +13,13 @@ from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.eval.forgery import SCORE_FILE, Suspects
 from ksi.inputs import decode_text, normalize_keys, parse_json
 from ksi.models import TAMPERED_KEY, TaskSpec
-from ksi.sandbox import backends, copying
+from ksi.sandbox import backends
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
-from ksi.sandbox.files import REGULAR, temporary_workspace, write_file
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
 from ksi.text import clip, well_formed
+from ksi.workspace.files import copy_folder, overlay, write_file
+from ksi.workspace.temporary import temporary_workspace
 
 __all__ = ["CommandEvaluator"]
 
@@ -76,10 +77,10 @@ class CommandEvaluator:
         factory = sandbox_factory or backends.sandbox_factory(self._args)
         try:
             with _disposable(Path(folder), is_already=bool(sandbox_factory)) as repo:
-                copying.overlay(hidden, repo)
+                overlay(hidden, repo)
                 suspects = Suspects(_command_of(task), repo, set(changed_files) - hidden.keys())
                 answer = well_formed(model_output or "").encode()
-                write_file(repo.parent, _ANSWER_FILE, answer, REGULAR)
+                write_file(repo.parent, _ANSWER_FILE, answer)
                 with factory(repo.parent, spec) as sandbox:
                     return self._grade(task, repo, sandbox, suspects)
         except (SandboxError, OSError) as error:
@@ -126,7 +127,7 @@ def _disposable(folder: Path, *, is_already: bool) -> Iterator[Path]:
         yield folder
         return
     with temporary_workspace() as workspace:
-        copying.copy_folder(folder.resolve(), workspace / "repo")
+        copy_folder(folder.resolve(), workspace / "repo")
         yield workspace / "repo"
 
 

@@ -94,7 +94,7 @@ def regrade(
         mended = {"args": args_of(config), "evaluator": name, "visible_keys": list(visible_keys)}
         settings = check_changes(experiment, experiment.settings | mended, regrading=True)
         with experiment.database.transaction():
-            described = describe_tasks(selection, args, experiment.database)
+            described = describe_tasks(selection, args, experiment.database, experiment)
             described = without_twins(experiment, described, experiment.database)
             _check_same_for_the_agent(experiment, described)
         executor.check(selection.tasks)

@@ -16,9 +16,9 @@ from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.jobs import AttemptJob, stored_tree
 from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.tasks import describe_tasks
-from ksi.sandbox import files
 from ksi.tasks.registry import get_task_source_spec, source_of
 from ksi.tasks.selection import select_tasks
+from ksi.workspace.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[Valida
     executor = LocalExecutor(args, stand_in(with_reference=True), evaluator)
     executor.check(selection.tasks)
     stop = Cancellation(executor.abort)
-    with files.temporary_workspace() as scratch, Store(scratch / "store") as store:
+    with temporary_folder() as scratch, Store(scratch / "store") as store:
         with store.database.transaction():
             described = describe_tasks(selection, args, store.database)
         jobs = [

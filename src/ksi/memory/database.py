@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import StoreError
-from ksi.redaction import redact, redact_bytes
+from ksi.redaction import redact
 from ksi.text import well_formed
 
 APPLICATION_ID = 0x4B534931
@@ -85,7 +85,6 @@ class Database:
                 yield
 
     def put(self, data: bytes) -> str:
-        data = redact_bytes(data)  # A task's folder may hold the user's provider profile.
         digest = hashlib.sha256(data).hexdigest()
         if not self.query("SELECT 1 FROM blobs WHERE digest = ?", digest):
             self.insert("blobs", digest=digest, data=zlib.compress(data, 3))
@@ -100,7 +99,7 @@ class Database:
 
     def put_json(self, value: Any) -> str:
         # ASCII escapes keep file names that are not UTF-8 intact.
-        return self.put(json.dumps(value, separators=(",", ":")).encode())
+        return self.put(redact(json.dumps(value, separators=(",", ":"))).encode())
 
     def get_json(self, digest: str) -> Any:
         return json.loads(self.get(digest))

@@ -10,10 +10,10 @@ from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, with
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
 from ksi.redaction import scrubber_for
-from ksi.report.patches import patch_between
 from ksi.report.reading import outcome_of, task_spec, trees_of
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
+from ksi.workspace.patches import patch_between
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.sandbox import files
+from ksi.workspace.trees import Tree, apply, change_from
 
 Outcome = Literal["solved", "partial", "failed", "unscored"]
 
@@ -37,12 +37,11 @@ def best_attempts(experiment: Experiment) -> dict[str, Score]:
     return {task_id: best(each) for task_id, each in attempts_by_task(experiment).items()}
 
 
-def trees_of(experiment: Experiment, score: Score) -> tuple[files.Tree, files.Tree]:
+def trees_of(experiment: Experiment, score: Score) -> tuple[Tree, Tree]:
     """The task's files before and after the attempt."""
-    stored = experiment.attempts.change(score.generation, score.task_id)
-    change = {path: entry and files.Entry(*entry) for path, entry in stored.items()}
+    change = change_from(experiment.attempts.change(score.generation, score.task_id))
     before = stored_tree(experiment.database, experiment.tasks.by_id[score.task_id])
-    return before, files.apply(before, change)
+    return before, apply(before, change)
 
 
 def task_spec(experiment: Experiment, task_id: str) -> TaskSpec:

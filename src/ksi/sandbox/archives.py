@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from ksi.errors import WorkspaceError
-from ksi.sandbox import files, folders
+from ksi.workspace import files, folders, scanning, trees
 
 
 def pack(folder: Path, archive: IO[bytes]) -> None:
@@ -24,17 +24,21 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
     total = 0
     with tarfile.open(fileobj=archive, mode="r:") as tar:
         for count, member in enumerate(tar):
-            if count > files.MAX_FILES:
-                raise WorkspaceError(f"There are more than {files.MAX_FILES:,} files and folders")
+            if count > scanning.MAX_FILES:
+                raise WorkspaceError(
+                    f"There are more than {scanning.MAX_FILES:,} files and folders"
+                )
             if ".git" in member.name.split("/"):
                 continue
             if member.issym():
-                links[files.safe_relative_path(member.name)] = member.linkname
+                links[trees.safe_relative_path(member.name)] = member.linkname
             elif (member.isreg() or member.islnk()) and (content := tar.extractfile(member)):
-                data = content.read(files.MAX_FILE_BYTES + 1)
+                data = content.read(scanning.MAX_FILE_BYTES + 1)
                 total += len(data)
-                if len(data) > files.MAX_FILE_BYTES or total > files.MAX_TOTAL_BYTES:
+                if len(data) > scanning.MAX_FILE_BYTES or total > scanning.MAX_TOTAL_BYTES:
                     raise WorkspaceError(f"The files are too large to keep, at {member.name!r}")
-                files.write_file(folder, member.name, data, files.file_mode(member.mode))
-    for path, target in files.links_that_stay(links).items():
-        files.write_file(folder, path, os.fsencode(target), files.LINK)
+                mode = trees.EXECUTABLE if member.mode & 0o100 else trees.REGULAR
+                files.write_file(folder, member.name, data, mode)
+    for path, target in links.items():
+        if trees.stays_inside(path, links):
+            files.write_file(folder, path, os.fsencode(target), trees.LINK)

@@ -6,6 +6,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Protocol, Self
 
+from ksi.workspace.origin import Origin
+
 MAX_OUTPUT_BYTES = 32_000
 WORKSPACE = "/workspace"
 RUNTIME_FOLDER = "/ksi-runtime"
@@ -34,7 +36,7 @@ class SandboxSpec:
     workdir: str | None = None
     setup: str | None = None
     """A command that installs dependencies. It runs once, with the network, and is cached."""
-    setup_folder: str | None = None
+    setup_folder: str | Origin | None = None
     setup_files: Mapping[str, str | bytes] = field(default_factory=dict)
     """With `setup_folder`, what `repo/` holds while the setup runs."""
 

@@ -14,9 +14,11 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import WORKSPACE, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
-from ksi.sandbox.files import temporary_workspace
-from ksi.sandbox.setups import Installation, Setups, run_setup
+from ksi.sandbox.installations import Installation
+from ksi.sandbox.setups import Setups, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
+from ksi.workspace import disk
+from ksi.workspace.temporary import temporary_folder, temporary_workspace
 
 _HOME = "/home/agent"
 _PYTHON_LINKS = "/opt/ksi/bin"
@@ -83,30 +85,30 @@ class BubblewrapFactory:
         spec = spec or SandboxSpec()
         self.check(spec)
         with ExitStack() as stack:
-            home = None
+            root = stack.enter_context(temporary_folder()) / "root"
             if spec.setup:
-                installation = self._installation(spec)
-                home = stack.enter_context(temporary_workspace()) / "home"
-                installation.copy_home(home)
-                stack.enter_context(installation.lent_to(workspace))
-            channel = _start(workspace, spec, self._private, home)
+                home = root / _HOME.lstrip("/")
+                stack.enter_context(self._installation(spec).lent_to(workspace, home))
+            channel = _start(root, workspace, spec, self._private)
             return ShellSandbox(channel, WORKSPACE, spec, stack.pop_all().close)
 
     def _installation(self, spec: SandboxSpec) -> Installation:
         return self._setups.get(spec, f"bubblewrap {host.identity()}", self._install)
 
     def _install(self, installation: Installation, spec: SandboxSpec) -> None:
-        channel = _start(installation.workspace, spec, self._private, installation.home)
-        with ShellSandbox(channel, WORKSPACE, spec) as sandbox:
-            run_setup(sandbox, spec)
+        with temporary_folder() as private:
+            root = private / "root"
+            channel = _start(root, installation.workspace, spec, self._private, installation.home)
+            with ShellSandbox(channel, WORKSPACE, spec) as sandbox:
+                run_setup(sandbox, spec)
 
 
 def _probe() -> str | None:
     if not sys.platform.startswith("linux") or not shutil.which("bwrap"):
         return _how_to_install(sys.platform)
     try:
-        with temporary_workspace() as workspace:
-            _start(workspace, SandboxSpec()).close()
+        with temporary_workspace() as workspace, temporary_folder() as private:
+            _start(private / "root", workspace, SandboxSpec()).close()
     except SandboxError as error:
         return f"bubblewrap is installed, but does not work here. {error}\n{_how_to_permit()}"
     return None
@@ -140,15 +142,24 @@ def _how_to_permit() -> str:
 
 
 def _start(
-    workspace: Path, spec: SandboxSpec, private: Sequence[str | Path] = (), home: Path | None = None
+    root: Path,
+    workspace: Path,
+    spec: SandboxSpec,
+    private: Sequence[str | Path] = (),
+    home: Path | None = None,
 ) -> Channel:
+    """`root` becomes `/`. By default, all that commands write there would be held in memory."""
+    with disk.writing(root):
+        (root / "tmp").mkdir(parents=True)
     argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--hostname", "sandbox"]
     argv += ["--share-net"] if spec.network else []
     # As process 1 the shell is deaf to the commands' signals, and its end is theirs.
     argv += ["--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    argv += ["--bind", str(root), "/"]
     # Root may write the kernel's settings in /proc even without capabilities.
     argv += ["--proc", "/proc", "--remount-ro", "/proc"]
-    argv += ["--dev", "/dev", "--dir", "/tmp", "--dir", "/var/tmp"]
+    argv += ["--dev", "/dev", "--bind", str(root / "tmp"), "/dev/shm", "--remount-ro", "/dev"]
+    argv += ["--dir", "/var/tmp"]
     argv += ["--bind", str(home), _HOME] if home else ["--dir", _HOME]
     argv += [*_programs(_private_folders(private)), *_configuration(spec.network)]
     argv += ["--bind", str(workspace.resolve()), WORKSPACE]

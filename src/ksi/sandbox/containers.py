@@ -16,8 +16,9 @@ from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.engines import Engine, container_name, machine_label
 from ksi.sandbox.images import Images, platform_flag
+from ksi.sandbox.installations import Installation
 from ksi.sandbox.output import HeadAndTail
-from ksi.sandbox.setups import Installation, Setups
+from ksi.sandbox.setups import Setups
 from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,7 @@ class ContainerFactory:
         beside = SandboxSpec(user=spec.user, platform=spec.platform, workspace_target="/ksi-setup")
         container = _Container(engine, image, installation.workspace, beside)
         with container.start(self._limits(spec)) as sandbox:
-            copy = f"cp -RPp {spec.workspace_target}/repo/. ."
+            copy = f"rm -rf ./* ./.[!.]* ./..?*; cp -RPp {spec.workspace_target}/repo/. ."
             if (result := sandbox.run(copy, timeout_sec=spec.build_timeout_sec)).exit_code:
                 raise SandboxError(f"Cannot keep the files that the setup made: {result.output}")
 
@@ -202,6 +203,9 @@ def _image_of(installation: Installation) -> str:
 def _surroundings(spec: SandboxSpec) -> list[str]:
     flags = ["--hostname=sandbox", *([f"--user={spec.user}"] if spec.user else [])]
     flags += [_bind(Path(it.source).resolve(), it.target) + ",readonly" for it in spec.all_mounts]
+    # Where the container's user does not own the workspace, git would refuse to read it.
+    trusted = {"COUNT": "1", "KEY_0": "safe.directory", "VALUE_0": f"{spec.workspace_target}/repo"}
+    flags += [f"--env=GIT_CONFIG_{name}={value}" for name, value in trusted.items()]
     if not spec.network:
         flags.append("--network=none")
     # Both engines would pass the host's proxy settings in, passwords included.

@@ -6,14 +6,13 @@ import os
 import re
 import secrets
 import shutil
-import socket
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ksi.errors import SandboxError, SandboxUnavailable
-from ksi.text import clip, digest
+from ksi.text import clip
+from ksi.workspace.owners import is_alive, machine_id
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +90,7 @@ class Engine:
         """Remove the containers whose owner ran on this machine, and is dead."""
         names = self.call("ps", "--all", f"--filter=label={machine_label()}", "--format={{.Names}}")
         for name in names.split():
-            if (owner := re.fullmatch(r"ksi-(\d+)-\w+", name)) and not _is_alive(int(owner[1])):
+            if (owner := re.fullmatch(r"ksi-(\d+)-\w+", name)) and not is_alive(int(owner[1])):
                 log.info("removing the container %s, which a killed run left", name)
                 self.remove(name)
 
@@ -115,10 +114,7 @@ def container_name() -> str:
 
 
 def machine_label() -> str:
-    """Several machines may share an engine, and a process id means something on only one."""
-    namespace = Path("/proc/self/ns/pid")
-    processes = namespace.readlink() if namespace.is_symlink() else ""
-    return f"ksi.machine={digest(socket.gethostname(), str(processes))[:16]}"
+    return f"ksi.machine={machine_id()}"
 
 
 def _abilities(info: dict[str, Any]) -> tuple[int, set[str]]:
@@ -126,11 +122,3 @@ def _abilities(info: dict[str, Any]) -> tuple[int, set[str]]:
     if host := info.get("host"):
         return host["cpus"], set(host.get("cgroupControllers") or ())
     return info.get("NCPU") or 1, {name for name, key in _DOCKER_LIMITS.items() if info.get(key)}
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True

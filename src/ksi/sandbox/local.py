@@ -10,9 +10,10 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Mount, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
-from ksi.sandbox.files import temporary_workspace
-from ksi.sandbox.setups import Installation, Setups, run_setup
+from ksi.sandbox.installations import Installation
+from ksi.sandbox.setups import Setups, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
+from ksi.workspace.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +47,9 @@ class LocalFactory:
         if not workspace.is_dir():
             raise SandboxError(f"The sandbox did not start: {workspace} is not a folder")
         with ExitStack() as stack:
-            private = stack.enter_context(temporary_workspace())
+            private = stack.enter_context(temporary_folder())
             if spec.setup:
-                installation = self._installation(spec)
-                installation.copy_home(private / "home")
-                stack.enter_context(installation.lent_to(workspace))
+                stack.enter_context(self._installation(spec).lent_to(workspace, private / "home"))
             _link(spec.runtime_mounts, private / "runtime")
             channel = Channel(["/bin/sh"], _furnish(private, private / "home"))
             sandbox = ShellSandbox(channel, str(workspace.resolve()), spec, stack.pop_all().close)
@@ -62,13 +61,13 @@ class LocalFactory:
 
 
 def _install(installation: Installation, spec: SandboxSpec) -> None:
-    with temporary_workspace() as private:
-        env = _furnish(private, installation.home)
-        # Otherwise pip would change the host's own Python. A virtual environment refuses it.
-        if "venv" not in (spec.setup or ""):
-            env["PIP_USER"] = "1"
-        with ShellSandbox(Channel(["/bin/sh"], env), str(installation.workspace), spec) as sandbox:
-            run_setup(sandbox, spec)
+    # The links to Python stay in the cache, since what is installed refers to them.
+    env = _furnish(installation.folder, installation.home)
+    # Otherwise pip would change the host's own Python. A virtual environment refuses it.
+    if "venv" not in (spec.setup or ""):
+        env["PIP_USER"] = "1"
+    with ShellSandbox(Channel(["/bin/sh"], env), str(installation.workspace), spec) as sandbox:
+        run_setup(sandbox, spec)
 
 
 def _link(mounts: tuple[Mount, ...], folder: Path) -> None:

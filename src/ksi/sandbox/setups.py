@@ -1,62 +1,29 @@
 """Runs a task's `setup` once, with the network, and keeps what it installs."""
 
-import fcntl
-import json
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from ksi.errors import InputError, SandboxError
+from filelock import FileLock
+
+from ksi.errors import InputError, WorkspaceError
 from ksi.machine import cache_folder
-from ksi.sandbox import copying, files, folders, host
+from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
-from ksi.sandbox.blobs import BlobsInMemory
+from ksi.sandbox.installations import Installation, reporting
 from ksi.text import clip, digest
+from ksi.workspace import folders
+from ksi.workspace.blobs import Blobs, BlobsInMemory
+from ksi.workspace.origin import Origin
+from ksi.workspace.starting import starting_tree
+from ksi.workspace.trees import Tree
+from ksi.workspace.writing import materialise_with_git
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Installation:
-    """A folder of the cache. It holds the workspace and the home in which the setup ran."""
-
-    folder: Path
-
-    @property
-    def workspace(self) -> Path:
-        return self.folder / "workspace"
-
-    @property
-    def home(self) -> Path:
-        return self.folder / "home"
-
-    @property
-    def listing(self) -> Path:
-        """The files that the setup added to `repo/`. It is written last."""
-        return self.folder / "added.json"
-
-    @contextmanager
-    def lent_to(self, workspace: Path) -> Iterator[None]:
-        """The added files are in `repo/` only for this long, so they are no part of an attempt."""
-        repo = workspace / "repo"
-        with _reporting(self.folder):
-            added = json.loads(self.listing.read_text())
-            for path in added:
-                copying.copy_file(self.workspace / "repo" / path, repo, path)
-        try:
-            yield
-        finally:
-            with _reporting(self.folder), folders.reachable(repo):
-                for path in added:
-                    copying.remove_file(repo, path)
-
-    def copy_home(self, destination: Path) -> None:
-        with _reporting(self.folder):
-            copying.copy_folder(self.home, destination)
 
 
 class Setups:
@@ -77,15 +44,18 @@ class Setups:
         recipe = (system, spec.setup, spec.user, spec.mounts, sorted(spec.env.items()))
         key = digest(*recipe, spec.setup_folder, spec.setup_files)
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._found or not self._found[key].listing.exists():
+            if key not in self._found or not self._found[key].is_complete:
                 blobs = BlobsInMemory()
-                tree = files.starting_tree(spec.setup_folder, spec.setup_files, blobs)
-                name = digest(*recipe, sorted(tree.items()))[:32]
-                found = Installation(cache_folder() / "setup" / name)
-                with _reporting(found.folder), _locked(found.folder):
-                    if not (found.listing.exists() and is_intact(found)):
-                        log.info("running the setup command: %s", clip(spec.setup or "", 200))
-                        _install(found, tree, blobs, lambda: install(found, _online(spec)))
+                tree = _starting_tree(spec, blobs)
+                content = sorted((path, entry.mode, entry.digest) for path, entry in tree.items())
+                mounted = [_state_of(Path(mount.source)) for mount in spec.mounts]
+                cache = cache_folder().resolve() / "setup"
+                found = Installation(cache / digest(*recipe, content, mounted)[:32])
+                with reporting(found.folder):
+                    cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+                    with FileLock(found.folder.with_suffix(".lock")):
+                        if not (found.is_complete and is_intact(found)):
+                            _install(found, spec, tree, blobs, install)
                 self._found[key] = found
             return self._found[key]
 
@@ -106,39 +76,33 @@ def _online(spec: SandboxSpec) -> SandboxSpec:
     return replace(spec, network=True, env=env, runtime_mounts=())
 
 
+def _starting_tree(spec: SandboxSpec, blobs: Blobs) -> Tree:
+    folder = spec.setup_folder or None
+    origin = folder if folder is None or isinstance(folder, Origin) else Origin(Path(folder))
+    try:
+        return starting_tree(origin, spec.setup_files, blobs)
+    except WorkspaceError as error:
+        raise InputError(f"The files for the setup {spec.setup!r:.200}: {error}") from error
+
+
+def _state_of(mount: Path) -> str:
+    """Changes with what a mount holds, without reading what may be gigabytes."""
+    paths = [mount, *sorted(mount.rglob("*"))]
+    found = ((path, path.stat()) for path in paths if path.exists())
+    return digest(*((bytes(path), it.st_size, it.st_ctime_ns) for path, it in found))
+
+
 def _install(
-    installation: Installation, tree: files.Tree, blobs: files.Blobs, run: Callable[[], None]
+    installation: Installation,
+    spec: SandboxSpec,
+    tree: Tree,
+    blobs: Blobs,
+    install: Callable[[Installation, SandboxSpec], None],
 ) -> None:
-    repo = installation.workspace / "repo"
+    log.info("running the setup command: %s", clip(spec.setup or "", 200))
     folders.remove(str(installation.folder))
     installation.home.mkdir(parents=True)
-    files.materialise(tree, repo, blobs)
-    run()
-    added = [path for path in _files_in(repo) if path not in tree]
-    partial = installation.listing.with_suffix(".partial")
-    partial.write_text(json.dumps(added))
-    partial.replace(installation.listing)
-
-
-def _files_in(folder: Path) -> Iterator[str]:
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-        for path in (Path(parent, name) for name in (*subfolders, *names)):
-            if path.is_symlink() or path.is_file():
-                yield path.relative_to(folder).as_posix()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with folder.with_suffix(".lock").open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
-@contextmanager
-def _reporting(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SandboxError(f"Cannot use the setup's files in {folder}: {error}") from error
+    materialise_with_git(tree, installation.workspace / "repo", blobs)
+    began_ns = time.time_ns()
+    install(installation, _online(spec))
+    installation.finish(tree, began_ns)

@@ -16,9 +16,9 @@ from ksi.errors import InputError, SandboxFileError, SandboxUnavailable, Workspa
 from ksi.sandbox import archives
 from ksi.sandbox.base import MAX_OUTPUT_BYTES, CommandResult, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
-from ksi.sandbox.files import MAX_FILE_BYTES, MAX_TOTAL_BYTES
 from ksi.sandbox.output import HeadAndTail, Sink
 from ksi.text import well_formed
+from ksi.workspace.scanning import MAX_FILE_BYTES, MAX_TOTAL_BYTES
 
 _TIMED_OUT = 124
 _FILE_TIMEOUT_SEC = 300

@@ -1,23 +1,24 @@
 """The `custom` source: the user's own tasks, from a file of JSON records."""
 
-import logging
 from argparse import Namespace
-from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.inputs import Record, normalize_id, normalize_key, parse_records, read_text
 from ksi.models import TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
-from ksi.sandbox.blobs import BlobsInMemory
-from ksi.sandbox.files import LEFT_OUT, LINK, safe_relative_path, snapshot
-from ksi.tasks.checkouts import ignored_names, tracked_copy
 from ksi.tasks.custom_environment import CustomEnvironment
 from ksi.tasks.custom_fields import GradingFields, MountFields, TaskFields, parse
 from ksi.text import clip
+from ksi.workspace import checkouts, scanning
+from ksi.workspace.blobs import BinaryFile, BlobsInMemory
+from ksi.workspace.trees import LINK, files_of, folders_of, safe_relative_path
 
-log = logging.getLogger(__name__)
+FileContent = str | bytes | None
+"""None stands for a file that is deleted."""
 
 _TABLE_HINT = "For a table of questions and answers, pass --task-source table"
 
@@ -34,13 +35,16 @@ def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
         tasks[task.id], records[task.id] = task, record
     private = {*secrets, *_run_files(Path(tasks_path), options)}
     holders = {place: what for path, what in secrets.items() for place in (path, *path.parents)}
-    starts: dict[str, str] = {}
+    root_of = cache(checkouts.root_of)
+    left_out = cache(lambda folder: sorted(str(it) for it in private if folder in it.parents))
     for task in tasks.values():
+        where = records[task.id].where
         if folder := task.metadata.get("repo_path"):
-            if folder not in starts:
-                starts[folder] = str(_starting_folder(Path(folder), holders, private))
-            task.metadata["repo_path"] = starts[folder]
-        _check_apart(task, holders, records[task.id].where)
+            try:
+                _settle_checkout(task.metadata, root_of(Path(folder)), left_out(Path(folder)))
+            except WorkspaceError as error:
+                raise InputError(f"{where}: workspace_dir {folder}: {error}") from error
+        _check_apart(task, holders, secrets, where)
     return [*tasks.values()]
 
 
@@ -70,10 +74,15 @@ class _Reader:
         for one, other in (("files", "workspace_dir"), ("image", "dockerfile")):
             if getattr(fields, one) and getattr(fields, other):
                 raise InputError(f"{self._where}: give {one} or {other}, not both")
+        for key in ("commit", "include_ignored"):
+            if getattr(fields, key) and not fields.workspace_dir:
+                raise InputError(f"{self._where}: {key} needs a workspace_dir, the repository")
         given = {
             "task_source": "custom",
             "files": _checked_files(fields.files, f"{self._where}: files"),
             "repo_path": self._path(fields.workspace_dir, "workspace_dir", "folder"),
+            "repo_commit": fields.commit,
+            "repo_include_ignored": fields.include_ignored,
             "answer_only": fields.answer_only,
             "image": fields.image,
             "dockerfile": self._path(fields.dockerfile, "dockerfile", "file"),
@@ -111,7 +120,7 @@ class _Reader:
             sources[mount.target] = self._path(mount.source, "mounts: source", "file or folder")
         return [{"source": source, "target": target} for target, source in sources.items()]
 
-    def _secret_files(self, given: dict[str, str] | str, key: str) -> dict[str, str]:
+    def _secret_files(self, given: dict[str, str | None] | str, key: str) -> dict[str, FileContent]:
         where = f"{self._where}: {key}"
         if isinstance(given, dict):
             return _checked_files(given, where)
@@ -119,7 +128,7 @@ class _Reader:
         if self._record.path.resolve().is_relative_to(folder):
             raise InputError(f"{where}: {given!r} must be a folder without the task file")
         self._secrets[folder] = f"the {key.removeprefix('eval: ')} of {self._record.place}"
-        return _texts_in(folder, where)
+        return _files_in(folder, where)
 
     def _path(self, name: str | None, key: str, kind: str) -> str:
         """`kind` is `file`, `folder` or `file or folder`. The name is relative to the task file."""
@@ -143,35 +152,32 @@ def _run_files(tasks_path: Path, options: Mapping[str, Any]) -> list[Path]:
     return [path.resolve() for path in (*named, *beside)]
 
 
-def _starting_folder(folder: Path, holders: Mapping[Path, str], private: set[Path]) -> Path:
-    """The folder itself, or a copy without its secrets if git can tell what belongs in one."""
-    if folder in holders:
-        return tracked_copy(folder, private) or folder
-    if ignored := [name for name in ignored_names(folder) if Path(name).name not in LEFT_OUT]:
-        log.warning(
-            "agents also get what git ignores in %s: %s. To leave that out, make a clean checkout "
-            "with `git worktree add --detach FOLDER`, and name it as workspace_dir",
-            folder,
-            clip(", ".join(ignored), 200),
-        )
-    return folder
+def _settle_checkout(metadata: dict[str, Any], root: Path | None, left_out: list[str]) -> None:
+    """A branch or tag becomes a commit now, so that it cannot move during the run."""
+    if name := metadata.get("repo_commit"):
+        metadata["repo_commit"] = checkouts.resolve_commit(Path(metadata["repo_path"]), name)
+    if root or name:
+        metadata["repo_left_out"] = left_out
 
 
-def _check_apart(task: TaskSpec, holders: Mapping[Path, str], where: str) -> None:
+def _check_apart(
+    task: TaskSpec, holders: Mapping[Path, str], secrets: Collection[Path], where: str
+) -> None:
     environment = CustomEnvironment(task, Namespace())
-    for shown in environment.host_paths():
+    folder = environment.starting_folder()
+    for shown in [*environment.shown_whole(), *([folder] if folder and folder in secrets else [])]:
         if shown not in holders:
             continue
         remedy = "Move what the agent may see into a folder of its own"
-        if shown == environment.starting_folder():
-            remedy += ", or `git add` it: the agent then gets only the files that git tracks"
+        if shown == folder and folder not in secrets:
+            remedy += ", or run `git init` there: of a checkout, KSI leaves such files out"
         raise InputError(
             f"{where}: the agent could read {shown}, which holds {holders[shown]}. {remedy}"
         )
 
 
-def _checked_files(files: dict[str, str], where: str) -> dict[str, str]:
-    checked: dict[str, str] = {}
+def _checked_files(files: Mapping[str, str | None], where: str) -> dict[str, FileContent]:
+    checked: dict[str, FileContent] = {}
     for name, text in files.items():
         if "\\" in name:
             raise InputError(f"{where}: write {name!r} with / between its folders")
@@ -182,26 +188,30 @@ def _checked_files(files: dict[str, str], where: str) -> dict[str, str]:
         if path in checked:
             raise InputError(f"{where}: {path!r} is given twice")
         checked[path] = text
-    folders = {str(folder) for path in checked for folder in PurePosixPath(path).parents}
-    if clashes := folders & checked.keys():
+    written = {path for path, text in checked.items() if text is not None}
+    if clashes := folders_of(written) & written:
         raise InputError(f"{where}: {min(clashes)!r} is both a file and a folder")
     return checked
 
 
-def _texts_in(folder: Path, where: str) -> dict[str, str]:
+def _files_in(folder: Path, where: str) -> dict[str, FileContent]:
     """Read at once, so that a resumed run notices when they have changed."""
-    blobs, texts = BlobsInMemory(), {}
+    blobs, dropped = BlobsInMemory(), scanning.Dropped()
     try:
-        tree = snapshot(folder, blobs)
+        tree = files_of(scanning.snapshot(folder, blobs, dropped))
     except WorkspaceError as error:
         raise InputError(f"{where}: {error}") from error
-    for path, entry in tree.items():
-        try:
-            texts[path] = blobs.get(entry.digest).decode()
-        except UnicodeDecodeError as error:
-            raise InputError(f"{where}: {folder / path} is not UTF-8 text") from error
-        if entry.mode == LINK:
-            raise InputError(f"{where}: {folder / path} is a link")
-    if not texts:
+    links = {path: "a link" for path, entry in tree.items() if entry.mode == LINK}
+    for path, reason in (dropped | links).items():
+        if reason not in (scanning.HISTORY, scanning.CACHE):
+            raise InputError(f"{where}: {clip(str(folder / path), 300)} is {reason}")
+    if not tree:
         raise InputError(f"{where}: {folder} holds no files")
-    return texts
+    return {path: _as_text_if_possible(blobs.get(entry.digest)) for path, entry in tree.items()}
+
+
+def _as_text_if_possible(data: bytes) -> FileContent:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return BinaryFile(data)

@@ -11,6 +11,7 @@ from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import Mount, SandboxFactory, SandboxSpec
 from ksi.sandbox.images import reads_its_folder
 from ksi.tasks.environment import Reference, TaskEnvironment
+from ksi.tasks.origins import origin_of
 
 _INSTALLER = r"(?:python3? -m )?pip3? install|apt-get|apk"
 _PACKAGE_WORD = r"""-y|-q+|-U|--user|--quiet|--no-[\w-]+|['"]?\w[\w-]*(?:[=<>~]=[\d.]+)?['"]?"""
@@ -32,15 +33,19 @@ class CustomEnvironment(TaskEnvironment):
         )
         if not spec.setup or _reads_no_file(spec.setup):
             return spec
-        folder = self.starting_folder()
-        return replace(
-            spec, setup_files=self.starting_files(), setup_folder=str(folder) if folder else None
-        )
+        return replace(spec, setup_files=self.starting_files(), setup_folder=origin_of(self))
 
     def host_paths(self) -> Sequence[Path]:
-        """All of these reach the sandbox, too."""
+        return [*super().host_paths(), *self._mounted_or_built()]
+
+    def shown_whole(self) -> list[Path]:
+        """The host's folders of which the agent gets everything. Of a checkout it gets a part."""
+        is_checkout = "repo_left_out" in self.task.metadata
+        return self._mounted_or_built() if is_checkout else [*self.host_paths()]
+
+    def _mounted_or_built(self) -> list[Path]:
         spec = self.sandbox_spec()
-        paths = [*super().host_paths(), *(Path(mount.source) for mount in spec.mounts)]
+        paths = [Path(mount.source) for mount in spec.mounts]
         if spec.dockerfile:
             dockerfile = Path(spec.dockerfile)
             paths.append(dockerfile.parent if reads_its_folder(dockerfile) else dockerfile)
@@ -51,7 +56,7 @@ class CustomEnvironment(TaskEnvironment):
             f"--{name.replace('_', '-')}": getattr(self.args, name, None) for name in PRIVATE_PATHS
         }
         private["the other attempts' workspaces"] = tempfile.gettempdir()
-        for shown in self.host_paths():
+        for shown in self.shown_whole():
             for what, path in private.items():
                 if path and Path(path).resolve().is_relative_to(shown.resolve()):
                     raise InputError(

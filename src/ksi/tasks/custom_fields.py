@@ -11,7 +11,7 @@ from ksi.inputs import normalize_keys
 from ksi.sandbox.base import WORKSPACE
 from ksi.tasks.records import ModelT, validated
 
-_TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "source")
+_TEXTS = ("prompt", "command", "workspace_dir", "commit", "image", "dockerfile", "setup", "source")
 
 
 class _Fields(BaseModel):
@@ -36,7 +36,7 @@ class _Fields(BaseModel):
     @classmethod
     def _is_files_or_text(cls, value: Any) -> Any:
         texts = value.values() if isinstance(value, dict) else [value]
-        if not all(isinstance(text, str) for text in texts):
+        if not all(isinstance(text, str | None) for text in texts):
             raise InputError("must be {relative path: text}, or the name of a folder")
         return value
 
@@ -45,7 +45,7 @@ class GradingFields(_Fields):
     command: str
     timeout_sec: float = Field(300.0, gt=0)
     feedback: Literal["output", "none"] | None = None
-    hidden_files: dict[str, str] | str = {}
+    hidden_files: dict[str, str | None] | str = {}
     protected: list[str] | None = None
 
     @field_validator("timeout_sec", mode="before")
@@ -94,6 +94,8 @@ class TaskFields(_Fields):
     prompt: str
     files: dict[str, str] = {}
     workspace_dir: str | None = None
+    commit: str | None = None
+    include_ignored: list[str] = []
     eval: dict[str, Any] = {}
     answer_only: bool = False
     image: str | None = None
@@ -101,7 +103,12 @@ class TaskFields(_Fields):
     network: bool = False
     setup: str | None = None
     mounts: list[dict[str, Any]] = []
-    reference: dict[str, str] | str = {}
+    reference: dict[str, str | None] | str = {}
+
+    @field_validator("include_ignored", mode="before")
+    @classmethod
+    def _may_be_one_pattern(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @field_validator("eval", mode="before")
     @classmethod

@@ -17,11 +17,11 @@ from ksi.tasks.protection import matches, protected_by_default
 class Reference:
     """A known solution, which `ksi validate` puts in the agent's place.
 
-    `files` are laid over `repo/`, then `act` runs in the live sandbox, and `output` is the final
-    message.
+    `files` are laid over `repo/`, where None deletes a file. Then `act` runs in the live sandbox,
+    and `output` is the final message.
     """
 
-    files: Mapping[str, str | bytes] = field(default_factory=dict)
+    files: Mapping[str, str | bytes | None] = field(default_factory=dict)
     act: Callable[[Sandbox], None] | None = None
     output: str = ""
 

@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from ksi.models import TAMPERED_KEY
-from ksi.sandbox import files
 from ksi.text import clip
+from ksi.workspace.blobs import Blobs
+from ksi.workspace.trees import Change, Tree, edited_paths
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +54,12 @@ def matches(path: str, globs: Sequence[str]) -> bool:
 
 
 def restore(
-    start: files.Tree,
-    change: files.Change,
+    start: Tree,
+    change: Change,
     is_protected: Callable[..., bool],
-    blobs: files.Blobs,
-) -> tuple[files.Tree, list[str]]:
-    """The tree to grade, without changes to protected files, and the files to flag for that."""
+    blobs: Blobs,
+) -> tuple[list[str], list[str]]:
+    """The protected files whose changes are to be undone, and those of them to flag."""
 
     def is_tampered(path: str) -> bool:
         if is_protected(path, existed=path in start):
@@ -72,10 +73,10 @@ def restore(
         )
         return before != after and is_protected(str(file.with_name("pytest.ini")), existed=False)
 
-    undoing = {path: start.get(path) for path in change if is_tampered(path)}
+    undoing = list(filter(is_tampered, edited_paths(start, change)))
     # Installed packages bring hooks of their own, which are not the agent's doing.
     blamed = [it for it in undoing if it in start or _INSTALLED_PACKAGES.isdisjoint(it.split("/"))]
-    return files.apply(files.apply(start, change), undoing), sorted(blamed)
+    return undoing, blamed
 
 
 def flagged(result: object, tampered: Sequence[str], task_id: str) -> object:

@@ -8,8 +8,8 @@ from unittest import mock
 
 from ksi.errors import KsiError, SandboxError, SandboxFileError
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
-from ksi.sandbox.files import temporary_workspace
 from ksi.testing.contract import ContractError, require
+from ksi.workspace.temporary import temporary_workspace
 
 _PATIENCE_SEC = 60
 _HOST_VARIABLE = "KSI_HOST_ONLY"

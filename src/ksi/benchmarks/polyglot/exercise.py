@@ -11,8 +11,8 @@ from ksi.benchmarks.polyglot.languages import LANGUAGES
 from ksi.errors import InputError
 from ksi.inputs import suggest
 from ksi.models import TaskSpec
-from ksi.sandbox.files import safe_relative_path
 from ksi.tasks.records import validated
+from ksi.workspace.trees import safe_relative_path
 
 _MANIFESTS = ("Cargo.toml", "CMakeLists.txt")
 _ANSWERS = (".meta/", ".approaches/", ".articles/")

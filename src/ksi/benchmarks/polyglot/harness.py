@@ -16,10 +16,11 @@ from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.benchmarks.polyglot.languages import LANGUAGES
 from ksi.errors import KsiError, SandboxError, SandboxFileError, SandboxUnavailable
 from ksi.machine import cache_folder, usable_cores
-from ksi.sandbox import files
 from ksi.sandbox.backends import ENGINES
 from ksi.sandbox.base import Mount, Sandbox, SandboxFactory, SandboxSpec
 from ksi.text import clip, digest
+from ksi.workspace.files import write_file
+from ksi.workspace.temporary import temporary_workspace
 
 log = logging.getLogger(__name__)
 
@@ -136,9 +137,9 @@ class Harness:
         folder = f"tests/{self.exercise.exercise_name}"
         spec = replace(self.spec(), workdir=folder)
         factory.check(spec)
-        with files.temporary_workspace() as workspace:
+        with temporary_workspace() as workspace:
             for path, content in {**self._pristine_files(), **solution}.items():
-                files.write_file(workspace, f"{folder}/{path}", content, files.REGULAR)
+                write_file(workspace, f"{folder}/{path}", content)
             with factory(workspace, spec) as sandbox:
                 prebuilt = self.set_up(sandbox)
                 self._script(sandbox, self._language.needs, self._fetch_command())

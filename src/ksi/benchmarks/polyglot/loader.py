@@ -7,8 +7,8 @@ from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.errors import InputError
 from ksi.inputs import Record, normalize_id, normalize_keys, read_json, read_records, read_text
 from ksi.models import TaskSpec
-from ksi.sandbox.files import safe_relative_path
 from ksi.tasks.records import validated
+from ksi.workspace.trees import safe_relative_path
 
 _EXERCISES = "*/exercises/practice/*/"
 _STATEMENT = ("introduction.md", "instructions.md", "instructions.append.md")

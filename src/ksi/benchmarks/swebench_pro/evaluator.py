@@ -17,8 +17,8 @@ from ksi.eval.score import score_from_eval_results
 from ksi.models import TAMPERED_KEY, TaskSpec
 from ksi.sandbox import backends
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
-from ksi.sandbox.files import temporary_workspace
 from ksi.tasks.environment import TaskEnvironment
+from ksi.workspace.temporary import temporary_workspace
 
 # With less than the official harness allows, many reference patches fail.
 _OFFICIAL_CPUS, _OFFICIAL_MEMORY_MB = 4.0, 30 * 1024

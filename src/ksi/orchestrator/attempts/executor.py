@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ksi.calling import call_accepting
-from ksi.errors import PluginError, RunStopped, TransientError, WorkspaceError
+from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
@@ -20,10 +20,9 @@ from ksi.orchestrator.attempts.session import Session
 from ksi.orchestrator.attempts.stand_in import stand_in
 from ksi.orchestrator.scoring import score_attempt
 from ksi.orchestrator.services.checks import as_json, blame
-from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
+from ksi.orchestrator.services.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
 from ksi.runtime.registry import needs_container
-from ksi.sandbox import files
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import ChecksTasks
@@ -31,6 +30,10 @@ from ksi.tasks.protection import flagged, restore
 from ksi.tasks.registry import source_of
 from ksi.text import describe, well_formed
 from ksi.tokens import LLMResponse
+from ksi.workspace import disk
+from ksi.workspace.blobs import Blobs
+from ksi.workspace.forks import Workspace, fork
+from ksi.workspace.trees import change_from, edited_paths
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +65,18 @@ class LocalExecutor:
             for component in checkers:
                 component.check_task(task, environment, self.sandboxes)
 
-    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt:
+    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: Blobs) -> Attempt:
         runtime = self._stand_in(job) if job.stand_in else self.runtime
+        attempt = None
         try:
-            with files.temporary_workspace() as workspace:
-                _furnish(workspace, job, blobs)
+            with fork(job.files, blobs) as workspace:
+                _furnish(workspace.path, job)
                 environment = source_of(job.task).environment(job.task, self.args)
-                attempt = Session(job, environment, workspace, self.sandboxes, control).run(runtime)
-                return _with_change(attempt, job.files, workspace / "repo", blobs)
+                session = Session(job, environment, workspace.path, self.sandboxes, control)
+                attempt = session.run(runtime)
+                return _with_change(attempt, workspace)
+        except StoreError as error:
+            raise AttemptLost(str(error), attempt) from error
         except RunStopped:
             raise
         except TRANSIENT as error:
@@ -79,7 +86,7 @@ class LocalExecutor:
             fault = blame("runtime", runtime, error, self.args.runtime)
             return Attempt(RuntimeResult(""), error=fault)
 
-    def grade(self, job: GradeJob, meter: AttemptControl, blobs: files.Blobs) -> Grade:
+    def grade(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Grade:
         try:
             returned = self._evaluate(job, meter, blobs)
             if not isinstance(returned, Mapping):
@@ -106,14 +113,12 @@ class LocalExecutor:
             return source.wrap_runtime(runtime, self.args)
         return runtime
 
-    def _evaluate(self, job: GradeJob, meter: Meter, blobs: files.Blobs) -> object:
-        result = job.attempt.result
-        change = {path: entry and files.Entry(*entry) for path, entry in job.attempt.change.items()}
+    def _evaluate(self, job: GradeJob, meter: Meter, blobs: Blobs) -> object:
+        result, change = job.attempt.result, change_from(job.attempt.change)
         environment = source_of(job.task).environment(job.task, self.args)
-        tree, tampered = restore(job.files, change, environment.is_protected, blobs)
-        with files.temporary_workspace() as workspace:
-            repo = workspace / "repo"
-            files.materialise(tree, repo, blobs)
+        undone, tampered = restore(job.files, change, environment.is_protected, blobs)
+        with fork(job.files, blobs, change, undone) as workspace:
+            repo = workspace.repo
             returned = call_accepting(
                 self.evaluator.evaluate,
                 task=job.task,
@@ -123,7 +128,7 @@ class LocalExecutor:
                 environment=environment,
                 sandbox_factory=self.sandboxes,
                 llm=_MeteredCaller(self._model, meter, self.args),
-                changed_files=sorted(change.keys() - set(tampered)),
+                changed_files=sorted({*edited_paths(job.files, change)} - {*undone}),
             )
         return flagged(returned, tampered, job.task.id)
 
@@ -164,18 +169,21 @@ class _TrackedSandboxes:
                 sandbox.close()
 
 
-def _furnish(workspace: Path, job: AttemptJob, blobs: files.Blobs) -> None:
-    (workspace / "TASK.md").write_bytes(well_formed(job.statement).encode())
-    (workspace / "MEMORY.md").write_bytes(job.seed_package.get("memory_md", "").encode())
-    files.materialise(job.files, workspace / "repo", blobs)
+def _furnish(workspace: Path, job: AttemptJob) -> None:
+    with disk.writing(workspace):
+        (workspace / "TASK.md").write_bytes(well_formed(job.statement).encode())
+        (workspace / "MEMORY.md").write_bytes(job.seed_package.get("memory_md", "").encode())
 
 
-def _with_change(attempt: Attempt, start: files.Tree, repo: Path, blobs: files.Blobs) -> Attempt:
+def _with_change(attempt: Attempt, workspace: Workspace) -> Attempt:
     """Add what the agent changed. A runtime that worked in a folder of its own names it."""
     meta = dict(attempt.result.runtime_meta)
-    finished = Path(meta.pop("host_workspace_repo_dir", None) or repo)
+    own_folder = meta.pop("host_workspace_repo_dir", None)
     attempt = replace(attempt, result=replace(attempt.result, runtime_meta=meta))
     try:
-        return replace(attempt, change=files.diff(start, files.snapshot(finished, blobs)))
+        change, dropped = workspace.changes(Path(own_folder) if own_folder else None)
     except WorkspaceError as error:
         return replace(attempt, error=str(error))
+    if dropped:
+        meta["dropped_files"] = dropped
+    return replace(attempt, change=cast(Any, change))

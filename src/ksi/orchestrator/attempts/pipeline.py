@@ -8,11 +8,11 @@ from ksi.errors import TransientError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult
 from ksi.orchestrator.attempts.control import Unsupervised
-from ksi.orchestrator.attempts.retries import require_room_for_workspaces, with_retries
+from ksi.orchestrator.attempts.retries import with_retries
 from ksi.orchestrator.services.cancellation import Cancellation
 from ksi.orchestrator.services.jobs import AttemptJob, Executor, GradeJob
 from ksi.protocols import AttemptControl
-from ksi.sandbox.files import Blobs
+from ksi.workspace.blobs import Blobs
 
 T = TypeVar("T")
 
@@ -66,7 +66,6 @@ def grade(job: GradeJob, harness: Harness, supervisor: Supervisor) -> Grade:
     except TransientError as error:
         verdict = Grade(error=str(error))
     harness.cancellation.check_undisturbed()
-    require_room_for_workspaces()
     return verdict
 
 

@@ -17,10 +17,10 @@ from ksi.orchestrator.services.checks import checked_attempt
 from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.protocols import AttemptControl, RuntimeExecutor
 from ksi.sandbox.base import Sandbox, SandboxFactory
-from ksi.sandbox.files import REGULAR, write_file
 from ksi.tasks.environment import TaskEnvironment, defines
 from ksi.tasks.registry import source_of
 from ksi.text import well_formed
+from ksi.workspace.files import write_file
 
 
 class Session:
@@ -124,7 +124,7 @@ class Session:
 
     def _write_task_file(self, objections: str) -> None:
         text = well_formed(self._job.statement + objections)
-        write_file(self._workspace, "TASK.md", text.encode(), REGULAR)
+        write_file(self._workspace, "TASK.md", text.encode())
 
 
 class _HooksOnce(Proxy):

@@ -6,10 +6,10 @@ from typing import Any, cast
 
 from ksi.models import RuntimeResult
 from ksi.protocols import RuntimeExecutor
-from ksi.sandbox import copying
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import Reference, TaskEnvironment, defines
 from ksi.tasks.network import sandbox_spec_of
+from ksi.workspace.files import overlay
 
 
 def stand_in(*, with_reference: bool) -> RuntimeExecutor:
@@ -37,7 +37,7 @@ class _StandIn:
         **unused: Any,
     ) -> RuntimeResult:
         reference = (environment.reference() if self.with_reference else None) or Reference()
-        copying.overlay(reference.files, workspace / "repo")
+        overlay(reference.files, workspace / "repo")
         if _needs_sandbox(environment, reference):
             with sandbox_factory(workspace, sandbox_spec_of(environment)) as sandbox:
                 if reference.act:

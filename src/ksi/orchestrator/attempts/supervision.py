@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ksi.errors import StoreError
 from ksi.memory.attempts import Attempt
 from ksi.memory.ledger import UNREPORTED
 from ksi.orchestrator.attempts.control import Control, GradingMeter
 from ksi.orchestrator.attempts.pipeline import Supervisor
 from ksi.orchestrator.attempts.records import AttemptRecord
-from ksi.orchestrator.attempts.retries import require_room_for_workspaces
+from ksi.orchestrator.services.jobs import AttemptLost
 from ksi.protocols import AttemptControl
 
 
@@ -34,13 +33,12 @@ class RunSupervisor(Supervisor):
         run, control = self._run, self._control
         with run.spend_limit.queueing(control):
             control.wait_for_budget()
-            require_room_for_workspaces()
             self._report("started")
-            attempt = make(control)
             try:
-                require_room_for_workspaces()
-            except StoreError:
-                self._settled(attempt)  # Its work is not to be trusted, but was paid for.
+                attempt = make(control)
+            except AttemptLost as lost:
+                if lost.attempt:
+                    self._settled(lost.attempt)
                 raise
             # Together, so that no kill can leave a paid attempt to be paid for again.
             with run.experiment.database.transaction():

@@ -26,10 +26,11 @@ from ksi.orchestrator.cluster.worker_setup import WorkerSetup
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.setup.components import Components
 from ksi.protocols import AttemptControl
-from ksi.sandbox.blobs import BlobsInMemory
-from ksi.sandbox.files import Blobs
+from ksi.tasks.origins import origin_of
 from ksi.tasks.registry import source_of
 from ksi.text import describe
+from ksi.workspace.blobs import Blobs, BlobsInMemory
+from ksi.workspace.trees import change_from
 
 log = logging.getLogger(__name__)
 
@@ -79,8 +80,8 @@ class RayExecutor:
         result: tuple[Attempt, BlobsInMemory] = self._run_job(worker.attempt, job, control, sent)
         attempt, written = result
         change = {
-            path: entry and (entry[0], blobs.put(written.get(entry[1])))
-            for path, entry in attempt.change.items()
+            path: entry and entry._replace(digest=blobs.put(written.get(entry.digest)))
+            for path, entry in change_from(attempt.change).items()
         }
         return replace(attempt, change=change)
 
@@ -103,7 +104,12 @@ class RayExecutor:
         log.warning("%s; such tasks wait until the cluster grows", problem)
 
     def _uploads(self, task: TaskSpec) -> list[Upload]:
-        return self._uploader.upload(source_of(task).environment(task, self._args).host_paths())
+        environment = source_of(task).environment(task, self._args)
+        origin, folder = origin_of(environment), environment.starting_folder()
+        others = self._uploader.upload(it for it in environment.host_paths() if it != folder)
+        return (
+            [*others, self._uploader.upload_origin(origin, folder)] if origin and folder else others
+        )
 
     def _run_job(
         self,

@@ -12,10 +12,14 @@ from typing import Any
 
 import ray
 
-from ksi.errors import WorkspaceError
-from ksi.sandbox import files
-from ksi.sandbox.blobs import BlobsInMemory
+from ksi.errors import InputError, WorkspaceError
 from ksi.text import digest
+from ksi.workspace.blobs import Blobs, BlobsInMemory
+from ksi.workspace.origin import Origin
+from ksi.workspace.scanning import MAX_FILE_BYTES, snapshot
+from ksi.workspace.starting import TreeReader
+from ksi.workspace.trees import EXECUTABLE, FOLDER, GIT_EXCLUDE, GIT_PREFIX, REGULAR, Entry, Tree
+from ksi.workspace.writing import materialise
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +30,7 @@ class Upload:
 
     folder: Path
     names: tuple[str, ...]
-    tree: files.Tree
+    tree: Tree
     blobs: "ray.ObjectRef[BlobsInMemory]"
 
     def download(self) -> dict[str, str]:
@@ -37,7 +41,7 @@ class Upload:
         if not place.exists():
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=cache) as staging:
-                files.materialise(self.tree, Path(staging, "files"), ray.get(self.blobs))
+                materialise(self.tree, Path(staging, "files"), ray.get(self.blobs))
                 with suppress(OSError):  # Another worker of this node came first.
                     Path(staging, "files").rename(place)
         return {str(self.folder / name): str(place / name) for name in self.names}
@@ -48,6 +52,7 @@ class Uploader:
 
     def __init__(self) -> None:
         self._uploaded: dict[Path, Upload | None] = {}
+        self._origins: dict[Origin, Upload] = {}
         self._lock = threading.Lock()
 
     def upload(self, paths: Iterable[Path]) -> list[Upload]:
@@ -59,9 +64,26 @@ class Uploader:
             uploads.append(self._uploaded[path])
         return [upload for upload in uploads if upload]
 
+    def upload_origin(self, origin: Origin, folder: Path) -> Upload:
+        """Only a task's starting files, and nothing else of `folder`, such as what git ignores."""
+        with self._lock:
+            if origin not in self._origins:
+                blobs = BlobsInMemory()
+                try:
+                    read = TreeReader(blobs).read(origin)
+                except WorkspaceError as error:
+                    raise InputError(f"the starting folder {folder}: {error}") from error
+                tree = {folder.name: Entry(FOLDER, blobs.put(b""))} | {
+                    f"{folder.name}/{path}": entry
+                    for path, entry in read.items()
+                    if path not in (GIT_EXCLUDE, GIT_PREFIX)
+                }
+                self._origins[origin] = Upload(folder.parent, (folder.name,), tree, ray.put(blobs))
+            return self._origins[origin]
+
 
 def upload_together(folder: Path, names: Iterable[str]) -> Upload | None:
-    blobs, tree = BlobsInMemory(), files.Tree()
+    blobs, tree = BlobsInMemory(), Tree()
     present = tuple(name for name in names if (folder / name).exists())
     try:
         for name in present:
@@ -72,14 +94,14 @@ def upload_together(folder: Path, names: Iterable[str]) -> Upload | None:
     return Upload(folder, present, tree, ray.put(blobs)) if present else None
 
 
-def _tree_of(path: Path, blobs: files.Blobs) -> files.Tree:
+def _tree_of(path: Path, blobs: Blobs) -> Tree:
     if path.is_dir():
-        inside = files.snapshot(path.resolve(), blobs)
+        inside = snapshot(path.resolve(), blobs)
         return {f"{path.name}/{name}": entry for name, entry in inside.items()}
-    if not path.is_file() or path.stat().st_size > files.MAX_FILE_BYTES:
-        raise WorkspaceError(f"it is no file of at most {files.MAX_FILE_BYTES >> 20} MiB")
-    mode = files.EXECUTABLE if os.access(path, os.X_OK) else files.REGULAR
-    return {path.name: files.Entry(mode, blobs.put(path.read_bytes()))}
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        raise WorkspaceError(f"it is no file of at most {MAX_FILE_BYTES >> 20} MiB")
+    mode = EXECUTABLE if os.access(path, os.X_OK) else REGULAR
+    return {path.name: Entry(mode, blobs.put(path.read_bytes()))}
 
 
 def download(uploads: Iterable[Upload]) -> dict[str, str]:

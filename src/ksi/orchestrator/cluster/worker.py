@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.attempts.retries import require_room_for_workspaces
 from ksi.orchestrator.cluster.rpc import RemoteControl, portable
 from ksi.orchestrator.cluster.uploads import Upload, download, relocated
 from ksi.orchestrator.cluster.worker_setup import WorkerSetup
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.setup.components import close_runtime
-from ksi.sandbox.blobs import BlobsInMemory
+from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.registry import source_of
+from ksi.workspace.blobs import BlobsInMemory
 
 # An agent outside a container mostly waits for its model.
 _LIGHT_CPUS = 0.25
@@ -38,10 +38,7 @@ def serve(
         if setup.id not in _executors:
             _executors[setup.id] = setup.build(_control)
             atexit.register(close_runtime, _executors[setup.id].runtime)
-        require_room_for_workspaces()
-        result = work(_executors[setup.id], *arguments)
-        require_room_for_workspaces()
-        return result
+        return work(_executors[setup.id], *arguments)
     except Exception as error:  # noqa: BLE001 (it is raised again on the driver)
         return portable(error)
 
@@ -70,7 +67,9 @@ def grade(
 
 
 def _local(task: TaskSpec, uploads: list[Upload]) -> TaskSpec:
-    return replace(task, metadata=relocated(task.metadata, download(uploads)))
+    """The copy of a starting folder holds just the task's files, and is no checkout."""
+    metadata = {key: value for key, value in task.metadata.items() if key not in ORIGIN_KEYS}
+    return replace(task, metadata=relocated(metadata, download(uploads)))
 
 
 def _needs(executor: LocalExecutor, task: TaskSpec) -> Needs:

@@ -1,15 +1,21 @@
 """Attempting and grading as jobs: plain data in, plain data out, and no access to the store."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, Protocol
 
+from ksi.errors import StoreError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.database import Database
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
-from ksi.sandbox import files
+from ksi.workspace.blobs import Blobs
+from ksi.workspace.trees import Entry, Tree
+
+_reading_tree = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,7 @@ class AttemptJob:
     agent_id: str
     task: TaskSpec
     statement: str
-    files: files.Tree
+    files: Tree
     seed_package: dict[str, Any]
     seed: int
     stand_in: Literal["untouched", "reference"] | None = None
@@ -29,8 +35,16 @@ class AttemptJob:
 @dataclass(frozen=True)
 class GradeJob:
     task: TaskSpec
-    files: files.Tree
+    files: Tree
     attempt: Attempt
+
+
+class AttemptLost(StoreError):
+    """The disk failed. An `attempt` that came to its end is unsound, but was paid for."""
+
+    def __init__(self, message: str, attempt: Attempt | None = None) -> None:
+        super().__init__(message)
+        self.attempt = attempt
 
 
 class Executor(Protocol):
@@ -39,13 +53,20 @@ class Executor(Protocol):
     def check(self, tasks: Sequence[TaskSpec]) -> None:
         """Find out, before any money is spent, whether these tasks can run."""
 
-    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: files.Blobs) -> Attempt: ...
+    def attempt(self, job: AttemptJob, control: AttemptControl, blobs: Blobs) -> Attempt: ...
 
-    def grade(self, job: GradeJob, meter: AttemptControl, blobs: files.Blobs) -> Grade: ...
+    def grade(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Grade: ...
 
     def abort(self) -> None:
         """End the jobs under way."""
 
 
-def stored_tree(database: Database, task: StoredTask) -> files.Tree:
-    return {path: files.Entry(*entry) for path, entry in database.get_json(task.files).items()}
+def stored_tree(database: Database, task: StoredTask) -> Tree:
+    """Attempts that start from the same files share one tree, so nobody may change it."""
+    with _reading_tree:
+        return _read_tree(database, task.files)
+
+
+@lru_cache(maxsize=2)
+def _read_tree(database: Database, digest: str) -> Tree:
+    return {path: Entry(*entry) for path, entry in database.get_json(digest).items()}

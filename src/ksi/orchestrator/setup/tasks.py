@@ -3,25 +3,24 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.knowledge.section import USUAL_FILES, without_section
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.sandbox import files
+from ksi.orchestrator.setup.starting_files import StartingFiles, StoredFiles, differing_files
+from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.origins import ORIGIN_KEYS, origin_of
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
-from ksi.text import clip, digest
+from ksi.text import digest
+from ksi.workspace.blobs import BinaryFile, digest_of
 
 MAX_TASKS = 100_000
-_KEYWORD_FILES, _KEYWORD_FILE_CHARS, _KEYWORD_CHARS = 8, 400, 4_000
 
 
 def check_count(selection: Selection) -> None:
@@ -32,37 +31,40 @@ def check_count(selection: Selection) -> None:
         )
 
 
-def describe_tasks(selection: Selection, args: Namespace, database: Database) -> list[StoredTask]:
-    """Store each task's content as blobs, and return the rows that point to them."""
-    snapshot = cache(partial(_snapshot, database))
+def describe_tasks(
+    selection: Selection, args: Namespace, database: Database, earlier: Experiment | None = None
+) -> list[StoredTask]:
+    """Store each task's content as blobs, and return the rows that point to them.
+
+    A task that the experiment `earlier` holds keeps its starting files, if they mean the same.
+    """
+    starting_files = StartingFiles(database, earlier)
     holdout_ids = {task.id for task in selection.holdout}
     described = []
     for position, task in enumerate(selection.tasks):
         source = source_of(task)
         environment = source.environment(task, args)
-        folder = environment.starting_folder()
-        tree = _starting_folder(folder, task, snapshot) if folder else {}
-        tree = files.apply(tree, dict(files.tree_of(environment.starting_files(), database)))
-        builder = source.task_markdown_builder
-        spec, files_digest = _as_json(task), database.put_json(tree)
-        # Where the starting files lie does not matter, only what they hold.
-        located = {**spec, "metadata": {**spec["metadata"], "repo_path": None}}
+        files = _store_files(environment, starting_files)
+        builder, spec = source.task_markdown_builder, _as_json(task)
         described.append(
             StoredTask(
                 id=task.id,
                 position=position,
                 holdout=task.id in holdout_ids,
-                fingerprint=digest(json.dumps(located, sort_keys=True), files_digest),
+                fingerprint=_fingerprint(spec, files),
                 statement=storable(builder(task) if builder else task.prompt),
-                keywords=storable(environment.keywords() or _file_keywords(tree, database)),
+                keywords=storable(environment.keywords()) or files.keywords,
                 spec=database.put_json(spec),
-                files=files_digest,
+                files=files.digest,
             )
         )
     return described
 
 
-def store_tasks(experiment: Experiment, tasks: list[StoredTask]) -> None:
+def store_tasks(
+    experiment: Experiment, tasks: list[StoredTask], database: Database | None = None
+) -> None:
+    """`database` holds the blobs of `tasks`, if the experiment's store does not."""
     stored = experiment.tasks.by_id
     if not stored:
         experiment.tasks.add(tasks)
@@ -76,8 +78,9 @@ def store_tasks(experiment: Experiment, tasks: list[StoredTask]) -> None:
         ],
     }
     for task_id in differences["changed"][:1]:
-        old, new = (stored_tree(experiment.database, each[task_id]) for each in (stored, given))
-        differences[f"starting files of {task_id} that differ"] = list(files.diff(old, new))
+        old = stored_tree(experiment.database, stored[task_id])
+        new = stored_tree(database or experiment.database, given[task_id])
+        differences[f"starting files of {task_id} that differ"] = differing_files(old, new)
     if found := [f"{how}: {_listed(ids)}" for how, ids in differences.items() if ids]:
         raise InputError(
             f"cannot resume {experiment.name!r} with other tasks ({'; '.join(found)}). "
@@ -93,42 +96,29 @@ def _listed(ids: Sequence[str]) -> str:
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
-def _snapshot(database: Database, folder: Path) -> files.Tree:
-    """Lessons that were exported into the folder stay out, or controls would read them too."""
-    tree = files.snapshot(folder, database)
-    for path in [each for each in tree if each.rpartition("/")[2] in USUAL_FILES]:
-        content = database.get(tree[path].digest)
-        if rest := without_section(content):
-            tree[path] = tree[path]._replace(digest=database.put(rest))
-        elif content:
-            del tree[path]
-    return tree
-
-
-def _starting_folder(
-    folder: Path, task: TaskSpec, snapshot: Callable[[Path], files.Tree]
-) -> files.Tree:
-    if not folder.is_dir():
-        raise InputError(f"task {task.id!r}: its starting folder {folder} does not exist")
+def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) -> StoredFiles:
+    task_id, folder = environment.task.id, environment.starting_folder()
+    if folder and not folder.is_dir():
+        raise InputError(f"task {task_id!r}: its starting folder {folder} does not exist")
     try:
-        return snapshot(folder.resolve())
+        return starting_files.store(task_id, origin_of(environment), environment.starting_files())
     except WorkspaceError as error:
-        raise InputError(f"task {task.id!r}: its starting folder {folder}: {error}") from error
+        raise InputError(f"task {task_id!r}: its starting folder {folder}: {error}") from error
+
+
+def _fingerprint(spec: Any, files: StoredFiles) -> str:
+    """Where the starting files come from does not matter, only what they hold."""
+    metadata = {key: it for key, it in spec["metadata"].items() if key not in ORIGIN_KEYS}
+    without_origin = {**spec, "metadata": {**metadata, "repo_path": None}}
+    return digest(json.dumps(without_origin, sort_keys=True), files.content)
 
 
 def _as_json(task: TaskSpec) -> Any:
     """Programs may keep live objects in a task's metadata. Only their type is recorded."""
 
     def stand_in(value: object) -> str:
+        if isinstance(value, BinaryFile):
+            return f"<file {digest_of(value)}>"
         return str(value) if isinstance(value, os.PathLike) else f"<{type(value).__name__}>"
 
     return json.loads(json.dumps(vars(task), default=stand_in, skipkeys=True))
-
-
-def _file_keywords(tree: files.Tree, database: Database) -> str:
-    names = sorted(tree, key=lambda path: (path.count("/"), path))
-    heads = (
-        database.get(tree[path].digest)[:_KEYWORD_FILE_CHARS] for path in names[:_KEYWORD_FILES]
-    )
-    texts = [head.decode(errors="ignore") for head in heads if b"\0" not in head]
-    return clip("\n".join([*texts, *names[:100]]), _KEYWORD_CHARS)

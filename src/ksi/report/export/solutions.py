@@ -12,10 +12,10 @@ from ksi.memory.store import Experiment
 from ksi.report.export import ExportOptions
 from ksi.report.export.destinations import inputs_of
 from ksi.report.export.folder import exporting_folder
-from ksi.report.patches import patch_between
 from ksi.report.reading import best_attempts, outcome_of, trees_of
-from ksi.sandbox import files
 from ksi.text import counted, digest, well_formed
+from ksi.workspace.patches import patch_between
+from ksi.workspace.writing import materialise
 
 PATCH, ANSWER, FILES = "solution.patch", "answer.txt", "files"
 _PORTABLE = re.compile(
@@ -67,4 +67,4 @@ def _write_one(experiment: Experiment, score: Score, folder: Path) -> None:
     folder.mkdir()
     for name, data in contents.items():
         (folder / name).write_bytes(data)
-    files.materialise(after, folder / FILES, experiment.database)
+    materialise(after, folder / FILES, experiment.database)

@@ -1,4 +1,3 @@
-import hashlib
 import os
 import sys
 
@@ -7,58 +6,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.sandbox import files
-from ksi.sandbox.files import (
-    EXECUTABLE,
-    LINK,
-    Entry,
-    apply,
-    diff,
-    materialise,
-    snapshot,
-    temporary_workspace,
-    tree_of,
-)
-
-
-class MemoryBlobs(dict):
-    def put(self, data):
-        digest = hashlib.sha256(data).hexdigest()
-        self[digest] = data
-        return digest
+from ksi.workspace import scanning
+from ksi.workspace.blobs import BlobsInMemory
+from ksi.workspace.files import overlay
+from ksi.workspace.scanning import snapshot
+from ksi.workspace.temporary import temporary_workspace
+from ksi.workspace.trees import LINK, REGULAR, Entry, apply, diff, files_of, tree_of
+from ksi.workspace.writing import materialise
 
 
 @pytest.fixture
 def blobs():
-    return MemoryBlobs()
+    return BlobsInMemory()
 
 
 @pytest.fixture
-def repo(workspace):
-    return workspace / "repo"
-
-
-def test_a_solution_of_200_files_with_binaries_modes_and_deletions_is_rebuilt(
-    repo, tmp_path, blobs
-):
-    start = tree_of({"old.txt": "old", "run.sh": "true"}, blobs)
-    materialise(start, repo, blobs)
-    (repo / "old.txt").unlink()
-    (repo / "run.sh").chmod(0o755)
-    (repo / "link").symlink_to("run.sh")
-    for number in range(200):
-        (repo / f"{number}.bin").write_bytes(bytes([0, number]))
-    end = snapshot(repo, blobs)
-    materialise(apply(start, diff(start, end)), tmp_path / "copy", blobs)
-    assert snapshot(tmp_path / "copy", blobs) == end
-    assert (len(end), end["run.sh"].mode, end["link"].mode) == (202, EXECUTABLE, LINK)
+def repo(tmp_path):
+    (tmp_path / "repo").mkdir()
+    return tmp_path / "repo"
 
 
 def test_special_files_git_and_caches_are_left_out(repo, blobs):
     names = [".git/config", "sub/.git", "sub/__pycache__/a.pyc", ".gitignore"]
-    materialise(tree_of(dict.fromkeys(names, ""), blobs), repo, blobs)
+    overlay(dict.fromkeys(names, ""), repo)
     os.mkfifo(repo / "pipe")
-    assert list(snapshot(repo, blobs)) == [".gitignore"]
+    dropped = {}
+    assert list(snapshot(repo, blobs, dropped)) == [".gitignore", "sub"]
+    assert sorted(dropped) == [".git", "pipe", "sub/.git", "sub/__pycache__"]
 
 
 def test_links_that_escape_are_left_out_also_through_chains(repo, blobs):
@@ -86,11 +60,12 @@ def test_locked_files_are_read_and_removed(blobs):
         materialise(tree, workspace / "repo", blobs)
         for path in ("repo/a/b/c", "repo/a/b", "repo/a", "repo", "."):
             (workspace / path).chmod(0)
-        assert snapshot(workspace / "repo", blobs) == tree
+        assert snapshot(workspace / "repo", blobs)["a/b/c"].digest == tree["a/b/c"].digest
     assert not workspace.parent.exists()
 
 
-def test_runaway_nesting_is_left_out_and_removed(blobs, monkeypatch, tmp_path, caplog):
+def test_runaway_nesting_is_left_out_and_removed(blobs, monkeypatch, tmp_path):
+    dropped = {}
     with temporary_workspace() as workspace:
         (workspace / "repo/kept").touch()
         monkeypatch.chdir(workspace / "repo")
@@ -98,8 +73,8 @@ def test_runaway_nesting_is_left_out_and_removed(blobs, monkeypatch, tmp_path, c
             os.mkdir("deep")  # noqa: PTH102
             os.chdir("deep")
         os.chdir(tmp_path)
-        assert list(snapshot(workspace / "repo", blobs)) == ["kept"]
-    assert "nested" in caplog.text
+        assert list(files_of(snapshot(workspace / "repo", blobs, dropped))) == ["kept"]
+    assert list(dropped.values()) == [scanning.TOO_DEEP]
     assert not workspace.exists()
 
 
@@ -113,16 +88,19 @@ def test_a_name_that_is_not_utf8_survives(repo, tmp_path, blobs):
 
 @pytest.mark.parametrize(
     ("count", "size", "cause"),
-    [(1, 2**40, "'0' is larger"), (9, files.MAX_FILE_BYTES, "together"), (21, 0, "more than 20")],
+    [
+        (1, 2**40, "'0' is larger"),
+        (9, scanning.MAX_FILE_BYTES, "together"),
+        (21, 0, "more than 20"),
+    ],
 )
-def test_limits_are_enforced_before_anything_is_read(repo, blobs, monkeypatch, count, size, cause):
-    monkeypatch.setattr(files, "MAX_FILES", 20)
+def test_limits_are_enforced_before_anything_is_read(repo, monkeypatch, count, size, cause):
+    monkeypatch.setattr(scanning, "MAX_FILES", 20)
     for number in range(count):
         with (repo / str(number)).open("wb") as file:
             file.truncate(size)
     with pytest.raises(WorkspaceError, match=cause):
-        snapshot(repo, blobs)
-    assert not blobs
+        snapshot(repo, blobs=None)
 
 
 @pytest.mark.parametrize(
@@ -133,21 +111,24 @@ def test_unusable_paths_are_bad_input(blobs, paths):
         tree_of(dict.fromkeys(paths, ""), blobs)
 
 
-def test_materialising_never_writes_through_a_link(repo, tmp_path, blobs):
+def test_nothing_is_written_through_a_link_or_outside_the_folder(repo, tmp_path, blobs):
     (tmp_path / "victim").write_text("safe")
     (repo / "folder").symlink_to(tmp_path)
     (repo / "victim").symlink_to(tmp_path / "victim")
-    tree = tree_of({"folder/victim": "new", "victim": "new"}, blobs)
-    materialise(tree | {"out": Entry(LINK, blobs.put(b"../.."))}, repo, blobs)
+    overlay({"folder/victim": "new", "victim": "new"}, repo)
+    (entry,) = tree_of({"victim": "new"}, blobs).values()
+    with pytest.raises(WorkspaceError, match="not empty"):
+        materialise({"victim": entry}, repo, blobs)
+    for path in ("../victim", str(tmp_path / "victim")):
+        with pytest.raises(InputError):
+            materialise({path: entry}, tmp_path / "new", blobs)
+    materialise({"out": Entry(LINK, blobs.put(b".."))}, tmp_path / "new", blobs)
+    assert not (tmp_path / "new/out").is_symlink()
     assert (tmp_path / "victim").read_text() == "safe"
-    assert snapshot(repo, blobs) == tree
-    assert not (repo / "out").is_symlink()
-    with pytest.raises(InputError):
-        materialise({"../victim": tree["victim"]}, repo, blobs)
 
 
 paths = st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map("/".join)
-entries = st.builds(Entry, st.just(files.REGULAR), st.sampled_from("xy"))
+entries = st.builds(Entry, st.just(REGULAR), st.sampled_from("xy"))
 trees = st.dictionaries(paths, entries).map(
     lambda tree: {
         path: entry

@@ -1,0 +1,1 @@
+"""A task's starting files, the copies that attempts and graders work in, and what changed."""

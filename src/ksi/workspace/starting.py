@@ -1,0 +1,186 @@
+"""Reads a task's starting files from a plain folder, a git checkout or a commit."""
+
+import logging
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from ksi.errors import WorkspaceError
+from ksi.exported import exported_paths, without_exports
+from ksi.redaction import holds_a_key
+from ksi.text import clip
+from ksi.workspace import checkouts, scanning
+from ksi.workspace.blobs import Blobs
+from ksi.workspace.checkouts import Committed
+from ksi.workspace.ignored import spec_of
+from ksi.workspace.origin import Origin
+from ksi.workspace.scanning import Dropped, Status
+from ksi.workspace.trees import (
+    FOLDER,
+    GIT_EXCLUDE,
+    GIT_PREFIX,
+    LINK,
+    REGULAR,
+    START_NS,
+    Entry,
+    Tree,
+    apply,
+    folders_of,
+    tree_of,
+)
+
+log = logging.getLogger(__name__)
+
+_MAX_WARNINGS = 10
+_BESIDE_A_STORE = re.compile(r"-(wal|shm|journal|\d+\.lock)$")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def starting_tree(origin: Origin | None, more: Mapping[str, str | bytes], blobs: Blobs) -> Tree:
+    """The origin's files, if there is one, with more files laid over them."""
+    return apply(TreeReader(blobs).read(origin) if origin else {}, tree_of(more, blobs))
+
+
+class TreeReader:
+    """Stores starting files. A file that several commits share is read once."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._digests: dict[str, str] = {}
+
+    def read(self, origin: Origin, *, warn: bool = False) -> Tree:
+        """`warn` logs what had to be left out. What cannot be read is a `WorkspaceError`."""
+        folder, dropped = origin.folder.resolve(), Dropped()
+        try:
+            root = checkouts.root_of(folder)
+            if origin.commit:
+                names: set[str] | None = set()
+                committed = checkouts.files_at(folder, origin.commit)
+            else:
+                names, committed = checkouts.listing(folder) if root else (None, {})
+            is_secret = _secrets(folder, origin.left_out)
+            on_disk = _on_disk(folder, names, origin.include_ignored, is_secret, dropped)
+            committed = _usable(committed, is_secret, dropped)
+            sizes = {path: Status(it.mode, it.size, 0) for path, it in committed.items()}
+            scanning.check_limits(on_disk | sizes)
+            tree = self._read_disk(folder, on_disk, dropped)
+            tree = apply(tree, self._read_committed(committed, dropped))
+            tree = _without_listed_exports(tree, self._blobs)
+            scanning.drop_escaping_links(tree, self._blobs, dropped)
+            if root or origin.commit:
+                tree |= self._git_entries(root or folder, folder)
+        except OSError as error:
+            raise WorkspaceError(f"Cannot read the files: {error}") from error
+        _report(folder, dropped, warn=warn)
+        return dict(sorted(tree.items()))
+
+    def _read_disk(self, folder: Path, found: dict[str, Status], dropped: Dropped) -> Tree:
+        """Only the order of the times is kept, which is what build tools go by."""
+        times = sorted({it.mtime_ns for it in found.values() if stat.S_ISREG(it.mode)})
+        dates = {time: START_NS + rank * 10**9 for rank, time in enumerate(times)}
+        occupied = folders_of(found)
+        tree = {}
+        for path, data in scanning.contents(folder, found):
+            mode, _, time = found[path]
+            if stat.S_ISDIR(mode):
+                mode = stat.S_IFDIR | mode & 0o755 | 0o700
+                if mode != FOLDER or path not in occupied:
+                    tree[path] = Entry(mode, self._blobs.put(data))
+            elif mode == LINK:
+                tree[path] = Entry(LINK, self._blobs.put(data))
+            elif digest := self._store(path, data, dropped):
+                tree[path] = Entry(stat.S_IFREG | mode & 0o755 | 0o600, digest, dates[time])
+        # Another experiment's store was recognised by its content, but not the files beside it.
+        unread = found.keys() - tree.keys()
+        return {
+            path: it for path, it in tree.items() if _BESIDE_A_STORE.sub("", path) not in unread
+        }
+
+    def _read_committed(self, files: dict[str, Committed], dropped: Dropped) -> Tree:
+        unread = {path: it for path, it in files.items() if it.object_id not in self._digests}
+        for path, data in checkouts.contents(unread):
+            if data.startswith(_LFS_POINTER):
+                dropped[path] = "its content is in Git LFS, and not in the commit"
+            elif digest := self._store(path, data, dropped):
+                self._digests[files[path].object_id] = digest
+        return {
+            path: Entry(file.mode, self._digests[file.object_id])
+            for path, file in files.items()
+            if file.object_id in self._digests
+        }
+
+    def _store(self, path: str, data: bytes, dropped: Dropped) -> str | None:
+        """What KSI exported stays out, or a control would read the lessons too."""
+        if holds_a_key(data):
+            dropped[path] = scanning.HOLDS_KEY
+            return None
+        kept = without_exports(data)
+        return None if kept is None else self._blobs.put(kept)
+
+    def _git_entries(self, root: Path, folder: Path) -> Tree:
+        patterns = "".join(f"{each}\n" for each in checkouts.inherited_patterns(root, folder))
+        prefix = "".join(f"{each}/" for each in folder.relative_to(root).parts)
+        texts = {GIT_EXCLUDE: patterns, GIT_PREFIX: prefix}
+        return {it: Entry(REGULAR, self._blobs.put(os.fsencode(texts[it]))) for it in texts}
+
+
+def _secrets(folder: Path, left_out: Iterable[Path]) -> Callable[[str], bool]:
+    inside = (it.relative_to(folder).as_posix() for it in left_out if folder in it.parents)
+    prefixes = tuple(f"{name}/" for name in inside)
+    return lambda path: bool(prefixes) and f"{_BESIDE_A_STORE.sub('', path)}/".startswith(prefixes)
+
+
+def _on_disk(
+    folder: Path,
+    names: set[str] | None,
+    include_ignored: tuple[str, ...],
+    is_secret: Callable[[str], bool],
+    dropped: Dropped,
+) -> dict[str, Status]:
+    """The entries that git has listed as `names`, or without git all of them."""
+    listed = None if names is None else names | folders_of(names)
+
+    def is_listed(path: str) -> bool:
+        return not is_secret(path) and (listed is None or path in listed)
+
+    found = {path: Status.of(it) for path, it in scanning.walk(folder, dropped, is_listed)}
+    if listed is None or not include_ignored:
+        return found
+    spec, more_dropped = spec_of(list(include_ignored)), Dropped()
+    for path, status in scanning.walk(folder, more_dropped, lambda it: not is_secret(it)):
+        if spec.match_file(path + "/" * stat.S_ISDIR(status.st_mode)):
+            found[path] = Status.of(status)
+    dropped |= {path: reason for path, reason in more_dropped.items() if spec.match_file(path)}
+    return found
+
+
+def _usable(
+    files: dict[str, Committed], is_secret: Callable[[str], bool], dropped: Dropped
+) -> dict[str, Committed]:
+    for path in (*folders_of(files), *files):
+        if reason := scanning.why_left_out(path, path.rpartition("/")[2], REGULAR):
+            dropped[path] = reason
+    unusable = tuple(f"{path}/" for path in dropped)
+    return {
+        path: file
+        for path, file in files.items()
+        if not (is_secret(path) or f"{path}/".startswith(unusable))
+    }
+
+
+def _without_listed_exports(tree: Tree, blobs: Blobs) -> Tree:
+    exported = exported_paths(tree, lambda path: blobs.get(tree[path].digest))
+    return {path: entry for path, entry in tree.items() if path not in exported}
+
+
+def _report(folder: Path, dropped: Dropped, *, warn: bool) -> None:
+    if deep := [path for path, reason in dropped.items() if reason == scanning.TOO_DEEP]:
+        raise WorkspaceError(f"{clip(min(deep), 200)!r} is {scanning.TOO_DEEP}")
+    expected = (scanning.HISTORY, scanning.CACHE)
+    paths = sorted(path for path, reason in dropped.items() if warn and reason not in expected)
+    for path in paths[:_MAX_WARNINGS]:
+        log.warning("%s is left out of the starting files: %s", folder / path, dropped[path])
+    if more := paths[_MAX_WARNINGS:]:
+        log.warning("so are %d more: %s", len(more), clip(", ".join(more), 1000))

@@ -1,0 +1,88 @@
+"""Temporary folders, which are removed however their process ends."""
+
+import atexit
+import logging
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from ksi.errors import Cancelled
+from ksi.workspace import disk, folders
+from ksi.workspace.owners import is_alive, machine_id
+
+log = logging.getLogger(__name__)
+
+_exiting = threading.Event()
+_made: set[Path] = set()
+
+
+def make_temporary_folder() -> Path:
+    """A private folder. Its name tells its owner, so a later run can remove it after a kill."""
+    check_not_exiting()
+    with disk.writing(Path(tempfile.gettempdir())):
+        _remove_abandoned(tempfile.gettempdir())
+        folder = Path(tempfile.mkdtemp(prefix=f"ksi-{machine_id()}-{os.getpid()}-")).resolve()
+    _made.add(folder)
+    return folder
+
+
+def remove_temporary_folder(folder: Path) -> None:
+    disk.sample()
+    if not _exiting.is_set():
+        folders.discard(folder)
+        _made.discard(folder)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    folder = make_temporary_folder()
+    try:
+        yield folder
+    finally:
+        remove_temporary_folder(folder)
+
+
+@contextmanager
+def temporary_workspace() -> Iterator[Path]:
+    """A private folder that holds an empty `repo/`, and is removed whatever is left in it."""
+    with temporary_folder() as holder:
+        # One level down, it stays private even if a command opens up its modes.
+        workspace = holder / "workspace"
+        with disk.writing(workspace):
+            workspace.mkdir(mode=0o700)
+            (workspace / "repo").mkdir()
+        yield workspace
+
+
+def check_not_exiting() -> None:
+    """Worker threads outlive an interrupt, and must not refill what is being removed."""
+    if _exiting.is_set():
+        raise Cancelled("interrupted")
+
+
+@cache
+def _remove_abandoned(parent: str) -> None:
+    for folder in Path(parent).glob(f"ksi-{machine_id()}-*"):
+        owner = re.match(r"ksi-\w+-(\d+)-", folder.name)
+        with suppress(OSError):  # Another run may be removing it too.
+            if owner and not is_alive(int(owner[1])) and folder.lstat().st_uid == os.geteuid():
+                log.info("removing %s, which a killed run left", folder)
+                folders.remove(str(folder))
+
+
+@atexit.register
+def _remove_own() -> None:
+    _exiting.set()
+    for folder in tuple(_made):
+        try:
+            folders.remove(str(folder))
+        except OSError:  # A worker thread was writing or removing in it.
+            folders.discard(folder)
+
+
+os.register_at_fork(after_in_child=_made.clear)
