@@ -72,7 +72,7 @@ def resolve_commit(folder: Path, name: str) -> str:
 
 def files_at(folder: Path, commit: str) -> dict[str, Committed]:
     """The files of a commit below `folder`, which may also be a git folder."""
-    files = {}
+    files: dict[str, Committed] = {}
     for line in _paths(git.in_checkout(folder, "ls-tree", "-r", "-z", "--long", commit)):
         details, _, path = line.partition("\t")
         mode, _, object_id, size = details.split()
