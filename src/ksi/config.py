@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ksi.errors import InputError
 from ksi.options import Option, parse_csv
 
 T = TypeVar("T")
@@ -160,6 +161,16 @@ class GenerationConfig:
     memory_seed_raw_attempts: bool = _flag(
         LEARNING, False, "MEMORY.md holds only the task's own earlier attempts", on_resume="fixed"
     )
+    background: str = _flag(LEARNING, "", "what the learner should know about the domain")
+    learner_context_share: float = _flag(
+        LEARNING, 0.2, "the share of its window that the learner fills with attempts", minimum=0.01
+    )
+    learn_from_references: bool = _flag(
+        LEARNING, False, "let the learner read training tasks' known solutions", on_resume="fixed"
+    )
+    measure_final_lessons: bool = _flag(
+        LEARNING, False, "try the last generation's lessons on the hold-outs", on_resume="free"
+    )
     require_vector: bool = _flag(LEARNING, False, "search by embeddings instead of by words")
     learn_from_hidden_output: bool = _flag(
         LEARNING,
@@ -226,6 +237,8 @@ class GenerationConfig:
                 setattr(self, attribute, parse_csv(ids) if isinstance(ids, str) else list(ids))
             else:
                 option.check(getattr(self, attribute))
+        if (share := self.learner_context_share) > 0.5:
+            raise InputError(f"--learner-context-share must be at most 0.5: got {share!r}")
 
     @classmethod
     def from_flags(cls, values: dict[str, Any]) -> "GenerationConfig":

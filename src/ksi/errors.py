@@ -43,6 +43,10 @@ class PluginError(InputError, TypeError):
     """A plugin broke the contract of its seam."""
 
 
+class InternalError(KsiError, RuntimeError):
+    """A bug in KSI itself, met while a plugin was calling it."""
+
+
 class TransientError(KsiError, RuntimeError):
     """A fault that may pass. A runtime raises it to have the attempt tried again."""
 

@@ -124,7 +124,7 @@ def test_resuming_with_more_generations_repeats_nothing():
 
     assert len(traces) == 4
     assert set(runtime.seeds) == {(2, "id-a"), (2, "id-b")}
-    assert "feedback on problem b" in runtime.memory(2, "id-a")
+    assert "feedback on problem b" in str(runtime.seeds[2, "id-a"]["cross_task_bundle"])
 
 
 def test_resuming_with_changed_tasks_says_which():

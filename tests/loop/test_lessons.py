@@ -65,7 +65,7 @@ def test_urls_braces_templates_and_html_reach_the_agent_unchanged(context_tokens
 
     assert files[-1] == runtime.memory(2, "id-a")
     assert f"quoted {text}" in files[-1]
-    assert text in files[-1].replace(f"quoted {text}", "")
+    assert files[-1].count(text) == (1 if context_tokens < 16_000 else 3)
 
 
 def test_operations_revise_merge_and_retire_and_a_merge_keeps_every_quotation():
@@ -89,7 +89,7 @@ def test_operations_revise_merge_and_retire_and_a_merge_keeps_every_quotation():
         assert len(experiment.lessons.latest()) == 3
 
 
-def test_when_two_batches_rewrite_one_lesson_the_first_wins_and_the_second_is_kept():
+def test_when_two_batches_rewrite_one_lesson_it_stays_one_with_the_evidence_of_both():
     def script(prompt):
         if prompt.schema != "Distillation":
             return None
@@ -101,10 +101,12 @@ def test_when_two_batches_rewrite_one_lesson_the_first_wins_and_the_second_is_ke
             "operations": [citing_reply(prompt)["operations"][0] | {"op": "revise", "lessons": [1]}]
         }
 
-    run_loop(tasks_named(*"abcdefghij"), llm=ScriptedModel(script))
+    run_loop(tasks_named(*"abcdefghijklmnopqrst"), llm=ScriptedModel(script))
 
     with stored() as experiment:
-        assert [each.operation for each in experiment.lessons.active()] == ["revise", "add"]
+        (lesson,) = experiment.lessons.active()
+    assert lesson.operation == "revise"
+    assert len({each.task_id for each in lesson.evidence}) == 20
 
 
 def test_a_citation_of_nothing_is_repaired_once():

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.loop_rig import Runtime, run_loop, tasks_named
+from support.loop_rig import Runtime, run_loop, stored, tasks_named
 
 from ksi.errors import InputError
 from ksi.knowledge.bundles import read_bundle, read_cross_task_bundle, read_per_task_bundles
@@ -23,6 +23,10 @@ def saved(document, name="bundle.json", encoding="utf-8"):
     text = document if isinstance(document, str) else json.dumps(document, ensure_ascii=False)
     Path(name).write_text(text, encoding=encoding)
     return name
+
+
+def checks(*items):
+    return {"cross_task": {"checks": items}}
 
 
 def test_imported_lessons_reach_their_tasks_and_last_the_whole_run():
@@ -63,9 +67,8 @@ def test_any_usual_encoding_is_read(encoding):
 @pytest.mark.parametrize(
     "document",
     [
-        {"checks": ["look"]},
-        {"Cross_Task": {"CHECKS": "look", "pitfalls": None}},
-        {"cross_task": {"checks": ["look", "", None, "look"], "a later list": [1]}},
+        {"Cross_Task": {"CHECKS": ["look"], "pitfalls": None}},
+        {"cross_task": {"checks": ["look", "", "look"], "insights": [], "raw": "text"}},
         {"cross_task": {"checks": [{"text": "look", "confidence": " High", "evidence": None}]}},
     ],
 )
@@ -75,15 +78,21 @@ def test_a_loosely_written_bundle_is_read(document):
 
 
 def test_a_file_may_hold_task_bundles_too_unless_another_file_gives_them():
-    path = saved({"cross_task": {"checks": ["all"]}, "bundles": [{"task_id": "a", "checks": "x"}]})
-    other = saved([{"task_id": "b", "checks": "y"}], "other.json")
+    bundle = {"per_task_bundle": {"checks": ["x"]}}
+    path = saved({"cross_task": {"checks": ["all"]}, "bundles": [{"task_id": "a", **bundle}]})
+    other = saved({"bundles": [{"task_id": 12, **bundle}]}, "other.json")
     assert [lesson.task_id for lesson in read_bundle(path)] == [None, "a"]
-    assert [lesson.task_id for lesson in read_bundle(path, other)] == [None, "b"]
+    assert [lesson.task_id for lesson in read_bundle(path, other)] == [None, "12"]
 
 
-def test_a_bare_list_of_entries_and_a_numeric_id_are_read():
-    (lesson,) = read_per_task_bundles(saved([{"task_id": 12, "checks": ["look"]}]))
-    assert (lesson.task_id, lesson.text) == ("12", "look")
+def test_a_bundle_has_the_hash_that_the_first_release_stored_for_it():
+    run_loop(
+        tasks_named("a"),
+        num_generations=1,
+        seed_bundle_path=saved({"cross_task": {"checks": [ITEM, "look"]}}),
+    )
+    with stored() as experiment:
+        assert experiment.settings["seed_lessons"] == "283b94522dae"
 
 
 @pytest.mark.parametrize(
@@ -93,7 +102,13 @@ def test_a_bare_list_of_entries_and_a_numeric_id_are_read():
         (read_cross_task_bundle, {"bundles": []}, '"cross_task"'),
         (read_cross_task_bundle, {"cross_task": {"pitfall": ["x"]}}, "did you mean 'pitfalls'"),
         (read_cross_task_bundle, {"cross_task": {"checks": [{"advice": "x"}]}}, "item 1.*text"),
-        (read_cross_task_bundle, {"checks": [{"text": "x", "confidence": "sure"}]}, "confidence"),
+        (read_cross_task_bundle, checks({"text": "x", "confidence": "sure"}), "confidence"),
+        (read_cross_task_bundle, {"checks": ["a bare bundle"]}, '"cross_task"'),
+        (read_cross_task_bundle, {"cross_task": {"checks": [], "insights": ["x"]}}, "'insights'"),
+        (read_cross_task_bundle, checks({"text": "x", "status": "retired"}), "item 1.*retired"),
+        (read_cross_task_bundle, checks({"text": "x", "active": False}), "item 1.*active"),
+        (read_cross_task_bundle, checks({"id": 1, "text": "x"}, {"id": 1, "text": "y"}), "id '1'"),
+        (read_per_task_bundles, {"bundles": [{"task_id": "a", "checks": ["x"]}]}, "'checks'"),
         (read_per_task_bundles, {"cross_task": {}}, '"bundles"'),
         (read_per_task_bundles, {"bundles": [{"per_task_bundle": {}}]}, "bundle 1: task_id"),
     ],

@@ -14,6 +14,8 @@ from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import LESSON_KINDS, Lesson
 
 _ITEM_KEYS = {"id", "text", "applies_when", "does_not_apply_when", "confidence", "evidence"}
+# Written only where they are set.
+_OPTIONAL_KEYS = {"situations", "pinned", "always"}
 _BUNDLE_KEYS = ("per_task_bundle", "distilled_knowledge")
 _OWN_ID = re.compile("L[0-9a-f]{10}")
 
@@ -21,7 +23,8 @@ _OWN_ID = re.compile("L[0-9a-f]{10}")
 def bundle_of(lessons: Sequence[Lesson]) -> dict[str, Any]:
     bundle: dict[str, Any] = {kind: [] for kind in LESSON_KINDS}
     for lesson in lessons:
-        bundle[lesson.kind].append(lesson.model_dump(mode="json", include=_ITEM_KEYS))
+        keys = _ITEM_KEYS | {key for key in _OPTIONAL_KEYS if getattr(lesson, key)}
+        bundle[lesson.kind].append(lesson.model_dump(mode="json", include=keys))
     post_ids = (each.post_id for lesson in lessons for each in lesson.evidence)
     bundle["evidence_post_ids"] = list(dict.fromkeys(each for each in post_ids if each is not None))
     return bundle
@@ -36,33 +39,43 @@ def read_bundle(path: str | Path, per_task_path: str | Path | None = None) -> li
 
 
 def read_cross_task_bundle(path: str | Path) -> list[Lesson]:
-    """The lessons of `{"cross_task": BUNDLE}`, or of a bare bundle."""
+    """The lessons of `{"cross_task": BUNDLE}`."""
     document = _object(read_json(path), str(path), ("cross_task",), 'a "cross_task" bundle')
-    if document.keys() & set(LESSON_KINDS):
-        return _distinct(_lessons_in(document, None, str(path)))
     if "cross_task" not in document:
         raise InputError(f'{path}: expected an object with a "cross_task" bundle')
-    return _distinct(_lessons_in(document["cross_task"], None, f"{path}: cross_task"))
+    return _distinct(_lessons_in(document["cross_task"], None, f"{path}: cross_task"), path)
 
 
 def read_per_task_bundles(path: str | Path) -> list[Lesson]:
-    """The lessons of `{"bundles": [ENTRY, ...]}`, or of a bare list of entries."""
-    entries = read_json(path)
-    if not isinstance(entries, list):
-        entries = _object(entries, str(path), ("bundles",), 'a list of "bundles"').get("bundles")
+    """The lessons of `{"bundles": [{"task_id": ID, "per_task_bundle": BUNDLE}, ...]}`."""
+    entries = _object(read_json(path), str(path), ("bundles",), 'a list of "bundles"').get(
+        "bundles"
+    )
     if not isinstance(entries, list):
         raise InputError(f'{path}: expected an object with a list of "bundles"')
     lessons: list[Lesson] = []
     for number, given in enumerate(entries, 1):
-        if given is None:
-            continue
         where = f"{path}: bundle {number}"
         entry = _object(given, where, ("task_id", *_BUNDLE_KEYS), 'a "task_id"')
         task_id = normalize_id(entry.get("task_id"), f"{where}: task_id")
-        bundle = next((entry[key] for key in _BUNDLE_KEYS if entry.get(key)), entry)
-        if bundle is not entry or entry.keys() & set(LESSON_KINDS):
-            lessons += _lessons_in(bundle, task_id, where)
-    return _distinct(lessons)
+        if stray := [kind for kind in LESSON_KINDS if kind in entry]:
+            raise InputError(f'{where}: {stray[0]!r} belongs inside "per_task_bundle"')
+        bundle: Any = next((entry[key] for key in _BUNDLE_KEYS if entry.get(key)), {})
+        lessons += _lessons_in(bundle, task_id, where)
+    return _distinct(lessons, path)
+
+
+def fingerprint(lesson: Lesson) -> str:
+    """An imported lesson as text. A resumed run compares it with what any release has stored."""
+    return _as_first_imported(lesson).model_dump_json(exclude=_unset_later_fields(lesson))
+
+
+def _as_first_imported(lesson: Lesson) -> Lesson:
+    return lesson.model_copy(update={"pinned": True})
+
+
+def _unset_later_fields(lesson: Lesson) -> set[str]:
+    return {name for name in ("situations", "always") if not getattr(lesson, name)}
 
 
 def _object(value: Any, where: str, keys: Collection[str], content: str) -> dict[str, Any]:
@@ -80,16 +93,18 @@ def _object(value: Any, where: str, keys: Collection[str], content: str) -> dict
 def _lessons_in(given: Any, task_id: str | None, where: str) -> Iterator[Lesson]:
     lists = f"lists named {', '.join(LESSON_KINDS)}"
     bundle = _object(given, where, LESSON_KINDS, lists)
-    if bundle and not bundle.keys() & {*LESSON_KINDS, "evidence_post_ids"}:
+    known = {*LESSON_KINDS, "evidence_post_ids"}
+    for key, value in bundle.items():
+        if key not in known and value and isinstance(value, list):
+            raise InputError(f"{where}: unknown list {key!r}; a bundle has {lists}")
+    if bundle and not bundle.keys() & known:
         raise InputError(f"{where}: expected an object with {lists}")
     for kind in LESSON_KINDS:
-        for number, item in enumerate(_listed(bundle.get(kind)), 1):
+        for number, item in enumerate(_list_at(bundle, kind, where), 1):
             place = f"{where}: item {number} of {kind}"
             try:
                 fields = _item_fields(item, place)
-                lesson = Lesson(
-                    **fields, kind=kind, task_id=task_id, pinned=True, operation="import"
-                )
+                lesson = Lesson(**fields, kind=kind, task_id=task_id, operation="import")
             except ValidationError as error:
                 first = error.errors()[0]
                 problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -99,14 +114,15 @@ def _lessons_in(given: Any, task_id: str | None, where: str) -> Iterator[Lesson]
 
 
 def _item_fields(item: Any, where: str) -> dict[str, Any]:
-    if item is None or isinstance(item, str):
-        return {"id": "", "text": item or ""}
-    given = _object(item, where, _ITEM_KEYS, 'a "text", or just the text')
-    fields = {key: given[key] for key in _ITEM_KEYS if key in given}
-    if not given or "text" in map(str.lower, item):
-        fields.setdefault("text", "")
-    evidence = [_evidence_fields(each, where) for each in _listed(given.get("evidence"))]
-    return fields | {
+    if isinstance(item, str):
+        return {"id": "", "text": item}
+    given = _object(item, where, _ITEM_KEYS | _OPTIONAL_KEYS, 'a "text", or just the text')
+    status = str(given.get("status", "active")).strip().lower()
+    if status != "active" or given.get("active") is False:
+        marked = f'"status": "{status}"' if status != "active" else '"active": false'
+        raise InputError(f"{where} is marked {marked}, and would be served; remove it")
+    evidence = [_evidence_fields(each, where) for each in _list_at(given, "evidence", where)]
+    return {key: given[key] for key in _ITEM_KEYS | _OPTIONAL_KEYS if key in given} | {
         "id": str(given.get("id", "")),
         "confidence": str(given.get("confidence", "")).strip().lower() or "medium",
         "evidence": [each for each in evidence if each.get("quote")],
@@ -114,25 +130,31 @@ def _item_fields(item: Any, where: str) -> dict[str, Any]:
 
 
 def _evidence_fields(given: Any, where: str) -> dict[str, Any]:
-    if given is None or isinstance(given, str):
-        return {"quote": given}
     fields = _object(given, f"{where}: evidence", ("quote", "task_id", "post_id"), 'a "quote"')
     task_id = fields.pop("task_id", "")
     return fields | {"task_id": normalize_id(task_id, where) if task_id != "" else None}
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _list_at(data: dict[str, Any], key: str, where: str) -> list[Any]:
+    items = data.get(key, [])
+    if not isinstance(items, list):
+        raise InputError(f"{where}: {key!r} must be a list")
+    return items
 
 
-def _distinct(lessons: Iterable[Lesson]) -> list[Lesson]:
-    """Drop repeats. Only ids that KSI made are kept, since others may recur in a second file."""
+def _distinct(lessons: Iterable[Lesson], path: str | Path) -> list[Lesson]:
+    """Drop repeats. Only ids that KSI made are kept, since others may recur in another bundle."""
     by_content: dict[str, Lesson] = {}
-    taken: set[str] = set()
+    taken: set[tuple[str | None, str]] = set()
     for lesson in lessons:
-        content = lesson_id("imported", lesson.model_dump(exclude={"id"}))
-        if content not in by_content:
-            keep = _OWN_ID.fullmatch(lesson.id) and lesson.id not in taken
-            by_content[content] = lesson if keep else lesson.model_copy(update={"id": content})
-            taken.add(lesson.id)
+        left_out = {"id", *_unset_later_fields(lesson)}
+        content = lesson_id("imported", _as_first_imported(lesson).model_dump(exclude=left_out))
+        if content in by_content:
+            continue
+        own = _OWN_ID.fullmatch(lesson.id)
+        claimed = (None if own else lesson.task_id, lesson.id)
+        if lesson.id and claimed in taken:
+            raise InputError(f"{path}: two different lessons have the id {lesson.id!r}")
+        taken.add(claimed)
+        by_content[content] = lesson if own else lesson.model_copy(update={"id": content})
     return list(by_content.values())

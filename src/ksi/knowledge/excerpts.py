@@ -1,40 +1,64 @@
 """Cuts an attempt into the excerpts that a model may cite by number."""
 
+import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+from ksi.knowledge.cases import Case
 from ksi.knowledge.limits import take
-from ksi.memory.records import Evidence, VisibleAttempt
+from ksi.memory.records import Evidence, VisibleAttempt, VisibleStep
 from ksi.text import clip
 
-FEEDBACK = "grader feedback"
-_EXCERPT_CHARS = 500
+FEEDBACK, ANSWER = "grader feedback", "final answer"
+_PARAGRAPH_CHARS, _BLOCK_CHARS = 500, 1_000
+_LAST_STEPS = 2
+_FILE_IN_DIFF = re.compile(r'^diff --git .* "?b/(.*?)"?$(?:\n(?:index|---|\+\+\+) .*)*', re.M)
+_CHANGES_FILES = re.compile("edit|write|patch|replace|create", re.IGNORECASE)
+_WITHHELD = (
+    ". It went on after the grader had sent it back. That part is withheld, so the score and "
+    "the feedback are for work that is not shown"
+)
 
 
-def excerpts_of(attempt: VisibleAttempt, limit: int, *, compact: bool = False) -> list[Evidence]:
-    """The most telling excerpts that fit: the grader's words, the answer, then the last steps."""
-    # A small model copies whatever it is shown, so it does not get to quote a wrong answer.
-    only_feedback = compact and attempt.feedback and not attempt.solved
-    feedback = _cut(attempt, FEEDBACK, attempt.feedback, limit)
-    if only_feedback:
-        return _fitting(feedback, limit)
-    answer = _cut(attempt, "final answer", attempt.answer, limit)
-    summary = _cut(attempt, "summary", attempt.summary, limit)
+def excerpts_of(case: Case, limit: int) -> list[Evidence]:
+    """All of the attempt if it fits, and otherwise what a reviewer would look at first."""
+    if (attempt := case.attempt) is None:
+        return []
+    size = max(min(_BLOCK_CHARS, limit // 8), min(limit, 200))
+    feedback = paragraphs(attempt, FEEDBACK, attempt.feedback, size)
+    answer = paragraphs(attempt, ANSWER, attempt.answer, size)
+    summary = paragraphs(attempt, "summary", attempt.summary, size)
+    diff = _diff(attempt, size)
+    news = _blocks(attempt, "since the last attempt", _news(attempt, case.previous), size)
+    reference = _blocks(attempt, "reference solution", case.reference, size)
     steps = [
-        _evidence(attempt, f"step {number}", f"{step.action}\n{step.printed}".strip())
+        _blocks(attempt, _step_name(number, step), f"{step.action}\n{step.printed}", size)
         for number, step in enumerate(attempt.steps, 1)
     ]
-    # Long feedback must leave room for the agent's side of the story.
-    firsts = [*_fitting(feedback, limit // 2), *_fitting(answer, limit // 4)]
-    kept = set(_fitting(distinct([*firsts, *summary, *steps[::-1], *feedback, *answer]), limit))
-    ordered = [each for each in distinct([*feedback, *answer, *summary, *steps]) if each in kept]
-    return ordered or [_evidence(attempt, "outcome", outcome_in_words(attempt)[:limit])]
+    # Each part has a share at first, so that a long one cannot crowd out the others.
+    shares = [(feedback, 3), (diff, 4), (reference, 6), (answer, 8), (news, 10), (summary, 10)]
+    firsts = [each for part, share in shares for each in part[:1] + fitting(part, limit // share)]
+    by_interest = [steps[position] for position in _by_interest(attempt.steps)]
+    starts_and_ends = [each for step in by_interest for each in step[:1] + step[-1:]]
+    rest = [*feedback, *diff, *reference, *answer, *news, *summary, *chain(*by_interest)]
+    kept = set(fitting(distinct([*firsts, *starts_and_ends, *rest]), limit))
+    in_order = [*feedback, *answer, *summary, *diff, *news, *reference, *chain(*steps)]
+    chosen = distinct(each for each in in_order if each in kept)
+    return chosen or [_evidence(attempt, "outcome", outcome_in_words(attempt)[:limit])]
 
 
-def outcome_in_words(attempt: VisibleAttempt) -> str:
+def cited_in_posts(case: Case) -> list[Evidence]:
+    return distinct(each for post in case.posts for each in post.evidence)
+
+
+def outcome_in_words(attempt: VisibleAttempt | None) -> str:
+    if attempt is None:
+        return "unknown"
     verdict = "solved" if attempt.solved else "not solved"
-    facts = "".join(f", {key} {value}" for key, value in attempt.facts.items())
-    return clip(f"{verdict} (score {attempt.score:g}{facts})", 1_000)
+    facts = "".join(f", {key} {value}" for key, value in attempt.facts.items() if _adds(key, value))
+    note = _WITHHELD if attempt.withheld else ""
+    return clip(f"{verdict} (score {attempt.score:g}{facts})", 1_000) + note
 
 
 def distinct(evidence: Iterable[Evidence]) -> list[Evidence]:
@@ -45,13 +69,70 @@ def distinct(evidence: Iterable[Evidence]) -> list[Evidence]:
     return list(first.values())
 
 
-def _fitting(evidence: Iterable[Evidence], limit: int) -> list[Evidence]:
+def fitting(evidence: Iterable[Evidence], limit: int) -> list[Evidence]:
     return take(evidence, limit, lambda each: len(each.quote))
 
 
-def _cut(attempt: VisibleAttempt, origin: str, text: str, limit: int) -> list[Evidence]:
-    pieces = _pieces(text, min(_EXCERPT_CHARS, limit))
-    return [_evidence(attempt, origin, piece) for piece in pieces]
+def paragraphs(attempt: VisibleAttempt, origin: str, text: str, limit: int) -> list[Evidence]:
+    size = min(_PARAGRAPH_CHARS, limit)
+    parts = re.split(r"\n\s*\n", text)
+    return [each for part in parts for each in _blocks(attempt, origin, part, size)]
+
+
+def _adds(key: str, value: object) -> bool:
+    """Whether a fact says more than "solved" or "not solved" does."""
+    return key != "resolved" and not (key == "status" and value in ("passed", "failed"))
+
+
+def _by_interest(steps: Sequence[VisibleStep]) -> list[int]:
+    """Failures and what followed each, the last steps, edits, and then the rest, latest first."""
+
+    def rank(position: int) -> int:
+        if steps[position].failed or position >= len(steps) - _LAST_STEPS:
+            return 0
+        if position and steps[position - 1].failed:
+            return 1
+        return 2 if _CHANGES_FILES.search(steps[position].tool) else 3
+
+    return sorted(range(len(steps)), key=lambda position: (rank(position), -position))
+
+
+def _step_name(number: int, step: VisibleStep) -> str:
+    return f"step {number}, failed" if step.failed else f"step {number}"
+
+
+def _diff(attempt: VisibleAttempt, size: int) -> list[Evidence]:
+    """Short changes first, so that a generated file cannot push out the edit that matters."""
+    _, *parts = _FILE_IN_DIFF.split(attempt.diff)
+    files = sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda file: len(file[1]))
+    return [
+        each for path, text in files for each in _blocks(attempt, f"diff of {path}", text, size)
+    ]
+
+
+def _news(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:
+    """How the work and the feedback differ from those of the task's last attempt."""
+    if previous is None:
+        return ""
+    lines = [f"That one was {outcome_in_words(previous)}."]
+    for part, old, new in (
+        ("work", _work(previous), _work(attempt)),
+        ("feedback", previous.feedback.splitlines(), attempt.feedback.splitlines()),
+    ):
+        changes = list(difflib.unified_diff(old, new, n=0))[2:]
+        labels = {"-": f"Its {part} had: ", "+": f"This {part} has: "}
+        changed = [labels[line[0]] + line[1:] for line in changes if line[0] in labels]
+        lines += changed or ([f"The {part} is the same."] if new else [])
+    return "\n".join(lines)
+
+
+def _work(attempt: VisibleAttempt) -> list[str]:
+    changed = re.findall(r"^[-+](?![-+]{2} ).*", attempt.diff, re.MULTILINE)
+    return (changed or attempt.answer.splitlines())[:1_000]
+
+
+def _blocks(attempt: VisibleAttempt, origin: str, text: str, size: int) -> list[Evidence]:
+    return [_evidence(attempt, origin, piece) for piece in _pieces(text.strip(), size)]
 
 
 def _evidence(attempt: VisibleAttempt, origin: str, quote: str) -> Evidence:
@@ -61,10 +142,12 @@ def _evidence(attempt: VisibleAttempt, origin: str, quote: str) -> Evidence:
 
 
 def _pieces(text: str, size: int) -> Iterator[str]:
-    """Paragraphs. A long one breaks at a line's end where it can."""
-    for paragraph in re.split(r"\n\s*\n", text):
-        rest = paragraph.strip()
-        while rest:
-            end = size if len(rest) <= size else rest.rfind("\n", 1, size) + 1 or size
-            yield rest[:end].rstrip()
-            rest = rest[end:].strip()
+    """A long text breaks at a line's end where it can."""
+    start = 0
+    while start < len(text):
+        end = start + size
+        if end < len(text):
+            end = text.rfind("\n", start + 1, end) + 1 or end
+        if piece := text[start:end].rstrip().lstrip("\n"):
+            yield piece
+        start = end

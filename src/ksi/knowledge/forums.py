@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ksi.knowledge.excerpts import distinct, excerpts_of, outcome_in_words
-from ksi.knowledge.limits import PromptLimits, take
+from ksi.knowledge.cases import Case
+from ksi.knowledge.excerpts import distinct, fitting, outcome_in_words
+from ksi.knowledge.learner import Learner
+from ksi.knowledge.limits import take
 from ksi.knowledge.reply_shapes import CrossTaskAnswer, CrossTaskPost, TaskPost
 from ksi.knowledge.structured import StructuredCaller
-from ksi.memory.records import Evidence, Forum, Post, VisibleAttempt
+from ksi.memory.records import Evidence, Forum, Post
 from ksi.memory.search import IndexBuilder
 from ksi.memory.tasks import StoredTask
 from ksi.text import clip
@@ -20,29 +22,29 @@ class Author:
     """An attempt that takes part in the forums."""
 
     task: StoredTask
-    attempt: VisibleAttempt
-    domain_hint: str = ""
+    generation: int
+    case: Case
 
     def post_id(self, forum: Forum, round: int) -> str:
         # Task ids can give an answer away, so nothing that a model may read is built from them.
-        return f"g{self.attempt.generation}-{forum}-r{round}-{self.task.agent_id}"
+        return f"g{self.generation}-{forum}-r{round}-{self.task.agent_id}"
 
 
 def write_task_post(
-    caller: StructuredCaller, author: Author, round: int, thread: Sequence[Post]
+    learner: Learner, caller: StructuredCaller, author: Author, round: int, thread: Sequence[Post]
 ) -> Post:
     """`thread` holds the earlier posts on this task, oldest first."""
     limits = caller.limits
-    excerpts = excerpts_of(author.attempt, limits.excerpts, compact=limits.compact)
+    excerpts = learner.excerpts(author.case, limits.excerpts)
     previous = thread[-1] if thread and round > 1 else None
     recent = (clip(post.text, limits.post) for post in reversed(thread[-6:]))
     history = take(recent, max(limits.history, limits.post if previous else 0), len)
     reply = caller.ask(
         "task_post",
         TaskPost,
-        domain_hint=author.domain_hint,
+        background=author.case.background,
         statement=clip(author.task.statement, limits.statement),
-        outcome=outcome_in_words(author.attempt),
+        outcome=outcome_in_words(author.case.attempt),
         history=history[::-1],
         excerpts=excerpts,
         answering=previous is not None,
@@ -51,17 +53,22 @@ def write_task_post(
 
 
 def write_cross_task_post(
-    caller: StructuredCaller, author: Author, round: int, own: Post | None, peers: Sequence[Post]
+    learner: Learner,
+    caller: StructuredCaller,
+    author: Author,
+    round: int,
+    own: Post | None,
+    peers: Sequence[Post],
 ) -> Post:
     """`own` is the author's latest post. From round 2 on, the new one answers a peer's."""
     limits = caller.limits
-    excerpts = _cross_task_excerpts(author, own, peers, limits)
+    excerpts = _cross_task_excerpts(learner, author.case, own, peers)
     reply = caller.ask(
         "cross_task_post",
         CrossTaskAnswer if round > 1 else CrossTaskPost,
-        domain_hint=author.domain_hint,
+        background=author.case.background,
         statement=clip(author.task.statement, limits.brief_statement),
-        outcome=outcome_in_words(author.attempt),
+        outcome=outcome_in_words(author.case.attempt),
         own_post=clip(own.text, limits.post) if own else "",
         peers=[clip(post.text, limits.post) for post in peers],
         excerpts=excerpts,
@@ -99,13 +106,12 @@ def _searchable(post: Post) -> str:
 
 
 def _cross_task_excerpts(
-    author: Author, own: Post | None, peers: Sequence[Post], limits: PromptLimits
+    learner: Learner, case: Case, own: Post | None, peers: Sequence[Post]
 ) -> list[Evidence]:
-    attempt = excerpts_of(author.attempt, limits.own_excerpts, compact=limits.compact)
-    cited = own.evidence if own else ()
-    mine = take(distinct([*cited, *attempt]), limits.own_excerpts, lambda each: len(each.quote))
-    theirs = [] if limits.compact else [post.evidence[0] for post in peers if post.evidence]
-    return distinct([*mine, *theirs])
+    limits, cited = learner.limits, own.evidence if own else ()
+    mine = distinct([*cited, *learner.excerpts(case, limits.own_excerpts)])
+    theirs = [post.evidence[0] for post in peers if post.evidence][: limits.peer_excerpts]
+    return distinct([*fitting(mine, limits.own_excerpts), *theirs])
 
 
 def _post(
@@ -118,13 +124,14 @@ def _post(
 ) -> Post:
     post_id = author.post_id(forum, round)
     cited = distinct(excerpts[number - 1] for number in reply.evidence)[:_MOST_CITATIONS]
+    content = reply.model_dump(exclude={"evidence", "reply_to"})
     return Post(
         id=post_id,
-        generation=author.attempt.generation,
+        generation=author.generation,
         forum=forum,
         round=round,
         task_id=author.task.id,
-        content=reply.model_dump(exclude={"evidence", "reply_to"}),
+        content=content if cited else content | {"confidence": "low"},
         evidence=tuple(each.model_copy(update={"post_id": post_id}) for each in cited),
         reply_to=answered.id if answered else None,
     )

@@ -11,59 +11,54 @@ T = TypeVar("T")
 _SMALL_WINDOW_TOKENS = 16_000
 
 
-@dataclass(frozen=True)
-class PromptLimits:
-    """Sizes are in characters.
+def is_small_model(context_tokens: int) -> bool:
+    """Whether to expect a model that copies facts well and follows rules badly."""
+    return context_tokens < _SMALL_WINDOW_TOKENS
 
-    `compact` is for small models, which copy facts well and follow rules badly. They get short
-    prompts, write one lesson for each quotation, and never revise or choose lessons.
+
+@dataclass(frozen=True)
+class MemoryLimits:
+    """What an agent is given: at most `chars` characters, and `most_lessons` lessons.
+
+    `plain` memory is for small models: bare facts chosen by search, and no wrong answer to copy.
     """
 
-    compact: bool = False
+    chars: int = 12_000
+    most_lessons: int = 100
+    candidates: int = 24
+    plain: bool = False
+
+    @classmethod
+    def for_window(cls, context_tokens: int, memory_tokens: int | None = None) -> "MemoryLimits":
+        limits = cls(chars=min(cls.chars, context_tokens * CHARS_PER_TOKEN // 10))
+        if is_small_model(context_tokens):
+            # Shown two facts where one applies, the smallest models mix them up.
+            limits = replace(limits, most_lessons=max(1, context_tokens // 2_048), plain=True)
+        return replace(limits, chars=memory_tokens * CHARS_PER_TOKEN) if memory_tokens else limits
+
+
+@dataclass(frozen=True)
+class PromptLimits:
+    """What the model that writes posts and lessons is given. Sizes are in characters."""
+
+    excerpts: int
+    """Of the attempt that a post is about, or of all the attempts of one batch."""
     statement: int = 3_000
     brief_statement: int = 700
-    excerpts: int = 5_000
     own_excerpts: int = 1_200
     history: int = 1_200
-    peers: int = 3
     post: int = 700
-    batch_posts: int = 10
+    peers: int = 3
+    peer_excerpts: int = 3
+    batch_cases: int = 10
+    fewest_cases: int = 4
+    """A batch has room for this many attempts, however long they are."""
     batch_lessons: int = 7_000
     task_lessons: int = 2_000
-    candidates: int = 24
-    memory: int = 12_000
-    most_lessons: int = 100
     reply_tokens: int = 8_000
-
-    @classmethod
-    def for_window(cls, context_tokens: int, memory_tokens: int | None = None) -> "PromptLimits":
-        if context_tokens < _SMALL_WINDOW_TOKENS:
-            limits = cls._compact(context_tokens)
-        else:
-            memory = min(cls.memory, context_tokens // 10 * CHARS_PER_TOKEN)
-            limits = cls(memory=memory, reply_tokens=min(cls.reply_tokens, context_tokens // 4))
-        return replace(limits, memory=memory_tokens * CHARS_PER_TOKEN) if memory_tokens else limits
-
-    @classmethod
-    def _compact(cls, context_tokens: int) -> "PromptLimits":
-        share = context_tokens * CHARS_PER_TOKEN // 10
-        return cls(
-            compact=True,
-            statement=share,
-            brief_statement=share // 2,
-            excerpts=2 * share,
-            own_excerpts=share,
-            history=0,
-            peers=1,
-            post=share // 2,
-            batch_posts=1,
-            batch_lessons=0,
-            task_lessons=0,
-            memory=share,
-            # Shown two facts where one applies, the smallest models mix them up.
-            most_lessons=max(1, context_tokens // 2_048),
-            reply_tokens=400,
-        )
+    reply_field: int | None = None
+    """If set, the schema itself keeps each text this short, and each citation real."""
+    prompt_folder: str = ""
 
 
 def take(items: Iterable[T], limit: int, size: Callable[[T], int]) -> list[T]:

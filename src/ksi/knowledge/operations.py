@@ -1,20 +1,24 @@
-"""Applies the distiller's operations to lessons. No operation discards a quotation.
+"""Applies proposed operations to lessons. No operation discards a quotation.
 
-Batches are distilled side by side and applied in order. The first change to a lesson wins: a later
-rewrite of the same lesson becomes a new lesson, and a later retirement is ignored.
+Batches are proposed side by side and applied in order. The first change to a lesson wins: a later
+rewrite of the same lesson only adds its evidence, and a later retirement is ignored.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from ksi.knowledge.library import MOST_SITUATIONS
+from ksi.knowledge.names import names_in, with_names
 from ksi.memory.records import Confidence, Evidence, FrozenModel, Lesson, LessonKind
 from ksi.text import digest
 
+_WORDING = {"text", "kind", "applies_when", "does_not_apply_when", "confidence"}
+
 
 class Operation(FrozenModel):
-    """`targets` are lesson ids. For `retire`, `text` is the reason."""
+    """`targets` are lesson ids. `support` only adds evidence. For `retire`, `text` says why."""
 
-    op: Literal["add", "revise", "merge", "retire"]
+    op: Literal["add", "support", "revise", "merge", "retire"]
     text: str
     targets: tuple[str, ...] = ()
     kind: LessonKind = "transferable_insights"
@@ -22,10 +26,18 @@ class Operation(FrozenModel):
     does_not_apply_when: str = ""
     confidence: Confidence = "medium"
     evidence: tuple[Evidence, ...] = ()
+    situations: tuple[str, ...] = ()
+
+    @classmethod
+    def merging(cls, lessons: Sequence[Lesson]) -> "Operation":
+        """Keeps the first lesson's wording, and the exact names of all."""
+        text = with_names(lessons[0].text, (n for each in lessons for n in names_in(each.text)))
+        wording = lessons[0].model_dump(include=_WORDING) | {"text": text}
+        return cls(op="merge", targets=tuple(each.id for each in lessons), **wording)
 
     @property
     def wording(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"op", "targets", "evidence"})
+        return self.model_dump(include=_WORDING)
 
 
 def lesson_id(*natural_key: object) -> str:
@@ -33,66 +45,88 @@ def lesson_id(*natural_key: object) -> str:
 
 
 class Revision:
-    """Collects the new lesson versions of one generation's operations."""
+    """Collects the new lesson versions that a set of proposals makes."""
 
     def __init__(self, lessons: Mapping[str, Lesson], generation: int) -> None:
-        self.versions: list[Lesson] = []
         self._lessons = dict(lessons)
         self._generation = generation
-        self._closed = {each.id for each in lessons.values() if each.pinned or not each.active}
-        self._by_wording = {_wording(each): each.id for each in lessons.values() if each.active}
+        self._changed: dict[str, Lesson] = {}
+        self._rewritten_as: dict[str, str] = {}
+        self._by_claim = {_claim(each): each.id for each in lessons.values() if each.active}
+
+    @property
+    def versions(self) -> list[Lesson]:
+        """One for each lesson that changed."""
+        return list(self._changed.values())
 
     def apply(self, key: str, task_id: str | None, operations: Iterable[Operation]) -> None:
         for number, operation in enumerate(operations):
             targets = [self._lessons[each] for each in operation.targets if each in self._lessons]
-            open_targets = [each for each in targets if each.id not in self._closed]
+            free = [each for each in targets if self._may_change(each)]
             if operation.op == "retire":
-                for lesson in open_targets:
-                    self._retire(lesson, operation.text, operation.evidence)
-            elif operation.op == "add" or not open_targets:
-                evidence = _joined(*(each.evidence for each in targets), operation.evidence)
-                new_id = lesson_id(key, number, operation.text)
-                self._add(
-                    Lesson(id=new_id, task_id=task_id, evidence=evidence, **operation.wording)
-                )
+                for lesson in free:
+                    self._retire(lesson, operation.text, operation)
+            elif free and operation.op in ("revise", "merge"):
+                self._rewrite(free, operation)
+            elif lesson_to_support := self._to_support(targets, operation):
+                self._support(lesson_to_support, operation)
             else:
-                self._rewrite(open_targets, operation)
+                new_id = lesson_id(key, number, operation.text)
+                sources = _sources(*targets, operation)
+                self._add(Lesson(id=new_id, task_id=task_id, **sources, **operation.wording))
+
+    def _may_change(self, lesson: Lesson) -> bool:
+        return lesson.active and not lesson.pinned and lesson.id not in self._rewritten_as
+
+    def _to_support(self, targets: Sequence[Lesson], operation: Operation) -> Lesson | None:
+        for target in targets:
+            if target.id in self._rewritten_as:
+                return self._lessons[self._rewritten_as[target.id]]
+            if target.active and operation.op == "support":
+                return target
+        return None
 
     def _add(self, lesson: Lesson) -> None:
-        twin = self._lessons.get(self._by_wording.get(_wording(lesson), ""))
-        if twin is None or _wording(twin) != _wording(lesson) or not twin.active:
+        twin = self._lessons.get(self._by_claim.get(_claim(lesson), ""))
+        if twin and twin.active and _claim(twin) == _claim(lesson):
+            self._support(twin, lesson)
+        else:
             self._record(lesson, operation="add")
-        elif (evidence := _joined(twin.evidence, lesson.evidence)) != twin.evidence:
-            self._record(twin, operation="support", evidence=evidence)
+
+    def _support(self, lesson: Lesson, more: Lesson | Operation) -> None:
+        sources = _sources(lesson, more)
+        if sources["evidence"] != lesson.evidence:
+            operation = lesson.operation if lesson.id in self._changed else "support"
+            self._record(lesson, operation=operation, **sources)
 
     def _rewrite(self, lessons: list[Lesson], operation: Operation) -> None:
         kept, *absorbed = lessons
-        evidence = _joined(*(each.evidence for each in lessons), operation.evidence)
-        self._closed.add(kept.id)
-        self._record(kept, operation=operation.op, evidence=evidence, **operation.wording)
+        self._rewritten_as |= {each.id: kept.id for each in lessons}
+        sources = _sources(*lessons, operation)
+        self._record(kept, operation=operation.op, **sources, **operation.wording)
         for lesson in absorbed:
             self._retire(lesson, f"merged into {kept.id}")
 
-    def _retire(self, lesson: Lesson, reason: str, evidence: Iterable[Evidence] = ()) -> None:
-        self._closed.add(lesson.id)
-        evidence = _joined(lesson.evidence, evidence)
-        self._record(lesson, operation="retire", active=False, reason=reason, evidence=evidence)
+    def _retire(self, lesson: Lesson, reason: str, *more: Operation) -> None:
+        sources = _sources(lesson, *more)
+        self._record(lesson, operation="retire", active=False, reason=reason, **sources)
 
     def _record(self, lesson: Lesson, **changes: Any) -> None:
-        version = lesson.model_copy(update={"generation": self._generation, **changes})
-        self._lessons[version.id] = version
-        self._by_wording[_wording(version)] = version.id
-        self.versions.append(version)
+        version = lesson.model_copy(
+            update={"generation": self._generation, "reason": "", **changes}
+        )
+        self._lessons[version.id] = self._changed[version.id] = version
+        self._by_claim[_claim(version)] = version.id
 
 
-def _wording(lesson: Lesson) -> tuple[str | None, str, str]:
-    return lesson.task_id, " ".join(lesson.text.split()), lesson.applies_when
+def _claim(lesson: Lesson) -> tuple[str | None, str, str]:
+    return lesson.task_id, " ".join(lesson.text.split()).rstrip("."), lesson.applies_when
 
 
-def _joined(*groups: Iterable[Evidence]) -> tuple[Evidence, ...]:
-    """Each quotation once for each task that it came from."""
-    first: dict[tuple[str | None, str], Evidence] = {}
-    for group in groups:
-        for each in group:
-            first.setdefault((each.task_id, each.quote), each)
-    return tuple(first.values())
+def _sources(*parts: Lesson | Operation) -> dict[str, Any]:
+    """Each quotation once for each task that it came from, and the latest situations."""
+    evidence: dict[tuple[str | None, str], Evidence] = {}
+    for each in (each for part in parts for each in part.evidence):
+        evidence.setdefault((each.task_id, each.quote), each)
+    situations = tuple(dict.fromkeys(each for part in parts for each in part.situations))
+    return {"evidence": tuple(evidence.values()), "situations": situations[-MOST_SITUATIONS:]}

@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ksi.knowledge.bundles import bundle_of
-from ksi.knowledge.library import AttemptLibrary, LessonLibrary, attempt_text, lesson_text
-from ksi.knowledge.limits import PromptLimits, take
-from ksi.knowledge.render import HEADINGS, SHOWN_QUOTES, attempt_entry, memory_markdown
+from ksi.knowledge.library import AttemptLibrary, LessonLibrary, attempt_text
+from ksi.knowledge.limits import MemoryLimits, take
+from ksi.knowledge.render import (
+    HEADINGS,
+    SHOWN_QUOTES,
+    attempt_entry,
+    memory_markdown,
+    plain_attempt_entry,
+)
 from ksi.knowledge.select import fit
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.search import IndexBuilder, TextIndex
@@ -24,9 +31,9 @@ _SEARCH_RESULTS = 5
 class Recall:
     """`pool` holds the attempts that every task may see. A hold-out gets nothing of its own."""
 
-    experiment: Experiment | None
+    experiment: Experiment
     generation: int
-    limits: PromptLimits
+    limits: MemoryLimits
     lessons: LessonLibrary
     pool: AttemptLibrary | None = None
     own_attempts: bool = False
@@ -40,10 +47,10 @@ class Recall:
             attempts = self.pool.nearest(task.visible_text, _ATTEMPTS_SHOWN)
         else:
             attempts = _most_telling(history)
-        reserved = self.limits.memory // 3 if attempts and not self.limits.compact else 0
-        lessons = self._choose(task, self.limits.memory - reserved, rank)
+        reserved = self.limits.chars // 3 if attempts and not self.limits.plain else 0
+        lessons = self._choose(task, self.limits.chars - reserved, rank)
         package = {
-            "memory_md": self._markdown(task, lessons, attempts),
+            "memory_md": self._markdown(task, self._in_stable_order(lessons), attempts),
             "searchable": bool(attempts or self.lessons.cross_task or self._own_lessons(task)),
             "prior_attempts": [_prior_attempt(each) for each in history[-_ATTEMPTS_SHOWN:]],
             "per_task_bundle": _bundle([each for each in lessons if each.task_id]),
@@ -56,11 +63,9 @@ class Recall:
 
     def search(self, task: StoredTask, query: str) -> tuple[str, list[Lesson]]:
         """The text that answers an agent's search, and the lessons in it."""
-        own = self._own_lessons(task)
-        found = self.build_index(map(lesson_text, own)).search(query, _SEARCH_RESULTS)
-        own = [own[each] for each in found]
+        own = [] if task.holdout else self.lessons.matching(query, _SEARCH_RESULTS, task.id)
         cross_task = self.lessons.matching(query, _SEARCH_RESULTS)
-        lessons = fit(own, cross_task, self.limits.memory, self.limits)
+        lessons = self._fit(own, cross_task, self.limits.chars)
         if self.pool:
             attempts = self.pool.matching(query, _SEARCH_RESULTS)
         else:
@@ -70,21 +75,33 @@ class Recall:
         return self._markdown(task, lessons, attempts) or "Nothing found.", lessons
 
     def _choose(self, task: StoredTask, room: int, rank: Ranker) -> list[Lesson]:
-        own, limit = self._own_lessons(task), self.limits.candidates
+        own, limit, always = self._own_lessons(task), self.limits.candidates, self.lessons.always
         if not self.choose_for_each_task:
-            shared = fit([], self.lessons.cross_task[:limit], 2 * room // 3, self.limits)
-            return fit(own, [], room // 3, self.limits) + shared
+            shared = self._fit([], always + self.lessons.cross_task[:limit], 2 * room // 3)
+            return self._fit(own, [], room // 3) + shared
         candidates = self.lessons.nearest(task.visible_text, limit)
-        chosen = fit(own, candidates, room, self.limits)
-        if self.limits.compact or sum(not each.task_id for each in chosen) == len(candidates):
+        chosen = self._fit(own, always + candidates, room)
+        if self.limits.plain or {each.id for each in candidates} <= {each.id for each in chosen}:
             return chosen
-        return fit(own, rank(task, candidates), room, self.limits)
+        return self._fit(own, [*always, *rank(task, candidates)], room)
+
+    def _fit(self, own: Sequence[Lesson], cross_task: Sequence[Lesson], room: int) -> list[Lesson]:
+        whole = {each.id: each for each in [*own, *cross_task]}
+        fitting = fit(_as_shown(own), _as_shown(cross_task), room, self.limits, evidence=True)
+        return [whole[each.id] for each in fitting]
+
+    def _in_stable_order(self, lessons: list[Lesson]) -> list[Lesson]:
+        """Where every task gets all lessons, one order lets the provider reuse the prompt."""
+        own = [each for each in lessons if each.task_id]
+        if self.limits.plain or len(lessons) - len(own) < len(self.lessons.cross_task):
+            return lessons
+        return own + sorted(self.lessons.cross_task, key=lambda each: not each.always)
 
     def _own_lessons(self, task: StoredTask) -> list[Lesson]:
         return [] if task.holdout else self.lessons.of_task(task.id)
 
     def _history(self, task: StoredTask) -> list[VisibleAttempt]:
-        if not (self.own_attempts and self.experiment):
+        if not self.own_attempts:
             return []
         attempts = self.experiment.attempts
         return attempts.visible(through_generation=self.generation - 1, task_id=task.id)
@@ -92,23 +109,31 @@ class Recall:
     def _markdown(
         self, task: StoredTask, lessons: Sequence[Lesson], attempts: Sequence[VisibleAttempt]
     ) -> str:
-        compact = self.limits.compact
-        text = memory_markdown(lessons, compact=compact)
-        room = self.limits.memory - len(text) - len(HEADINGS["attempts"]) - 4
-        # A small model would copy its old wrong answer instead of the lesson.
-        if room < _SMALLEST_ATTEMPT or not attempts or (compact and lessons):
+        plain = self.limits.plain
+        write = partial(memory_markdown, _as_shown(lessons), plain=plain, evidence=True)
+        text = write()
+        room = self.limits.chars - len(text) - len(HEADINGS["attempts"]) - 4
+        # A small model is given one kind of thing to copy: lessons, or else attempts.
+        if room < _SMALLEST_ATTEMPT or not attempts or (plain and lessons):
             return text
         each_size = min(room, max(room // len(attempts), _USUAL_ATTEMPT)) - 2
-        tasks = self.experiment.tasks.by_id if self.experiment else {}
-        entries = (
-            attempt_entry(
-                each,
-                each_size,
-                other_task="" if each.task_id == task.id else tasks[each.task_id].statement,
-            )
-            for each in attempts
-        )
-        return memory_markdown(lessons, take(entries, room, lambda e: len(e) + 2), compact=compact)
+        entries = dict.fromkeys(self._attempt_entry(task, each, each_size) for each in attempts)
+        fitting = take(filter(None, entries), room, lambda entry: len(entry) + 2)
+        return write(fitting[: self.limits.most_lessons])
+
+    def _attempt_entry(self, task: StoredTask, attempt: VisibleAttempt, limit: int) -> str:
+        if self.limits.plain:
+            return plain_attempt_entry(attempt, limit)
+        other = self.experiment.tasks.by_id[attempt.task_id]
+        return attempt_entry(attempt, limit, other_task="" if other == task else other.statement)
+
+
+def _as_shown(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """A learner's lessons, which have situations, are tried as they are served: unquoted.
+
+    Those of a strategy, another tool or an earlier release may need their quotations.
+    """
+    return [e.model_copy(update={"evidence": ()}) if e.situations else e for e in lessons]
 
 
 def _most_telling(history: Sequence[VisibleAttempt]) -> list[VisibleAttempt]:
@@ -130,6 +155,7 @@ def _prior_attempt(attempt: VisibleAttempt) -> dict[str, Any]:
 
 def _bundle(lessons: Sequence[Lesson]) -> dict[str, Any] | None:
     bounded = [
-        each.model_copy(update={"evidence": each.evidence[-SHOWN_QUOTES:]}) for each in lessons
+        each.model_copy(update={"evidence": each.evidence[-SHOWN_QUOTES:], "situations": ()})
+        for each in lessons
     ]
     return bundle_of(bounded) if lessons else None

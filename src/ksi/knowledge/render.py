@@ -1,6 +1,7 @@
 """Writes lessons and attempts as the text that an agent reads. Task ids never appear in it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ksi.knowledge.excerpts import outcome_in_words
 from ksi.memory.records import Lesson, VisibleAttempt
@@ -22,10 +23,11 @@ _KINDS = {
 }
 
 
-def lesson_entry(lesson: Lesson, *, compact: bool = False) -> str:
-    quotes = lesson.quotes[-SHOWN_QUOTES:]
-    if compact:
-        return "\n".join([lesson.text, *quotes])
+def lesson_entry(lesson: Lesson, *, plain: bool = False, evidence: bool = False) -> str:
+    """Quotations are left out unless asked for, since one may hold another task's data."""
+    quotes = lesson.quotes[-SHOWN_QUOTES:] if evidence else []
+    if plain:
+        return "\n".join([lesson.text, *(quote for quote in quotes if quote != lesson.text)])
     lines = [f"- **{_KINDS[lesson.kind]}** ({lesson.confidence} confidence): {lesson.text}"]
     if lesson.applies_when:
         lines.append(f"  Applies when: {lesson.applies_when}")
@@ -33,6 +35,12 @@ def lesson_entry(lesson: Lesson, *, compact: bool = False) -> str:
         lines.append(f"  Does not apply when: {lesson.does_not_apply_when}")
     lines += [f"  Evidence: {quote}" for quote in quotes]
     return "\n".join(lines)
+
+
+def plain_attempt_entry(attempt: VisibleAttempt, limit: int) -> str:
+    """For a small model: the grader's words, and an answer only if it was right."""
+    answer = attempt.answer if attempt.solved and attempt.answer not in attempt.feedback else ""
+    return clip("\n".join(filter(None, [answer, attempt.feedback])), limit)
 
 
 def attempt_entry(attempt: VisibleAttempt, limit: int, *, other_task: str = "") -> str:
@@ -55,14 +63,19 @@ def attempt_entry(attempt: VisibleAttempt, limit: int, *, other_task: str = "") 
 
 
 def memory_markdown(
-    lessons: Sequence[Lesson], attempt_entries: Sequence[str] = (), *, compact: bool = False
+    lessons: Sequence[Lesson],
+    attempt_entries: Sequence[str] = (),
+    *,
+    plain: bool = False,
+    evidence: bool = False,
 ) -> str:
+    entry = partial(lesson_entry, plain=plain, evidence=evidence)
     sections = {
-        "task": [lesson_entry(each, compact=compact) for each in lessons if each.task_id],
-        "cross_task": [lesson_entry(each, compact=compact) for each in lessons if not each.task_id],
+        "task": [entry(each) for each in lessons if each.task_id],
+        "cross_task": [entry(each) for each in lessons if not each.task_id],
         "attempts": list(attempt_entries),
     }
     blocks = []
     for name, entries in sections.items():
-        blocks += [HEADINGS[name], *entries] if entries and not compact else entries
+        blocks += [HEADINGS[name], *entries] if entries and not plain else entries
     return "\n\n".join(blocks)

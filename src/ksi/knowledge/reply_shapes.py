@@ -1,6 +1,7 @@
 """The shapes of the replies that knowledge calls ask for."""
 
 import json
+from contextlib import suppress
 from functools import cache, partial
 from typing import Annotated, Any, Literal, Self
 
@@ -10,15 +11,17 @@ from pydantic import (
     BeforeValidator,
     Field,
     StringConstraints,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
-from ksi.memory.records import Confidence, LessonKind
+from ksi.memory.records import LESSON_KINDS, Confidence, LessonKind
 from ksi.text import clip, well_formed
 
 _FIELD_CHARS = 700
-_COMPACT_FIELD_CHARS = 100
 
 
 def _is_listed(listing: str, number: int, info: ValidationInfo) -> int:
@@ -32,18 +35,38 @@ def _cites(listing: str) -> Any:
     return Field(json_schema_extra={"cites": listing})
 
 
+def _usable_items(items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """A bad item does not cost the good ones beside it. With no good one, the error stands."""
+    items = items if isinstance(items, list) else [] if items is None else [items]
+    usable = []
+    for item in items:
+        with suppress(ValidationError):
+            usable += validate([item])
+    return usable or validate(items)
+
+
+def _lower_case(word: Any) -> Any:
+    return word.strip().lower() if isinstance(word, str) else word
+
+
+def _kind_or_default(kind: Any) -> Any:
+    return _lower_case(kind) if _lower_case(kind) in LESSON_KINDS else LESSON_KINDS[0]
+
+
 def _tidy(text: Any) -> Any:
     if text is None:
         return ""
     return clip(well_formed(text).strip(), _FIELD_CHARS) if isinstance(text, str) else text
 
 
+_FORGIVING, _ANY_CASE = WrapValidator(_usable_items), BeforeValidator(_lower_case)
 Text = Annotated[str, BeforeValidator(_tidy)]
 Claim = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_tidy)]
 ExcerptNumber = Annotated[int, _cites("excerpts"), AfterValidator(partial(_is_listed, "excerpts"))]
 PeerNumber = Annotated[int, _cites("peers"), AfterValidator(partial(_is_listed, "peers"))]
 LessonNumber = Annotated[int, _cites("lessons"), AfterValidator(partial(_is_listed, "lessons"))]
-Citations = Annotated[list[ExcerptNumber], Field(min_length=1)]
+Citations = Annotated[list[ExcerptNumber], _FORGIVING]
+LessonNumbers = Annotated[list[LessonNumber], _FORGIVING]
 
 
 class TaskPost(BaseModel):
@@ -51,7 +74,7 @@ class TaskPost(BaseModel):
     assumption: Claim
     next_change: Claim
     prediction: Claim
-    confidence: Confidence
+    confidence: Annotated[Confidence, _ANY_CASE]
 
 
 class CrossTaskPost(BaseModel):
@@ -59,39 +82,49 @@ class CrossTaskPost(BaseModel):
     subject: Claim
     claim: Claim
     helps_when: Claim
-    confidence: Confidence
+    confidence: Annotated[Confidence, _ANY_CASE]
 
 
 class CrossTaskAnswer(CrossTaskPost):
     reply_to: PeerNumber
-    stance: Literal["agree", "disagree", "synthesize"]
+    stance: Annotated[Literal["agree", "disagree", "synthesize"], _ANY_CASE]
 
 
 class ProposedOperation(BaseModel):
-    op: Literal["add", "revise", "merge", "retire"]
-    lessons: list[LessonNumber] = []
-    evidence: list[ExcerptNumber] = []
-    kind: LessonKind = "transferable_insights"
+    op: Annotated[Literal["add", "revise", "merge", "retire"], _ANY_CASE]
+    lessons: LessonNumbers = []
+    evidence: Citations = []
     text: Claim
     applies_when: Text = ""
     does_not_apply_when: Text = ""
-    confidence: Confidence = "medium"
+    kind: Annotated[LessonKind, BeforeValidator(_kind_or_default)] = "transferable_insights"
+    confidence: Annotated[Confidence, _ANY_CASE] = "medium"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_needless_targets(cls, given: Any, info: ValidationInfo) -> Any:
+        """An addition changes no lesson, and neither can anything while there is none."""
+        if not isinstance(given, dict):
+            return given
+        needless = _lower_case(given.get("op")) == "add" or not (info.context or {})["lessons"]
+        return given | {"lessons": []} if needless else given
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if self.op == "add" and not self.evidence:
-            raise ValueError("add needs at least one excerpt number in evidence")
-        if self.op == "revise" and len(set(self.lessons)) != 1:
-            raise ValueError("revise needs exactly one number in lessons")
-        if self.op == "merge" and len(set(self.lessons)) < 2:
-            raise ValueError("merge needs two or more numbers in lessons")
-        if self.op == "retire" and not self.lessons:
+    def _named_for_what_it_does(self) -> Self:
+        targets = len(set(self.lessons))
+        if self.op != "retire":
+            self.op = "add" if not targets else "revise" if targets == 1 else "merge"
+        elif not targets:
             raise ValueError("retire needs a number in lessons")
         return self
 
 
 class Distillation(BaseModel):
-    operations: list[ProposedOperation]
+    operations: Annotated[list[ProposedOperation], _FORGIVING]
+
+
+class Duplicates(BaseModel):
+    groups: Annotated[list[LessonNumbers], _FORGIVING]
 
 
 class QuotedLesson(BaseModel):
@@ -101,15 +134,15 @@ class QuotedLesson(BaseModel):
 
 
 class Choice(BaseModel):
-    lessons: list[LessonNumber]
+    lessons: LessonNumbers
 
 
 def json_schema_of(
-    reply: type[BaseModel], counts: dict[str, int], *, compact: bool
+    reply: type[BaseModel], counts: dict[str, int], field_chars: int | None
 ) -> dict[str, Any]:
-    """For a small model, the schema itself keeps texts short and citations real.
+    """With `field_chars`, the schema itself keeps texts short and citations real.
 
-    Other models get the same schema every time, which providers cache.
+    Without, it is the same every time, which providers cache.
     """
 
     def adapt(node: Any) -> None:
@@ -118,8 +151,8 @@ def json_schema_of(
                 adapt(item)
         elif isinstance(node, dict):
             listing = node.pop("cites", None)
-            if compact:
-                node.update(_limits(node, counts.get(listing, 0)))
+            if field_chars:
+                node.update(_limits(node, counts.get(listing, 0), field_chars))
             adapt(list(node.values()))
 
     schema = json.loads(_schema_text(reply))
@@ -133,11 +166,11 @@ def _schema_text(reply: type[BaseModel]) -> str:
     return json.dumps(reply.model_json_schema())
 
 
-def _limits(node: dict[str, Any], count: int) -> dict[str, Any]:
+def _limits(node: dict[str, Any], count: int, field_chars: int) -> dict[str, Any]:
     if count:
         return {"enum": list(range(1, count + 1))}
     if node.get("type") == "array":
-        return {"maxItems": 3}
+        return {"minItems": 1, "maxItems": 3}
     if node.get("type") == "string" and "enum" not in node:
-        return {"maxLength": _COMPACT_FIELD_CHARS}
+        return {"maxLength": field_chars}
     return {}

@@ -12,10 +12,13 @@ from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.reply_shapes import json_schema_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn, find_json_object
 from ksi.protocols import Meter
+from ksi.redaction import scrub
 from ksi.templates import render
 from ksi.text import clip
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+_REPEATED_CHARS = 5_000
 
 
 class UnusableReply(ModelError):
@@ -41,7 +44,7 @@ class StructuredCaller:
             return _validated(reply, reply_type, counts)
         except UnusableReply as problem:
             repair = render(__package__, "repair.j2", problem=problem)
-        said = Reply(clip(reply.text, self.limits.excerpts) or "(nothing)")
+        said = Reply(clip(reply.text, _REPEATED_CHARS) or "(nothing)")
         request = replace(request, turns=[*request.turns, said, UserTurn(repair)])
         if request.timeout_sec:
             left = request.timeout_sec - (time.monotonic() - started)
@@ -55,11 +58,11 @@ class StructuredCaller:
         counts: dict[str, int],
         variables: dict[str, Any],
     ) -> ChatRequest:
-        name = f"compact/{prompt}" if self.limits.compact else prompt
-        schema = json_schema_of(reply_type, counts, compact=self.limits.compact)
+        name = self.limits.prompt_folder + prompt
+        schema = json_schema_of(reply_type, counts, self.limits.reply_field)
         return ChatRequest(
-            system=render(__package__, f"{name}.system.j2", **variables),
-            turns=[UserTurn(render(__package__, f"{name}.user.j2", **variables))],
+            system=scrub(render(__package__, f"{name}.system.j2", **variables)),
+            turns=[UserTurn(scrub(render(__package__, f"{name}.user.j2", **variables)))],
             json_schema=schema if self.model.supports_json_schema else None,
             max_output_tokens=self.limits.reply_tokens,
             temperature=self.temperature,

@@ -1,10 +1,12 @@
 """The gate between stored attempts and anything that a model reads.
 
-It is an allow-list, so a new evaluator leaks nothing by default. Its result is stored beside the
-grade, and prompts, searches and strategies read that result alone.
+It is an allow-list, so a new evaluator leaks nothing by default. Prompts, searches and strategies
+read only what it has passed. It filters, and leaves to each reader how much of that to take.
 """
 
+import difflib
 import json
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +36,8 @@ NUMBER_KEYS = (
 
 _FLAGGED = "This attempt interfered with its grading, which earns nothing. Its steps are withheld."
 _SHORTEST_SCRUBBED = 8
-_FIRST_STEPS, _LAST_STEPS = 4, 16
-_STEP_CHARS, _FACT_CHARS, _TEXT_CHARS = 500, 500, 3_000
+_FACT_CHARS = 500
+_EDIT_ARGUMENTS = (("old_text", "new_text"), ("old_string", "new_string"), ("old_str", "new_str"))
 
 
 def is_hidden_key(key: str) -> bool:
@@ -52,7 +54,12 @@ class Gate:
     share_tainted: bool = False
 
     def admit(
-        self, trace: TaskTrace, *, holdout: bool, attempt_meta: dict[str, Any] | None = None
+        self,
+        trace: TaskTrace,
+        *,
+        holdout: bool,
+        attempt_meta: dict[str, Any] | None = None,
+        diff: str = "",
     ) -> VisibleAttempt | None:
         """What may be read of an attempt. Nothing, if it is a hold-out's or unscored.
 
@@ -68,16 +75,18 @@ class Gate:
         )
         if trace.eval_result.get(TAMPERED_KEY):
             return outcome.model_copy(update={"feedback": _FLAGGED})
-        scrub = Scrubber(trace.eval_result, trace.runtime_meta, attempt_meta, trace=trace)
+        scrub = Scrubber(trace.eval_result, trace.runtime_meta, attempt_meta, diff, trace=trace)
         entries = [each for each in trace.tool_trace if self._is_clean(each)]
         tainted = len(entries) < len(trace.tool_trace)
         answer = "" if tainted else trace.model_output or ""
         feedback = trace.eval_result.get("feedback")
         details = {
             "facts": dict(self._facts({**(attempt_meta or {}), **trace.eval_result}, scrub)),
-            "feedback": scrub(feedback, _TEXT_CHARS) if isinstance(feedback, str) else "",
-            "answer": scrub(answer, _TEXT_CHARS),
+            "feedback": scrub(feedback) if isinstance(feedback, str) else "",
+            "answer": scrub(answer),
             "steps": tuple(_steps(entries, answer, scrub)),
+            "diff": "" if tainted else scrub(diff),
+            "withheld": tainted,
         }
         return outcome.model_copy(update=details)
 
@@ -106,7 +115,7 @@ class Scrubber:
         long_enough = (line for line in lines if len(line) >= _SHORTEST_SCRUBBED)
         self._lines = sorted(long_enough, key=lambda line: (-len(line), line))
 
-    def __call__(self, text: str, limit: int) -> str:
+    def __call__(self, text: str, limit: int = sys.maxsize) -> str:
         for line in self._lines:
             text = text.replace(line, "[hidden]")
         return clip(self._without_secrets(well_formed(text)).strip(), limit)
@@ -137,12 +146,13 @@ def _as_text(value: Any) -> str:
 
 def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Iterator[VisibleStep]:
     own = [e for e in entries if _action(e) not in ("", answer) and not e.get("recalled")]
-    for entry in own[:_FIRST_STEPS] + own[_FIRST_STEPS:][-_LAST_STEPS:]:
+    for entry in own:
         printed = entry.get("tool_output") if entry.get("type") == "tool_call" else None
         yield VisibleStep(
-            action=scrub(_action(entry), _STEP_CHARS),
-            printed=scrub(printed, _STEP_CHARS) if isinstance(printed, str) else "",
-            tool=scrub(_as_text(entry.get("tool_name", "")), _STEP_CHARS),
+            action=scrub(_action(entry)),
+            printed=scrub(printed) if isinstance(printed, str) else "",
+            tool=scrub(_as_text(entry.get("tool_name", ""))),
+            failed=bool(entry.get("is_error")),
         )
 
 
@@ -150,9 +160,23 @@ def _action(entry: dict[str, Any]) -> str:
     """The agent's own words or command. Entries of any other shape stay behind the gate."""
     if entry.get("type") == "message":
         return _as_text(entry.get("text", ""))
+    if entry.get("type") == "user_message":
+        return f"The agent was told: {_as_text(entry.get('text', ''))}"
     if "tool_name" not in entry:
         return ""
     arguments = without_hidden(entry.get("tool_input", ""))
     if isinstance(arguments, dict):
-        arguments = " ".join(map(_as_text, arguments.values()))
+        arguments = _arguments_text(arguments)
     return f"{entry['tool_name']}: {_as_text(arguments)}"
+
+
+def _arguments_text(arguments: dict[str, Any]) -> str:
+    """An edit reads as a diff. Other arguments are named, unless there is only one."""
+    texts = {name: _as_text(value) for name, value in arguments.items()}
+    edit = []
+    for old, new in _EDIT_ARGUMENTS:
+        if old in texts and new in texts:
+            sides = texts.pop(old).splitlines(), texts.pop(new).splitlines()
+            edit = list(difflib.unified_diff(*sides, lineterm=""))[3:]
+    named = [f"{name}={text}" for name, text in texts.items()]
+    return "\n".join([" ".join(named if len(texts) > 1 else texts.values()), *edit])

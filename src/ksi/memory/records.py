@@ -22,15 +22,19 @@ class FrozenModel(BaseModel):
 
 
 class VisibleStep(FrozenModel):
-    """Something the agent said or ran, and what its sandbox printed."""
+    """Something the agent said or ran, and what it was told in return."""
 
     action: str
     printed: str = ""
     tool: str = ""
+    failed: bool = False
 
 
 class VisibleAttempt(FrozenModel):
-    """The part of a scored training attempt that passed the gate."""
+    """The part of a scored training attempt that passed the gate.
+
+    `diff` is what it changed in its files. If `withheld`, the attempt went on after its last step.
+    """
 
     generation: int
     task_id: str
@@ -41,6 +45,8 @@ class VisibleAttempt(FrozenModel):
     answer: str = ""
     steps: tuple[VisibleStep, ...] = ()
     summary: str = ""
+    diff: str = ""
+    withheld: bool = False
 
 
 class Evidence(FrozenModel):
@@ -72,7 +78,8 @@ class Lesson(FrozenModel):
     """One version of a lesson. Without a `task_id`, it is a cross-task lesson.
 
     `generation`, `operation` and `reason` say when and why this version came to be. The distiller
-    cannot change a `pinned` lesson.
+    cannot change a `pinned` lesson, and every task is given one marked `always`. `situations` are
+    the texts of the tasks that it came from: searches match them, and no agent is shown them.
     """
 
     id: str
@@ -83,7 +90,9 @@ class Lesson(FrozenModel):
     does_not_apply_when: str = ""
     confidence: Confidence = "medium"
     evidence: tuple[Evidence, ...] = ()
+    situations: tuple[str, ...] = ()
     pinned: bool = False
+    always: bool = False
     active: bool = True
     generation: int = 0
     operation: str = "add"

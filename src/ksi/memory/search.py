@@ -5,15 +5,15 @@ which worker was quicker.
 """
 
 import json
-import re
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Protocol
 
 from ksi.errors import MissingExtraError
-from ksi.text import well_formed
+from ksi.memory.words import words_of
 
 _MAX_QUERY_WORDS = 400
 _MAX_QUERY_TERMS = 48
@@ -21,17 +21,23 @@ _MAX_QUERY_TERMS = 48
 _MAX_MATCHES = 1_500
 _FREQUENCIES = """
     SELECT json_group_object(value, (
-        SELECT count(*) FROM (SELECT 1 FROM texts WHERE texts MATCH '"' || value || '"' LIMIT ?2)
-    )) FROM json_each(?1)
+        SELECT count(*) FROM (SELECT 1 FROM texts WHERE texts MATCH '"' || value || '"' LIMIT ?)
+    )) FROM json_each(?)
 """
 
 
 class Index(Protocol):
     def search(self, query: str, limit: int) -> list[int]:
-        """The positions of the texts that match, best first."""
+        """The positions of the documents that match, best first."""
 
 
-IndexBuilder = Callable[[Iterable[str]], Index]
+Document = str | Sequence[str]
+"""A text, or several texts that all stand for one thing."""
+IndexBuilder = Callable[[Iterable[Document]], Index]
+
+
+def parts_of(document: Document) -> Sequence[str]:
+    return [document] if isinstance(document, str) else document
 
 
 def index_builder(require_vector: bool) -> IndexBuilder:
@@ -43,20 +49,23 @@ def index_builder(require_vector: bool) -> IndexBuilder:
     except ImportError as error:
         raise MissingExtraError.needed_by("--require-vector", "vector") from error
     embedder = Embedder()
-    return lambda texts: VectorIndex(texts, embedder)
+    return lambda documents: VectorIndex(documents, embedder)
 
 
 class TextIndex:
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(self, documents: Iterable[Document]) -> None:
         self._lock = threading.Lock()
         self._frequencies: dict[str, int] = {}
         self._connection = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._connection.close)
         self._connection.execute(
-            "CREATE VIRTUAL TABLE texts USING fts5(body, content='', tokenize='porter unicode61')"
+            "CREATE VIRTUAL TABLE texts USING fts5(body, content='', tokenize='porter ascii')"
         )
+        bodies = (" ".join(words_of("\n".join(parts_of(each)))) for each in documents)
+        # FTS5 gives no weight to a word that half of the rows hold. With an empty row added,
+        # a word that one of two documents holds still counts.
         self._connection.executemany(
-            "INSERT INTO texts (rowid, body) VALUES (?, ?)", enumerate(map(well_formed, texts))
+            "INSERT INTO texts (rowid, body) VALUES (?, ?)", enumerate(chain(bodies, [""]))
         )
         self._connection.commit()
 
@@ -72,12 +81,13 @@ class TextIndex:
             return [position for (position,) in rows]
 
     def _rarest_terms(self, query: str) -> list[str]:
-        words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))[:_MAX_QUERY_WORDS]
+        words = list(dict.fromkeys(words_of(query)))[:_MAX_QUERY_WORDS]
         frequencies = self._frequencies
         if unknown := [word for word in words if word not in frequencies]:
-            found = self._connection.execute(_FREQUENCIES, (json.dumps(unknown), _MAX_MATCHES))
-            frequencies.update(json.loads(found.fetchone()[0]))
-        ranked = sorted([(frequencies[word], word) for word in words if frequencies[word]])
+            found = self._connection.execute(_FREQUENCIES, (_MAX_MATCHES, json.dumps(unknown)))
+            counts = json.loads(found.fetchone()[0])
+            frequencies.update({word: count for word, count in counts.items() if count})
+        ranked = sorted([(frequencies[word], word) for word in words if word in frequencies])
         terms: list[str] = []
         matches = 0
         for count, word in ranked[:_MAX_QUERY_TERMS]:

@@ -1,25 +1,26 @@
-"""Ranks texts by meaning, with sqlite-vec and a small embedding model on the CPU."""
+"""Ranks texts by meaning, with a small embedding model on the CPU."""
 
-import threading
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-import apsw
 import numpy as np
 import onnxruntime
-import sqlite_vec
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from tokenizers import CompiledTokenizer, Tokenizer
 
 from ksi.errors import ProviderConfigError
+from ksi.memory.search import Document, parts_of
 from ksi.text import describe, well_formed
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
 _WINDOW_TOKENS, _MAX_WINDOWS, _MAX_CHARS = 254, 4, 8_000
 _CACHED_TEXTS = 20_000
-# Every text is somewhat near every other. Beyond this cosine distance it is no match.
-_MAX_DISTANCE = 0.85
+# Every text is somewhat near every other. Below this cosine it is no match.
+_LEAST_SIMILARITY = 0.15
+
+Vector = NDArray[np.float32]
 
 
 class Embedder:
@@ -29,10 +30,10 @@ class Embedder:
         self._tokenizer, self._session = _load_model()
         self._cached = lru_cache(_CACHED_TEXTS)(self._embed)
 
-    def __call__(self, text: str) -> bytes:
+    def __call__(self, text: str) -> Vector:
         return self._cached(well_formed(text[:_MAX_CHARS]))
 
-    def _embed(self, text: str) -> bytes:
+    def _embed(self, text: str) -> Vector:
         # One window at a time: in a batch, a vector would depend on its neighbours.
         start, *tokens, end = self._tokenizer.encode(text, padding=None, truncation=None).ids
         states = []
@@ -45,32 +46,34 @@ class Embedder:
                 "token_type_ids": np.zeros_like(ids),
             }
             states.append(self._session.run(None, inputs)[0][0])
-        return bytes(np.concatenate(states).mean(axis=0).astype(np.float32).tobytes())
+        return _direction(np.concatenate(states))
 
 
 class VectorIndex:
-    def __init__(self, texts: Iterable[str], embed: Embedder) -> None:
+    """A document of several texts stands at their centre."""
+
+    def __init__(self, documents: Iterable[Document], embed: Embedder) -> None:
         self._embed = embed
-        self._lock = threading.Lock()
-        # Many builds of Python's own sqlite3 cannot load extensions.
-        self._connection = apsw.Connection(":memory:")
-        self._connection.enable_load_extension(True)
-        self._connection.load_extension(sqlite_vec.loadable_path())
-        self._connection.execute("CREATE TABLE texts (position INTEGER PRIMARY KEY, vector BLOB)")
-        rows = [(position, embed(text)) for position, text in enumerate(texts) if text.strip()]
-        self._connection.executemany("INSERT INTO texts VALUES (?, ?)", rows)
+        self._positions: list[int] = []
+        centres = []
+        for position, document in enumerate(documents):
+            if vectors := [embed(text) for text in parts_of(document) if text.strip()]:
+                self._positions.append(position)
+                centres.append(_direction(np.array(vectors)))
+        self._centres = np.array(centres)
 
     def search(self, query: str, limit: int) -> list[int]:
-        if not query.strip():
+        if not (query.strip() and self._positions):
             return []
-        vector = self._embed(query)
-        with self._lock:
-            rows = self._connection.execute(
-                "SELECT position, vec_distance_cosine(vector, ?) AS distance FROM texts "
-                "WHERE distance <= ? ORDER BY distance, position LIMIT ?",
-                (vector, _MAX_DISTANCE, limit),
-            )
-            return [position for position, _ in rows]
+        similarity = self._centres @ self._embed(query)
+        best = np.argsort(-similarity, kind="stable")[:limit]
+        return [self._positions[row] for row in best if similarity[row] >= _LEAST_SIMILARITY]
+
+
+def _direction(rows: Vector) -> Vector:
+    """The mean of the rows, scaled to a length of 1."""
+    mean = rows.mean(axis=0)
+    return np.asarray(mean / np.linalg.norm(mean), dtype=np.float32)
 
 
 @cache

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from ksi.memory.steps import generation_key
+from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempts.runner import AttemptRunner
@@ -33,7 +33,20 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
             log.info(
                 "ending after generation %d: %s", generation, outcome["reason"] or "no task left"
             )
-            return
+            break
+    if run.config.measure_final_lessons:
+        _measure_final_lessons(run, strategy, holdouts)
+
+
+def _measure_final_lessons(
+    run: Run, strategy: ImprovementStrategy, holdouts: list[StoredTask]
+) -> None:
+    """Attempt the hold-outs of the next generation, which a longer run would find done."""
+    steps, last = run.experiment.steps, run.experiment.finished_generations
+    if steps.get(generation_key(last))["action"] == "stop":
+        steps.put(seeded_key(last), True)
+    agents = _attempt_all(run, last + 1, strategy, holdouts)
+    run.observers.on_generation_end(generation=last + 1, agents=agents)
 
 
 def _run_generation(

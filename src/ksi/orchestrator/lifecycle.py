@@ -11,7 +11,8 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
-from ksi.knowledge.limits import PromptLimits
+from ksi.knowledge.learner import Learner, learner_for
+from ksi.knowledge.limits import MemoryLimits
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
 from ksi.memory.replies import Replies
@@ -50,7 +51,8 @@ class _Setup:
     imported: list[Lesson]
     executor: Executor
     spend_limit: SpendLimit
-    limits: PromptLimits
+    learner: Learner
+    memory_limits: MemoryLimits
     build_index: IndexBuilder
     settings: dict[str, Any]
 
@@ -88,7 +90,7 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         described = describe_tasks(setup.selection, args, scratch.database)
         store_tasks(experiment, without_twins(experiment, described, scratch.database))
         without_lessons_of_holdouts(setup.imported, described, config)
-        return plan_of(experiment, setup.components, setup.limits)
+        return plan_of(experiment, setup.components, setup.learner.limits)
 
 
 @contextmanager
@@ -98,13 +100,15 @@ def _set_up(
     check_destinations(config, tasks)
     selection = select_tasks(tasks, config)
     check_count(selection)
+    if config.measure_final_lessons and not selection.holdout:
+        raise InputError("--measure-final-lessons needs hold-outs: add --holdout-fraction 0.2")
     imported = _imported_lessons(config)
     build_index = index_builder(config.require_vector)
     with assemble(config, selection, **given) as components:
         spend_limit = _spend_limit(components)
         settings = settings_of(components, selection, imported)
         window = settings["context_tokens"] or USUAL_CONTEXT_TOKENS
-        limits = PromptLimits.for_window(window, config.memory_tokens)
+        learner = learner_for(window, config.learner_context_share, build_index)
         with _executor(components, selection.tasks) as executor:
             executor.check(selection.tasks)
             yield _Setup(
@@ -113,7 +117,8 @@ def _set_up(
                 imported,
                 executor,
                 spend_limit,
-                limits,
+                learner,
+                MemoryLimits.for_window(window, config.memory_tokens),
                 build_index,
                 settings,
             )
@@ -212,7 +217,8 @@ def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object])
         gate=Gate(
             config.solved_threshold, components.visible_keys, config.learn_from_hidden_output
         ),
-        limits=setup.limits,
+        learner=setup.learner,
+        memory_limits=setup.memory_limits,
         observers=CompositePersistence(observers),
         progress=Progress(
             experiment=experiment.name,

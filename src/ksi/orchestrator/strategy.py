@@ -12,6 +12,7 @@ from ksi.registry import Registry
 
 __all__ = [
     "DefaultKnowledgeStrategy",
+    "DirectStrategy",
     "GenerationContext",
     "ImprovementStrategy",
     "MemoryPolicy",
@@ -104,6 +105,19 @@ class DefaultKnowledgeStrategy(ImprovementStrategy):
         ctx.phases.distill(generation=ctx.generation, task_ids=ctx.distill_task_ids())
 
 
+class DirectStrategy(DefaultKnowledgeStrategy):
+    """No forums: batches of attempts go straight to the distiller, for cross-task lessons."""
+
+    def per_task_forum(self, ctx: GenerationContext) -> None:
+        pass
+
+    def cross_task_forum(self, ctx: GenerationContext) -> None:
+        pass
+
+    def distill(self, ctx: GenerationContext) -> None:
+        ctx.phases.distill(generation=ctx.generation, task_ids=())
+
+
 class RawAttemptsStrategy(DefaultKnowledgeStrategy):
     """Every attempt starts with no memory."""
 
@@ -159,6 +173,7 @@ supported_strategies = STRATEGIES.names
 
 for _spec in (
     StrategySpec("knowledge", DefaultKnowledgeStrategy, (), "forums, distillation and lessons"),
+    StrategySpec("direct", DirectStrategy, (), "lessons straight from the attempts, no forums"),
     StrategySpec("raw_attempts", RawAttemptsStrategy, ("raw",), "no memory at all"),
     StrategySpec("retry", RetryStrategy, (), "only the task's own earlier attempts"),
     StrategySpec("pooled", PooledStrategy, (), "the most relevant attempts of all training tasks"),

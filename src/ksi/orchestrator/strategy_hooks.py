@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ksi.calling import blaming
 from ksi.errors import KsiError, PluginError
 from ksi.models import TaskTrace
-from ksi.orchestrator.attempts.gating import gated_trace
+from ksi.orchestrator.attempts.gating import gated_trace, whole_attempt
 from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
@@ -25,7 +26,7 @@ def learn(run: Run, generation: int, strategy: ImprovementStrategy) -> SeedSched
     remaining = ctx.next_remaining_tasks(run.tasks[task.id] for task in stored if not task.holdout)
     ctx = replace(ctx, next_task_pool_size=len(remaining))
     try:
-        if not run.config.no_memory:
+        if not (run.config.no_memory or run.config.memory_seed_raw_attempts):
             strategy.per_task_forum(ctx)
             strategy.cross_task_forum(ctx)
             strategy.distill(ctx)
@@ -59,7 +60,7 @@ class _StrategyCaller:
 
 
 def _context(run: Run, generation: int) -> GenerationContext:
-    state = GenerationState(run, generation)
+    state = GenerationState(run, generation, partial(whole_attempt, run))
     best = run.experiment.attempts.best(generation).values()
 
     def step(key: str, compute: Callable[[], Any]) -> Any:
@@ -86,10 +87,10 @@ def _fresh_traces(state: GenerationState) -> list[TaskTrace]:
     traces = []
     for each in experiment.attempts.scores(state.generation):
         task = experiment.tasks.by_id[each.task_id]
-        if author := state.authors.get(task.id):
+        if attempt := state.attempts.get(task.id):
             usage = experiment.attempts.usage(state.generation, task.id)
             repo = state.run.tasks[task.id].repo
-            traces.append(gated_trace(author.attempt, task.agent_id, usage, repo))
+            traces.append(gated_trace(attempt, task.agent_id, usage, repo))
         elif not task.holdout and each.carried_from is None:
             traces.append(
                 TaskTrace(each.generation, task.agent_id, task.id, native_score=each.score)

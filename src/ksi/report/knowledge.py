@@ -6,12 +6,12 @@ from pathlib import Path
 from ksi.errors import InputError
 from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.library import LessonLibrary
-from ksi.knowledge.limits import PromptLimits
-from ksi.knowledge.recall import Recall
+from ksi.knowledge.limits import MemoryLimits
+from ksi.knowledge.render import memory_markdown
+from ksi.knowledge.select import choose
 from ksi.memory.records import Lesson
 from ksi.memory.tasks import StoredTask
 from ksi.report.choosing import open_chosen
-from ksi.report.lesson_view import matching
 from ksi.text import USUAL_CONTEXT_TOKENS
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -23,34 +23,25 @@ class Knowledge:
     def __init__(
         self,
         lessons: Sequence[Lesson],
-        limits: PromptLimits,
+        limits: MemoryLimits,
         tasks: Mapping[str, StoredTask] | None = None,
         choose_for_each_task: bool = True,
     ) -> None:
         self.lessons = list(lessons)
-        library = LessonLibrary(lessons, tasks or {})
-        self._recall = Recall(None, 1, limits, library, choose_for_each_task=choose_for_each_task)
+        self._library = LessonLibrary(lessons, tasks)
+        self._limits = limits
+        self._choose_for_each_task = choose_for_each_task
 
     def for_task(self, prompt: str) -> str:
         """The `MEMORY.md` that an agent would get for a new task. No model is called."""
         if not isinstance(prompt, str):
             raise InputError(f"the prompt must be text, not {type(prompt).__name__}")
-        task = StoredTask(
-            id="",
-            position=0,
-            holdout=True,
-            fingerprint="",
-            statement=prompt,
-            keywords="",
-            spec="",
-            files="",
-        )
-        package, _ = self._recall.seed(task, lambda task, candidates: candidates)
-        return str(package.get("memory_md", ""))
+        lessons = choose(self._library, prompt if self._choose_for_each_task else "", self._limits)
+        return memory_markdown(lessons, plain=self._limits.plain)
 
     def search(self, query: str, limit: int = 10) -> list[Lesson]:
         """The lessons that match, best first. Those about a single task are among them."""
-        return matching(self.lessons, query, limit)
+        return self._library.search(query, limit)
 
 
 def load_knowledge(
@@ -71,14 +62,14 @@ def load_knowledge(
             raise InputError(f"{name} must be a whole number above zero: got {size!r}")
     path = Path(path).expanduser() if path else None
     if path and not _is_store(path):
-        limits = PromptLimits.for_window(context_tokens or USUAL_CONTEXT_TOKENS, memory_tokens)
+        limits = MemoryLimits.for_window(context_tokens or USUAL_CONTEXT_TOKENS, memory_tokens)
         return Knowledge(read_bundle(path), limits)
     with open_chosen(experiment, path) as stored:
         args = stored.settings["args"]
         window = context_tokens or stored.settings.get("context_tokens") or USUAL_CONTEXT_TOKENS
         return Knowledge(
             stored.lessons.active(),
-            PromptLimits.for_window(window, memory_tokens or args["memory_tokens"]),
+            MemoryLimits.for_window(window, memory_tokens or args["memory_tokens"]),
             stored.tasks.by_id,
             args["cross_task_distill_target_conditioning"],
         )

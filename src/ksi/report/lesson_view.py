@@ -5,9 +5,8 @@ from typing import Any
 
 from ksi.errors import InputError
 from ksi.inputs import suggest
-from ksi.knowledge.library import lesson_text
+from ksi.knowledge.library import LessonLibrary
 from ksi.memory.records import Credit, Lesson
-from ksi.memory.search import TextIndex
 from ksi.memory.store import Experiment
 
 _VERSION_KEYS = {"generation", "operation", "reason", "text", "applies_when", "confidence"}
@@ -25,7 +24,7 @@ def find_lesson(experiment: Experiment, given: str) -> Lesson:
 
 
 def matching(lessons: Sequence[Lesson], query: str, limit: int) -> list[Lesson]:
-    return [lessons[each] for each in TextIndex(map(lesson_text, lessons)).search(query, limit)]
+    return LessonLibrary(lessons).search(query, limit)
 
 
 def lesson_views(experiment: Experiment, lessons: Iterable[Lesson]) -> list[dict[str, Any]]:

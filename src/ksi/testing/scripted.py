@@ -68,6 +68,7 @@ def citing_reply(prompt: Prompt) -> str | dict[str, Any]:
         "CrossTaskAnswer": cross_task_post | {"reply_to": 1, "stance": "agree"},
         "Distillation": {"operations": [addition] if numbers else []},
         "QuotedLesson": {"text": claim},
+        "Duplicates": {"groups": []},
         "Choice": {"lessons": numbers},
     }
     return replies.get(prompt.schema, "Done.")

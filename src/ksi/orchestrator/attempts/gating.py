@@ -4,30 +4,59 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from ksi.memory.attempts import Score
 from ksi.memory.parity import Gate, Scrubber
 from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import TaskSpec, TaskTrace
+from ksi.orchestrator.services.run import Run
 from ksi.tasks.registry import source_of
-from ksi.text import describe
+from ksi.text import clip, describe
 from ksi.tokens import TokenUsage
 
 log = logging.getLogger(__name__)
 
-_SUMMARY_CHARS = 2_000
+_FIRST_STEPS, _LAST_STEPS = 4, 16
+_STEP_CHARS, _SUMMARY_CHARS, _ANSWER_CHARS, _FEEDBACK_CHARS = 500, 2_000, 3_000, 4_000
 
 
 def admit(gate: Gate, task: TaskSpec, trace: TaskTrace, *, holdout: bool) -> VisibleAttempt | None:
+    """The abridged form that is stored with the grade, for searches and strategies."""
     source = source_of(task)
     meta = _try_hook(source.attempt_meta_builder, source.name, dict, trace)
     visible = gate.admit(trace, holdout=holdout, attempt_meta=meta)
     if visible is None:
         return None
+    visible = _abridged(visible)
     gated = gated_trace(visible, trace.agent_id, trace.token_usage, task.repo)
     summary = _try_hook(source.trace_condensed, source.name, str, gated, insight_text="")
     if not summary:
         return visible
     scrub = Scrubber(trace.eval_result, trace.runtime_meta, meta)
     return visible.model_copy(update={"summary": scrub(summary, _SUMMARY_CHARS)})
+
+
+def whole_attempt(run: Run, stored: VisibleAttempt) -> VisibleAttempt:
+    """Take a stored attempt through the gate again, this time with every step and its diff."""
+    source = source_of(run.tasks[stored.task_id])
+    score = Score(stored.generation, stored.task_id, stored.score, None, None)
+    trace = run.experiment.attempts.trace(score)
+    meta = _try_hook(source.attempt_meta_builder, source.name, dict, trace)
+    whole = run.gate.admit(trace, holdout=False, attempt_meta=meta)
+    return whole.model_copy(update={"summary": stored.summary}) if whole else stored
+
+
+def _abridged(attempt: VisibleAttempt) -> VisibleAttempt:
+    steps = attempt.steps[:_FIRST_STEPS] + attempt.steps[_FIRST_STEPS:][-_LAST_STEPS:]
+    texts = ("action", "printed", "tool")
+    short = {
+        "feedback": clip(attempt.feedback, _FEEDBACK_CHARS),
+        "answer": clip(attempt.answer, _ANSWER_CHARS),
+        "steps": tuple(
+            step.model_copy(update={name: clip(getattr(step, name), _STEP_CHARS) for name in texts})
+            for step in steps
+        ),
+    }
+    return attempt.model_copy(update=short)
 
 
 def gated_trace(visible: VisibleAttempt, agent_id: str, usage: TokenUsage, repo: str) -> TaskTrace:

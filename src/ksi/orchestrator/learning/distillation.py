@@ -1,44 +1,46 @@
-"""The distil phase: batches are distilled side by side, then applied in one commit."""
+"""The distil phase: a learner proposes for each batch, side by side, and one commit applies all."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ksi.errors import DistillationStalledError, ModelError
-from ksi.knowledge.distil import Batch, Report, batches_by_quotation, batches_of, distil, reports_of
+from ksi.knowledge.cases import Batch, Case, PresentLessons
+from ksi.knowledge.grouping import related_groups
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.operations import Operation, Revision
-from ksi.memory.records import Credit
+from ksi.knowledge.structured import StructuredCaller
+from ksi.memory.records import Lesson
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
 from ksi.orchestrator.services.run import Run, UnitMeter
 from ksi.text import digest
 
 log = logging.getLogger(__name__)
 
-_NEAREST_LESSONS = 30
+_COMPARED_AT_ONCE, _COMPARISON_ROUNDS = 20, 3
 
 
 def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
     """Distil cross-task lessons from all of the generation, and task lessons for `task_ids`."""
     run, experiment = state.run, state.run.experiment
-    active = [lesson for lesson in state.lessons.values() if lesson.active]
-    library = LessonLibrary(active, experiment.tasks.by_id, run.build_index)
     key = f"distill/{state.generation}/{digest(*task_ids)[:8]}"
-
-    def plan() -> str:
-        batches = _plan_batches(state, task_ids, library)
-        return experiment.database.put_json([batch.model_dump() for batch in batches])
-
-    planned = experiment.database.get_json(experiment.steps.once(key, plan))
-    batches = [(f"{key}/{number}", Batch(**each)) for number, each in enumerate(planned)]
-    work = partial(_distil_once, state, library, experiment.lessons.credit(state.generation - 1))
-    outcomes = run.phase("distill", work, batches, run.knowledge_workers)
+    plan = experiment.steps.once(key, lambda: experiment.database.put_json(_plan(state, task_ids)))
+    batches = {f"{key}/{n}": each for n, each in enumerate(experiment.database.get_json(plan))}
+    work = partial(_propose, state, _present_lessons(state))
+    proposals = run.phase("distill", work, list(batches.items()), run.knowledge_workers)
 
     revision = Revision(state.lessons, state.generation)
-    for (batch_key, batch), operations in zip(batches, outcomes, strict=True):
-        revision.apply(batch_key, batch.task_id, operations or [])
-    state.commit(key, revision.versions)
-    if outcomes and all(operations is None for operations in outcomes):
+    cross_task_batches = 0
+    for (batch_key, batch), operations in zip(batches.items(), proposals, strict=True):
+        revision.apply(batch_key, batch["task_id"], operations or [])
+        cross_task_batches += bool(operations and not batch["task_id"])
+    versions = revision.versions
+    if cross_task_batches > 1:
+        versions += _merge_duplicates(state, key, versions)
+    state.commit(key, versions)
+    if proposals and all(operations is None for operations in proposals):
         experiment.steps.put(f"stalled/{state.generation}", True)
 
 
@@ -51,57 +53,99 @@ def check_stall(run: Run, generation: int) -> None:
         )
 
 
-def _plan_batches(
-    state: GenerationState, task_ids: Sequence[str], library: LessonLibrary
-) -> list[Batch]:
+def _present_lessons(state: GenerationState) -> PresentLessons:
+    run, experiment = state.run, state.run.experiment
+    active = [lesson for lesson in state.lessons.values() if lesson.active]
+    return PresentLessons(
+        LessonLibrary(active, experiment.tasks.by_id, run.build_index),
+        experiment.lessons.credit(state.generation - 1),
+    )
+
+
+def _plan(state: GenerationState, task_ids: Sequence[str]) -> list[dict[str, Any]]:
+    """Each batch's scope, and the names of its cases: task ids, or those of posts with no task."""
+    everything = [*state.authors, *state.notes()]
+    scopes = [(None, everything), *((each, [each]) for each in task_ids if each in state.authors)]
+    return [
+        {"task_id": scope, "cases": [names[position] for position in positions]}
+        for scope, names in scopes
+        for positions in state.run.learner.batches([_case(state, n, scope) for n in names], scope)
+    ]
+
+
+def _case(state: GenerationState, name: str, scope: str | None, *, whole: bool = False) -> Case:
     """Where a forum is off or a post was dropped, the stage before it stands in."""
-    run = state.run
-    reports: dict[str | None, list[Report]] = {None: []}
-    wanted = set(task_ids)
-    for task_id, author in state.authors.items():
-        own = state.thread(task_id, "task")
-        reports[None] += reports_of(author, state.thread(task_id, "cross_task") or own, run.limits)
-        if task_id in wanted:
-            reports[task_id] = reports_of(author, own, run.limits)
-    for post in state.thread(None, "task") + state.thread(None, "cross_task"):
-        reports[None].append(Report(outcome="unknown", text=post.text, evidence=post.evidence))
-    batches = []
-    for scope, found in reports.items():
-        if run.limits.compact:
-            known = {quote for lesson in library.of_task(scope) for quote in lesson.quotes}
-            batches += batches_by_quotation(scope, found, known)
-        else:
-            batches += batches_of(scope, found, run.limits.batch_posts, run.build_index)
-    return batches
+    if name not in state.authors:
+        return Case(None, posts=[state.notes()[name]])
+    posts = (not scope and state.thread(name, "cross_task")) or state.thread(name, "task")
+    author = state.authors[name]
+    return replace((state.whole(author) if whole and not posts else author).case, posts=posts)
 
 
-def _distil_once(
-    state: GenerationState,
-    library: LessonLibrary,
-    credit: dict[str, Credit],
-    keyed_batch: tuple[str, Batch],
+def _propose(
+    state: GenerationState, present: PresentLessons, keyed_batch: tuple[str, dict[str, Any]]
 ) -> list[Operation] | None:
-    """The batch's operations, or None if its call failed."""
-    key, batch = keyed_batch
+    key, planned = keyed_batch
+    run, scope = state.run, planned["task_id"]
+
+    def ask(caller: StructuredCaller) -> list[Operation]:
+        cases = [_case(state, name, scope, whole=True) for name in _case_names(planned)]
+        return run.learner.propose(Batch(cases, scope), present, caller)
+
+    model = run.config.distill_per_task_model if scope else run.config.distill_cross_task_model
+    return _once(state, key, model, ask)
+
+
+def _case_names(planned: dict[str, Any]) -> list[str]:
+    """The first release planned a batch as copies of its reports."""
+    cited = (each["task_id"] for one in planned.get("reports", ()) for each in one["evidence"])
+    return planned.get("cases") or list(dict.fromkeys(filter(None, cited)))
+
+
+def _merge_duplicates(state: GenerationState, key: str, new: Sequence[Lesson]) -> list[Lesson]:
+    """Batches do not see each other's lessons, so several may have added the same claim."""
+    run = state.run
+    added = {e.id: e for e in new if e.active and not e.task_id and e.id not in state.lessons}
+    merged: dict[str, Lesson] = {}
+
+    def compare(keyed_group: tuple[str, list[Lesson]]) -> list[Operation] | None:
+        group_key, group = keyed_group
+        ask = partial(run.learner.duplicates, group)
+        return _once(state, group_key, run.config.distill_cross_task_model, ask)
+
+    for round in range(_COMPARISON_ROUNDS):
+        lessons = [each for each in (added | merged).values() if each.active]
+        groups = related_groups([e.text for e in lessons], _COMPARED_AT_ONCE, run.build_index)
+        keyed = [
+            (f"{key}/duplicates/{round}/{number}", [lessons[each] for each in group])
+            for number, group in enumerate(groups)
+            if len(group) > 1
+        ]
+        revision = Revision({each.id: each for each in lessons}, state.generation)
+        for operations in run.phase("distill", compare, keyed, run.knowledge_workers):
+            revision.apply(key, None, operations or [])
+        merged |= {each.id: each for each in revision.versions}
+        if len(groups) <= 1 or not revision.versions:
+            break
+    return list(merged.values())
+
+
+def _once(
+    state: GenerationState,
+    key: str,
+    model: str | None,
+    ask: Callable[[StructuredCaller], list[Operation]],
+) -> list[Operation] | None:
+    """The operations that are stored under the key, or None if their call failed."""
     run, steps = state.run, state.run.experiment.steps
     if steps.is_dropped(key):
         return None
-
-    def ask() -> list[object]:
-        if batch.task_id:
-            model, nearest = run.config.distill_per_task_model, library.of_task(batch.task_id)
-        else:
-            query = "\n".join(report.searchable for report in batch.reports)
-            model = run.config.distill_cross_task_model
-            nearest = library.nearest(query, _NEAREST_LESSONS)
-        caller = run.structured_caller(
-            UnitMeter(run, state.generation, "distill", DISTILLER), model=model
-        )
-        return [operation.model_dump() for operation in distil(caller, batch, nearest, credit)]
-
+    meter = UnitMeter(run, state.generation, "distill", DISTILLER)
+    caller = run.structured_caller(meter, model=model)
     try:
-        return [Operation(**each) for each in steps.once(key, ask)]
+        stored = steps.once(key, lambda: [operation.model_dump() for operation in ask(caller)])
     except ModelError as error:
         log.warning("dropped a distillation: %s", error)
         steps.drop(key, state.generation, "distill", str(error))
         return None
+    return [Operation(**each) for each in stored]

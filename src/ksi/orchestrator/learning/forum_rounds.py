@@ -25,7 +25,7 @@ def hold_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:
         if round > 1 and not fresh:
             return None
         thread = [post for post in earlier if post.forum == "task"] + fresh
-        return write_task_post(caller, author, round, thread)
+        return write_task_post(state.run.learner, caller, state.whole(author), round, thread)
 
     for round in range(1, config.per_task_forum_rounds + 1):
         _hold_round(state, "task", round, authors, write, config.forum_timeout_sec)
@@ -40,10 +40,10 @@ def hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) -> 
         task_id = author.task.id
         mine = state.thread(task_id, "cross_task") or state.thread(task_id, "task")
         own = mine[-1] if mine else None
-        peers = finder.peers(author, own, run.limits.peers)
+        peers = finder.peers(author, own, run.learner.limits.peers)
         if round > 1 and not peers:
             return None
-        return write_cross_task_post(caller, author, round, own, peers)
+        return write_cross_task_post(run.learner, caller, author, round, own, peers)
 
     previous = [post for each in authors for post in state.thread(each.task.id, "task")[-1:]]
     for round in range(1, run.config.cross_task_forum_rounds + 1):

@@ -77,7 +77,7 @@ class KnowledgeView:
         return self._state.lessons[lesson_id]
 
     def retire_lesson(self, lesson_id: str, reason: str = "") -> Lesson:
-        """Cancellation showing a lesson. Its history stays."""
+        """Stop showing a lesson. Its history stays."""
         return self.revise_lesson(lesson_id, operation="retire", active=False, reason=reason)
 
     def _write(self, fields: dict[str, Any]) -> None:

@@ -1,14 +1,29 @@
 """`ctx.phases`: the built-in knowledge phases, for strategies to call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from ksi.errors import PluginError
+from ksi.errors import InternalError, KsiError, PluginError
 from ksi.knowledge.forums import Author
 from ksi.memory.steps import seeded_key
 from ksi.models import TaskTrace
 from ksi.orchestrator.learning.distillation import distil_lessons
 from ksi.orchestrator.learning.forum_rounds import hold_cross_task_forum, hold_task_forum
 from ksi.orchestrator.learning.state import GenerationState
+from ksi.text import describe
+
+
+@contextmanager
+def _own_work(phase: str) -> Iterator[None]:
+    """A bug in a built-in phase must not be laid on the strategy that called it."""
+    try:
+        yield
+    except KsiError:
+        raise
+    except Exception as error:
+        raise InternalError(
+            f"a bug in KSI stopped {phase}: {describe(error)} (-v shows where it arose)"
+        ) from error
 
 
 class Phases:
@@ -19,16 +34,22 @@ class Phases:
 
     def per_task_forum(self, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
-        hold_task_forum(self._state, self._authors(traces))
+        authors = self._authors(traces)
+        with _own_work("the task forum"):
+            hold_task_forum(self._state, authors)
 
     def cross_task_forum(self, *, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
-        hold_cross_task_forum(self._state, self._authors(traces))
+        authors = self._authors(traces)
+        with _own_work("the cross-task forum"):
+            hold_cross_task_forum(self._state, authors)
 
     def distill(self, *, generation: int, task_ids: Iterable[str]) -> None:
         self._check(generation)
+        task_ids = sorted(task_ids)
         if self._state.run.config.distill_enabled:
-            distil_lessons(self._state, sorted(task_ids))
+            with _own_work("distillation"):
+                distil_lessons(self._state, task_ids)
 
     def seed_next_generation(self, generation: int) -> None:
         """Let the next generation's agents have the lessons."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ksi.errors import ModelError
+from ksi.knowledge.chooser import ask_which_matter
 from ksi.knowledge.library import AttemptLibrary, LessonLibrary
 from ksi.knowledge.recall import Recall
-from ksi.knowledge.select import ask_which_matter
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
@@ -22,10 +22,11 @@ def recall_for(run: Run, generation: int, policy: MemoryPolicy) -> Recall:
     seeded = experiment.steps.has(seeded_key(generation - 1))
     if config.no_memory or config.memory_seed_raw_attempts:
         policy, seeded = MemoryPolicy(own_attempts=not config.no_memory), False
+    imported = {lesson.id for lesson in experiment.lessons.active(0)}
     lessons = [
         lesson
         for lesson in experiment.lessons.active(generation - 1)
-        if (policy.imported_lessons if lesson.pinned else seeded)
+        if (policy.imported_lessons if lesson.pinned or lesson.id in imported else seeded)
     ]
     pool = None
     if policy.all_attempts:
@@ -34,7 +35,7 @@ def recall_for(run: Run, generation: int, policy: MemoryPolicy) -> Recall:
     return Recall(
         experiment,
         generation,
-        run.limits,
+        run.memory_limits,
         LessonLibrary(lessons, experiment.tasks.by_id, run.build_index),
         pool,
         policy.own_attempts,

@@ -5,31 +5,75 @@ only once the hook that made it has run again, so a resumed hook sees what it sa
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
 
+from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author
-from ksi.memory.records import Forum, Lesson, Post
+from ksi.knowledge.situations import SharedWording
+from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.services.run import Run
+from ksi.redaction import scrub
 from ksi.tasks.registry import source_of
+from ksi.text import well_formed
 
 DISTILLER = "distiller"
 
 
 class GenerationState:
-    def __init__(self, run: Run, generation: int) -> None:
+    """`authors` hold their attempts as stored, abridged. `read_whole` gives one in full."""
+
+    def __init__(
+        self, run: Run, generation: int, read_whole: Callable[[VisibleAttempt], VisibleAttempt]
+    ) -> None:
         self.run = run
         self.generation = generation
         self.lessons = run.experiment.lessons.latest(generation - 1)
         self._posts: dict[str | None, dict[str, Post]] = defaultdict(dict)
-        attempts = run.experiment.attempts.visible(
-            since_generation=generation, through_generation=generation
-        )
-        tasks = run.experiment.tasks.by_id
-        self.authors = {
-            each.task_id: Author(tasks[each.task_id], each, _domain_hint(run.tasks[each.task_id]))
-            for each in attempts
+        self._read_whole = read_whole
+        self.attempts = {
+            each.task_id: each
+            for each in run.experiment.attempts.visible(
+                since_generation=generation, through_generation=generation
+            )
         }
+
+    @cached_property
+    def authors(self) -> dict[str, Author]:
+        run, tasks = self.run, self.run.experiment.tasks.by_id
+        shared = SharedWording(task.visible_text for task in tasks.values())
+        authors = {}
+        for task_id, attempt in self.attempts.items():
+            task = tasks[task_id]
+            case = Case(
+                attempt,
+                statement=task.statement,
+                situation=shared.situation(task.visible_text),
+                background=_background(run, run.tasks[task_id]),
+            )
+            authors[task_id] = Author(task, self.generation, case)
+        return authors
+
+    def whole(self, author: Author) -> Author:
+        """The author with all that the learner may read. It is large, so it is not kept."""
+        run, task_id = self.run, author.task.id
+        attempts = run.experiment.attempts
+        earlier = attempts.visible(through_generation=self.generation - 1, task_id=task_id)
+        case = replace(
+            author.case,
+            attempt=self._read_whole(self.attempts[task_id]),
+            previous=self._read_whole(earlier[-1]) if earlier else None,
+            reference=_reference(run, run.tasks[task_id])
+            if run.config.learn_from_references
+            else "",
+        )
+        return replace(author, case=case)
+
+    def notes(self) -> dict[str, Post]:
+        """This generation's posts that are about no task, by id."""
+        return self._posts.get(None, {})
 
     def posts(self) -> list[Post]:
         return [post for thread in self._posts.values() for post in thread.values()]
@@ -53,9 +97,18 @@ class GenerationState:
                 )
 
 
-def _domain_hint(task: TaskSpec) -> str:
+def _background(run: Run, task: TaskSpec) -> str:
     hint = source_of(task).distill_domain_hint
-    return (hint() if callable(hint) else hint) or ""
+    return "\n".join(filter(None, [hint() if callable(hint) else hint, run.config.background]))
+
+
+def _reference(run: Run, task: TaskSpec) -> str:
+    """A known solution's answer and text files. One that only runs commands shows nothing."""
+    reference = source_of(task).environment(task, run.config.to_args()).reference()
+    if reference is None:
+        return ""
+    files = (f"{path}:\n{text}" for path, text in reference.files.items() if isinstance(text, str))
+    return scrub(well_formed("\n".join([reference.output, *files]))).strip()
 
 
 def _insight(lesson: Lesson) -> Insight:

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from ksi.config import GenerationConfig
 from ksi.errors import ProviderConfigError
-from ksi.knowledge.limits import PromptLimits
+from ksi.knowledge.learner import Learner
+from ksi.knowledge.limits import MemoryLimits
 from ksi.knowledge.structured import StructuredCaller
 from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
@@ -36,7 +37,8 @@ class Run:
     executor: Executor
     model: ChatModel | None
     gate: Gate
-    limits: PromptLimits
+    learner: Learner
+    memory_limits: MemoryLimits
     observers: CompositePersistence
     progress: Progress
     cancellation: Cancellation
@@ -79,7 +81,7 @@ class Run:
         return StructuredCaller(
             self.require_model(model),
             meter,
-            self.limits,
+            self.learner.limits,
             config.llm_temperature,
             config.seed,
             timeout_sec,

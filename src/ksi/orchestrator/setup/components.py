@@ -101,7 +101,9 @@ def close_runtime(runtime: RuntimeExecutor) -> None:
 
 
 def _learns(config: GenerationConfig, strategy: ImprovementStrategy) -> bool:
-    if config.no_memory or (isinstance(strategy, DeclaresModelUse) and not strategy.needs_model):
+    if config.no_memory or config.memory_seed_raw_attempts:
+        return False
+    if isinstance(strategy, DeclaresModelUse) and not strategy.needs_model:
         return False
     return bool(
         config.per_task_forum_rounds or config.cross_task_forum_rounds or config.distill_enabled

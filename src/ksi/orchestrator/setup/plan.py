@@ -7,6 +7,7 @@ from ksi.memory.ledger import Spend
 from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
 from ksi.orchestrator.setup.components import Components
+from ksi.orchestrator.strategy import DirectStrategy
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,15 @@ def plan_of(experiment: Experiment, components: Components, limits: PromptLimits
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}
     if components.learns:
-        posts = training * config.cross_task_forum_rounds
-        batches = -(-max(posts, training) // limits.batch_posts)
+        authors = 0 if isinstance(components.strategy, DirectStrategy) else training
+        posts = authors * config.cross_task_forum_rounds
+        batches = -(-training // limits.fewest_cases)
+        # One more call for every batch but the first is room for merging their duplicates.
+        distillations = authors + max(2 * batches - 1, 0)
         calls |= {
-            "task_forum": (training * config.per_task_forum_rounds,) * 2,
-            "cross_task_forum": (min(posts, training), posts),
-            "distill": (0, training + batches if config.distill_enabled else 0),
+            "task_forum": (authors * config.per_task_forum_rounds,) * 2,
+            "cross_task_forum": (min(posts, authors), posts),
+            "distill": (0, distillations if config.distill_enabled else 0),
             "seed": (0, attempts),
         }
     return Plan(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig
+from ksi.knowledge.bundles import fingerprint
 from ksi.memory.records import Lesson
 from ksi.orchestrator.setup.components import Components
 from ksi.redaction import without_credentials
@@ -19,7 +20,7 @@ from ksi.text import digest
 def settings_of(
     components: Components, selection: Selection, imported: Sequence[Lesson]
 ) -> dict[str, Any]:
-    seeds = [lesson.model_dump_json() for lesson in imported]
+    seeds = [fingerprint(lesson) for lesson in imported]
     return {
         "args": args_of(components.config),
         "model": components.model and components.model.name,

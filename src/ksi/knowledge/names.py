@@ -1,0 +1,25 @@
+"""Checks that a lesson holds the exact names of its evidence, since agents read no quotation."""
+
+import re
+from collections.abc import Iterable
+
+_TOKEN = re.compile(r"(?:--)?\w+(?:[./@-]\w+)*", re.ASCII)
+# snake_case, camelCase, a path, a module or file, a flag, or letters joined to digits.
+_EXACT = re.compile(r"_|[a-z][A-Z]|/.*[./]|\w\w\.[a-z]{2}|^--|[A-Za-z]-?\d")
+_MOST_NAMES = 6
+
+
+def names_in(text: str, *, besides: str = "") -> list[str]:
+    """The identifiers that could not be guessed: those in `text` that are not in `besides`."""
+    known = set(_TOKEN.findall(besides))
+    tokens = dict.fromkeys(_TOKEN.findall(text))
+    # An e-mail address is somebody's data, not a name that another task could need.
+    return [
+        each for each in tokens if _EXACT.search(each) and "@" not in each and each not in known
+    ]
+
+
+def with_names(text: str, names: Iterable[str]) -> str:
+    """The text, followed by those of the names that it lacks."""
+    missing = [name for name in dict.fromkeys(names) if name not in text][:_MOST_NAMES]
+    return f"{text} Exact names: {', '.join(missing)}" if missing else text
