@@ -144,7 +144,7 @@ def test_a_provider_that_stays_down_stops_the_run_and_costs_no_generation(
 
 def test_the_time_of_an_outage_does_not_count_against_the_attempts_deadline(server, monkeypatch):
     clock = Clock()
-    monkeypatch.setattr("ksi.orchestrator.attempts..py.time", clock)
+    monkeypatch.setattr("ksi.orchestrator.attempts.control.awake_time", clock.monotonic)
     monkeypatch.setattr(
         "ksi.orchestrator.services.cancellation.Cancellation.wait",
         lambda stop, wait: clock.advance(wait),
