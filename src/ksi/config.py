@@ -149,8 +149,14 @@ class GenerationConfig:
     memory_tokens: int | None = _flag(
         LEARNING, None, "the size of MEMORY.md (default: by context window)", type=int, minimum=32
     )
+    memory_as_served: bool = _flag(
+        LEARNING,
+        False,
+        "give agents only what load_knowledge would serve: no quotations or earlier attempts",
+        on_resume="fixed",
+    )
     seed_bundle_path: str | Path | None = _path(
-        LEARNING, "start from this cross-task bundle", on_resume="free"
+        LEARNING, "start from this bundle, or folder of lessons", on_resume="free"
     )
     seed_per_task_bundles_path: str | Path | None = _path(
         LEARNING, "start from these task bundles", on_resume="free"

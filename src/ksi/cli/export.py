@@ -12,6 +12,7 @@ from ksi.outputs import resolved_destination
 # Each flag's placeholder, help and writer. A writer returns a few words on what it wrote.
 _FORMATS = {
     "--bundle": ("FILE", "lessons, to seed another run", "lessons:write_bundle"),
+    "--lessons": ("DIR", "lessons, as files to edit and merge", "lesson_folder:write_lessons"),
     "--skill": ("DIR", "lessons, as an Agent Skill", "lessons:write_skill"),
     "--agents-md": ("FILE", "lessons, as a section of this file", "lessons:write_agents_md"),
     "--csv": ("FILE", "one row for each attempt", "attempts:write_csv"),

@@ -31,7 +31,15 @@ def bundle_of(lessons: Sequence[Lesson]) -> dict[str, Any]:
 
 
 def read_bundle(path: str | Path, per_task_path: str | Path | None = None) -> list[Lesson]:
-    """A cross-task bundle, and task bundles: those of `per_task_path`, or else the file's own."""
+    """A cross-task bundle, and task bundles: those of `per_task_path`, or else the file's own.
+
+    `path` may also be a folder of lesson files.
+    """
+    if Path(path).is_dir():
+        from ksi.knowledge.lesson_files import read_folder
+
+        per_task = read_per_task_bundles(per_task_path) if per_task_path else []
+        return read_folder(Path(path)) + per_task
     lessons = read_cross_task_bundle(path)
     if per_task_path or normalize_keys(read_json(path), str(path)).get("bundles"):
         lessons += read_per_task_bundles(per_task_path or path)

@@ -13,6 +13,8 @@ from ksi.memory.records import Confidence, Evidence, FrozenModel, Lesson, Lesson
 from ksi.text import digest
 
 _WORDING = {"text", "kind", "applies_when", "does_not_apply_when", "confidence"}
+DELETED = "deleted from the lessons folder"
+"""The reason of a retired lesson that may not be added again."""
 
 
 class Operation(FrozenModel):
@@ -44,6 +46,11 @@ def lesson_id(*natural_key: object) -> str:
     return "L" + digest(*natural_key)[:10]
 
 
+def words_of(lesson: Lesson) -> str:
+    """Two lessons with the same words differ only in case, spacing or a closing full stop."""
+    return " ".join(lesson.text.casefold().split()).rstrip(".")
+
+
 class Revision:
     """Collects the new lesson versions that a set of proposals makes."""
 
@@ -53,6 +60,7 @@ class Revision:
         self._changed: dict[str, Lesson] = {}
         self._rewritten_as: dict[str, str] = {}
         self._by_claim = {_claim(each): each.id for each in lessons.values() if each.active}
+        self._deleted = {words_of(each) for each in lessons.values() if each.reason == DELETED}
 
     @property
     def versions(self) -> list[Lesson]:
@@ -90,7 +98,7 @@ class Revision:
         twin = self._lessons.get(self._by_claim.get(_claim(lesson), ""))
         if twin and twin.active and _claim(twin) == _claim(lesson):
             self._support(twin, lesson)
-        else:
+        elif words_of(lesson) not in self._deleted:
             self._record(lesson, operation="add")
 
     def _support(self, lesson: Lesson, more: Lesson | Operation) -> None:

@@ -15,7 +15,7 @@ from ksi.knowledge.render import (
     memory_markdown,
     plain_attempt_entry,
 )
-from ksi.knowledge.select import fit
+from ksi.knowledge.select import choose, fit
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.memory.store import Experiment
@@ -60,6 +60,12 @@ class Recall:
         if history:
             package["best_score"] = max(each.score for each in history)
         return package, lessons
+
+    def as_served(self, task: StoredTask) -> tuple[dict[str, Any], list[Lesson]]:
+        """A seed package with the very text that a program would get for a new task."""
+        query = task.visible_text if self.choose_for_each_task else ""
+        lessons = choose(self.lessons, query, self.limits)
+        return {"memory_md": memory_markdown(lessons, plain=self.limits.plain)}, lessons
 
     def search(self, task: StoredTask, query: str) -> tuple[str, list[Lesson]]:
         """The text that answers an agent's search, and the lessons in it."""

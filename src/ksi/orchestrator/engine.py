@@ -9,6 +9,7 @@ from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempts.runner import AttemptRunner
 from ksi.orchestrator.learning.distillation import check_stall
 from ksi.orchestrator.learning.seeding import recall_for, seed_package
+from ksi.orchestrator.services.metrics import metrics_of
 from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.orchestrator.strategy_hooks import learn, memory_policy_of
@@ -21,6 +22,8 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
     steps, tasks = run.experiment.steps, run.experiment.tasks.by_id
     holdouts = [task for task in tasks.values() if task.holdout]
     training = [task for task in tasks.values() if not task.holdout]
+    # With nothing left to train on, one measurement of the final lessons says it all.
+    keeps_probing = holdouts and not run.config.measure_final_lessons
     for generation in range(1, run.config.num_generations + 1):
         key = generation_key(generation)
         if not steps.has(key):
@@ -29,7 +32,7 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
             check_stall(run, generation)
         outcome = steps.get(key)
         training = [tasks[task_id] for task_id in outcome["next"]]
-        if outcome["action"] == "stop" or not (training or holdouts):
+        if outcome["action"] == "stop" or not (training or keeps_probing):
             log.info(
                 "ending after generation %d: %s", generation, outcome["reason"] or "no task left"
             )
@@ -46,7 +49,7 @@ def _measure_final_lessons(
     if steps.get(generation_key(last))["action"] == "stop":
         steps.put(seeded_key(last), True)
     agents = _attempt_all(run, last + 1, strategy, holdouts)
-    run.observers.on_generation_end(generation=last + 1, agents=agents)
+    _announce_end(run, last + 1, agents)
 
 
 def _run_generation(
@@ -59,6 +62,13 @@ def _run_generation(
     with run.experiment.database.transaction():
         run.experiment.steps.put(generation_key(generation), outcome)
         run.replies.clear()
+    _announce_end(run, generation, agents)
+
+
+def _announce_end(run: Run, generation: int, agents: list[AgentState]) -> None:
+    if run.observers.listens_to("on_metrics"):
+        metrics = metrics_of(run.experiment, generation)
+        run.observers.on_metrics(generation=generation, metrics=metrics)
     run.observers.on_generation_end(generation=generation, agents=agents)
 
 

@@ -1,7 +1,7 @@
 """Sets a run up, hands it to the engine, and cleans up after it."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,6 +31,7 @@ from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components, assemble
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.holdouts import without_lessons_of_holdouts, without_twins
+from ksi.orchestrator.setup.observers import build_observer
 from ksi.orchestrator.setup.plan import Plan, plan_of
 from ksi.orchestrator.setup.provenance import settings_of
 from ksi.orchestrator.setup.resuming import check_changes
@@ -59,11 +60,17 @@ class _Setup:
 
 @contextmanager
 def execute(
-    config: GenerationConfig, tasks: Sequence[TaskSpec], observers: Sequence[object], **given: Any
+    config: GenerationConfig,
+    tasks: Sequence[TaskSpec],
+    observers: Sequence[object],
+    *,
+    on_start: Callable[[Run], None] = lambda run: None,
+    **given: Any,
 ) -> Iterator[Experiment]:
     """Run to the end, and yield the experiment while its store is still open.
 
-    A dry run checks everything, and yields an empty experiment.
+    `on_start` gets the run before any work is done. A dry run checks everything, and yields an
+    empty experiment.
     """
     if config.dry_run:
         plan(config, tasks, **given)
@@ -72,8 +79,11 @@ def execute(
         return
     with _set_up(config, tasks, given) as setup, _store_at(config.knowledge_db_path) as store:
         resumed = _to_resume(store, config)
+        observers = [*observers, *map(build_observer, config.observer)]
         with _entered(store, resumed, setup) as experiment:
-            _run_to_the_end(_new_run(experiment, setup, observers), setup.components.strategy)
+            run = _new_run(experiment, setup, observers)
+            on_start(run)
+            _run_to_the_end(run, setup.components.strategy)
             yield experiment
 
 

@@ -60,7 +60,8 @@ def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
             return candidates
 
     if not experiment.steps.has(key):
-        package, shown = recall.seed(task, rank)
+        as_served = run.config.memory_as_served
+        package, shown = recall.as_served(task) if as_served else recall.seed(task, rank)
         with experiment.database.transaction():
             experiment.steps.put(key, experiment.database.put_json(package))
             experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])

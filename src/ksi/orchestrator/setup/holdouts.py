@@ -80,7 +80,9 @@ def without_lessons_of_holdouts(
 
     kept = []
     for lesson in lessons:
-        if holdout := next(filter(None, map(holdout_of, _source_ids(lesson))), None):
+        by_situation = (by_text.get(_hash(each)) for each in lesson.situations)
+        sources = [*map(holdout_of, _source_ids(lesson)), *by_situation]
+        if holdout := next(filter(None, sources), None):
             log.warning(
                 "the seeded lesson %s is left out, since it was learned from the hold-out %s: %s",
                 *(lesson.id, holdout, clip(" ".join(lesson.text.split()), 200)),

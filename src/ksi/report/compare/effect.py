@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ksi.memory.store import Experiment
 from ksi.report.compare.contrast import Contrast, contrast
-from ksi.report.compare.outcomes import holdout_outcomes
+from ksi.report.compare.outcomes import holdout_outcomes, measured_generation
 from ksi.report.compare.slices import groups_in
 
 
@@ -23,7 +23,7 @@ class Effect:
 
 def effect_of(experiment: Experiment, by: Sequence[str] = ()) -> Effect | None:
     """None until the hold-outs have been tried in two generations."""
-    groups, generation = groups_in(experiment, by), experiment.finished_generations
+    groups, generation = groups_in(experiment, by), measured_generation(experiment)
     if generation < 2:
         return None
     before, after = (holdout_outcomes(experiment, each) for each in (1, generation))

@@ -17,6 +17,14 @@ Unit = Literal["dollars", "tokens"]
 Outcomes = dict[StoredTask, TaskOutcome]
 
 
+def measured_generation(experiment: Experiment) -> int:
+    """The latest generation that tried every hold-out. It may only measure the final lessons."""
+    finished = experiment.finished_generations
+    holdouts = {task.id for task in experiment.tasks.by_id.values() if task.holdout}
+    graded = {each.task_id for each in experiment.attempts.scores(finished + 1)}
+    return finished + 1 if holdouts and holdouts <= graded else finished
+
+
 def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
     tasks = experiment.tasks.by_id
     scores = [
@@ -57,7 +65,9 @@ class RunOutcome:
     spend: Spend
 
     @classmethod
-    def read(cls, experiment: Experiment, generations: int) -> "RunOutcome":
+    def read(cls, experiment: Experiment, generations: int, *, final: bool = False) -> "RunOutcome":
+        """With `final`, the hold-outs are those that measured the final lessons."""
+        measured = generations + final
         tasks, threshold = experiment.tasks.by_id, experiment.solved_threshold
         scores = [
             each
@@ -66,7 +76,7 @@ class RunOutcome:
         ]
         best = {each.task_id: each for each in scores} | experiment.attempts.best(generations)
         solved = [each for each in scores if each.score is not None and each.score >= threshold]
-        holdout = holdout_outcomes(experiment, generations)
+        holdout = holdout_outcomes(experiment, measured)
         spends = experiment.ledger.by("generation")
         return cls(
             experiment,
@@ -76,7 +86,7 @@ class RunOutcome:
             solved_in={each.task_id: each.generation for each in reversed(solved)},
             unscored=sum(each.score is None for each in scores)
             + sum(each.score is None for each in holdout.values()),
-            spend=sum((each for n, each in spends.items() if n <= generations), Spend()),
+            spend=sum((each for n, each in spends.items() if n <= measured), Spend()),
         )
 
     def training_spend(self, unit: Unit) -> float:

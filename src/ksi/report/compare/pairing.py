@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ksi.memory.store import Experiment
 from ksi.report.compare.arms import Arms, seed_of
-from ksi.report.compare.outcomes import RunOutcome
+from ksi.report.compare.outcomes import RunOutcome, measured_generation
 
 # One run of each arm.
 Round = dict[str, RunOutcome]
@@ -16,8 +16,13 @@ def rounds_of(arms: Arms) -> list[Round]:
     """The rounds that all arms have finished; failing that, the first, as far as all have got."""
     matched = _matched(arms)
     if finished := [runs for runs in matched if all(map(_is_finished, runs.values()))]:
+        every = [each for runs in finished for each in runs.values()]
+        final = all(measured_generation(each) > each.finished_generations for each in every)
         return [
-            {arm: RunOutcome.read(each, each.finished_generations) for arm, each in runs.items()}
+            {
+                arm: RunOutcome.read(each, each.finished_generations, final=final)
+                for arm, each in runs.items()
+            }
             for runs in finished
         ]
     reached = min(each.finished_generations for each in matched[0].values()) if matched else 0

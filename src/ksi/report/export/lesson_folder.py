@@ -1,0 +1,158 @@
+"""Writes a run's lessons into a folder that people also edit, and changes as little as it can."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ksi.errors import InputError
+from ksi.knowledge import lesson_files
+from ksi.knowledge.lesson_files import (
+    RECORDS,
+    SETTINGS,
+    FolderSettings,
+    LessonFile,
+    document,
+    front_matter_of,
+)
+from ksi.knowledge.operations import DELETED, words_of
+from ksi.memory.records import Lesson
+from ksi.memory.store import Experiment
+from ksi.outputs import replacing
+from ksi.redaction import scrub_data
+from ksi.report.export import ExportOptions
+from ksi.report.export.lessons import shareable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LessonSet:
+    """Every version of each lesson, oldest first. `origin` is the path that seeded their run."""
+
+    histories: Mapping[str, Sequence[Lesson]]
+    settings: FolderSettings
+    origin: Path | None = None
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "LessonSet":
+        args, window = experiment.settings["args"], experiment.settings.get("context_tokens")
+        settings = FolderSettings.model_validate(args | {"context_tokens": window})
+        seeds = args.get("seed_bundle_path")
+        return cls(experiment.lessons.histories(), settings, Path(seeds) if seeds else None)
+
+    @property
+    def active(self) -> list[Lesson]:
+        return [versions[-1] for versions in self.histories.values() if versions[-1].active]
+
+
+def write_lessons(experiment: Experiment, folder: Path, options: ExportOptions) -> str:
+    return save(LessonSet.of(experiment), folder, options)
+
+
+def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
+    """Lessons about a single task are left out: no new task would be given them."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, and lessons need a folder")
+    is_origin = bool(lessons.origin and lessons.origin.resolve() == folder.resolve())
+    writer = _Writer(folder, options, is_origin)
+    try:
+        for versions in lessons.histories.values():
+            if not versions[-1].task_id:
+                writer.write(versions)
+        if options.force or not (folder / SETTINGS).exists():
+            _write(folder / SETTINGS, document(lessons.settings.model_dump(exclude_defaults=True)))
+        elif lesson_files.read_settings(folder) != lessons.settings:
+            log.warning("%s has other sizes than this run, and is kept", folder / SETTINGS)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+    return ", ".join(f"{count} {what}" for what, count in writer.counts.items()) or "no lessons"
+
+
+class _Writer:
+    def __init__(self, folder: Path, options: ExportOptions, is_origin: bool) -> None:
+        self.counts: Counter[str] = Counter()
+        self._folder, self._options, self._is_origin = folder, options, is_origin
+        self._files = {each.lesson.id: each for each in lesson_files.lesson_files(folder)}
+        self._records = lesson_files.records(folder)
+        present = [each.lesson for each in self._files.values()]
+        deleted = lesson_files.deleted_among(self._records.values(), present)
+        self._present_words = set(map(words_of, present))
+        self._deleted_words = set(map(words_of, deleted))
+
+    def write(self, versions: Sequence[Lesson]) -> None:
+        latest = versions[-1]
+        file = self._files.get(latest.id)
+        if outcome := self._update(file, versions) if file else self._add(versions):
+            self.counts[outcome] += 1
+
+    def _add(self, versions: Sequence[Lesson]) -> str | None:
+        latest = versions[-1]
+        if not latest.active:
+            if latest.reason == DELETED and latest.id not in self._records:
+                self._record(latest)
+            return None
+        was_here = latest.id in self._records or (self._is_origin and not versions[0].generation)
+        if words_of(latest) in self._present_words:
+            return "there already"
+        if was_here or words_of(latest) in self._deleted_words:
+            return "deleted earlier"
+        lesson = self._shareable(latest)
+        path = self._folder / lesson_files.file_name(lesson)
+        path = path.with_stem(f"{path.stem}-{lesson.id}") if path.exists() else path
+        _write(path, document(front_matter_of(lesson), lesson.text))
+        self._present_words.add(words_of(latest))
+        self._record(latest)
+        return "added"
+
+    def _update(self, file: LessonFile, versions: Sequence[Lesson]) -> str:
+        """A file that holds none of the run's versions was edited by somebody else."""
+        latest, present = versions[-1], _content(file.lesson)
+        record = self._records.get(latest.id)
+        if latest.active and present == _content(latest):
+            self._record(latest)
+            if not set(_situations(latest)) - set(_situations(file.lesson)):
+                return "unchanged"
+        else:
+            is_written_already = latest.active and record and _content(record) == _content(latest)
+            is_edited = is_written_already or present not in map(_content, versions)
+            if is_edited and not self._options.force:
+                if not is_written_already and versions[-1].generation:
+                    log.warning("%s was edited, so this run's version is left out", file.path)
+                return "edited and kept"
+        if not latest.active:
+            self._record(latest.model_copy(update={"text": ""}))
+            file.path.unlink()
+            return "retired"
+        lesson = self._shareable(latest)
+        _write(file.path, document(front_matter_of(lesson) | file.extra, lesson.text))
+        self._record(latest)
+        return "revised"
+
+    def _shareable(self, lesson: Lesson) -> Lesson:
+        """The situations stay, since the search needs them. They are never served."""
+        (shared,) = shareable([lesson], evidence=self._options.evidence)
+        return shared.model_copy(update={"situations": _situations(lesson)})
+
+    def _record(self, lesson: Lesson) -> None:
+        fields, text = _content(lesson)
+        record = self._records.get(lesson.id)
+        if record is None or _content(record) != (fields, text):
+            _write(self._folder / RECORDS / lesson.id, document(fields, text))
+
+
+def _content(lesson: Lesson) -> tuple[dict[str, Any], str]:
+    """What a person would edit, as it is written."""
+    (shared,) = shareable([lesson], evidence=False)
+    return front_matter_of(shared), shared.text.replace("\r\n", "\n").strip()
+
+
+def _situations(lesson: Lesson) -> tuple[str, ...]:
+    return tuple(scrub_data(list(lesson.situations)))
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text)
