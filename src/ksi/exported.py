@@ -34,6 +34,7 @@ _OPENING = re.compile(
 )
 _MARKER = re.compile(rf"(?:\A\ufeff?|(?<=[\r\n]))([ \t]*)({BEGIN}|{END})[ \t]*(?![^\r\n])")
 _SIGNED = re.compile(r"<!-- ksi:checksum |KSI distilled these lessons")
+_SQLITE_LOG = b"\x37\x7f\x06"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -101,11 +102,16 @@ def _without_sections(text: str) -> str:
 
 
 def exported_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[str]:
-    """Those of the paths that belong to an exported folder, as its manifest or index says."""
+    """Those of the paths that belong to an exported folder, as its manifest or index says.
+
+    So does the log of a store that was left out, which holds its latest lessons.
+    """
     found: set[str] = set()
     for path in paths:
         folder, name = posixpath.split(path)
-        if name == MANIFEST:
+        if name.endswith("-wal") and path.removesuffix("-wal") not in paths:
+            found |= {path} if read(path).startswith(_SQLITE_LOG) else set()
+        elif name == MANIFEST:
             found |= {path, *(posixpath.join(folder, each) for each in listed_in(read(path)))}
         elif name == SOLUTIONS_INDEX and (solutions := _solution_folders(read(path))):
             inside = tuple(posixpath.join(folder, each, "") for each in solutions)

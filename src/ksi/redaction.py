@@ -50,6 +50,8 @@ _NAME = (
     r"pass(?:word|wd|phrase)|_pass|_pwd|secret|token|credentials?"
     r"|(?:api|access|account|auth|private|secret|signing|encryption|license|master)[_-]?key"
 )
+# Looking for these first is far quicker than matching every text against `_ASSIGNMENT`.
+_PARTS_OF_NAMES = ("passw", "passph", "_pass", "_pwd", "secret", "token", "credential", "key")
 _ASSIGNMENT = re.compile(
     rf"""(?P<name>{_NAME})(?:\\?["'])?\]?"""
     r"(?P<sign>[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}| is | )"
@@ -194,9 +196,9 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
     for key, pattern in _IN_CONTEXT.items():
         if key in text:
             yield from (match.span(1) for match in pattern.finditer(text))
-    for match in _ASSIGNMENT.finditer(text):
-        if span := _assigned_secret(match):
-            yield span
+    lowered = text.lower()
+    if any(each in lowered for each in _PARTS_OF_NAMES):
+        yield from filter(None, map(_assigned_secret, _ASSIGNMENT.finditer(text)))
 
 
 def _token_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

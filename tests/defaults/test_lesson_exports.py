@@ -32,11 +32,15 @@ def export(*flags):
 
 
 def test_quotations_leave_only_in_a_bundle_or_on_request():
-    learned({"text": "Confirm the address.", "evidence": [f"Ship to {ADDRESS}"]})
+    learned({"text": "Confirm the address.", "evidence": [{"quote": f"Ship to {ADDRESS}"}]})
     export("--agents-md", AGENTS, "--skill", "lore", "--bundle", "bundle.json")
     assert all("Confirm the address." in each.read_text() for each in (AGENTS, SKILL))
     assert ADDRESS not in AGENTS.read_text() + SKILL.read_text()
     assert ADDRESS in Path("bundle.json").read_text()
+
+    for evidence in (False, True):
+        served = ksi.load_knowledge("bundle.json", evidence=evidence).for_task("Which address?")
+        assert ("Confirm the address." in served, ADDRESS in served) == (True, evidence)
 
     export("--agents-md", AGENTS, "--skill", "lore", "--evidence")
     assert all(ADDRESS in each.read_text() for each in (AGENTS, SKILL))

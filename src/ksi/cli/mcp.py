@@ -9,6 +9,8 @@ from ksi.text import USUAL_CONTEXT_TOKENS
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
+    help = "give lessons with their quotations, which may hold the data of your tasks"
+    parser.add_argument("--evidence", action="store_true", help=help)
 
 
 def execute(args: Namespace) -> int:
@@ -23,6 +25,7 @@ def execute(args: Namespace) -> int:
         args.knowledge_db_path,
         experiment=args.experiment_name,
         context_tokens=USUAL_CONTEXT_TOKENS,  # The client's model is not the one that ran.
+        evidence=args.evidence,
     )
     server_for(knowledge).run("stdio")
     return 0

@@ -6,7 +6,6 @@ from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from ksi.knowledge.render import memory_markdown
 from ksi.report.knowledge import Knowledge
 
 _INSTRUCTIONS = (
@@ -22,7 +21,7 @@ def server_for(knowledge: Knowledge) -> MCPServer:
     @server.tool(annotations=_READ_ONLY)
     def search_lessons(query: str, limit: Annotated[int, Field(ge=1, le=50)] = 10) -> str:
         """Find lessons by keywords, such as an error message, a command or an API's name."""
-        return memory_markdown(knowledge.search(query, limit)) or "No lesson matches."
+        return knowledge.text_of(knowledge.search(query, limit)) or "No lesson matches."
 
     @server.tool(annotations=_READ_ONLY)
     def lessons_for_task(prompt: str) -> str:
