@@ -91,7 +91,7 @@ def test_nothing_marked_passes(outer, inner, key, noise, strategy):
     for text in (*runtime.read, *(each.text for each in model.prompts), *exported):
         assert not re.findall(r".{0,60}SECRET-.{0,20}", text)
     assert "open-feedback" in "".join(runtime.read)
-    assert all("open-" in text for text in exported)
+    assert all("See the evidence" in text for text in exported)
     assert "SECRET-output" in str(traces) and "SECRET-holdout" in str(traces)
 
 

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 from support.loop_rig import Evaluator, Runtime, failed, run_loop, stored, tasks_named
@@ -18,6 +19,7 @@ def distiller(*generations):
         if prompt.schema != "Distillation":
             return None
         reply = [] if "one unsolved task" in prompt.system else next(replies, [])
+        reply = reply(prompt) if callable(reply) else reply
         return {"operations": reply} if isinstance(reply, list) else reply
 
     return ScriptedModel(script)
@@ -25,6 +27,10 @@ def distiller(*generations):
 
 def add(text, excerpt=1):
     return {"op": "add", "text": text, "evidence": [excerpt]}
+
+
+def numbers_of(prompt, *texts):
+    return [int(re.search(rf'number="(\d+)".*\n{text}\n', prompt.user)[1]) for text in texts]
 
 
 def test_earlier_lessons_still_seed_after_a_failed_distillation():
@@ -71,9 +77,9 @@ def test_urls_braces_templates_and_html_reach_the_agent_unchanged(context_tokens
 def test_operations_revise_merge_and_retire_and_a_merge_keeps_every_quotation():
     model = distiller(
         [add("one", 1), add("two", 2), add("three")],
-        [
-            {"op": "merge", "lessons": [1, 2], "text": "one and two"},
-            {"op": "retire", "lessons": [3], "text": "refuted"},
+        lambda prompt: [
+            {"op": "merge", "lessons": numbers_of(prompt, "one", "two"), "text": "one and two"},
+            {"op": "retire", "lessons": numbers_of(prompt, "three"), "text": "refuted"},
         ],
         [{"op": "revise", "lessons": [1], "text": "sharper", "kind": "pitfalls"}],
     )

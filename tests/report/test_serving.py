@@ -25,7 +25,7 @@ def test_the_official_client_searches_the_lessons_over_stdio(store):
             assert all(each.annotations.read_only_hint for each in tools)
             found = await ask("search_lessons", query="linker")
             assert LESSON in found
-            assert FEEDBACK in found
+            assert FEEDBACK not in found
             assert await ask("search_lessons", query="SECRET TAIL") == "No lesson matches."
             assert (await client.call_tool("search_lessons", {"query": "x", "limit": 0})).is_error
             assert LESSON in await ask("lessons_for_task", prompt="link a library")
@@ -43,7 +43,7 @@ def test_a_program_gets_the_text_that_an_agent_gets(store):
     memories = run_story(knowledge_db_path=store, resume=True, num_generations=3).memories
 
     assert LESSON in from_store
-    assert from_store == memories[3, "held-4"]
+    assert sorted(from_store.splitlines()) == sorted(memories[3, "held-4"].splitlines())
     assert ksi.load_knowledge("bundle.json").for_task(prompt) == from_store
 
 

@@ -1,6 +1,7 @@
 """Takes a graded attempt through the gate, with its task source's hooks."""
 
 import logging
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,17 @@ from ksi.memory.attempts import Score
 from ksi.memory.parity import Gate, Scrubber
 from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import TaskSpec, TaskTrace
+from ksi.orchestrator.services.jobs import stored_tree
 from ksi.orchestrator.services.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.tokens import TokenUsage
+from ksi.workspace.patches import patch_between
+from ksi.workspace.trees import apply, change_from, edited_paths
 
 log = logging.getLogger(__name__)
 
+_DIFF_FILES, _DIFF_FILE_CHARS = 100, 50_000
 _FIRST_STEPS, _LAST_STEPS = 4, 16
 _STEP_CHARS, _SUMMARY_CHARS, _ANSWER_CHARS, _FEEDBACK_CHARS = 500, 2_000, 3_000, 4_000
 
@@ -41,8 +46,23 @@ def whole_attempt(run: Run, stored: VisibleAttempt) -> VisibleAttempt:
     score = Score(stored.generation, stored.task_id, stored.score, None, None)
     trace = run.experiment.attempts.trace(score)
     meta = _try_hook(source.attempt_meta_builder, source.name, dict, trace)
-    whole = run.gate.admit(trace, holdout=False, attempt_meta=meta)
+    whole = run.gate.admit(trace, holdout=False, attempt_meta=meta, diff=_diff(run, stored))
     return whole.model_copy(update={"summary": stored.summary}) if whole else stored
+
+
+def _diff(run: Run, attempt: VisibleAttempt) -> str:
+    """Of very many files, those that were there before are taken first: the rest may be a build."""
+    experiment = run.experiment
+    change = change_from(experiment.attempts.change(attempt.generation, attempt.task_id))
+    if not change:
+        return ""
+    start = stored_tree(experiment.database, experiment.tasks.by_id[attempt.task_id])
+    paths = sorted(edited_paths(start, change), key=lambda path: path not in start)[:_DIFF_FILES]
+    before = {path: start[path] for path in paths if path in start}
+    after = apply(before, {path: change[path] for path in paths})
+    patch = patch_between(before, after, experiment.database, binary=False)
+    files = re.split(r"^(?=diff --git )", patch.decode(errors="replace"), flags=re.MULTILINE)
+    return "".join(clip(each, _DIFF_FILE_CHARS) for each in files)
 
 
 def _abridged(attempt: VisibleAttempt) -> VisibleAttempt:
