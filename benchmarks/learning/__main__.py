@@ -10,9 +10,10 @@ The arms:
   a strategy       pooled, knowledge, or any other that `ksi list` shows
   gepa             GEPA, with at least the tokens of the strategy that spent most on that seed
 
-Any other flag is one of `ksi run`, and applies to each run. The last generation only measures, so
-the default of --generations 2 is one round of learning. The same command goes on where it stopped,
-and never pays for a finished arm again. To measure changed code, name another --out.
+Any other flag is one of `ksi run`, and applies to each run. By default a strategy learns for one
+generation, and then answers the hold-outs at temperature 0. "Tokens to learn" leaves out all that
+was spent on hold-outs. The same command goes on where it stopped, and never pays for a finished arm
+again. To measure changed code, name another --out.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """The arms. Each answers one draw's hold-outs, and the same evaluator grades them all."""
 
 import csv
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,10 @@ from ksi.cli.parser import config_from
 from ksi.errors import KsiError
 from ksi.memory.locate import open_experiment
 from ksi.memory.search import index_builder
-from ksi.orchestrator.strategy import get_strategy_spec
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.selection import select_tasks
 
-# The last generation only measures, so 2 generations are one round of learning.
-DEFAULT_FLAGS = {"generations": 2, "agent_temperature": 0.0}
+DEFAULT_FLAGS = {"generations": 1, "agent_temperature": 0.0}
 
 
 @dataclass(frozen=True)
@@ -77,43 +75,22 @@ def without_memory(trial: Trial, arm: str, preface: str = "") -> Result:
     template = f"{preface}\n{trial.draw.template}".strip()
     # A run needs a training task. Its tokens are not counted.
     own = {"no_memory": True, "generations": 1, "max_tasks": 1, "prompt_template": template}
-    return _run(trial.config(arm, **own), None)
+    return _run(trial.config(arm, **own))
 
 
 def with_strategy(trial: Trial, name: str) -> Result:
-    config = trial.config(name, improvement_strategy=name)
-    strategy = get_strategy_spec(name).factory()
-    _only_measure_in(config.num_generations, strategy)
-    return _run(config, strategy)
+    return _run(trial.config(name, improvement_strategy=name, measure_final_lessons=True))
 
 
-def _only_measure_in(last: int, strategy: Any) -> None:
-    """Spare the last generation's training and learning, which no hold-out would gain from."""
-
-    def unless_last(hook: Any) -> Any:
-        return lambda ctx: None if ctx.generation == last else hook(ctx)
-
-    for name in ("per_task_forum", "cross_task_forum", "distill"):
-        setattr(strategy, name, unless_last(getattr(strategy, name)))
-    plan_next = strategy.plan_seed_next_generation
-
-    def plan(ctx: Any, *, remaining_tasks: Any) -> Any:
-        planned = plan_next(ctx, remaining_tasks=remaining_tasks)
-        if ctx.generation + 1 < last:
-            return planned
-        return replace(planned, next_tasks=planned.next_tasks[:1])  # An empty list means all.
-
-    strategy.plan_seed_next_generation = plan
-
-
-def _run(config: ksi.GenerationConfig, strategy: Any) -> Result:
-    tasks, last = tasks_of(config), config.num_generations
-    traces = ksi.run(config, tasks, strategy=strategy)
+def _run(config: ksi.GenerationConfig) -> Result:
+    tasks = tasks_of(config)
+    traces = ksi.run(config, tasks)
+    last = max(trace.generation for trace in traces)
     final = {trace.task_id: trace for trace in traces if trace.generation == last}
     holdouts = [final.get(task.id) for task in select_tasks(tasks, config).holdout]
     scores = [trace and trace.native_score for trace in holdouts]
     if all(score is None for score in scores):
-        cause = next((trace.error for trace in traces if trace.error), "the run ended early")
+        cause = next((trace.error for trace in traces if trace.error), "no attempt has a score")
         raise KsiError(f"{config.experiment_name} scored no hold-out: {cause}")
     with open_experiment(config.experiment_name, config.knowledge_db_path) as experiment:
         held_out = {task.agent_id for task in experiment.tasks.by_id.values() if task.holdout}
