@@ -53,7 +53,8 @@ class ProgressDisplay:
 def _line(progress: Progress, *, with_phase: bool = True) -> str:
     phase = f"{progress.phase.replace('_', ' ')} {progress.done}/{progress.total}"
     holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
-    tries = f" in {progress.generation} tries" if progress.generation > 1 else ""
+    count = min(progress.generation, progress.generations)
+    tries = f" in {count} tries" if count > 1 else ""
     parts = [
         f"generation {progress.generation}/{progress.generations}",
         phase if with_phase else "",

@@ -23,7 +23,7 @@ def print_summary(
 ) -> None:
     """`comparison` holds the arguments of the command that would test the lessons."""
     _print_rates(summary)
-    if len(summary.generations) > 1:
+    if summary.tries > 1:
         say(f"\n{_CHANCE}" if summary.holdouts else f"\n{_NO_HOLDOUTS}\n{_CHANCE}")
         say(f"To see whether lessons help, run:\n  {command_line(*comparison)}")
     say()
@@ -62,7 +62,8 @@ def print_plan(plan: Plan) -> None:
 def _print_rates(summary: Summary) -> None:
     def row(each: GenerationSummary) -> list[object]:
         holdouts = [_holdout_rate(each, summary.holdouts)] if summary.holdouts else []
-        tries = "1 try" if each.generation == 1 else f"best of {each.generation} tries"
+        count = min(each.generation, summary.tries)
+        tries = f"best of {count} tries" if count > 1 else "1 try"
         training = _rate(each.solved, summary.tasks, each.unscored)
         return [each.generation, *holdouts, training and f"{training}, {tries}"]
 

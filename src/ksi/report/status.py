@@ -26,6 +26,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "tasks": summary.tasks,
         "holdouts": summary.holdouts,
         "solved": summary.generations[-1].solved if summary.generations else 0,
+        "tries": summary.tries,
         "lessons": summary.lessons,
         "generations_planned": settings["args"]["generations"],
         "generations_finished": finished,

@@ -23,13 +23,17 @@ class GenerationSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """`fault` is set if faults left every attempt unscored."""
+    """`fault` is set if faults left every attempt unscored.
+
+    `tries` is the most that a training task had. Later generations tried only the hold-outs.
+    """
 
     experiment: str
     store_path: Path
     tasks: int
     holdouts: int
     generations: list[GenerationSummary]
+    tries: int
     lessons: int
     spend: Spend
     spend_by_phase: dict[str, Spend]
@@ -48,6 +52,7 @@ def summarise(experiment: Experiment) -> Summary:
         tasks=len(tasks) - len(holdouts),
         holdouts=len(holdouts),
         generations=_by_generation(scores, holdouts, experiment.solved_threshold),
+        tries=max((e.generation for e in scores if e.task_id not in holdouts), default=0),
         lessons=len(experiment.lessons.active()),
         spend=experiment.ledger.total(),
         spend_by_phase=experiment.ledger.by("phase"),
