@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt as interrupt:
         complain("interrupted", interrupt)
-        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+        return 128 + (interrupt.number if isinstance(interrupt, _Terminated) else signal.SIGINT)
     except KsiError as error:
         complain(str(error), error)
         return _exit_code(error)
@@ -92,18 +92,25 @@ def _parse(name: str, arguments: list[str], *, with_overview: bool) -> Namespace
 
 
 class _Terminated(KeyboardInterrupt):
-    pass
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
 
 
 @contextmanager
 def _terminate_as_interrupt() -> Iterator[None]:
     def interrupt(number: int, frame: FrameType | None) -> None:
-        raise _Terminated
+        # A closing terminal hangs up twice, and the second time must not cut the clean-up short.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        raise _Terminated(number)
 
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, interrupt)
+    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    signal.signal(signal.SIGTERM, interrupt)
+    if previous[signal.SIGHUP] != signal.SIG_IGN:  # As it is under `nohup`.
+        signal.signal(signal.SIGHUP, interrupt)
     try:
         yield
     except RuntimeError as error:
@@ -112,4 +119,5 @@ def _terminate_as_interrupt() -> Iterator[None]:
             raise error.__cause__ from None
         raise
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

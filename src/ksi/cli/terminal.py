@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -37,7 +37,8 @@ def note(text: str) -> None:
 
 
 def complain(message: str, error: BaseException) -> None:
-    note("\n".join([f"ksi: {message}", *getattr(error, "__notes__", ())]))
+    with suppress(OSError):  # The terminal may be gone.
+        note("\n".join([f"ksi: {message}", *getattr(error, "__notes__", ())]))
 
 
 def command_line(*arguments: str) -> str:

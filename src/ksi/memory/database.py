@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import StoreError
+from ksi.memory.file_systems import is_on_a_network
 from ksi.redaction import redact
 from ksi.text import well_formed
 
@@ -43,6 +44,8 @@ class Database:
     def __init__(self, path: Path, *, writable: bool = True) -> None:
         self.path = path
         self._writable = writable
+        self._file = Path(os.path.realpath(path))
+        self._inode: int | None = None
         self._lock = threading.RLock()
         with self._guarded(OSError):
             if writable:
@@ -52,6 +55,7 @@ class Database:
             try:
                 if writable:
                     self._prepare_to_write()
+                    self._inode = self._file.stat().st_ino
                 else:
                     self._prepare_to_read()
             except BaseException:
@@ -71,7 +75,9 @@ class Database:
         """Add a row, unless its key is there already."""
         columns, marks = ", ".join(row), ", ".join("?" * len(row))
         sql = f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING"
-        self.query(sql, *row.values())
+        with self._lock:
+            self.query(sql, *row.values())
+            self._check_still_there()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -83,6 +89,7 @@ class Database:
             self._connection.execute("BEGIN IMMEDIATE" if self._writable else "BEGIN")
             with self._connection:
                 yield
+            self._check_still_there()
 
     def put(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()
@@ -122,9 +129,45 @@ class Database:
             raise StoreError(f"cannot use the store {self.path}: {_DAMAGED}")
         with suppress(OSError):  # The first release let everybody read its stores.
             self.path.chmod(self.path.stat().st_mode & 0o700)
-        self.query("PRAGMA journal_mode = WAL")
-        self.query("PRAGMA synchronous = NORMAL")
+        self._choose_journal()
         self._migrate()
+
+    def _choose_journal(self) -> None:
+        """WAL mode needs memory that all users of the file share, which two machines do not."""
+        journal, sync = ("DELETE", "FULL") if is_on_a_network(self._file) else ("WAL", "NORMAL")
+        self.query(f"PRAGMA journal_mode = {journal}")
+        self.query(f"PRAGMA synchronous = {sync}")
+
+    def _check_still_there(self) -> None:
+        """SQLite goes on writing to a file that was removed, as by `git clean -fdx`."""
+        if self._inode is None or self._connection.in_transaction:
+            return
+        with suppress(OSError):
+            if self._file.stat().st_ino == self._inode:
+                return
+        with self._guarded(OSError):
+            self._save_again()
+        raise StoreError(
+            f"the store {self.path} was removed or replaced while in use. "
+            f"All that it held has been saved again, as {self._file}"
+        )
+
+    def _save_again(self) -> None:
+        """Copy the open database to a new file, and go on in that one."""
+        while os.path.lexists(self._file):
+            self._file = self._file.with_name(f"saved-{self._file.name}")
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        copy = self._file.with_name(f"{self._file.name}.partial")
+        _make_private(copy)
+        with closing(_connect(copy.as_uri())) as destination:
+            self._connection.backup(destination)
+        self._connection.close()
+        for ending in ("-wal", "-shm"):  # These would be taken for the new file's.
+            Path(f"{self._file}{ending}").unlink(missing_ok=True)
+        copy.replace(self._file)
+        self._connection = _connect(self._file.as_uri())
+        self._inode = self._file.stat().st_ino
+        self._choose_journal()
 
     def _prepare_to_read(self) -> None:
         if self._format_version() < FORMAT_VERSION:
@@ -157,6 +200,18 @@ class Database:
                 "upgrade KSI"
             )
         return int(version)
+
+
+def is_database(path: Path) -> bool:
+    """Only SQLite may look: closing the file otherwise would drop this process's locks on it."""
+    try:
+        if not (path.is_file() and path.stat().st_size):
+            return False
+        with closing(_connect(_address(path, writable=False))) as connection:
+            connection.execute("PRAGMA schema_version")
+    except (sqlite3.Error, OSError) as error:
+        return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_NOTADB) != sqlite3.SQLITE_NOTADB
+    return True
 
 
 def decode(text: str, database: Database) -> Any:

@@ -1,48 +1,42 @@
 """Marks an experiment as live with a file lock, which the system frees when its process dies."""
 
-import fcntl
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 from ksi.errors import InputError, StoreError
 
 # `is_held` takes the lock for a moment, so one refusal does not yet mean a live run.
-_TRIES, _PAUSE_SEC = 20, 0.025
+_WAIT_TO_HOLD_SEC, _WAIT_TO_LOOK_SEC, _POLL_SEC = 0.5, 0.05, 0.01
 
 
 @contextmanager
 def holding(path: Path, experiment_name: str) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, thread_local=False)
     try:
-        file = path.open("a")
+        lock.acquire(_WAIT_TO_HOLD_SEC, _POLL_SEC)
+    except Timeout as error:
+        raise InputError(
+            f"the experiment {experiment_name!r} is running in another process; "
+            "wait for it to end, or stop it"
+        ) from error
     except OSError as error:
         raise StoreError(f"cannot lock {path}: {error.strerror}") from error
-    with file:
-        for _ in range(_TRIES):
-            if _take(file, fcntl.LOCK_EX):
-                break
-            time.sleep(_PAUSE_SEC)
-        else:
-            raise InputError(
-                f"the experiment {experiment_name!r} is running in another process; "
-                "wait for it to end, or stop it"
-            )
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def is_held(path: Path) -> bool:
-    with suppress(OSError), path.open() as file:
-        return not _take(file, fcntl.LOCK_SH)
-    return False
+    from filelock import FileLock, Timeout
 
-
-def _take(file: IO[str], mode: int) -> bool:
     try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        if path.exists():
+            with FileLock(path).acquire(_WAIT_TO_LOOK_SEC, _POLL_SEC):
+                pass
     except OSError as error:
-        raise StoreError(f"cannot lock {file.name}: {error.strerror}") from error
-    return True
+        return isinstance(error, Timeout)
+    return False

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
@@ -111,11 +111,19 @@ def experiments_in(database: Database) -> list[Experiment]:
     return [Experiment(database, *row) for row in rows]
 
 
+def _hide_from_git(folder: Path) -> None:
+    """A store holds hidden tests, so `git add .` must not take it."""
+    with suppress(OSError), (folder / ".gitignore").open("x") as file:
+        file.write("*\n")
+
+
 class Store:
     """A store file, created if it is missing and `writable`. Use it as a context manager."""
 
     def __init__(self, path: str | Path, *, writable: bool = True) -> None:
         self.database = Database(Path(path), writable=writable)
+        if writable and Path(path).absolute().parent.parent.match(str(DEFAULT_FOLDER)):
+            _hide_from_git(Path(path).parent)
 
     def __enter__(self) -> Self:
         return self

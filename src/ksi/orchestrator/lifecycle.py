@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from ksi.config import GenerationConfig
@@ -39,6 +38,8 @@ from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_task
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.tasks.selection import Selection, select_tasks
 from ksi.text import USUAL_CONTEXT_TOKENS
+from ksi.workspace.templates import remove_idle_templates
+from ksi.workspace.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -97,8 +98,9 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
         args = setup.components.config.to_args()
-        described = describe_tasks(setup.selection, args, scratch.database)
-        store_tasks(experiment, without_twins(experiment, described, scratch.database))
+        described = describe_tasks(setup.selection, args, scratch.database, experiment)
+        distinct = without_twins(experiment, described, scratch.database)
+        store_tasks(experiment, distinct, scratch.database)
         without_lessons_of_holdouts(setup.imported, described, config)
         return plan_of(experiment, setup.components, setup.learner.limits)
 
@@ -173,7 +175,8 @@ def _spend_limit(components: Components) -> SpendLimit:
 @contextmanager
 def _store_at(path: str | Path | None) -> Iterator[Store]:
     with ExitStack() as stack:
-        path = path or Path(stack.enter_context(TemporaryDirectory()), "store")
+        path = path or Path(stack.enter_context(temporary_folder()), "store")
+        stack.callback(remove_idle_templates)
         yield stack.enter_context(Store(path))
 
 
@@ -196,7 +199,7 @@ def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterato
             lock.enter_context(experiment.locked())
             settings = check_changes(experiment, setup.settings)
             settings["args"]["experiment_name"] = experiment.name
-            described = describe_tasks(setup.selection, config.to_args(), store.database)
+            described = describe_tasks(setup.selection, config.to_args(), store.database, resumed)
             store_tasks(experiment, without_twins(experiment, described, store.database))
             experiment.set_settings(settings)
             if not resumed:

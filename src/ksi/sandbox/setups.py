@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock
-
 from ksi.errors import InputError, WorkspaceError
 from ksi.machine import cache_folder
 from ksi.sandbox import host
@@ -45,6 +43,8 @@ class Setups:
         key = digest(*recipe, spec.setup_folder, spec.setup_files)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._found or not self._found[key].is_complete:
+                from filelock import FileLock
+
                 blobs = BlobsInMemory()
                 tree = _starting_tree(spec, blobs)
                 content = sorted((path, entry.mode, entry.digest) for path, entry in tree.items())

@@ -6,11 +6,13 @@ import stat
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from ksi.workspace.scanning import Dropped, Status
 from ksi.workspace.trees import START_NS, folders_of
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 MAX_BYTES = 4 * 2**20
 MAX_SMALL_FILE_BYTES = 256 * 2**10
@@ -86,17 +88,18 @@ def lines_of(content: bytes) -> list[str]:
     return os.fsdecode(content).removeprefix("\ufeff").splitlines()
 
 
-def spec_of(patterns: list[str]) -> GitIgnoreSpec:
+def spec_of(patterns: list[str]) -> "GitIgnoreSpec":
     """As git does, it skips a pattern that makes no sense."""
-    return GitIgnoreSpec.from_lines(filter(_is_valid, patterns))
+    from pathspec import GitIgnoreSpec
 
+    def is_valid(pattern: str) -> bool:
+        try:
+            GitIgnoreSpec.from_lines([pattern])
+        except (ValueError, re.error):
+            return False
+        return True
 
-def _is_valid(pattern: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([pattern])
-    except (ValueError, re.error):
-        return False
-    return True
+    return GitIgnoreSpec.from_lines(filter(is_valid, patterns))
 
 
 def _size(entries: Mapping[str, Status]) -> int:

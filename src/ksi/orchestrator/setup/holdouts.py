@@ -14,6 +14,9 @@ from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
+from ksi.orchestrator.services.jobs import stored_tree
+from ksi.orchestrator.setup.starting_files import differing_files
+from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.selection import HOLDOUT_KEY
 from ksi.text import clip, counted, digest
 
@@ -24,6 +27,7 @@ SOURCE_TASKS = "source_tasks"
 
 # Keys of the metadata that file a task away, and say nothing of what it asks.
 _LABELS = {HOLDOUT_KEY, "repo_path", "columns", "split", "tags", "title", "source", "date"}
+_LABELS |= set(ORIGIN_KEYS)
 _NAMED = 20
 
 
@@ -110,12 +114,9 @@ def _hash(text: str) -> str:
 def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:
     """Whether two tasks that read the same have the same files, and differ in no detail."""
 
-    def contents(task: StoredTask) -> dict[str, str]:
-        return {path: entry[1] for path, entry in blobs.get_json(task.files).items()}
-
     first, second = _details(one, blobs), _details(other, blobs)
     agree = all(first[key] == second[key] for key in first.keys() & second.keys())
-    return agree and (one.files == other.files or contents(one) == contents(other))
+    return agree and not differing_files(stored_tree(blobs, one), stored_tree(blobs, other))
 
 
 def _details(task: StoredTask, blobs: Database) -> dict[str, str]:
