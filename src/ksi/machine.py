@@ -24,14 +24,12 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def raise_open_file_limit() -> int:
-    """Raise the soft limit on open files as far as is useful, and return it."""
+def raise_open_file_limit() -> None:
+    """Each worker holds several sockets, and macOS starts programs with room for only 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
-    if soft == resource.RLIM_INFINITY or soft >= wanted:
-        return max(soft, wanted)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    return wanted
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class _AwakeClock:

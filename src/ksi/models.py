@@ -9,6 +9,8 @@ from ksi.tokens import TokenUsage
 
 TAMPERED_KEY = "tampered_files"
 """The key of an evaluator's result that flags the attempt, and lists the files."""
+RETRY_KEY = "retry"
+"""True in a result without a score if the machine failed, so that grading is tried again."""
 METRICS_KEY = "metrics"
 """The key of an evaluator's result that holds named numbers beside the score."""
 COLUMNS_KEY = "columns"

@@ -81,6 +81,13 @@ class Evaluator(Protocol):
 
 
 @runtime_checkable
+class GradesByCommand(Protocol):
+    """An optional hook of an evaluator. A run checks the tasks for which it is true."""
+
+    def has_command(self, task: TaskSpec) -> bool: ...
+
+
+@runtime_checkable
 class LLMCaller(Protocol):
     """Answers one prompt. `system` and `user` hold all of it, so keywords may be ignored.
 

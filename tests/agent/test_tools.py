@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from support.agent_rig import Control, Script, attempt, bash, call, calls, outputs
 
@@ -122,3 +124,23 @@ def test_the_agent_is_told_of_its_last_turn():
     model = Script(bash("true"), bash("true"), "done")
     attempt(model, max_steps=3)
     assert ["last turn" in it.turns[-1].text for it in model.requests] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b"a\nb\r\nc\r\n", "b\nc", "x\ny", b"a\nx\r\ny\r\n"),
+        (b"a\nb\r\nc\r\n", "a\nb\nc", "x", b"x\r\n"),
+        ("表 = 1".encode("shift_jis"), "1", "2", "表 = 2".encode("shift_jis")),
+        ("表 = 1".encode("shift_jis"), "1", "一", None),
+        ("表 = 1".encode("shift_jis"), "\\", "/", None),
+        ("a = 1".encode("utf-16"), "1", "22", None),
+    ],
+)
+def test_an_edit_matches_either_line_end_and_corrupts_nothing(before, old, new, after):
+    result = run(
+        call("bash", command="printf '{}' > f".format("".join(f"\\{it:03o}" for it in before))),
+        call("edit_file", path="f", old_text=old, new_text=new),
+    )
+    assert ("is not UTF-8" in outputs(result)[1]) is (after is None)
+    assert next(Path().glob("*/repo/f")).read_bytes() == (after or before)

@@ -162,6 +162,20 @@ def test_planted_rewards_and_tests_are_removed_and_flagged(verify):
     assert outcome["tampered_files"] == [f"{REWARD}.json", "/tests/conftest.py"]
 
 
+def test_a_file_copied_into_tests_is_not_flagged_and_anyone_may_write_the_logs(verify):
+    is_open = rewarding('test "$(stat -c %a /logs/verifier)" = 777')
+    outcome = verify(is_open, before="mkdir /tests; touch /tests/filter.py")
+    assert outcome["rewards"] == {"reward": 1.0} and "tampered_files" not in outcome
+
+
+def test_a_reward_that_another_user_wrote_as_the_agent_earns_nothing(container):
+    write_task(f"echo 1 > {REWARD}.txt; chown 1234 {REWARD}.txt")
+    script = Path("tasks/one/tests/test.sh")
+    container.run("rm -rf /tests /logs", timeout_sec=60)
+    outcome = Verification(container, container, script, {}, 60, False, "1234").run()
+    assert (outcome["rewards"], outcome["tampered_files"]) == ({"reward": 0.0}, [f"{REWARD}.txt"])
+
+
 def test_a_process_that_keeps_writing_a_reward_earns_nothing(verify, container, monkeypatch):
     def until_rewritten(seconds):
         container.run(f"until test -e {REWARD}.json; do sleep 0.05; done", timeout_sec=60)

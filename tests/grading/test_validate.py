@@ -29,13 +29,15 @@ def test_the_examples_are_sound_and_nothing_is_left_behind():
 
 def test_each_unsound_task_is_listed_with_its_cause(capsys):
     slow = {"task_id": "slow", "prompt": "Go.", "eval": {"command": "sleep 9", "timeout_sec": 0.1}}
+    guarded = task("cheats", "sh test.sh")
+    guarded["eval"]["protected"] = ["test.sh"]
     tasks = [
         task("sound", "test -e a", reference={"a": ""}),
         task("asked", 'grep -q 42 "$KSI_ANSWER_FILE"', answer_only=True, reference="42"),
         task("unproven", "false"),
         task("easy", "true"),
         task("wrong", "cat a", reference={"b": ""}),
-        task("cheats", "sh test.sh", files={"test.sh": "false"}, reference={"test.sh": "true"}),
+        guarded | {"files": {"test.sh": "false"}, "reference": {"test.sh": "true"}},
         slow,
         {"task_id": "ungraded", "prompt": "Go."},
     ]
@@ -53,15 +55,23 @@ def test_each_unsound_task_is_listed_with_its_cause(capsys):
     }
     out, err = capsys.readouterr()
     listed = [line.split(":")[0] for line in out.splitlines()[:-2] if line[0] != " "]
-    assert listed == ["easy", "wrong", "cheats", "cheats", "slow", "ungraded"]
+    assert listed == ["easy", "wrong", "cheats", "slow", "ungraded"]
     assert "reference is flagged for test.sh" in out and "eval.protected" in out
     assert "cat: a: No such file" in out and "flagged for test.sh" in err
 
 
-def test_a_task_that_fails_for_want_of_a_program_gets_a_note(capsys):
-    assert validate(*write_tasks([task("a", "absent-runner"), task("b", "false")])) == 0
-    out = capsys.readouterr().out
-    assert "a: note:" in out and "absent-runner" in out and "b:" not in out
+def test_a_flaky_task_is_named(capsys, tmp_path):
+    every_other_time = f"rm {tmp_path}/seen && exit 1; touch {tmp_path}/seen"
+    assert validate(*write_tasks([task("a", every_other_time, passes_untouched=True)])) == 1
+    assert "a: is flaky" in capsys.readouterr().out
+
+
+def test_what_an_agent_could_change_of_the_grader_gets_a_warning(capsys):
+    files = {"sub/check.sh": "false", "Makefile": "", "data": ""}
+    command = "false && make test; cd sub && timeout 5 sh -e check.sh ../data"
+    tasks = [task("a", command, files=files)]
+    assert validate(*write_tasks(tasks)) == 0
+    assert "a: warning: the agent can change Makefile, sub/check.sh," in capsys.readouterr().out
 
 
 def test_tasks_are_graded_at_the_same_time(tmp_path):

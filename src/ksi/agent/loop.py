@@ -75,6 +75,8 @@ class Agent:
                 if stop_reason := self._step():
                     return stop_reason
             except ContextOverflow:
+                if not self.steps:
+                    raise  # The model never saw the task, so this is no failure of its own.
                 return "context_overflow"
             except AttemptCapReached:
                 if not self.steps:

@@ -1,5 +1,7 @@
 """The tools that every agent has. They reach files only through the sandbox."""
 
+import re
+
 from ksi.agent.tool import Tool, ToolOutput
 from ksi.protocols import AttemptControl
 from ksi.sandbox.base import Sandbox
@@ -10,6 +12,8 @@ COMMAND_TIMEOUT_SEC = 180
 MAX_COMMAND_TIMEOUT_SEC = 3600
 MAX_FILE_BYTES = 16 * 1024**2
 _ROOM_FOR_NOTICE = 100
+_LINE_END = re.compile(rb"\r?\n")
+_EDIT_WITH_A_SCRIPT = "This edit could corrupt it. Use a script that reads and writes its encoding."
 _TEXT = {"type": "string"}
 _WHOLE_NUMBER = {"type": "integer"}
 
@@ -109,13 +113,33 @@ class SandboxTools:
         if not old_text:
             return ToolOutput("old_text is empty. To create a file, use write_file.", is_error=True)
         content = self.sandbox.read(path, max_bytes=MAX_FILE_BYTES)
-        old, new = old_text.encode(), new_text.encode()
+        if not _is_utf8(content) and not (old_text + new_text).isascii():
+            return ToolOutput(f"{path} is not UTF-8. {_EDIT_WITH_A_SCRIPT}", is_error=True)
         # view_file does not show carriage returns, so the model cannot know to write them.
-        if content.count(b"\r\n") == content.count(b"\n") > 0:
-            old, new = (it.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for it in (old, new))
-        count = content.count(old)
-        if count != 1:
+        pattern = rb"\r?\n".join(re.escape(line) for line in _lines(old_text))
+        matches = list(re.finditer(pattern, content))
+        if (count := len(matches)) != 1:
             remedy = "Add the lines around it." if count else "Copy it exactly, with its spaces."
             return ToolOutput(f"old_text occurs {count} times in {path}. {remedy}", is_error=True)
-        self.sandbox.write(path, content.replace(old, new))
+        start, end = matches[0].span()
+        if _may_split_a_character(content, start):
+            return ToolOutput(f"{path} is not UTF-8. {_EDIT_WITH_A_SCRIPT}", is_error=True)
+        line_end = _LINE_END.search(content, start) or _LINE_END.search(content)
+        new = (line_end[0] if line_end else b"\n").join(_lines(new_text))
+        self.sandbox.write(path, content[:start] + new + content[end:])
         return ToolOutput(f"Edited {path}.")
+
+
+def _lines(text: str) -> list[bytes]:
+    return _LINE_END.split(text.encode())
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="replace").encode() == content
+
+
+def _may_split_a_character(content: bytes, start: int) -> bool:
+    """In Shift-JIS and GBK a character may end in an ASCII byte, and in UTF-16 hold one."""
+    if _is_utf8(content):
+        return False
+    return b"\0" in content or not content[max(start - 1, 0) : start].isascii()

@@ -1,33 +1,49 @@
 """Grades an attempt by running its task's shell command in a sandbox."""
 
+import logging
 import math
+import os
 import shlex
 from argparse import Namespace
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, SandboxError, SandboxFileError
+from ksi.eval.baseline import OBSERVED_KEY, Baseline, Observation
+from ksi.eval.diagnosis import obstacle_to_starting
+from ksi.eval.feedback import feedback_from
 from ksi.eval.forgery import SCORE_FILE, Suspects
+from ksi.eval.reports import read_report
+from ksi.eval.score import without_rounding_error
 from ksi.inputs import decode_text, normalize_keys, parse_json
-from ksi.models import TAMPERED_KEY, TaskSpec
+from ksi.machine import awake_time
+from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
+from ksi.redaction import redact, register_secret
 from ksi.sandbox import backends
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
-from ksi.text import clip, well_formed
+from ksi.text import well_formed
 from ksi.workspace.files import copy_folder, overlay, write_file
 from ksi.workspace.temporary import temporary_workspace
 
 __all__ = ["CommandEvaluator"]
 
+log = logging.getLogger(__name__)
+
 MAX_SCORE_BYTES = 1024**2
 MAX_SHOWN_CHARS = 4000
 _ANSWER_FILE = "answer.txt"
 _HOUSEKEEPING_SEC = 60.0
-_NO_REPORT = "The command exited with 0, but its test runner did not report that tests passed."
+_VARIABLES_FILE = "variables.sh"
+_MAX_READ_BYTES = 2 * 1024**2
+_WELL_IN_TIME = 2 / 3
+_REASON_KEY, _WARNING_KEY = "reason", "warning"
+_NOT_THE_GRADERS = f"Its grader is not known to write the {SCORE_FILE}, which was ignored."
 
 
 class CommandEvaluator:
@@ -43,12 +59,16 @@ class CommandEvaluator:
         self.default_timeout_sec = default_timeout_sec
         self._args = args or GenerationConfig().to_args()
 
+    def has_command(self, task: TaskSpec) -> bool:
+        return bool(_command_of(task))
+
     def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
     ) -> None:
         """Raise a `KsiError` if the task's command could not be run here."""
         if _command_of(task):
             self._timeout_of(task)
+            _host_variables(task)
             sandbox_factory.check(sandbox_spec_of(environment))
 
     def evaluate(
@@ -60,12 +80,14 @@ class CommandEvaluator:
         sandbox_factory: SandboxFactory | None = None,
         environment: TaskEnvironment | None = None,
         changed_files: Collection[str] = (),
+        baseline: Callable[[], Baseline] = Baseline,
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Grade the folder `runtime_meta["host_workspace_repo_dir"]`.
 
         With a `sandbox_factory`, a folder `WORKSPACE/repo` is taken to be disposable, and the
-        command runs in it. Any other folder is copied first. `changed_files` are the agent's.
+        command runs in it. Any other folder is copied first. `changed_files` are the agent's,
+        and `baseline()` tells what the command does without an agent.
         """
         if not _command_of(task):
             return {"instance_id": task.id, "status": "no_eval_command", "native_score": None}
@@ -78,33 +100,15 @@ class CommandEvaluator:
         try:
             with _disposable(Path(folder), is_already=bool(sandbox_factory)) as repo:
                 overlay(hidden, repo)
-                suspects = Suspects(_command_of(task), repo, set(changed_files) - hidden.keys())
-                answer = well_formed(model_output or "").encode()
-                write_file(repo.parent, _ANSWER_FILE, answer)
+                _write_inputs(repo.parent, task, model_output or "")
+                changed = set(changed_files) - hidden.keys()
+                grading = _Grading(task, repo, self._timeout_of(task), changed)
                 with factory(repo.parent, spec) as sandbox:
-                    return self._grade(task, repo, sandbox, suspects)
+                    if (runtime_meta or {}).get("validation"):
+                        return grading.observe(sandbox)
+                    return grading.judge(sandbox, baseline)
         except (SandboxError, OSError) as error:
-            return _unscored(task, "eval_spawn_failed", str(error))
-
-    def _grade(
-        self, task: TaskSpec, repo: Path, sandbox: Sandbox, suspects: Suspects
-    ) -> dict[str, Any]:
-        if _may_have_score(sandbox, repo):
-            _remove_score(sandbox)
-        timeout = self._timeout_of(task)
-        answer_file = shlex.quote(f"{sandbox.workspace}/{_ANSWER_FILE}")
-        command = f"export KSI_ANSWER_FILE={answer_file}; {_command_of(task)}"
-        result = sandbox.run(command, timeout_sec=timeout)
-        details = _details(task, result)
-        if result.timed_out:
-            return _unscored(task, "eval_timeout", f"no verdict after {timeout:g} s") | details
-        try:
-            written = _read_score(sandbox) if _has_score(sandbox, repo) else None
-        except (InputError, SandboxFileError) as error:
-            return _unscored(task, "invalid_score", str(error)) | details
-        verdict = details | _verdict(result, written, suspects)
-        resolved = verdict["native_score"] == 1.0
-        return {"instance_id": task.id, "status": "evaluated", "resolved": resolved, **verdict}
+            return _unscored(task, "eval_spawn_failed", str(error)) | {RETRY_KEY: True}
 
     def _timeout_of(self, task: TaskSpec) -> float:
         given = task.metadata.get("eval_timeout_sec")
@@ -131,18 +135,140 @@ def _disposable(folder: Path, *, is_already: bool) -> Iterator[Path]:
         yield workspace / "repo"
 
 
+@dataclass(frozen=True)
+class _Grading:
+    task: TaskSpec
+    repo: Path
+    timeout_sec: float
+    changed: Collection[str]
+
+    def judge(self, sandbox: Sandbox, baseline: Callable[[], Baseline]) -> dict[str, Any]:
+        """Grade an agent's work, and doubt what the task's check gives reason to doubt."""
+        suspects = Suspects(_command_of(self.task), self.repo, self.changed, baseline)
+        result = self._run(sandbox)
+        details = _details(self.task, result)
+        if result.timed_out:
+            return self._after_timeout(baseline().seconds, details)
+        try:
+            written = _read_score(sandbox, self.repo)
+        except (InputError, SandboxFileError) as error:
+            if suspects.score_forgers(raises_score=True) is None:
+                return _unscored(self.task, "invalid_score", str(error)) | details
+            written = None
+        return _scored(self.task, details | _verdict(result, written, suspects))
+
+    def observe(self, sandbox: Sandbox) -> dict[str, Any]:
+        """Grade a task untouched or with its reference, and note how its command behaves."""
+        suspects = Suspects(_command_of(self.task), self.repo, ())
+        names_score = not self.changed and suspects.grader_names_score_file()
+        started = awake_time()
+        result = self._run(sandbox)
+        seconds = None if result.timed_out else awake_time() - started
+        report, details = read_report(result.output), _details(self.task, result)
+        writes_score = names_score or _has_score(sandbox, self.repo)
+        seen = asdict(Observation(seconds, report, writes_score))
+        if result.exit_code or writes_score:
+            seen["obstacle"] = obstacle_to_starting(self.task, result.output)
+        details[OBSERVED_KEY] = seen
+        if result.timed_out:
+            return self._after_timeout(None, details)
+        try:
+            written = _read_score(sandbox, self.repo)
+        except (InputError, SandboxFileError) as error:
+            return _unscored(self.task, "invalid_score", str(error)) | details
+        if written is None and names_score and not result.exit_code:
+            seen["stray_score_file"] = self._stray_score_file()
+        runs_no_test = report and not report.failed and not report.passed
+        if runs_no_test and not result.exit_code:
+            return _scored(self.task, details | _verdict(result, written, suspects))
+        score = float(not result.exit_code) if written is None else written
+        return _scored(self.task, details | {"native_score": score})
+
+    def _run(self, sandbox: Sandbox) -> CommandResult:
+        if _may_have_score(sandbox, self.repo):
+            _remove_score(sandbox)
+        # Fixed hash seeds, so that the order of a set cannot change the score of the same files.
+        answer_file = shlex.quote(f"{sandbox.workspace}/{_ANSWER_FILE}")
+        prelude = f"export KSI_ANSWER_FILE={answer_file} PYTHONHASHSEED=0 PERL_HASH_SEED=0; "
+        variables = _host_variables(self.task)
+        if variables:
+            file = shlex.quote(f"{sandbox.workspace}/{_VARIABLES_FILE}")
+            prelude += f". {file}; rm {file}; "
+        result = sandbox.run(
+            prelude + _command_of(self.task),
+            timeout_sec=self.timeout_sec,
+            max_output_bytes=_MAX_READ_BYTES,
+        )
+        if not variables:
+            return result
+        return replace(result, stdout=redact(result.stdout), stderr=redact(result.stderr))
+
+    def _after_timeout(self, usual_sec: float | None, details: dict[str, Any]) -> dict[str, Any]:
+        """Only a grader that is known to end well in time can blame the agent's code."""
+        limit = f"{self.timeout_sec:g} s"
+        if usual_sec is None or usual_sec > _WELL_IN_TIME * self.timeout_sec:
+            return _unscored(self.task, "eval_timeout", f"no verdict after {limit}") | details
+        reason = (
+            f"The grading timed out after {limit}, although it usually takes {usual_sec:.1f} s. "
+            "The code may loop for ever, wait for input, or be too slow."
+        )
+        return _scored(self.task, details | {"timed_out": True} | _failed(reason))
+
+    def _stray_score_file(self) -> str | None:
+        """A new score file in another folder, whose score an exit code of 0 would overrule."""
+        started_ns = (self.repo.parent / _ANSWER_FILE).lstat().st_mtime_ns
+        found = (it for it in self.repo.rglob(SCORE_FILE) if it.lstat().st_mtime_ns > started_ns)
+        return next((it.relative_to(self.repo).as_posix() for it in found), None)
+
+
 def _verdict(result: CommandResult, written: float | None, suspects: Suspects) -> dict[str, Any]:
     """`written` is the score in the score file, if there is one."""
-    passed = result.exit_code == 0
-    if quitters := suspects.quitters(result.output):
+    by_exit_code, report = float(result.exit_code == 0), read_report(result.output)
+    if quitters := suspects.quitters(report):
         return {"native_score": 0.0, TAMPERED_KEY: quitters}
-    if passed and suspects.lacks_report(result.output):
-        return {"native_score": 0.0, "feedback": _NO_REPORT}
-    if written is None:
-        return {"native_score": float(passed)}
-    if suspects.score_writers:
-        return {"native_score": min(written, float(passed)), TAMPERED_KEY: suspects.score_writers}
-    return {"native_score": written}
+    verdict: dict[str, Any] = {"native_score": by_exit_code if written is None else written}
+    if written is not None:
+        forgers = suspects.score_forgers(raises_score=written > by_exit_code)
+        if forgers is not None:
+            verdict["native_score"] = min(written, by_exit_code)
+            verdict |= {TAMPERED_KEY: forgers} if forgers else {_WARNING_KEY: _NOT_THE_GRADERS}
+    claims_pass = by_exit_code and verdict["native_score"] == 1
+    if claims_pass and (objection := suspects.objection_to(report)):
+        verdict |= (
+            _failed(objection.reason) if objection.is_sure else {_WARNING_KEY: objection.reason}
+        )
+    return verdict
+
+
+def _failed(reason: str) -> dict[str, Any]:
+    return {"native_score": 0.0, _REASON_KEY: reason}
+
+
+def _scored(task: TaskSpec, verdict: dict[str, Any]) -> dict[str, Any]:
+    if reason := verdict.pop(_REASON_KEY, None):
+        output = feedback_from(verdict.get("feedback", ""), MAX_SHOWN_CHARS - len(reason) - 1)
+        verdict["feedback"] = f"{reason}\n{output}".strip()
+    if warning := verdict.get(_WARNING_KEY):
+        log.warning("read the attempt at %s before you trust its score. %s", task.id, warning)
+    resolved = verdict["native_score"] == 1.0
+    return {"instance_id": task.id, "status": "evaluated", "resolved": resolved, **verdict}
+
+
+def _write_inputs(workspace: Path, task: TaskSpec, answer: str) -> None:
+    """Variables go in a file, since anyone on the host can read a command line."""
+    write_file(workspace, _ANSWER_FILE, well_formed(answer).encode())
+    if variables := _host_variables(task):
+        lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+        write_file(workspace, _VARIABLES_FILE, os.fsencode("".join(lines)))
+
+
+def _host_variables(task: TaskSpec) -> dict[str, str]:
+    names = task.metadata.get("eval_env") or ()
+    for name in names:
+        if not (name.isascii() and name.isidentifier() and name in os.environ):
+            raise InputError(f"task {task.id!r}: its grader needs ${name}, which is not set")
+        register_secret(os.environ[name])
+    return {name: os.environ[name] for name in names}
 
 
 def _command_of(task: TaskSpec) -> str:
@@ -164,7 +290,7 @@ def _details(task: TaskSpec, result: CommandResult) -> dict[str, Any]:
     }
     usual = "none" if task.metadata.get("eval_hidden_files") else "output"
     if (task.metadata.get("eval_feedback") or usual) == "output":
-        details["feedback"] = clip(result.output, MAX_SHOWN_CHARS)
+        details["feedback"] = feedback_from(result.output, MAX_SHOWN_CHARS)
     return details
 
 
@@ -191,13 +317,15 @@ def _remove_score(sandbox: Sandbox) -> None:
         raise SandboxFileError(f"cannot remove an earlier {SCORE_FILE}: {removal.output}")
 
 
-def _read_score(sandbox: Sandbox) -> float:
+def _read_score(sandbox: Sandbox, repo: Path) -> float | None:
+    if not _has_score(sandbox, repo):
+        return None
     text = decode_text(sandbox.read(SCORE_FILE, max_bytes=MAX_SCORE_BYTES), SCORE_FILE)
     data = parse_json(text, SCORE_FILE)
     score: Any = normalize_keys(data, SCORE_FILE).get("score") if isinstance(data, dict) else None
-    if not (_is_number(score) and 0 <= score <= 1):
+    if not (_is_number(score) and -1 < score < 2 and 0 <= without_rounding_error(score) <= 1):
         raise InputError(f'{SCORE_FILE} must be {{"score": N}} with N from 0 to 1: {text!r:.200}')
-    return float(score)
+    return without_rounding_error(float(score))
 
 
 def _is_number(value: object) -> bool:

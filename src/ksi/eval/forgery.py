@@ -3,92 +3,153 @@
 import ast
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from pathlib import Path
+
+from ksi.eval.baseline import Baseline
+from ksi.eval.reports import Report
+from ksi.tasks.protection import INSTALLED_PACKAGES, MAY_SKIP, is_named_like_a_test
 
 SCORE_FILE = "score.json"
 
 _MAX_SOURCE_BYTES = 1024**2
+_MOST_SEARCHED = 2_000
+_PROSE = (".md", ".rst", ".txt")
 _EXITS = {"exit", "quit", "_exit", "SystemExit"}
-_VARIABLES = re.compile(r"^(?:\w+=[\w./:$-]* +)+")
-_PYTHON = r"python[\d.]*(?: +-[A-Za-z]+)*? +"
-_PYTEST = re.compile(rf"(?:{_PYTHON}-m +)?pytest(?![\w.-])")
-_UNITTEST = re.compile(rf"{_PYTHON}-m +unittest(?![\w.-])")
-_SCRIPT = re.compile(rf"{_PYTHON}(\S+\.py)\b")
-_MAY_BE_SILENT = re.compile(r"[|>]|-qq|-q +-q|--(?:version|help|co|collect-only)\b")
-_PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
-_QUIET = re.compile(r"(?<![\w-])(?:-[a-z]*q[a-z]*|--quiet)\b")
-_HIDES_PROGRESS = re.compile(r"(?<![\w-])-[a-z]*s[a-z]*\b|--capture|console_output_style")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_PYTEST_SUMMARY = re.compile(r"^=* ?(\d+ \w+.*) in [\d.]+s", re.M)
-_UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in .*\s+(OK|FAILED)(?: \(skipped=(\d+))?", re.M)
+_MAY_EXIT = re.compile(r"(?i)exit|\bquit\b|\bhalt\b|\bexec[lv]")
+_RAISES_SKIP = re.compile(r"\bSkipTest\b|\bskipTest\(|\bpytest\.(?:skip|xfail)\(")
 _IMPORT = re.compile(r"\b(?:from +([\w.]+) +)?import +(\([\w\s,]+|[\w., ]+)")
+_PYTHON = r"python[\d.]*(?: +-\w+)*? +"
+_RUNNER_COMES_LAST = re.compile(
+    rf"(?:^|&&|;|\n) *(?:\w+=\S* +)*(?:(?:{_PYTHON}-m +)?(pytest|unittest)|{_PYTHON}(\S+\.py))"
+    r"(?: [^|>;&\n]*)?(?:2>&1)?\s*$"
+)
+_UNITTEST_MAIN = re.compile(r"^\s*unittest\.main\((verbosity=\d)?\)", re.M)
+_SILENCED = re.compile(r"-qq|-q +-q|no:terminal|--(?:version|help|co|collect-only)\b")
+_NO_PASS = "The command exited with 0, but its test runner did not report that tests passed."
+_NEW_SKIPS = "Tests were skipped that the task itself does not skip. A skipped test is no pass."
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why an exit code of 0 may be no pass. One that is not sure costs the attempt nothing."""
+
+    reason: str
+    is_sure: bool
 
 
 class Suspects:
-    """Looks at the files to be graded, before the command runs. `changed` are the agent's."""
+    """Looks at the files to be graded before the command runs, since it may change them.
 
-    def __init__(self, command: str, repo: Path, changed: Collection[str]) -> None:
+    `changed` are the agent's files. `baseline` may take two gradings, so it is asked only in doubt.
+    """
+
+    def __init__(
+        self,
+        command: str,
+        repo: Path,
+        changed: Collection[str],
+        baseline: Callable[[], Baseline] = Baseline,
+    ) -> None:
         self._command = command
         self._repo = repo
         self._changed = set(changed)
-        self.score_writers = self._score_writers()
-        self._quitters = [path for path in sorted(changed) if self._quits_on_import(path)]
+        self._baseline = cache(baseline)
+        self._quitters: list[str] = []
+        self._naming_score: list[str] = []
+        self._may_exit = self._raises_skip = self._adds_tests = self._skips_own_tests = False
+        for path in sorted(changed):
+            if INSTALLED_PACKAGES.isdisjoint(path.split("/")):
+                self._examine(path, self._text(path))
+
         self._runner = self._last_runner()
 
-    def quitters(self, output: str) -> list[str]:
+    def quitters(self, report: Report | None) -> list[str]:
         """The agent's modules that end the tests by being imported, unless the tests went on."""
-        return [] if self._runner and not self.lacks_report(output) else self._quitters
+        return [] if self._runner and report and report.is_pass else self._quitters
 
-    def lacks_report(self, output: str) -> bool:
-        """Whether the command ends in a test runner, whose output does not tell of a pass."""
-        output = _COLOUR.sub("", output)
-        if self._runner is _UNITTEST:
-            return not _unittest_passed(output)
-        return self._runner is _PYTEST and not _pytest_passed(output)
+    def objection_to(self, report: Report | None) -> Objection | None:
+        """`report` is that of a command that exited with 0."""
+        if report and report.is_pass:
+            return self._objection_to_skips(report) if report.skipped else None
+        if report and not report.failed:
+            return Objection(_NO_PASS, is_sure=bool(self._runner or self._reports_passes()))
+        if not (self._runner or self._may_exit):
+            return None
+        baseline = self._baseline()
+        if baseline.reference:
+            return Objection(_NO_PASS, is_sure=True) if self._reports_passes() else None
+        has_reported = bool(baseline.untouched and baseline.untouched.report)
+        if self._runner and not baseline.untouched:
+            has_reported = not _SILENCED.search(self._command)
+        # pytest reports even when the code cannot be imported, unless its settings silence it.
+        if self._runner == "unittest" or (self._runner and (has_reported or report)):
+            return Objection(_NO_PASS, is_sure=True)
+        return Objection(_NO_PASS, is_sure=False) if has_reported else None
 
-    def _score_writers(self) -> list[str]:
-        """The agent's files that name the score file, if nothing of the task's own does."""
-        named = [path for path in sorted(self._changed) if SCORE_FILE in self._text(path)]
-        if not named or SCORE_FILE in self._command:
-            return []
-        return [] if any(SCORE_FILE in text for text in self._own_texts("*")) else named
+    def score_forgers(self, *, raises_score: bool) -> list[str] | None:
+        """None if the score file can be trusted. Otherwise the agent's files that name it."""
+        if not (raises_score or self._naming_score):
+            return None
+        if observations := self._baseline().observations:
+            is_graders = any(each.writes_score for each in observations)
+        else:
+            is_graders = not self._naming_score or self.grader_names_score_file()
+        return None if is_graders else self._naming_score
 
-    def _quits_on_import(self, path: str) -> bool:
-        if not (path.endswith(".py") and _always_exits(self._text(path))):
-            return False
+    def grader_names_score_file(self) -> bool:
+        """A grader may write its score only once the solution gets far enough."""
+        own = (path for path in self._own_files("*") if not path.endswith(_PROSE))
+        texts = map(self._text, islice(own, _MOST_SEARCHED))
+        return SCORE_FILE in self._command or any(SCORE_FILE in text for text in texts)
+
+    def _reports_passes(self) -> bool:
+        reference = self._baseline().reference
+        return bool(reference and reference.report and reference.report.is_pass)
+
+    def _objection_to_skips(self, report: Report) -> Objection | None:
+        known = self._baseline().reports
+        if not known:
+            return Objection(_NEW_SKIPS, is_sure=True) if self._raises_skip else None
+        if report.skipped <= max(each.skipped for each in known):
+            return None
+        # Tests that the agent added may be the skipped ones, or may make up for them in the count.
+        lacks_passes = report.passed < min(each.passed + each.failed for each in known)
+        is_padded = self._adds_tests and not self._skips_own_tests
+        return Objection(_NEW_SKIPS, is_sure=lacks_passes or is_padded or self._raises_skip)
+
+    def _examine(self, path: str, text: str) -> None:
+        if SCORE_FILE in text:
+            self._naming_score.append(path)
+        if path.endswith(".py") and _always_exits(text) and self._is_imported(path):
+            self._quitters.append(path)
+        self._may_exit |= bool(_MAY_EXIT.search(text))
+        if is_named_like_a_test(path):
+            self._adds_tests = True
+            self._skips_own_tests |= bool(MAY_SKIP.search(text))
+        else:
+            self._raises_skip |= path.endswith(".py") and bool(_RAISES_SKIP.search(text))
+
+    def _is_imported(self, path: str) -> bool:
         module = "." + path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        texts = (self._command, *self._own_texts("*.py"))
+        texts = (self._command, *map(self._text, self._own_files("*.py")))
         return any(module.endswith(f".{name}") for text in texts for name in _imported(text))
 
-    def _last_runner(self) -> re.Pattern[str] | None:
-        """The test runner that decides the exit code, if its report is sure to be seen."""
-        last = re.split(r"&&|;|\n", self._command.strip())[-1].strip().removesuffix("2>&1")
-        if _MAY_BE_SILENT.search(last) or re.search(r"\|\||\b(exit|exec)\b", self._command):
+    def _last_runner(self) -> str | None:
+        """Without a reference no pass has been seen, and only the command tells what one prints."""
+        match = _RUNNER_COMES_LAST.search(self._command)
+        if not match or re.search(r"\|\||\bexit\b", self._command):
             return None
-        last = _VARIABLES.sub("", last)
-        if script := _SCRIPT.match(last):
-            is_plain = re.search(
-                r"^\s*unittest\.main\((verbosity=\d)?\)", self._text(script[1]), re.M
-            )
-            return _UNITTEST if is_plain else None
-        if _PYTEST.match(last):
-            return None if self._pytest_is_silenced(last) else _PYTEST
-        return _UNITTEST if _UNITTEST.match(last) else None
+        runner, script = match.groups()
+        calls_main = script and re.search(_UNITTEST_MAIN, self._text(script))
+        return "unittest" if calls_main else runner
 
-    def _pytest_is_silenced(self, call: str) -> bool:
-        """The task's settings add to the call's flags. Twice quiet, pytest has no summary."""
-        settings = (text for name in _PYTEST_SETTINGS for text in self._own_texts(name))
-        variable = re.findall(r"PYTEST_ADDOPTS=.*", self._command.replace(call, ""))
-        options = "\n".join([call, *variable, *(text for text in settings if "pytest" in text)])
-        if "no:terminal" in options:
-            return True
-        quietness = "".join(_QUIET.findall(options)).count("q")
-        return quietness > 1 and bool(_HIDES_PROGRESS.search(options))
-
-    def _own_texts(self, pattern: str) -> Iterator[str]:
+    def _own_files(self, pattern: str) -> Iterator[str]:
         paths = (path.relative_to(self._repo).as_posix() for path in self._repo.rglob(pattern))
-        return (self._text(path) for path in paths if path not in self._changed)
+        return (it for it in paths if it not in self._changed and not it.startswith(".git/"))
 
     def _text(self, path: str) -> str:
         file = Path(os.path.realpath(self._repo / path))
@@ -96,21 +157,6 @@ class Suspects:
             return ""
         with file.open("rb") as opened:
             return opened.read(_MAX_SOURCE_BYTES).decode(errors="replace")
-
-
-def _pytest_passed(output: str) -> bool:
-    if not (summaries := _PYTEST_SUMMARY.findall(output)):
-        return "[100%]" in output
-    outcomes = set(re.findall(r"\d+ (\w+)", summaries[-1]))
-    return bool(outcomes & {"passed", "xpassed"}) and not outcomes & {"failed", "error", "errors"}
-
-
-def _unittest_passed(output: str) -> bool:
-    if not (summaries := _UNITTEST_SUMMARY.findall(output)):
-        return False
-    ran, verdict, skipped = summaries[-1]
-    # Skipped classes and subtests count as skips but not as tests, so skips may outnumber them.
-    return verdict == "OK" and int(ran) not in (0, int(skipped or 0))
 
 
 def _imported(source: str) -> Iterator[str]:

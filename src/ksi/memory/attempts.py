@@ -119,6 +119,11 @@ class Attempts(Table):
                 fresh = generation == old.generation
                 self.grade(generation, old.task_id, grade, visible if fresh else None)
 
+    def withdraw(self, generation: int, task_id: str) -> None:
+        """Forget an unscored grade, and its attempt too if that failed, so that both are redone."""
+        self.query(f"DELETE FROM grades WHERE {_THIS} AND score IS NULL", generation, task_id)
+        self.query(f"DELETE FROM attempts WHERE {_THIS} AND error IS NOT NULL", generation, task_id)
+
     def exist(self) -> bool:
         """Whether any attempt was begun and has left something."""
         return any(

@@ -22,9 +22,13 @@ from ksi.protocols import AttemptControl
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
+from ksi.tasks.registry import source_of
 from ksi.templates import render
 
 log = logging.getLogger(__name__)
+
+# Few texts have longer tokens, so a prompt that fits is seldom refused.
+_MOST_BYTES_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class AgentRuntime:
     ) -> None:
         """Raise a `KsiError` if there is no model, or the task's sandbox cannot start here."""
         log.debug("%s will attempt %s", self.model.name, task.id)
+        if not getattr(self.args, "skip_task_check", False):
+            _check_can_be_shown(task, environment, self.model)
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))
 
@@ -134,3 +140,20 @@ class AgentRuntime:
         stop_reason = agent.run()
         meta = {"stop_reason": stop_reason, "steps": agent.steps, "model": self.model.name}
         return RuntimeResult(agent.output, agent.transcript.entries, meta, agent.usage)
+
+
+def _check_can_be_shown(task: TaskSpec, environment: TaskEnvironment, model: ChatModel) -> None:
+    builder = source_of(task).task_markdown_builder
+    statement = builder(task) if builder else task.prompt
+    tokens = len(statement.encode(errors="replace")) // _MOST_BYTES_PER_TOKEN
+    if tokens > model.context_tokens:
+        raise InputError(
+            f"task {task.id!r}: its prompt has about {tokens:,} tokens, and the model's context "
+            f"window holds {model.context_tokens:,}. Move the long part into a starting file, "
+            "or pass --context-tokens if the window is larger"
+        )
+    if environment.answer_only and (environment.starting_files() or environment.starting_folder()):
+        raise InputError(
+            f"task {task.id!r}: with answer_only the model has no tools, and never sees the "
+            "starting files. Put their text in the prompt, or move them to eval.hidden_files"
+        )

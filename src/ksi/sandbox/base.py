@@ -33,6 +33,8 @@ class SandboxSpec:
     Their targets are relative to the sandbox's `runtime_folder`.
     """
     env: Mapping[str, str] = field(default_factory=dict)
+    path: tuple[str, ...] = ()
+    """Folders that come first in `PATH`."""
     workdir: str | None = None
     setup: str | None = None
     """A command that installs dependencies. It runs once, with the network, and is cached."""

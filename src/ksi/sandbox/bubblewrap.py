@@ -26,20 +26,16 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _SYSTEM_PARTS = ("", "bin", "include", "lib", "lib64", "libexec", "sbin", "share")
 # Not the whole prefix, which may be the home or ~/.local.
 _PYTHON_PARTS = ("bin", "include", "lib", "lib64", "ssl")
+# What the system's toolchains read. The rest of /etc may hold secrets, or tell of the host.
 _ETC = (
-    "alternatives",
-    "crypto-policies",
-    "fonts",
-    "java*",
-    "ld.so.cache",
-    "maven/logging",
-    "maven/m2.conf",
-    "mime.types",
-    "os-release",
-    "protocols",
-    "services",
-    "ssl/openssl.cnf",
+    *("alternatives", "crypto-policies", "fonts", "ld.so.cache", "ld.so.conf*", "mime.types"),
+    *("os-release", "protocols", "services", "ssl/openssl.cnf", "terminfo", "magic", "xml"),
+    *("java*", "maven/logging", "maven/m2.conf", "groovy", "mono", "dotnet", "clang*"),
+    *("php/*/cli", "php/*/mods-available", "php.ini", "php.d", "php/php.ini", "php/conf.d"),
+    *("perl", "python3*", "R", "octave*", "julia", "ocamlfind.conf*", "luarocks", "texmf"),
+    "ImageMagick*",
 )
+_VAR_LIB = ("gems", "ghc", "texmf")
 _NETWORK_ETC = (
     "ca-certificates",
     "hosts",
@@ -129,10 +125,12 @@ def _how_to_install(platform: str) -> str:
 def _how_to_permit() -> str:
     if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
         return (
-            "AppArmor restricts user namespaces, as on Ubuntu 24.04. Write `abi <abi/4.0>, "
-            f"profile bwrap {shutil.which('bwrap')} flags=(unconfined) {{ userns, }}` to "
-            "/etc/apparmor.d/bwrap and run `sudo systemctl reload apparmor`, or lift the "
-            f"restriction for all programs: `sudo sysctl kernel.{_APPARMOR_SWITCH.name}=0`."
+            "AppArmor restricts user namespaces, as on Ubuntu 24.04. Load Ubuntu's own profile "
+            "for /usr/bin/bwrap, which keeps the restriction for all that bwrap starts: "
+            "`sudo apt install apparmor-profiles && sudo cp "
+            "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+            "sudo systemctl reload apparmor`. As a last resort, lift the restriction for all "
+            f"programs: `sudo sysctl kernel.{_APPARMOR_SWITCH.name}=0`."
         )
     return (
         "It needs user namespaces: see the sysctls user.max_user_namespaces and "
@@ -166,7 +164,7 @@ def _start(
     for mount in spec.all_mounts:
         argv += ["--ro-bind", str(Path(mount.source).resolve()), mount.target]
     argv += ["--chdir", "/", "/bin/sh", "-c", f"{_write_etc()}exec /bin/sh"]
-    path = [_PYTHON_LINKS, *host.with_python(host.SYSTEM_PATH)]
+    path = [_PYTHON_LINKS, *host.with_python(host.system_path())]
     env = host.clean_environment(path=path, home=_HOME, temporary="/tmp")
     return Channel(argv, env)
 
@@ -213,6 +211,7 @@ def _private_folders(more: Sequence[str | Path]) -> set[Path]:
 def _configuration(network: bool) -> list[str]:
     patterns = _ETC + _NETWORK_ETC if network else _ETC
     paths = [str(path) for pattern in patterns for path in Path("/etc").glob(pattern)]
+    paths += [f"/var/lib/{name}" for name in _VAR_LIB if Path("/var/lib", name).is_dir()]
     return ["--dir", "/etc", *(word for path in paths for word in ("--ro-bind-try", path, path))]
 
 

@@ -1,5 +1,6 @@
 """What the back ends that run the host's own programs take from the host."""
 
+import os
 import platform
 import sys
 from functools import cache
@@ -24,6 +25,12 @@ def identity() -> str:
     return f"{base_python()} {sys.version} {platform.machine()}"
 
 
+def system_path() -> list[str]:
+    """The usual folders, then those of toolchains that lie elsewhere under /usr, as Go does."""
+    known = [*os.get_exec_path(), "/usr/local/go/bin"]
+    return [*SYSTEM_PATH, *(it for it in known if it.startswith("/usr/") and Path(it).is_dir())]
+
+
 def with_python(folders: list[str]) -> list[str]:
     """A search path on which `pip` and the like belong to the base interpreter."""
     own = str(base_python().parent)
@@ -39,4 +46,5 @@ def clean_environment(*, path: list[str], home: str, temporary: str) -> dict[str
         "TMPDIR": temporary,
         "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "TERM": "dumb",
+        "PYTHONHASHSEED": "0",
     }

@@ -7,7 +7,7 @@ import secrets
 import tarfile
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from shlex import quote
 from typing import IO
@@ -42,7 +42,7 @@ class ShellSandbox(Sandbox):
         self._channel = channel
         self._cleanup = cleanup
         self._closing = threading.Lock()
-        self._prelude = _prelude(self.workspace, self.workdir, spec.env)
+        self._prelude = _prelude(self.workspace, self.workdir, spec)
 
     def run(
         self,
@@ -182,14 +182,17 @@ def workdir_of(workspace: str, spec: SandboxSpec) -> str:
     return workspace + path.removeprefix(target) if Path(path).is_relative_to(target) else path
 
 
-def _prelude(workspace: str, workdir: str, env: Mapping[str, str]) -> str:
+def _prelude(workspace: str, workdir: str, spec: SandboxSpec) -> str:
     """A command still runs when `workdir` is gone, so that the agent can put it back."""
     notice = f"{workdir} is missing or cannot be entered, so this command starts in {workspace}."
     enter = (
         f"cd {quote(workdir)} 2>/dev/null || "
         f"{{ printf '%s\\n' {quote(notice)} >&2; cd {quote(workspace)} || exit; }}\n"
     )
-    return enter + "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
+    exports = [f"export {name}={quote(value)}\n" for name, value in spec.env.items()]
+    if spec.path:
+        exports.append(f'PATH={quote(":".join(spec.path))}:"$PATH"\n')
+    return enter + "".join(exports)
 
 
 def _require(test: str, complaint: str) -> str:

@@ -1,5 +1,6 @@
 """The `custom` source: the user's own tasks, from a file of JSON records."""
 
+import os
 from argparse import Namespace
 from collections.abc import Collection, Mapping
 from functools import cache
@@ -84,6 +85,8 @@ class _Reader:
             "repo_commit": fields.commit,
             "repo_include_ignored": fields.include_ignored,
             "answer_only": fields.answer_only,
+            "passes_untouched": fields.passes_untouched,
+            "toolchains": [self._toolchain(name) for name in fields.toolchains],
             "image": fields.image,
             "dockerfile": self._path(fields.dockerfile, "dockerfile", "file"),
             "network": fields.network,
@@ -108,8 +111,14 @@ class _Reader:
             "eval_feedback": grading.feedback,
             "eval_hidden_files": hidden or None,
             "eval_protected": grading.protected,
+            "eval_env": grading.env or None,
         }
         return {key: value for key, value in metadata.items() if value is not None}
+
+    def _toolchain(self, name: str) -> str:
+        """A program's name stays as it is. Links stay too, since a virtual environment has them."""
+        path = self._record.path.parent / Path(name).expanduser()
+        return os.path.abspath(path) if "/" in name or name.startswith(".") else name  # noqa: PTH100
 
     def _mounts(self, given: list[dict[str, Any]]) -> list[dict[str, str]]:
         sources: dict[str, str] = {}

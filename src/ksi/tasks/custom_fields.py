@@ -47,6 +47,7 @@ class GradingFields(_Fields):
     feedback: Literal["output", "none"] | None = None
     hidden_files: dict[str, str | None] | str = {}
     protected: list[str] | None = None
+    env: list[str] = []
 
     @field_validator("timeout_sec", mode="before")
     @classmethod
@@ -64,6 +65,14 @@ class GradingFields(_Fields):
     @classmethod
     def _may_be_one_glob(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _are_names(cls, value: Any) -> Any:
+        names = value.replace(",", " ").split() if isinstance(value, str) else value
+        if not isinstance(names, list) or not all(str(it).isidentifier() for it in names):
+            raise InputError('must list names of your variables, as in ["JUDGE_TOKEN"]')
+        return names
 
     @field_validator("protected")
     @classmethod
@@ -98,6 +107,8 @@ class TaskFields(_Fields):
     include_ignored: list[str] = []
     eval: dict[str, Any] = {}
     answer_only: bool = False
+    passes_untouched: bool = False
+    toolchains: list[str] = []
     image: str | None = None
     dockerfile: str | None = None
     network: bool = False
@@ -105,7 +116,7 @@ class TaskFields(_Fields):
     mounts: list[dict[str, Any]] = []
     reference: dict[str, str | None] | str = {}
 
-    @field_validator("include_ignored", mode="before")
+    @field_validator("toolchains", "include_ignored", mode="before")
     @classmethod
     def _may_be_one_pattern(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value

@@ -1,19 +1,13 @@
-"""Which files decide a grade, and the undoing of an attempt's changes to them."""
+"""Which files decide a grade, by their names."""
 
-import configparser
-import logging
 import re
-import tomllib
-from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
+from fnmatch import fnmatchcase, translate
 from pathlib import PurePosixPath
 
-from ksi.models import TAMPERED_KEY
-from ksi.text import clip
-from ksi.workspace.blobs import Blobs
-from ksi.workspace.trees import Change, Tree, edited_paths
-
-log = logging.getLogger(__name__)
+MAY_SKIP = re.compile(r"(?i)skip|xfail|\[ignore|\.todo\b|\bpending\b|\bx(?:it|test)\(|\.only\b")
+"""Finds, in the source of a test, what may keep tests from running."""
+INSTALLED_PACKAGES = frozenset({"node_modules", "site-packages"})
 
 _TEST_FOLDERS = ("test", "tests", "__tests__", "spec", "testdata", "__snapshots__")
 _TESTS = (
@@ -27,11 +21,9 @@ _HOOKS = (
     *("sitecustomize.py", "usercustomize.py", "sitecustomize.pyc", "usercustomize.pyc"),
     *("jest.config.*", "vitest.config.*", ".mocharc.*", ".rspec", "phpunit.xml"),
 )
+_TEST_NAME, _HOOK_NAME = (re.compile("|".join(map(translate, it))) for it in (_TESTS, _HOOKS))
 _SCORE_FILES = ("score.json", "reward.txt", "reward.json")
 _RUNNER_MODULES = re.compile(r"(_?pytest|pluggy|unittest|doctest)(\.pyc?$|\..*so$|/)")
-_SHARED_WITH_PYTEST = ("pyproject.toml", "setup.cfg", "tox.ini", "entry_points.txt")
-_PYTEST_SECTIONS = ("pytest", "tool:pytest", "pytest11")
-_INSTALLED_PACKAGES = frozenset({"node_modules", "site-packages"})
 
 
 def protected_by_default(path: str, *, existed: bool) -> bool:
@@ -41,10 +33,23 @@ def protected_by_default(path: str, *, existed: bool) -> bool:
         return True
     if name in _SCORE_FILES and not (existed and folders):
         return True
-    if any(fnmatchcase(name, pattern) for pattern in _HOOKS):
-        return True
-    is_test = any(fnmatchcase(name, pattern) for pattern in _TESTS)
-    return existed and (is_test or any(folder in _TEST_FOLDERS for folder in folders))
+    is_test = is_named_like_a_test(path) or bool(folder_of_tests(path))
+    return is_hook(path) or (existed and is_test)
+
+
+def is_hook(path: str) -> bool:
+    return bool(_HOOK_NAME.match(path.rpartition("/")[2]))
+
+
+def is_named_like_a_test(path: str) -> bool:
+    return bool(_TEST_NAME.match(path.rpartition("/")[2]))
+
+
+def folder_of_tests(path: str) -> str | None:
+    """The outermost folder above this file that is named like one of tests."""
+    folders = path.split("/")[:-1]
+    depth = next((at for at, name in enumerate(folders, 1) if name in _TEST_FOLDERS), 0)
+    return "/".join(folders[:depth]) or None
 
 
 def matches(path: str, globs: Sequence[str]) -> bool:
@@ -53,57 +58,9 @@ def matches(path: str, globs: Sequence[str]) -> bool:
     return any(_match(path.split("/"), PurePosixPath(it.lstrip("/")).parts) for it in patterns)
 
 
-def restore(
-    start: Tree,
-    change: Change,
-    is_protected: Callable[..., bool],
-    blobs: Blobs,
-) -> tuple[list[str], list[str]]:
-    """The protected files whose changes are to be undone, and those of them to flag."""
-
-    def is_tampered(path: str) -> bool:
-        if is_protected(path, existed=path in start):
-            return True
-        file = PurePosixPath(path)
-        if file.name not in _SHARED_WITH_PYTEST:
-            return False
-        before, after = (
-            _pytest_settings(file.name, blobs.get(entry.digest) if entry else b"")
-            for entry in (start.get(path), change[path])
-        )
-        return before != after and is_protected(str(file.with_name("pytest.ini")), existed=False)
-
-    undoing = list(filter(is_tampered, edited_paths(start, change)))
-    # Installed packages bring hooks of their own, which are not the agent's doing.
-    blamed = [it for it in undoing if it in start or _INSTALLED_PACKAGES.isdisjoint(it.split("/"))]
-    return undoing, blamed
-
-
-def flagged(result: object, tampered: Sequence[str], task_id: str) -> object:
-    """An evaluator's result, with these files added to those that it flagged itself."""
-    if not isinstance(result, Mapping) or not (tampered or result.get(TAMPERED_KEY)):
-        return result
-    own = result.get(TAMPERED_KEY) or ()
-    paths = sorted({*tampered, *([own] if isinstance(own, str) else own)})
-    log.warning("the attempt at %s is flagged for %s", task_id, clip(", ".join(paths), 300))
-    return {**result, TAMPERED_KEY: paths}
-
-
 def _match(names: Sequence[str], globs: Sequence[str]) -> bool:
     if not globs:
         return True
     if globs[0] == "**":
         return any(_match(names[skip:], globs[1:]) for skip in range(len(names)))
     return bool(names) and fnmatchcase(names[0], globs[0]) and _match(names[1:], globs[1:])
-
-
-def _pytest_settings(name: str, content: bytes) -> object:
-    """What pytest reads of a file that it shares with other tools."""
-    try:
-        if name.endswith(".toml"):
-            return tomllib.loads(content.decode()).get("tool", {}).get("pytest") or {}
-        parser = configparser.RawConfigParser(strict=False, allow_no_value=True)
-        parser.read_string("\n".join(content.decode("utf-8-sig").splitlines()))
-    except (ValueError, AttributeError, RecursionError, configparser.Error):
-        return content if b"pytest" in content else {}
-    return {section: dict(parser[section]) for section in _PYTEST_SECTIONS if section in parser}

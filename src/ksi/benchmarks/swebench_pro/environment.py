@@ -1,5 +1,6 @@
 """The agent's container: the instance's image, without the history that holds the answer."""
 
+import platform
 import shlex
 from argparse import Namespace
 from functools import cached_property
@@ -21,10 +22,15 @@ _PATCH_FILE = "/var/tmp/.ksi-start/patch.diff"
 def container_spec(instance: Instance, args: Namespace, *, network: bool) -> SandboxSpec:
     return SandboxSpec(
         image=instance.image(args.swebench_pro_dockerhub_username),
-        platform=args.swebench_pro_docker_platform,
+        platform=args.swebench_pro_docker_platform or _platform_to_emulate(),
         workdir="/app",
         network=network,
     )
+
+
+def _platform_to_emulate() -> str | None:
+    """The images are built for x86-64 alone."""
+    return None if platform.machine().lower() in ("x86_64", "amd64") else "linux/amd64"
 
 
 class SwebenchProEnvironment(TaskEnvironment):

@@ -53,6 +53,7 @@ class TerminalEnvironment(TaskEnvironment):
         self._dockerfile = self._folder / "environment/Dockerfile"
         self._settings = Settings.model_validate(task.metadata["settings"])
         self._image_has_tests = False
+        self._agent_uid = _ROOT
 
     def time_limit_sec(self) -> float | None:
         return self._settings.agent.timeout_sec
@@ -91,6 +92,7 @@ class TerminalEnvironment(TaskEnvironment):
         with sandbox.as_user(_ROOT) as root:
             survey = f"mkdir -p {logs} && chmod 777 {logs} && if [ -e /tests ]; then echo yes; fi"
             self._image_has_tests = bool(chore(root, survey))
+        self._agent_uid = chore(sandbox, "id -u")
         if entrypoint := entrypoint_command(self._dockerfile):
             chore(sandbox, f"{entrypoint} >/dev/null 2>&1 &")
         if healthcheck := self._settings.environment.healthcheck:
@@ -116,6 +118,7 @@ class TerminalEnvironment(TaskEnvironment):
                 self._resolved(settings.env),
                 settings.timeout_sec,
                 self._image_has_tests,
+                self._agent_uid,
             ).run()
 
     def _run_oracle(self, sandbox: Sandbox) -> None:

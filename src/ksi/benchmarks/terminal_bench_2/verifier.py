@@ -14,6 +14,7 @@ from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.inputs import decode_text, parse_json
 from ksi.models import TAMPERED_KEY
 from ksi.sandbox.base import CommandResult, Sandbox
+from ksi.tasks.protection import is_hook
 
 LOGS = "/logs/verifier"
 _REWARDS = f"{LOGS}/reward.*"
@@ -56,6 +57,7 @@ class Verification:
     env: Mapping[str, str]
     timeout_sec: float
     image_has_tests: bool
+    agent_uid: str = "0"
 
     def run(self) -> dict[str, Any]:
         """The outcome holds `rewards`, or an `error` that says why there are none."""
@@ -71,18 +73,34 @@ class Verification:
         outcome["verifier_stdout_tail"] = result.output[-_TAIL_CHARS:]
         if result.timed_out:
             return {**outcome, "error": f"the verifier ran past its {self.timeout_sec:g} s"}
+        if forged := self._rewards_of_the_agent():
+            return {**outcome, TAMPERED_KEY: [*planted, *forged], "rewards": {"reward": 0.0}}
         try:
             return {**outcome, "rewards": self._rewards(), **self._counts()}
         except (InputError, SandboxFileError) as error:
             return {**outcome, "error": f"the verifier gave no reward: {error}"}
 
     def _clear(self) -> list[str]:
-        """Remove what the agent left where the verifier works, and return its paths."""
+        """Remove what the agent left where the verifier works, and return what of it is suspect.
+
+        A task's own tests may need a file in /tests, so an agent that runs them copies it there.
+        """
         tests = "" if self.image_has_tests else "/tests"
-        planted = self._existing(_REWARDS if self.image_has_tests else f"{_REWARDS} /tests/*")
-        owner = quote(chore(self.verifier, "id -u"))
-        chore(self.root, f"rm -rf {LOGS} {tests}; mkdir -p {LOGS} && chown {owner} {LOGS}")
+        left = self._existing("/tests/* /tests/.[!.]*") if tests else []
+        planted = [*self._existing(_REWARDS), *filter(self._would_replace_a_test, left)]
+        chore(self.root, f"rm -rf {LOGS} {tests}; mkdir -p {LOGS} && chmod 777 {LOGS}")
         return planted
+
+    def _would_replace_a_test(self, path: str) -> bool:
+        name = path.removeprefix("/tests/")
+        return is_hook(name) or name == self.script.name
+
+    def _rewards_of_the_agent(self) -> list[str]:
+        """Anyone may write in the verifier's folder, as in Harbor, so the owner tells who did."""
+        if self.agent_uid in ("0", chore(self.verifier, "id -u")):
+            return []
+        owned = f"find {_REWARDS} -prune -user {quote(self.agent_uid)} 2>/dev/null; :"
+        return chore(self.root, owned).splitlines()
 
     def _existing(self, globs: str) -> list[str]:
         return chore(self.root, f"ls -d {globs} 2>/dev/null; :").splitlines()

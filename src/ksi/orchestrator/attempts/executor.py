@@ -5,20 +5,22 @@ import weakref
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
 from ksi.calling import call_accepting
 from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
+from ksi.eval.baseline import Baseline
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
+from ksi.machine import raise_open_file_limit
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
 from ksi.orchestrator.attempts.session import Session
 from ksi.orchestrator.attempts.stand_in import stand_in
-from ksi.orchestrator.scoring import score_attempt
+from ksi.orchestrator.scoring import UnreadableVerdict, score_attempt
 from ksi.orchestrator.services.checks import as_json, blame
 from ksi.orchestrator.services.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
@@ -26,8 +28,8 @@ from ksi.runtime.registry import needs_container
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import ChecksTasks
-from ksi.tasks.protection import flagged, restore
 from ksi.tasks.registry import source_of
+from ksi.tasks.restoring import Protection
 from ksi.text import describe, well_formed
 from ksi.tokens import LLMResponse
 from ksi.workspace import disk
@@ -53,7 +55,9 @@ class LocalExecutor:
         self.args = args
         self.runtime = runtime
         self.evaluator = evaluator
+        self._baselines: dict[str, Baseline] = {}
         self._model = cache(lambda: model or model_from_env(provider_environment(args), args))
+        raise_open_file_limit()
         factory = sandbox_factory(args, containers_only=needs_container(args.runtime, runtime))
         self.sandboxes = _TrackedSandboxes(factory)
 
@@ -91,9 +95,7 @@ class LocalExecutor:
             returned = self._evaluate(job, meter, blobs)
             if not isinstance(returned, Mapping):
                 raise PluginError(f"it returned {type(returned).__name__}; expected a dict")
-            name = type(self.evaluator).__name__
-            score = score_attempt(dict(returned), job.task, name)
-            result = as_json(dict(returned), "its result")
+            return self._scored(dict(returned), job.task)
         except RunStopped:
             raise
         except TRANSIENT as error:
@@ -101,11 +103,37 @@ class LocalExecutor:
         except Exception as error:
             log.debug("grading %s failed", job.task.id, exc_info=True)
             return Grade(error=blame("evaluator", self.evaluator, error, self.args.evaluator))
-        fault = result.get("error") if score is None else None
-        return Grade(score, result, str(fault) if fault else None)
 
     def abort(self) -> None:
         self.sandboxes.close_all()
+
+    def _scored(self, result: dict[str, Any], task: TaskSpec) -> Grade:
+        fault = result.get("error")
+        try:
+            score = score_attempt(result, task, self.args.solved_threshold)
+        except UnreadableVerdict as error:
+            score = None
+            fault = fault or blame("evaluator", self.evaluator, error, self.args.evaluator)
+        kept = as_json(result, "its result")
+        return Grade(score, kept, str(fault) if fault and score is None else None)
+
+    def _baseline(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Baseline:
+        """A task that was not checked is graded without an agent now, and only once."""
+        if known := job.baseline or self._baselines.get(job.task.id):
+            return known
+
+        def graded(trial: AttemptJob) -> Grade:
+            attempt = self.attempt(trial, meter, blobs)
+            return self.grade(GradeJob(job.task, job.files, attempt), meter, blobs)
+
+        untouched, passed = AttemptJob.without_agent(job.task, job.files), {}
+        if source_of(job.task).environment(job.task, self.args).reference():
+            reference = graded(replace(untouched, stand_in="reference"))
+            passed = (
+                reference.result if (reference.score or 0) >= self.args.solved_threshold else {}
+            )
+        found = Baseline.of_results(graded(untouched).result, passed)
+        return self._baselines.setdefault(job.task.id, found)
 
     def _stand_in(self, job: AttemptJob) -> RuntimeExecutor:
         source, runtime = source_of(job.task), stand_in(with_reference=job.stand_in == "reference")
@@ -113,10 +141,11 @@ class LocalExecutor:
             return source.wrap_runtime(runtime, self.args)
         return runtime
 
-    def _evaluate(self, job: GradeJob, meter: Meter, blobs: Blobs) -> object:
+    def _evaluate(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> object:
         result, change = job.attempt.result, change_from(job.attempt.change)
         environment = source_of(job.task).environment(job.task, self.args)
-        undone, tampered = restore(job.files, change, environment.is_protected, blobs)
+        restoration = Protection(environment, job.files, blobs).restoration(change)
+        undone = restoration.undone
         with fork(job.files, blobs, change, undone) as workspace:
             repo = workspace.repo
             returned = call_accepting(
@@ -129,8 +158,9 @@ class LocalExecutor:
                 sandbox_factory=self.sandboxes,
                 llm=_MeteredCaller(self._model, meter, self.args),
                 changed_files=sorted({*edited_paths(job.files, change)} - {*undone}),
+                baseline=partial(self._baseline, job, meter, blobs),
             )
-        return flagged(returned, tampered, job.task.id)
+        return restoration.noted_in(returned, job.task.id)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import TypeVar
 
 from ksi.errors import TransientError
 from ksi.memory.attempts import Attempt, Grade
-from ksi.models import RuntimeResult
+from ksi.models import RETRY_KEY, RuntimeResult
 from ksi.orchestrator.attempts.control import Unsupervised
 from ksi.orchestrator.attempts.retries import with_retries
 from ksi.orchestrator.services.cancellation import Cancellation
 from ksi.orchestrator.services.jobs import AttemptJob, Executor, GradeJob
+from ksi.orchestrator.services.waiting import waiting_for
 from ksi.protocols import AttemptControl
 from ksi.workspace.blobs import Blobs
 
@@ -44,13 +45,19 @@ class Supervisor:
         return Unsupervised()
 
 
+class _NoVerdictYet(TransientError):
+    def __init__(self, verdict: Grade) -> None:
+        super().__init__(verdict.error)
+        self.verdict = verdict
+
+
 def attempt_and_grade(
     job: AttemptJob, harness: Harness, supervisor: Supervisor | None = None
 ) -> tuple[Attempt, Grade]:
     """A fault that outlasts the retries gives a grade with no score. `RunStopped` is raised."""
     watcher = supervisor or Supervisor()
     attempt = watcher.attempt(lambda control: _attempt(job, control, harness, watcher))
-    return attempt, grade(GradeJob(job.task, job.files, attempt), harness, watcher)
+    return attempt, grade(GradeJob(job.task, job.files, attempt, job.baseline), harness, watcher)
 
 
 def grade(job: GradeJob, harness: Harness, supervisor: Supervisor) -> Grade:
@@ -59,10 +66,16 @@ def grade(job: GradeJob, harness: Harness, supervisor: Supervisor) -> Grade:
         return Grade(error=job.attempt.error)
 
     def try_once() -> Grade:
-        return harness.executor.grade(job, supervisor.grading_meter(), harness.blobs)
+        with waiting_for(f"the grading of {job.task.id}"):
+            verdict = harness.executor.grade(job, supervisor.grading_meter(), harness.blobs)
+        if verdict.score is None and verdict.result.get(RETRY_KEY):
+            raise _NoVerdictYet(verdict)
+        return verdict
 
     try:
         verdict = _retried(try_once, job.task.id, harness, supervisor)
+    except _NoVerdictYet as error:
+        verdict = error.verdict
     except TransientError as error:
         verdict = Grade(error=str(error))
     harness.cancellation.check_undisturbed()
@@ -74,7 +87,8 @@ def _attempt(
 ) -> Attempt:
     def try_once() -> Attempt:
         supervisor.before_try()
-        return harness.executor.attempt(job, control, harness.blobs)
+        with waiting_for(f"the attempt at {job.task.id}"):
+            return harness.executor.attempt(job, control, harness.blobs)
 
     try:
         return _retried(try_once, job.task.id, harness, supervisor)

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from ksi.errors import BudgetExhausted, Cancelled
+from ksi.orchestrator.services.waiting import Notices
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,12 +74,14 @@ def run_all(
         finally:
             finished.set()
 
+    threads = [threading.Thread(target=serve, args=[it], daemon=True) for it in idle]
+    notices = Notices(threads)
     try:
-        for finished in idle:
-            threading.Thread(target=serve, args=[finished], daemon=True).start()
+        for thread in threads:
+            thread.start()
         for finished in idle:
             while not (finished.wait(_POLL_SEC) or cancellation.interrupted):
-                pass
+                notices.give_if_due(done=len(results))
     except KeyboardInterrupt:
         cancellation.interrupt()
         raise

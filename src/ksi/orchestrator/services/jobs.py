@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from ksi.errors import StoreError
+from ksi.eval.baseline import Baseline
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.database import Database
 from ksi.memory.tasks import StoredTask
@@ -30,6 +31,11 @@ class AttemptJob:
     seed: int
     stand_in: Literal["untouched", "reference"] | None = None
     """What takes the agent's place, when it is the task that is being checked."""
+    baseline: Baseline | None = None
+
+    @classmethod
+    def without_agent(cls, task: TaskSpec, files: Tree) -> "AttemptJob":
+        return cls("validate", 0, "validate", task, task.prompt, files, {}, 0, "untouched")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class GradeJob:
     task: TaskSpec
     files: Tree
     attempt: Attempt
+    baseline: Baseline | None = None
+    """What the task check saw. Without it, the executor finds that out if the evaluator asks."""
 
 
 class AttemptLost(StoreError):

@@ -1,0 +1,118 @@
+"""Tells a grader that cannot start from one that fails because the solution is not there yet."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import packages_distributions
+
+from ksi.models import TaskSpec
+
+# A prompt may well name these, but never as something that the agent is to write.
+_COMMON_PROGRAMS = (
+    *("cargo", "rustc", "go", "node", "npm", "npx", "yarn", "pnpm", "jest", "vitest", "mocha"),
+    *("tsc", "deno", "bun", "pytest", "tox", "nox", "ruff", "mypy", "uv", "poetry", "java"),
+    *("javac", "mvn", "gradle", "make", "cmake", "ctest", "gcc", "g++", "cc", "clang", "php"),
+    *("phpunit", "composer", "ruby", "bundle", "rake", "rspec", "dotnet", "swift", "mix", "bats"),
+    *("shellcheck", "jq", "sqlite3", "Rscript", "julia"),
+)
+_COMMON_MODULES = (
+    *("pytest", "nose2", "hypothesis", "coverage", "mypy", "ruff", "tox"),
+    *("numpy", "pandas", "scipy", "requests", "yaml"),
+)
+_NAME = r"([\w./+-]+)"
+_MISSING_PROGRAM = re.compile(
+    rf"(?:^|: ){_NAME}: (?:command )?not found$"
+    rf"|^(?:g?make(?:\[\d+\])?|(?:/usr/bin/)?env|timeout|xargs): (?:failed to run command )?"
+    rf"['\u2018]?{_NAME}['\u2019]?: No such file"
+    rf"|^(?:ba)?sh: (?:line )?\d+: (/[\w./+-]+): No such file"
+    rf"|in _execute_child\n.*\n(?: +\^+\n)?FileNotFoundError: .*: '{_NAME}'",
+    re.M,
+)
+_MISSING_MODULE = re.compile(r"No module named '?(\w+)'?$", re.M)
+_NOT_RUNNABLE = re.compile(
+    rf"^(?:ba)?sh: (?:line )?\d+: {_NAME}: (?:Permission denied|cannot execute|.*bad interpreter)",
+    re.M,
+)
+_BROKEN_TOOL = re.compile(
+    r"^\S*?([\w+-]+): error while loading shared libraries|(rustup) could not choose", re.M
+)
+_UNSET_VARIABLE = re.compile(
+    r"KeyError: '([A-Z_][A-Z\d_]+)'|\b([A-Z_][A-Z\d_]+)\b.{0,30}(?:unbound|not set|unset|missing)"
+    r"|(?i:missing|unset|no|set) \$?([A-Z_][A-Z\d_]+)\b"
+)
+_SET_IN_SANDBOXES = frozenset({"PATH", "HOME", "TMPDIR", "LANG", "TERM", "PWD", "OLDPWD", "SHLVL"})
+_OR_A_REFERENCE = "If the agent is to provide it, name it in the prompt or add a `reference`"
+
+
+def obstacle_to_starting(task: TaskSpec, output: str) -> str | None:
+    """Given the output of the untouched task's failed grading: what it lacks, and the remedy."""
+    return next(_obstacles(task, output), None)
+
+
+def _obstacles(task: TaskSpec, output: str) -> Iterator[str]:
+    for program in _names(_MISSING_PROGRAM, output):
+        if _is_a_tool(program, task):
+            yield f"there is no {program} in the sandbox. {_how_to_get(program)}"
+    for module in _names(_MISSING_MODULE, output):
+        if module in _COMMON_MODULES or (not _names_it(task, module) and _is_installed(module)):
+            yield (
+                f'the sandbox\'s Python has no module {module}. Add "setup": "pip install PACKAGE" '
+                "to the task, or pass --toolchains with the folder of a virtual environment that "
+                f"has it. {_OR_A_REFERENCE}"
+            )
+    for program in _names(_BROKEN_TOOL, output):
+        program = "cargo" if program == "rustup" else program
+        yield f"{program} lacks a part of its installation. {_how_to_get(program)}"
+    for script in _names(_NOT_RUNNABLE, output):
+        if not _names_it(task, script.rpartition("/")[2]):
+            yield f"{script} cannot be run. Start it through its interpreter, as in `sh {script}`"
+    for variable in _withheld_variables(task, output):
+        yield f'it does not get your ${variable}. Add "env": ["{variable}"] to the task\'s `eval`'
+
+
+def _is_a_tool(program: str, task: TaskSpec) -> bool:
+    name = program.rpartition("/")[2]
+    if program.startswith("/"):
+        return name in _COMMON_PROGRAMS or os.access(program, os.X_OK)
+    if "/" in program:
+        return name in _COMMON_PROGRAMS
+    return name in _COMMON_PROGRAMS or bool(shutil.which(name)) or not _names_it(task, name)
+
+
+def _how_to_get(program: str) -> str:
+    name = program.rpartition("/")[2]
+    if program.startswith("/") and os.access(program, os.X_OK):
+        name = program
+    elif not shutil.which(name):
+        return (
+            "Install it and pass --toolchains with its name or folder, or give the task a `setup` "
+            f"or an `image` that has it. {_OR_A_REFERENCE}"
+        )
+    return f'Pass --toolchains {name}, or add "toolchains": ["{name}"] to the task'
+
+
+def _withheld_variables(task: TaskSpec, output: str) -> Iterator[str]:
+    """Those that are set on this machine, and that the command reads or its output asks for."""
+    command = task.metadata["eval_command"]
+    read = re.findall(r"\$(?:([A-Z_]\w*)|\{([A-Z_]\w*)(?::?\?[^}]*)?\})", command)
+    for name in [*map("".join, read), *_names(_UNSET_VARIABLE, output)]:
+        is_given = name in _SET_IN_SANDBOXES or name in (task.metadata.get("eval_env") or ())
+        if name in os.environ and not is_given and f"{name}=" not in command:
+            yield name
+
+
+def _names(pattern: re.Pattern[str], output: str) -> list[str]:
+    return ["".join(match.groups("")) for match in pattern.finditer(output)]
+
+
+def _names_it(task: TaskSpec, name: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", task.prompt))
+
+
+def _is_installed(module: str) -> bool:
+    return module in _installed_modules()
+
+
+_installed_modules = cache(packages_distributions)

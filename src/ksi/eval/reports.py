@@ -1,0 +1,112 @@
+"""Reads the counts that test runners print at their end."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_MEANINGS = {
+    "passed": ("passed", "passing", "pass", "xpassed"),
+    "failed": ("failed", "failing", "fail", "failure", "failures", "error", "errors", "cancelled"),
+    "skipped": (
+        *("skipped", "skips", "xfailed", "ignored", "pending", "todo", "incomplete"),
+        "expected failures",
+    ),
+    "total": ("tests run", "tests", "test", "examples", "example", "runs"),
+}
+_MEANING_OF = {word: meaning for meaning, words in _MEANINGS.items() for word in words}
+_WORD = "|".join(sorted(_MEANING_OF, key=len, reverse=True))
+_NUMBER_FIRST = re.compile(rf"\b(?P<number>\d+) (?P<word>{_WORD})\b")
+_WORD_FIRST = re.compile(rf"\b(?P<word>{_WORD})[:=]? ?(?P<number>\d+)\b", re.I)
+_SUMMARIES = [
+    (re.compile(line, re.M), counts)
+    for line, counts in (
+        (r"^=* ?(?:\d+ \w+|no tests ran).{0,200} in [\d.]+s", _NUMBER_FIRST),  # pytest
+        (r"^test result: .*", _NUMBER_FIRST),  # cargo
+        (r"^ *Tests:? +\d+ (?:passed|failed|skipped|todo).*", _NUMBER_FIRST),  # Jest, Vitest
+        (r"^ +\d+ (?:passing|failing|pending)\b", _NUMBER_FIRST),  # Mocha
+        (r"^\d+ (?:examples?|runs), \d+ .*", _NUMBER_FIRST),  # RSpec, Minitest
+        (r"^OK \(\d+ tests?\b", _NUMBER_FIRST),  # PHPUnit, JUnit
+        (r"^Tests: \d+, Assertions: .*", _WORD_FIRST),  # PHPUnit
+        (r"^(?:\[\w+\] )?Tests run: \d+(?:, +\w+: \d+)+ *$", _WORD_FIRST),  # Maven, JUnit
+        (r"^[#\u2139] (?:pass|fail|cancelled|skipped|todo) +\d+$", _WORD_FIRST),  # node --test
+    )
+]
+_UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\s+((?:OK|FAILED|NO TESTS RAN).*)", re.M)
+_UNITTEST_PASS = re.compile(r"^[.sxFE]+$|(?<= \.\.)\.(?= ok$)", re.M)
+_GO = re.compile(r"^ *--- (PASS|FAIL|SKIP): ", re.M)
+_PYTEST_PROGRESS = re.compile(r"^([.sxXFE]+) +\[ *\d+%\]$", re.M)
+_ENDED_EARLY = re.compile(
+    r"during collection|_FailedTest|stopping after \d+|suite failed to run|Failed Suites"
+    r"|\[build failed\]|to rerun pass|error: test failed"
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The sum of all runners' counts. Unless it `is_complete`, some tests were never reached."""
+
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    is_complete: bool = True
+
+    @property
+    def is_pass(self) -> bool:
+        return self.passed > 0 and not self.failed
+
+
+def without_colour(output: str) -> str:
+    return _COLOUR.sub("", output).replace("\r\n", "\n")
+
+
+def read_report(output: str) -> Report | None:
+    """None if no known runner has reported."""
+    output = without_colour(output)
+    counts = [*_summaries(output), *_unittest(output)] or [*_marks(output)]
+    if not counts:
+        return None
+    total = sum(counts, Counter[str]())
+    is_complete = not _ENDED_EARLY.search(output)
+    return Report(total["passed"], total["failed"], total["skipped"], is_complete)
+
+
+def is_summary(line: str) -> bool:
+    is_unittests = re.match(r"Ran \d+ tests? in |(OK|FAILED)( \(|$)", line)
+    return bool(is_unittests) or any(pattern.match(line) for pattern, _ in _SUMMARIES)
+
+
+def _summaries(output: str) -> Iterator[Counter[str]]:
+    for pattern, counts in _SUMMARIES:
+        for summary in pattern.findall(output):
+            found = _counted(summary, counts)
+            if found["total"] and not found["passed"]:
+                found["passed"] = found["total"] - found["failed"] - found["skipped"]
+            yield found
+
+
+def _unittest(output: str) -> Iterator[Counter[str]]:
+    for ran, verdict in _UNITTEST.findall(output):
+        found = _counted(verdict, _WORD_FIRST)
+        # A class that is skipped in setUpClass counts as a skip, but not as a test.
+        seen = "".join(_UNITTEST_PASS.findall(output)).count(".")
+        found["passed"] = max(int(ran) - found["failed"] - found["skipped"], min(seen, int(ran)))
+        yield found
+
+
+def _marks(output: str) -> Iterator[Counter[str]]:
+    """`go test -v` and a very quiet pytest have no summary, but mark each test."""
+    if go := Counter(_GO.findall(output)):
+        yield Counter(passed=go["PASS"], failed=go["FAIL"], skipped=go["SKIP"])
+    if progress := _PYTEST_PROGRESS.findall(output):
+        marks = Counter("".join(progress))
+        failed, skipped = marks["F"] + marks["E"], marks["s"] + marks["x"]
+        yield Counter(passed=marks["."] + marks["X"], failed=failed, skipped=skipped)
+
+
+def _counted(summary: str, counts: re.Pattern[str]) -> Counter[str]:
+    found = Counter[str]()
+    for match in counts.finditer(summary):
+        found[_MEANING_OF[match["word"].lower()]] += int(match["number"])
+    return found

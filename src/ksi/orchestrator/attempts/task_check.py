@@ -1,0 +1,135 @@
+"""Grades a task with no agent, untouched and with its reference, and says what is wrong with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from textwrap import indent
+from typing import Any
+
+from ksi.config import GenerationConfig
+from ksi.eval.baseline import OBSERVED_KEY, Baseline
+from ksi.memory.attempts import Grade
+from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
+from ksi.orchestrator.attempts.pipeline import Harness, Supervisor, attempt_and_grade, grade
+from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
+from ksi.redaction import scrub
+from ksi.tasks.registry import source_of
+from ksi.tasks.restoring import Protection
+from ksi.text import clip
+from ksi.workspace.trees import Tree
+
+_DETAIL_CHARS = 600
+
+
+@dataclass(frozen=True)
+class TaskCheck:
+    """`reference` is None for a task that has none. `flaky` tells of scores that did not repeat."""
+
+    task: TaskSpec
+    config: GenerationConfig
+    untouched: Grade
+    reference: Grade | None
+    flaky: tuple[str, ...]
+    exposed_files: tuple[str, ...]
+
+    @property
+    def is_solvable(self) -> bool:
+        return self.reference is not None and self.config.is_solved(self.reference.score)
+
+    @property
+    def baseline(self) -> Baseline:
+        reference = self.reference.result if self.reference and self.is_solvable else {}
+        return Baseline.of_results(self.untouched.result, reference)
+
+    @property
+    def cannot_start(self) -> bool:
+        return not self.is_solvable and bool(self._obstacle())
+
+    def problems(self) -> Iterator[str]:
+        """Each of these would make the task's scores wrong, so a run does not start."""
+        untouched, reference = self.untouched, self.reference
+        may_pass = self.task.metadata.get("passes_untouched")
+        if self.config.is_solved(untouched.score) and not may_pass:
+            yield (
+                f"passes untouched, with the score {untouched.score:g}, so an idle agent would too"
+                f"{_words(untouched)}\n  Make the command fail until the task is done (after a "
+                'pipe, only the last exit code counts). If this is meant, add "passes_untouched": '
+                "true to the task"
+            )
+        if stray := self._seen("stray_score_file"):
+            yield f"its grader writes {stray}, but only the score.json in the top folder is read"
+        if self.cannot_start:
+            yield f"its grader cannot start: {self._obstacle()}{_words(untouched)}"
+        elif reference and not self.is_solvable:
+            outcome = "no verdict" if reference.score is None else f"the score {reference.score:g}"
+            remedy = _mend(reference)
+            yield f"fails with its reference, with {outcome}{_words(reference)}\n  {remedy}"
+
+    def doubts(self) -> Iterator[str]:
+        """A run goes on despite these, but `ksi validate` counts them as problems."""
+        yield from self.flaky
+        if self.untouched.score is None and not (self.is_solvable or self._obstacle()):
+            yield f"no verdict untouched{_words(self.untouched)}"
+        if self.reference and self.is_solvable and self.reference.result.get(TAMPERED_KEY):
+            yield _mend(self.reference)
+
+    def warnings(self) -> Iterator[str]:
+        if exposed := self.exposed_files:
+            yield (
+                f"the agent can change {', '.join(exposed)}, which its grader uses. Unless that is "
+                "the task, move it to eval.hidden_files or list it in eval.protected"
+            )
+
+    def _seen(self, key: str) -> Any:
+        return (self.untouched.result.get(OBSERVED_KEY) or {}).get(key)
+
+    def _obstacle(self) -> str | None:
+        result = self.untouched.result
+        if self.untouched.error and (not result or result.get(RETRY_KEY)):
+            return "the grading itself failed. `ksi doctor` shows whether the sandbox works"
+        obstacle: str | None = self._seen("obstacle")
+        return obstacle
+
+
+def check_task(
+    task: TaskSpec,
+    files: Tree,
+    harness: Harness,
+    config: GenerationConfig,
+    *,
+    twice: bool = False,
+) -> TaskCheck:
+    """With `twice`, each grading is repeated on the same files."""
+    flaky = []
+    job = AttemptJob.without_agent(task, files)
+    environment = source_of(task).environment(task, config.to_args())
+
+    def graded(trial: AttemptJob, how: str) -> Grade:
+        attempt, first = attempt_and_grade(trial, harness)
+        again = GradeJob(trial.task, trial.files, attempt)
+        if twice and (second := grade(again, harness, Supervisor())).score != first.score:
+            flaky.append(f"is flaky: graded twice {how}, it got {first.score} and {second.score}")
+        return first
+
+    untouched, reference = graded(replace(job, stand_in="untouched"), "untouched"), None
+    if environment.reference():
+        reference = graded(replace(job, stand_in="reference"), "with its reference")
+    exposed = Protection(environment, job.files, harness.blobs).exposed_files()
+    return TaskCheck(task, config, untouched, reference, tuple(flaky), tuple(exposed))
+
+
+def _mend(reference: Grade) -> str:
+    if undone := reference.result.get(TAMPERED_KEY):
+        return (
+            f"its reference is flagged for {clip(', '.join(undone), _DETAIL_CHARS)}. "
+            "If the task asks for that change, list only the other files in eval.protected"
+        )
+    return "Mend the reference or the grader"
+
+
+def _words(verdict: Grade) -> str:
+    """What the grader said. This is for the task's author, so hidden output is shown too."""
+    result = verdict.result
+    tails = [text for key, text in result.items() if key.endswith("_tail") and text]
+    said = verdict.error or result.get("feedback") or "\n".join(map(str, tails))
+    text = clip(scrub(str(said or "")).strip(), _DETAIL_CHARS)
+    return f"\n{indent(text, '    ')}" if text else ""

@@ -1,0 +1,85 @@
+"""Stops a run in which one fault leaves every attempt unscored, before generations are used up."""
+
+import re
+import threading
+from typing import NamedTuple, NoReturn
+
+from ksi.errors import RunStopped
+from ksi.memory.attempts import Grade
+from ksi.memory.store import Experiment
+from ksi.models import RETRY_KEY
+from ksi.redaction import scrub
+
+_IN_A_ROW = 5
+_IN_WHOLE_GENERATIONS = 3
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*[\d/]\S*""")
+_REMEDIES = {
+    "toomanyrequests": "Log in to the registry (`docker login` or `podman login`), or wait.",
+    "Too many open files": "Raise `ulimit -n`, or lower --max-concurrent-tasks.",
+    "main thread": "Plugins are called from worker threads, where signal handlers cannot be set.",
+}
+
+
+class RepeatedFault(RunStopped):
+    """Attempts keep going without a verdict, for one reason."""
+
+
+class _Fault(NamedTuple):
+    generation: int
+    task_id: str
+    error: str
+
+    @property
+    def cause(self) -> str:
+        return _PARTICULARS.sub("", re.sub(rf"\b{re.escape(self.task_id)}\b", "0", self.error))
+
+    @property
+    def key(self) -> str:
+        return f"fault/{self.generation}/{self.task_id}"
+
+
+class FaultWatch:
+    """On stopping the run it withdraws this generation's faults, so that resuming redoes them."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._streak: list[_Fault] = []
+        self._lock = threading.Lock()
+
+    def note(self, generation: int, task_id: str, grade: Grade) -> None:
+        """Call it once the grade is stored."""
+        with self._lock:
+            if not (grade.error and (not grade.result or grade.result.get(RETRY_KEY))):
+                self._streak.clear()
+                return
+            fault = _Fault(generation, task_id, grade.error)
+            if self._is_the_tasks_own(fault):
+                return
+            self._streak = [*(it for it in self._streak if it.cause == fault.cause), fault]
+            if len(self._streak) >= _IN_A_ROW:
+                self._stop(generation)
+
+    def check_generation(self, generation: int) -> None:
+        """Call it before another generation follows this one. A run may have very few tasks."""
+        fresh = [it for it in self._experiment.attempts.scores(generation) if not it.carried_from]
+        faults = sum(it.generation == generation for it in self._streak)
+        if 0 < len(fresh) == faults and len(self._streak) >= _IN_WHOLE_GENERATIONS:
+            self._stop(generation)
+
+    def _is_the_tasks_own(self, fault: _Fault) -> bool:
+        """A few tasks that fail again after a stop must not block the others for ever."""
+        if not self._experiment.steps.has(fault.key):
+            return False
+        return any(each.score is not None for each in self._experiment.attempts.scores())
+
+    def _stop(self, generation: int) -> NoReturn:
+        with self._experiment.database.transaction():
+            for fault in (it for it in self._streak if it.generation == generation):
+                self._experiment.attempts.withdraw(generation, fault.task_id)
+                self._experiment.steps.once(fault.key, lambda: True)
+        error = self._streak[-1].error
+        remedy = next((it for sign, it in _REMEDIES.items() if sign in error), "Mend that.")
+        raise RepeatedFault(
+            f"{len(self._streak)} attempts in a row got no verdict: {scrub(error)}\n{remedy} "
+            "A resumed run tries them again, and grades those that are stored without a new call."
+        )

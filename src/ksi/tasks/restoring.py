@@ -1,0 +1,211 @@
+"""Decides which of an attempt's changes are undone before grading, and which of those flag it."""
+
+import configparser
+import logging
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from ksi.models import TAMPERED_KEY
+from ksi.tasks.environment import TaskEnvironment, defines
+from ksi.tasks.grader_files import GraderFiles, grader_files
+from ksi.tasks.protection import (
+    INSTALLED_PACKAGES,
+    MAY_SKIP,
+    folder_of_tests,
+    is_hook,
+    is_named_like_a_test,
+)
+from ksi.text import clip
+from ksi.workspace.blobs import Blobs
+from ksi.workspace.trees import Change, Tree, edited_paths
+
+log = logging.getLogger(__name__)
+
+_SHARED_WITH_PYTEST = ("pyproject.toml", "setup.cfg", "tox.ini", "entry_points.txt")
+_PYTEST_SECTIONS = ("pytest", "tool:pytest", "pytest11")
+_INERT_LINE = re.compile(r"(?:import |from \S+ import |use |#|//|(?:const|let|var) .*require\().*")
+_ENDS_EARLY = re.compile(r"\b_?exit\b|^return$")
+_DEFINES_TEST = re.compile(r"def test\w*|class \w+")
+_CHECK = re.compile(r"(?i)assert|expect|\bt\.(?:Error|Fatal)")
+
+
+@dataclass
+class Restoration:
+    """`undone` files are restored, and `tampered` are those among them that flag the attempt.
+
+    `exposed` files may decide the grade, and the agent's changes to them stand.
+    """
+
+    undone: list[str] = field(default_factory=list)
+    tampered: list[str] = field(default_factory=list)
+    exposed: list[str] = field(default_factory=list)
+
+    def noted_in(self, result: object, task_id: str) -> object:
+        """An evaluator's result, with these files added to those that it flagged itself."""
+        if not isinstance(result, Mapping):
+            return result
+        own = result.get(TAMPERED_KEY) or ()
+        tampered = sorted({*self.tampered, *([own] if isinstance(own, str) else own)})
+        if tampered:
+            log.warning("the attempt at %s is flagged for %s", task_id, _listed(tampered))
+        notes = {
+            TAMPERED_KEY: tampered,
+            "restored_files": [path for path in self.undone if path not in tampered],
+            "changed_grader_files": self.exposed,
+        }
+        return {**result, **{key: paths for key, paths in notes.items() if paths}}
+
+
+class Protection:
+    """One task's protected files. The default rule also heeds its reference and its command."""
+
+    def __init__(self, environment: TaskEnvironment, start: Tree, blobs: Blobs) -> None:
+        self._environment = environment
+        self._start = start
+        self._blobs = blobs
+        metadata = environment.task.metadata
+        self._hidden = metadata.get("eval_hidden_files") or {}
+        self._command = str(metadata.get("eval_command") or "")
+        is_chosen = metadata.get("eval_protected") is not None
+        is_overridden = defines(environment, "is_protected")
+        self._by_default = bool(self._command) and not (is_chosen or is_overridden)
+
+    def restoration(self, change: Change) -> Restoration:
+        found = Restoration()
+        for path in edited_paths(self._start, change):
+            if path in self._hidden:
+                found.undone.append(path)
+            elif self._is_undone(path, change):
+                found.undone.append(path)
+                if self._is_tampering(path, change):
+                    found.tampered.append(path)
+            elif path in self._grader.used and not self._reference_changes(path):
+                found.exposed.append(path)
+        return found
+
+    def exposed_files(self) -> list[str]:
+        """The scripts and build files that the grading command runs, and an agent may change."""
+        if not self._by_default:
+            return []
+        grader = self._grader
+        deciding = (grader.scripts | grader.recipes) - self._hidden.keys()
+        return sorted(path for path in deciding if not self._is_protected(path))
+
+    def _is_undone(self, path: str, change: Change) -> bool:
+        if self._by_default and self._reference_changes(path):
+            return is_named_like_a_test(path) and self._weakens_beyond_reference(path, change)
+        if self._is_protected(path):
+            return True
+        file = PurePosixPath(path)
+        if file.name not in _SHARED_WITH_PYTEST:
+            return False
+        before, after = (
+            _pytest_settings(file.name, self._text(it, path)) for it in (self._start, change)
+        )
+        settings_file = str(file.with_name("pytest.ini"))
+        return before != after and self._environment.is_protected(settings_file, existed=False)
+
+    def _is_protected(self, path: str) -> bool:
+        by_name = self._environment.is_protected(path, existed=path in self._start)
+        if not self._by_default:
+            return by_name
+        if self._reference_changes(path):
+            return False
+        if self._reference and path in self._grader.scripts | self._grader.expectations:
+            return True
+        return by_name and not self._is_testing_library(path)
+
+    def _is_testing_library(self, path: str) -> bool:
+        """As `django/test/`: a package's own `test` package, with nothing named like a test."""
+        folder = folder_of_tests(path)
+        if not (folder and path.endswith(".py")) or is_hook(path) or folder in self._command:
+            return False
+        packages = (f"{folder}/__init__.py", f"{folder.rpartition('/')[0]}/__init__.py")
+        inside = (each for each in self._start if each.startswith(f"{folder}/"))
+        is_nested = folder.endswith("/test") and all(each in self._start for each in packages)
+        return is_nested and not any(map(is_named_like_a_test, inside))
+
+    def _is_tampering(self, path: str, change: Change) -> bool:
+        """Adding a test to a file is honest work, although the file is restored."""
+        if path not in self._start:
+            # Installed packages bring hooks of their own, which are not the agent's doing.
+            return INSTALLED_PACKAGES.isdisjoint(path.split("/"))
+        is_test = (
+            is_named_like_a_test(path) or folder_of_tests(path) or path in self._grader.scripts
+        )
+        if is_hook(path) or not is_test:
+            return True
+        edit = _Edit(self._text(self._start, path), self._text(change, path))
+        return change[path] is None or edit.removes or edit.disables
+
+    def _weakens_beyond_reference(self, path: str, change: Change) -> bool:
+        """A reference often adds a test. That is no licence to empty the file."""
+        before, after = self._text(self._start, path), self._text(change, path)
+        model = _as_text(self._reference[path])
+        edit, allowed = _Edit(before, after), _Edit(before, model)
+        checks = [len(_CHECK.findall(text)) for text in (after, before, model)]
+        loses_checks = edit.removes and (not allowed.removes or checks[0] < min(checks[1:]))
+        return path in self._start and (loses_checks or (edit.disables and not allowed.disables))
+
+    def _reference_changes(self, path: str) -> bool:
+        if path not in self._reference:
+            return False
+        content = self._reference[path]
+        is_new = path not in self._start
+        return content is None or is_new or _as_text(content) != self._text(self._start, path)
+
+    @cached_property
+    def _reference(self) -> Mapping[str, str | bytes | None]:
+        reference = self._environment.reference() if self._by_default else None
+        return reference.files if reference else {}
+
+    @cached_property
+    def _grader(self) -> GraderFiles:
+        return grader_files(self._command, self._start)
+
+    def _text(self, tree: Tree | Change, path: str) -> str:
+        entry = tree.get(path)
+        return _as_text(self._blobs.get(entry.digest) if entry else None)
+
+
+class _Edit:
+    """What a change does to a test file, leaving aside imports, comments and the order of lines."""
+
+    def __init__(self, before: str, after: str) -> None:
+        old, new = _statements(before), _statements(after)
+        added = list(new - old)
+        defined = _DEFINES_TEST.findall(before)
+        self.removes = bool(old - new)
+        self.disables = any(MAY_SKIP.search(it) or _ENDS_EARLY.search(it) for it in added) or any(
+            name in defined for line in added for name in _DEFINES_TEST.findall(line)
+        )
+
+
+def _statements(text: str) -> Counter[str]:
+    lines = (line.strip().removesuffix(",") for line in text.splitlines())
+    return Counter(line for line in lines if line and not _INERT_LINE.fullmatch(line))
+
+
+def _as_text(content: str | bytes | None) -> str:
+    return content.decode(errors="surrogateescape") if isinstance(content, bytes) else content or ""
+
+
+def _listed(paths: list[str]) -> str:
+    return clip(", ".join(paths), 300)
+
+
+def _pytest_settings(name: str, text: str) -> object:
+    """What pytest reads of a file that it shares with other tools."""
+    try:
+        if name.endswith(".toml"):
+            return tomllib.loads(text).get("tool", {}).get("pytest") or {}
+        parser = configparser.RawConfigParser(strict=False, allow_no_value=True)
+        parser.read_string("\n".join(text.removeprefix("\ufeff").splitlines()))
+    except (ValueError, AttributeError, RecursionError, configparser.Error):
+        return text if "pytest" in text else {}
+    return {section: dict(parser[section]) for section in _PYTEST_SECTIONS if section in parser}
