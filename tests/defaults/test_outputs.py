@@ -69,6 +69,19 @@ def test_a_folder_loses_only_the_stale_files_that_ksi_wrote(export):
     assert Path("outside").exists()
 
 
+def test_a_solution_with_a_database_and_a_read_only_file_can_be_exported_twice():
+    class Writing:
+        def run_task(self, *, workspace, **kwargs):
+            path = Path(workspace, "repo", "data.db")
+            path.write_bytes(b"SQLite format 3\0")
+            path.chmod(0o444)
+            return ""
+
+    run_loop(tasks_named("a"), runtime=Writing(), no_memory=True, num_generations=1)
+    assert [ksi_on(STORE, "export", "--solutions", "out") for _ in range(2)] == [0, 0]
+    assert Path("out/id-a/files/data.db").exists()
+
+
 @pytest.mark.parametrize("flag", ["--bundle", "--csv", "--agents-md", "-o"])
 def test_no_output_replaces_an_input_a_store_or_a_read_only_file(story, capsys, flag):
     Path("ids.txt").write_text("id-a\n")

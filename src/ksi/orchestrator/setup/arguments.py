@@ -8,6 +8,7 @@ from typing import Any
 from ksi.memory.store import Experiment
 from ksi.options import Option
 from ksi.orchestrator.setup.options import all_options
+from ksi.redaction import scrub
 from ksi.tasks.registry import TASK_SOURCES
 
 _CONTROL = "retry"
@@ -55,4 +56,6 @@ def _typed(option: Option, value: Any) -> Iterator[str]:
     else:
         texts = [str(value).lower() if isinstance(value, bool) else str(value)]
     for text in texts:
+        # Under its name, a plugin's key is recognised as one.
+        text = scrub(f"{option.name.upper()}={text}").partition("=")[2]
         yield from [f"{option.flag}={text}"] if text.startswith("-") else [option.flag, text]

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import stat
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -78,7 +79,7 @@ def _check_path(root: Path, name: str, old: Collection[str], inputs: Mapping[Pat
         if not all(each in old for each in _files_in(path, root)):
             raise InputError(f"{path} is in the way: the export needs a file there")
     elif path.exists() and not path.is_symlink():
-        check_expendable(path, inputs)
+        check_expendable(path, inputs, is_store=name in old)  # A solution may hold a database.
 
 
 def _refuse_losses(
@@ -107,12 +108,15 @@ def _replace(root: Path, staging: Path, old: Collection[str], new: Mapping[str, 
         with suppress(OSError):
             for parent in PurePosixPath(name).parents[:-1]:
                 (root / parent).rmdir()
+    for folder, _, _ in os.walk(staging):
+        (root / Path(folder).relative_to(staging)).mkdir(parents=True, exist_ok=True)
     for name in new:
         path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)  # It holds no file, as `_check_path` has made sure.
         path.unlink(missing_ok=True)
         shutil.move(staging / name, path)
+        if not path.is_symlink():  # A read-only file would stop the next export.
+            path.chmod(path.stat().st_mode | stat.S_IWUSR)
     with replacing(root / MANIFEST) as file:
         file.write(json.dumps({"files": new}, indent=2, sort_keys=True) + "\n")
