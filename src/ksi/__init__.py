@@ -14,6 +14,7 @@ from ksi.models import (
     Assignment,
     EvalResult,
     Insight,
+    RuntimeResult,
     TaskSpec,
     TaskTrace,
 )
@@ -23,6 +24,8 @@ from ksi.runtime.registry import RuntimeSpec, register_runtime
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
 if TYPE_CHECKING:
+    from ksi.application.improving import aimprove, improve
+    from ksi.application.result import Improvement
     from ksi.report.knowledge import Knowledge, load_knowledge
 
 __all__ = [
@@ -33,17 +36,21 @@ __all__ = [
     "EvaluatorSpec",
     "GenerationConfig",
     "GenerationalOrchestrator",
+    "Improvement",
     "Insight",
     "Knowledge",
     "KsiError",
     "Option",
+    "RuntimeResult",
     "RuntimeSpec",
     "StrategySpec",
     "TaskSourceSpec",
     "TaskSpec",
     "TaskTrace",
+    "aimprove",
     "build_evaluator",
     "build_runtime",
+    "improve",
     "load_knowledge",
     "register_evaluator",
     "register_runtime",
@@ -52,12 +59,20 @@ __all__ = [
     "run",
 ]
 
+_IMPORTED_ON_USE = {
+    "Improvement": "ksi.application.result",
+    "Knowledge": "ksi.report.knowledge",
+    "aimprove": "ksi.application.improving",
+    "improve": "ksi.application.improving",
+    "load_knowledge": "ksi.report.knowledge",
+}
+
 if importlib.util.find_spec("ksi.benchmarks"):
     importlib.import_module("ksi.benchmarks")
 registry.Registry.discover = plugins.load_installed
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("Knowledge", "load_knowledge"):
-        return getattr(importlib.import_module("ksi.report.knowledge"), name)
+    if name in _IMPORTED_ON_USE:
+        return getattr(importlib.import_module(_IMPORTED_ON_USE[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

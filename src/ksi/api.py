@@ -43,7 +43,12 @@ def run(
     check_types(tasks, "ksi.run")
     if not tasks:
         return []
-    given = {"runtime": runtime, "evaluator": evaluator, "llm": llm, "strategy": strategy}
+    given: dict[str, Any] = {
+        "runtime": runtime,
+        "evaluator": evaluator,
+        "llm": llm,
+        "strategy": strategy,
+    }
     observers = persistence if isinstance(persistence, list | tuple) else [persistence]
     config = complete(config, working_dir)
     if config.resume:

@@ -12,31 +12,31 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, PositiveInt
 
 from ksi.errors import InputError
 from ksi.exported import GENERATOR
 from ksi.inputs import normalize_key, normalize_keys, read_text
+from ksi.knowledge.lesson_set import ServingSettings
 from ksi.knowledge.operations import DELETED, lesson_id, words_of
 from ksi.memory.records import Lesson
 from ksi.tasks.records import validated
 
 SETTINGS, RECORDS = Path(".ksi/settings.yaml"), Path(".ksi/written")
 
-_KEYS = ("id", "kind", "applies_when", "does_not_apply_when", "confidence", "pinned", "always")
+_KEYS: tuple[str, ...] = (
+    "id",
+    "kind",
+    "applies_when",
+    "does_not_apply_when",
+    "confidence",
+    "pinned",
+    "always",
+)
 _KEYS += ("situations", "evidence")
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} .*^>{7} ", re.DOTALL | re.MULTILINE)
 _OWN_ID = re.compile("L[0-9a-f]{10}")
 _MAX_FILE_BYTES = 50_000
-
-
-class FolderSettings(BaseModel):
-    """The run's values, so that a folder serves the text that was measured."""
-
-    context_tokens: PositiveInt | None = None
-    memory_tokens: PositiveInt | None = None
-    cross_task_distill_target_conditioning: bool = True
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,11 @@ def deleted_among(recorded: Iterable[Lesson], present: Iterable[Lesson]) -> list
     return [each for each in recorded if each.text and not {each.id, words_of(each)} & kept]
 
 
-def read_settings(folder: Path) -> FolderSettings:
+def read_settings(folder: Path) -> ServingSettings:
     path = folder / SETTINGS
     if not path.is_file():
-        return FolderSettings()
-    return validated(FolderSettings, _parse(path)[0], str(path))
+        return ServingSettings()
+    return validated(ServingSettings, _parse(path)[0], str(path))
 
 
 def front_matter_of(lesson: Lesson) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ from ksi.knowledge import lesson_files
 from ksi.knowledge.lesson_files import (
     RECORDS,
     SETTINGS,
-    FolderSettings,
     LessonFile,
     document,
     front_matter_of,
 )
+from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import DELETED, words_of
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
@@ -28,28 +27,8 @@ from ksi.report.export.lessons import shareable
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class LessonSet:
-    """Every version of each lesson, oldest first. `origin` is the path that seeded their run."""
-
-    histories: Mapping[str, Sequence[Lesson]]
-    settings: FolderSettings
-    origin: Path | None = None
-
-    @classmethod
-    def of(cls, experiment: Experiment) -> "LessonSet":
-        args, window = experiment.settings["args"], experiment.settings.get("context_tokens")
-        settings = FolderSettings.model_validate(args | {"context_tokens": window})
-        seeds = args.get("seed_bundle_path")
-        return cls(experiment.lessons.histories(), settings, Path(seeds) if seeds else None)
-
-    @property
-    def active(self) -> list[Lesson]:
-        return [versions[-1] for versions in self.histories.values() if versions[-1].active]
-
-
 def write_lessons(experiment: Experiment, folder: Path, options: ExportOptions) -> str:
-    return save(LessonSet.of(experiment), folder, options)
+    return save(LessonSet.of_run(experiment), folder, options)
 
 
 def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
@@ -65,7 +44,7 @@ def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
         if options.force or not (folder / SETTINGS).exists():
             _write(folder / SETTINGS, document(lessons.settings.model_dump(exclude_defaults=True)))
         elif lesson_files.read_settings(folder) != lessons.settings:
-            log.warning("%s has other sizes than this run, and is kept", folder / SETTINGS)
+            log.warning("%s has other settings than this run, and is kept", folder / SETTINGS)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
     return ", ".join(f"{count} {what}" for what, count in writer.counts.items()) or "no lessons"

@@ -1,0 +1,7 @@
+from shop import MODEL, TEST, TRAIN, answer, grade
+
+import ksi
+
+result = ksi.improve(answer, grade, TRAIN, holdout=TEST, input="question", model=f"openai/{MODEL}")
+print(result)
+result.lessons.save("lessons")

@@ -1,0 +1,1 @@
+"""`ksi.improve`: the ordinary run, around a Python function and its metric."""

@@ -1,0 +1,102 @@
+"""What `ksi.improve` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ksi.application.runtime import APP_CALLS_KEY
+from ksi.cli.comparison import section_text
+from ksi.cli.terminal import dollars, printable
+from ksi.knowledge.lesson_set import LessonSet
+from ksi.memory.store import Experiment
+from ksi.report.compare.contrast import Means
+from ksi.report.compare.effect import effect_of
+from ksi.report.compare.wording import effect_section
+from ksi.report.knowledge import Knowledge
+from ksi.text import counted
+
+
+@dataclass(frozen=True)
+class Change:
+    """A metric's two means on the hold-outs, and the 95% interval of `after - before`."""
+
+    before: float
+    after: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, repr=False)
+class Improvement:
+    """The lessons, and what they did to the hold-outs. Printing it gives the verdict.
+
+    `before` and `after` are mean scores. `better` is None where the hold-outs cannot tell.
+    `metrics` and each of `slices` have `score`, `solved` and the metric's named numbers.
+    `fixed` and `broken` hold the examples themselves.
+    """
+
+    lessons: Knowledge
+    experiment: str
+    store: Path
+    text: str
+    before: float | None = None
+    after: float | None = None
+    better: bool | None = None
+    metrics: dict[str, Change] = field(default_factory=dict)
+    slices: dict[str, dict[str, Change]] = field(default_factory=dict)
+    worse_slices: list[str] = field(default_factory=list)
+    fixed: list[Any] = field(default_factory=list)
+    broken: list[Any] = field(default_factory=list)
+    added_tokens: float = 0.0
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def improvement_of(
+    experiment: Experiment, examples: Mapping[str, Any], by: Sequence[str]
+) -> Improvement:
+    lessons = Knowledge(LessonSet.of_run(experiment), experiment.tasks.by_id)
+    effect = effect_of(experiment, by)
+    verdict = "No hold-out was tried before and after learning, so the lessons are not measured."
+    if effect:
+        verdict = section_text(effect_section(effect, experiment))
+    text = printable(f"{verdict}\n{_bill(experiment, lessons)}")
+    facts = (lessons, experiment.name, experiment.database.path, text)
+    if effect is None:
+        return Improvement(*facts)
+    found = effect.contrast
+    return Improvement(
+        *facts,
+        before=found.means.score.second,
+        after=found.means.score.first,
+        better=None if found.better is None else found.better == "first",
+        metrics=_changes(found.means),
+        slices={label: _changes(means) for label, means in found.slices.items()},
+        worse_slices=found.worse_slices,
+        fixed=[examples[each] for each in found.fixed],
+        broken=[examples[each] for each in found.broken],
+        added_tokens=found.added_tokens,
+    )
+
+
+def _changes(means: Means) -> dict[str, Change]:
+    differences = {**means.metrics, "score": means.score, "solved": means.solve_rate}
+    return {
+        name: Change(each.second, each.first, each.interval.low, each.interval.high)
+        for name, each in differences.items()
+    }
+
+
+def _bill(experiment: Experiment, lessons: Knowledge) -> str:
+    by_phase, spend = experiment.ledger.by("phase"), experiment.ledger.total()
+    has_app_usage = "attempt" in by_phase and by_phase["attempt"].usage.total
+    general = sum(not each.task_id for each in lessons.lessons)
+    calls = counted(experiment.steps.get(APP_CALLS_KEY) or 0, "call")
+    return (
+        f"{counted(general, 'lesson')} from {calls} of the application. "
+        f"Spent {spend.usage.total:,} tokens, cost {dollars(spend.cost_usd)}"
+        f"{'' if has_app_usage else ', without what the application spent'}.\n"
+        f"Experiment {experiment.name}, in {experiment.database.path}"
+    )

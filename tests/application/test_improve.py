@@ -1,0 +1,323 @@
+"""`ksi.improve` as its user sees it. A scripted model writes the lessons, so this shows that they
+travel and are measured, and not that anything learns."""
+
+import asyncio
+import contextvars
+import json
+import subprocess
+import sys
+from collections import Counter, namedtuple
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx2 as httpx
+import numpy as np
+import openai
+import pytest
+from support.application_rig import TEST, TRAIN, app, metric, teacher
+
+import ksi
+from ksi.application import runtime
+from ksi.cli import main
+from ksi.errors import AuthenticationFailure, BudgetExhausted, InputError, ProviderUnavailable
+from ksi.memory.locate import open_experiment
+
+QUICK = {"input": "question", "generations": 1, "progress": False}
+
+
+def improve(app=app, metric=metric, train=TRAIN, **given):
+    return ksi.improve(
+        app, metric, train, **{"holdout": TEST, "model": teacher(), **QUICK, **given}
+    )
+
+
+def http_error(kind, status):
+    response = httpx.Response(status, request=httpx.Request("POST", "http://127.0.0.1/"))
+    return kind("no", response=response, body=None)
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(runtime, "_FIRST_RETRY_SEC", 0)
+
+
+def test_one_call_gives_the_numbers_the_lessons_and_an_ordinary_experiment(capsys):
+    def graded(example, output):
+        score, feedback = metric(example, output)
+        harmed = example["kind"] == "odd" and "swordfish" in output
+        return {"score": 0.0 if harmed else 0.4 + 0.45 * score, "feedback": feedback, "size": score}
+
+    model = teacher()
+    holdout = [{**each, "kind": "odd" if n == 0 else "usual"} for n, each in enumerate(TEST)]
+    result = improve(metric=graded, holdout=holdout, model=model, by="kind", progress=True)
+
+    assert (result.before, result.after) == pytest.approx((0.4, 0.85 * 11 / 12))
+    assert (result.metrics["size"].before, result.metrics["size"].after) == (0, 1)
+    assert result.slices["kind = odd"]["score"].after == 0
+    assert result.better is True
+    assert "On 12 hold-outs: better with the lessons." in str(result)
+    assert "swordfish" in result.lessons.for_task("A new riddle?")
+    assert result.added_tokens > 0
+    assert not any(word in each.text for each in model.prompts for word in ("private", "Riddle 9"))
+    assert "attempt 14/14" in capsys.readouterr().err
+    assert main(["status", "--by", "kind"]) == main(["report"]) == 0
+    assert "kind = odd" in capsys.readouterr().out
+
+
+@dataclass(slots=True)
+class Slotted:
+    question: str
+
+
+@pytest.mark.parametrize(
+    ("make", "input"),
+    [
+        (str, None),
+        (Slotted, "question"),
+        (namedtuple("Row", "question"), "question"),
+        (lambda text: SimpleNamespace(parts=[text]), lambda example: example.parts[0]),
+    ],
+)
+def test_examples_are_any_iterable_of_anything_and_a_quarter_is_held_out(make, input):
+    examples = [make(f"Riddle {n}?") for n in range(4)]
+    result = improve(train=iter(examples), holdout=None, input=input)
+
+    assert (result.before, result.after) == (0, 1)
+    assert len(result.fixed) == 1
+    assert any(result.fixed[0] is each for each in examples)
+
+
+@pytest.mark.parametrize(
+    "returned", [0.5, np.float32(0.5), (0.5, "so so"), {"score": 0.5, "feedback": None}]
+)
+def test_the_metric_gets_the_very_output_and_may_answer_in_any_form(returned):
+    output = object()
+    result = improve(lambda *_: output, lambda _, got: got is output and returned, holdout=TEST[:1])
+
+    assert result.after == 0.5
+
+
+def test_the_learner_reads_the_steps_and_the_exception_and_the_ledger_has_the_spend():
+    call = {"id": "1", "function": {"name": "lookup", "arguments": '{"word": "pike"}'}}
+    messages = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "no such fish as a pike"},
+    ]
+    usage = {"model": "gpt-4o", "usage": {"prompt_tokens": 1_000_000, "completion_tokens": 0}}
+
+    def chatty(example, lessons):
+        if example is TRAIN[0]:
+            raise KeyError("the missing column")
+        return ksi.RuntimeResult({"text": lessons}, messages=messages, usage=usage)
+
+    model = teacher()
+    improve(chatty, lambda e, output: metric(e, output["text"]), holdout=[], model=model)
+
+    read = "\n".join(each.text for each in model.prompts)
+    assert "no such fish as a pike" in read
+    assert "raised KeyError: 'the missing column'" in read
+    with open_experiment() as experiment:
+        assert experiment.ledger.by("phase")["attempt"].cost_usd == 2.5
+
+
+def test_a_rate_limit_is_retried_and_teaches_nothing():
+    tries, model = Counter(), teacher()
+
+    def limited(example, lessons):
+        tries[example["question"], lessons] += 1
+        if tries[example["question"], lessons] == 1:
+            raise RuntimeError("the agent failed") from http_error(openai.RateLimitError, 429)
+        return lessons
+
+    assert improve(limited, model=model, holdout=TEST[:1]).after == 1
+    assert not any("raised" in each.text for each in model.prompts)
+
+
+@pytest.mark.parametrize(
+    ("error", "stop"),
+    [
+        (http_error(openai.AuthenticationError, 401), AuthenticationFailure),
+        (http_error(openai.InternalServerError, 503), ProviderUnavailable),
+        (httpx.ConnectError("refused"), ProviderUnavailable),
+    ],
+)
+def test_a_lasting_outage_or_a_refused_key_stops_the_run_and_spares_the_other_examples(error, stop):
+    def broken(example, lessons):
+        raise error
+
+    given = {"train": TEST[:4], "holdout": TEST[4:5], "max_concurrent_tasks": 1}
+    with pytest.raises(stop):
+        improve(broken, max_task_retries=1, **given)
+    result = improve(resume=True, **given)
+    assert (result.before, result.after) == (0, 1)
+    assert "Unscored" not in str(result)
+
+
+def test_the_cap_on_calls_covers_a_resumed_run_too():
+    calls = []
+
+    def counted(example, lessons):
+        calls.append((example["question"], lessons))
+        return lessons
+
+    for cap in (5, 5, 20):
+        with pytest.raises(BudgetExhausted, match="max_app_calls") as stopped:
+            improve(counted, max_app_calls=cap, resume=True, max_cost_usd=1, price="1,1")
+        assert len(calls) == cap
+    assert "resume=True" in stopped.value.__notes__[0]
+    assert improve(counted, resume=True).after == 1
+    assert len(calls) == len(set(calls)) == 26
+
+
+def test_a_score_out_of_range_stops_the_run_and_no_call_is_paid_for_again():
+    calls = []
+
+    def counted(example, lessons):
+        calls.append((example["question"], lessons))
+        return lessons
+
+    with pytest.raises(InputError, match=r"the score 85\. Scale it to run from 0"):
+        improve(counted, lambda example, output: 85)
+    assert improve(counted, resume=True).after == 1
+    assert len(calls) == len(set(calls))
+
+
+KILLED = """
+import os, signal
+from support.application_rig import TEST, TRAIN, metric, teacher
+import ksi
+
+calls = []
+def app(example, lessons):
+    if len(calls) == 17:
+        os.kill(os.getpid(), signal.SIGKILL)
+    calls.append(example)
+    return lessons
+
+ksi.improve(app, metric, TRAIN, holdout=TEST, model=teacher(), max_concurrent_tasks=1, **{quick})
+"""
+
+
+def test_after_a_kill_no_finished_example_is_called_again(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    assert subprocess.run([sys.executable, "-c", KILLED.format(quick=QUICK)]).returncode == -9
+    calls = []
+    result = improve(lambda example, lessons: calls.append(example) or lessons, resume=True)
+
+    assert len(calls) == 26 - 17
+    assert (result.before, result.after) == (0, 1)
+
+
+REQUEST = contextvars.ContextVar("request")
+
+
+def test_async_functions_run_on_the_callers_loop_and_see_its_context():
+    seen = set()
+
+    async def async_app(example, lessons):
+        seen.add((asyncio.get_running_loop(), REQUEST.get()))
+        return lessons
+
+    async def async_metric(example, output):
+        return metric(example, await async_app(example, output))
+
+    async def caller():
+        REQUEST.set("mine")
+        with pytest.raises(InputError, match=r"await ksi\.aimprove"):
+            improve(async_app)
+        given = {"holdout": TEST[:1], "model": teacher(), **QUICK}
+        result = await ksi.aimprove(async_app, async_metric, TRAIN, **given)
+        assert (result.after, seen) == (1, {(asyncio.get_running_loop(), "mine")})
+        assert improve(lambda _, lessons: REQUEST.get() and lessons, holdout=TEST[:1]).after == 1
+        assert improve(lambda *both: async_app(*both), holdout=TEST[:1]).after == 1
+
+    asyncio.run(caller())
+
+
+def test_cancelling_stops_the_run_and_leaves_it_resumable():
+    cancelled = []
+
+    async def caller():
+        started = asyncio.Event()
+
+        async def stuck(example, lessons):
+            started.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                cancelled.append(example)
+
+        given = {"holdout": TEST[:1], "model": teacher(), "max_concurrent_tasks": 1, **QUICK}
+        task = asyncio.create_task(ksi.aimprove(stuck, metric, TRAIN, **given))
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert cancelled == TRAIN[:1]
+        return await ksi.aimprove(app, metric, TRAIN, resume=True, **given)
+
+    result = asyncio.run(caller())
+    assert (result.before, result.after, result.experiment) == (0, 1, "improve")
+    with open_experiment() as experiment:
+        assert not any("raised" in str(each.eval_result) for each in experiment.attempts.traces())
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"app": "app.py"}, "app must be a function that takes (example, lessons)"),
+        ({"app": lambda question: ""}, "takes (example, lessons), and it takes (question)"),
+        ({"metric": lambda a, b, trace: 1}, "metric must be a function that takes (example, out"),
+        ({"metric": lambda a, b: None}, "Return a number from 0 to 1 or a bool, a pair"),
+        ({"metric": lambda a, b: {"accuracy": 1}}, "which has no score"),
+        ({"metric": lambda a, b: float("nan")}, "Scale it to run from 0"),
+        ({"metric": lambda a, b: {"score": 1, "why": "good"}}, "put text in feedback"),
+        ({"metric": lambda a, b: a["gold"]}, "the metric keeps raising KeyError: 'gold'"),
+        ({"app": lambda a, b: ksi.RuntimeResult("", usage=7)}, "usage must be"),
+        ({"train": []}, "train is empty"),
+        ({"train": "train.csv"}, "train must be a list of dicts or objects"),
+        ({"train": {"train": TRAIN, "test": TEST}}, "pass one split"),
+        ({"holdout": 0.2}, "holdout must be a list"),
+        ({"holdout": [{"question": " "}]}, "the input of holdout[0] is empty"),
+        ({"input": None}, "As input=, pass one of 'question', 'kind'"),
+        ({"input": "Question"}, "train[0] has no 'Question'; did you mean 'question'?"),
+        ({"input": 3}, "input must be a key or a function"),
+        ({"by": "kinds"}, "did you mean 'kind'?"),
+        ({"model": None}, "PROVIDER/NAME"),
+        ({"model": 4}, "call"),
+        ({"max_app_calls": 0}, "max_app_calls must be a whole number above 0"),
+        ({"max_cost": 5}, "no keyword 'max_cost'; did you mean 'max_cost_usd'?"),
+        ({"evaluator": "exact"}, "takes no evaluator; use metric"),
+        ({"observer": print}, "a method such as on_metrics"),
+        ({"observer": "tracker"}, "MODULE:NAME or FILE.py:NAME"),
+    ],
+)
+def test_a_wrong_argument_is_told_what_to_pass(given, message):
+    with pytest.raises(InputError) as refused:
+        improve(**given)
+    assert message in str(refused.value)
+
+
+def test_an_observer_gets_flat_numbers_for_each_generation():
+    Path("tracker.py").write_text(
+        "import json\n"
+        "class Tracker:\n"
+        "    def on_metrics(self, generation, metrics):\n"
+        "        print(json.dumps([generation, metrics]), file=open('metrics.jsonl', 'a'))\n"
+    )
+
+    def graded(example, output):
+        score, feedback = metric(example, output)
+        return {"score": score, "feedback": feedback, "words": 3}
+
+    def spending(example, lessons):
+        return ksi.RuntimeResult(lessons, usage={"input_tokens": 10, "output_tokens": 0})
+
+    improve(spending, graded, observer="tracker.py:Tracker", price="1,1")
+
+    logged = dict(map(json.loads, Path("metrics.jsonl").read_text().splitlines()))
+    assert [each["holdout/score"] for each in logged.values()] == [0, 1]
+    assert logged[1]["train/words"] == 3
+    assert logged[2]["cost_usd"] == pytest.approx(logged[2]["tokens"] / 1e6)
+    assert logged[2]["tokens"] - logged[1]["tokens"] == 120
