@@ -110,21 +110,18 @@ def without_credentials(url: str) -> str:
     return f"{address}?{'&'.join(kept)}" if any(kept) else address
 
 
-def redact(text: str) -> str:
-    """Remove the run's own keys."""
-    return _without(text, _secrets)
-
-
-def redact_bytes(data: bytes) -> bytes:
-    for secret in tuple(_secrets):
-        data = data.replace(secret.encode(errors="replace"), MASK.encode())
-    return data
+def redact(text: str, *, keep_dummy_keys: bool = False) -> str:
+    """Remove the run's own keys. A short one may be a dummy that is also part of the task."""
+    return _without(text, _real_keys() if keep_dummy_keys else _secrets)
 
 
 def holds_a_key(data: bytes) -> bool:
-    """Whether a file holds one of the run's own keys. A short key is taken for a dummy."""
-    keys = (each for each in tuple(_secrets) if len(each) >= _SHORTEST_REAL_KEY)
-    return any(key.encode(errors="replace") in data for key in keys)
+    """Whether a file holds one of the run's own keys that is too long to be a dummy."""
+    return any(key.encode(errors="replace") in data for key in _real_keys())
+
+
+def _real_keys() -> list[str]:
+    return [each for each in tuple(_secrets) if len(each) >= _SHORTEST_REAL_KEY]
 
 
 def scrub(text: str, also: Iterable[str] = ()) -> str:

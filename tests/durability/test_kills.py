@@ -44,7 +44,7 @@ def test_r1_a_run_killed_in_every_phase_ends_as_an_undisturbed_one(clean, server
     assert len(requests) <= on_the_bill <= len(requests) + repeated
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_a_blocked_run_that_no_second_process_can_enter(
     clean, server, number, capsys
 ):
@@ -61,7 +61,7 @@ def test_a_signal_stops_a_blocked_run_that_no_second_process_can_enter(
         [sys.executable, "-m", "ksi.cli", *long_run.flags(server)],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     ) as process:
         try:
             assert blocked.wait(120)

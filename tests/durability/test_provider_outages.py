@@ -193,7 +193,7 @@ def test_a_key_reaches_no_file_log_prompt_or_sandbox_even_when_it_is_echoed(prov
 
     said = "".join(capsys.readouterr())
     assert "Incorrect key: [secret]" in said
-    assert "_API_KEY=[secret]" in server.requests[2].text
+    assert ".env is left out of the starting files: it holds an API key" in said
     files = [path for path in Path().rglob("*") if path.is_file() and path.name != ".env"]
     seen = [said, long_run.stored_text(), *(str(path.read_bytes()) for path in files)]
     assert not any(KEY in text for text in [*seen, *(asked.text for asked in server.requests)])

@@ -225,7 +225,9 @@ class Blobs:
 
 PIECES = [b"a\n", b"b\n", b"\r\n", b"\r", b"--- x\n", b"\\", b"\0", b"\xff", b"\x0c", b"\n"]
 CONTENT = st.lists(st.sampled_from(PIECES), max_size=12).map(b"".join).map(bytes.hex)
-ENTRY = st.builds(trees.Entry, st.sampled_from([trees.REGULAR, trees.EXECUTABLE]), CONTENT)
+ENTRY = st.builds(
+    trees.Entry, st.sampled_from([trees.REGULAR, trees.EXECUTABLE]), CONTENT, st.none()
+)
 NAMES = st.sampled_from(["a", "d/e", "two words", 'q"\\\t', "größe", "line\nbreak"])
 TREES = st.dictionaries(NAMES, ENTRY | st.just(trees.Entry(trees.LINK, b"target".hex())))
 

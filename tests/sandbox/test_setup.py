@@ -7,11 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from support.sandboxes import ENGINES, options_for
+from support.sandboxes import ENGINES, needs_bubblewrap, options_for
 
 from ksi.errors import InputError
 from ksi.sandbox.backends import sandbox_factory
-from ksi.sandbox.base import SandboxSpec
+from ksi.sandbox.base import Mount, SandboxSpec
+from ksi.workspace.blobs import BlobsInMemory
+from ksi.workspace.forks import fork
+from ksi.workspace.trees import edited_paths, tree_of
 
 INSTALL = (
     "mkdir -p ~/.local/bin deps && cp wanted.txt ~/.local/bin/tool && cp wanted.txt deps/lib "
@@ -75,3 +78,29 @@ def test_a_link_left_by_the_agent_leads_nothing_out_of_the_workspace(workspace, 
         with new_factory("local")(workspace, spec) as sandbox:
             sandbox.run(f"rm -r deps && ln -s {tmp_path} deps", timeout_sec=60)
     assert (tmp_path / "lib").read_text() == "host"
+
+
+@pytest.mark.parametrize("backend", [pytest.param("bubblewrap", marks=needs_bubblewrap), "local"])
+def test_its_edits_folders_and_paths_hold_in_each_sandbox_and_are_no_part_of_the_change(backend):
+    files, blobs = {"a": "raw", "b": "raw", "gone": ""}, BlobsInMemory()
+    setup = "echo set | tee a b made; rm gone; mkdir build; echo $PWD/b >~/editable.pth"
+    start, spec = tree_of(files, blobs), SandboxSpec(setup=setup, setup_files=files)
+    look = "cat a $(cat ~/editable.pth); ls"
+    with fork(start, blobs) as attempt:
+        with new_factory(backend)(attempt.path, spec) as sandbox:
+            sandbox.run("echo agent | tee -a b made", timeout_sec=60)
+        change, dropped = attempt.changes()
+    assert (edited_paths(start, change), list(dropped)) == (["b"], ["made"])
+    with fork(start, blobs, change) as grading, new_factory(backend)(grading.path, spec) as sandbox:
+        seen = sandbox.run(look, timeout_sec=60).output.split()
+    assert seen == ["set", "set", "agent", "a", "b", "build", "made"]
+
+
+@needs_bubblewrap
+def test_it_runs_again_when_a_mount_has_changed(workspace, tmp_path):
+    (tmp_path / "data").mkdir()
+    spec = SandboxSpec(setup="cp /data/a .", mounts=(Mount(str(tmp_path / "data"), "/data"),))
+    for content in ("one", "two"):
+        (tmp_path / "data/a").write_text(content)
+        with new_factory("bubblewrap")(workspace, spec) as sandbox:
+            assert sandbox.run("cat a", timeout_sec=60).output == content

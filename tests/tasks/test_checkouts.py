@@ -1,31 +1,33 @@
 """A `workspace_dir` that is a git checkout."""
 
 import json
-import subprocess
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
+from support.checkouts import commit, git
 from support.scripted_runs import printed, run_commands
 
-from ksi.errors import InputError
+from ksi.cli import main
+from ksi.errors import InputError, WorkspaceError
 from ksi.tasks.custom import load_tasks
+from ksi.tasks.custom_environment import CustomEnvironment
+from ksi.tasks.origins import origin_of
+from ksi.workspace.blobs import BlobsInMemory
 from ksi.workspace.files import overlay
+from ksi.workspace.starting import TreeReader
+from ksi.workspace.trees import files_of
 
 TASK = {"task_id": "t", "prompt": "Look.", "workspace_dir": "."}
 
 
-def checkout(folder, tracked):
-    overlay(tracked, Path(folder))
-    subprocess.run("git init -q && git add .", shell=True, check=True, cwd=folder)
-
-
-def test_a_repository_that_holds_its_tasks_shows_only_tracked_files_that_are_no_secret():
+def test_a_repository_that_holds_its_tasks_shows_none_of_their_secrets():
     secrets = ["tasks.jsonl", "keys.env", "ksi.toml", "hidden/check.sh", "solution/app.sh"]
     tracked = dict.fromkeys([*secrets, "deleted"], "") | {"src/app.sh": "#!/bin/sh\necho runs"}
-    checkout(".", tracked | {".gitignore": ".venv"})
+    commit(".", tracked | {".gitignore": ".venv"})
     overlay({".venv/big": ""}, Path())
     Path("deleted").unlink()
-    subprocess.run(["git", "config", "core.fsmonitor", "touch monitored #"], check=True)
+    git(".", "config", "core.fsmonitor", "touch monitored #")
     grading = {"command": "test -e check.sh && false", "hidden_files": "hidden"}
     tasks = [{**TASK, "eval": grading, "reference": "solution"}]
     commands, profile = (
@@ -45,3 +47,85 @@ def test_without_git_the_refusal_says_what_to_do():
     Path("tasks.jsonl").write_text(json.dumps(TASK))
     with pytest.raises(InputError, match="a folder of its own, or run `git init`"):
         load_tasks("tasks.jsonl")
+
+
+def starting_files(**fields):
+    Path("tasks.jsonl").write_text(json.dumps({**TASK, **fields}))
+    (task,) = load_tasks("tasks.jsonl")
+    blobs = BlobsInMemory()
+    tree = TreeReader(blobs).read(origin_of(CustomEnvironment(task, Namespace())), warn=True)
+    return {path: blobs.get(entry.digest).decode() for path, entry in files_of(tree).items()}
+
+
+@pytest.mark.parametrize("folder", ["app", "app/sub"])
+def test_what_git_ignores_stays_out_unless_the_task_names_it(folder, monkeypatch):
+    commit("app", {".gitignore": ".env\ndata/\n*.log", "sub/kept.log": ""})
+    names = ["test_new.py", ".env", "data/a/b.csv"]
+    overlay(dict.fromkeys(names, ""), Path("app/sub"))
+    monkeypatch.setenv("GIT_DIR", "/as/in/a/hook")
+
+    def names_with(**fields):
+        return {Path(it).name for it in starting_files(workspace_dir=folder, **fields)}
+
+    assert names_with() - {".gitignore"} == {"kept.log", "test_new.py"}
+    assert names_with(include_ignored="data/") - names_with() == {"b.csv"}
+
+
+def test_a_folder_that_git_ignores_altogether_is_a_plain_folder():
+    commit(".", {".gitignore": "scratch"})
+    overlay({"scratch/app/a.py": ""}, Path())
+    assert starting_files(workspace_dir="scratch/app") == {"a.py": ""}
+
+
+def test_submodules_are_there_in_a_checkout_a_new_worktree_and_a_commit():
+    commit("lib", {"lib.c": "one", ".gitignore": ".env"})
+    commit("app", {"main.c": ""})
+    git("app", "submodule", "add", "--quiet", "../lib", "vendor/lib")
+    git("app", "commit", "--quiet", "--message", "Add the library")
+    git("app", "worktree", "add", "--quiet", "--detach", "../clean")
+    overlay({"lib.c": "edited", ".env": ""}, Path("app/vendor/lib"))
+    for fields, content in [
+        ({"workspace_dir": "app"}, "edited"),
+        ({"workspace_dir": "clean"}, "one"),
+        ({"workspace_dir": "app", "commit": "HEAD"}, "one"),
+    ]:
+        files = starting_files(**fields)
+        assert (files["vendor/lib/lib.c"], "vendor/lib/.env" in files) == (content, False)
+
+
+def test_a_commit_gives_its_own_files_without_the_task_file():
+    commit(".", {"src/a": "old", "tasks.jsonl": ""})
+    commit(".", {"src/a": "new", "src/b": ""})
+    assert starting_files(commit="HEAD~1") == {"src/a": "old"}
+    assert starting_files(commit="HEAD~1", workspace_dir="src") == {"a": "old"}
+    for name in ("HEAD~5", "--output=x"):
+        with pytest.raises(InputError, match=r"line 1.*has no commit"):
+            starting_files(commit=name)
+
+
+def test_a_failure_of_git_is_an_error_in_its_words():
+    commit("app", {"a": ""})
+    Path("app/.git/index").write_text("damaged")
+    with pytest.raises(WorkspaceError, match="index file"):
+        starting_files(workspace_dir="app")
+
+
+def test_a_link_that_leads_out_is_named_and_a_path_too_deep_is_refused(caplog):
+    overlay({"a": ""}, Path("app"))
+    Path("app/prices.csv").symlink_to("../shared/prices.csv")
+    assert starting_files(workspace_dir="app") == {"a": ""}
+    assert "prices.csv is left out of the starting files: a link to ../shared" in caplog.text
+    overlay({"top/" + "d/" * 300 + "file": ""}, Path("app"))
+    with pytest.raises(WorkspaceError, match=r"'top/d/d/.*100 folders"):
+        starting_files(workspace_dir="app")
+
+
+def test_a_resumed_run_minds_tracked_files_but_not_stray_ones_or_times(caplog):
+    commit(".", {"a": "1"})
+    tasks, commands = [{**TASK, "eval": {"command": "false"}}], {"t": "ls"}
+    run_commands("local", tasks, commands, "--no-memory")
+    overlay({"a": "1", "run.log": ""}, Path())
+    traces, _ = run_commands("local", tasks, commands, "--resume", "--generations=2")
+    assert (printed(traces["t"]).split(), "run.log" in caplog.text) == (["a"], True)
+    overlay({"a": "2"}, Path())
+    assert main(["--resume", "--generations=3"]) == 2

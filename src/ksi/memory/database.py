@@ -30,12 +30,13 @@ _JSON_IS_NO_STORE = (
 _DAMAGED = "it is damaged, or not a store. Restore a copy, or choose another path"
 
 
-def storable(text: str) -> str:
-    return redact(well_formed(text))
+def storable(text: str, *, keep_dummy_keys: bool = False) -> str:
+    return redact(well_formed(text), keep_dummy_keys=keep_dummy_keys)
 
 
-def encode(value: Any) -> str:
-    return storable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+def encode(value: Any, *, keep_dummy_keys: bool = False) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return storable(text, keep_dummy_keys=keep_dummy_keys)
 
 
 class Database:
@@ -104,9 +105,10 @@ class Database:
         except (IndexError, zlib.error) as error:
             raise StoreError(f"the store {self.path} is damaged: blob {digest} is lost") from error
 
-    def put_json(self, value: Any) -> str:
+    def put_json(self, value: Any, *, keep_dummy_keys: bool = False) -> str:
         # ASCII escapes keep file names that are not UTF-8 intact.
-        return self.put(redact(json.dumps(value, separators=(",", ":"))).encode())
+        text = json.dumps(value, separators=(",", ":"))
+        return self.put(redact(text, keep_dummy_keys=keep_dummy_keys).encode())
 
     def get_json(self, digest: str) -> Any:
         return json.loads(self.get(digest))

@@ -12,6 +12,7 @@ from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import MemoryLimits
 from ksi.knowledge.render import memory_markdown
 from ksi.knowledge.select import choose
+from ksi.memory.database import is_database
 from ksi.memory.records import Lesson
 from ksi.memory.search import index_builder
 from ksi.memory.tasks import StoredTask
@@ -19,7 +20,6 @@ from ksi.redaction import scrub
 from ksi.report.choosing import open_chosen
 from ksi.text import USUAL_CONTEXT_TOKENS, counted, digest
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
 _VERSIONED = {"id", "text", "kind", "applies_when", "does_not_apply_when", "confidence", "always"}
 
 
@@ -119,16 +119,8 @@ def load_knowledge(
 
 
 def _read(path: Path | None, experiment: str | None) -> tuple[LessonSet, dict[str, StoredTask]]:
-    if path and (path.is_dir() or not _is_store(path)):
+    if path and (path.is_dir() or not is_database(path)):
         settings = read_settings(path) if path.is_dir() else ServingSettings()
         return LessonSet.of_lessons(read_bundle(path), settings, path.absolute()), {}
     with open_chosen(experiment, path) as stored:
         return LessonSet.of_run(stored), stored.tasks.by_id
-
-
-def _is_store(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error

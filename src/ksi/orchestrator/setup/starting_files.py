@@ -11,7 +11,7 @@ from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.redaction import redact_bytes
+from ksi.redaction import redact
 from ksi.text import clip
 from ksi.workspace import checkouts
 from ksi.workspace.blobs import digest_of
@@ -77,7 +77,8 @@ class StartingFiles:
             if path not in old or old[path].git_mode != new[path].git_mode:
                 return True
             # The first release masked API keys in the files that it stored.
-            return old[path].digest != digest_of(redact_bytes(self._database.get(new[path].digest)))
+            masked = redact(self._database.get(new[path].digest).decode("latin-1"))
+            return old[path].digest != digest_of(masked.encode("latin-1"))
 
         paths = list(filter(differs, differing_files(old, new)))
         if not paths:

@@ -52,7 +52,7 @@ def describe_tasks(
                 position=position,
                 holdout=task.id in holdout_ids,
                 fingerprint=_fingerprint(spec, files),
-                statement=storable(builder(task) if builder else task.prompt),
+                statement=storable(builder(task) if builder else task.prompt, keep_dummy_keys=True),
                 keywords=storable(environment.keywords()) or files.keywords,
                 spec=database.put_json(spec),
                 files=files.digest,
