@@ -66,6 +66,12 @@ class GenerationConfig:
         TASKS, 0.0, "hold out this share of the tasks, drawn by --holdout-seed", minimum=0
     )
     holdout_seed: int = _flag(TASKS, 0, "seeds the draw of --holdout-fraction")
+    validation_task_ids: list[str] = _list(
+        TASKS, "keep a generation's lessons only if they do these tasks no harm"
+    )
+    validation_fraction: float = _flag(
+        TASKS, 0.0, "set this share of the training tasks aside for that", minimum=0
+    )
     evaluator: str | None = _flag(
         TASKS, None, "what grades attempts (default: the source's)", on_resume="regrade"
     )
@@ -125,6 +131,19 @@ class GenerationConfig:
 
     improvement_strategy: str = _flag(
         LEARNING, "knowledge", "how attempts become memory", on_resume="fixed"
+    )
+    knowledge_model: str | None = _flag(
+        LEARNING, None, "PROVIDER/NAME that writes posts and lessons (default: --model)"
+    )
+    knowledge_base_url: str | None = _flag(LEARNING, None, "the knowledge model's address")
+    knowledge_provider_profile: str | Path | None = _path(
+        LEARNING, "a dotenv file with the knowledge model's own key", on_resume="free", private=True
+    )
+    knowledge_context_tokens: int | None = _flag(
+        LEARNING, None, "the knowledge model's context window", type=int, minimum=1024
+    )
+    knowledge_price: str | None = _flag(
+        LEARNING, None, "as --price, for the knowledge model", on_resume="free"
     )
     per_task_forum_rounds: int = _flag(LEARNING, 1, "task forum rounds; 0: off", minimum=0)
     cross_task_forum_rounds: int = _flag(LEARNING, 2, "cross-task forum rounds; 0: off", minimum=0)
@@ -243,6 +262,9 @@ class GenerationConfig:
                 setattr(self, attribute, parse_csv(ids) if isinstance(ids, str) else list(ids))
             else:
                 option.check(getattr(self, attribute))
+        for name in ("base_url", "provider_profile", "context_tokens", "price"):
+            if getattr(self, f"knowledge_{name}") and not self.knowledge_model:
+                raise InputError(f"--knowledge-{name.replace('_', '-')} needs --knowledge-model")
         if (share := self.learner_context_share) > 0.5:
             raise InputError(f"--learner-context-share must be at most 0.5: got {share!r}")
 

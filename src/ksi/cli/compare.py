@@ -122,7 +122,17 @@ def _strategy_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
     strategies = [get_strategy_spec(each).name for each in flags.pop("strategies", _STRATEGIES)]
     if len(set(strategies)) < max(len(strategies), 2):
         raise InputError("--strategies needs two or more strategies, each named once")
-    return {name: {"improvement_strategy": name} for name in strategies}
+    return {name: {"improvement_strategy": name} | _without_seeds(name) for name in strategies}
+
+
+def _without_seeds(strategy: str) -> dict[str, Any]:
+    """A control that is given no lessons is given no seed bundle either."""
+    from ksi.orchestrator.setup.factories import make_strategy
+    from ksi.orchestrator.strategy_hooks import memory_policy_of
+
+    if memory_policy_of(make_strategy(strategy)).imported_lessons:
+        return {}
+    return {"seed_bundle_path": None, "seed_per_task_bundles_path": None}
 
 
 def _runtime_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -31,7 +31,12 @@ _ONE_TRY: dict[str, Any] = {
     "memory_seed_raw_attempts": False,
 }
 # The tasks come from the store as they were chosen then, and a trial has its own budget.
-_CLEARED: dict[str, Any] = {"task_ids": [], "holdout_fraction": 0.0} | dict.fromkeys(
+_CLEARED: dict[str, Any] = {
+    "task_ids": [],
+    "holdout_fraction": 0.0,
+    "validation_task_ids": [],
+    "validation_fraction": 0.0,
+} | dict.fromkeys(
     [
         "task_ids_file",
         "task_map_path",

@@ -16,6 +16,11 @@ def seeded_key(generation: int) -> str:
     return f"seeded/{generation}"
 
 
+def validation_key(generation: int) -> str:
+    """Holds the verdict on the generation's changes to the lessons."""
+    return f"validation/{generation}"
+
+
 def seed_package_key(generation: int, agent_id: str) -> str:
     return f"seed/{generation}/{agent_id}"
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
-from ksi.orchestrator.attempts.runner import AttemptRunner
+from ksi.orchestrator.attempts.runner import AttemptRunner, side_attempt
 from ksi.orchestrator.learning.distillation import check_stall
 from ksi.orchestrator.learning.seeding import recall_for, seed_package
+from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.services.metrics import metrics_of
 from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.strategy import ImprovementStrategy
@@ -57,6 +58,7 @@ def _run_generation(
 ) -> None:
     agents = _attempt_all(run, generation, strategy, tasks)
     plan = learn(run, generation, strategy)
+    validate_changes(run, generation, memory_policy_of(strategy), side_attempt)
     next_ids = [task.id for task in plan.next_tasks]
     outcome = {"action": plan.action, "next": next_ids, "reason": plan.reason}
     with run.experiment.database.transaction():

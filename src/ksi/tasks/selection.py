@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,15 @@ _LIST_KEYS = ("task_ids", "tasks")
 
 @dataclass(frozen=True)
 class Selection:
-    """The tasks of a run. `task_map` is the map's provenance, with its `path` and `sha256`."""
+    """The tasks of a run. `task_map` is the map's provenance, with its `path` and `sha256`.
+
+    The `validation` tasks only judge lessons. They count toward no score, and are not in `tasks`.
+    """
 
     training: list[TaskSpec]
     holdout: list[TaskSpec]
     task_map: dict[str, Any] | None = None
+    validation: list[TaskSpec] = field(default_factory=list)
 
     @property
     def tasks(self) -> list[TaskSpec]:
@@ -42,9 +46,26 @@ class Selection:
 
 
 def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selection:
-    """Choose tasks as the config says. With no selector, all but the hold-outs train."""
+    """Choose tasks as the config says. With no selector, all that are not set aside train."""
     check_unique([task.id for task in tasks], "the tasks")
     by_id = {task.id: task for task in tasks}
+    flag = "--validation-task-ids"
+    named = _join(_named(flag, config.validation_task_ids, None, by_id), by_id)
+    if named and config.validation_fraction:
+        raise InputError(f"give either --validation-fraction or {flag}, not both")
+    selection = _training_and_holdouts(by_id, config, named)
+    if config.validation_fraction:
+        training, validation = _split(selection.training, config, "validation")
+        return replace(selection, training=training, validation=validation)
+    if named and not selection.training:
+        raise InputError("every task is set aside, so none is left to train on")
+    return replace(selection, validation=[by_id[task_id] for task_id in named])
+
+
+def _training_and_holdouts(
+    by_id: dict[str, TaskSpec], config: GenerationConfig, validation: Collection[str]
+) -> Selection:
+    tasks = by_id.values()
     named = _named("--task-ids", config.task_ids, config.task_ids_file, by_id)
     task_map = None
     if config.task_map_path:
@@ -59,12 +80,15 @@ def select_tasks(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selecti
     reserved = {*marked, *holdout}
     if both := [task_id for task_id in selected if task_id in reserved]:
         raise InputError(f"both selected for training and held out: {_listed(both)}")
-    training = [by_id[task_id] for task_id in selected or by_id if task_id not in reserved]
+    if both := [task_id for task_id in validation if task_id in reserved or task_id in selected]:
+        raise InputError(f"a validation task can neither train nor be held out: {_listed(both)}")
+    aside = {*reserved, *validation}
+    training = [by_id[task_id] for task_id in selected or by_id if task_id not in aside]
     if config.holdout_fraction:
         if reserved:
             given = "hold-out task ids" if holdout else "a file of hold-outs"
             raise InputError(f"give either --holdout-fraction or {given}, not both")
-        return Selection(*_split(training[: config.max_tasks or None], config), task_map)
+        return Selection(*_split(training[: config.max_tasks or None], config, "holdout"), task_map)
     if holdout and not training:
         raise InputError("every task is held out, so none is left to train on")
     held_out = [by_id[task_id] for task_id in holdout or marked]
@@ -86,13 +110,14 @@ def check_unique(ids: Sequence[str], where: str) -> None:
 
 
 def _split(
-    tasks: list[TaskSpec], config: GenerationConfig
+    tasks: list[TaskSpec], config: GenerationConfig, purpose: str
 ) -> tuple[list[TaskSpec], list[TaskSpec]]:
-    """Training and hold-out tasks. The draw depends on the ids alone, not on their order."""
-    count = max(round(min(config.holdout_fraction, 1) * len(tasks)), 1)
+    """Training tasks, and those set aside. The draw depends on the ids, not on their order."""
+    fraction = getattr(config, f"{purpose}_fraction")
+    count = max(round(min(fraction, 1) * len(tasks)), 1)
     if count >= len(tasks):
         raise InputError(
-            f"--holdout-fraction {config.holdout_fraction:g} leaves none of the {len(tasks)} "
+            f"--{purpose}-fraction {fraction:g} leaves none of the {len(tasks)} "
             "tasks to train on; a fifth is written 0.2"
         )
     ids = sorted((task.id for task in tasks), key=lambda each: digest(config.holdout_seed, each))

@@ -14,6 +14,7 @@ from ksi.knowledge.operations import Operation, Revision
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Lesson
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
+from ksi.orchestrator.learning.validation import refused_changes
 from ksi.orchestrator.services.run import Run, UnitMeter
 from ksi.text import digest
 
@@ -59,6 +60,7 @@ def _present_lessons(state: GenerationState) -> PresentLessons:
     return PresentLessons(
         LessonLibrary(active, experiment.tasks.by_id, run.build_index),
         experiment.lessons.credit(state.generation - 1),
+        refused_changes(run, state.generation),
     )
 
 

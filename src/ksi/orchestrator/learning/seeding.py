@@ -1,7 +1,10 @@
 """The seed phase: decides, and stores, what each agent of a generation starts with."""
 
 import logging
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 from ksi.errors import ModelError
@@ -12,6 +15,7 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.learning.context import MemoryPolicy
+from ksi.orchestrator.services.replay import ReplayingModel
 from ksi.orchestrator.services.run import Run, UnitMeter
 
 log = logging.getLogger(__name__)
@@ -19,15 +23,18 @@ log = logging.getLogger(__name__)
 
 def recall_for(run: Run, generation: int, policy: MemoryPolicy) -> Recall:
     config, experiment = run.config, run.experiment
-    seeded = experiment.steps.has(seeded_key(generation - 1))
+    lessons = experiment.lessons.active(generation - 1)
     if config.no_memory or config.memory_seed_raw_attempts:
-        policy, seeded = MemoryPolicy(own_attempts=not config.no_memory), False
-    imported = {lesson.id for lesson in experiment.lessons.active(0)}
-    lessons = [
-        lesson
-        for lesson in experiment.lessons.active(generation - 1)
-        if (policy.imported_lessons if lesson.pinned or lesson.id in imported else seeded)
-    ]
+        policy, lessons = MemoryPolicy(own_attempts=not config.no_memory), []
+    elif not experiment.steps.has(seeded_key(generation - 1)):
+        lessons = list(filter(_is_given(run), lessons))
+    return recall_of(run, generation, policy, lessons)
+
+
+def recall_of(run: Run, generation: int, policy: MemoryPolicy, lessons: list[Lesson]) -> Recall:
+    config, experiment = run.config, run.experiment
+    if not policy.imported_lessons:
+        lessons = list(filterfalse(_is_given(run), lessons))
     pool = None
     if policy.all_attempts:
         attempts = experiment.attempts.visible(through_generation=generation - 1)
@@ -47,22 +54,59 @@ def recall_for(run: Run, generation: int, policy: MemoryPolicy) -> Recall:
 def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
     experiment, generation = run.experiment, recall.generation
     key = seed_package_key(generation, task.agent_id)
+    if not experiment.steps.has(key):
+        meter = UnitMeter(run, generation, "seed", task.agent_id)
+        package, shown = _choose(recall, task, meter, key)
+        with experiment.database.transaction():
+            experiment.steps.put(key, experiment.database.put_json(package))
+            experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
+    return dict(_sharing_texts(experiment.database.get_json(experiment.steps.get(key))))
+
+
+def side_package(
+    run: Run, recall: Recall, task: StoredTask, generation: int, phase: str
+) -> dict[str, Any]:
+    """The seed package of an attempt that only measures. It earns the lessons no credit."""
+    key, database = f"seed/{phase}/{generation}/{task.agent_id}", run.experiment.database
+
+    def choose() -> str:
+        meter = UnitMeter(run, generation, f"{phase}_seed", task.agent_id)
+        return database.put_json(_choose(recall, task, meter, key)[0])
+
+    return dict(database.get_json(run.experiment.steps.once(key, choose)))
+
+
+def _choose(
+    recall: Recall, task: StoredTask, meter: UnitMeter, key: str
+) -> tuple[dict[str, Any], list[Lesson]]:
+    run = meter.run
 
     def rank(task: StoredTask, candidates: Sequence[Lesson]) -> Sequence[Lesson]:
         if run.model is None:
             return candidates
-        caller = run.structured_caller(UnitMeter(run, generation, "seed", task.agent_id))
+        # One call for each attempt is work for the agents' model, not for a dearer one.
+        model = ReplayingModel(run.model, run.replies)
+        caller = replace(run.structured_caller(meter), model=model)
         try:
             return ask_which_matter(caller, task.statement, candidates)
         except ModelError as error:
             log.warning("chose the lessons for %s by search alone: %s", task.id, error)
-            experiment.steps.drop(key, generation, "seed", str(error))
+            run.experiment.steps.drop(key, meter.generation, meter.phase, str(error))
             return candidates
 
-    if not experiment.steps.has(key):
-        as_served = run.config.memory_as_served
-        package, shown = recall.as_served(task) if as_served else recall.seed(task, rank)
-        with experiment.database.transaction():
-            experiment.steps.put(key, experiment.database.put_json(package))
-            experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
-    return dict(experiment.database.get_json(experiment.steps.get(key)))
+    return recall.as_served(task) if run.config.memory_as_served else recall.seed(task, rank)
+
+
+def _is_given(run: Run) -> Callable[[Lesson], bool]:
+    """Tells the lessons that the user imported or added from those that the run learned."""
+    imported = {lesson.id for lesson in run.experiment.lessons.active(0)}
+    return lambda lesson: lesson.pinned or lesson.id in imported
+
+
+def _sharing_texts(value: Any) -> Any:
+    """A generation's packages are all in memory at once, and they hold the same lessons."""
+    if isinstance(value, dict):
+        return {sys.intern(key): _sharing_texts(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_sharing_texts(item) for item in value]
+    return sys.intern(value) if isinstance(value, str) else value

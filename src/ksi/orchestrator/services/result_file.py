@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.memory.ledger import Spend
+from ksi.memory.steps import validation_key
 from ksi.memory.store import Experiment
 from ksi.orchestrator.services.summary import Summary, summarise
 from ksi.outputs import replacing
@@ -47,15 +48,22 @@ def _header(experiment: Experiment) -> dict[str, Any]:
             }
             for each in summary.generations
         },
+        "lesson_validation": {
+            each.generation: outcome
+            for each in summary.generations
+            if (outcome := experiment.steps.get(validation_key(each.generation)))
+        },
         "token_usage_total": summary.spend.usage.total,
         "token_usage_breakdown": {
             "total": summary.spend.usage.to_dict(),
             "by_agent": _usages(ledger.by("agent_id")),
             "by_generation": _usages(ledger.by("generation")),
             "by_phase": _usages(summary.spend_by_phase),
+            "by_model": _usages(ledger.by("model")),
             "estimated_calls": summary.spend.estimated_calls,
         },
         "cost_usd": summary.spend.cost_usd,
+        "cost_usd_by_model": {name: each.cost_usd for name, each in ledger.by("model").items()},
         "cost_usd_by_phase": {name: each.cost_usd for name, each in summary.spend_by_phase.items()},
     }
 

@@ -16,6 +16,7 @@ from ksi.memory.parity import Gate
 from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.memory.store import Experiment
+from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.services.cancellation import Cancellation, run_all
@@ -45,6 +46,10 @@ class Run:
     spend_limit: SpendLimit
     replies: Replies
     build_index: IndexBuilder = TextIndex
+    knowledge_model: ChatModel | None = None
+    """Writes posts and lessons in the place of `model`."""
+    validation_tasks: Sequence[StoredTask] = ()
+    """They are in `tasks`, but not among the experiment's: no score or report counts them."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -70,9 +75,9 @@ class Run:
         self.observers.on_progress(progress=replace(self.progress, spend=self.spend_limit.spend))
 
     def require_model(self, name: str | None = None) -> ChatModel:
-        if self.model is None:
+        if (model := self.knowledge_model or self.model) is None:
             raise ProviderConfigError("the strategy needs a model: pass --model PROVIDER/NAME")
-        return ReplayingModel(self.model.sibling(name) if name else self.model, self.replies)
+        return ReplayingModel(model.sibling(name) if name else model, self.replies)
 
     def structured_caller(
         self, meter: "UnitMeter", *, model: str | None = None, timeout_sec: float | None = None

@@ -33,11 +33,15 @@ class SpendLimit:
     covers the rest.
     """
 
-    def __init__(self, config: GenerationConfig, model: str | None) -> None:
+    def __init__(
+        self, config: GenerationConfig, model: str | None, knowledge_model: str | None = None
+    ) -> None:
         self.spend = Spend()
         self.allows_unreported = False
         self._config = config
         self._model = model
+        self._knowledge_model = knowledge_model
+        self._knowledge_price = _knowledge_price(config)
         self._price = Price.parse(config.price) if config.price is not None else None
         self._under_way: list[QueuedAttempt] = []
         self._ended: list[float] = []
@@ -47,7 +51,9 @@ class SpendLimit:
         if charge.cost_usd is not None or not charge.usage.total:
             return charge
         cost = cost_usd(charge)
-        if self._price and (cost is None or charge.model == self._model):
+        if charge.model == self._knowledge_model and charge.model != self._model:
+            cost = self._knowledge_price.of(charge.usage) if self._knowledge_price else cost
+        elif self._price and (cost is None or charge.model == self._model):
             cost = self._price.of(charge.usage)
         return replace(charge, cost_usd=cost)
 
@@ -55,7 +61,10 @@ class SpendLimit:
         for model in models if self._counts_dollars else ():
             if self.priced(Charge(TokenUsage(1, 1), model)).cost_usd is None:
                 name = model or "the model"
-                raise InputError(f"a cap in dollars needs the price of {name}: {_ASK_FOR_A_PRICE}")
+                ask = _ASK_FOR_A_PRICE
+                if model == self._knowledge_model != self._model:
+                    ask = ask.replace("--price", "--knowledge-price")
+                raise InputError(f"a cap in dollars needs the price of {name}: {ask}")
 
     def add(self, spender: Spender, spend: Spend) -> None:
         with self._lock:
@@ -124,6 +133,13 @@ class SpendLimit:
             spend.priced_usd / dollars if dollars else 0.0,
             spend.usage.total / tokens if tokens else 0.0,
         )
+
+
+def _knowledge_price(config: GenerationConfig) -> Price | None:
+    try:
+        return None if config.knowledge_price is None else Price.parse(config.knowledge_price)
+    except InputError as error:
+        raise InputError(str(error).replace("--price", "--knowledge-price")) from None
 
 
 def higher_cap(spend: Spend, *, in_tokens: bool) -> str:

@@ -1,17 +1,20 @@
 """The components of a run: each is taken as given, or built from its name."""
 
 import logging
+import re
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ksi.config import GenerationConfig
+from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
-from ksi.llm.settings import provider_environment
+from ksi.llm.settings import provider_environment, split_model
 from ksi.orchestrator.services.checks import blame
 from ksi.orchestrator.setup.factories import (
     check_protocol,
@@ -43,6 +46,7 @@ class Components:
     visible_keys: tuple[str, ...]
     learns: bool
     """Whether the strategy calls the model."""
+    knowledge_model: ChatModel | None = None
 
 
 @contextmanager
@@ -80,12 +84,22 @@ def assemble(
         evaluator = make_evaluator(evaluator, args)
     visible_keys = (*visible_keys, *visible_keys_of(evaluator))
     learns = _learns(config, strategy)
-    model = _model(config, llm, needed=learns)
+    model = _model(config, llm, needed=learns and not config.knowledge_model)
+    knowledge_model = _knowledge_model(config, model) if learns else None
     if isinstance(runtime, str):
         runtime = choose_runtime(args, provider_environment(args), source=source, model=model)
     try:
         yield Components(
-            config, source, given, runtime, evaluator, strategy, model, visible_keys, learns
+            config,
+            source,
+            given,
+            runtime,
+            evaluator,
+            strategy,
+            model,
+            visible_keys,
+            learns,
+            knowledge_model,
         )
     finally:
         close_runtime(runtime)
@@ -121,6 +135,26 @@ def _model(
     if not needed and not provider_env.get("MODEL"):
         return None
     return model_from_env(provider_env, args)
+
+
+def _knowledge_model(config: GenerationConfig, agents_model: ChatModel | None) -> ChatModel | None:
+    """It shares the agents' address only if it has their provider, and no settings of its own."""
+    if not config.knowledge_model:
+        return None
+    agents_provider, _ = split_model(agents_model.name if agents_model else "")
+    provider, name = split_model(config.knowledge_model, agents_provider)
+    shares_address = provider == agents_provider and not config.knowledge_provider_profile
+    args = Namespace(
+        model=f"{provider}/{name}" if provider else name,
+        base_url=config.knowledge_base_url or (config.base_url if shares_address else None),
+        provider_profile=config.knowledge_provider_profile or config.provider_profile,
+        context_tokens=config.knowledge_context_tokens,
+    )
+    try:
+        return model_from_env(provider_environment(args), args)
+    except ProviderConfigError as error:
+        problem = re.sub(r"--(model|base-url|provider-profile)", r"--knowledge-\1", str(error))
+        raise ProviderConfigError(f"the knowledge model: {problem}") from error
 
 
 def _name(component: object, registry: Registry[Any], protocol: type) -> str:

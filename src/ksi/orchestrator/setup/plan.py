@@ -28,7 +28,9 @@ class Plan:
     spend: Spend
 
 
-def plan_of(experiment: Experiment, components: Components, limits: PromptLimits) -> Plan:
+def plan_of(
+    experiment: Experiment, components: Components, limits: PromptLimits, validation_tasks: int = 0
+) -> Plan:
     config, tasks = components.config, experiment.tasks.by_id
     holdouts = sum(task.holdout for task in tasks.values())
     done = experiment.finished_generations
@@ -49,6 +51,8 @@ def plan_of(experiment: Experiment, components: Components, limits: PromptLimits
             "distill": (0, distillations if config.distill_enabled else 0),
             "seed": (0, attempts),
         }
+        if validation_tasks:
+            calls["validation"] = (0, 2 * validation_tasks * config.max_steps)
     return Plan(
         experiment=experiment.name,
         model=components.model.name if components.model else None,

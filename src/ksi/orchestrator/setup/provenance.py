@@ -39,7 +39,8 @@ def settings_of(
 def args_of(config: GenerationConfig) -> dict[str, Any]:
     """The options as JSON, without the name and password that a URL may hold."""
     args = vars(config.to_args())
-    args["base_url"] = config.base_url and without_credentials(config.base_url)
+    for name in ("base_url", "knowledge_base_url"):
+        args[name] = args[name] and without_credentials(args[name])
     return dict(json.loads(json.dumps(args, default=str)))
 
 

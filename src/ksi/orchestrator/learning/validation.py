@@ -1,0 +1,101 @@
+"""Tries a generation's changes on the validation tasks, and takes them back if they do harm."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+
+from ksi.knowledge.acceptance import judge
+from ksi.memory.records import Lesson
+from ksi.memory.steps import validation_key
+from ksi.memory.tasks import StoredTask
+from ksi.models import TaskTrace
+from ksi.orchestrator.learning.context import MemoryPolicy
+from ksi.orchestrator.learning.seeding import recall_of, side_package
+from ksi.orchestrator.services.run import Run
+from ksi.text import counted, digest
+
+log = logging.getLogger(__name__)
+
+SideAttempt = Callable[..., TaskTrace]
+
+_WORDING = {"id", "text", "kind", "applies_when", "does_not_apply_when", "confidence", "active"}
+_REMEMBERED_GENERATIONS = 3
+
+
+def validate_changes(run: Run, generation: int, policy: MemoryPolicy, attempt: SideAttempt) -> None:
+    """Only cross-task lessons are on trial, since no other kind reaches a validation task."""
+    lessons, steps = run.experiment.lessons, run.experiment.steps
+    if not run.validation_tasks or steps.has(validation_key(generation)):
+        return
+    before, after = (
+        {each.id: each for each in lessons.latest(through).values() if not each.task_id}
+        for through in (generation - 1, generation)
+    )
+    changed = [each for each in after.values() if _wording(each) != _wording(before.get(each.id))]
+    if not changed:
+        return
+    verdict = judge(
+        _scores(run, generation, policy, attempt, before, "validation_baseline"),
+        _scores(run, generation, policy, attempt, after, "validation"),
+    )
+    changes = [each.model_dump(include=_WORDING) for each in changed]
+    with run.experiment.database.transaction():
+        steps.put(validation_key(generation), {**asdict(verdict), "changes": changes})
+        if not verdict.accepted:
+            undone = [_undone(each, before.get(each.id), verdict.reason) for each in changed]
+            lessons.commit(validation_key(generation), undone)
+    done = "kept" if verdict.accepted else "refused"
+    log.info("%s %s to the lessons: %s", done, counted(len(changed), "change"), verdict.reason)
+
+
+def refused_changes(run: Run, generation: int) -> list[Lesson]:
+    """What the last few generations proposed in vain, newest first, each with the reason."""
+    refused = []
+    for earlier in range(generation - 1, generation - 1 - _REMEMBERED_GENERATIONS, -1):
+        outcome = run.experiment.steps.get(validation_key(earlier))
+        if outcome and not outcome["accepted"]:
+            reason = f"score {outcome['score_without']:.2f} fell to {outcome['score_with']:.2f}"
+            refused += [Lesson(**each, reason=reason) for each in outcome["changes"]]
+    return refused
+
+
+def _scores(
+    run: Run,
+    generation: int,
+    policy: MemoryPolicy,
+    attempt: SideAttempt,
+    lessons: Mapping[str, Lesson],
+    phase: str,
+) -> Sequence[float]:
+    """A set of lessons is measured once, so the last generation's result is this one's baseline."""
+    active = [each for each in lessons.values() if each.active]
+
+    def measure() -> list[float]:
+        recall = recall_of(run, generation + 1, policy, active)
+
+        def score(task: StoredTask) -> float:
+            trace = attempt(
+                run,
+                task,
+                generation=generation,
+                phase=phase,
+                seed_package=side_package(run, recall, task, generation, phase),
+                search=lambda query: recall.search(task, query)[0],
+            )
+            return trace.native_score or 0.0
+
+        return run.phase(phase, score, run.validation_tasks, run.config.max_concurrent_tasks)
+
+    key = f"validation-scores/{digest(*sorted(map(_wording, active)))[:16]}"
+    return list(run.experiment.steps.once(key, measure))
+
+
+def _wording(lesson: Lesson | None) -> str:
+    """What an agent would read of the lesson."""
+    return lesson.model_dump_json(include=_WORDING) if lesson and lesson.active else ""
+
+
+def _undone(lesson: Lesson, before: Lesson | None, reason: str) -> Lesson:
+    restored = before or lesson.model_copy(update={"active": False})
+    update = {"generation": lesson.generation, "operation": "refuse", "reason": reason}
+    return restored.model_copy(update=update)
