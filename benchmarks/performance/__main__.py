@@ -10,6 +10,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 import loop_rows
 import peer_rows
+import repository_rows
 import scale_rows
 
 ROWS = {
@@ -18,6 +19,8 @@ ROWS = {
     "startup": peer_rows.startup,
     "busy": loop_rows.busy,
     "cache": loop_rows.cache,
+    "repository": repository_rows.repository,
+    "commits": repository_rows.commits,
     "text": scale_rows.text,
     "growth": scale_rows.growth,
     "bundle": scale_rows.bundle,

@@ -52,9 +52,10 @@ def step_tasks(folder, count=TASKS):
     return write_tasks(tasks, folder / "tasks.jsonl")
 
 
-def run_ksi(*sandbox):
+def run_ksi(*sandbox, check_tasks=False):
     with served(agent) as (server, folder):
         flags = ["--no-memory", "--generations", "1", "--output-json", "results.json"]
+        flags += [] if check_tasks else ["--skip-task-check"]
         cost = timed([*KSI, *step_tasks(folder), *server.flags(), *flags, *sandbox], folder)
         solved = sum(each["native_score"] for each in results(folder / "results.json")["traces"])
         require((solved, len(server.billed)) == (TASKS, TASKS * (COMMANDS + 1)), cost.output)
@@ -84,6 +85,7 @@ def overhead():
     costs = medians(
         {
             "KSI": lambda: run_ksi("--sandbox", "local"),
+            "KSI, with its task check": lambda: run_ksi("--sandbox", "local", check_tasks=True),
             "bare script": lambda: run_side(sys.executable, "bare"),
             "mini-swe-agent": lambda: run_side(python, "mini_swe_agent"),
             "Inspect AI": lambda: run_side(python, "inspect_side"),
