@@ -36,7 +36,10 @@ class Batch:
 
 @dataclass(frozen=True)
 class PresentLessons:
-    """The lessons in force, what followed each, and the wordings that validation turned away."""
+    """The lessons in force, and what followed each.
+
+    `refused` are versions that validation or a person turned away, each with its `reason`.
+    """
 
     library: LessonLibrary
     credit: Mapping[str, Credit] = field(default_factory=dict)

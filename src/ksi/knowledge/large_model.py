@@ -91,6 +91,7 @@ class LargeModelLearner:
             template=template,
             reports=reports,
             excerpts=excerpts,
+            new_names=_new_names(batch, excerpts, lessons),
         )
         proposed = reply.operations[:_MOST_OPERATIONS]
         return [_operation(each, batch, lessons, excerpts) for each in proposed]
@@ -167,13 +168,25 @@ def _needed_names(text: str, evidence: Sequence[Evidence], sources: Sequence[Cas
     A name that only one task showed may be that task's own data. It is needed only by a text that
     sends its reader to the evidence.
     """
-    given = "\n".join(case.statement for case in sources)
-    seen = ((e.task_id, name) for e in evidence for name in names_in(e.quote, besides=given))
-    tasks_with = Counter(name for _, name in dict.fromkeys(seen))
+    tasks_with = _tasks_with_name(evidence, [case.statement for case in sources])
     if any(name in text for name in tasks_with):
         return []
     fewest_tasks = 1 if _POINTS_AT_EVIDENCE.search(text) else 2
     return [name for name, tasks in tasks_with.most_common() if tasks >= fewest_tasks]
+
+
+def _new_names(batch: Batch, excerpts: Sequence[Evidence], lessons: Sequence[Lesson]) -> list[str]:
+    """Left to itself, a modest model writes that "the code varies", and leaves the codes out."""
+    known = [*(case.statement for case in batch.cases), *(lesson.text for lesson in lessons)]
+    tasks_with = _tasks_with_name([each for each in excerpts if each.origin == FEEDBACK], known)
+    return [name for name, tasks in tasks_with.most_common(_MOST_OPERATIONS) if tasks > 1]
+
+
+def _tasks_with_name(evidence: Sequence[Evidence], known: Sequence[str]) -> Counter[str]:
+    """For each name that the `known` texts lack, how many tasks' evidence holds it."""
+    besides = "\n".join(known)
+    seen = ((e.task_id, name) for e in evidence for name in names_in(e.quote, besides=besides))
+    return Counter(name for _, name in dict.fromkeys(seen))
 
 
 def _split_template(statements: Sequence[str]) -> tuple[str, list[str]]:

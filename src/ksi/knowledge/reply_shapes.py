@@ -93,8 +93,8 @@ class CrossTaskAnswer(CrossTaskPost):
 class ProposedOperation(BaseModel):
     op: Annotated[Literal["add", "revise", "merge", "retire"], _ANY_CASE]
     lessons: LessonNumbers = []
-    evidence: Citations = []
     text: Claim
+    evidence: Citations = []
     applies_when: Text = ""
     does_not_apply_when: Text = ""
     kind: Annotated[LessonKind, BeforeValidator(_kind_or_default)] = "transferable_insights"

@@ -10,7 +10,7 @@ from ksi.errors import DistillationStalledError, ModelError
 from ksi.knowledge.cases import Batch, Case, PresentLessons
 from ksi.knowledge.grouping import related_groups
 from ksi.knowledge.library import LessonLibrary
-from ksi.knowledge.operations import Operation, Revision
+from ksi.knowledge.operations import DELETED, Operation, Revision
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Lesson
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
@@ -57,10 +57,12 @@ def check_stall(run: Run, generation: int) -> None:
 def _present_lessons(state: GenerationState) -> PresentLessons:
     run, experiment = state.run, state.run.experiment
     active = [lesson for lesson in state.lessons.values() if lesson.active]
+    gone = (each for each in state.lessons.values() if each.reason == DELETED)
+    deleted = [each.model_copy(update={"active": True}) for each in gone]
     return PresentLessons(
         LessonLibrary(active, experiment.tasks.by_id, run.build_index),
         experiment.lessons.credit(state.generation - 1),
-        refused_changes(run, state.generation),
+        [*refused_changes(run, state.generation), *deleted],
     )
 
 

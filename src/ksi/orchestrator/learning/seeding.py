@@ -9,6 +9,7 @@ from typing import Any
 
 from ksi.errors import ModelError
 from ksi.knowledge.chooser import ask_which_matter
+from ksi.knowledge.lesson_set import as_saved
 from ksi.knowledge.library import AttemptLibrary, LessonLibrary
 from ksi.knowledge.recall import Recall
 from ksi.memory.records import Lesson
@@ -35,6 +36,9 @@ def recall_of(run: Run, generation: int, policy: MemoryPolicy, lessons: list[Les
     config, experiment = run.config, run.experiment
     if not policy.imported_lessons:
         lessons = list(filterfalse(_is_given(run), lessons))
+    tasks = experiment.tasks.by_id
+    if config.memory_as_served:
+        lessons, tasks = as_saved(lessons), {}
     pool = None
     if policy.all_attempts:
         attempts = experiment.attempts.visible(through_generation=generation - 1)
@@ -43,7 +47,7 @@ def recall_of(run: Run, generation: int, policy: MemoryPolicy, lessons: list[Les
         experiment,
         generation,
         run.memory_limits,
-        LessonLibrary(lessons, experiment.tasks.by_id, run.build_index),
+        LessonLibrary(lessons, tasks, run.build_index),
         pool,
         policy.own_attempts,
         config.cross_task_distill_target_conditioning,
