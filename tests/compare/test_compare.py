@@ -195,7 +195,7 @@ def test_a_higher_mean_wins_and_a_slice_that_fell_is_named(ask, riddles, capsys)
     printed = " ".join(capsys.readouterr().out.split())
     assert "On 39 hold-outs: better with the lessons, but worse where Kind = rare." in printed
     assert "Broken: 7 tasks t1 Riddle 1." in printed
-    assert "in a request: about +" in printed
+    assert "Tokens added to each request: about " in printed
 
 
 def test_a_broken_grader_stops_the_comparison_after_one_run(riddles, capsys):

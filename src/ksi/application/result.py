@@ -9,6 +9,7 @@ from ksi.application.runtime import APP_CALLS_KEY
 from ksi.cli.comparison import section_text
 from ksi.cli.terminal import dollars, printable
 from ksi.knowledge.lesson_set import LessonSet
+from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.report.compare.contrast import Means
 from ksi.report.compare.effect import effect_of
@@ -90,13 +91,17 @@ def _changes(means: Means) -> dict[str, Change]:
 
 
 def _bill(experiment: Experiment, lessons: Knowledge) -> str:
-    by_phase, spend = experiment.ledger.by("phase"), experiment.ledger.total()
-    has_app_usage = "attempt" in by_phase and by_phase["attempt"].usage.total
+    spends = experiment.ledger.by("phase")
+    attempts = spends.pop("attempt", Spend())
     general = sum(not each.task_id for each in lessons.lessons)
     calls = counted(experiment.steps.get(APP_CALLS_KEY) or 0, "call")
     return (
-        f"{counted(general, 'lesson')} from {calls} of the application. "
-        f"Spent {spend.usage.total:,} tokens, cost {dollars(spend.cost_usd)}"
-        f"{'' if has_app_usage else ', without what the application spent'}.\n"
-        f"Experiment {experiment.name}, in {experiment.database.path}"
+        f"Application: {calls}, {_spent(attempts)}\n"
+        f"Learning: {counted(general, 'lesson')}, {_spent(sum(spends.values(), Spend()))}\n"
+        f"Experiment: {experiment.name}, in {experiment.database.path}"
     )
+
+
+def _spent(spend: Spend) -> str:
+    tokens = "" if spend.unreported else f"{spend.usage.total:,} tokens, "
+    return f"{tokens}cost {dollars(spend.cost_usd)}"

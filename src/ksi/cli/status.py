@@ -21,8 +21,8 @@ _HEADER = (
     "state",
     "generations",
     "hold-out",
+    "mean score",
     "training (best try)",
-    "mean",
     "tokens",
     "cost",
 )
@@ -93,14 +93,16 @@ def _print_effects(experiments: list["Experiment"], effects: list["Effect | None
 def _row(status: dict[str, Any]) -> tuple[str, ...]:
     finished, graded = status["generations_finished"], status["attempts_in_unfinished_generation"]
     effect = status["effect"]
-    whole = [each for each in status["generations"] if each["generation"] <= finished]
+    whole = [
+        it for it in status["generations"] if it["generation"] <= status["generations_measured"]
+    ]
     return (
         status["experiment"],
         status["state"],
         f"{finished}/{status['generations_planned']}" + (f" (+{graded} graded)" if graded else ""),
         share(whole[-1]["holdouts_solved"], status["holdouts"]) if whole else "-",
-        share(status["solved"], status["tasks"]),
         f"{effect['contrast']['means']['score']['first']:.2f}" if effect else "-",
+        share(status["solved"], status["tasks"]),
         f"{status['spend']['tokens']:,}",
         dollars(status["spend"]["cost_usd"]),
     )

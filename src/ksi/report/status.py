@@ -16,6 +16,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         summary, settings = summarise(experiment), experiment.settings
         finished = experiment.finished_generations
         graded_since = len(experiment.attempts.scores(finished + 1))
+        is_final = bool(graded_since) and experiment.state == "finished"
     updated = datetime.fromtimestamp(experiment.updated_at, UTC)
     return {
         "experiment": experiment.name,
@@ -30,7 +31,9 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "lessons": summary.lessons,
         "generations_planned": settings["args"]["generations"],
         "generations_finished": finished,
-        "attempts_in_unfinished_generation": graded_since,
+        # The generation after the last may only have measured the final lessons.
+        "generations_measured": finished + is_final,
+        "attempts_in_unfinished_generation": 0 if is_final else graded_since,
         "generations": [asdict(each) for each in summary.generations],
         "spend": _spend(summary.spend),
         "spend_by_phase": {name: _spend(each) for name, each in summary.spend_by_phase.items()},

@@ -44,9 +44,9 @@ def section(
     header = ["slice", "metric", "tasks", names[1], names[0], "change", "95% interval"]
     lines = [*_listed("Fixed", found.fixed, titles), *_listed("Broken", found.broken, titles)]
     if added := round(found.added_tokens):
-        lines.append(f"Tokens of lessons and earlier attempts in a request: about {added:+,}.")
+        lines.append(f"Tokens added to each request: about {added:,}")
     if found.unscored:
-        lines.append(f"Unscored attempts, which count as 0: {found.unscored}.")
+        lines.append(f"Unscored attempts, which count as 0: {found.unscored}")
     start = 0 if found.slices else 1
     return Section(headline, header[start:], [row[start:] for row in rows], lines)
 

@@ -22,7 +22,7 @@ function curves() {
   const measures = MEASURES.filter((measure) => index.status[measure.total]);
   const last = Math.max(...runs.map(lastGeneration));
   if (!last) return note("No attempt has been graded yet.");
-  const unfinished = runs.some((run) => lastGeneration(run) > run.generations_finished);
+  const unfinished = runs.some((run) => lastGeneration(run) > run.generations_measured);
   const unscored = runs
     .flatMap((run) => run.generations)
     .reduce((sum, it) => sum + it.unscored + it.holdouts_unscored, 0);
@@ -80,7 +80,7 @@ function series(measure, run, at, x, y) {
   const place = (it) => ({ cx: x(it.generation), cy: y(it[measure.solved] / total) });
   const dots = run.generations.map((it) =>
     el(
-      it.generation > run.generations_finished ? "circle.hollow" : "circle",
+      it.generation > run.generations_measured ? "circle.hollow" : "circle",
       { ...place(it), r: at ? 2.5 : 3.5 },
       el("title", `${run.label}, generation ${it.generation}: ${it[measure.solved]} of ${total}`),
     ),

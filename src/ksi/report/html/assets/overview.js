@@ -25,10 +25,10 @@ function overviewPage() {
 }
 
 function headlines(status) {
-  const finished = status.generations.filter((it) => it.generation <= status.generations_finished);
+  const finished = status.generations.filter((it) => it.generation <= status.generations_measured);
   const [first, last] = [finished[0], finished.at(-1)];
   const { tries } = status;
-  const behind = lastGeneration(status) > status.generations_finished;
+  const behind = lastGeneration(status) > status.generations_measured;
   const rate = (title, solved, total, atFirst, when = "") => {
     const start = finished.length > 1 ? `, from ${atFirst} in generation 1` : "";
     return total > 0 && stat(title, percent(solved / total), `${solved} of ${total}${when}${start}`);
