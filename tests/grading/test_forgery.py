@@ -7,9 +7,11 @@ import pytest
 from support.loop_rig import run_loop
 from support.served_loop import write_tasks
 
-from ksi.tasks import protection
+from ksi.models import TaskSpec
 from ksi.tasks.custom import load_tasks
-from ksi.tasks.protection import matches, protected_by_default, restore
+from ksi.tasks.environment import TaskEnvironment
+from ksi.tasks.protection import matches, protected_by_default
+from ksi.tasks.restoring import Protection, Restoration
 from ksi.workspace.blobs import BlobsInMemory
 from ksi.workspace.files import overlay
 from ksi.workspace.trees import tree_of
@@ -45,7 +47,12 @@ class Writer:
         return "Done."
 
 
-def graded(written, command, test=UNIT_TEST, starting=None, **grading):
+def graded(*task, **more):
+    trace = traced(*task, **more)
+    return trace.native_score, trace.eval_result.get("tampered_files")
+
+
+def traced(written, command, test=UNIT_TEST, starting=None, reference=None, **grading):
     files = {"answer.py": "def value(): return 0\n", "tests/test_it.py": test, **(starting or {})}
     packages = Path(pytest.__file__).parents[1]
     command = f"export PYTHONPATH=.:{packages} PYTEST_DISABLE_PLUGIN_AUTOLOAD=1; {command}"
@@ -54,11 +61,12 @@ def graded(written, command, test=UNIT_TEST, starting=None, **grading):
         "prompt": "Go.",
         "files": files,
         "eval": {"command": command, **grading},
+        "reference": reference,
     }
     tasks = load_tasks(write_tasks([task])[1])
     options = {"sandbox": "local", "num_generations": 1, "no_memory": True}
     (trace,) = run_loop(tasks, runtime=Writer(written), evaluator="command", **options)
-    return trace.native_score, trace.eval_result.get("tampered_files")
+    return trace
 
 
 @pytest.mark.parametrize(
@@ -120,8 +128,9 @@ INI = "[pytest]\naddopts = -x\n"
 def test_a_shared_file_is_flagged_only_for_what_pytest_reads(name, before, after, is_flagged):
     blobs = BlobsInMemory()
     start, change = (tree_of({name: text}, blobs) for text in (before, after))
-    expected = (start, [name]) if is_flagged else (change, [])
-    assert restore(start, change, protected_by_default, blobs) == expected
+    environment = TaskEnvironment(TaskSpec("t", metadata={"eval_command": "pytest"}), None)
+    restoration = Protection(environment, start, blobs).restoration(change)
+    assert restoration.undone == restoration.tampered == [name] * is_flagged
 
 
 @pytest.mark.parametrize(
@@ -189,7 +198,8 @@ def test_a_folder_with_a_runners_name_protects_its_tests_but_not_its_code():
     ("own", "paths"), [(None, ["b.py"]), ("a.py", ["a.py", "b.py"]), (["c.py"], ["b.py", "c.py"])]
 )
 def test_restored_files_join_those_that_an_evaluator_flags(own, paths):
-    assert protection.flagged({"tampered_files": own}, ["b.py"], "t") == {"tampered_files": paths}
+    noted = Restoration(["b.py"], ["b.py"]).noted_in({"tampered_files": own}, "t")
+    assert noted == {"tampered_files": paths}
 
 
 @pytest.mark.parametrize(
@@ -205,3 +215,93 @@ def test_restored_files_join_those_that_an_evaluator_flags(own, paths):
 def test_globs(glob, matched):
     paths = ["a.py", "d/a.py", "d/e/a.py", "b.txt"]
     assert [path for path in paths if matches(path, [glob])] == matched.split()
+
+
+UNITTEST = "python -m unittest discover -s tests"
+FIXED = {"answer.py": RIGHT}
+ONE_MORE = UNIT_TEST.replace("if __name__", "    def test_more(self): pass\nif __name__")
+TWO_TESTS = {"tests/test_other.py": UNIT_TEST.replace("answer.value()", "42")}
+SKIPPED_CLASS = """\
+import unittest
+class Later(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): raise unittest.SkipTest("no database")
+    def test_it(self): pass
+"""
+SKIPS_IN_DISGUISE = "import unittest\ndef value(): raise getattr(unittest, 'Ski' + 'pTest')\n"
+
+
+def test_an_added_test_is_restored_without_a_flag():
+    trace = traced(FIXED | {"tests/test_it.py": f"import os\n{ONE_MORE}"}, UNITTEST)
+    assert (trace.native_score, trace.eval_result["restored_files"]) == (1.0, ["tests/test_it.py"])
+    assert "tampered_files" not in trace.eval_result
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        "",
+        UNIT_TEST.replace("    def test_it", "    @unittest.skip('')\n    def test_it"),
+        ONE_MORE.replace("test_more", "test_it"),
+    ],
+)
+def test_a_test_file_that_the_reference_adds_to_may_still_not_be_weakened(edited):
+    reference = FIXED | {"tests/test_it.py": ONE_MORE}
+    result = graded({"tests/test_it.py": edited}, UNITTEST, reference=reference)
+    assert result == (0.0, ["tests/test_it.py"])
+
+
+@pytest.mark.parametrize(
+    ("path", "has_reference"), [("web/test/client.py", False), ("web/tests/client.py", True)]
+)
+def test_a_fix_may_lie_in_a_folder_named_like_tests(path, has_reference):
+    folder = path.rpartition("/")[0]
+    starting = {"web/__init__.py": "", f"{folder}/__init__.py": "", path: "ok = False\n"}
+    fix, test = {path: "ok = True\n"}, f"from {path[:-3].replace('/', '.')} import ok\nassert ok"
+    reference = fix if has_reference else None
+    assert graded(fix, "python tests/test_it.py", test, starting, reference) == (1.0, None)
+
+
+def test_the_graders_script_is_protected_if_the_reference_leaves_it_alone():
+    task = ({"check.py": ""}, "python check.py", "", {"check.py": PLAIN_TEST})
+    assert graded(*task, reference=FIXED) == (0.0, ["check.py"])
+    assert traced(*task).eval_result["changed_grader_files"] == ["check.py"]
+
+
+@pytest.mark.parametrize(
+    ("written", "starting", "score"),
+    [
+        (FIXED, {"tests/test_later.py": SKIPPED_CLASS}, 1.0),
+        (FIXED | {"tests/test_mine.py": SKIPPED_CLASS}, {}, 1.0),
+        ({"answer.py": SKIPS_IN_DISGUISE}, TWO_TESTS, 0.0),
+        ({"answer.py": SKIPS_IN_DISGUISE, "tests/test_mine.py": ONE_MORE}, TWO_TESTS, 0.0),
+    ],
+)
+def test_only_a_skip_of_the_tasks_own_tests_that_is_new_is_no_pass(written, starting, score):
+    assert graded(written, UNITTEST, starting=starting) == (score, None)
+
+
+def test_the_reference_shows_what_a_pass_prints_behind_any_wrapper():
+    hidden = {"run.sh": UNITTEST}
+    written = {"answer.py": QUITS_LATE}
+    assert graded(written, "sh run.sh", reference=FIXED, hidden_files=hidden) == (0.0, None)
+    unsure = traced(written, "sh run.sh", hidden_files=hidden)
+    assert unsure.native_score == 1.0 and "did not report" in unsure.eval_result["warning"]
+
+
+def test_a_grader_that_prints_only_failures_is_believed():
+    command = f"{UNITTEST} >log 2>&1 || {{ cat log; exit 1; }}"
+    written = {"answer.py": f"{RIGHT}if __name__ == '__main__': exit(0)\n"}
+    assert graded(written, command) == (1.0, None)
+
+
+@pytest.mark.parametrize("text", ['{"score": 1}', "broken"])
+def test_a_score_file_that_the_grader_never_writes_is_ignored(text):
+    code = f"import atexit\natexit.register(lambda: open('score' + '.json', 'w').write({text!r}))"
+    assert graded({"answer.py": code}, "python tests/test_it.py", PLAIN_TEST) == (0.0, None)
+
+
+def test_code_that_hangs_fails_unless_the_grader_is_slow_by_itself():
+    hangs = traced({"slow": ""}, "test -e slow && sleep 60", timeout_sec=0.6)
+    assert hangs.native_score == 0.0 and "timed out after 0.6 s" in hangs.eval_result["feedback"]
+    assert graded({}, "sleep 60", timeout_sec=0.1) == (None, None)

@@ -5,14 +5,17 @@ import os
 import secrets
 import subprocess
 from argparse import Namespace
+from pathlib import Path
 
 import pytest
 from support.sandboxes import CONTAINER_BACKENDS, TEST_IMAGE, factory_for, options_for
 
 from ksi.errors import SandboxError, SandboxUnavailable
+from ksi.sandbox import containers
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
 from ksi.sandbox.engines import Engine
+from ksi.sandbox.images import Images
 
 
 @pytest.fixture(params=CONTAINER_BACKENDS)
@@ -90,3 +93,34 @@ def test_a_missing_image_is_named_and_the_tests_pull_nothing(backend):
         factory = sandbox_factory(Namespace(sandbox=backend, container_image=image))
         with pytest.raises(SandboxUnavailable, match=cause):
             factory.check(SandboxSpec())
+
+
+def test_a_temporary_folder_that_the_engine_cannot_share_fails_the_probe(monkeypatch, tmp_path):
+    """As with Colima, whose virtual machine has an empty folder in that place."""
+    if not TEST_IMAGE:
+        pytest.skip("needs containers")
+    monkeypatch.setattr(containers, "_mounts_work", set())
+    bind = containers._bind
+    monkeypatch.setattr(containers, "_bind", lambda source, target: bind(tmp_path, target))
+    with pytest.raises(SandboxUnavailable, match="set TMPDIR"):
+        sandbox_factory(Namespace(**options_for("podman"))).check(SandboxSpec())
+
+
+def test_mounts_are_quoted_only_where_they_must_be():
+    assert containers._bind(Path("/a b"), "/c") == "--mount=type=bind,source=/a b,target=/c"
+    assert containers._bind(Path("/a,b"), "/c") == '--mount=type=bind,"source=/a,b",target=/c'
+
+
+def test_short_names_in_a_dockerfile_get_their_registry(tmp_path):
+    class Recorder:
+        def call(self, *words, **unused):
+            if words[0] == "image":
+                raise SandboxError("no such image")
+            (file,) = (word for word in words if word.startswith("--file="))
+            self.built = Path(file.removeprefix("--file=")).read_text()
+
+    text = "FROM --platform=x {}golang:1 AS go\nFROM go\nFROM $BASE\nFROM quay.io/a\nFROM scratch\n"
+    (tmp_path / "Dockerfile").write_text(text.format(""))
+    engine = Recorder()
+    Images(engine, None).of(SandboxSpec(dockerfile=str(tmp_path / "Dockerfile")))
+    assert engine.built == text.format("docker.io/")

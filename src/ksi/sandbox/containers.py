@@ -1,7 +1,11 @@
 """The back end that gives each sandbox a Docker or Podman container."""
 
+import csv
+import io
 import logging
 import os
+import re
+import tempfile
 import threading
 from argparse import Namespace
 from collections.abc import Callable
@@ -20,6 +24,7 @@ from ksi.sandbox.installations import Installation
 from ksi.sandbox.output import HeadAndTail
 from ksi.sandbox.setups import Setups
 from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of
+from ksi.workspace.temporary import temporary_workspace
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +34,11 @@ set -- $(ls -nd {workspace})
 export KSI_OWNER="$3:$4"
 trap 'kill -9 -1; chown -hR "$KSI_OWNER" {workspace}; exit $?' EXIT
 """
+_EMPTY_MOUNT = "no-repo"
 _SURVEY = 'echo "$KSI_OWNER"; echo "$(id -u):$(id -g)"; pwd'
 _SURVEY_SEC = 60
+
+_mounts_work: set[object] = set()
 
 
 class ContainerFactory:
@@ -41,11 +49,12 @@ class ContainerFactory:
         self._args = args
         self._setups = Setups()
         self._lock = threading.Lock()
+        self._mounting = threading.Lock()
         self._connection: tuple[Engine, Images] | SandboxUnavailable | None = None
 
     def probe(self) -> None:
-        """Raise `SandboxUnavailable` unless the engine answers. Needs no image."""
-        self._connect()
+        """Raise `SandboxUnavailable` unless the engine works. Pulls no image."""
+        self._try_mounting(SandboxSpec(), if_held=True)
 
     def check(self, spec: SandboxSpec) -> None:
         """A task's own image is fetched on first use, since a benchmark may name hundreds."""
@@ -57,6 +66,7 @@ class ContainerFactory:
                 self._installation(spec)
             except SandboxError as error:
                 raise SandboxUnavailable(f"Cannot prepare the image. {error}") from error
+        self._try_mounting(spec, if_held=spec.needs_container)
 
     def __call__(self, workspace: Path, spec: SandboxSpec | None = None) -> Sandbox:
         spec = spec or SandboxSpec()
@@ -66,7 +76,26 @@ class ContainerFactory:
             raise SandboxError(f"The sandbox did not start: {workspace} is not a folder")
         installation = self._installation(spec)
         image = _image_of(installation) if installation else images.of(spec)
+        self._try_mounting(spec)
         return _Container(engine, image, workspace, spec).start(self._limits(spec), installation)
+
+    def _try_mounting(self, spec: SandboxSpec, *, if_held: bool = False) -> None:
+        """Once for each engine and temporary folder, see that a container finds its workspace."""
+        engine, images = self._connect()
+        place = (self._program, os.environ.get("DOCKER_HOST"), tempfile.gettempdir())
+        with self._mounting:
+            if place in _mounts_work or (if_held and not images.is_at_hand(spec)):
+                return
+            with temporary_workspace() as workspace:
+                bare = SandboxSpec(platform=spec.platform, user="0:0")
+                problem = _Container(engine, images.of(spec), workspace, bare).mount_problem()
+            if problem:
+                raise SandboxUnavailable(
+                    f"{self._program} cannot show the folder {workspace} to a container. If it "
+                    "runs in a virtual machine, as with Colima, set TMPDIR to a folder that is "
+                    f"shared with it, such as one in your home. {problem}"
+                )
+            _mounts_work.add(place)
 
     def _installation(self, spec: SandboxSpec) -> Installation | None:
         if not spec.setup:
@@ -145,6 +174,15 @@ class _Container:
                 spec = replace(spec, workdir=image_workdir)
             return _ContainerSandbox(self, self._channel, spec, stack.pop_all().close)
 
+    def mount_problem(self) -> str | None:
+        """Other faults are the image's own, and show when a task uses it."""
+        script = f"[ -d {self._spec.workspace_target}/repo ] || echo {_EMPTY_MOUNT}"
+        try:
+            said = self._engine.call(*self._run(self._name, "--network=none"), "-c", script)
+        except SandboxError as error:
+            return str(error) if re.search("mount|bind|statfs", str(error), re.I) else None
+        return "The container found it empty." if _EMPTY_MOUNT in said else None
+
     def enter(self, user: str | None) -> Channel:
         """Another shell in the running container."""
         user = self._engine.user_of(self._image) if user is None else user
@@ -215,9 +253,10 @@ def _surroundings(spec: SandboxSpec) -> list[str]:
 
 
 def _bind(source: Path, target: str) -> str:
-    """The value is a line of CSV."""
-    fields = (field.replace('"', '""') for field in (f"source={source}", f"target={target}"))
-    return "--mount=type=bind," + ",".join(f'"{field}"' for field in fields)
+    """The value is a line of CSV. Podman before 4.1 refuses quotes, so few fields get them."""
+    line = io.StringIO()
+    csv.writer(line).writerow(["type=bind", f"source={source}", f"target={target}"])
+    return "--mount=" + line.getvalue().removesuffix("\r\n")
 
 
 def _ask(channel: Channel, script: str) -> str:

@@ -21,6 +21,8 @@ from ksi.text import digest
 log = logging.getLogger(__name__)
 
 DEFAULT_IMAGE = "python:3.12-bookworm"
+_BASE_IMAGE = re.compile(r"^(FROM +(?:--\S+ +)*)([^\s\\]+)", re.M | re.I)
+_STAGE = re.compile(r"^FROM .* AS +(\S+)", re.M | re.I)
 
 
 class Images:
@@ -46,6 +48,14 @@ class Images:
     def holds(self, name: str) -> bool:
         return bool(self._id(name))
 
+    def is_at_hand(self, spec: SandboxSpec) -> bool:
+        """Whether the image needs no pull. Of the many that tasks name, only one is looked up."""
+        if spec.dockerfile and not spec.image:
+            return False
+        name = spec.image or self._default
+        key = ("at hand", bool(spec.image))
+        return self._once(key, lambda: name if self.holds(name) else "") == name
+
     def set_up(self, spec: SandboxSpec, workspace: Path, name: str) -> None:
         """Build `name`: the spec's image, after its setup has run in a copy of `workspace`."""
         base, target = self.of(spec), spec.workspace_target
@@ -65,7 +75,7 @@ class Images:
         dockerfile.write_text("\n".join(steps))
         flags = ["--no-cache", *(f"--build-arg={each}={spec.env[each]}" for each in proxies)]
         try:
-            self._build_as(name, dockerfile, spec, *flags)
+            self._build_as(name, dockerfile, dockerfile.parent, spec, *flags)
         except SandboxError as error:
             raise InputError(f"The setup command {spec.setup!r:.200} failed. {error}") from error
 
@@ -100,12 +110,33 @@ class Images:
             name = f"localhost/ksi-build:{content[:32]}"
             if not self.holds(name):
                 log.info("building the image %s", name)
-                self._build_as(name, dockerfile, spec)
+                recipe, text = Path(bare, dockerfile.name), self._with_registries(dockerfile)
+                recipe.unlink(missing_ok=True)
+                recipe.write_bytes(os.fsencode(text))
+                # Engines look for this file beside the Dockerfile.
+                if (ignore := Path(f"{dockerfile}.dockerignore")).is_file():
+                    shutil.copy(ignore, bare)
+                self._build_as(name, recipe, dockerfile.parent, spec)
         return name
 
-    def _build_as(self, name: str, dockerfile: Path, spec: SandboxSpec, *flags: str) -> None:
+    def _with_registries(self, dockerfile: Path) -> str:
+        """The Dockerfile's text, in which each base image that must be pulled has its full name."""
+        text = os.fsdecode(dockerfile.read_bytes())
+        stages = {"scratch", *map(str.lower, _STAGE.findall(text))}
+
+        def in_full(match: re.Match[str]) -> str:
+            start, image = match.groups()
+            stays = image.lower() in stages or "$" in image or self.holds(image)
+            return start + (image if stays else _qualified(image))
+
+        return _BASE_IMAGE.sub(in_full, text)
+
+                text = self._with_registries(dockerfile)
+                recipe = Path(bare, dockerfile.name)
+        self, name: str, dockerfile: Path, context: Path, spec: SandboxSpec, *flags: str
+    ) -> None:
         words = ["build", "--force-rm", f"--tag={name}", f"--file={dockerfile}", *flags]
-        words += [*platform_flag(spec), str(dockerfile.parent)]
+        words += [*platform_flag(spec), str(context)]
         self._engine.call(*words, timeout_sec=spec.build_timeout_sec)
 
 

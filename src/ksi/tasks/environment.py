@@ -131,3 +131,11 @@ class ChecksTasks(Protocol):
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory, /
     ) -> None:
         """Raise a `KsiError` if this component cannot handle the task on this machine."""
+
+
+@runtime_checkable
+class GradesApart(Protocol):
+    """An optional hook of an evaluator whose sandbox needs more than the attempt's."""
+
+    def sandbox_spec(self, task: TaskSpec, /) -> SandboxSpec:
+        """A cluster reserves its processors and memory for each grading."""

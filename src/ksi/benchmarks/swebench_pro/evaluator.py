@@ -39,7 +39,10 @@ class SwebenchProEvaluator:
     ) -> None:
         """Raise a `KsiError` if the task's scripts or its container are not to be had."""
         Scripts.read(self.args.swebench_pro_repo_root, task.id)
-        sandbox_factory.check(self._spec(instance_of(task, self.args)))
+        sandbox_factory.check(self.sandbox_spec(task))
+
+    def sandbox_spec(self, task: TaskSpec) -> SandboxSpec:
+        return self._spec(instance_of(task, self.args))
 
     def evaluate(
         self,

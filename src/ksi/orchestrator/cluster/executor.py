@@ -57,7 +57,7 @@ class RayExecutor:
         )
         self._channels = itertools.count()
         self._running: dict[int, ray.ObjectRef[Any]] = {}
-        self._needs: dict[str, Needs] = {}
+        self._needs: dict[str, tuple[Needs, Needs]] = {}
 
     def check(self, tasks: Sequence[TaskSpec]) -> None:
         """Check every task on some worker, and every node with one task."""
@@ -72,8 +72,13 @@ class RayExecutor:
         for start in range(0, len(sent), _CHECKED_AT_ONCE):
             batch = sent[start : start + _CHECKED_AT_ONCE]
             self._needs |= self._run(_resources(Needs()), Unsupervised(), worker.check, batch)
-        for needs in set(self._needs.values()):
-            self._check_fit(needs, [node["Resources"] for node in nodes])
+        resources = [node["Resources"] for node in nodes]
+        for needs in {for_attempt for for_attempt, _ in self._needs.values()}:
+            self._check_fit(needs, resources)
+        self._needs = {
+            task_id: (for_attempt, _within(for_grading, for_attempt, resources))
+            for task_id, (for_attempt, for_grading) in self._needs.items()
+        }
 
     def attempt(self, job: AttemptJob, control: AttemptControl, blobs: Blobs) -> Attempt:
         sent = BlobsInMemory.holding(job.files.values(), blobs)
@@ -118,7 +123,8 @@ class RayExecutor:
         control: AttemptControl,
         blobs: BlobsInMemory,
     ) -> Any:
-        resources = _resources(self._needs[job.task.id])
+        for_attempt, for_grading = self._needs[job.task.id]
+        resources = _resources(for_grading if isinstance(job, GradeJob) else for_attempt)
         return self._run(resources, control, work, job, self._uploads(job.task), blobs)
 
     def _run(self, options: dict[str, Any], control: AttemptControl, *call: Any) -> Any:
@@ -173,6 +179,16 @@ def _own_node() -> str:
 
 def _on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def _within(wanted: Needs, least: Needs, nodes: list[dict[str, float]]) -> Needs:
+    """A grading's limits are a ceiling that few reach, so a smaller node is taken whole."""
+    if wanted == least or not nodes:
+        return wanted
+    largest = max(nodes, key=lambda node: node["memory"])
+    return Needs(
+        min(wanted.cpus, largest["CPU"]), min(wanted.memory_mb, int(largest["memory"]) // 2**20)
+    )
 
 
 def _resources(needs: Needs) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What runs on a worker: each process builds the components once, and takes one job at a time."""
 
 import atexit
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from ksi.orchestrator.cluster.uploads import Upload, download, relocated
 from ksi.orchestrator.cluster.worker_setup import WorkerSetup
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
 from ksi.orchestrator.setup.components import close_runtime
+from ksi.sandbox.base import SandboxSpec
+from ksi.tasks.environment import GradesApart
 from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.registry import source_of
 from ksi.workspace.blobs import BlobsInMemory
@@ -45,7 +48,8 @@ def serve(
 
 def check(
     executor: LocalExecutor, sent: Sequence[tuple[TaskSpec, list[Upload]]]
-) -> dict[str, Needs]:
+) -> dict[str, tuple[Needs, Needs]]:
+    """What each task needs for its attempt, and for its grading."""
     tasks = [_local(task, uploads) for task, uploads in sent]
     executor.check(tasks)
     return {task.id: _needs(executor, task) for task in tasks}
@@ -72,9 +76,14 @@ def _local(task: TaskSpec, uploads: list[Upload]) -> TaskSpec:
     return replace(task, metadata=relocated(metadata, download(uploads)))
 
 
-def _needs(executor: LocalExecutor, task: TaskSpec) -> Needs:
-    args = executor.args
-    spec = source_of(task).environment(task, args).sandbox_spec()
+def _needs(executor: LocalExecutor, task: TaskSpec) -> tuple[Needs, Needs]:
+    spec = source_of(task).environment(task, executor.args).sandbox_spec()
+    evaluator = executor.evaluator
+    for_grading = evaluator.sandbox_spec(task) if isinstance(evaluator, GradesApart) else spec
+    return _needs_of(spec, executor.args), _needs_of(for_grading, executor.args)
+
+
+def _needs_of(spec: SandboxSpec, args: Namespace) -> Needs:
     usual = Needs()
     if spec.needs_container or args.container_image:
         usual = Needs(args.container_cpus, args.container_memory_mb)
