@@ -57,6 +57,7 @@ def _run_generation(
     run: Run, generation: int, strategy: ImprovementStrategy, tasks: list[StoredTask]
 ) -> None:
     agents = _attempt_all(run, generation, strategy, tasks)
+    run.faults.check_generation(generation, is_last=generation == run.config.num_generations)
     plan = learn(run, generation, strategy)
     validate_changes(run, generation, memory_policy_of(strategy), side_attempt)
     next_ids = [task.id for task in plan.next_tasks]

@@ -11,6 +11,7 @@ from ksi.tasks.registry import source_of
 
 __all__ = ["score_from_eval_results"]
 
+ABOVE_THE_SCALE = "above the 1 that counts as solved"
 _LOOKALIKES = ("resolved", "pass", "score", "reward", "success", "correct")
 
 
@@ -48,7 +49,7 @@ def _checked(given: object, giver: str, threshold: float) -> float | None:
     score = without_rounding_error(float(given), threshold)
     if threshold == 1 and not 0 <= score <= 1:
         raise UnreadableVerdict(
-            f"{giver} gave the score {score:g}, and 1 counts as solved. A scale other than 0 to 1 "
-            "needs its own --solved-threshold"
+            f"{giver} gave the score {score:g}, {ABOVE_THE_SCALE if score > 1 else 'below 0'}. "
+            "A scale other than 0 to 1 needs its own --solved-threshold"
         )
     return score

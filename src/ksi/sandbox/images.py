@@ -131,8 +131,7 @@ class Images:
 
         return _BASE_IMAGE.sub(in_full, text)
 
-                text = self._with_registries(dockerfile)
-                recipe = Path(bare, dockerfile.name)
+    def _build_as(
         self, name: str, dockerfile: Path, context: Path, spec: SandboxSpec, *flags: str
     ) -> None:
         words = ["build", "--force-rm", f"--tag={name}", f"--file={dockerfile}", *flags]

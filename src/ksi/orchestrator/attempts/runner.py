@@ -44,6 +44,7 @@ class AttemptRunner:
         visible = admit(run.gate, job.task, trace, holdout=task.holdout)
         run.experiment.attempts.grade(generation, task.id, grade, visible)
         self._announce(trace)
+        run.faults.note(generation, task.id, grade)
 
     def _search(self, query: str) -> str:
         text, lessons = self.recall.search(self.task, query)
@@ -114,6 +115,7 @@ def _job(run: Run, task: StoredTask, generation: int, seed_package: dict[str, An
         files=stored_tree(run.experiment.database, task),
         seed_package=seed_package,
         seed=int(digest(run.config.seed, generation, task.id)[:7], 16),
+        baseline=run.baselines.get(task.id),
     )
 
 

@@ -5,9 +5,10 @@ import threading
 from typing import NamedTuple, NoReturn
 
 from ksi.errors import RunStopped
-from ksi.memory.attempts import Grade
+from ksi.memory.attempts import Grade, Score
 from ksi.memory.store import Experiment
 from ksi.models import RETRY_KEY
+from ksi.orchestrator.scoring import ABOVE_THE_SCALE
 from ksi.redaction import scrub
 
 _IN_A_ROW = 5
@@ -59,12 +60,24 @@ class FaultWatch:
             if len(self._streak) >= _IN_A_ROW:
                 self._stop(generation)
 
-    def check_generation(self, generation: int) -> None:
-        """Call it before another generation follows this one. A run may have very few tasks."""
+    def check_generation(self, generation: int, *, is_last: bool) -> None:
+        """Call it when a generation's attempts are graded. A run may have very few tasks."""
         fresh = [it for it in self._experiment.attempts.scores(generation) if not it.carried_from]
+        if (error := self._unscore_worst_grades(fresh)) and not is_last:
+            raise RepeatedFault(f"{error}. Run `ksi regrade --solved-threshold N`, and resume")
         faults = sum(it.generation == generation for it in self._streak)
-        if 0 < len(fresh) == faults and len(self._streak) >= _IN_WHOLE_GENERATIONS:
+        if 0 < len(fresh) == faults and len(self._streak) >= _IN_WHOLE_GENERATIONS and not is_last:
             self._stop(generation)
+
+    def _unscore_worst_grades(self, scores: list[Score]) -> str | None:
+        """Where other scores lie above 1 and none below, a 1 is the worst grade, not a pass."""
+        error = next((it.error for it in scores if it.error and ABOVE_THE_SCALE in it.error), None)
+        if not error or any(it.score is not None and it.score < 1 for it in scores):
+            return None
+        attempts = self._experiment.attempts
+        for each in (it for it in scores if it.score == 1):
+            attempts.regrade(each, Grade(None, attempts.trace(each).eval_result, error), None)
+        return error
 
     def _is_the_tasks_own(self, fault: _Fault) -> bool:
         """A few tasks that fail again after a stop must not block the others for ever."""

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ksi.config import GenerationConfig
 from ksi.errors import ProviderConfigError
+from ksi.eval.baseline import Baseline
 from ksi.knowledge.learner import Learner
 from ksi.knowledge.limits import MemoryLimits
 from ksi.knowledge.structured import StructuredCaller
@@ -20,6 +21,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.services.cancellation import Cancellation, run_all
+from ksi.orchestrator.services.faults import FaultWatch
 from ksi.orchestrator.services.jobs import Executor
 from ksi.orchestrator.services.progress import Progress
 from ksi.orchestrator.services.replay import ReplayingModel
@@ -50,7 +52,12 @@ class Run:
     """Writes posts and lessons in the place of `model`."""
     validation_tasks: Sequence[StoredTask] = ()
     """They are in `tasks`, but not among the experiment's: no score or report counts them."""
+    baselines: dict[str, Baseline] = field(default_factory=dict)
+    """What the task check saw, by task id."""
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.faults = FaultWatch(self.experiment)
 
     @property
     def knowledge_workers(self) -> int:

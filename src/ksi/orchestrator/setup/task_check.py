@@ -8,14 +8,14 @@ from ksi.config import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.baseline import Baseline
 from ksi.memory.steps import Steps
-from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.pipeline import Harness
 from ksi.orchestrator.attempts.task_check import TaskCheck, check_task
 from ksi.orchestrator.services.cancellation import run_all
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.protocols import Evaluator, GradesByCommand
+from ksi.orchestrator.setup.components import Components
+from ksi.protocols import GradesByCommand
 from ksi.text import clip, counted, digest
 
 log = logging.getLogger(__name__)
@@ -23,42 +23,38 @@ log = logging.getLogger(__name__)
 _MOST_SHOWN = 5
 
 
-def check_scorable(evaluator: Evaluator, tasks: Sequence[TaskSpec], *, must: bool) -> None:
+def check_tasks(
+    tasks: Sequence[StoredTask],
+    specs: Mapping[str, TaskSpec],
+    components: Components,
+    harness: Harness,
+    steps: Steps,
+    *,
+    is_new: bool,
+) -> dict[str, Baseline]:
+    """Return what was seen of each task that has a grading command. Sound ones are checked once.
+
+    An experiment that has attempts can no longer mend its tasks. Unless it `is_new`, only a grader
+    that cannot start stops it.
+    """
+    config, evaluator = components.config, components.evaluator
     if not isinstance(evaluator, GradesByCommand):
-        return
-    lacking = [task.id for task in tasks if not evaluator.has_command(task)]
-    if must and len(lacking) == len(tasks):
+        return {}
+    lacking = {task.id for task in tasks if not evaluator.has_command(specs[task.id])}
+    tasks = [task for task in tasks if task.id not in lacking]
+    if is_new and not (tasks or config.skip_task_check):
         raise InputError(
             'no task has a grading command, so no attempt could be scored. Add "eval": '
             '{"command": ...} to each, choose another --evaluator, or pass --evaluator none'
         )
     if lacking:
-        names = clip(", ".join(lacking), 200)
+        names = clip(", ".join(sorted(lacking)), 200)
         log.warning("these tasks have no grading command, and will stay unscored: %s", names)
-
-
-def check_tasks(
-    experiment: Experiment,
-    specs: Mapping[str, TaskSpec],
-    evaluator: Evaluator,
-    harness: Harness,
-    config: GenerationConfig,
-) -> dict[str, Baseline]:
-    """Return what was seen of each task that has a grading command. Sound ones are checked once.
-
-    An experiment that already has attempts cannot change its tasks, so it only gets warnings.
-    """
-    is_new = not experiment.attempts.exist()
-    check_scorable(evaluator, list(specs.values()), must=is_new and not config.skip_task_check)
-    if not isinstance(evaluator, GradesByCommand):
-        return {}
-    steps = experiment.steps
-    tasks = [it for it in experiment.tasks.by_id.values() if evaluator.has_command(specs[it.id])]
     keys = {task.id: _key(task, config) for task in tasks}
     waiting = [] if config.skip_task_check else [it for it in tasks if not steps.has(keys[it.id])]
 
     def check_one(task: StoredTask) -> tuple[list[str], list[str]]:
-        check = check_task(specs[task.id], stored_tree(experiment.database, task), harness, config)
+        check = check_task(specs[task.id], stored_tree(steps.database, task), harness, config)
         problems = [f"{task.id}: {text}" for text in check.problems()]
         if not problems or not (is_new or check.cannot_start):
             steps.once(keys[task.id], lambda: asdict(check.baseline))
