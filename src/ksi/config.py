@@ -83,7 +83,8 @@ class GenerationConfig:
     model: str | None = _flag(
         MODEL,
         None,
-        "PROVIDER/NAME; providers: anthropic, openai, openai-compatible, embedded",
+        "PROVIDER/NAME; providers: anthropic, openai, openrouter, gemini, deepseek, azure, "
+        "ollama, openai-compatible, embedded",
         on_resume="fixed",
     )
     base_url: str | None = _flag(MODEL, None, "the address of the provider's API")
@@ -93,7 +94,19 @@ class GenerationConfig:
     context_tokens: int | None = _flag(
         MODEL, None, "the context window (default: the model's)", type=int, minimum=1024
     )
-    max_output_tokens: int = _flag(MODEL, 8192, "the longest reply", minimum=16)
+    max_output_tokens: int | None = _flag(
+        MODEL,
+        None,
+        "the longest reply, thinking included (default: 8192, and more for a model that thinks)",
+        type=int,
+        minimum=16,
+    )
+    tool_protocol: str = _flag(
+        MODEL,
+        "auto",
+        "text: the agent writes its tool calls as Markdown code blocks",
+        choices=("auto", "text"),
+    )
     agent_temperature: float = _flag(MODEL, 0.7, "the temperature of attempts", minimum=0)
     llm_temperature: float = _flag(MODEL, 0.0, "the temperature of knowledge calls", minimum=0)
     seed: int = _flag(MODEL, 0, "seeds sampling, where the model allows")
@@ -150,9 +163,11 @@ class GenerationConfig:
     max_concurrent_forum_tasks: int = _flag(
         LEARNING, 0, "knowledge calls at a time; 0: as for attempts", minimum=0, on_resume="free"
     )
-    forum_timeout_sec: float = _flag(LEARNING, 900.0, "seconds for one task post", minimum=0)
+    forum_timeout_sec: float = _flag(
+        LEARNING, 900.0, "seconds of silence that end a task post", minimum=0
+    )
     cross_task_forum_timeout_sec: float = _flag(
-        LEARNING, 900.0, "seconds for one cross-task post", minimum=0
+        LEARNING, 900.0, "seconds of silence that end a cross-task post", minimum=0
     )
     distill_enabled: bool = _flag(LEARNING, True, "distil lessons")
     distill_per_task_model: str | None = _flag(LEARNING, None, "another model for task lessons")

@@ -131,9 +131,9 @@ LASTING_FAULTS = {
         error(404, "model 'qwen3' not found"),
         (ProviderUnavailable, "run: ollama pull qwen3"),
     ),
-    "docs.litellm.ai/docs/proxy/users": (
+    "docs.litellm.ai/docs/proxy/budget_exceeded_errors": (
         "openai-compatible/tiny",
-        error(400, "Budget has been exceeded!", type="budget_exceeded"),
+        error(422, "The team's spend is over its cap", type="budget_exceeded"),
         (AuthenticationFailure, "no credit"),
     ),
     "github.com/cloudflare/cloudflare-os/issues/402": (

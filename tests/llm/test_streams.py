@@ -22,12 +22,12 @@ def call(name=None, arguments=None, **fields):
 
 
 def test_a_stream_cut_anywhere_gives_the_whole_reply_and_is_charged(server, model):
-    server.script = lambda asked: Say("Zoë’s ✓", (Call("bash", {"cmd": "ls"}),), thinking="hm")
+    server.script = lambda asked: Say("Zoë ✓", (Call("bash", {"cmd": "ls"}),), thinking="hm")
     for hundredths in range(0, 100, 7):
         cuts, meter, billed = [hundredths], RecordingMeter(), len(server.billed)
         server.cut = lambda size, cuts=cuts: size * cuts.pop() // 100 if cuts else None
         reply = model.chat(WORK, meter)
-        assert reply.text == "Zoë’s ✓"
+        assert reply.text == "Zoë ✓"
         assert [json.loads(each.arguments) for each in reply.tool_calls] == [{"cmd": "ls"}]
         assert len(meter.charges) == len(server.billed) - billed
         assert meter.charges[0].estimated or len(meter.charges) == 1
@@ -68,7 +68,8 @@ def test_a_reply_may_take_longer_than_the_limit_on_silence(server, meter):
         [call("bash", "", index=0), call("bash", "", index=1), call(None, '{"n": 1}', index=0),
          call(None, '{"n": 2}', index=1)],
         [call("bash", '{"n": 1}', id="a", index=0), call("bash", '{"n": 2}', id="b", index=0)],
-        [call("bash", '{"n"', id="a"), call("bash", ": 1}", id="a"), call("bash", {"n": 2}, id="b")],
+        [call("bash", '{"n"', id="a"), call("bash", ": 1}", id="a"),
+         call("bash", {"n": 2}, id="b")],
         [call("bash", '{"n": 1}', id=""), call("bash", '{"n": 2}', id="")],
     ],
     ids=["interleaved", "one index", "no index", "no index and no id"],

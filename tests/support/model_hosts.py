@@ -188,7 +188,7 @@ MOCK_HOSTS = {
     "azure": MockHost(
         "azure/our-deployment",
         root="/openai/v1",
-        pages={"/openai/deployments/our-deployment": {"model": "o4-mini"}},
+        pages={"/openai/deployments": {"data": [{"id": "our-deployment", "model": "o4-mini"}]}},
         window=200_000,
         rules=(
             Rule(

@@ -11,7 +11,8 @@ from ksi.agent import text_protocol
 from ksi.agent.toolbox import Toolbox
 from ksi.errors import ContextOverflow
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, UserTurn
-from ksi.protocols import AttemptControl
+from ksi.llm.written_calls import find_written_calls
+from ksi.protocols import Meter
 from ksi.text import CHARS_PER_TOKEN, clip, well_formed
 
 DROPPED = "[Dropped to save room. Run it again if you need it.]"
@@ -21,11 +22,14 @@ _SHORTEST_CLIP = 400
 class Conversation:
     """`opening` holds the system prompt, the first turn and the sampling settings."""
 
-    def __init__(self, model: ChatModel, opening: ChatRequest, toolbox: Toolbox) -> None:
+    def __init__(
+        self, model: ChatModel, opening: ChatRequest, toolbox: Toolbox, tool_protocol: str = "auto"
+    ) -> None:
         self.model = model
         self.toolbox = toolbox
         self.turns: list[Turn] = list(opening.turns)
-        self.plain_text = bool(toolbox.tools) and not model.supports_tools
+        is_native = model.supports_tools and tool_protocol != "text"
+        self.plain_text = bool(toolbox.tools) and not is_native
         longest_reply = min(opening.max_output_tokens, model.context_tokens // 3)
         self._opening = replace(opening, max_output_tokens=longest_reply)
         self._room = (model.context_tokens - longest_reply) * CHARS_PER_TOKEN
@@ -35,13 +39,17 @@ class Conversation:
             turn = Reply("(no reply)")  # Providers refuse an empty turn.
         self.turns.append(turn)
 
-    def ask(self, control: AttemptControl) -> Reply:
+    def ask(self, meter: Meter, seconds_left: float | None = None) -> Reply:
         """Get the next reply. `ContextOverflow` means that nothing is left to trim."""
+        # The model may be silent for as long as the whole attempt may take. A call that is cut
+        # off at the deadline is billed all the same, and looks like a provider that hangs.
+        if self._opening.timeout_sec is None and seconds_left is not None:
+            self._opening = replace(self._opening, timeout_sec=max(seconds_left, 0.001))
         if self._size() > self._room:
             self._drop_old_output(target=self._room // 2)
         while True:
             try:
-                return self._read(self.model.chat(self._request(control), control))
+                return self._read(self.model.chat(self._request(), meter))
             except ToolsUnsupported:
                 if self.plain_text or not self.toolbox.tools:
                     raise
@@ -53,11 +61,7 @@ class Conversation:
                 # The estimate was too hopeful for this text, so trim sooner from now on.
                 self._room = min(self._room, size * 3 // 4)
 
-    def _request(self, control: AttemptControl) -> ChatRequest:
-        # Each call may take as long as the whole attempt. One that is cut off at the deadline is
-        # billed all the same, and could not be told from a provider that hangs.
-        if self._opening.timeout_sec is None and (left := control.seconds_left()) is not None:
-            self._opening = replace(self._opening, timeout_sec=max(left, 0.001))
+    def _request(self) -> ChatRequest:
         request = self._opening
         if not self.plain_text:
             return replace(request, turns=tuple(self.turns), tools=self.toolbox.schemas())
@@ -69,6 +73,7 @@ class Conversation:
         calls = reply.tool_calls if self.toolbox.tools else ()
         if self.plain_text:
             calls = text_protocol.find_calls(text, self.toolbox.tools, step=len(self.turns) // 2)
+            calls = calls or find_written_calls(text, self.toolbox.schemas())
         return replace(reply, text=text, tool_calls=calls)
 
     def _size(self) -> int:

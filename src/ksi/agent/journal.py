@@ -26,7 +26,7 @@ class Journal:
             calls = tuple(ToolCall(**call) for call in fields["tool_calls"])
             return Reply(**{**fields, "tool_calls": calls, "usage": TokenUsage(**fields["usage"])})
         self._entries = []
-        reply = conversation.ask(self._control)
+        reply = conversation.ask(self._control, self._control.seconds_left())
         self._control.record(
             step, {"errors": errors, "plain_text": conversation.plain_text, "reply": asdict(reply)}
         )

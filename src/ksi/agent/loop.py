@@ -14,12 +14,13 @@ from ksi.errors import (
     InputError,
     SandboxFileError,
 )
-from ksi.llm.chat import ChatModel, Reply, ToolCall, ToolResult, UserTurn
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolCall, ToolResult, UserTurn
 from ksi.protocols import AttemptControl
 from ksi.text import CHARS_PER_TOKEN, clip, well_formed
 from ksi.tokens import TokenUsage
 
 MAX_UNUSABLE_REPLIES = 4
+USUAL_REPLY_TOKENS = 8192
 MAX_TOOL_OUTPUT_CHARS = 24_000
 CUT_OFF = "Your reply was cut off at the length limit, and had no effect. Go on in shorter steps."
 EMPTY = "Your reply was empty. Call a tool, or give your final message."
@@ -31,12 +32,23 @@ class AgentConfig:
     """The flags that steer the agent. Each field is filled from the flag of the same name."""
 
     max_steps: int
-    max_output_tokens: int
+    max_output_tokens: int | None
     agent_temperature: float
+    tool_protocol: str
 
     @classmethod
     def from_args(cls, args: Namespace) -> "AgentConfig":
         return cls(**{each.name: getattr(args, each.name) for each in fields(cls)})
+
+    def opening(self, system: str, task: str, seed: int | None) -> ChatRequest:
+        return ChatRequest(
+            system,
+            [UserTurn(task)],
+            max_output_tokens=self.max_output_tokens or USUAL_REPLY_TOKENS,
+            temperature=self.agent_temperature,
+            seed=seed,
+            room_to_think=self.max_output_tokens is None,
+        )
 
 
 def output_limit(model: ChatModel) -> int:

@@ -10,6 +10,8 @@ from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import run_experiment, with_stored_flags
 from ksi.cli.terminal import command_line, say
 from ksi.demo import RUN_DEFAULTS, SMALL_MODEL_DEFAULTS
+from ksi.llm.hosts import HOSTS
+from ksi.llm.settings import split_model
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
@@ -35,7 +37,9 @@ def with_demo_defaults(flags: dict[str, Any]) -> dict[str, Any]:
         flags = {"holdout_task_ids": []} | flags
     if flags.get("provider_profile"):
         return RUN_DEFAULTS | {"model": None} | flags
-    hosted = (flags.get("model") or "").lower().startswith(("anthropic/", "openai/"))
+    provider, _ = split_model(flags.get("model") or "")
+    # A server that only its user can name most often runs a small model on this machine.
+    hosted = provider in HOSTS and (HOSTS[provider].default_url or HOSTS[provider].key_page)
     return RUN_DEFAULTS | ({} if hosted else SMALL_MODEL_DEFAULTS) | flags
 
 

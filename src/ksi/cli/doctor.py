@@ -3,11 +3,11 @@
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
-from textwrap import indent
+from itertools import chain
 
 from ksi import cli
+from ksi.cli.findings import Finding
 from ksi.cli.ignored_flags import Ignored
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import say
@@ -25,35 +25,28 @@ EXTRAS = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
-    """If something is not `ok`, `detail` holds the remedy. Only what is `needed` bars a run."""
-
-    subject: str
-    ok: bool
-    detail: str = ""
-    needed: bool = True
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     return cli.main(["doctor", *(sys.argv[1:] if argv is None else argv)])
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run_flags(parser, groups=[MODEL])
+    parser.add_argument(
+        "--call", action="store_true", help="try the model with a few calls, for a few cents"
+    )
+    parser.add_argument("--price", default=SUPPRESS, help="as for a run, to count their cost")
     parser.add_argument("--knowledge-db", action=Ignored, default=SUPPRESS, help=SUPPRESS)
 
 
 def execute(args: Namespace) -> int:
-    options = config_from(vars(args)).to_args()
-    findings = [*_sandboxes(), _model(options), *_extras(), *_plugins(options)]
-    for each in findings:
-        mark = "ok" if each.ok else "PROBLEM" if each.needed else "optional"
-        first, _, rest = each.detail.partition("\n")
-        say(f"{mark:9}{each.subject}" + (f": {first}" if first else ""))
-        if rest:
-            say(indent(rest, " " * 11))
-    problems = [each.subject for each in findings if each.needed and not each.ok]
+    flags = {name: value for name, value in vars(args).items() if name != "call"}
+    options = config_from(flags).to_args()
+    model = _model_calls(options) if args.call else [_model(options)]
+    problems = []
+    for each in chain(_sandboxes(), _extras(), _plugins(options), model):
+        each.show()
+        if each.needed and not each.ok:
+            problems.append(each.subject)
     say(f"\nNot ready: {', '.join(problems)}." if problems else "\nReady.")
     return 1 if problems else 0
 
@@ -76,16 +69,30 @@ def _model(options: Namespace) -> Finding:
     try:
         settings = provider_environment(options)
         if settings.get("MODEL"):
-            return Finding("model", True, f"{model_from_env(settings, options).name} (not called)")
+            name = model_from_env(settings, options).name
+            return Finding("model", True, f"{name} (not called)\nTo try it, add --call.")
     except KsiError as error:
         return Finding("model", False, str(error))
     if keys := [name for name in map(key_variable, HOSTED_PROVIDERS) if settings.get(name)]:
         return Finding("model", True, f"found {', '.join(keys)} (not tried)")
     remedy = (
-        "no key. Run: export ANTHROPIC_API_KEY=... (or OPENAI_API_KEY)\n"
+        "no key. Run: export ANTHROPIC_API_KEY=... (or another host's key)\n"
         "To check a profile or a local model, pass --provider-profile or --model."
     )
     return Finding("model", False, remedy)
+
+
+def _model_calls(options: Namespace) -> Iterator[Finding]:
+    from ksi.cli.model_check import ModelCheck
+    from ksi.llm.build import model_from_env
+    from ksi.llm.settings import provider_environment
+
+    try:
+        check = ModelCheck(model_from_env(provider_environment(options), options), options)
+    except KsiError as error:
+        yield Finding("model", False, str(error))
+    else:
+        yield from check.findings()
 
 
 def _extras() -> Iterator[Finding]:

@@ -24,6 +24,7 @@ class ProgressDisplay:
     def __init__(self, *, always: bool = False) -> None:
         self._always = always
         self.latest: Progress | None = None
+        self._projected_usd: float | None = None
         self._last_line_at = time.monotonic()
         self._spinner = Spinner("dots")
         self._live = Live(
@@ -36,21 +37,31 @@ class ProgressDisplay:
             return
         overdue = time.monotonic() - self._last_line_at > _SECONDS_BETWEEN_LINES
         if sys.stderr.isatty():
-            self._spinner.update(text=Text(_line(progress)))
+            self._spinner.update(text=Text(_line(progress, self._projected_usd)))
             self._live.start()
         elif progress.done == progress.total or overdue:
             self._last_line_at = time.monotonic()
-            note(_line(progress))
+            note(_line(progress, self._projected_usd))
 
     def on_generation_end(self, **event: object) -> None:
-        if self.latest and self._live.is_started:
-            note(_line(self.latest, with_phase=False))
+        if self.latest is None:
+            return
+        self._projected_usd = _projected_usd(self.latest)
+        if self._live.is_started:
+            note(_line(self.latest, self._projected_usd, with_phase=False))
 
     def on_run_end(self, **event: object) -> None:
         self._live.stop()
 
 
-def _line(progress: Progress, *, with_phase: bool = True) -> str:
+def _projected_usd(ended: Progress) -> float | None:
+    """The total, if each generation to come costs what those so far did on average."""
+    if ended.spend.cost_usd is None or not 0 < ended.generation < ended.generations:
+        return None
+    return ended.spend.cost_usd * ended.generations / ended.generation
+
+
+def _line(progress: Progress, projected_usd: float | None, *, with_phase: bool = True) -> str:
     phase = f"{progress.phase.replace('_', ' ')} {progress.done}/{progress.total}"
     holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
     count = min(progress.generation, progress.generations)
@@ -63,5 +74,6 @@ def _line(progress: Progress, *, with_phase: bool = True) -> str:
         counted(progress.lessons, "lesson"),
         f"{progress.spend.usage.total:,} tokens",
         f"cost {dollars(progress.spend.cost_usd)}",
+        f"projected total {dollars(projected_usd)}" if projected_usd else "",
     ]
     return " | ".join(part for part in parts if part)

@@ -19,6 +19,7 @@ from ksi.tasks.registry import get_task_source_spec
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
+    from ksi.orchestrator.setup.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -92,14 +93,17 @@ def _run(
     config: GenerationConfig, tasks: list[TaskSpec], epilogue: Callable[[Experiment], None]
 ) -> int:
     from ksi.cli.progress import ProgressDisplay
-    from ksi.cli.summary import print_summary
+    from ksi.cli.summary import price_lines, print_summary
     from ksi.orchestrator import lifecycle
     from ksi.orchestrator.services.summary import summarise
     from ksi.orchestrator.setup.arguments import comparison_arguments
 
+    def announce(plan: Plan) -> None:
+        log.info("%s", "\n".join(price_lines(plan)))
+
     display = ProgressDisplay()
     try:
-        with lifecycle.execute(config, tasks, [display]) as experiment:
+        with lifecycle.execute(config, tasks, [display], on_plan=announce) as experiment:
             summary, comparison = summarise(experiment), comparison_arguments(experiment)
             epilogue(experiment)
     except (RunStopped, KeyboardInterrupt) as error:

@@ -53,6 +53,7 @@ def _row(attempt: dict[str, Any]) -> tuple[object, ...]:
     score = "-" if attempt["score"] is None else f"{attempt['score']:g}"
     lessons = len(attempt["lessons_shown"])
     outcome = attempt["outcome"] + (", flagged" if attempt["tampered_files"] else "")
+    outcome += f", {attempt['stop_reason'].replace('_', ' ')}" if attempt["stop_reason"] else ""
     return attempt["generation"], outcome, score, f"{attempt['tokens']:,}", lessons
 
 
@@ -66,7 +67,8 @@ def _print_attempt(attempt: dict[str, Any]) -> None:
             _section("Sent back", step.get("text", "(hidden; see --show-hidden)"))
         elif step["text"] != attempt["answer"]:
             _section("Agent", step["text"])
-    _section("Answer", attempt["answer"])
+    _section("Last message" if attempt["ended_early"] else "Answer", attempt["answer"])
+    _section("Ended early", attempt["ended_early"])
     _section("Patch", attempt["patch"])
     _section("Grade", ", ".join(f"{key} {value}" for key, value in attempt["facts"].items()))
     _section(

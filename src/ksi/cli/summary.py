@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ksi.cli.terminal import command_line, dollars, say, say_table, share
+from ksi.knowledge.limits import is_small_model
 from ksi.memory.ledger import Spend
+from ksi.memory.stop_reasons import in_words
 from ksi.orchestrator.services.summary import GenerationSummary, Summary
+from ksi.redaction import scrub
 from ksi.text import counted
 
 if TYPE_CHECKING:
+    from ksi.llm.chat import ChatModel
+    from ksi.orchestrator.setup.forecast import Forecast
     from ksi.orchestrator.setup.plan import Plan
 
 _CHANCE = "The training rate counts each task's best try, so chance alone makes it rise."
@@ -30,6 +35,10 @@ def print_summary(
     spends = [*summary.spend_by_phase.items(), ("total", summary.spend)]
     say_table(("phase", "calls", "tokens", "cost"), (_spend_row(*each) for each in spends))
     say()
+    for reason, count in summary.early_stops.items():
+        say(f"Cut short:  {counted(count, 'attempt')} {in_words(reason)}")
+    for generation, reason in summary.failed_learning.items():
+        say(f"No lessons: in generation {generation}, knowledge calls failed: {scrub(reason)}")
     if summary.dropped_calls:
         say(f"Dropped:    {summary.dropped_calls} unusable knowledge replies")
     say(f"Experiment: {summary.experiment}, with {counted(summary.lessons, 'lesson')}")
@@ -39,12 +48,12 @@ def print_summary(
 
 
 def print_plan(plan: Plan) -> None:
-    left = max(plan.generations - plan.generations_done, 0)
+    left = plan.generations_left
     say(f"Experiment:  {plan.experiment}")
-    say(f"Model:       {plan.model or 'none'}")
-    say(f"Evaluator:   {plan.evaluator}")
+    say("\n".join(price_lines(plan)))
+    say(f"Evaluator:   {plan.config.evaluator}")
     say(f"Tasks:       {plan.tasks} to train on, {plan.holdouts} held out")
-    say(f"Generations: {left} of {plan.generations} still to run")
+    say(f"Generations: {left} of {plan.config.num_generations} still to run")
     if plan.spend.calls:
         say(f"Spent:       {plan.spend.usage.total:,} tokens, cost {dollars(plan.spend.cost_usd)}")
     say()
@@ -57,6 +66,46 @@ def print_plan(plan: Plan) -> None:
     )
     say("\nThe counts are estimates, without retries or repairs.")
     say("No model was called, and nothing was stored.")
+
+
+def price_lines(plan: Plan) -> list[str]:
+    """The model, the cap and the typical cost: what a user should know before paying."""
+    config = plan.config
+    caps = [f"${config.max_cost_usd:g}"] if config.max_cost_usd is not None else []
+    caps += [f"{config.max_tokens:,} tokens"] if config.max_tokens is not None else []
+    lines = [f"Model:       {plan.model.name if plan.model else 'none'}"]
+    if plan.model:
+        lines.append(f"Window:      {window_text(plan.model)}")
+    if (writer := plan.knowledge_model) and writer is not plan.model:
+        lines.append(f"Lessons by:  {writer.name}, with {window_text(writer)}")
+    lines.append(f"Cap:         {', '.join(caps) or 'none; set one with --max-cost-usd'}")
+    if plan.forecast:
+        first, *rest = _typical_cost(plan.forecast, plan.generations_left, config.price)
+        lines += [f"Cost:        {first}", *(f"             {line}" for line in rest)]
+    return lines
+
+
+def window_text(model: ChatModel) -> str:
+    is_small = is_small_model(model.context_tokens)
+    mode = "small-model mode (short prompts, one fact a lesson)" if is_small else "ordinary mode"
+    note = f" ({model.window_note})" if model.window_note else ""
+    return f"{model.context_tokens:,} tokens{note}, {mode}"
+
+
+def _typical_cost(forecast: Forecast, generations: int, price: str | None) -> Iterator[str]:
+    cost, tokens = forecast.cost_usd, forecast.tokens
+    if cost == 0:
+        yield "$0.00"
+        return
+    if cost is None:
+        yield f"unknown without --price; typically {tokens:,} tokens a generation"
+    else:
+        total = f"{dollars(cost * generations)} for {counted(generations, 'generation')}"
+        yield f"typically {total} if no task gets solved ({dollars(cost)} each)"
+    yield f"That assumes {forecast.assumptions}."
+    yield "Long attempts, or a model that thinks, can cost several times as much."
+    if price and price.count(",") < 2:
+        yield "--price has no CACHE_READ rate, so cached tokens count at the full input price."
 
 
 def _print_rates(summary: Summary) -> None:

@@ -1,6 +1,5 @@
 """A typed model call: validated against a schema, repaired once, and otherwise dropped."""
 
-import time
 from collections.abc import Sized
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -38,17 +37,15 @@ class StructuredCaller:
         """Fill the templates named `prompt`. The reply may cite any list among the variables."""
         counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
         request = self._request(prompt, reply_type, counts, variables)
-        started = time.monotonic()
         reply = self.model.chat(request, self.meter)
         try:
             return _validated(reply, reply_type, counts)
         except UnusableReply as problem:
+            if _is_all_thinking(reply):
+                raise  # A repair would have no more room, and would cost as much again.
             repair = render(__package__, "repair.j2", problem=problem)
         said = Reply(clip(reply.text, _REPEATED_CHARS) or "(nothing)")
         request = replace(request, turns=[*request.turns, said, UserTurn(repair)])
-        if request.timeout_sec:
-            left = request.timeout_sec - (time.monotonic() - started)
-            request = replace(request, timeout_sec=max(left, 1.0))
         return _validated(self.model.chat(request, self.meter), reply_type, counts)
 
     def _request(
@@ -68,10 +65,20 @@ class StructuredCaller:
             temperature=self.temperature,
             seed=self.seed,
             timeout_sec=self.timeout_sec or None,
+            room_to_think=True,
         )
 
 
+def _is_all_thinking(reply: Reply) -> bool:
+    return reply.stop == "length" and not reply.text.strip()
+
+
 def _validated(reply: Reply, reply_type: type[ReplyT], counts: dict[str, int]) -> ReplyT:
+    if _is_all_thinking(reply):
+        raise UnusableReply(
+            "the model spent its whole reply limit on thinking; "
+            "raise --max-output-tokens, or lower REASONING_EFFORT"
+        )
     if reply.stop == "length":
         raise UnusableReply("it was cut off at the token limit; write less")
     found = find_json_object(reply.text)

@@ -113,7 +113,7 @@ class ChatModel(ABC):
     """`PROVIDER/NAME`, as the ledger records it."""
     context_tokens: int
     window_note: str = ""
-    """For the user, if `context_tokens` is not what the model itself reports."""
+    """For the user: where `context_tokens` comes from, if not simply from the model."""
     supports_tools: bool = True
     supports_json_schema: bool = True
     call_defaults: ChatRequest = ChatRequest("", ())

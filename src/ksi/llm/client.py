@@ -58,7 +58,8 @@ class Client:
         try:
             self.endpoint.exchange(request, received, on_chunk)
         finally:
-            if self.host.names_deployments and (served := received.response.get("model")):
+            served = received.response.get("model")
+            if self.host.names_deployments and served and served != self.model:
                 note_served_model(self.name, str(served))
             if charge := charge_for(self.name, request, received):
                 meter.charge(charge)

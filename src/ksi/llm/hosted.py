@@ -87,7 +87,9 @@ class HostedModel(ChatModel):
     def window_note(self) -> str:  # type: ignore[override]
         if self._stated_context:
             return "as stated"
-        return "" if self._known_facts().context else "assumed: state it with --context-tokens"
+        if not self._known_facts().context:
+            return "assumed; state it with --context-tokens"
+        return self.client.host.window_remedy
 
     def sibling(self, name: str) -> ChatModel:
         return self if name in (self.name, self.model) else self._find_sibling(name)
@@ -209,10 +211,9 @@ class HostedModel(ChatModel):
         elif found and stated and stated > found:
             log.warning(
                 "%s has a window of %d tokens, less than --context-tokens. A longer prompt is "
-                "refused, or cut without notice. %s",
+                "refused, or cut without notice.",
                 self.name,
                 found,
-                self.client.host.window_remedy,
             )
 
     def _fitted(self, request: ChatRequest) -> ChatRequest:

@@ -37,6 +37,7 @@ class Host:
     """Its users choose the names, so the model behind one has to be asked for."""
     model_remedy: str = "check its name and the address"
     window_remedy: str = ""
+    """How its user changes the context window."""
     silence_sec: float = 900.0
     without: frozenset[str] = frozenset()
     """Optional features of a request that it is known to refuse."""
@@ -141,7 +142,7 @@ _ROWS = (
         default_url="http://localhost:11434/v1",
         default_port=11434,
         model_remedy="run: ollama pull {model}",
-        window_remedy="For a larger one, start Ollama with OLLAMA_CONTEXT_LENGTH=32768",
+        window_remedy="OLLAMA_CONTEXT_LENGTH sets it when Ollama starts",
         silence_sec=_LOCAL_SILENCE_SEC,
     ),
     Host(

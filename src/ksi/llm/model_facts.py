@@ -123,8 +123,9 @@ def _gemini_models(client: Client) -> ModelFacts:
 
 def _azure_deployment(client: Client) -> ModelFacts:
     """Learns which model stands behind the deployment's name, for the price table to find."""
-    url = f"{_root(client)}/deployments/{quote(client.model, safe='')}?api-version=2022-12-01"
-    if served := client.endpoint.look_up(url, key_header="api-key").get("model"):
+    url = f"{_root(client)}/deployments?api-version=2022-12-01"  # Later versions lack this page.
+    listing = client.endpoint.look_up(url, key_header="api-key").get("data")
+    if served := _entry(listing, "id", client.model).get("model"):
         note_served_model(client.name, str(served))
     return ModelFacts()
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ksi.memory.database import Database, Table, encode, storable
 from ksi.memory.records import VisibleAttempt
+from ksi.memory.stop_reasons import early_stop_of
 from ksi.memory.tasks import Tasks
 from ksi.models import METRICS_KEY, RuntimeResult, TaskTrace
 from ksi.tokens import TokenUsage
@@ -59,6 +60,16 @@ class Attempts(Table):
                 error=attempt.error and storable(attempt.error),
             )
             self.query(f"DELETE FROM journal WHERE {_THIS}", generation, task_id)
+            if reason := early_stop_of(result.runtime_meta):
+                self.insert("steps", key=f"stopped/{generation}/{task_id}", value=encode(reason))
+
+    def early_stops(self) -> dict[str, int]:
+        """How many attempts ended for each reason. It is kept apart from the large transcripts."""
+        rows = self.query(
+            "SELECT value, count(*) FROM steps WHERE experiment = ?1 AND key GLOB 'stopped/*'"
+            " GROUP BY 1 ORDER BY 2 DESC, 1"
+        )
+        return {json.loads(reason): count for reason, count in rows}
 
     def get(self, generation: int, task_id: str) -> Attempt | None:
         sql = f"SELECT transcript, change, usage, error FROM attempts WHERE {_THIS}"

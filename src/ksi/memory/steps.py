@@ -62,3 +62,11 @@ class Steps(Table):
             "SELECT generation, phase, count(*) FROM dropped WHERE experiment = ?1 GROUP BY 1, 2"
         )
         return {(generation, phase): count for generation, phase, count in rows}
+
+    def commonest_drop_reasons(self) -> dict[int, str]:
+        """By generation. A failed choice of lessons is left out, since search stands in for it."""
+        rows = self.query(
+            "SELECT generation, reason FROM dropped WHERE experiment = ?1 AND phase != 'seed'"
+            " GROUP BY 1, 2 ORDER BY 1, count(*), 2"
+        )
+        return dict(rows)

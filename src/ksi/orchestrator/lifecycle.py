@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig
-from ksi.errors import InputError, KsiError
+from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
 from ksi.knowledge.learner import Learner, learner_for
 from ksi.knowledge.limits import MemoryLimits
@@ -65,13 +65,14 @@ def execute(
     tasks: Sequence[TaskSpec],
     observers: Sequence[object],
     *,
+    on_plan: Callable[[Plan], None] | None = None,
     on_start: Callable[[Run], None] = lambda run: None,
     **given: Any,
 ) -> Iterator[Experiment]:
     """Run to the end, and yield the experiment while its store is still open.
 
-    `on_start` gets the run before any work is done. A dry run checks everything, and yields an
-    empty experiment.
+    `on_plan` gets the plan and `on_start` the run, before any work is done. A dry run checks
+    everything, and yields an empty experiment.
     """
     if config.dry_run:
         plan(config, tasks, **given)
@@ -83,6 +84,8 @@ def execute(
         observers = [*observers, *map(build_observer, config.observer)]
         with _entered(store, resumed, setup) as experiment:
             run = _new_run(experiment, setup, observers)
+            if on_plan:
+                on_plan(_plan_of(experiment, setup))
             on_start(run)
             _run_to_the_end(run, setup.components.strategy)
             yield experiment
@@ -102,7 +105,12 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         distinct = without_twins(experiment, described, scratch.database)
         store_tasks(experiment, distinct, scratch.database)
         without_lessons_of_holdouts(setup.imported, described, config)
-        return plan_of(experiment, setup.components, setup.learner.limits)
+        return _plan_of(experiment, setup)
+
+
+def _plan_of(experiment: Experiment, setup: _Setup) -> Plan:
+    limits = setup.learner.limits
+    return plan_of(experiment, setup.components, limits, setup.selection, setup.spend_limit)
 
 
 @contextmanager
@@ -257,12 +265,14 @@ def _run_to_the_end(run: Run, strategy: ImprovementStrategy) -> None:
         run_generations(run, strategy, save)
         run.experiment.set_state("finished")
         save()
-    except BaseException:
+    except BaseException as stop:
         try:
             run.experiment.set_state("stopped")
             save()
         except KsiError as second:
             log.warning("while stopping: %s", second)
+        if isinstance(stop, BudgetExhausted):
+            run.spend_limit.check()  # Its figure has the calls that were in flight at the cap.
         raise
     finally:
         run.observers.on_run_end(token_summary=run.spend_limit.spend.usage)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ksi.memory.attempts import Score
 from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, without_hidden
+from ksi.memory.stop_reasons import early_stop_of, in_words
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
 from ksi.redaction import scrubber_for
@@ -58,11 +59,14 @@ class AttemptViewer:
         visible = self._gate.admit(as_if_scored, holdout=False)
         readable = self._show_hidden or (trace.generation, trace.task_id) in self._never_graded
         tampered = trace.eval_result.get(TAMPERED_KEY)
+        stop_reason = early_stop_of(trace.runtime_meta)
         return {
             "generation": trace.generation,
             "score": trace.native_score,
             "outcome": outcome_of(trace.native_score, self._gate.solved_threshold),
             "error": trace.error and (scrub(trace.error, _TEXT_CHARS) if readable else _WITHHELD),
+            "stop_reason": stop_reason,
+            "ended_early": stop_reason and f"The attempt {in_words(stop_reason)}.",
             "tokens": trace.token_usage.total,
             "facts": visible.facts if visible else {},
             "feedback": visible.feedback if visible else "",

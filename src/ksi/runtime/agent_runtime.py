@@ -16,7 +16,7 @@ from ksi.agent.tool import SendBack, Tool
 from ksi.agent.toolbox import Toolbox
 from ksi.errors import InputError
 from ksi.llm.build import model_from_env
-from ksi.llm.chat import ChatModel, ChatRequest, UserTurn
+from ksi.llm.chat import ChatModel
 from ksi.models import RuntimeResult, TaskSpec
 from ksi.protocols import AttemptControl
 from ksi.sandbox.base import SandboxFactory
@@ -123,15 +123,9 @@ class AgentRuntime:
         on_submit: Callable[[str], SendBack | None] = lambda answer: None,
     ) -> RuntimeResult:
         task_text = render("ksi.agent", "task.j2", memory=context.memory, prompt=context.prompt)
-        opening = ChatRequest(
-            system,
-            [UserTurn(task_text)],
-            max_output_tokens=self._config.max_output_tokens,
-            temperature=self._config.agent_temperature,
-            seed=context.seed,
-        )
+        opening = self._config.opening(system, task_text, context.seed)
         agent = Agent(
-            Conversation(self.model, opening, Toolbox(tools)),
+            Conversation(self.model, opening, Toolbox(tools), self._config.tool_protocol),
             context.control,
             Journal(context.control, replay=replay),
             self._config,

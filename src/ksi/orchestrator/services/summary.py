@@ -26,6 +26,8 @@ class Summary:
     """`fault` is set if faults left every attempt unscored.
 
     `tries` is the most that a training task had. Later generations tried only the hold-outs.
+    `early_stops` counts attempts by their `stop_reason`. `failed_learning` has the commonest
+    reason for each generation in which knowledge calls failed and no lesson changed.
     """
 
     experiment: str
@@ -38,6 +40,8 @@ class Summary:
     spend: Spend
     spend_by_phase: dict[str, Spend]
     dropped_calls: int
+    early_stops: dict[str, int]
+    failed_learning: dict[int, str]
     fault: str | None
 
 
@@ -57,8 +61,17 @@ def summarise(experiment: Experiment) -> Summary:
         spend=experiment.ledger.total(),
         spend_by_phase=experiment.ledger.by("phase"),
         dropped_calls=sum(experiment.steps.dropped_counts().values()),
+        early_stops=experiment.attempts.early_stops(),
+        failed_learning=_failed_learning(experiment),
         fault=next(faults, None) if all(each.score is None for each in scores) else None,
     )
+
+
+def _failed_learning(experiment: Experiment) -> dict[int, str]:
+    reasons = experiment.steps.commonest_drop_reasons()
+    histories = experiment.lessons.histories().values() if reasons else ()
+    fruitful = {version.generation for history in histories for version in history}
+    return {number: reason for number, reason in reasons.items() if number not in fruitful}
 
 
 def _by_generation(

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
+from ksi.config import GenerationConfig
 from ksi.knowledge.limits import PromptLimits
+from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
+from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components
+from ksi.orchestrator.setup.forecast import Forecast, forecast_of
 from ksi.orchestrator.strategy import DirectStrategy
+from ksi.tasks.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -18,25 +23,36 @@ class Plan:
     """
 
     experiment: str
-    model: str | None
-    evaluator: str | None
+    config: GenerationConfig
+    model: ChatModel | None
+    knowledge_model: ChatModel | None
     tasks: int
     holdouts: int
     generations_done: int
-    generations: int
     calls: dict[str, tuple[int, int]]
     spend: Spend
+    forecast: Forecast | None
+
+    @property
+    def generations_left(self) -> int:
+        return max(self.config.num_generations - self.generations_done, 0)
 
 
 def plan_of(
-    experiment: Experiment, components: Components, limits: PromptLimits, validation_tasks: int = 0
+    experiment: Experiment,
+    components: Components,
+    limits: PromptLimits,
+    selection: Selection,
+    spend_limit: SpendLimit,
+    validation_tasks: int = 0,
 ) -> Plan:
     config, tasks = components.config, experiment.tasks.by_id
-    holdouts = sum(task.holdout for task in tasks.values())
+    holdout_ids = [task.id for task in tasks.values() if task.holdout]
     done = experiment.finished_generations
-    training = len(tasks) - holdouts
+    training_ids = [task.id for task in tasks.values() if not task.holdout]
     if done:
-        training = len(experiment.steps.get(generation_key(done))["next"])
+        training_ids = experiment.steps.get(generation_key(done))["next"]
+    training, holdouts = len(training_ids), len(holdout_ids)
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}
     if components.learns:
@@ -53,14 +69,17 @@ def plan_of(
         }
         if validation_tasks:
             calls["validation"] = (0, 2 * validation_tasks * config.max_steps)
+    coming = {*training_ids, *holdout_ids}
+    attempted = [(task, tasks[task.id]) for task in selection.tasks if task.id in coming]
     return Plan(
         experiment=experiment.name,
-        model=components.model.name if components.model else None,
-        evaluator=config.evaluator,
+        config=config,
+        model=components.model,
+        knowledge_model=components.knowledge_model,
         tasks=training,
         holdouts=holdouts,
         generations_done=done,
-        generations=config.num_generations,
         calls=calls,
         spend=experiment.ledger.total(),
+        forecast=forecast_of(components, attempted, calls, spend_limit),
     )

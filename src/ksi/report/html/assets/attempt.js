@@ -47,8 +47,9 @@ async function attemptSections(task, attempt, quote) {
       el("p", el(`span.pill.${attempt.outcome}`, OUTCOMES[attempt.outcome].label), " ", facts(attempt)),
       attempt.tampered_files.length > 0 &&
         el("p.notice", `It changed files that decide the grade: ${attempt.tampered_files.join(", ")}`),
+      attempt.ended_early && el("p.notice", attempt.ended_early),
       labelled("Why there is no verdict", text(attempt.error, "prose")),
-      labelled("Final answer", text(attempt.answer)),
+      labelled(attempt.ended_early ? "Last message" : "Final answer", text(attempt.answer)),
       labelled("Grader's feedback", text(attempt.feedback)),
       pictures(attempt.pictures),
     ),
