@@ -36,6 +36,7 @@ def test_no_export_is_among_the_starting_files_under_any_name():
         "csv": "c",
         "solutions": "d",
         "skill": "skill",
+        "lessons": "lessons",
         "agents-md": "docs/GEMINI.md",
     }
     assert ksi_on(STORE, "export", *(f"--{k}=repo/{v}" for k, v in formats.items())) == 0

@@ -35,8 +35,9 @@ def execute(args: Namespace) -> int:
     from ksi.orchestrator.setup.destinations import check_destinations
 
     config = config_from(vars(args))
-    check_destinations(config)
-    results = validate(config, load_tasks(config))
+    tasks = load_tasks(config)
+    check_destinations(config, tasks)
+    results = validate(config, tasks)
     if config.output_json:
         _write(results, Path(config.output_json))
     faulty = 0
