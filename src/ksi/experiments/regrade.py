@@ -9,6 +9,7 @@ from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.memory.attempts import Grade, Score
+from ksi.memory.database import storable
 from ksi.memory.ledger import Spend
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson, VisibleAttempt
@@ -112,7 +113,7 @@ def _check_same_for_the_agent(experiment: Experiment, described: list[StoredTask
 
     def seen(task: StoredTask) -> tuple[str, ...]:
         prompt = experiment.database.get_json(task.spec)["prompt"]
-        return prompt, task.statement, task.keywords, task.files
+        return prompt, storable(task.statement), task.keywords, task.files
 
     stored = experiment.tasks.by_id
     for task in described:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from ksi.memory.stop_reasons import early_stop_of
 from ksi.memory.tasks import Tasks
 from ksi.models import METRICS_KEY, RuntimeResult, TaskTrace
 from ksi.tokens import TokenUsage
+from ksi.workspace.trees import Change, change_from
 
 _THIS = "experiment = ?1 AND generation = ?2 AND task_id = ?3"
 _GRADED = "attempts JOIN grades USING (experiment, generation, task_id)"
@@ -19,10 +20,10 @@ _GRADED = "attempts JOIN grades USING (experiment, generation, task_id)"
 
 @dataclass(frozen=True)
 class Attempt:
-    """What a runtime produced. `change` maps a path to its mode and digest, or None if deleted."""
+    """What a runtime produced."""
 
     result: RuntimeResult
-    change: Mapping[str, tuple[int, str] | None] = field(default_factory=dict)
+    change: Change = field(default_factory=dict)
     error: str | None = None
 
 
@@ -48,7 +49,8 @@ class Attempts(Table):
 
     def add(self, generation: int, task_id: str, attempt: Attempt) -> None:
         result = attempt.result
-        transcript = self.database.put_json([result.output, result.tool_trace, result.runtime_meta])
+        parts = [result.output, result.tool_trace, result.runtime_meta]
+        transcript = self.database.put_json(parts, keep_dummy_keys=True)
         with self.database.transaction():
             self.insert(
                 "attempts",
@@ -79,12 +81,12 @@ class Attempts(Table):
         transcript, change, usage, error = rows[0]
         output, tool_trace, meta = self.database.get_json(transcript)
         result = RuntimeResult(output, tool_trace, meta, TokenUsage(**json.loads(usage)))
-        return Attempt(result, self.database.get_json(change), error)
+        return Attempt(result, change_from(self.database.get_json(change)), error)
 
-    def change(self, generation: int, task_id: str) -> dict[str, tuple[int, str] | None]:
+    def change(self, generation: int, task_id: str) -> Change:
         """The attempt's `change` alone, which spares reading its transcript."""
         ((digest,),) = self.query(f"SELECT change FROM attempts WHERE {_THIS}", generation, task_id)
-        return dict(self.database.get_json(digest))
+        return change_from(self.database.get_json(digest))
 
     def usage(self, generation: int, task_id: str) -> TokenUsage:
         ((usage,),) = self.query(f"SELECT usage FROM attempts WHERE {_THIS}", generation, task_id)
@@ -244,5 +246,9 @@ class Attempts(Table):
                 f"DELETE FROM journal WHERE {_THIS} AND step >= ?4", generation, task_id, step
             )
             self.insert(
-                "journal", generation=generation, task_id=task_id, step=step, entry=encode(entry)
+                "journal",
+                generation=generation,
+                task_id=task_id,
+                step=step,
+                entry=encode(entry, keep_dummy_keys=True),
             )

@@ -7,7 +7,7 @@ from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.workspace.trees import Tree, apply, change_from
+from ksi.workspace.trees import Tree, apply
 
 Outcome = Literal["solved", "partial", "failed", "unscored"]
 
@@ -39,7 +39,7 @@ def best_attempts(experiment: Experiment) -> dict[str, Score]:
 
 def trees_of(experiment: Experiment, score: Score) -> tuple[Tree, Tree]:
     """The task's files before and after the attempt."""
-    change = change_from(experiment.attempts.change(score.generation, score.task_id))
+    change = experiment.attempts.change(score.generation, score.task_id)
     before = stored_tree(experiment.database, experiment.tasks.by_id[score.task_id])
     return before, apply(before, change)
 

@@ -18,6 +18,7 @@ MAX_BYTES = 4 * 2**20
 MAX_SMALL_FILE_BYTES = 256 * 2**10
 # What any entry counts for, which also bounds their number.
 _ENTRY_BYTES = 1024
+_MAX_NAMED = 5
 _TOO_LARGE = f"ignored by git, and past the {MAX_BYTES >> 20} MiB that are kept of such files"
 
 
@@ -30,7 +31,7 @@ def trim(added: dict[str, Status], rules: Mapping[str, list[bytes]], dropped: Dr
     if not rules or _size(added) <= MAX_BYTES:
         return
     room = MAX_BYTES
-    for _, group in sorted(_ignored(added, rules).items(), key=lambda it: (_size(it[1]), it[0])):
+    for top, group in sorted(_ignored(added, rules).items(), key=lambda it: (_size(it[1]), it[0])):
         kept = group if _size(group) <= room else _small_part(group, room)
         room -= _size(kept)
         if kept is group:
@@ -40,7 +41,9 @@ def trim(added: dict[str, Status], rules: Mapping[str, list[bytes]], dropped: Dr
         # Older than the sources, so that a build tool does not take the remains for a whole build.
         added |= {path: it._replace(mtime_ns=START_NS - 10**9) for path, it in kept.items()}
         lost = group.keys() - kept.keys()
-        dropped |= {path: _TOO_LARGE for path in lost if path.rpartition("/")[0] not in lost}
+        named = [path for path in lost if path.rpartition("/")[0] not in lost]
+        few = len(named) <= _MAX_NAMED
+        dropped |= dict.fromkeys(named, _TOO_LARGE) if few else {top: f"most of it: {_TOO_LARGE}"}
 
 
 def _small_part(group: dict[str, Status], room: int) -> dict[str, Status]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ksi.calling import call_accepting
 from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
@@ -35,7 +35,7 @@ from ksi.tokens import LLMResponse
 from ksi.workspace import disk
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.forks import Workspace, fork
-from ksi.workspace.trees import change_from, edited_paths
+from ksi.workspace.trees import edited_paths
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ class LocalExecutor:
         return runtime
 
     def _evaluate(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> object:
-        result, change = job.attempt.result, change_from(job.attempt.change)
+        result, change = job.attempt.result, job.attempt.change
         environment = source_of(job.task).environment(job.task, self.args)
         restoration = Protection(environment, job.files, blobs).restoration(change)
         undone = restoration.undone
@@ -216,4 +216,4 @@ def _with_change(attempt: Attempt, workspace: Workspace) -> Attempt:
         return replace(attempt, error=str(error))
     if dropped:
         meta["dropped_files"] = dropped
-    return replace(attempt, change=cast(Any, change))
+    return replace(attempt, change=change)

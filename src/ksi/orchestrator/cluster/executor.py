@@ -30,7 +30,6 @@ from ksi.tasks.origins import origin_of
 from ksi.tasks.registry import source_of
 from ksi.text import describe
 from ksi.workspace.blobs import Blobs, BlobsInMemory
-from ksi.workspace.trees import change_from
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +85,7 @@ class RayExecutor:
         attempt, written = result
         change = {
             path: entry and entry._replace(digest=blobs.put(written.get(entry.digest)))
-            for path, entry in change_from(attempt.change).items()
+            for path, entry in attempt.change.items()
         }
         return replace(attempt, change=change)
 
