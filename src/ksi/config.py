@@ -78,6 +78,12 @@ class GenerationConfig:
     solved_threshold: float = _flag(
         TASKS, 1.0, "the score at which a task counts as solved", on_resume="regrade"
     )
+    skip_task_check: bool = _flag(
+        TASKS,
+        False,
+        "do not grade each task untouched and with its reference before the first model call",
+        on_resume="free",
+    )
     drop_solved: bool = _flag(TASKS, True, "leave solved tasks out of later generations")
 
     model: str | None = _flag(
@@ -119,6 +125,9 @@ class GenerationConfig:
         choices=("auto", "bubblewrap", "docker", "podman", "local"),
     )
     container_image: str | None = _flag(ATTEMPTS, None, "the image for tasks that name none")
+    toolchains: list[str] = _list(
+        ATTEMPTS, "programs or folders to show sandboxes, such as cargo or .venv (comma-separated)"
+    )
     allow_network: bool = _flag(ATTEMPTS, False, "let every sandbox reach the network")
     container_memory_mb: int = _flag(ATTEMPTS, 4096, "unless the task sets its own", minimum=16)
     container_cpus: float = _flag(ATTEMPTS, 2.0, "unless the task sets its own", minimum=0.01)

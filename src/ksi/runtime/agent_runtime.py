@@ -79,7 +79,7 @@ class AgentRuntime:
     ) -> None:
         """Raise a `KsiError` if there is no model, or the task's sandbox cannot start here."""
         log.debug("%s will attempt %s", self.model.name, task.id)
-        if not getattr(self.args, "skip_task_check", False):
+        if not self.args.skip_task_check:
             _check_can_be_shown(task, environment, self.model)
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))

@@ -1,7 +1,6 @@
 """The runtime `container`: the built-in agent, always in Docker or Podman."""
 
 import logging
-import time
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
+from ksi.machine import awake_time
 from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl
 from ksi.runtime.agent_runtime import AgentRuntime
@@ -62,11 +62,11 @@ class _CappedControl:
 
     def __init__(self, control: AttemptControl, seconds: float) -> None:
         self._control = control
-        self._deadline = time.monotonic() + seconds
+        self._deadline = awake_time() + seconds
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._control, name)
 
     def seconds_left(self) -> float:
-        own, given = self._deadline - time.monotonic(), self._control.seconds_left()
+        own, given = self._deadline - awake_time(), self._control.seconds_left()
         return own if given is None else min(own, given)

@@ -8,7 +8,6 @@ import shlex
 import socket
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -16,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from ksi.errors import SandboxError
+from ksi.machine import awake_time
 from ksi.sandbox.output import HeadAndTail, MarkedStream, Sink
 
 _ANSWER_SEC = 60
@@ -145,12 +145,12 @@ class Channel:
             raise TimeoutError(f"its shell did not answer within {_ANSWER_SEC} seconds")
 
     def _receive(self, done: Callable[[], bool], out: Sink, err: Sink, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
+        deadline = awake_time() + seconds
         with selectors.PollSelector() as selector:
             selector.register(self._main, selectors.EVENT_READ, (self._main, out))
             selector.register(self._errors, selectors.EVENT_READ, (self._errors, err))
             while not done():
-                if (left := deadline - time.monotonic()) <= 0:
+                if (left := deadline - awake_time()) <= 0:
                     return False
                 for key, _ in selector.select(min(left, _POLL_SEC)):
                     source, sink = key.data
