@@ -70,11 +70,11 @@ class Workspace:
             added = {path: touched.pop(path) for path in touched.keys() - self._tree.keys()}
             ignored.trim(added, self._ignore_rules(folder, added), dropped)
             change = self._read(folder, touched | added, dropped) | dict.fromkeys(gone)
+            if self._git_objects and _git_objects(folder) == self._git_objects:
+                dropped.pop(".git", None)
         except OSError as error:
             raise WorkspaceError(f"Cannot read the files in {folder}: {error}") from error
         self._drop_escaping_links(change, dropped)
-        if self._git_objects and _git_objects(folder) == self._git_objects:
-            dropped.pop(".git", None)
         return Changes(dict(sorted(change.items())), _abridged(dropped))
 
     def _scan(self, folder: Path, dropped: Dropped) -> tuple[set[str], dict[str, Status]]:
@@ -208,10 +208,7 @@ def _copy(template: Path, start: Tree, tree: Tree, repo: Path, blobs: Blobs) -> 
 
 def _git_objects(repo: Path) -> frozenset[str]:
     """These differ once something was committed, added or stashed."""
-    try:
-        return frozenset(path for path, _ in scanning.walk(repo / ".git/objects", {}))
-    except (OSError, WorkspaceError):
-        return frozenset()
+    return frozenset(scanning.names_in(repo, ".git/objects"))
 
 
 def _abridged(dropped: Dropped) -> Dropped:

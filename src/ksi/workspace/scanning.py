@@ -127,6 +127,13 @@ def read_file(folder: Path, path: str, max_bytes: int = MAX_FILE_BYTES) -> bytes
     return None
 
 
+def names_in(folder: Path, path: str) -> list[str]:
+    """What a folder below `folder` holds, if there is one."""
+    with folders.unless_gone(), folders.reachable(folder), ExitStack() as stack:
+        return os.listdir(_open_folder(stack, folder, path))
+    return []
+
+
 def _open_folder(stack: ExitStack, folder: Path, path: str) -> int:
     above = stack.enter_context(folders.opened(str(folder), folders.FOLDER))
     for part in filter(None, path.split("/")):
