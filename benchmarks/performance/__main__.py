@@ -12,6 +12,7 @@ import loop_rows
 import peer_rows
 import repository_rows
 import scale_rows
+import serving_rows
 
 ROWS = {
     "overhead": peer_rows.overhead,
@@ -24,6 +25,7 @@ ROWS = {
     "text": scale_rows.text,
     "growth": scale_rows.growth,
     "bundle": scale_rows.bundle,
+    "serving": serving_rows.serving,
 }
 
 names = sys.argv[1:] or list(ROWS)

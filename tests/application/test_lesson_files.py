@@ -69,7 +69,7 @@ def test_a_saved_folder_serves_what_the_run_measured_under_the_same_version(cont
     assert (after.ids, after.version != before.version) == (before.ids, True)
 
 
-def test_edits_additions_and_deletions_outlast_the_next_run_and_the_same_export():
+def test_edits_additions_and_deletions_outlast_the_next_run_and_the_same_export(caplog):
     first = learn(*ADDED)
     first.lessons.save(FOLDER)
     file_with("Never rhyme").unlink()
@@ -79,6 +79,7 @@ def test_edits_additions_and_deletions_outlast_the_next_run_and_the_same_export(
 
     assert main(["export", "--lessons", str(FOLDER)]) == 0
     assert contents() == edited
+    assert "also holds 1 lesson that this run did not use" in caplog.text
     second = learn(
         {"op": "add", "text": "never rhyme"}, {"op": "add", "text": "Smile."}, seeded=True
     )

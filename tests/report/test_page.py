@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+from support import application_rig as rig
 from support import loop_rig
 from support.browser import CHROMIUM, chromium
 from support.loop_rig import run_loop
@@ -183,3 +184,14 @@ def test_hidden_output_is_not_in_the_file_unless_asked_for(store):
 
     content = whole_content(write(store, "--show-hidden"))
     assert [each for each in SECRETS if each not in content] == []
+
+
+def test_it_says_what_the_lessons_changed_slice_by_slice(page):
+    holdout = [{**each, "kind": "<b>usual</b>"} for each in rig.TEST]
+    given = {"input": "question", "model": rig.teacher(), "generations": 1, "progress": False}
+    result = ksi.improve(rig.app, rig.metric, rig.TRAIN, holdout=holdout, **given)
+    page.goto(write(result.store, "--by", "kind").as_uri())
+
+    expect(page.locator(".contrast")).to_contain_text("On 12 hold-outs: better with the lessons.")
+    expect(page.locator(".contrast td").nth(14)).to_have_text("kind = <b>usual</b>")
+    expect(page.locator(".stats")).to_contain_text("12 of 12, from 0 in generation 1")

@@ -7,6 +7,7 @@ import pytest
 from ksi.errors import InputError, PluginError
 from ksi.models import TaskSpec
 from ksi.options import Option
+from ksi.report.compare.slices import groups_of
 from ksi.tasks import registry
 from ksi.tasks.loaders import load_tasks_for_source
 
@@ -18,6 +19,12 @@ def load(*records):
     path.parent.mkdir(exist_ok=True)
     path.write_text("\n".join(map(json.dumps, records)))
     return load_tasks_for_source(task_source="custom", tasks_path=path)
+
+
+def test_tags_slice_the_tasks():
+    tasks = load(TASK | {"tags": {"Kind": ["join", "date"]}}, TASK | {"task_id": "b"})
+    slices = {"kind = (none)": {"b"}, "kind = date": {"a"}, "kind = join": {"a"}}
+    assert groups_of(tasks, ["kind"]) == slices
 
 
 def test_a_loosely_written_task_loads():

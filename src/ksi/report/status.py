@@ -9,6 +9,7 @@ from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.orchestrator.services.summary import summarise
 from ksi.orchestrator.setup.arguments import comparison_arguments
+from ksi.report.compare.outcomes import measured_generation
 
 
 def status_of(experiment: Experiment) -> dict[str, Any]:
@@ -16,7 +17,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         summary, settings = summarise(experiment), experiment.settings
         finished = experiment.finished_generations
         graded_since = len(experiment.attempts.scores(finished + 1))
-        is_final = bool(graded_since) and experiment.state == "finished"
+        is_final = experiment.state == "finished" and measured_generation(experiment) > finished
     updated = datetime.fromtimestamp(experiment.updated_at, UTC)
     return {
         "experiment": experiment.name,

@@ -9,7 +9,7 @@ from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.inputs import Record, normalize_id, normalize_key, parse_records, read_text
-from ksi.models import TaskSpec
+from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.tasks.custom_environment import CustomEnvironment
 from ksi.tasks.custom_fields import GradingFields, MountFields, TaskFields, parse
@@ -85,6 +85,7 @@ class _Reader:
             "repo_commit": fields.commit,
             "repo_include_ignored": fields.include_ignored,
             "answer_only": fields.answer_only,
+            COLUMNS_KEY: fields.tags,
             "passes_untouched": fields.passes_untouched,
             "toolchains": [self._toolchain(name) for name in fields.toolchains],
             "image": fields.image,

@@ -107,6 +107,7 @@ class TaskFields(_Fields):
     include_ignored: list[str] = []
     eval: dict[str, Any] = {}
     answer_only: bool = False
+    tags: dict[str, str | bool | int | float | list[str]] = {}
     passes_untouched: bool = False
     toolchains: list[str] = []
     image: str | None = None

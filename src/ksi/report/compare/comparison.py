@@ -13,7 +13,7 @@ from ksi.report.compare.interval import Interval
 from ksi.report.compare.outcomes import Outcomes, RunOutcome, Unit
 from ksi.report.compare.pairing import Round, caveats, rounds_of
 from ksi.report.compare.slices import Groups, groups_in
-from ksi.report.compare.wording import Section, exceptions, section, titles_of
+from ksi.report.compare.wording import Section, exceptions, section, statements_of
 
 Measure = Literal["holdout", "training", "equal_spend"]
 
@@ -114,14 +114,14 @@ def details(comparison: Comparison, arms: Arms) -> list[Section]:
     if not comparison.pairs:
         return []
     lead = comparison.pairs[0]
-    titles = titles_of(arms[lead.first][0])
+    statements = statements_of(arms[lead.first][0])
     where = "hold-outs" if lead.measure == "holdout" else "training tasks"
     return [
         section(
             f"{pair.first} against {pair.second}, on the {where}: {pair.verdict}.",
             pair.contrast,
             (pair.first, pair.second),
-            titles,
+            statements,
         )
         for pair in comparison.pairs
         if pair.contrast and (pair.measure, pair.first) == (lead.measure, lead.first)

@@ -132,8 +132,8 @@ def _subtracted(table: _Table) -> list[list[float]]:
 def _span(table: _Table) -> float:
     """A metric that leaves the range from 0 to 1 is taken to span the values that were seen."""
     values = [value for row in table for pair in row for value in pair]
-    lowest, highest = min(0.0, *values), max(values)
-    return 1.0 if lowest == 0 and highest <= 1 else highest - lowest
+    lowest, highest = min(values), max(values)
+    return 1.0 if lowest >= 0 and highest <= 1 else highest - lowest
 
 
 def _wins(paired: Paired, side: Side) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ksi.memory.store import Experiment
+from ksi.redaction import scrub
 from ksi.report.compare.contrast import Contrast, Difference, Means
 from ksi.report.compare.effect import Effect
 from ksi.report.compare.interval import Interval
 from ksi.text import counted
 
-_TASKS_LISTED, _TITLE_CHARS = 5, 70
+_TASKS_LISTED, _TITLE_CHARS = 10, 70
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,21 @@ def effect_section(effect: Effect, experiment: Experiment) -> Section:
     }[found.better]
     headline = f"On {counted(found.means.score.tasks, 'hold-out')}: {verdict}{exceptions(found)}."
     before = "imported lessons" if effect.seeded else "no lessons"
-    return section(headline, found, ("with lessons", before), titles_of(experiment))
+    return section(headline, found, ("with lessons", before), statements_of(experiment))
 
 
 def section(
-    headline: str, found: Contrast, names: tuple[str, str], titles: Mapping[str, str]
+    headline: str, found: Contrast, names: tuple[str, str], statements: Mapping[str, str]
 ) -> Section:
-    """`names` are those of the first and the second side. `titles` are by task id."""
+    """`names` are those of the first and the second side. `statements` are by task id."""
     rows = list(_rows("all", found.means))
     for label, means in found.slices.items():
         rows += _rows(label + (" (worse)" if label in found.worse_slices else ""), means)
     header = ["slice", "metric", "tasks", names[1], names[0], "change", "95% interval"]
-    lines = [*_listed("Fixed", found.fixed, titles), *_listed("Broken", found.broken, titles)]
+    lines = [
+        *_listed("Fixed", found.fixed, statements),
+        *_listed("Broken", found.broken, statements),
+    ]
     if added := round(found.added_tokens):
         lines.append(f"Tokens added to each request: about {added:,}")
     if found.unscored:
@@ -63,9 +67,8 @@ def exceptions(found: Contrast, favoured_name: str = "") -> str:
     return f", {'and' if is_bad_already else 'but'} {', and '.join(said)}" if said else ""
 
 
-def titles_of(experiment: Experiment) -> dict[str, str]:
-    tasks = experiment.tasks.by_id.values()
-    return {task.id: " ".join(task.statement[:_TITLE_CHARS].split()) for task in tasks}
+def statements_of(experiment: Experiment) -> dict[str, str]:
+    return {task.id: task.statement for task in experiment.tasks.by_id.values()}
 
 
 def points(interval: Interval) -> list[str]:
@@ -98,9 +101,11 @@ def _number(value: float, sign: str = "") -> str:
     return format(value, f"{sign}.2g" if 1e-9 < abs(value) < 0.005 else f"{sign}z,.2f")
 
 
-def _listed(title: str, task_ids: list[str], titles: Mapping[str, str]) -> Iterator[str]:
+def _listed(title: str, task_ids: list[str], statements: Mapping[str, str]) -> Iterator[str]:
     yield f"{title}: {counted(len(task_ids), 'task')}"
     for task_id in task_ids[:_TASKS_LISTED]:
-        yield f"  {task_id}  {titles.get(task_id, '')}"
+        # Scrubbed before it is cut, since half a secret would not be recognised.
+        statement = " ".join(scrub(statements.get(task_id, "")).split())
+        yield f"  {task_id}  {statement[:_TITLE_CHARS]}"
     if len(task_ids) > _TASKS_LISTED:
         yield f"  and {len(task_ids) - _TASKS_LISTED:,} more"

@@ -23,6 +23,7 @@ from ksi.outputs import replacing
 from ksi.redaction import scrub_data
 from ksi.report.export import ExportOptions
 from ksi.report.export.lessons import shareable
+from ksi.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,12 @@ def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
             log.warning("%s has other settings than this run, and is kept", folder / SETTINGS)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+    if others := len(writer.files.keys() - lessons.histories.keys()):
+        log.warning(
+            "%s also holds %s that this run did not use, so its scores do not cover them. To build "
+            "on a folder, give it as --seed-bundle-path",
+            *(folder, counted(others, "lesson")),
+        )
     return ", ".join(f"{count} {what}" for what, count in writer.counts.items()) or "no lessons"
 
 
@@ -54,16 +61,16 @@ class _Writer:
     def __init__(self, folder: Path, options: ExportOptions, is_origin: bool) -> None:
         self.counts: Counter[str] = Counter()
         self._folder, self._options, self._is_origin = folder, options, is_origin
-        self._files = {each.lesson.id: each for each in lesson_files.lesson_files(folder)}
+        self.files = {each.lesson.id: each for each in lesson_files.lesson_files(folder)}
         self._records = lesson_files.records(folder)
-        present = [each.lesson for each in self._files.values()]
+        present = [each.lesson for each in self.files.values()]
         deleted = lesson_files.deleted_among(self._records.values(), present)
         self._present_words = set(map(words_of, present))
         self._deleted_words = set(map(words_of, deleted))
 
     def write(self, versions: Sequence[Lesson]) -> None:
         latest = versions[-1]
-        file = self._files.get(latest.id)
+        file = self.files.get(latest.id)
         if outcome := self._update(file, versions) if file else self._add(versions):
             self.counts[outcome] += 1
 
