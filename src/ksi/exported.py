@@ -26,7 +26,7 @@ _OPENINGS = {
     "validation": rb'\s*\{\s*"tasks":\s*\[\s*\{[^{}]*"untouched_score"',
     "csv": rb'"?experiment\W+generation\W+task_id\W+holdout\W+outcome',
     "report": rb"<!doctype html>.{0,2000} KSI report</title>",
-    "lessons": rb"---\s(?:(?!\n---).)*?\s" + GENERATOR.encode() + rb"\s"
+    "lessons": rb"---(?=\s)(?:(?!\n---).)*?\s" + GENERATOR.encode() + rb"\s"
     rb"|<!-- " + GENERATOR.encode() + rb" -->|# More lessons\s+- \*\*",
 }
 _OPENING = re.compile(
