@@ -12,8 +12,8 @@ from ksi.orchestrator.learning.seeding import recall_for, seed_package
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.services.metrics import metrics_of
 from ksi.orchestrator.services.run import Run
-from ksi.orchestrator.strategy import ImprovementStrategy
-from ksi.orchestrator.strategy_hooks import learn, memory_policy_of
+from ksi.orchestrator.strategy import ImprovementStrategy, memory_policy_of
+from ksi.orchestrator.strategy_hooks import learn
 
 log = logging.getLogger(__name__)
 

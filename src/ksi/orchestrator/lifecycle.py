@@ -9,14 +9,15 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
-from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
-from ksi.knowledge.learner import Learner, learner_for
+from ksi.knowledge.learner import Learner
 from ksi.knowledge.limits import MemoryLimits
+from ksi.memory.database import Database
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
 from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, index_builder
 from ksi.memory.store import Experiment, Store
+from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.engine import run_generations
@@ -30,6 +31,13 @@ from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components, assemble
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.holdouts import without_lessons_of_holdouts, without_twins
+from ksi.orchestrator.setup.learning import (
+    imported_lessons,
+    learner_of,
+    record_validation,
+    split_off_validation,
+    with_validation_held_out,
+)
 from ksi.orchestrator.setup.observers import build_observer
 from ksi.orchestrator.setup.plan import Plan, plan_of
 from ksi.orchestrator.setup.provenance import settings_of
@@ -82,8 +90,8 @@ def execute(
     with _set_up(config, tasks, given) as setup, _store_at(config.knowledge_db_path) as store:
         resumed = _to_resume(store, config)
         observers = [*observers, *map(build_observer, config.observer)]
-        with _entered(store, resumed, setup) as experiment:
-            run = _new_run(experiment, setup, observers)
+        with _entered(store, resumed, setup) as (experiment, validation):
+            run = _new_run(experiment, validation, setup, observers)
             if on_plan:
                 on_plan(_plan_of(experiment, setup))
             on_start(run)
@@ -100,10 +108,7 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         name = store.free_name(config.experiment_name)
         experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
-        args = setup.components.config.to_args()
-        described = describe_tasks(setup.selection, args, scratch.database, experiment)
-        distinct = without_twins(experiment, described, scratch.database)
-        store_tasks(experiment, distinct, scratch.database)
+        described = _store_tasks(experiment, setup, scratch.database, experiment)[0]
         without_lessons_of_holdouts(setup.imported, described, config)
         return _plan_of(experiment, setup)
 
@@ -122,22 +127,22 @@ def _set_up(
     check_count(selection)
     if config.measure_final_lessons and not selection.holdout:
         raise InputError("--measure-final-lessons needs hold-outs: add --holdout-fraction 0.2")
-    imported = _imported_lessons(config)
     build_index = index_builder(config.require_vector)
     with assemble(config, selection, **given) as components:
+        imported = imported_lessons(components)
         spend_limit = _spend_limit(components)
         settings = settings_of(components, selection, imported)
         window = settings["context_tokens"] or USUAL_CONTEXT_TOKENS
-        learner = learner_for(window, config.learner_context_share, build_index)
-        with _executor(components, selection.tasks) as executor:
-            executor.check(selection.tasks)
+        attempted = with_validation_held_out(selection).tasks
+        with _executor(components, attempted) as executor:
+            executor.check(attempted)
             yield _Setup(
                 components,
                 selection,
                 imported,
                 executor,
                 spend_limit,
-                learner,
+                learner_of(components, window, build_index),
                 MemoryLimits.for_window(window, config.memory_tokens),
                 build_index,
                 settings,
@@ -159,24 +164,14 @@ def _executor(components: Components, tasks: Sequence[TaskSpec]) -> Iterator[Exe
         yield RayExecutor(components, tasks, may_grow=not started_here)
 
 
-def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
-    lessons = []
-    if config.seed_bundle_path:
-        lessons = read_bundle(config.seed_bundle_path, config.seed_per_task_bundles_path)
-    elif config.seed_per_task_bundles_path:
-        lessons = read_per_task_bundles(config.seed_per_task_bundles_path)
-    if lessons and (config.no_memory or config.memory_seed_raw_attempts):
-        log.warning("with these memory flags, agents do not see the seed bundles")
-    return lessons
-
-
 def _spend_limit(components: Components) -> SpendLimit:
     """Builds the distiller's models too, so that a missing key shows before money is spent."""
-    config, model = components.config, components.model
-    spend_limit = SpendLimit(config, model.name if model else None)
-    if model:
+    config, models = components.config, (components.model, components.knowledge_model)
+    spend_limit = SpendLimit(config, *(model.name if model else None for model in models))
+    if writer := components.knowledge_model or components.model:
         others = filter(None, (config.distill_per_task_model, config.distill_cross_task_model))
-        spend_limit.require_prices([model.name, *(model.sibling(name).name for name in others)])
+        used = [*filter(None, models), *map(writer.sibling, others)]
+        spend_limit.require_prices(model.name for model in used)
     return spend_limit
 
 
@@ -198,8 +193,13 @@ def _to_resume(store: Store, config: GenerationConfig) -> Experiment | None:
 
 
 @contextmanager
-def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterator[Experiment]:
-    """Lock and fill the experiment. A new one that meets bad input before any work is removed."""
+def _entered(
+    store: Store, resumed: Experiment | None, setup: _Setup
+) -> Iterator[tuple[Experiment, list[StoredTask]]]:
+    """Lock and fill the experiment, and yield it with its validation tasks.
+
+    A new one that meets bad input before any work is removed.
+    """
     config = setup.components.config
     with ExitStack() as lock:
         with store.database.transaction():
@@ -207,32 +207,47 @@ def _entered(store: Store, resumed: Experiment | None, setup: _Setup) -> Iterato
             lock.enter_context(experiment.locked())
             settings = check_changes(experiment, setup.settings)
             settings["args"]["experiment_name"] = experiment.name
-            described = describe_tasks(setup.selection, config.to_args(), store.database, resumed)
-            store_tasks(experiment, without_twins(experiment, described, store.database))
+            described, validation = _store_tasks(experiment, setup, store.database, resumed)
+            record_validation(experiment, validation)
             experiment.set_settings(settings)
             if not resumed:
                 seeds = without_lessons_of_holdouts(setup.imported, described, config)
                 experiment.lessons.commit("import", seeds)
             experiment.ledger.fill_in_prices(setup.spend_limit.priced)
         try:
-            yield experiment
+            yield experiment, validation
         except InputError:
             if not resumed and experiment.is_blank:
                 store.delete(experiment)
             raise
 
 
-def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object]) -> Run:
+def _store_tasks(
+    experiment: Experiment, setup: _Setup, blobs: Database, earlier: Experiment | None
+) -> tuple[list[StoredTask], list[StoredTask]]:
+    """Return all of the tasks, and the validation tasks, which are not stored among the others."""
+    selection, args = setup.selection, setup.components.config.to_args()
+    described = describe_tasks(with_validation_held_out(selection), args, blobs, earlier)
+    distinct = without_twins(experiment, described, blobs)
+    own, validation = split_off_validation(experiment, distinct, selection)
+    store_tasks(experiment, own, blobs)
+    return described, validation
+
+
+def _new_run(
+    experiment: Experiment, validation: list[StoredTask], setup: _Setup, observers: Sequence[object]
+) -> Run:
     components, selection = setup.components, setup.selection
     holdout_ids = [task.id for task in selection.holdout]
     config = replace(
         components.config, experiment_name=experiment.name, holdout_task_ids=holdout_ids
     )
     setup.spend_limit.spend = experiment.ledger.total()
+    stored = [task for task in selection.tasks if task.id in experiment.tasks.by_id]
     return Run(
         config=config,
         experiment=experiment,
-        tasks={task.id: task for task in selection.tasks if task.id in experiment.tasks.by_id},
+        tasks={task.id: task for task in [*stored, *selection.validation]},
         executor=setup.executor,
         model=components.model,
         gate=Gate(
@@ -251,6 +266,8 @@ def _new_run(experiment: Experiment, setup: _Setup, observers: Sequence[object])
         spend_limit=setup.spend_limit,
         replies=Replies(experiment.database, experiment.experiment_id),
         build_index=setup.build_index,
+        knowledge_model=components.knowledge_model,
+        validation_tasks=validation,
     )
 
 

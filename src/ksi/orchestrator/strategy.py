@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
+from ksi.calling import blaming
 from ksi.errors import PluginError
 from ksi.models import TaskSpec
 from ksi.options import Option
@@ -151,6 +152,13 @@ class PooledStrategy(RetryStrategy):
 
     def memory_policy(self) -> MemoryPolicy:
         return MemoryPolicy(own_attempts=True, all_attempts=True)
+
+
+def memory_policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
+    with blaming(f"the strategy {type(strategy).__name__}"):
+        if isinstance(strategy, HasMemoryPolicy):
+            return strategy.memory_policy()
+        return MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)
 
 
 @dataclass(frozen=True)

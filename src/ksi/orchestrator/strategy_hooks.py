@@ -5,17 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ksi.calling import blaming
 from ksi.errors import KsiError, PluginError
 from ksi.models import TaskTrace
 from ksi.orchestrator.attempts.gating import gated_trace, whole_attempt
-from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
+from ksi.orchestrator.learning.context import GenerationContext
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.services.checks import as_json, blame
 from ksi.orchestrator.services.run import Run, UnitMeter
-from ksi.orchestrator.strategy import HasMemoryPolicy, ImprovementStrategy, SeedSchedulePlan
+from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan
 from ksi.tokens import LLMResponse
 
 
@@ -96,10 +95,3 @@ def _fresh_traces(state: GenerationState) -> list[TaskTrace]:
                 TaskTrace(each.generation, task.agent_id, task.id, native_score=each.score)
             )
     return traces
-
-
-def memory_policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:
-    with blaming(f"the strategy {type(strategy).__name__}"):
-        if isinstance(strategy, HasMemoryPolicy):
-            return strategy.memory_policy()
-        return MemoryPolicy(own_attempts=strategy.should_enrich(), imported_lessons=True)

@@ -44,7 +44,6 @@ def plan_of(
     limits: PromptLimits,
     selection: Selection,
     spend_limit: SpendLimit,
-    validation_tasks: int = 0,
 ) -> Plan:
     config, tasks = components.config, experiment.tasks.by_id
     holdout_ids = [task.id for task in tasks.values() if task.holdout]
@@ -67,8 +66,8 @@ def plan_of(
             "distill": (0, distillations if config.distill_enabled else 0),
             "seed": (0, attempts),
         }
-        if validation_tasks:
-            calls["validation"] = (0, 2 * validation_tasks * config.max_steps)
+        if selection.validation:
+            calls["validation"] = (0, 2 * len(selection.validation) * config.max_steps)
     coming = {*training_ids, *holdout_ids}
     attempted = [(task, tasks[task.id]) for task in selection.tasks if task.id in coming]
     return Plan(

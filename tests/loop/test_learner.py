@@ -1,0 +1,174 @@
+"""What learners propose, with no run around them, and what a run adds to that."""
+
+import pytest
+from support.loop_rig import Evaluator, Runtime, failed, run_loop, stored, tasks_named
+from support.model_server import ModelServer
+from support.served_loop import results, with_citing_forums
+
+from ksi.errors import InputError, InternalError
+from ksi.knowledge.cases import Batch, Case, PresentLessons
+from ksi.knowledge.learner import learner_for
+from ksi.knowledge.library import LessonLibrary
+from ksi.knowledge.structured import StructuredCaller
+from ksi.llm.adapter import as_chat_model
+from ksi.llm.chat import Unmetered
+from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.testing import ScriptedModel
+
+
+def case(name, feedback="", *, answer="", solved=False):
+    attempt = VisibleAttempt(
+        generation=1, task_id=name, score=solved, solved=solved, feedback=feedback, answer=answer
+    )
+    return Case(attempt, statement=f"Do {name}.", situation=f"Do {name}.")
+
+
+def proposed(cases, reply=None, *, lessons=(), context_tokens=128_000):
+    """The operations for one batch, and the number of calls that they took."""
+    learner, model = learner_for(context_tokens), ScriptedModel(lambda prompt: reply)
+    caller = StructuredCaller(as_chat_model(model), Unmetered(), learner.limits)
+    operations = learner.propose(Batch(cases), PresentLessons(LessonLibrary(lessons)), caller)
+    return operations, len(model.prompts)
+
+
+def add(text, *evidence, **more):
+    return {"op": "add", "text": text, "evidence": list(evidence), **more}
+
+
+@pytest.mark.parametrize(
+    ("slip", "stands"),
+    [
+        (add("second", 1, lessons=[1]), True),
+        (add("second", 1, 99), True),
+        (add("second", 1, op="Revise", lessons=[3], kind="tips", confidence="High"), True),
+        (add("second", evidence=1), True),
+        (add("second", 99), False),
+        (add("", 1), False),
+        ({"op": "retire", "text": "second"}, False),
+        ("second", False),
+    ],
+)
+def test_a_slip_is_forgiven_or_costs_only_its_own_operation(slip, stands):
+    operations, calls = proposed([case("a", "wrong")], {"operations": [add("first", 1), slip]})
+    assert [each.text for each in operations] == ["first", "second"][: 1 + stands]
+    assert calls == 1
+
+
+def test_a_claim_without_evidence_is_kept_only_as_something_to_try():
+    claim = add("a guess", kind="confirmed_constraints", confidence="high")
+    (operation,), _ = proposed([case("a", "wrong")], {"operations": [claim]})
+    assert (operation.kind, operation.confidence, operation.evidence) == ("next_steps", "low", ())
+
+
+@pytest.mark.parametrize(
+    ("text", "cited", "added"),
+    [
+        ("Use the right table.", (1, 2), " Exact names: fleet_188"),
+        ("Use fleet_188.", (1, 2), ""),
+        ("Use the right table.", (1,), ""),
+        ("Use the table in excerpt 1.", (1,), " Exact names: fleet_188, order-77"),
+    ],
+)
+def test_a_lesson_gets_the_names_that_it_needs_and_no_tasks_own_data(text, cited, added):
+    cases = [case("a", "fleet_188 lacks order-77 of jo_1@x.test"), case("b", "try fleet_188")]
+    (operation,), _ = proposed(cases, {"operations": [add(text, *cited)]})
+    assert operation.text == text + added
+    assert operation.situations == ("Do a.", "Do b.")[: len(cited)]
+
+
+def test_a_small_model_keeps_a_short_fact_as_it_is_and_a_win_supports_it():
+    failure = case("a", "No such key: old_name\nThe key is new_name.", answer="old_name")
+    (added,), calls = proposed([failure], context_tokens=2_048)
+    lesson = Lesson(id="L1", text=added.text)
+    win = case("b", answer="get(new_name)", solved=True)
+    (support,), _ = proposed([win], lessons=[lesson], context_tokens=2_048)
+
+    assert (added.text, calls) == ("The key is new_name.", 0)
+    assert (support.op, support.targets, support.situations) == ("support", ("L1",), ("Do b.",))
+
+
+def test_a_small_model_shortens_a_long_fact_and_loses_no_name():
+    long = case("a", "Set retry_limit. " + "It matters. " * 30)
+    (added,), _ = proposed([long], {"text": "Set it."}, context_tokens=8_000)
+    assert added.text == "Set it. Exact names: retry_limit"
+
+
+def test_batches_put_wins_beside_failures():
+    cases = [case(f"t{n}", "fine" if n < 10 else "wrong", solved=n < 10) for n in range(20)]
+    batches = learner_for(128_000).batches(cases)
+    assert sorted(each for batch in batches for each in batch) == list(range(20))
+    assert [sum(each < 10 for each in batch) for batch in batches] == [5, 5]
+
+
+def test_the_same_claim_from_two_batches_becomes_one_lesson_with_both_quotations():
+    wordings = iter(["Dates are in UTC.", "Use UTC for every date."])
+
+    def script(prompt):
+        if prompt.schema == "Duplicates":
+            return {"groups": [[1, 2]]}
+        return {"operations": [add(next(wordings), 1)]}
+
+    model = ScriptedModel(script)
+    run_loop(tasks_named(*map(str, range(20))), llm=model, strategy="direct", num_generations=1)
+
+    with stored() as experiment:
+        (lesson,) = experiment.lessons.active()
+    assert len(lesson.quotes) == len(lesson.situations) == 2
+    assert len(model.prompts) == 3
+
+
+def test_the_chooser_reads_a_lessons_claim_and_its_condition():
+    texts = [f"Claim {n}: " + "word " * 25 + f"middle-{n} " + "word " * 25 for n in range(9)]
+    lessons = [add(text, 1, applies_when="the moon is full") for text in texts]
+    model = ScriptedModel(lambda p: {"operations": lessons} if p.schema == "Distillation" else None)
+    run_loop(tasks_named("a"), llm=model, strategy="direct", memory_tokens=400)
+
+    (choice,) = [each.user for each in model.prompts if each.schema == "Choice"]
+    assert all(f"{text.strip()} Applies when: the moon is full" in choice for text in texts)
+
+
+def test_no_knowledge_call_is_made_for_lessons_that_no_agent_would_see():
+    model = ScriptedModel()
+    run_loop(tasks_named("a"), llm=model, memory_seed_raw_attempts=True)
+    assert model.prompts == []
+
+
+@pytest.mark.parametrize(
+    "config", [{"strategy": "raw_attempts"}, {"strategy": "pooled"}, {"no_memory": True}]
+)
+def test_a_seed_bundle_that_no_agent_would_see_is_refused(config, tmp_path):
+    (tmp_path / "bundle.json").write_text('{"cross_task": {"checks": ["look"]}}')
+    with pytest.raises(InputError, match="no agent would see"):
+        run_loop(tasks_named("a"), seed_bundle_path=tmp_path / "bundle.json", **config)
+
+
+def test_a_bug_in_a_forum_is_not_blamed_on_the_user(monkeypatch):
+    monkeypatch.setattr("ksi.orchestrator.learning.forum_rounds.write_task_post", None)
+    with pytest.raises(InternalError, match="a bug in KSI stopped the task forum") as raised:
+        run_loop(tasks_named("a"))
+    assert not isinstance(raised.value, InputError)
+
+
+def test_a_knowledge_model_has_its_own_address_window_price_and_line_in_the_bill():
+    agents, runtime = ScriptedModel(context_tokens=2_048), Runtime()
+    with ModelServer(with_citing_forums(lambda asked: "unused")) as server:
+        flags = server.flags("openai-compatible")
+        run_loop(
+            tasks_named("a"),
+            runtime=runtime,
+            evaluator=Evaluator(lambda *_: failed("use key_7")),
+            llm=agents,
+            strategy="direct",
+            knowledge_model="openai-compatible/teacher",
+            knowledge_base_url=flags[flags.index("--base-url") + 1],
+            knowledge_context_tokens=64_000,
+            knowledge_price="1000000,0",
+            price="5,5",
+            output_json="results.json",
+        )
+
+    assert agents.prompts == []
+    # A large model's lesson, in the plain form that the small agent reads.
+    assert runtime.memory(2, "id-a").startswith("See the evidence")
+    cost = results()["cost_usd_by_model"]["openai-compatible/teacher"]
+    assert cost == server.total_billed.total - server.total_billed.output_tokens

@@ -1,0 +1,113 @@
+"""What the model that writes posts and lessons is shown of an attempt."""
+
+import pytest
+from support.loop_rig import Evaluator, Runtime, failed, run_loop, tasks_named
+
+import ksi
+from ksi.models import RuntimeResult
+from ksi.testing import ScriptedModel
+
+EDIT = {
+    "path": "dates.py",
+    "old_text": "keep = 1\nend <= start",
+    "new_text": "keep = 1\nend < start",
+}
+
+
+def call(tool, arguments, output="", **more):
+    entry = {"type": "tool_call", "tool_name": tool, "tool_input": arguments, "tool_output": output}
+    return entry | more
+
+
+class LongAttempt(Runtime):
+    """40 steps of 2,000 characters. The edit is step 10, and step 15 fails."""
+
+    def __init__(self, tainted=False):
+        super().__init__()
+        self.tainted = tainted
+
+    def run_task(self, *, workspace, generation, **kwargs):
+        (workspace / "repo" / "dates.py").write_text(f"written_in_generation = {generation}\n")
+        steps = [call("bash", {"command": f"look {n}"}, f"line of {n}\n" * 180) for n in range(40)]
+        steps[9] = call("edit_file", EDIT)
+        steps[14] = call("bash", {"command": "make"}, "ld: cannot find -lzq", is_error=True)
+        steps[-1]["tainted"] = self.tainted
+        return RuntimeResult("Done.", steps)
+
+
+def first_prompt(strategy="direct", context_tokens=128_000, runtime=None, **config):
+    model = ScriptedModel(context_tokens=context_tokens)
+    tasks = config.pop("tasks", tasks_named("a"))
+    options = {"num_generations": 1, "runtime": runtime or LongAttempt(), **config}
+    run_loop(tasks, llm=model, strategy=strategy, **options)
+    return model.prompts[0].text
+
+
+@pytest.mark.parametrize("strategy", ["knowledge", "direct"])
+def test_what_fits_is_read_whole_and_otherwise_what_matters(strategy):
+    whole, part = first_prompt(strategy, 200_000), first_prompt(strategy, 16_000)
+
+    assert all(f"look {number}\n" in whole for number in range(40) if number not in (9, 14))
+    assert len(part) < 15_000
+    for prompt in (whole, part):
+        assert "(diff of dates.py)" in prompt and "+written_in_generation = 1" in prompt
+        assert " keep = 1\n-end <= start\n+end < start" in prompt
+        assert "(step 15, failed) bash: make\nld: cannot find -lzq" in prompt
+        assert "feedback on problem a" in prompt
+
+
+def test_a_flag_sets_the_share_and_a_short_attempt_costs_little():
+    assert len(first_prompt(learner_context_share=0.02)) < 12_000
+    assert len(first_prompt(runtime=Runtime())) < 2_500
+
+
+def test_it_is_told_what_changed_since_the_last_attempt():
+    model, errors = ScriptedModel(), iter(["KeyError: 'x'", "TypeError: y"])
+    evaluator = Evaluator(lambda *_: failed(next(errors)))
+    run_loop(
+        tasks_named("a"), runtime=LongAttempt(), evaluator=evaluator, llm=model, strategy="direct"
+    )
+
+    assert "Its work had: +written_in_generation = 1" in model.prompts[1].user
+    assert "Its feedback had: KeyError: 'x'\nThis feedback has: TypeError" in model.prompts[1].user
+
+
+def test_it_is_told_when_a_part_was_withheld_and_gets_no_diff_of_that_part():
+    prompt = first_prompt(runtime=LongAttempt(tainted=True))
+    assert "withheld" in prompt and "written_in_generation" not in prompt
+
+
+def test_hidden_output_is_removed_from_the_diff():
+    evaluator = Evaluator(lambda *_: failed(test_stdout_tail="written_in_generation = 1"))
+    assert "+[hidden]" in first_prompt(evaluator=evaluator)
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_training_tasks_reference_is_read_only_with_the_flag(allowed):
+    def task(name):
+        files = {
+            "reference_files": {"a.py": f"solution {name}"},
+            "eval_hidden_files": {"t": "SECRET"},
+        }
+        return ksi.TaskSpec(name, prompt=f"do {name}", metadata={"task_source": "custom", **files})
+
+    prompt = first_prompt(
+        tasks=[task("one"), task("two")],
+        runtime=Runtime(),
+        holdout_task_ids=["two"],
+        learn_from_references=allowed,
+        background="Prices are in cents.",
+    )
+    assert ("solution one" in prompt) == allowed
+    assert "solution two" not in prompt and "SECRET" not in prompt
+    assert "Prices are in cents." in prompt
+
+
+def test_a_template_is_shown_once():
+    template = "You route a bank's messages. Reply with one word.\n{}\nWhich queue is it?"
+    tasks = [ksi.TaskSpec(str(n), prompt=template.format(f"message {n}")) for n in range(3)]
+    prompt = first_prompt(
+        tasks=tasks, runtime=Runtime(lambda *_: "x"), evaluator=Evaluator(lambda *_: failed())
+    )
+    assert prompt.count("Which queue is it?") == 1
+    assert "Task: message 2\n" in prompt
