@@ -9,6 +9,7 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
+from ksi.eval.baseline import Baseline
 from ksi.knowledge.learner import Learner
 from ksi.knowledge.limits import MemoryLimits
 from ksi.memory.database import Database
@@ -20,6 +21,7 @@ from ksi.memory.store import Experiment, Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.executor import LocalExecutor
+from ksi.orchestrator.attempts.pipeline import Harness
 from ksi.orchestrator.engine import run_generations
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.services.cancellation import Cancellation
@@ -42,6 +44,7 @@ from ksi.orchestrator.setup.observers import build_observer
 from ksi.orchestrator.setup.plan import Plan, plan_of
 from ksi.orchestrator.setup.provenance import settings_of
 from ksi.orchestrator.setup.resuming import check_changes
+from ksi.orchestrator.setup.task_check import check_tasks
 from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.tasks.selection import Selection, select_tasks
@@ -95,6 +98,7 @@ def execute(
             if on_plan:
                 on_plan(_plan_of(experiment, setup))
             on_start(run)
+            run.baselines = _check_tasks(experiment, validation, setup, run.cancellation)
             _run_to_the_end(run, setup.components.strategy)
             yield experiment
 
@@ -108,9 +112,21 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         name = store.free_name(config.experiment_name)
         experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
-        described = _store_tasks(experiment, setup, scratch.database, experiment)[0]
+        described, validation = _store_tasks(experiment, setup, scratch.database, experiment)
         without_lessons_of_holdouts(setup.imported, described, config)
+        if config.dry_run and experiment.database is scratch.database:
+            _check_tasks(experiment, validation, setup, Cancellation(setup.executor.abort))
         return _plan_of(experiment, setup)
+
+
+def _check_tasks(
+    experiment: Experiment, validation: list[StoredTask], setup: _Setup, stop: Cancellation
+) -> dict[str, Baseline]:
+    components, selection = setup.components, setup.selection
+    specs = {task.id: task for task in [*selection.tasks, *selection.validation]}
+    harness = Harness(setup.executor, experiment.database, components.config.max_task_retries, stop)
+    tasks = [*experiment.tasks.by_id.values(), *validation]
+    return check_tasks(experiment, tasks, specs, components, harness)
 
 
 def _plan_of(experiment: Experiment, setup: _Setup) -> Plan:

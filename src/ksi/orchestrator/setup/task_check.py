@@ -8,6 +8,7 @@ from ksi.config import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.baseline import Baseline
 from ksi.memory.steps import Steps
+from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.pipeline import Harness
@@ -24,22 +25,21 @@ _MOST_SHOWN = 5
 
 
 def check_tasks(
+    experiment: Experiment,
     tasks: Sequence[StoredTask],
     specs: Mapping[str, TaskSpec],
     components: Components,
     harness: Harness,
-    steps: Steps,
-    *,
-    is_new: bool,
 ) -> dict[str, Baseline]:
     """Return what was seen of each task that has a grading command. Sound ones are checked once.
 
-    An experiment that has attempts can no longer mend its tasks. Unless it `is_new`, only a grader
-    that cannot start stops it.
+    An experiment that has attempts can no longer mend its tasks. So only a grader that
+    cannot start stops it.
     """
     config, evaluator = components.config, components.evaluator
     if not isinstance(evaluator, GradesByCommand):
         return {}
+    steps, is_new = experiment.steps, not experiment.attempts.exist()
     lacking = {task.id for task in tasks if not evaluator.has_command(specs[task.id])}
     tasks = [task for task in tasks if task.id not in lacking]
     if is_new and not (tasks or config.skip_task_check):
