@@ -27,7 +27,7 @@ App = Callable[[Any, str], Any]
 Metric = Callable[[Any, Any], Any]
 
 APP_CALLS_KEY = "app_calls"
-_VERDICT_KEY, _RAISED = "verdict", "raised"
+_VERDICT_KEY = "verdict"
 _FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 0.25, 60.0
 # So many examples in a row show that the fault is general, and not one example's.
 _EXAMPLES_IN_A_ROW = 3
@@ -82,13 +82,11 @@ class Application:
         run.experiment.steps.once(APP_CALLS_KEY, lambda: 0)
 
     def run_task(
-        self,
-        *,
-        task: TaskSpec,
-        agent_seed_package: dict[str, Any],
-        **kwargs: Any,
+        self, *, task: TaskSpec, agent_seed_package: dict[str, Any], **kwargs: Any
     ) -> RuntimeResult:
-        control, result = kwargs["control"], RuntimeResult("")
+        control = kwargs["control"]
+        # A call that raises can report no usage. That must not stop a run with a cap in dollars.
+        result = RuntimeResult("", usage=Charge(TokenUsage(), cost_usd=0.0))
         try:
             answer = self._answer(task.id, agent_seed_package.get("memory_md", ""), control)
             result = answer.result
@@ -97,9 +95,6 @@ class Application:
             verdict = {"native_score": None, "error": str(error)}
         except _Raised as raised:
             verdict = self._failure(raised.error)
-        if "error" in verdict or verdict.get("status") == _RAISED:
-            # A call that ends in an exception can report nothing, which must not void the cap.
-            result = replace(result, usage=Charge(TokenUsage(), cost_usd=0.0))
         return replace(result, runtime_meta=result.runtime_meta | {_VERDICT_KEY: verdict})
 
     def _answer(self, task_id: str, lessons: str, control: AttemptControl) -> _Answer:
@@ -111,9 +106,8 @@ class Application:
             self._count_call()
             return self._calls.call(self._app, self._examples[task_id], lessons)
 
-        answer = self._read(
-            self._outlasting_outages("application", call, task_id, control), control
-        )
+        returned = self._with_retries("application", call, task_id, control)
+        answer = self._read(returned, control)
         if _survives_the_store(answer.output):
             kept = ("output", "tool_trace", "runtime_meta")
             result = {key: value for key, value in asdict(answer.result).items() if key in kept}
@@ -139,7 +133,7 @@ class Application:
     def _verdict(self, task_id: str, output: Any, control: AttemptControl) -> EvalResult:
         call = partial(self._calls.call, self._metric, self._examples[task_id], output)
         try:
-            returned = self._outlasting_outages("metric", call, task_id, control)
+            returned = self._with_retries("metric", call, task_id, control)
         except _Raised as raised:
             error = raised.error
             self._metric_faults += 1
@@ -149,7 +143,7 @@ class Application:
         self._has_scored = True
         return read_verdict(returned)
 
-    def _outlasting_outages(
+    def _with_retries(
         self, name: str, call: Callable[[], Any], task_id: str, control: AttemptControl
     ) -> Any:
         """An outage that lasts leaves one example unscored, or stops the run if it hits several."""
@@ -194,7 +188,7 @@ class Application:
         self._run.cancellation.check_undisturbed()
         self._warn_once(error, "an attempt scores 0, since the application raised")
         feedback = f"The application raised {describe(error)}"
-        return {"native_score": 0.0, "status": _RAISED, "feedback": feedback}
+        return {"native_score": 0.0, "status": "raised", "feedback": feedback}
 
     def _warn_once(self, error: Exception, introduction: str) -> None:
         if type(error) not in self._warned_of:
