@@ -8,6 +8,7 @@ The arms:
   none             the model with no memory
   told             the same, but told the rules, or the names of the queues
   a strategy       pooled, knowledge, or any other that `ksi list` shows
+  direct-agents-md the model with no memory, given the AGENTS.md that this strategy exports
   gepa             GEPA, with at least the tokens of the strategy that spent most on that seed
 
 Any other flag is one of `ksi run`, and applies to each run. By default a strategy learns for one
@@ -49,7 +50,7 @@ def main(argv: list[str]) -> None:
     # GEPA comes last, since the others decide its budget.
     names = sorted(dict.fromkeys(args.arms), key=lambda name: name == "gepa")
     for name in set(names) - {*CONTROLS, "gepa"}:
-        get_strategy_spec(name)
+        get_strategy_spec(name.removesuffix(arms.AGENTS_MD))
     folder = args.out / args.family
     draws = {seed: FAMILIES[args.family](seed, args.data) for seed in args.seeds}
     check_same_flags(folder / "flags.json", flags)
@@ -120,6 +121,8 @@ def result_of(name: str, trial: Trial, gepa_tokens: int) -> Result:
         result = optimised(trial, least)
     elif name in kept:
         return kept[name]
+    elif name.endswith(arms.AGENTS_MD):
+        result = arms.from_agents_md(trial, name)
     else:
         result = CONTROLS[name](trial) if name in CONTROLS else arms.with_strategy(trial, name)
     with replacing(trial.folder / f"{name}{suffix}") as file:

@@ -1,7 +1,8 @@
 """The arms. Each answers one draw's hold-outs, and the same evaluator grades them all."""
 
 import csv
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from ksi.cli.parser import config_from
 from ksi.errors import KsiError
 from ksi.memory.locate import open_experiment
 from ksi.memory.search import index_builder
+from ksi.report.export import ExportOptions
+from ksi.report.export.lessons import write_agents_md
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.selection import select_tasks
 
+AGENTS_MD = "-agents-md"
 DEFAULT_FLAGS = {"generations": 1, "agent_temperature": 0.0}
 
 
@@ -80,6 +84,16 @@ def without_memory(trial: Trial, arm: str, preface: str = "") -> Result:
 
 def with_strategy(trial: Trial, name: str) -> Result:
     return _run(trial.config(name, improvement_strategy=name, measure_final_lessons=True))
+
+
+def from_agents_md(trial: Trial, arm: str) -> Result:
+    """No memory, but the default AGENTS.md export of a strategy's run before each task."""
+    name, path = arm.removesuffix(AGENTS_MD), trial.folder / f"{arm}.md"
+    learned = with_strategy(trial, name)
+    with open_experiment(name, trial.config(name).knowledge_db_path) as experiment:
+        write_agents_md(experiment, path, ExportOptions())
+    text = re.sub(r"\{\w+\}", r"{\g<0>}", path.read_text(encoding="utf-8"))
+    return replace(without_memory(trial, arm, text), learning_tokens=learned.learning_tokens)
 
 
 def _run(config: ksi.GenerationConfig) -> Result:

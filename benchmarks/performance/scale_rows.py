@@ -1,5 +1,6 @@
 """What happens as tasks, generations and lessons grow."""
 
+import itertools
 import json
 import os
 import statistics
@@ -36,30 +37,38 @@ class TextCounter:
     def __init__(self):
         self.generation = 0
         self.characters = Counter()
+        self.calls = Counter()
 
     def on_progress(self, progress):
         self.generation = progress.generation
 
     def call(self, system, user, *, json_schema, **kwargs):
         self.characters[self.generation] += len(system) + len(user)
+        self.calls[self.generation] += 1
         reply = wordy_reply(Prompt(system, user, json_schema["name"]))
         return LLMResponse(json.dumps(reply), TokenUsage())
 
 
 def text():
-    """characters in all knowledge calls, for each failing task; KSI_SIZES chooses the sizes"""
-    for count in map(int, os.environ.get("KSI_SIZES", "50,500,5000").split(",")):
+    """characters and calls of the knowledge phases, for each failing task
+
+    KSI_SIZES and KSI_GENERATIONS choose the sizes.
+    """
+    sizes = map(int, os.environ.get("KSI_SIZES", "50,500,5000").split(","))
+    last = int(os.environ.get("KSI_GENERATIONS", "3"))
+    for count, strategy in itertools.product(sizes, ("direct", "knowledge")):
         counter = TextCounter()
-        config = complete(ksi.GenerationConfig(30, max_concurrent_tasks=1))
-        components = {"runtime": WordyRuntime(10_000), "evaluator": FailingEvaluator()}
+        config = ksi.GenerationConfig(last, max_concurrent_tasks=1, improvement_strategy=strategy)
+        parts = {"runtime": WordyRuntime(10_000), "evaluator": FailingEvaluator(), "llm": counter}
         with (
             rare_words(),
-            execute(config, wordy_tasks(count), [counter], llm=counter, **components) as done,
+            execute(complete(config), wordy_tasks(count), [counter], **parts) as done,
         ):
             require(not done.steps.dropped_counts(), "a reply was dropped")
-            require(done.ledger.by("phase")["cross_task_forum"].calls == 60 * count, "few posts")
-        sent = [f"generation {each}: {counter.characters[each] // count:,}" for each in (2, 30)]
-        show(f"{count} tasks", "   ".join(sent))
+            require(len(done.lessons.active()) > last * count / 10, "few lessons")
+        sent = f"{counter.characters[last] // count:,} characters"
+        calls = f"{counter.calls[last] / count:.2f} calls"
+        show(f"{count} tasks, {strategy}", f"generation {last}: {sent}, {calls}")
 
 
 def growth():

@@ -121,10 +121,18 @@ def test_the_chooser_reads_a_lessons_claim_and_its_condition():
     texts = [f"Claim {n}: " + "word " * 25 + f"middle-{n} " + "word " * 25 for n in range(9)]
     lessons = [add(text, 1, applies_when="the moon is full") for text in texts]
     model = ScriptedModel(lambda p: {"operations": lessons} if p.schema == "Distillation" else None)
-    run_loop(tasks_named("a"), llm=model, strategy="direct", memory_tokens=400)
+    run_loop(tasks_named("a"), llm=model, memory_tokens=400)
 
     (choice,) = [each.user for each in model.prompts if each.schema == "Choice"]
     assert all(f"{text.strip()} Applies when: the moon is full" in choice for text in texts)
+
+
+def test_direct_makes_few_calls_even_for_long_attempts_and_more_lessons_than_fit():
+    model = ScriptedModel(context_tokens=16_000)
+    evaluator = Evaluator(lambda task, _: failed(f"{task.prompt} is wrong\n" * 200))
+    tasks = tasks_named(*map(str, range(24)))
+    run_loop(tasks, evaluator=evaluator, llm=model, strategy="direct", memory_tokens=400)
+    assert len(model.prompts) / (2 * len(tasks)) <= 0.5
 
 
 def test_no_knowledge_call_is_made_for_lessons_that_no_agent_would_see():

@@ -137,7 +137,7 @@ def _act(experiment: "Experiment", args: Namespace) -> list[Lesson]:
         return [find_lesson(experiment, args.id)]
     lessons = [each for each in experiment.lessons.latest().values() if each.active or args.all]
     if args.action == "search":
-        return matching(lessons, args.query, _SEARCH_RESULTS)
+        return matching(experiment, lessons, args.query, _SEARCH_RESULTS)
     return sorted(lessons, key=lambda each: (not each.active, each.task_id is not None))
 
 

@@ -37,7 +37,7 @@ def excerpts_of(case: Case, limit: int) -> list[Evidence]:
         for number, step in enumerate(attempt.steps, 1)
     ]
     # Each part has a share at first, so that a long one cannot crowd out the others.
-    shares = [(feedback, 3), (diff, 4), (reference, 6), (answer, 8), (news, 10), (summary, 10)]
+    shares = [(feedback, 2), (diff, 4), (reference, 6), (answer, 8), (news, 10), (summary, 10)]
     firsts = [each for part, share in shares for each in part[:1] + fitting(part, limit // share)]
     by_interest = [steps[position] for position in _by_interest(attempt.steps)]
     starts_and_ends = [each for step in by_interest for each in step[:1] + step[-1:]]

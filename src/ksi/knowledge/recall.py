@@ -39,6 +39,7 @@ class Recall:
     own_attempts: bool = False
     choose_for_each_task: bool = True
     build_index: IndexBuilder = TextIndex
+    model_chooses: bool = True
 
     def seed(self, task: StoredTask, rank: Ranker) -> tuple[dict[str, Any], list[Lesson]]:
         """The task's seed package, and the lessons in it. `rank` is asked if they do not fit."""
@@ -87,7 +88,8 @@ class Recall:
             return self._fit(own, [], room // 3) + shared
         candidates = self.lessons.nearest(task.visible_text, limit)
         chosen = self._fit(own, always + candidates, room)
-        if self.limits.plain or {each.id for each in candidates} <= {each.id for each in chosen}:
+        all_fit = {each.id for each in candidates} <= {each.id for each in chosen}
+        if all_fit or self.limits.plain or not self.model_chooses:
             return chosen
         return self._fit(own, [*always, *rank(task, candidates)], room)
 

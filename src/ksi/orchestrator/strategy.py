@@ -1,7 +1,7 @@
 """Improvement strategies: what happens between one generation's attempts and the next's."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol, runtime_checkable
 
 from ksi.calling import blaming
@@ -108,6 +108,9 @@ class DefaultKnowledgeStrategy(ImprovementStrategy):
 
 class DirectStrategy(DefaultKnowledgeStrategy):
     """No forums: batches of attempts go straight to the distiller, for cross-task lessons."""
+
+    def memory_policy(self) -> MemoryPolicy:
+        return replace(super().memory_policy(), model_chooses=False)
 
     def per_task_forum(self, ctx: GenerationContext) -> None:
         pass

@@ -7,6 +7,7 @@ from ksi.errors import InputError
 from ksi.inputs import suggest
 from ksi.knowledge.library import LessonLibrary
 from ksi.memory.records import Credit, Lesson
+from ksi.memory.search import index_builder
 from ksi.memory.store import Experiment
 
 _VERSION_KEYS = {"generation", "operation", "reason", "text", "applies_when", "confidence"}
@@ -23,8 +24,12 @@ def find_lesson(experiment: Experiment, given: str) -> Lesson:
     return lessons[found[0]]
 
 
-def matching(lessons: Sequence[Lesson], query: str, limit: int) -> list[Lesson]:
-    return LessonLibrary(lessons).search(query, limit)
+def matching(
+    experiment: Experiment, lessons: Sequence[Lesson], query: str, limit: int
+) -> list[Lesson]:
+    """Search as the experiment's own agents do."""
+    build_index = index_builder(experiment.settings["args"]["require_vector"])
+    return LessonLibrary(lessons, experiment.tasks.by_id, build_index).search(query, limit)
 
 
 def lesson_views(experiment: Experiment, lessons: Iterable[Lesson]) -> list[dict[str, Any]]:

@@ -52,6 +52,7 @@ def recall_of(run: Run, generation: int, policy: MemoryPolicy, lessons: list[Les
         policy.own_attempts,
         config.cross_task_distill_target_conditioning,
         run.build_index,
+        policy.model_chooses,
     )
 
 

@@ -11,7 +11,7 @@ from ksi.memory.store import Experiment
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components
 from ksi.orchestrator.setup.forecast import Forecast, forecast_of
-from ksi.orchestrator.strategy import DirectStrategy
+from ksi.orchestrator.strategy import DirectStrategy, memory_policy_of
 from ksi.tasks.selection import Selection
 
 
@@ -64,7 +64,7 @@ def plan_of(
             "task_forum": (authors * config.per_task_forum_rounds,) * 2,
             "cross_task_forum": (min(posts, authors), posts),
             "distill": (0, distillations if config.distill_enabled else 0),
-            "seed": (0, attempts),
+            "seed": (0, attempts if memory_policy_of(components.strategy).model_chooses else 0),
         }
         if selection.validation:
             calls["validation"] = (0, 2 * len(selection.validation) * config.max_steps)
