@@ -1,6 +1,7 @@
 """examples/plugin, installed by pip without the network."""
 
 import csv
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from support.model_server import Call, ModelServer
 from support.plugin_rig import ROOT
 from support.sandboxes import needs_bubblewrap
 from support.served_loop import results
@@ -19,12 +21,15 @@ from ksi.cli import main
 
 EXAMPLE = ROOT / "examples/plugin"
 QUESTIONS = EXAMPLE / "questions.csv"
-# Knows one answer, and a second once it has seen a worked example.
-AGENT = """case $(cat) in
-  *queens*) echo Backtracking gives 92;;
-  *"Backtracking gives"*primes*) echo "$PRIMES";;
-  *) echo 1;;
-esac"""
+
+
+def agent(asked):
+    """Knows one answer, and a second once it has seen a worked example."""
+    if not asked.results:
+        knows = "Backtracking gives" in asked.text and "primes" in asked.text
+        found = "1,230" if knows else "Backtracking gives 92" if "queens" in asked.text else "1"
+        return Call("bash", {"command": f"echo {found}"})
+    return asked.last
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +49,13 @@ def installed(site, monkeypatch):
 
 
 @needs_bubblewrap
-def test_four_seams_are_selected_on_the_command_line(monkeypatch):
-    monkeypatch.setenv("PRIMES", "1,230")
+def test_four_seams_are_selected_on_the_command_line():
     flags = ["--task-source", "questions", "--tasks-path", str(QUESTIONS), "--tolerance", "0.01"]
-    flags += ["--runtime", "cli_agent", "--agent-command", AGENT, "--agent-env", "PRIMES"]
+    flags += ["--runtime", "shell_agent", "--output-json", "results.json"]
     flags += ["--improvement-strategy", "worked_examples", "--task-ids", "queens,primes"]
 
-    assert main([*flags, "--output-json", "results.json"]) == 0
+    with ModelServer(agent) as server:
+        assert main([*flags, *server.flags()]) == 0
 
     scores = {(t["generation"], t["task_id"]): t["native_score"] for t in results()["traces"]}
     assert scores == {(1, "queens"): 1.0, (1, "primes"): 0.0, (2, "primes"): 1.0}
@@ -58,6 +63,7 @@ def test_four_seams_are_selected_on_the_command_line(monkeypatch):
 
 @pytest.mark.parametrize(("command", "score"), [("echo 92", "1.0"), ("echo 92; exit 1", "")])
 def test_the_observer_logs_scores_and_a_crashed_agent_has_none(command, score):
+    runpy.run_path(str(ROOT / "tests/support/first_cli_agent.py"))
     tasks = ksi.tasks.loaders.load_tasks_for_source(task_source="questions", tasks_path=QUESTIONS)
     config = ksi.GenerationConfig(1, sandbox="local", options={"agent_command": command})
     log = import_module("ksi_example").ScoreLog("scores.csv")
@@ -76,14 +82,11 @@ def test_its_parts_keep_the_contracts():
         faults=[testing.Submission(ksi.TaskSpec("no key"), "1229")],
         hidden=["1229"],
     )
-    testing.check_runtime(
-        "cli_agent",
-        told=lambda traces: "".join(trace.model_output for trace in traces),
-        agent_command="cat",
-        sandbox="local",
-    )
+    with ModelServer() as server:
+        testing.check_runtime(
+            "shell_agent",
+            told=lambda traces: "".join(asked.text for asked in server.requests),
+            llm=server.model(),
+            sandbox="local",
+        )
     testing.check_strategy("worked_examples")
-
-
-def test_the_runtime_has_fewer_than_60_lines():
-    assert len((EXAMPLE / "ksi_example/cli_agent.py").read_text().splitlines()) < 60

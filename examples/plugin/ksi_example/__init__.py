@@ -1,9 +1,9 @@
 """One use of each of KSI's seams. KSI imports this module through its entry point."""
 
 import ksi
-from ksi_example.cli_agent import CliAgent
 from ksi_example.numeric import NumericEvaluator
 from ksi_example.questions import load_questions
+from ksi_example.recipe import ShellAgent
 from ksi_example.score_log import ScoreLog
 from ksi_example.worked_examples import WorkedExamples
 
@@ -27,16 +27,7 @@ ksi.register_evaluator(
     )
 )
 ksi.register_runtime(
-    ksi.RuntimeSpec(
-        name="cli_agent",
-        factory=CliAgent,
-        description="any command-line agent, in the sandbox",
-        options=(
-            ksi.Option("agent_command", help="a shell command that reads its prompt on stdin"),
-            ksi.Option("agent_env", (), "the variables that the agent gets, such as its key"),
-            ksi.Option("agent_mounts", (), "host folders that the agent needs, read-only"),
-        ),
-    )
+    ksi.RuntimeSpec.for_agent("shell_agent", ShellAgent, "a small agent with one shell tool")
 )
 ksi.register_strategy(
     ksi.StrategySpec(

@@ -14,6 +14,7 @@ from ksi.cli.terminal import say
 from ksi.config import MODEL
 from ksi.errors import KsiError, MissingExtraError
 from ksi.plugins import load_installed
+from ksi.runtime.registry import RUNTIMES
 
 # Each extra: what needs it, and the modules that it brings.
 EXTRAS = {
@@ -23,6 +24,7 @@ EXTRAS = {
     "mcp": ("ksi mcp", ("mcp",)),
     "ray": ("--executor ray", ("ray",)),
 }
+_AGENT_FLAGS = ("runtime", "sandbox", "container_image")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_run_flags(parser, groups=[MODEL])
+    of_runtimes = [option.name for spec in RUNTIMES.specs() for option in spec.options]
+    add_run_flags(parser, groups=[MODEL], also=[*_AGENT_FLAGS, *of_runtimes])
     parser.add_argument(
         "--call", action="store_true", help="try the model with a few calls, for a few cents"
     )
@@ -42,8 +45,9 @@ def execute(args: Namespace) -> int:
     flags = {name: value for name, value in vars(args).items() if name != "call"}
     options = config_from(flags).to_args()
     model = _model_calls(options) if args.call else [_model(options)]
+    agent = _agent(options) if "runtime" in flags else []
     problems = []
-    for each in chain(_sandboxes(), _extras(), _plugins(options), model):
+    for each in chain(_sandboxes(), _extras(), _plugins(options), model, agent):
         each.show()
         if each.needed and not each.ok:
             problems.append(each.subject)
@@ -59,6 +63,21 @@ def _sandboxes() -> Iterator[Finding]:
     yield Finding("isolation", bool(working), ", ".join(working) or "set up one of these")
     for name, problem in problems.items():
         yield Finding(name, not problem, problem or "", needed=False)
+
+
+def _agent(options: Namespace) -> Iterator[Finding]:
+    """Installs a command-line agent, and starts it in a sandbox. No call is made."""
+    from ksi.llm.settings import provider_environment
+    from ksi.orchestrator.setup.factories import make_runtime
+    from ksi.runtime.agents.runtime import CommandLineRuntime
+    from ksi.sandbox.backends import sandbox_factory
+
+    try:
+        runtime = make_runtime(options.runtime, options, provider_environment(options))
+        if isinstance(runtime, CommandLineRuntime):
+            yield Finding("agent", True, runtime.check_agent(sandbox_factory(options)))
+    except KsiError as error:
+        yield Finding("agent", False, str(error))
 
 
 def _model(options: Namespace) -> Finding:

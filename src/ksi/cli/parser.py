@@ -113,17 +113,19 @@ def add_run_flags(
     parser: argparse.ArgumentParser,
     *,
     groups: Collection[str] | None = None,
+    also: Collection[str] = (),
     defaults: dict[str, Any] | None = None,
 ) -> None:
-    """Add the options of `groups`, or all. Only flags that are given appear in the namespace.
+    """Add the options of `groups` and those named in `also`, or all of them.
 
-    `defaults` are those of the command, for its help text.
+    Only flags that are given appear in the namespace. `defaults` are those of the command, for
+    its help text.
     """
     grouped = [(group, option) for _, group, option in declared_options()]
     grouped += [(PLUGINS, option) for option in plugin_options().values()]
     sections: dict[str, Any] = {}
     for group, option in grouped:
-        if option.name != "plugin" and (groups is None or group in groups):
+        if option.name != "plugin" and (groups is None or group in groups or option.name in also):
             if group not in sections:
                 sections[group] = parser.add_argument_group(group)
             default = (defaults or {}).get(option.name, option.default)

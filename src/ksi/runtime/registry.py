@@ -3,11 +3,17 @@
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ksi.calling import Lazy
 from ksi.options import Option
 from ksi.protocols import RuntimeExecutor
 from ksi.registry import Registry
+
+if TYPE_CHECKING:
+    from ksi.runtime.agents import Recipe
 
 __all__ = [
     "RuntimeSpec",
@@ -16,6 +22,11 @@ __all__ = [
     "resolve_runtime",
     "supported_runtimes",
 ]
+
+_AGENT_OPTIONS = (
+    Option("agent_version", help="the exact version of the command-line agent to install"),
+    Option("agent_path", help="your own copy of the command-line agent", type=Path),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,18 @@ class RuntimeSpec:
     takes_model: bool = False
     needs_container: bool = False
     """Attempts and grading get only containers. A runtime object may carry this attribute too."""
+
+    @classmethod
+    def for_agent(
+        cls,
+        name: str,
+        recipe: "Callable[[Namespace], Recipe]",
+        description: str = "",
+        options: tuple[Option, ...] = (),
+    ) -> "RuntimeSpec":
+        """The runtime that runs a command-line agent by this recipe, behind the model proxy."""
+        factory = partial(Lazy("ksi.runtime.agents.runtime:CommandLineRuntime"), name, recipe)
+        return cls(name, factory, (), description, (*_AGENT_OPTIONS, *options), takes_model=True)
 
 
 RUNTIMES = Registry("runtime", RuntimeSpec)
@@ -57,6 +80,25 @@ register_runtime(
         description="the built-in agent, always in Docker or Podman",
         takes_model=True,
         needs_container=True,
+    )
+)
+register_runtime(
+    RuntimeSpec.for_agent(
+        "claude_code", Lazy("ksi.runtime.agents.claude_code:ClaudeCode"), "Claude Code"
+    )
+)
+register_runtime(RuntimeSpec.for_agent("codex", Lazy("ksi.runtime.agents.codex:Codex"), "Codex"))
+register_runtime(
+    RuntimeSpec.for_agent(
+        "mini_swe_agent", Lazy("ksi.runtime.agents.mini_swe_agent:MiniSweAgent"), "mini-swe-agent"
+    )
+)
+register_runtime(
+    RuntimeSpec.for_agent(
+        "command",
+        Lazy("ksi.runtime.agents.command:Command"),
+        "any agent that a shell command starts",
+        (Option("runtime_command", help="starts the agent, which reads its prompt on stdin"),),
     )
 )
 

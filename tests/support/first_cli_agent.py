@@ -1,9 +1,10 @@
-"""A runtime: hands the workspace to any command-line agent, inside KSI's sandbox."""
+"""The first release's example runtime. Users copied it, and their copies must keep working."""
 
 import os
 import shlex
 from dataclasses import replace
 
+import ksi
 from ksi.errors import InputError
 from ksi.runtime import RuntimeResult
 from ksi.sandbox.base import Mount
@@ -44,3 +45,7 @@ class CliAgent:
         spec = environment.sandbox_spec()
         mounts = spec.mounts + self.mounts
         return replace(spec, network=True, env={**spec.env, **self.env}, mounts=mounts)
+
+
+OPTIONS = (ksi.Option("agent_command"), ksi.Option("agent_env", ()), ksi.Option("agent_mounts", ()))
+ksi.register_runtime(ksi.RuntimeSpec("cli_agent", CliAgent, options=OPTIONS))

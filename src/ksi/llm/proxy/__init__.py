@@ -1,0 +1,1 @@
+"""The proxy through which an agent inside a sandbox reaches the run's model."""

@@ -1,0 +1,35 @@
+"""The scripted model, for agents that are not ours. They use more of each API than KSI does."""
+
+import json
+
+from ksi.messages import read_messages
+from ksi.tokens import TokenUsage
+from support.model_server import Asked, Message, ModelServer
+
+
+class AgentServer(ModelServer):
+    """A request with tools is read without checks. Each tool call counts as a step."""
+
+    def _outcome(self, api, headers, body):
+        return super()._outcome(_Lenient(api) if body.get("tools") else api, headers, body)
+
+    def _bill(self, api, body, say):
+        usage = TokenUsage(len(json.dumps(body)) // 4, len(say.text) // 4 + 1)
+        self.billed.append(usage)
+        return usage
+
+
+class _Lenient:
+    def __init__(self, api):
+        self.overflow, self.too_long = api.overflow, api.too_long
+
+    def read(self, body):
+        conversation = read_messages(body.get("messages") or body["input"])
+        messages = [Message("user", text) for text in conversation.prompt]
+        for step in conversation.steps:
+            if step["type"] == "tool_call":
+                messages += [Message("assistant"), Message("tool", step["tool_output"])]
+            elif step["type"] == "user_message":
+                messages.append(Message("user", step["text"]))
+        tools = [tool.get("function", tool).get("name") for tool in body["tools"]]
+        return Asked(body["model"], "\n".join(conversation.system), messages, tools, None, 0, body)
