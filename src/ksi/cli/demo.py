@@ -46,8 +46,8 @@ def with_demo_defaults(flags: dict[str, Any]) -> dict[str, Any]:
 def _print_lessons(experiment: Experiment) -> None:
     lessons = [lesson for lesson in experiment.lessons.active() if lesson.task_id is None]
     if lessons:
-        say("\nCross-task lessons, each with the quotation that code attached:")
+        say("\nCross-task lessons, each with the tasks that it came from:")
     for lesson in lessons:
         say(f"- {lesson.text}")
-        say(indent("\n".join(lesson.quotes), "    > "))
+        say(indent("\n".join(lesson.situations), "    > "))
     say()
