@@ -52,6 +52,7 @@ def test_a_run_keeps_the_hosts_rules_and_its_ledger_equals_the_bill(host, monkey
     task = {"task_id": "t", "prompt": "Write it.", "eval": {"command": "grep 41 answer"}}
     flags = [*write_tasks([task]), "--sandbox", "local", "--output-json", "results.json"]
     flags += ["--generations", "1", "--max-steps", "2", "--cross-task-forum-rounds", "0"]
+    flags += [] if provider.name == "openai-compatible" else ["--max-cost-usd", "5"]
     with HostServer(host, thoughtful) as server:
         assert main([*flags, "--model", host.model, "--base-url", server.address]) == 0
 
@@ -192,6 +193,37 @@ def test_the_reply_limit_shrinks_to_fit_a_rate_that_counts_it(server, meter):
     server.script = lambda asked: too_large if asked.max_tokens > 3000 else "ok"
     assert [server.model().chat(HELLO, meter).text for _ in range(2)] == ["ok", "ok"]
     assert (len(server.requests), meter.waits) == (3, [])
+
+
+def test_a_request_over_the_rate_is_only_too_long_once_the_window_says_so(server, meter):
+    server.script = lambda asked: Fail(
+        413, "on tokens per minute (TPM): Limit 3000, Requested 9000"
+    )
+    model = model_from_env(server.environment(), Namespace(context_tokens=3000))
+    with pytest.raises(ContextOverflow):
+        model.chat(HELLO, meter)
+
+
+def test_the_reply_limit_shrinks_where_the_window_counts_it(server, meter):
+    """vLLM's words. A prompt of digits has more tokens than its length suggests."""
+    words = "maximum context length is 200000 tokens (199000 in the messages, {} in the completion)"
+    server.script = lambda asked: (
+        Fail(400, words.format(asked.max_tokens)) if asked.max_tokens > 1000 else "ok"
+    )
+    assert server.model().chat(HELLO, meter).text == "ok"
+
+
+def test_a_schema_that_is_refused_without_a_reason_is_left_out(server):
+    server.script = lambda asked: Fail(400, "invalid argument") if asked.schema else {"a": 1}
+    assert server.model().call("s", "u", json_schema={"schema": {"type": "object"}}).parsed
+
+
+def test_a_date_in_a_refusal_is_no_limit(server, meter):
+    server.inject(
+        Fail(400, "Use 'max_completion_tokens', not max_tokens, in versions > 2024-09-01")
+    )
+    server.model().chat(HELLO, meter)
+    assert server.requests[-1].body["max_completion_tokens"] == HELLO.max_output_tokens
 
 
 def test_a_server_that_demands_reasoning_gets_some_for_every_turn(server, meter):

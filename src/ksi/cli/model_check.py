@@ -60,7 +60,8 @@ class ModelCheck:
     def __init__(self, model: ChatModel, options: Namespace) -> None:
         self._model, self._options = model, options
         self._meter = _Meter(Price.parse(options.price) if options.price else None)
-        self._window = model.context_tokens  # Asking for it also learns the host's price.
+        model.look_up()
+        self._window = model.context_tokens
         self._typical_cost = self._meter.cost_of(Charge(_TYPICAL_USAGE, model.name))
 
     def findings(self) -> Iterator[Finding]:

@@ -66,8 +66,9 @@ def _line(progress: Progress, projected_usd: float | None, *, with_phase: bool =
     holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
     count = min(progress.generation, progress.generations)
     tries = f" in {count} tries" if count > 1 else ""
+    generation = f"generation {progress.generation}/{progress.generations}"
     parts = [
-        f"generation {progress.generation}/{progress.generations}",
+        generation if progress.generation <= progress.generations else "final lessons",
         phase if with_phase else "",
         holdout if progress.holdouts and progress.phase != "seed" else "",
         f"solved {progress.solved}/{progress.tasks}{tries}",

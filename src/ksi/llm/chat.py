@@ -126,6 +126,9 @@ class ChatModel(ABC):
     def sibling(self, name: str) -> "ChatModel":
         """Another model: `NAME` at the same provider, or `PROVIDER/NAME`."""
 
+    def look_up(self) -> None:  # noqa: B027 (most models have nobody to ask)
+        """Ask the host for the model's window and price now, and not at the first call."""
+
     def call(
         self, system: str, user: str, *, json_schema: dict[str, Any] | None = None, **kwargs: Any
     ) -> LLMResponse:

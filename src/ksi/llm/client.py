@@ -112,7 +112,8 @@ class Client:
             where = f", from {self.host.key_page}" if self.host.key_page else ""
             remedy = f"check {self.host.key_variable}{where}"
             return AuthenticationFailure(f"{self.name} refused the key; {remedy}. {fault}")
-        return ProviderUnavailable(f"{self.name} refuses every request. {fault}")
+        hint = "; if it is the tools, try --tool-protocol text" if "tools" in request.body else ""
+        return ProviderUnavailable(f"{self.name} refuses every request{hint}. {fault}")
 
     def _refuses_everything(self, request: ApiRequest, meter: Meter) -> bool:
         outcome = self.send(_with_harmless_text(request), meter)

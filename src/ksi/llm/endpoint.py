@@ -83,7 +83,7 @@ class Endpoint:
             received.fault, received.cut_short = response, response.kind == "silent"
             return
         received.cut_short = True
-        received.cost_in_header = amount(dict(response.headers), "x-litellm-response-cost")
+        received.cost_in_header = amount(response.headers.get("x-litellm-response-cost"))
         reader = READERS[request.protocol]()
         try:
             with closing(response):

@@ -16,7 +16,7 @@ from ksi.llm.endpoint import ApiRequest
 from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol
 from ksi.llm.json_values import Json
-from ksi.llm.model_facts import ModelFacts, find_facts
+from ksi.llm.model_facts import ModelLimits, find_limits
 from ksi.llm.schemas import schema_name
 from ksi.llm.thinking import ReplyRoom
 from ksi.protocols import Meter
@@ -26,7 +26,7 @@ from ksi.text import USUAL_CONTEXT_TOKENS, estimate_tokens, well_formed
 log = logging.getLogger(__name__)
 
 _TRIES_FOR_A_USABLE_REPLY = 3
-_SHORTEST_REPLY_LIMIT = 16
+_SHORTEST_REPLY_LIMIT, _SHORTEST_USEFUL_REPLY = 16, 512
 # A shorter key is a local server's dummy, which a right answer may hold by chance.
 _SHORTEST_REAL_KEY = 20
 _NO_TOOLS = re.compile(
@@ -36,6 +36,9 @@ _NO_TOOLS = re.compile(
     re.IGNORECASE,
 )
 _REPLY_LIMIT = re.compile(r"max_?(output_?|completion_?|new_)?tokens", re.IGNORECASE)
+_TOO_LARGE = re.compile(r"too large|at most|maximum|range|less than|exceed|[<>]", re.IGNORECASE)
+_NUMBER = re.compile(r"(?<![\w-])(?:\d{4,7}|\d{1,3},\d{3})(?![\w-])")
+_COUNTS_THE_REPLY = re.compile(r"max_(\w+_)?tokens|(in|for) the (completion|output)|output tokens")
 _NO_STREAM = r"verified to stream|stream(ing)?\W{0,3} (is )?(not |un)supported|not support stream"
 
 
@@ -62,7 +65,7 @@ class HostedModel(ChatModel):
         self._find_sibling = find_sibling
         self._stated_context = context_tokens
         self._room = ReplyRoom(self.model, reasoning_effort, max_output_tokens)
-        self._facts: ModelFacts | None = None
+        self._limits: ModelLimits | None = None
         self._largest_request = 0
         self._lock = threading.Lock()
         self._refused = set(client.host.without)
@@ -77,7 +80,7 @@ class HostedModel(ChatModel):
 
     @property
     def context_tokens(self) -> int:
-        return self._stated_context or self._known_facts().context or USUAL_CONTEXT_TOKENS
+        return self._stated_context or self._known_limits().context or USUAL_CONTEXT_TOKENS
 
     @context_tokens.setter
     def context_tokens(self, tokens: int) -> None:
@@ -87,9 +90,12 @@ class HostedModel(ChatModel):
     def window_note(self) -> str:  # type: ignore[override]
         if self._stated_context:
             return "as stated"
-        if not self._known_facts().context:
+        if not self._known_limits().context:
             return "assumed; state it with --context-tokens"
         return self.client.host.window_remedy
+
+    def look_up(self) -> None:
+        self._known_limits()
 
     def sibling(self, name: str) -> ChatModel:
         return self if name in (self.name, self.model) else self._find_sibling(name)
@@ -122,7 +128,8 @@ class HostedModel(ChatModel):
             if request.tools and _NO_TOOLS.search(outcome.message):
                 self.supports_tools = False
                 raise ToolsUnsupported(f"{self.name} takes no tools. {outcome}")
-            if self._fitted(request) != request:
+            if (smaller := self._with_less_room(outcome, request)) != request:
+                request = smaller
                 continue
             feature = self._refused_feature(outcome, request, without)
             if not feature:
@@ -141,8 +148,12 @@ class HostedModel(ChatModel):
             if not isinstance(response, Fault):
                 return self._read(response, request, without)
             self._learn_limits(response, request.max_output_tokens)
-            can_shrink = response.kind == "over_rate" and self._fitted(request) != request
-            return replace(response, kind="overflow") if can_shrink else response
+            if response.kind != "over_rate":
+                return response
+            # Once the window is set within the rate, such a request is simply too long.
+            is_within = self.context_tokens <= response.largest_request
+            is_overflow = is_within or self._fitted(request) != request
+            return replace(response, kind="overflow") if is_overflow else response
 
         return self.client.send(sent, meter, try_once)
 
@@ -159,6 +170,14 @@ class HostedModel(ChatModel):
             reply = replace(reply, tool_calls=(), opaque=None)
         return replace(reply, text=text, usage=usage_of(self.protocol, response.get("usage")))
 
+    def _with_less_room(self, fault: Fault, request: ChatRequest) -> ChatRequest:
+        """Some hosts count the reply's limit toward the window, and our count is an estimate."""
+        fitted, half = self._fitted(request), request.max_output_tokens // 2
+        blames_reply = fault.kind == "overflow" and _COUNTS_THE_REPLY.search(fault.message)
+        if fitted == request and blames_reply and half >= _SHORTEST_USEFUL_REPLY:
+            return replace(request, max_output_tokens=half)
+        return fitted
+
     def _refused_feature(self, fault: Fault, request: ChatRequest, without: Set[str]) -> str | None:
         if fault.kind != "refused":
             return None
@@ -167,16 +186,23 @@ class HostedModel(ChatModel):
             named = re.search(refusal, fault.message, re.IGNORECASE)
             if named and self._api_request(request, without | {feature}) != sent:
                 return feature
-        return None
+        # Of all that we send, a schema is most often what a host refuses without saying so.
+        has_schema = request.json_schema and "schema" not in without
+        return "schema" if has_schema and fault.status in (400, 422) else None
 
     def _learn_limits(self, fault: Fault, asked: int) -> None:
         """A refusal may name the largest request, or the longest reply, that the host takes."""
-        if fault.kind in ("overflow", "over_rate") and fault.largest_request:
-            self._largest_request = fault.largest_request
-        elif fault.kind == "refused" and _REPLY_LIMIT.search(fault.message):
-            numbers = map(int, re.findall(r"\b\d{4,7}\b", fault.message.replace(self.model, "")))
+        if fault.kind in ("overflow", "over_rate"):
+            self._largest_request = fault.largest_request or self._largest_request
+        elif (
+            fault.kind == "refused"
+            and _REPLY_LIMIT.search(fault.message)
+            and _TOO_LARGE.search(fault.message)
+        ):
+            written = _NUMBER.findall(fault.message.replace(self.model, ""))
+            numbers = (int(number.replace(",", "")) for number in written)
             if allowed := max((number for number in numbers if number < asked), default=0):
-                self._facts = replace(self._known_facts(), output=allowed)
+                self._limits = replace(self._known_limits(), output=allowed)
 
     def _known_refusals(self, request: ChatRequest) -> set[str]:
         if request.json_schema and schema_name(request.json_schema) in self._refused_schemas:
@@ -192,12 +218,12 @@ class HostedModel(ChatModel):
         if request.json_schema and "schema" in without:
             self._refused_schemas.add(schema_name(request.json_schema))
 
-    def _known_facts(self) -> ModelFacts:
+    def _known_limits(self) -> ModelLimits:
         with self._lock:
-            if self._facts is None:
-                self._facts = find_facts(self.client)
-                self._warn_about_the_window(self._facts.context)
-            return self._facts
+            if self._limits is None:
+                self._limits = find_limits(self.client)
+                self._warn_about_the_window(self._limits.context)
+            return self._limits
 
     def _warn_about_the_window(self, found: int) -> None:
         stated = self._stated_context
@@ -220,7 +246,7 @@ class HostedModel(ChatModel):
         window = min(self.context_tokens, self._largest_request or self.context_tokens)
         # The prompt's size is an overestimate, so some room is always asked for.
         room = max(window - _prompt_tokens(request), window // 8)
-        limit = min(request.max_output_tokens, room, self._known_facts().output or room)
+        limit = min(request.max_output_tokens, room, self._known_limits().output or room)
         return replace(request, max_output_tokens=max(limit, _SHORTEST_REPLY_LIMIT))
 
     def _keep(self, reply: Reply, **kept: Any) -> Reply:

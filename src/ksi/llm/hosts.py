@@ -31,6 +31,8 @@ class Host:
     """Headers that are sent when their variable is set."""
     price_table: str = ""
     """Its id in genai-prices."""
+    reports_cost: bool = False
+    """Each reply says what it cost."""
     names_hold_vendor: bool = False
     """Its models are called `VENDOR/NAME`."""
     names_deployments: bool = False
@@ -90,6 +92,7 @@ _ROWS = (
         api_path="/api/v1",
         key_page="https://openrouter.ai/settings/keys",
         price_table="openrouter",
+        reports_cost=True,
         names_hold_vendor=True,
         model_remedy="name it as openrouter/VENDOR/NAME, from https://openrouter.ai/models",
     ),

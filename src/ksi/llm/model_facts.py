@@ -19,44 +19,44 @@ _RESERVED_FOR_OUTPUT = 128_000
 
 
 @dataclass(frozen=True)
-class ModelFacts:
+class ModelLimits:
     """A model's context window and its longest reply, in tokens. 0 means unknown."""
 
     context: int = 0
     output: int = 0
 
 
-def find_facts(client: Client) -> ModelFacts:
+def find_limits(client: Client) -> ModelLimits:
     """The first answer that holds a window, among those of the host's look-ups."""
     answers = (_LOOKUPS[name](client) for name in client.host.lookups)
-    return next((facts for facts in answers if facts.context), ModelFacts())
+    return next((facts for facts in answers if facts.context), ModelLimits())
 
 
-def _price_table(client: Client) -> ModelFacts:
+def _price_table(client: Client) -> ModelLimits:
     name, window = listed_model(client.name)
     if _RESERVES_OUTPUT.match(name) and window >= 3 * _RESERVED_FOR_OUTPUT:
-        return ModelFacts(window - _RESERVED_FOR_OUTPUT, _RESERVED_FOR_OUTPUT)
-    return ModelFacts(window)
+        return ModelLimits(window - _RESERVED_FOR_OUTPUT, _RESERVED_FOR_OUTPUT)
+    return ModelLimits(window)
 
 
-def _anthropic_models(client: Client) -> ModelFacts:
+def _anthropic_models(client: Client) -> ModelLimits:
     facts = client.endpoint.look_up(f"/models/{quote(client.model, safe='')}")
-    return ModelFacts(count(facts, "max_input_tokens"), count(facts, "max_tokens"))
+    return ModelLimits(count(facts, "max_input_tokens"), count(facts, "max_tokens"))
 
 
-def _model_list(client: Client) -> ModelFacts:
+def _model_list(client: Client) -> ModelLimits:
     listing = client.endpoint.look_up("/models").get("data")
     # A suffix such as OpenRouter's `:nitro` picks a route, and is not listed.
     entry = _entry(listing, "id", client.model) or _entry(listing, "id", client.model.split(":")[0])
     if client.host.price_table:
         _note_listed_price(client.name, entry.get("pricing"))
-    return _facts_in(entry)
+    return _limits_in(entry)
 
 
-def _facts_in(entry: Any) -> ModelFacts:
+def _limits_in(entry: Any) -> ModelLimits:
     window = count(entry, "max_input_tokens") or max(count(entry, key) for key in _WINDOW_KEYS)
     places = (entry, value_at(entry, "top_provider"))
-    return ModelFacts(window, max(count(place, key) for place in places for key in _OUTPUT_KEYS))
+    return ModelLimits(window, max(count(place, key) for place in places for key in _OUTPUT_KEYS))
 
 
 def _note_listed_price(name: str, pricing: Any) -> None:
@@ -67,17 +67,17 @@ def _note_listed_price(name: str, pricing: Any) -> None:
         note_price(name, Price(*(rate * 1e6 for rate in rates)))
 
 
-def _litellm(client: Client) -> ModelFacts:
+def _litellm(client: Client) -> ModelLimits:
     listing = client.endpoint.look_up(f"{_root(client)}/model/info").get("data")
-    return _facts_in(_entry(listing, "model_name", client.model).get("model_info"))
+    return _limits_in(_entry(listing, "model_name", client.model).get("model_info"))
 
 
-def _llama_cpp(client: Client) -> ModelFacts:
+def _llama_cpp(client: Client) -> ModelLimits:
     props = client.endpoint.look_up(f"{_root(client)}/props")
-    return ModelFacts(count(props, "default_generation_settings", "n_ctx"))
+    return ModelLimits(count(props, "default_generation_settings", "n_ctx"))
 
 
-def _lm_studio(client: Client) -> ModelFacts:
+def _lm_studio(client: Client) -> ModelLimits:
     """A model is loaded with a window that may be far less than its own."""
 
     def listed() -> Json:
@@ -91,10 +91,10 @@ def _lm_studio(client: Client) -> ModelFacts:
         client.endpoint.look_up(url, {"model": client.model}, timeout=_LOADING_SEC)
         entry = listed()
     loaded = [count(e, "config", "context_length") for e in objects(entry.get("loaded_instances"))]
-    return ModelFacts(min(loaded, default=0) or count(entry, "max_context_length"))
+    return ModelLimits(min(loaded, default=0) or count(entry, "max_context_length"))
 
 
-def _ollama(client: Client) -> ModelFacts:
+def _ollama(client: Client) -> ModelLimits:
     """Ollama chooses the window when it loads a model, which a request without a prompt does."""
     look_up, root, named = client.endpoint.look_up, _root(client), {"model": client.model}
 
@@ -106,28 +106,28 @@ def _ollama(client: Client) -> ModelFacts:
         look_up(f"{root}/api/generate", named, timeout=_LOADING_SEC)
         running = look_up(f"{root}/api/ps")
     if loaded(running):
-        return ModelFacts(loaded(running))
+        return ModelLimits(loaded(running))
     shown = look_up(f"{root}/api/show", named)  # A model in Ollama's cloud is never loaded.
     if stated := re.search(r"num_ctx\s+(\d+)", str(shown.get("parameters"))):
-        return ModelFacts(int(stated[1]))
+        return ModelLimits(int(stated[1]))
     architecture = value_at(shown, "model_info", "general.architecture")
-    return ModelFacts(count(shown, "model_info", f"{architecture}.context_length"))
+    return ModelLimits(count(shown, "model_info", f"{architecture}.context_length"))
 
 
-def _gemini_models(client: Client) -> ModelFacts:
+def _gemini_models(client: Client) -> ModelLimits:
     root, name = client.endpoint.base_url, quote(client.model.removeprefix("models/"), safe="")
     url = f"{root.removesuffix('/openai')}/models/{name}"
     facts = client.endpoint.look_up(url, key_header="x-goog-api-key")
-    return ModelFacts(count(facts, "inputTokenLimit"), count(facts, "outputTokenLimit"))
+    return ModelLimits(count(facts, "inputTokenLimit"), count(facts, "outputTokenLimit"))
 
 
-def _azure_deployment(client: Client) -> ModelFacts:
+def _azure_deployment(client: Client) -> ModelLimits:
     """Learns which model stands behind the deployment's name, for the price table to find."""
     url = f"{_root(client)}/deployments?api-version=2022-12-01"  # Later versions lack this page.
     listing = client.endpoint.look_up(url, key_header="api-key").get("data")
     if served := _entry(listing, "id", client.model).get("model"):
         note_served_model(client.name, str(served))
-    return ModelFacts()
+    return ModelLimits()
 
 
 def _root(client: Client) -> str:
@@ -139,7 +139,7 @@ def _entry(listing: Any, key: str, model: str) -> Json:
     return next((each for each in objects(listing) if str(each.get(key)).lower() in names), {})
 
 
-_LOOKUPS: dict[str, Callable[[Client], ModelFacts]] = {
+_LOOKUPS: dict[str, Callable[[Client], ModelLimits]] = {
     "anthropic_models": _anthropic_models,
     "azure_deployment": _azure_deployment,
     "gemini_models": _gemini_models,

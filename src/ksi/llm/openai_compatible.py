@@ -25,6 +25,7 @@ class CompatibleModel(HostedModel):
     protocol = "chat"
     optional: ClassVar[Mapping[str, str]] = {
         "max_tokens": r"use .?max_completion_tokens|(unsupported|unknown) \w+: .?max_tokens",
+        "max_completion_tokens": r"(extra|unrecognized|unknown).{0,80}max_completion_tokens",
         "temperature": "temperature",
         "seed": r"\bseed\b",
         "stream_options": r"stream_options|include_usage",
@@ -41,7 +42,8 @@ class CompatibleModel(HostedModel):
     }
 
     def _body(self, request: ChatRequest, without: Set[str]) -> Json:
-        limit = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+        is_newer = "max_tokens" in without and "max_completion_tokens" not in without
+        limit = "max_completion_tokens" if is_newer else "max_tokens"
         messages = self._messages(request, without)
         body: Json = {"model": self.model, "messages": messages, limit: request.max_output_tokens}
         if not without & {"stream", "stream_options"}:
@@ -114,8 +116,7 @@ class CompatibleModel(HostedModel):
         if message.get("refusal"):
             return Reply(str(message["refusal"]), stop="refusal")
         reasoning = {key: message[key] for key in _REASONING_KEYS if message.get(key)}
-        text = text_of(message.get("content"))
-        thinking, text = ("", text) if reasoning else split_thinking(text)
+        thinking, text = split_thinking(text_of(message.get("content")))
         calls, signed = _read_calls(message.get("tool_calls") or [])
         if request.tools and not calls:
             calls = find_written_calls(text, request.tools)

@@ -75,6 +75,11 @@ def cost_usd(charge: Charge) -> float | None:
     return float(price.total_price) if price else None
 
 
+def reports_its_cost(model: str) -> bool:
+    host = HOSTS.get(model.partition("/")[0])
+    return host is not None and host.reports_cost
+
+
 def listed_model(model: str) -> tuple[str, int]:
     """The table's name for `PROVIDER/NAME`, and its context window or 0."""
     price = _price(model, TokenUsage())

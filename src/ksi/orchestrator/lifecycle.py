@@ -187,6 +187,8 @@ def _spend_limit(components: Components) -> SpendLimit:
     if writer := components.knowledge_model or components.model:
         others = filter(None, (config.distill_per_task_model, config.distill_cross_task_model))
         used = [*filter(None, models), *map(writer.sibling, others)]
+        for model in used:
+            model.look_up()
         spend_limit.require_prices(model.name for model in used)
     return spend_limit
 

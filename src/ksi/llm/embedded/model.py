@@ -67,8 +67,8 @@ class EmbeddedModel(ChatModel):
         self.name = f"embedded/{name}"
         self._weights = Weights(name)
         self.reasoning_effort = reasoning_effort
-        self._thinks = reasoning_effort not in ("", "none")
-        self._room = ReplyRoom("", reasoning_effort, max_output_tokens)
+        self._thinks = self._weights.may_think and reasoning_effort not in ("", "none")
+        self._room = ReplyRoom("", reasoning_effort if self._thinks else "none", max_output_tokens)
         usual = _SMOLLM3_CONTEXT_TOKENS if self._weights.is_smollm3 else DEFAULT_CONTEXT_TOKENS
         wanted = context_tokens or usual
         self.context_tokens = min(wanted, self._weights.trained_context() or wanted)

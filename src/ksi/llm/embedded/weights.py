@@ -24,6 +24,7 @@ class Weights:
         local = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's raises on ~typo)
         self._folder = local if name and local.is_dir() else None
         self.is_smollm3 = "smollm3" in name.lower()
+        self.may_think = self.is_smollm3 or name.lower().endswith(".gguf")
         # Four bits make the larger model about twice as fast, and would ruin the smaller ones.
         self._bits = 4 if self.is_smollm3 else 8
         ending = f"q{self._bits}_0.gguf"

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, CapCannotHold, InputError
-from ksi.llm.pricing import Price, cost_usd
+from ksi.llm.pricing import Price, cost_usd, reports_its_cost
 from ksi.memory.ledger import Spend
 from ksi.tokens import Charge, TokenUsage
 
@@ -59,7 +59,8 @@ class SpendLimit:
 
     def require_prices(self, models: Iterable[str]) -> None:
         for model in models if self._counts_dollars else ():
-            if self.priced(Charge(TokenUsage(1, 1), model)).cost_usd is None:
+            is_priced = self.priced(Charge(TokenUsage(1, 1), model)).cost_usd is not None
+            if not (is_priced or reports_its_cost(model)):
                 name = model or "the model"
                 ask = _ASK_FOR_A_PRICE
                 if model == self._knowledge_model != self._model:

@@ -149,6 +149,7 @@ def _knowledge_model(config: GenerationConfig, agents_model: ChatModel | None) -
         base_url=config.knowledge_base_url or (config.base_url if shares_address else None),
         provider_profile=config.knowledge_provider_profile or config.provider_profile,
         context_tokens=config.knowledge_context_tokens,
+        max_output_tokens=config.max_output_tokens,
     )
     try:
         return model_from_env(provider_environment(args), args)
