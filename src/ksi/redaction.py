@@ -42,31 +42,39 @@ _NEWER_TOKENS = re.compile(
 )
 # Only long words go to the token rules, which keeps ordinary text quick.
 _LONG_WORD = re.compile(r"[\w.:/+=-]{20,}", re.A)
-_TOKEN_LIKE = re.compile(r"[A-Za-z0-9]{16}|[A-Z0-9][\w-]{0,3}[A-Z0-9][\w-]{0,3}[A-Z0-9][\w-]{12}")
+# The library takes a tenth of a second to import, so it waits for a word that looks random.
+_RANDOM = re.compile(r"[A-Za-z0-9]{16}|\d{6}-\d|[a-z][A-Z0-9][\w-]{0,4}[a-z][A-Z]|xox.-|glpat-")
 _LONGEST_TOKEN = 4_096
 _REST_OF_TOKEN = re.compile(r"(?:[\w-]|\.(?=[\w-]{16}))*", re.A)
 
 _NAME = (
-    r"pass(?:word|wd|phrase)|_pass|_pwd|secret|token|credentials?"
-    r"|(?:api|access|account|auth|private|secret|signing|encryption|license|master)[_-]?key"
+    r"pass(?:word|wd|phrase)|_pass|pwd|secret|token|credentials?"
+    r"|(?:api|access|account|auth|private|secret|signing|encryption|license|master)[_-]?key|_key"
 )
 # Looking for these first is far quicker than matching every text against `_ASSIGNMENT`.
-_PARTS_OF_NAMES = ("passw", "passph", "_pass", "_pwd", "secret", "token", "credential", "key")
+_PARTS_OF_NAMES = ("passw", "passph", "_pass", "pwd", "secret", "token", "credential", "key")
 _ASSIGNMENT = re.compile(
     rf"""(?P<name>{_NAME})(?:\\?["'])?\]?"""
-    r"(?P<sign>[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}| is | )"
+    r"(?:: ?str(?= =))?(?P<sign>[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}| is | )"
     # The value is not consumed, since it may start another assignment.
-    r"""(?=\\?(?P<quote>["'`])(?P<quoted>[^\n"'`\\]{4,200})\\?(?P=quote)"""
+    r"""(?=[br]?\\?(?P<quote>["'`])(?P<quoted>[^\n"'`\\]{4,200})\\?(?P=quote)"""
     r"""|(?P<bare>[^\s"'`\\,;&]{4,500}))""",
     re.I,
 )
 _REFERENCE = re.compile(r"[$<\[{%(*=/~]|\.\.|x{3}|your[_ -]|(?:none|null|true|false)$", re.I)
+_DIGITS_AND_LETTERS = re.compile(r"\d[^A-Za-z\d]*[A-Za-z]|[A-Za-z][^A-Za-z\d]*\d")
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]\w{0,24})+$")
 # Each is tried only on text that holds its key. Group 1 is the secret.
 _IN_CONTEXT = {
     "://": re.compile(r"://[^\s:/@]{0,200}:(?![$<{\[%*])([^\s/]{1,200})@"),
     "Bearer ": re.compile(r"Bearer ((?=[A-Za-z._~+/-]{0,40}\d)[\w.~+/-]{8,}=*)"),
     "Basic ": re.compile(r"[Aa]uthorization\W{1,6}Basic ([A-Za-z0-9+/]{8,}=*)"),
+    "PASSWORD=": re.compile(r"""PASSWORD=(?![$<{\[%*(=])([^\s"'`\\]{4,200}?)[;,.)]*(?!\S)"""),
+    "assword>": re.compile(r"<[Pp]assword>(?![$<{\[%*])([^<\s]{4,200})</"),
+    "curl ": re.compile(
+        r"""curl [^\n]{0,200}?(?:-u|--user) ["']?[\w.@-]+:(?![$<{\[])([^\s"']{4,})"""
+    ),
+    "mysql": re.compile(r"""mysql\w* [^\n]{0,200}?(?<= )-p["']?(?![$<{\[])([^\s"'`]{4,})"""),
     "PRIVATE KEY": re.compile(
         r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:\s|\\[rn])*+"
         r"(?=\S{16}|[A-Z][\w-]+: )"
@@ -188,8 +196,7 @@ def _strings(value: Any) -> Iterator[str]:
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Where the text holds secrets."""
     for word in _LONG_WORD.finditer(text):
-        if _TOKEN_LIKE.search(word[0]):
-            yield from _token_spans(text, word.start(), word.end())
+        yield from _token_spans(text, word.start(), min(word.end(), word.start() + _LONGEST_TOKEN))
     for key, pattern in _IN_CONTEXT.items():
         if key in text:
             yield from (match.span(1) for match in pattern.finditer(text))
@@ -199,8 +206,9 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _token_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    for rule in _token_rules():
-        for match in rule.finditer(text, start, min(end, start + _LONGEST_TOKEN)):
+    library = _library_rules() if _RANDOM.search(text, start, end) else []
+    for rule in [_NEWER_TOKENS, *library]:
+        for match in rule.finditer(text, start, end):
             before = text[max(match.start() - 2, 0) : match.start()]
             if not before[-1:].isalnum() or before == "\\n":
                 rest = _REST_OF_TOKEN.match(text, match.end())
@@ -208,29 +216,37 @@ def _token_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 @cache
-def _token_rules() -> list[re.Pattern[str]]:
+def _library_rules() -> list[re.Pattern[str]]:
     """Only the patterns are taken, so no detector can ask a service whether a key is live."""
     names = (each.split(".") for each in _DETECTORS)
     detectors = (getattr(import_module(f"detect_secrets.plugins.{m}"), name) for m, name in names)
-    return [_NEWER_TOKENS, *(rule for each in detectors for rule in each.denylist)]
+    return [rule for each in detectors for rule in each.denylist]
 
 
 def _assigned_secret(match: re.Match[str]) -> tuple[int, int] | None:
     """Tells `password = "hunter2"` from `token = next(tokens)` and `password: str`."""
-    name, sign, group = match["name"], match["sign"], "quoted" if match["quote"] else "bare"
+    group = "quoted" if match["quote"] else "bare"
     value = match[group] if match["quote"] else match[group].rstrip(".:)]}")
     if _REFERENCE.match(value) or (group == "bare" and _EXPRESSION.match(value)):
         return None
-    is_password = "pass" in name.lower() or "secret" in name.lower()
-    in_prose = sign in (" ", " is ")
-    if in_prose and "=" in value.rstrip("="):
-        return None
-    if match["quote"] in ("'", '"'):
-        literal = is_password and not in_prose and " " not in value
-    else:
-        literal = name.isupper() and sign == "=" and (is_password or len(value) >= 16)
-    random = bool(re.search(r"\d", value) and re.search("[A-Za-z]", value)) and " " not in value
-    shortest = 6 if is_password and not in_prose else 8 if is_password or not in_prose else 16
-    if literal or (random and len(value) >= shortest):
+    if _is_secret(match["name"], match["sign"], value, is_literal=match["quote"] in ("'", '"')):
         return match.start(group), match.start(group) + len(value)
     return None
+
+
+def _is_secret(name: str, sign: str, value: str, *, is_literal: bool) -> bool:
+    """The less the name and the sign say, the more the value must look like a secret."""
+    is_password = bool(re.search("pass|pwd|secret", name, re.I))
+    is_random = " " not in value and bool(_DIGITS_AND_LETTERS.search(value))
+    if sign in (" ", " is ") or name.lower() == "_key":
+        return (
+            is_random and "=" not in value.rstrip("=") and len(value) >= (8 if is_password else 16)
+        )
+    is_variable = name.isupper() and sign == "="
+    if not is_password:
+        return len(value) >= (8 if is_random else 16) and (is_random or is_variable)
+    if is_variable or (is_literal and (name.isupper() or " " not in value)):
+        return True
+    # `password=user_password` passes a variable on, but no variable has a hyphen.
+    is_no_name = "-" in value or (sign == "=" and not re.search("_|pass|secret", value, re.I))
+    return (is_random and len(value) >= 6) or (is_no_name and " " not in value and len(value) >= 12)
