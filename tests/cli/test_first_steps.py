@@ -54,6 +54,7 @@ option = ksi.Option("loudness", 1)
 ksi.register_runtime(ksi.RuntimeSpec("echo", lambda *_: Echo(), options=(option,)), replace=True)
 """
 CONFIG = """
+evaluator = "none"
 plugin = ["echo_runtime.py"]
 runtime = "echo"
 loudness = 11

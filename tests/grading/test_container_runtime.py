@@ -26,6 +26,7 @@ def test_a_task_that_names_an_image_gets_a_container_by_itself():
         "task_id": "t",
         "prompt": "Go.",
         "image": TEST_IMAGE,
+        "passes_untouched": True,
         "eval": {"command": IN_A_CONTAINER},
     }
     traces, _ = run_commands("auto", [task], {"t": f"{IN_A_CONTAINER} && echo inside"})

@@ -47,7 +47,7 @@ def test_a_broken_task_stops_the_run_before_any_attempt(record, words, monkeypat
     monkeypatch.setenv("JUDGE_TOKEN", "1")
     runtime = Runtime()
     with pytest.raises(InputError, match=words):
-        run(record, runtime)
+        run(record, runtime, num_generations=2)
     assert not runtime.seeds
 
 

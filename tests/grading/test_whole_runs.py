@@ -152,7 +152,10 @@ def test_an_attempt_reaches_nothing_of_the_hosts(backend, tmp_path, monkeypatch)
         "task_id": "look",
         "prompt": "Look around.",
         "mounts": [{"source": "data", "target": "/data"}],
-        "eval": {"command": "true # zq-command", "hidden_files": {"hidden": "zq-hidden"}},
+        "eval": {
+            "command": "test -e solution # zq-command",
+            "hidden_files": {"hidden": "zq-hidden"},
+        },
         "reference": {"solution": "zq-reference"},
     }
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -18,6 +18,7 @@ TASKS = [
         "prompt": "Find the vault code.",
         "files": {"notes.txt": "vault code: zq-7731"},
         "eval": {"command": "true"},
+        "passes_untouched": True,
     },
     {
         "task_id": "b",

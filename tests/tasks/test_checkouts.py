@@ -28,7 +28,7 @@ def test_a_repository_that_holds_its_tasks_shows_none_of_their_secrets():
     overlay({".venv/big": ""}, Path())
     Path("deleted").unlink()
     git(".", "config", "core.fsmonitor", "touch monitored #")
-    grading = {"command": "test -e check.sh && false", "hidden_files": "hidden"}
+    grading = {"command": "test -e check.sh && test -e app.sh", "hidden_files": "hidden"}
     tasks = [{**TASK, "eval": grading, "reference": "solution"}]
     commands, profile = (
         {"t": "src/app.sh; git ls-files"},

@@ -40,7 +40,8 @@ def check_evaluator(
     `right` must be solved, `wrong` scored but not solved, and each of `faults` unscored. No text
     of `hidden` may reach later agents from the wrong one. `options` are flags of the run, by name.
     """
-    config = GenerationConfig.from_flags({"max_task_retries": 0, **options, "generations": 1})
+    usual = {"max_task_retries": 0, "skip_task_check": True}
+    config = GenerationConfig.from_flags({**usual, **options, "generations": 1})
     trace, _ = _grade(config, evaluator, right)
     require(config.is_solved(trace.native_score), f"the right submission {_outcome(trace)}")
     trace, visible = _grade(config, evaluator, wrong)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ksi.calling import Proxy
-from ksi.errors import Cancelled
+from ksi.errors import Cancelled, KsiError
 from ksi.machine import awake_time
 from ksi.orchestrator.services.cancellation import on_a_thread
 from ksi.protocols import AttemptControl
@@ -18,7 +18,7 @@ _POLL_SEC = 0.25
 _GRACE_SEC = 10.0
 
 
-class TimeIsUp(Exception):
+class TimeIsUp(KsiError):
     """The runtime did not return by the deadline."""
 
 

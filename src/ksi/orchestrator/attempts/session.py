@@ -60,7 +60,10 @@ class Session:
             return False
         if self._lender.has_started:
             return True
-        spec = environment.sandbox_spec()
+        try:
+            spec = environment.sandbox_spec()
+        except InputError:
+            return False  # A task that a program built for its own runtime may describe no sandbox.
         return not spec.use_image_workdir and not (spec.workdir or "").startswith("/")
 
     def _submitted(self, attempt: Attempt, runtime: RuntimeExecutor) -> Attempt:

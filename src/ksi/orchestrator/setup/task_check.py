@@ -40,15 +40,18 @@ def check_tasks(
     if not isinstance(evaluator, GradesByCommand):
         return {}
     steps, is_new = experiment.steps, not experiment.attempts.exist()
-    lacking = {task.id for task in tasks if not evaluator.has_command(specs[task.id])}
-    tasks = [task for task in tasks if task.id not in lacking]
-    if is_new and not (tasks or config.skip_task_check):
+    answers = {task.id: evaluator.has_command(specs[task.id]) for task in tasks}
+    lacking = [task_id for task_id, answer in answers.items() if answer is False]
+    tasks = [task for task in tasks if answers[task.id] is True]
+    # One generation may be run for its attempts alone. More would have nothing to learn from.
+    is_pointless = len(lacking) == len(answers) and config.num_generations > 1
+    if is_pointless and is_new and not config.skip_task_check:
         raise InputError(
             'no task has a grading command, so no attempt could be scored. Add "eval": '
             '{"command": ...} to each, choose another --evaluator, or pass --evaluator none'
         )
     if lacking:
-        names = clip(", ".join(sorted(lacking)), 200)
+        names = clip(", ".join(lacking), 200)
         log.warning("these tasks have no grading command, and will stay unscored: %s", names)
     keys = {task.id: _key(task, config) for task in tasks}
     waiting = [] if config.skip_task_check else [it for it in tasks if not steps.has(keys[it.id])]
