@@ -8,9 +8,10 @@ import logging
 import os
 import stat
 import sys
+import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -18,6 +19,22 @@ log = logging.getLogger(__name__)
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
+_MAX_WAIT_FOR_TURN_SEC = 1.0
+_turn = threading.Lock()
+
+
+@contextmanager
+def taking_turns() -> Iterator[None]:
+    """For a batch of short system calls, which other threads' batches should not interleave with.
+
+    Threads would hand Python's global lock over at each call, which costs more than the call.
+    """
+    has_turn = _turn.acquire(timeout=_MAX_WAIT_FOR_TURN_SEC)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _turn.release()
 
 
 @contextmanager
@@ -85,9 +102,7 @@ def make_folder(name: str, parent: int | None = None) -> int:
 
 def remove(name: str, parent: int | None = None) -> None:
     """Remove an entry, whatever its kind, modes and depth."""
-    if not _is_folder(name, parent):
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=parent)
+    if _unlink(name, parent):
         return
     top = open_writable(name, parent)
     try:
@@ -101,20 +116,31 @@ def remove(name: str, parent: int | None = None) -> None:
 
 def _dissolve(name: str, top: int) -> None:
     """Remove one entry. Its folders move up into `top`, so depth costs no stack."""
-    if not _is_folder(name, top):
-        remove(name, top)
+    if _unlink(name, top):
         return
     folder = open_writable(name, top)
     try:
-        for child in os.listdir(folder):  # noqa: PTH208
-            if _is_folder(child, folder):
-                os.close(open_writable(child, folder))
-                os.rename(child, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)
-            else:
-                remove(child, folder)
+        with taking_turns():
+            subfolders = [it for it in os.listdir(folder) if not _unlink(it, folder)]  # noqa: PTH208
+        for child in subfolders:
+            os.close(open_writable(child, folder))
+            os.rename(child, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)
     finally:
         os.close(folder)
     os.rmdir(name, dir_fd=top)
+
+
+def _unlink(name: str, parent: int | None) -> bool:
+    """Remove an entry unless it is a folder. Returns whether it is gone."""
+    try:
+        os.unlink(name, dir_fd=parent)
+    except FileNotFoundError:
+        pass
+    except OSError:
+        if _is_folder(name, parent):
+            return False
+        raise
+    return True
 
 
 def _is_folder(name: str, parent: int | None) -> bool:

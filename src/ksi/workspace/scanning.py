@@ -68,20 +68,28 @@ def _walk(
     wanted: Callable[[str], bool] | None,
 ) -> Iterator[tuple[str, os.stat_result]]:
     with folders.unless_gone(), folders.opened(name, folders.FOLDER, parent) as folder:
-        for child in os.listdir(folder):  # noqa: PTH208
+        names = os.listdir(folder)  # noqa: PTH208
+        for child, found in _statuses(
+            folder, [n for n in names if not wanted or wanted(prefix + n)]
+        ):
             path = prefix + child
-            if wanted and not wanted(path):
-                continue
-            try:
-                found = os.lstat(child, dir_fd=folder)
-            except FileNotFoundError:
-                continue
             if reason := why_left_out(path, child, found.st_mode):
                 dropped[path] = reason
                 continue
             yield path, found
             if stat.S_ISDIR(found.st_mode):
                 yield from _walk(child, folder, f"{path}/", dropped, wanted)
+
+
+def _statuses(folder: int, names: list[str]) -> list[tuple[str, os.stat_result]]:
+    found = []
+    with folders.taking_turns():
+        for name in names:
+            try:
+                found.append((name, os.lstat(name, dir_fd=folder)))
+            except FileNotFoundError:
+                continue
+    return found
 
 
 def why_left_out(path: str, name: str, mode: int) -> str | None:

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,16 +63,15 @@ def remove_idle_templates(keep: int = 0) -> None:
 
 def copy_content(source: int, destination: int) -> None:
     """Between open files. Where the file system can, the two share blocks until one changes."""
-    if hasattr(os, "copy_file_range"):
-        with suppress(OSError):  # Some file systems refuse, and a full disk fails below too.
-            while os.copy_file_range(source, destination, _CHUNK_BYTES):
-                pass
-            return
-    with (
-        os.fdopen(source, "rb", closefd=False) as reader,
-        os.fdopen(destination, "wb", closefd=False) as writer,
-    ):
-        shutil.copyfileobj(reader, writer)
+    try:
+        while os.copy_file_range(source, destination, _CHUNK_BYTES):
+            pass
+    except (AttributeError, OSError):  # Only Linux has it, and not on every file system.
+        with (
+            os.fdopen(source, "rb", closefd=False) as reader,
+            os.fdopen(destination, "wb", closefd=False) as writer,
+        ):
+            shutil.copyfileobj(reader, writer)
 
 
 def _written(tree: Tree, blobs: Blobs) -> Path:

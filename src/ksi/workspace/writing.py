@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ksi.errors import WorkspaceError
+from ksi.errors import InputError, WorkspaceError
 from ksi.workspace import disk, folders, git
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.temporary import check_not_exiting
@@ -29,6 +29,7 @@ Stamps = dict[str, int]
 Fill = Callable[[str, Entry, int], None]
 """Writes the content of the entry at a path into an open file."""
 
+_BATCH = 500
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 
 
@@ -82,33 +83,38 @@ def write_tree(tree: Tree, folder: Path, blobs: Blobs, fill: Fill) -> Stamps:
 
 
 def _write_files(tree: Tree, root: int, fill: Fill) -> Stamps:
+    paths = [path for path, entry in tree.items() if stat.S_ISREG(entry.mode)]
     stamps: Stamps = {}
     latest: list[str] = []
     latest_ns = 0
-    for path, entry in tree.items():
-        if not stat.S_ISREG(entry.mode):
-            continue
-        if path[0] == "/":
-            safe_relative_path(path)
-        file = os.open(path, _CREATE, entry.mode & 0o777, dir_fd=root)
-        try:
-            fill(path, entry, file)
-            os.utime(file, ns=_times(entry))
-            status = os.fstat(file)
-            if status.st_mode != entry.mode:
-                os.fchmod(file, stat.S_IMODE(entry.mode))
-                status = os.fstat(file)
-        finally:
-            os.close(file)
-        stamps[path] = stamp_of(status)
-        if status.st_ctime_ns != latest_ns:
-            check_not_exiting()
-            latest, latest_ns = [], status.st_ctime_ns
-        latest.append(path)
+    for first in range(0, len(paths), _BATCH):
+        check_not_exiting()
+        with folders.taking_turns():
+            for path in paths[first : first + _BATCH]:
+                status = _write_file(path, tree[path], root, fill)
+                stamps[path] = stamp_of(status)
+                if status.st_ctime_ns != latest_ns:
+                    latest, latest_ns = [], status.st_ctime_ns
+                latest.append(path)
     # The clock of change times is coarse. A change within its present tick would not show.
     for path in latest:
         del stamps[path]
     return stamps
+
+
+def _write_file(path: str, entry: Entry, root: int, fill: Fill) -> os.stat_result:
+    if path[0] == "/":  # Any other way out leads through a folder, and those were checked.
+        raise InputError(f"The path {path!r} must be relative")
+    file = os.open(path, _CREATE, entry.mode & 0o777, dir_fd=root)
+    try:
+        fill(path, entry, file)
+        os.utime(file, ns=_times(entry))
+        if (status := os.fstat(file)).st_mode == entry.mode:
+            return status
+        os.fchmod(file, stat.S_IMODE(entry.mode))
+        return os.fstat(file)
+    finally:
+        os.close(file)
 
 
 def _write_links(tree: Tree, root: int, blobs: Blobs) -> None:
