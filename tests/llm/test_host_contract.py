@@ -298,7 +298,8 @@ WINDOWS = {
         }
     },
     "docs.ollama.com/cloud": {
-        "/api/show": {"model_info": {"general.architecture": "q", "q.context_length": 9000}}
+        "/api/ps": {"models": []},
+        "/api/show": {"model_info": {"general.architecture": "q", "q.context_length": 9000}},
     },
 }
 

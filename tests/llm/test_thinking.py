@@ -61,6 +61,12 @@ def test_room_grows_only_so_far(server, meter):
     assert limits_sent(server) == [8000, 32_000, 64_000, 64_000]
 
 
+def test_thinking_that_the_template_opened_is_known_when_it_is_cut_off(server, meter):
+    server.inject("42? No.</think>41", Say("It could be 42, or", stop="length"))
+    fixed = replace(QUESTION, room_to_think=False)
+    assert [server.model().chat(fixed, meter).text for _ in range(2)] == ["41", ""]
+
+
 def test_a_model_that_rambles_gets_no_more_room(server, meter):
     server.script = lambda asked: Say("and so on " * 50, stop="length")
     server.model().chat(QUESTION, meter)

@@ -22,12 +22,12 @@ def charge_for(model: str, request: ApiRequest, received: Received) -> Charge | 
     usage = usage_of(request.protocol, reported)
     cost = _reported_cost(reported)
     cost = (received.cost_in_header or None) if cost is None else cost
-    # Anthropic reports the prompt at a stream's start. The others report nothing until its end.
-    is_partial = received.cut_short and request.protocol == "messages"
+    host_gave_up = received.fault is not None and received.fault.body
+    # Counts that come early in a stream are not the last word, though those beside an error are.
+    is_partial = received.cut_short and (request.protocol == "messages" or not host_gave_up)
     if (usage.total or cost is not None) and not is_partial:
         return Charge(usage, model, cost_usd=cost)
     written = _tokens_in([received.response.get(key) for key in _WRITTEN])
-    host_gave_up = received.fault is not None and received.fault.body
     if not (usage.total or written or (received.cut_short and not host_gave_up)):
         return None
     if not usage.total:

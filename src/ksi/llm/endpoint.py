@@ -89,7 +89,7 @@ class Endpoint:
             with closing(response):
                 chunks = response.iter_bytes()
                 self._read(_shown(chunks, on_chunk) if on_chunk else chunks, reader, received)
-        except (*self._connection_errors, TimeoutError, UnicodeDecodeError) as error:
+        except self._connection_errors as error:
             received.fault = replace(self._lost(error), status=200)
         except (AttributeError, LookupError, TypeError, RecursionError) as error:
             received.fault = Fault.malformed(f"its stream cannot be read ({describe(error)})")
@@ -167,7 +167,9 @@ class Endpoint:
 
     @property
     def _connection_errors(self) -> tuple[type[Exception], ...]:
-        return self._sdk.APIConnectionError, self._http.RequestError
+        """A stream that is cut inside a character fails to decode."""
+        lost = (self._sdk.APIConnectionError, self._http.RequestError)
+        return *lost, TimeoutError, UnicodeDecodeError
 
     def _lost(self, error: BaseException) -> Fault:
         if isinstance(error, self._sdk.APIConnectionError):

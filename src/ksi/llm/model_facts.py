@@ -96,18 +96,23 @@ def _lm_studio(client: Client) -> ModelLimits:
 
 def _ollama(client: Client) -> ModelLimits:
     """Ollama chooses the window when it loads a model, which a request without a prompt does."""
-    look_up, root, named = client.endpoint.look_up, _root(client), {"model": client.model}
+    look_up, root = client.endpoint.look_up, _root(client)
 
     def loaded(running: Json) -> int:
         return count(_entry(running.get("models"), "name", client.model), "context_length")
 
     running = look_up(f"{root}/api/ps")
-    if "models" in running and not loaded(running):
-        look_up(f"{root}/api/generate", named, timeout=_LOADING_SEC)
+    if "models" not in running:
+        return ModelLimits()
+    if not loaded(running):
+        look_up(f"{root}/api/generate", {"model": client.model}, timeout=_LOADING_SEC)
         running = look_up(f"{root}/api/ps")
-    if loaded(running):
-        return ModelLimits(loaded(running))
-    shown = look_up(f"{root}/api/show", named)  # A model in Ollama's cloud is never loaded.
+    return ModelLimits(loaded(running)) if loaded(running) else _ollama_model_page(client)
+
+
+def _ollama_model_page(client: Client) -> ModelLimits:
+    """For a model in Ollama's cloud, which is never loaded here."""
+    shown = client.endpoint.look_up(f"{_root(client)}/api/show", {"model": client.model})
     if stated := re.search(r"num_ctx\s+(\d+)", str(shown.get("parameters"))):
         return ModelLimits(int(stated[1]))
     architecture = value_at(shown, "model_info", "general.architecture")
@@ -148,5 +153,6 @@ _LOOKUPS: dict[str, Callable[[Client], ModelLimits]] = {
     "lm_studio": _lm_studio,
     "model_list": _model_list,
     "ollama": _ollama,
+    "ollama_model_page": _ollama_model_page,
     "price_table": _price_table,
 }

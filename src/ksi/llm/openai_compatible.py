@@ -9,7 +9,7 @@ from ksi.llm.hosted import HostedModel, filled
 from ksi.llm.json_values import Json, count, json_object
 from ksi.llm.schemas import grammar_schema, schema_name
 from ksi.llm.streams import text_of
-from ksi.llm.thinking import split_thinking
+from ksi.llm.thinking import is_opened_by_template, split_thinking
 from ksi.llm.written_calls import find_written_calls, new_call_id
 
 _REASONING_KEYS = ("reasoning_content", "reasoning_details", "reasoning")
@@ -23,6 +23,7 @@ _BROKEN_OFF = ("error", "insufficient_system_resource")
 
 class CompatibleModel(HostedModel):
     protocol = "chat"
+    _starts_in_thought = False
     optional: ClassVar[Mapping[str, str]] = {
         "max_tokens": r"use .?max_completion_tokens|(unsupported|unknown) \w+: .?max_tokens",
         "max_completion_tokens": r"(extra|unrecognized|unknown).{0,80}max_completion_tokens",
@@ -116,7 +117,7 @@ class CompatibleModel(HostedModel):
         if message.get("refusal"):
             return Reply(str(message["refusal"]), stop="refusal")
         reasoning = {key: message[key] for key in _REASONING_KEYS if message.get(key)}
-        thinking, text = split_thinking(text_of(message.get("content")))
+        thinking, text = self._split(text_of(message.get("content")), stop)
         calls, signed = _read_calls(message.get("tool_calls") or [])
         if request.tools and not calls:
             calls = find_written_calls(text, request.tools)
@@ -126,6 +127,13 @@ class CompatibleModel(HostedModel):
         if request.tools and (reasoning or signed):
             return self._keep(reply, reasoning=reasoning, signed=signed)
         return reply
+
+    def _split(self, content: str, stop: StopReason) -> tuple[str, str]:
+        """Where the template opens the thinking, a reply that is cut off in it has no tag."""
+        self._starts_in_thought |= is_opened_by_template(content)
+        thinking, answer = split_thinking(content)
+        is_unfinished = self._starts_in_thought and stop == "length" and answer == content
+        return (content, "") if is_unfinished else (thinking, answer)
 
 
 def _told(turn: UserTurn) -> list[Json]:

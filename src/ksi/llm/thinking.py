@@ -41,6 +41,10 @@ def split_thinking(text: str) -> tuple[str, str]:
     return "", text
 
 
+def is_opened_by_template(text: str) -> bool:
+    return not text.lstrip().startswith(tuple(_TAGS)) and bool(split_thinking(text)[0].strip())
+
+
 def _is_json(text: str) -> bool:
     try:
         json.loads(text)
