@@ -10,6 +10,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 import loop_rows
 import peer_rows
+import proxy_rows
 import repository_rows
 import scale_rows
 import serving_rows
@@ -26,6 +27,9 @@ ROWS = {
     "growth": scale_rows.growth,
     "bundle": scale_rows.bundle,
     "serving": serving_rows.serving,
+    "proxy": proxy_rows.proxy,
+    "agents": proxy_rows.agents,
+    "conversation": proxy_rows.conversation,
 }
 
 names = sys.argv[1:] or list(ROWS)

@@ -182,6 +182,7 @@ def test_a_tasks_own_tool_is_refused_by_name():
     ("flags", "complaint"),
     [
         (["--runtime=claude_code", "--model=openai/gpt-5.4"], "speaks Anthropic Messages, and"),
+        (["--runtime=claude_code", "--model=anthropic/claude-haiku-4-5"], "vendor's own apps"),
         (["--executor=ray"], "cannot use --executor ray"),
         (["--runtime-command= "], "needs --runtime-command"),
         (["--agent-path=."], "Put the agent in a folder of its own"),
@@ -192,6 +193,7 @@ def test_a_tasks_own_tool_is_refused_by_name():
 )
 def test_what_cannot_work_is_refused_before_any_call(flags, complaint, capsys, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-oat01-of-a-subscription")
     with ModelServer() as server:
         run(server, *flags, exit_code=2)
     assert complaint in capsys.readouterr().err

@@ -8,9 +8,9 @@ import anthropic
 import httpx2
 import openai
 import pytest
-from support.model_server import KEY, MODELS, Call, Fail, ModelServer, Say
+from support.model_server import KEY, MODELS, Call, Fail, ModelServer, Raw, Say
 
-from ksi.errors import AuthenticationFailure
+from ksi.errors import AuthenticationFailure, TransientError
 from ksi.llm.chat import Unmetered
 from ksi.llm.proxy import server as proxy_server
 from ksi.llm.proxy.gateway import Gateway
@@ -123,9 +123,11 @@ def image(**source):
 
 
 REMOTE = "https://example.invalid/a.png"
+INLINE_SEARCH = {"type": "tool_addition", "tool": {"definition": {"type": "web_search_20250305"}}}
 REFUSED = [
     ("/v1/messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
     ("/v1/messages", {"tools": [{"type": "code_execution_20250825", "name": "code"}]}),
+    ("/v1/messages", {"messages": [{"role": "system", "content": [INLINE_SEARCH]}]}),
     ("/v1/messages", {"mcp_servers": [{"url": REMOTE}]}),
     ("/v1/messages", {"messages": image(source={"type": "url", "url": REMOTE})}),
     ("/v1/messages", {"messages": image(source={"type": "file", "file_id": "file_1"})}),
@@ -217,6 +219,40 @@ def test_a_client_that_hangs_up_is_still_charged(server, proxy_for):
     left.set()
     proxy.gateway.close()
     assert proxy.control.charged == server.billed != []
+
+
+def test_a_chunk_is_passed_on_before_the_next_one_exists(server, proxy_for):
+    seen = threading.Event()
+
+    def chunks():
+        yield b'data: {"choices": [{"delta": {"content": "first"}}]}\n\n'
+        assert seen.wait(60)
+        yield b'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\n'
+
+    server.inject(Raw(chunks()))
+    proxy = proxy_for()
+    with proxy.http.stream("POST", proxy.url + CHAT, json=BODIES[CHAT] | {"stream": True}) as reply:
+        lines = reply.iter_lines()
+        assert "first" in next(lines)
+        seen.set()
+        assert "stop" in "".join(lines)
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_a_stream_that_breaks_is_an_error_for_the_agent_and_no_fault_of_its_own(
+    server, proxy_for, path
+):
+    proxy = proxy_for(provider_of(path))
+    server.cut = lambda size: size // 2
+    with pytest.raises((anthropic.APIError, openai.APIError)):
+        ask_through_sdk(proxy, path, stream=True)
+    proxy.gateway.settle()
+    assert isinstance(proxy.gateway.provider_error(agent_failed=False), TransientError)
+    assert len(proxy.control.charged) == 1
+
+    server.cut = lambda size: None
+    assert proxy.post(path, stream=True).status_code == 200
+    assert proxy.gateway.provider_error(agent_failed=True) is None
 
 
 def converse(proxy, opening, steps, output=lambda step: f"output {step}"):

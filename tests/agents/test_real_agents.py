@@ -67,7 +67,7 @@ def test_a_fact_that_one_attempt_found_reaches_a_holdouts_first_request(name, mo
     agent = AGENTS[name]
 
     def script(asked):
-        commands = [] if "(training)" not in asked.text else ["cat notes"]
+        commands = [] if "(training)" not in asked.text else ["ls", "cat notes"]
         commands += ["echo 48151 > port.txt"] if FACT in asked.text else []
         if asked.step < len(commands):
             return agent.runs(commands[asked.step])
@@ -86,7 +86,9 @@ def test_a_fact_that_one_attempt_found_reaches_a_holdouts_first_request(name, mo
     traces = results()["traces"]
     training, holdout = next(t for t in traces if t["task_id"] == "training"), traces[-1]
     assert (training["native_score"], training["model_output"]) == (1.0, FACT)
-    assert FACT in training["tool_trace"][0]["tool_output"]
+    listed, read = (step["tool_output"] for step in training["tool_trace"][:2])
+    assert "notes" in listed and FACT in read
+    assert "system-reminder" not in read and "Wall time" not in read
     assert training["runtime_meta"]["agent_version"] == agent.recipe.package.version
     assert "dropped_fields" not in training["runtime_meta"]
     assert (holdout["native_score"], holdout["runtime_meta"]["lessons_arrived"]) == (1.0, True)

@@ -28,6 +28,8 @@ _USUAL_NAMES = {
 }
 _OTHER_NAMES = [name for name, usual in _USUAL_NAMES.items() if name != usual]
 ACCESS_VARIABLES = tuple(_USUAL_NAMES)
+_SIGN_IN_TOKEN = "sk-ant-oat"
+_NO_SIGN_IN = "A subscription's sign-in is for the vendor's own apps, so KSI does not use one."
 _PLACEHOLDER = re.compile(r"<.*>|^\$|\.\.\.$|your[-_ ].*key|key[-_ ]here", re.IGNORECASE)
 
 
@@ -94,8 +96,10 @@ def api_key(settings: Mapping[str, str], host: Host) -> str:
     if not key and host.key_page:
         raise ProviderConfigError(
             f"{host.name} needs a key: set {variable} in the environment or the provider "
-            f"profile.{where}"
+            f"profile. {_NO_SIGN_IN}{where}"
         )
+    if key.startswith(_SIGN_IN_TOKEN):
+        raise ProviderConfigError(f"{variable} is a sign-in token. {_NO_SIGN_IN}{where}")
     # Local servers take any words as their key.
     if _PLACEHOLDER.search(key) and (host.key_page or key.startswith("<")):
         raise ProviderConfigError(f"{variable} is still a placeholder; put your key there.{where}")
@@ -157,8 +161,8 @@ def _read_profile(path: str | Path) -> dict[str, str]:
     mode = profile.get("MODEL_AUTH_MODE", "api")
     if mode.lower() != "api":
         raise ProviderConfigError(
-            f"{path}: MODEL_AUTH_MODE={mode} is not supported, because KSI calls the provider's "
-            "API. Set MODEL_AUTH_MODE=api and give an API key."
+            f"{path}: MODEL_AUTH_MODE={mode} is not supported. {_NO_SIGN_IN} "
+            "Set MODEL_AUTH_MODE=api and give an API key."
         )
     return profile
 

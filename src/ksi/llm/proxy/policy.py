@@ -8,7 +8,7 @@ from typing import Any
 
 from ksi.llm.endpoint import PATHS
 from ksi.llm.hosts import ApiProtocol
-from ksi.llm.json_values import Json
+from ksi.llm.json_values import Json, objects, value_at
 from ksi.llm.proxy.server import MAX_REQUEST_BYTES, Request
 
 # Any other field is left out: providers have fields that choose other models or dearer service.
@@ -20,8 +20,8 @@ _OPENAI_FIELDS = (
 _FIELDS = {
     protocol: frozenset(f"{_COMMON_FIELDS} {names}".split())
     for protocol, names in {
-        "messages": "cache_control context_management max_tokens messages output_config "
-        "output_format stop_sequences system thinking",
+        "messages": "cache_control compaction context_management max_tokens messages "
+        "output_config output_format prefill stop_sequences system thinking",
         "responses": f"{_OPENAI_FIELDS} client_metadata context_management include input "
         "instructions max_output_tokens previous_response_id text truncation",
         "chat": f"{_OPENAI_FIELDS} cache_control chat_template_kwargs frequency_penalty "
@@ -113,7 +113,8 @@ def _refuse_hosted_work(asked: Json, call: Call) -> None:
 
 
 def _tools_in(holder: Json) -> Iterator[Json]:
-    for tool in holder.get("tools") or ():
+    added = (value_at(block, "tool", "definition") for block in objects(holder.get("content")))
+    for tool in (*(holder.get("tools") or ()), *filter(None, added)):
         yield tool
         yield from _tools_in(tool)
 

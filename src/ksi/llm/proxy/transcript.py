@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from ksi.errors import InputError
-from ksi.llm.json_values import Json
+from ksi.llm.json_values import Json, objects
 from ksi.llm.proxy.policy import Call
 from ksi.messages import Conversation, read_messages
 from ksi.text import digest
@@ -21,21 +21,28 @@ class _Thread:
     tools: list[str]
     numbers: list[int] = field(default_factory=list)
     messages: list[Json] = field(default_factory=list)
-    newest: list[Json] = field(default_factory=list)
-    """What followed the model's last turn in the latest request."""
-    length: int = 0
+    answered: set[str] = field(default_factory=set)
+    """The ids of the tool results that followed the model's last turn in the latest request."""
+    told: int = 0
+    """How many other parts followed it."""
+    position: int = 0
     """How many messages came before those."""
 
     def add(self, number: int, call: Call, response: Json) -> None:
         newest = newest_messages(call)
-        length = len(call.messages) - len(newest)
+        position = len(call.messages) - len(newest)
+        parts = [part for message in newest for part in _parts_of(message)]
+        results = {name: part for part in parts if (name := _answers(part))}
+        told = [part for part in parts if not _answers(part)]
         # An agent that throws a reply away sends the same messages again, and perhaps more.
-        is_again = length == self.length and not call.body.get("previous_response_id")
+        is_again = position == self.position and not call.body.get("previous_response_id")
+        known = self.answered if is_again else set()
+        self.messages += [part for name, part in results.items() if name not in known]
         # The opening is no step. It holds the task and the lessons, which are known already.
-        if self.numbers or length:
-            self.messages += newest[len(self.newest) :] if is_again else newest
+        if self.numbers or position:
+            self.messages += told[self.told if is_again else 0 :]
         self.messages += _written(response)
-        self.newest, self.length = newest, length
+        self.answered, self.told, self.position = set(results), len(told), position
         self.numbers.append(number)
 
 
@@ -91,7 +98,7 @@ class Transcript:
         main = sorted(self._threads.values(), key=rank, reverse=True)[:1]
         for thread in self._threads.values():
             goes_on = thread.numbers[0] > main[-1].numbers[-1]
-            if goes_on and thread.tools and thread.tools == main[0].tools:
+            if goes_on and main[0].tools and set(thread.tools) >= set(main[0].tools):
                 main.append(thread)
         return main
 
@@ -108,6 +115,20 @@ def tool_names(call: Call) -> list[str]:
 def _is_models(message: Json) -> bool:
     kind = str(message.get("type"))
     return message.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+
+
+def _parts_of(message: Json) -> list[Json]:
+    """Anthropic's format puts several tool results, and text, into one message."""
+    content = message.get("content")
+    if message.get("role") != "user" or not isinstance(content, list):
+        return [message]
+    return [{"role": "user", "content": [block]} for block in content]
+
+
+def _answers(part: Json) -> str:
+    """The id of the tool call whose result this is, if it is one."""
+    in_block = (block.get("tool_use_id") for block in objects(part.get("content")))
+    return str(part.get("tool_call_id") or part.get("call_id") or next(in_block, None) or "")
 
 
 def _written(response: Json) -> list[Json]:

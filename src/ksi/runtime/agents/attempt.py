@@ -1,9 +1,11 @@
 """One attempt of a command-line agent, from the proxy's start to the result."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from ksi.agent.transcript import Transcript as Steps
@@ -45,7 +47,9 @@ class AgentAttempt:
 
     def run(self) -> RuntimeResult:
         with self._sandbox() as sandbox:
+            started = time.monotonic()
             url = self._agent.start_forwarder(sandbox) + self._gateway.prefix
+            self._context.control.extend_deadline(time.monotonic() - started)
             ending = self._work(self._agent.launch(sandbox, url))
         gateway = self._gateway
         meta = {
@@ -59,6 +63,7 @@ class AgentAttempt:
         }
         if gateway.dropped_fields:
             meta["dropped_fields"] = sorted(gateway.dropped_fields)
+            _warn_once_of_dropped(self._agent.name, ", ".join(meta["dropped_fields"]))
         steps = self._steps.entries
         return RuntimeResult(ending.answer, steps, meta, gateway.usage, error=self._error)
 
@@ -109,15 +114,25 @@ class AgentAttempt:
         result = self._agent.run(launch, prompt, until=gateway.must_stop)
         gateway.settle()
         conversation = transcript.conversation()
-        self._steps.extend(conversation.steps)
+        self._steps.extend(list(self._tidied(conversation.steps)))
         self._main_calls += transcript.main_calls
         if stop_reason := self._early_end(result):
             return Ending(conversation.answer, stop_reason)
         return self._agent.recipe.ending(result, conversation.answer)
 
+    def _tidied(self, steps: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        tidied = self._agent.recipe.tidied
+        for step in steps:
+            if step["type"] == "tool_call":
+                yield step | {"tool_output": tidied(step["tool_output"])}
+            elif step["type"] == "message":
+                yield step
+            elif text := tidied(step["text"]):
+                yield step | {"text": text}
+
     def _early_end(self, result: CommandResult) -> str | None:
         """Why the agent did not finish. What is no fault of the agent's is raised."""
-        stop = self._gateway.stop
+        stop = self._gateway.stop or (LimitReached("timeout") if result.timed_out else None)
         if stop and not isinstance(stop, LimitReached):
             raise stop
         fault = self._gateway.provider_error(agent_failed=not stop and result.exit_code != 0)
@@ -151,3 +166,10 @@ class AgentAttempt:
                 self._agent.name,
                 self._context.environment.task.id,
             )
+
+
+@cache
+def _warn_once_of_dropped(agent: str, fields: str) -> None:
+    log.warning(
+        "the model proxy left these fields out of the requests of %s: %.200s", agent, fields
+    )

@@ -1,9 +1,12 @@
 """The recipe for Claude Code."""
 
+import re
 from shlex import join
 
 from ksi.runtime.agents.packages import NpmPackage
 from ksi.runtime.agents.recipe import Launch, Recipe
+
+_REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 
 
 class ClaudeCode(Recipe):
@@ -28,3 +31,6 @@ class ClaudeCode(Recipe):
             # Otherwise it refuses to skip its permission prompts as root.
             "IS_SANDBOX": "1",
         }
+
+    def tidied(self, output: str) -> str:
+        return _REMINDER.sub("", output).strip()

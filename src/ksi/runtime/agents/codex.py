@@ -1,10 +1,13 @@
 """The recipe for Codex."""
 
 import json
+import re
 from shlex import join
 
 from ksi.runtime.agents.packages import NpmPackage
 from ksi.runtime.agents.recipe import Launch, Recipe
+
+_COUNTERS = re.compile(r"^(?:Chunk ID|Wall time|Original token count): .*\n", re.MULTILINE)
 
 
 class Codex(Recipe):
@@ -35,3 +38,6 @@ class Codex(Recipe):
 
     def variables(self, launch: Launch) -> dict[str, str]:
         return {"CODEX_HOME": launch.home}
+
+    def tidied(self, output: str) -> str:
+        return _COUNTERS.sub("", output, count=3)

@@ -70,7 +70,8 @@ class InstalledAgent:
         folder = quote(sandbox.runtime_folder)
         python = portable_python.command(sandbox.runtime_folder)
         command = f"{python} {folder}/forwarder.py {folder}/{SOCKET_FOLDER}/{SOCKET_NAME}"
-        result = sandbox.run(command, timeout_sec=_START_SEC)
+        # With `until`, the attempt's deadline does not cut this short.
+        result = sandbox.run(command, timeout_sec=_START_SEC, until=lambda: False)
         if result.exit_code:
             raise SandboxError(f"the way to the model proxy did not open: {last_words(result)}")
         return f"http://127.0.0.1:{result.stdout.strip()}"

@@ -70,6 +70,10 @@ class Recipe:
         """Set beside the base URLs and dummy keys of both providers."""
         return {}
 
+    def tidied(self, output: str) -> str:
+        """A tool's output, or a later message to the model, without the agent's bookkeeping."""
+        return output
+
     def ending(self, result: CommandResult, last_reply: str) -> Ending:
         """Read how a command that exited with 0 ended. `last_reply` is the model's last text."""
         return Ending(result.stdout.strip())
