@@ -155,7 +155,11 @@ class _Job:
         groups_of(self._examples.tasks, self._by)  # A wrong key must show before money is spent.
         self._calls = calls
         self._application = Application(app, metric, self._examples.by_id, calls, max_app_calls)
-        self._given = {"runtime": self._application, "evaluator": MetricVerdict(), "llm": model}
+        self._given: dict[str, Any] = {
+            "runtime": self._application,
+            "evaluator": MetricVerdict(),
+            "llm": model,
+        }
         self._run: Run | None = None
         self._is_stopped = False
 
