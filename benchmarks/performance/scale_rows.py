@@ -74,7 +74,8 @@ def text():
 def growth():
     """three generations from the command line, transcripts of 100 KB, with --output-json"""
     costs = {}
-    for count in (500, 5_000):
+    sizes = [int(each) for each in os.environ.get("KSI_SIZES", "500,5000").split(",")]
+    for count in sizes:
         with served(with_wordy_forums(None)) as (server, folder):
             tasks = [{"task_id": each.id, "prompt": each.prompt} for each in wordy_tasks(count)]
             flags = ["--plugin", HERE / "wordy.py", "--runtime", "wordy", "--evaluator", "failing"]
@@ -87,7 +88,7 @@ def growth():
         costs[count] = cost
         each = f"{1000 * cost.cpu_seconds / (3 * count):.0f} ms of CPU for each task and generation"
         show(f"{count} tasks", f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB, {each}")
-    show("ratio", f"{costs[5_000].seconds / costs[500].seconds:.1f}")
+    show("ratio", f"{costs[max(sizes)].seconds / costs[min(sizes)].seconds:.1f}")
 
 
 def bundle():

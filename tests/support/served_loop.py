@@ -11,6 +11,7 @@ _SCHEMA_MARKS = {
     "helps_when": "CrossTaskPost",
     "assumption": "TaskPost",
     "operations": "Distillation",
+    "groups": "Duplicates",
     "lessons": "Choice",
     "text": "QuotedLesson",
 }
