@@ -305,3 +305,10 @@ def test_code_that_hangs_fails_unless_the_grader_is_slow_by_itself():
     hangs = traced({"slow": ""}, "test -e slow && sleep 60", timeout_sec=0.6)
     assert hangs.native_score == 0.0 and "timed out after 0.6 s" in hangs.eval_result["feedback"]
     assert graded({}, "sleep 60", timeout_sec=0.1) == (None, None)
+
+
+def test_a_skip_is_found_although_the_untouched_run_ended_early():
+    counts = "test result: ok. 1 passed; 0 failed; 1 ignored"
+    failed = "test result: FAILED. 1 passed; 1 failed; 0 ignored\nerror: test failed"
+    task = ({"out": counts}, "cat out; ! grep -q FAILED out", "", {"out": failed})
+    assert graded(*task) == (0.0, None)

@@ -54,5 +54,4 @@ class Baseline:
 
     @property
     def reports(self) -> list[Report]:
-        """Those that reached every test."""
-        return [it.report for it in self.observations if it.report and it.report.is_complete]
+        return [it.report for it in self.observations if it.report]

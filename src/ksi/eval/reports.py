@@ -92,6 +92,8 @@ def _unittest(output: str) -> Iterator[Counter[str]]:
         # A class that is skipped in setUpClass counts as a skip, but not as a test.
         seen = "".join(_UNITTEST_PASS.findall(output)).count(".")
         found["passed"] = max(int(ran) - found["failed"] - found["skipped"], min(seen, int(ran)))
+        # Each failed subtest counts as a failure.
+        found["failed"] = min(found["failed"], max(int(ran) - found["passed"], 1))
         yield found
 
 
