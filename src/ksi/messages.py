@@ -126,7 +126,7 @@ class _Reader:
             conversation.prompt.append(text)
 
     def _call(self, call_id: object, name: str, details: Json) -> None:
-        written = next((details[key] for key in _INPUT_KEYS if details.get(key)), {})
+        written: Any = next((details[key] for key in _INPUT_KEYS if details.get(key)), {})
         step = {
             "type": "tool_call",
             "tool_name": name,

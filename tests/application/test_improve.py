@@ -121,6 +121,16 @@ def test_the_learner_reads_the_steps_and_the_exception_and_the_ledger_has_the_sp
         assert experiment.ledger.by("phase")["attempt"].cost_usd == 2.5
 
 
+def test_lessons_that_harm_the_validation_examples_are_not_returned():
+    def harmed(example, output):
+        right, feedback = metric(example, output)
+        return (right if example in TRAIN else not right), feedback
+
+    result = improve(metric=harmed, holdout=TEST[:2], validation=TEST[2:])
+
+    assert (result.before, result.after, result.lessons.lessons) == (1, 1, [])
+
+
 def test_a_rate_limit_is_retried_and_teaches_nothing():
     tries, model = Counter(), teacher()
 

@@ -75,8 +75,9 @@ def improve(
     is searched by or shown to a model. Without `holdout`, a quarter of `train` is held out.
     `model` writes the lessons.
 
-    `settings` are the fields of `GenerationConfig`, and these: `by`, the keys to slice results by;
-    `max_app_calls`, a cap; `observer`, an object or a list of them; `progress=False`.
+    `settings` are the fields of `GenerationConfig`, and these: `validation`, examples on which new
+    lessons must do no harm; `by`, the keys to slice results by; `max_app_calls`, a cap; `observer`,
+    an object or a list of them; `progress=False`.
     """
     if _is_loop_running() and any(map(inspect.iscoroutinefunction, (app, metric))):
         raise InputError(
@@ -125,6 +126,7 @@ class _Job:
         calls: Calls,
         /,
         *,
+        validation: object = None,
         by: str | Sequence[str] = (),
         max_app_calls: int | None = None,
         observer: object = (),
@@ -151,7 +153,10 @@ class _Job:
         settings["observer"] = [each for each in observers if isinstance(each, str)]
         settings["model"] = model if isinstance(model, str) else None
         self._is_named = "experiment_name" in settings
-        self._config = _config(settings | self._split(holdout, settings))
+        settings |= self._split(holdout, settings)
+        if validation is not None:
+            settings["validation_task_ids"] = self._examples.add(validation, "validation")
+        self._config = _config(settings)
         groups_of(self._examples.tasks, self._by)  # A wrong key must show before money is spent.
         self._calls = calls
         self._application = Application(app, metric, self._examples.by_id, calls, max_app_calls)
@@ -217,7 +222,7 @@ def _config(settings: dict[str, Any]) -> GenerationConfig:
     plugins = load_plugins(settings.pop("plugin", None) or ())
     flags = _DEFAULTS | settings.pop("options", {}) | settings
     flags["generations"] = flags.pop("num_generations", flags["generations"])
-    own = ["holdout", "input", "by", "max_app_calls", "progress"]
+    own = ["holdout", "validation", "input", "by", "max_app_calls", "progress"]
     known = [*own, *all_options(), *(each.name for each in fields(GenerationConfig))]
     for name in flags:
         if name in _REPLACED:

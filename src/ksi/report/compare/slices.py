@@ -44,7 +44,7 @@ def groups_of(tasks: Sequence[TaskSpec], keys: Sequence[str]) -> Groups:
 
 
 def _fields(task: TaskSpec) -> dict[str, Any]:
-    fields = ({"repo": task.repo} if task.repo else {}) | task.metadata
+    fields: dict[str, Any] = ({"repo": task.repo} if task.repo else {}) | task.metadata
     if isinstance(fields.get(COLUMNS_KEY), dict):
         fields |= fields.pop(COLUMNS_KEY)
     return {normalize_key(str(name)): value for name, value in fields.items()}
