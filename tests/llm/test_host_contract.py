@@ -226,6 +226,14 @@ def test_a_date_in_a_refusal_is_no_limit(server, meter):
     assert server.requests[-1].body["max_completion_tokens"] == HELLO.max_output_tokens
 
 
+def test_a_model_whose_tools_need_responses_is_called_through_that(server, meter):
+    """github.com/can1357/oh-my-pi/issues/11052"""
+    server.inject(Fail(400, "Function tools are not supported. Please use /v1/responses instead."))
+    model = model_at(server, "azure/d")
+    assert [model.chat(WORK, meter).text for _ in range(2)] == ["ok", "ok"]
+    assert ["input" in asked.body for asked in server.requests] == [False, True, True]
+
+
 def test_a_server_that_demands_reasoning_gets_some_for_every_turn(server, meter):
     """github.com/Kuberwastaken/claurst/issues/121"""
     server.inject(Fail(400, "The `reasoning_content` in the thinking mode must be passed back"))

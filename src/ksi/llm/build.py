@@ -64,11 +64,16 @@ def _shared(
     with _lock:
         if identity not in _models:
             if host := HOSTS.get(provider):
-                client = Client(_endpoint(host, settings), name)
-                _models[identity] = _MODELS[host.protocols[0]](client, **common)
+                _models[identity] = _hosted(Client(_endpoint(host, settings), name), common)
             else:
                 _models[identity] = resolve_name("ksi.llm.embedded:EmbeddedModel")(name, **common)
         return _models[identity]
+
+
+def _hosted(client: Client, common: dict[str, Any]) -> HostedModel:
+    first, *others = client.host.protocols
+    on_responses = OpenAIModel(client, **common) if "responses" in others else None
+    return _MODELS[first](client, on_responses=on_responses, **common)
 
 
 def _place_of(name: str, provider: str) -> tuple[str, str]:

@@ -35,6 +35,7 @@ _NO_TOOLS = re.compile(
     r"|endpoints found that support tool",
     re.IGNORECASE,
 )
+_NEEDS_RESPONSES = re.compile(r"(use|only supported in) /?v1/responses|chatCompletion operation")
 _REPLY_LIMIT = re.compile(r"max_?(output_?|completion_?|new_)?tokens", re.IGNORECASE)
 _TOO_LARGE = re.compile(r"too large|at most|maximum|range|less than|exceed|[<>]", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\w-])(?:\d{4,7}|\d{1,3},\d{3})(?![\w-])")
@@ -43,7 +44,10 @@ _NO_STREAM = r"verified to stream|stream(ing)?\W{0,3} (is )?(not |un)supported|n
 
 
 class HostedModel(ChatModel):
-    """A model behind an HTTP API. A subclass translates to and from one protocol's JSON."""
+    """A model behind an HTTP API. A subclass translates to and from one protocol's JSON.
+
+    `on_responses` is the same model through Responses, which takes over if the host asks for that.
+    """
 
     protocol: ClassVar[ApiProtocol]
     optional: ClassVar[Mapping[str, str]]
@@ -57,6 +61,7 @@ class HostedModel(ChatModel):
         reasoning_effort: str = "",
         context_tokens: int | None = None,
         max_output_tokens: int | None = None,
+        on_responses: "HostedModel | None" = None,
     ) -> None:
         self.client = client
         self.name = client.name
@@ -67,6 +72,8 @@ class HostedModel(ChatModel):
         self._room = ReplyRoom(self.model, reasoning_effort, max_output_tokens)
         self._limits: ModelLimits | None = None
         self._largest_request = 0
+        self._on_responses = on_responses
+        self._successor: HostedModel | None = None
         self._lock = threading.Lock()
         self._refused = set(client.host.without)
         self._refused_schemas: set[str] = set()
@@ -116,7 +123,7 @@ class HostedModel(ChatModel):
     def _ask(self, request: ChatRequest, meter: Meter) -> Reply:
         """Send the request, and again in another form for as long as a refusal suggests one."""
         without = self._known_refusals(request)
-        while True:
+        while self._successor is None:
             request = self._fitted(request)
             sent = self._api_request(request, without)
             outcome = self._send(sent, request, without, meter)
@@ -125,6 +132,10 @@ class HostedModel(ChatModel):
                 return outcome
             if outcome.kind == "bad_tool_call":
                 return Reply()
+            if self._on_responses and _NEEDS_RESPONSES.search(outcome.message):
+                self._on_responses._limits = self._limits
+                self._successor = self._on_responses
+                continue
             if request.tools and _NO_TOOLS.search(outcome.message):
                 self.supports_tools = False
                 raise ToolsUnsupported(f"{self.name} takes no tools. {outcome}")
@@ -135,6 +146,7 @@ class HostedModel(ChatModel):
             if not feature:
                 raise self.client.error_for(outcome, sent, meter)
             without.add(feature)
+        return self._successor._ask(request, meter)
 
     def _api_request(self, request: ChatRequest, without: Set[str]) -> ApiRequest:
         body = self._body(request, without) | ({} if "stream" in without else {"stream": True})

@@ -62,8 +62,8 @@ class OpenAIModel(HostedModel):
             if turn.text or not items:
                 items.append({"role": "user", "content": filled(turn.text)})
             return items
-        if "old_reasoning" not in without and (kept := self._kept(turn)):
-            return list(kept["items"])
+        if "old_reasoning" not in without and (kept := self._kept(turn).get("items")):
+            return list(kept)
         items = [
             {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
             for c in turn.tool_calls
