@@ -11,8 +11,8 @@ from ksi.protocols import AttemptControl
 from ksi.text import digest
 from ksi.tokens import TokenUsage
 
-_WORD = re.compile(r"\w+")
-_DIGIT = re.compile(r"\d")
+# Times and ids differ on each run. A lone digit stays, since it may be an exit code.
+_TIME_OR_ID = re.compile(r"[0-9a-f][0-9a-f.-]+")
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,8 @@ class Replay:
 
 
 def _key(call: Call) -> str:
-    """Words with digits are left out, since outputs hold times and ids that differ on each run."""
     newest, tools = newest_messages(call), tool_names(call)
     # An agent's first request also describes the machine and the day.
     is_opening = bool(tools) and len(newest) == len(call.messages)
-    words = [] if is_opening else _WORD.findall(json.dumps(newest))
-    stable = [word for word in words if not _DIGIT.search(word)]
-    return digest(call.protocol, call.streams, tools, len(call.messages), stable)
+    told = "" if is_opening else _TIME_OR_ID.sub("", json.dumps(newest))
+    return digest(call.protocol, call.streams, tools, len(call.messages), told)
