@@ -87,7 +87,7 @@ class ContainerFactory:
             if place in _mounts_work or (if_held and not images.is_at_hand(spec)):
                 return
             with temporary_workspace() as workspace:
-                bare = SandboxSpec(platform=spec.platform, user="0:0")
+                bare = SandboxSpec(platform=spec.platform)
                 problem = _Container(engine, images.of(spec), workspace, bare).mount_problem()
             if problem:
                 raise SandboxUnavailable(
@@ -178,7 +178,8 @@ class _Container:
         """Other faults are the image's own, and show when a task uses it."""
         script = f"[ -d {self._spec.workspace_target}/repo ] || echo {_EMPTY_MOUNT}"
         try:
-            said = self._engine.call(*self._run(self._name, "--network=none"), "-c", script)
+            words = self._run(self._name, "--user=0:0", "--network=none")
+            said = self._engine.call(*words, "-c", script)
         except SandboxError as error:
             return str(error) if re.search("mount|bind|statfs", str(error), re.I) else None
         return "The container found it empty." if _EMPTY_MOUNT in said else None

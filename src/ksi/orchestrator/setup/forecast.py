@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
@@ -17,6 +18,13 @@ _TOKENS_ADDED_BY_A_STEP = 1_000
 _REPLY_TOKENS = 400
 _KNOWLEDGE_CALL = TokenUsage(input_tokens=4_000, output_tokens=600)
 _KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill")
+
+
+@runtime_checkable
+class HasOwnPrompt(Protocol):
+    """A runtime whose agent sends this much more than the built-in one with every call."""
+
+    own_prompt_tokens: int
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,9 @@ def forecast_of(
         return None
     args, most_steps = config.to_args(), min(_STEPS, config.max_steps)
     steps = [1 if source_of(t).environment(t, args).answer_only else most_steps for t, _ in tasks]
-    statements = [estimate_tokens(stored.statement) for _, stored in tasks]
+    runtime = components.runtime
+    own_prompt = runtime.own_prompt_tokens if isinstance(runtime, HasOwnPrompt) else 0
+    statements = [own_prompt + estimate_tokens(stored.statement) for _, stored in tasks]
     # Long requests have dearer rates at some hosts, so a typical call is priced, and not the sum.
     attempt_calls = sum(steps)
     attempts = sum(map(_attempt, statements, steps), TokenUsage())

@@ -16,6 +16,7 @@ class ClaudeCode(Recipe):
     )
     instruction_file = "CLAUDE.md"
     can_continue = True
+    own_prompt_tokens = 21_000
 
     def command(self, launch: Launch) -> str:
         words = ["--print", "--dangerously-skip-permissions", f"--model={launch.model}"]

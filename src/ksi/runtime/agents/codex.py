@@ -15,6 +15,7 @@ class Codex(Recipe):
     package = NpmPackage("@openai/codex", "0.177.3", "@openai/codex-*/vendor/*/bin/codex", levels=2)
     instruction_file = "AGENTS.md"
     can_continue = True
+    own_prompt_tokens = 9_000
 
     def command(self, launch: Launch) -> str:
         settings = {

@@ -45,6 +45,8 @@ class Recipe:
     """The file in `Launch.home` that gets the lessons. Without one, they precede the prompt."""
     can_continue: ClassVar[bool] = False
     """Whether `command` heeds `Launch.continues`. If not, a sent-back agent starts anew."""
+    own_prompt_tokens: ClassVar[int] = 0
+    """About how long its instructions and tools are, for the forecast of a run's cost."""
 
     def __init__(self, args: Namespace) -> None:
         self.args = args

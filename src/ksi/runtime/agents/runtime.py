@@ -55,6 +55,7 @@ class CommandLineRuntime:
         self.name = name
         self.args = args
         self._recipe = recipe(args)
+        self.own_prompt_tokens = self._recipe.own_prompt_tokens
         self._provider_env = provider_env
         self._given_model = model
         self._agent: InstalledAgent | None = None
