@@ -105,11 +105,12 @@ def test_another_file_of_the_users_is_replaced_only_by_force(export, flag):
     assert export(flag, "mine", "--force") == export(flag, "mine") == 0
 
 
-@pytest.mark.parametrize("target", ["ksi.toml", "project/package.json"])
-def test_results_replace_neither_the_config_nor_a_starting_file(target):
+@pytest.mark.parametrize("target", ["ksi.toml", "project/package.json", "expected.json"])
+def test_results_replace_neither_the_config_nor_a_tasks_file(target):
     Path("project").mkdir()
     Path(target).write_text("{}")
-    task = ksi.TaskSpec("a", prompt="p", metadata={"repo_path": str(Path("project").absolute())})
+    files = {"repo_path": str(Path("project").absolute()), "hidden": {"expected.json": "{}"}}
+    task = ksi.TaskSpec("a", prompt="p", metadata=files)
     with pytest.raises(InputError, match="would overwrite"):
         run_loop([task], output_json=target)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from ksi.cli.demo import with_demo_defaults
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import load_tasks
 from ksi.cli.terminal import say, say_json
+from ksi.config import GenerationConfig
 from ksi.errors import InputError
 from ksi.options import parse_csv
 from ksi.orchestrator.setup.options import all_options
@@ -93,12 +95,26 @@ def execute(args: Namespace) -> int:
 
 def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
     from ksi.experiments.compare import placed
-    from ksi.orchestrator.setup.destinations import check_destinations
-    from ksi.report.compare.slices import groups_of
+    from ksi.orchestrator.setup.placing import with_store
 
     arms = _runtime_arms(flags) if "runtimes" in flags else _strategy_arms(flags)
     seeds, demo = flags.pop("seeds", SEEDS), flags.pop("demo", False)
-    config = placed(config_from(with_demo_defaults(flags) if demo else flags))
+    config = config_from(with_demo_defaults(flags) if demo else flags)
+    # A new comparison holds its name from the start, so that a second one gets another.
+    with nullcontext(config) if config.resume else with_store(config) as named:
+        return _run_arms(placed(named), arms, seeds, as_json, by)
+
+
+def _run_arms(
+    config: GenerationConfig,
+    arms: dict[str, dict[str, Any]],
+    seeds: int,
+    as_json: bool,
+    by: list[str],
+) -> int:
+    from ksi.orchestrator.setup.destinations import check_destinations
+    from ksi.report.compare.slices import groups_of
+
     if config.output_json:
         check_destinations(config, load_tasks(config))
     if by:
