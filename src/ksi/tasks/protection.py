@@ -1,9 +1,11 @@
 """Which files decide a grade, by their names."""
 
 import re
-from collections.abc import Sequence
-from fnmatch import fnmatchcase, translate
-from pathlib import PurePosixPath
+from collections.abc import Callable, Sequence
+from fnmatch import translate
+from functools import cache
+
+from ksi.workspace.ignored import spec_of
 
 MAY_SKIP = re.compile(r"(?i)skip|xfail|\[ignore|\.todo\b|\bpending\b|\bx(?:it|test)\(|\.only\b")
 """Finds, in the source of a test, what may keep tests from running."""
@@ -54,13 +56,10 @@ def folder_of_tests(path: str) -> str | None:
 
 def matches(path: str, globs: Sequence[str]) -> bool:
     """As in `.gitignore`: a folder covers its content, and a bare name matches at any depth."""
-    patterns = [glob if "/" in glob.rstrip("/") else f"**/{glob}" for glob in globs]
-    return any(_match(path.split("/"), PurePosixPath(it.lstrip("/")).parts) for it in patterns)
+    return _matcher(tuple(globs))(path)
 
 
-def _match(names: Sequence[str], globs: Sequence[str]) -> bool:
-    if not globs:
-        return True
-    if globs[0] == "**":
-        return any(_match(names[skip:], globs[1:]) for skip in range(len(names)))
-    return bool(names) and fnmatchcase(names[0], globs[0]) and _match(names[1:], globs[1:])
+@cache
+def _matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
+    """A trailing slash does not matter, and `./` stands for the top folder."""
+    return spec_of([re.sub(r"^\.(/|$)", "/", glob).rstrip("/") or "*" for glob in globs]).match_file

@@ -8,7 +8,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 from ksi.errors import Cancelled
@@ -19,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _exiting = threading.Event()
 _made: set[Path] = set()
+_swept: set[str] = set()
+_lock = threading.Lock()
 
 
 def make_temporary_folder() -> Path:
@@ -65,8 +66,11 @@ def check_not_exiting() -> None:
         raise Cancelled("interrupted")
 
 
-@cache
 def _remove_abandoned(parent: str) -> None:
+    with _lock:
+        if parent in _swept:
+            return
+        _swept.add(parent)
     for folder in Path(parent).glob(f"ksi-{machine_id()}-*"):
         owner = re.match(r"ksi-\w+-(\d+)-", folder.name)
         with suppress(OSError):  # Another run may be removing it too.
