@@ -70,3 +70,11 @@ def test_attempts_are_not_regraded_against_another_question(server, capsys):
     write_tasks([{**long_run.TASKS[0], "prompt": "Something else."}, *long_run.TASKS[1:]])
     assert (main(["regrade"]), scores()) == (2, before)
     assert "the prompt or the starting files of 'easy' changed" in capsys.readouterr().err
+
+
+def test_a_grader_that_cannot_start_changes_no_verdict(server, capsys):
+    assert main([*long_run.flags(server), "--generations", "1", "--no-memory"]) == 0
+    before = scores()
+    mend(easy="absent-runner")
+    assert (main(["regrade"]), scores()) == (1, before)
+    assert "easy: its grader cannot start" in capsys.readouterr().err

@@ -114,12 +114,15 @@ def test_a_task_that_the_model_cannot_be_shown_is_refused(given, words):
         ("bash: line 1: ./solve: No such file or directory", None),
         ("sh: 1: ./solve.sh: not found", None),
         ("bash: line 1: greet: command not found", None),
+        ("./deploy.sh: line 3: ehco: command not found", None),
         ("ModuleNotFoundError: No module named 'solution'", None),
         ("python: can't open file '/workspace/repo/main.py': [Errno 2] No such file", None),
         ("make: *** No rule to make target 'calc.c', needed by 'calc.o'.  Stop.", None),
     ],
 )
 def test_a_missing_tool_is_told_from_a_missing_solution(output, lacks):
-    spec = TaskSpec("t", prompt="Write greet, and run cargo.", metadata={"eval_command": "x"})
-    obstacle = obstacle_to_starting(spec, output)
+    spec = TaskSpec(
+        "t", prompt="Write greet, and run cargo.", metadata={"eval_command": ". lib; greet"}
+    )
+    obstacle = obstacle_to_starting(spec, output, is_set=bool)
     assert lacks in obstacle if lacks else obstacle is None

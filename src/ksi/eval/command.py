@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +105,7 @@ class CommandEvaluator:
                 changed = set(changed_files) - hidden.keys()
                 grading = _Grading(task, repo, self._timeout_of(task), changed)
                 with factory(repo.parent, spec) as sandbox:
-                    if (runtime_meta or {}).get("validation"):
+                    if (runtime_meta or {}).get("validation") is True:
                         return grading.observe(sandbox)
                     return grading.judge(sandbox, baseline)
         except (SandboxError, OSError) as error:
@@ -168,7 +169,9 @@ class _Grading:
         writes_score = names_score or _has_score(sandbox, self.repo)
         seen = asdict(Observation(seconds, report, writes_score))
         if result.exit_code or writes_score:
-            seen["obstacle"] = obstacle_to_starting(self.task, result.output)
+            seen["obstacle"] = obstacle_to_starting(
+                self.task, result.output, partial(_is_set, sandbox)
+            )
         details[OBSERVED_KEY] = seen
         if result.timed_out:
             return self._after_timeout(None, details)
@@ -309,6 +312,10 @@ def _has_score(sandbox: Sandbox, repo: Path) -> bool:
     if not _may_have_score(sandbox, repo):
         return False
     return sandbox.run(f"test -e {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC).exit_code == 0
+
+
+def _is_set(sandbox: Sandbox, variable: str) -> bool:
+    return not sandbox.run(f'test -n "${{{variable}+x}}"', timeout_sec=_HOUSEKEEPING_SEC).exit_code
 
 
 def _remove_score(sandbox: Sandbox) -> None:

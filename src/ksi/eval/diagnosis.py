@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import packages_distributions
+from itertools import filterfalse
 
 from ksi.models import TaskSpec
 
@@ -42,16 +43,19 @@ _UNSET_VARIABLE = re.compile(
     r"KeyError: '([A-Z_][A-Z\d_]+)'|\b([A-Z_][A-Z\d_]+)\b.{0,30}(?:unbound|not set|unset|missing)"
     r"|(?i:missing|unset|no|set) \$?([A-Z_][A-Z\d_]+)\b"
 )
-_SET_IN_SANDBOXES = frozenset({"PATH", "HOME", "TMPDIR", "LANG", "TERM", "PWD", "OLDPWD", "SHLVL"})
+_ABOUT_THE_USER = ("USER", "LOGNAME", "EDITOR", "DISPLAY")
 _OR_A_REFERENCE = "If the agent is to provide it, name it in the prompt or add a `reference`"
 
 
-def obstacle_to_starting(task: TaskSpec, output: str) -> str | None:
-    """Given the output of the untouched task's failed grading: what it lacks, and the remedy."""
-    return next(_obstacles(task, output), None)
+def obstacle_to_starting(task: TaskSpec, output: str, is_set: Callable[[str], bool]) -> str | None:
+    """Given the output of the untouched task's failed grading: what it lacks, and the remedy.
+
+    `is_set` tells whether the grader's sandbox has a variable.
+    """
+    return next(_obstacles(task, output, is_set), None)
 
 
-def _obstacles(task: TaskSpec, output: str) -> Iterator[str]:
+def _obstacles(task: TaskSpec, output: str, is_set: Callable[[str], bool]) -> Iterator[str]:
     for program in _names(_MISSING_PROGRAM, output):
         if _is_a_tool(program, task):
             yield f"there is no {program} in the sandbox. {_how_to_get(program)}"
@@ -68,7 +72,7 @@ def _obstacles(task: TaskSpec, output: str) -> Iterator[str]:
     for script in _names(_NOT_RUNNABLE, output):
         if not _names_it(task, script.rpartition("/")[2]):
             yield f"{script} cannot be run. Start it through its interpreter, as in `sh {script}`"
-    for variable in _withheld_variables(task, output):
+    for variable in filterfalse(is_set, _wanted_variables(task, output)):
         yield f'it does not get your ${variable}. Add "env": ["{variable}"] to the task\'s `eval`'
 
 
@@ -78,7 +82,10 @@ def _is_a_tool(program: str, task: TaskSpec) -> bool:
         return name in _COMMON_PROGRAMS or os.access(program, os.X_OK)
     if "/" in program:
         return name in _COMMON_PROGRAMS
-    return name in _COMMON_PROGRAMS or bool(shutil.which(name)) or not _names_it(task, name)
+    # An unknown word elsewhere may be the very mistake that the agent is to mend.
+    is_in_command = name in re.findall(r"[\w.+-]+", task.metadata["eval_command"])
+    is_known = name in _COMMON_PROGRAMS or bool(shutil.which(name))
+    return is_known or (is_in_command and not _names_it(task, name))
 
 
 def _how_to_get(program: str) -> str:
@@ -93,12 +100,12 @@ def _how_to_get(program: str) -> str:
     return f'Pass --toolchains {name}, or add "toolchains": ["{name}"] to the task'
 
 
-def _withheld_variables(task: TaskSpec, output: str) -> Iterator[str]:
+def _wanted_variables(task: TaskSpec, output: str) -> Iterator[str]:
     """Those that are set on this machine, and that the command reads or its output asks for."""
     command = task.metadata["eval_command"]
     read = re.findall(r"\$(?:([A-Z_]\w*)|\{([A-Z_]\w*)(?::?\?[^}]*)?\})", command)
     for name in [*map("".join, read), *_names(_UNSET_VARIABLE, output)]:
-        is_given = name in _SET_IN_SANDBOXES or name in (task.metadata.get("eval_env") or ())
+        is_given = name in _ABOUT_THE_USER or name in (task.metadata.get("eval_env") or ())
         if name in os.environ and not is_given and f"{name}=" not in command:
             yield name
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError
+from ksi.eval.baseline import Baseline
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.database import storable
@@ -21,6 +22,7 @@ from ksi.orchestrator.attempts import pipeline
 from ksi.orchestrator.attempts.control import Unsupervised
 from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.attempts.gating import admit
+from ksi.orchestrator.attempts.task_check import check_task
 from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.jobs import GradeJob, stored_tree
 from ksi.orchestrator.services.result_file import write_result_file
@@ -31,7 +33,7 @@ from ksi.orchestrator.setup.holdouts import without_twins
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
-from ksi.protocols import AttemptControl
+from ksi.protocols import AttemptControl, GradesByCommand
 from ksi.tasks.selection import select_tasks
 from ksi.tokens import Charge
 
@@ -141,12 +143,22 @@ def _grade_all(
     spend_limit = SpendLimit(config, experiment.settings["model"])
     spend_limit.spend = experiment.ledger.total()
 
+    def baseline_of(task: StoredTask) -> Baseline:
+        files = stored_tree(experiment.database, task)
+        check = check_task(specs[task.id], files, harness, config)
+        if check.cannot_start:
+            problems = "\n".join(check.problems())
+            raise KsiError(f"nothing was changed. {task.id}: {problems}")
+        return check.baseline
+
     def grade_one(old: Score) -> Verdict | None:
         attempt = experiment.attempts.get(old.generation, old.task_id)
         if attempt is None or attempt.error:
             return None
         task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]
-        job = GradeJob(spec, stored_tree(experiment.database, task), attempt)
+        job = GradeJob(
+            spec, stored_tree(experiment.database, task), attempt, baselines.get(task.id)
+        )
         grade = pipeline.grade(job, harness, _Billed(experiment, spend_limit, old))
         trace = replace(
             experiment.attempts.trace(old),
@@ -156,12 +168,22 @@ def _grade_all(
         )
         return Verdict(old, grade, admit(gate, spec, trace, holdout=task.holdout))
 
+    checked = [it for it in experiment.tasks.by_id.values() if _is_checked(specs[it.id], executor)]
+    found = run_all(baseline_of, checked, config.max_concurrent_tasks, stop)
+    baselines = {task.id: baseline for task, baseline in zip(checked, found, strict=True)}
     fresh = [each for each in experiment.attempts.scores() if each.carried_from is None]
     graded = run_all(grade_one, fresh, config.max_concurrent_tasks, stop)
     verdicts = [each for each in graded if each]
     if verdicts and all(each.grade.error for each in verdicts):
         raise KsiError(f"every grading failed, so nothing was changed: {verdicts[0].grade.error}")
     return verdicts
+
+
+def _is_checked(task: TaskSpec, executor: LocalExecutor) -> bool:
+    """A grader that cannot start here would turn every verdict into 0.0."""
+    evaluator = executor.evaluator
+    by_command = isinstance(evaluator, GradesByCommand) and evaluator.has_command(task)
+    return by_command and not executor.args.skip_task_check
 
 
 def _compare(experiment: Experiment, verdicts: list[Verdict], config: GenerationConfig) -> Regraded:
