@@ -74,6 +74,7 @@ _TRAINING_GOODS, _HOLDOUT_GOODS = 3, 4
 def rules(seed: int, data: Path | None) -> Draw:
     """Shipping tags under house rules: a format, and a code for each of 3 kinds of goods.
 
+    A row names its kind: small models that must work that out fail even when told the rules.
     The feedback on a row gives the format and that row's code. No hold-out shares its goods or
     its city with a training row, so no training answer is right for any hold-out.
     """
@@ -94,13 +95,13 @@ def rules(seed: int, data: Path | None) -> Draw:
         for number, goods in enumerate(random.sample(_GOODS[kind].split(), per_kind)):
             city = next(cities)
             tag = mark.join({"code": codes[kind], "city": city}[part] for part in order)
-            row = Row(f"{goods} to {city}", tag, f"{format_rule} {code_rules[kind]}")
+            row = Row(f"{goods} ({kind}) to {city}", tag, f"{format_rule} {code_rules[kind]}")
             (training if number < _TRAINING_GOODS else holdouts).append(row)
     return Draw(
         random.sample(training, len(training)),
         random.sample(holdouts, len(holdouts)),
         template="Shipment: {text}. What is its tag? Reply with the tag only.",
-        told=" ".join([format_rule, *code_rules.values()]),
+        told=" ".join([format_rule, *code_rules.values(), f"Example: {training[0].answer}"]),
     )
 
 

@@ -35,13 +35,15 @@ def test_the_rules_are_all_in_the_feedback_and_no_training_answer_fits_a_holdout
     draw = import_module("families").rules(seed, None)
 
     def words(rows):
-        return {word for row in rows for word in row.text.split()}
+        return {word for row in rows for word in row.text.split() if word.isalpha()}
 
     def sentences(text):
         return set(re.findall(r"\w[^.]*", text))
 
     assert words(draw.training) & words(draw.holdouts) == {"to"}
-    assert sentences(" ".join(row.explanation for row in draw.training)) == sentences(draw.told)
+    rules, _, example = draw.told.partition(" Example: ")
+    assert example in [row.answer for row in draw.training]
+    assert sentences(" ".join(row.explanation for row in draw.training)) == sentences(rules)
 
 
 def test_arms_are_graded_alike_and_none_is_paid_for_twice(monkeypatch, capsys):

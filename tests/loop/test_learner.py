@@ -25,7 +25,10 @@ def case(name, feedback="", *, answer="", solved=False):
 
 def proposed(cases, reply=None, *, lessons=(), context_tokens=128_000):
     """The operations for one batch, and the number of calls that they took."""
-    learner, model = learner_for(context_tokens), ScriptedModel(lambda prompt: reply)
+    learner, model = (
+        learner_for(context_tokens),
+        ScriptedModel(lambda prompt: reply() if callable(reply) else reply),
+    )
     caller = StructuredCaller(as_chat_model(model), Unmetered(), learner.limits)
     operations = learner.propose(Batch(cases), PresentLessons(LessonLibrary(lessons)), caller)
     return operations, len(model.prompts)
@@ -54,6 +57,12 @@ def test_a_slip_is_forgiven_or_costs_only_its_own_operation(slip, stands):
     assert calls == 1
 
 
+def test_an_example_becomes_part_of_the_text():
+    reply = {"operations": [add("Pad to four digits.", 1, example="0042")]}
+    (operation,), _ = proposed([case("a", "wrong")], reply)
+    assert operation.text == "Pad to four digits. Example: 0042"
+
+
 def test_a_claim_without_evidence_is_kept_only_as_something_to_try():
     claim = add("a guess", kind="confirmed_constraints", confidence="high")
     (operation,), _ = proposed([case("a", "wrong")], {"operations": [claim]})
@@ -74,6 +83,21 @@ def test_a_lesson_gets_the_names_that_it_needs_and_no_tasks_own_data(text, cited
     (operation,), _ = proposed(cases, {"operations": [add(text, *cited)]})
     assert operation.text == text + added
     assert operation.situations == ("Do a.", "Do b.")[: len(cited)]
+
+
+@pytest.mark.parametrize(
+    ("second", "kept"),
+    [
+        ({"operations": [add("Use K7.", 1)]}, "Use K7."),
+        ({"operations": []}, "It varies."),
+        ("?", "It varies."),
+    ],
+)
+def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, kept):
+    replies = iter([{"operations": [add("It varies.", 1)]}, second])
+    cases = [case("a", "The code is K7"), case("b", "Its code is K7")]
+    (operation,), calls = proposed(cases, lambda: next(replies))
+    assert (operation.text, calls) == (kept, 2)
 
 
 def test_a_small_model_keeps_a_short_fact_as_it_is_and_a_win_supports_it():

@@ -29,7 +29,7 @@ from ksi.memory.search import IndexBuilder
 from ksi.text import CHARS_PER_TOKEN, clip
 
 _MOST_OPERATIONS, _NEAREST_LESSONS = 12, 30
-_LATEST_POSTS = 3
+_LATEST_POSTS, _MOST_NEW_NAMES = 3, 6
 _SEARCHED_CHARS, _SHORTEST_TEMPLATE = 1_000, 40
 _POINTS_AT_EVIDENCE = re.compile(r"(?i)\bexcerpts?\b|\bthe (evidence|quot(e|ation))\b|\s\[\d+\]")
 
@@ -80,9 +80,16 @@ class LargeModelLearner:
         excerpts = [each for report in reports for each in report.excerpts]
         lessons = self._nearest(batch, present)
         refused = [each for each in present.refused if each.task_id == batch.task_id]
+        new_names = _new_names(batch, excerpts, lessons)
+
+        def missing_names(reply: Distillation) -> list[str]:
+            written = "\n".join(each.text for each in reply.operations)
+            return [name for name in new_names if name not in written]
+
         reply = caller.ask(
             "distil",
             Distillation,
+            missing_names,
             one_task=batch.task_id is not None,
             backgrounds=list(dict.fromkeys(filter(None, (c.background for c in batch.cases)))),
             lessons=lessons,
@@ -91,7 +98,7 @@ class LargeModelLearner:
             template=template,
             reports=reports,
             excerpts=excerpts,
-            new_names=_new_names(batch, excerpts, lessons),
+            new_names=new_names,
         )
         proposed = reply.operations[:_MOST_OPERATIONS]
         return [_operation(each, batch, lessons, excerpts) for each in proposed]
@@ -146,12 +153,15 @@ def _operation(
     evidence = [excerpts[number - 1] for number in dict.fromkeys(proposed.evidence)]
     cited = {each.task_id for each in evidence}
     sources = [case for case in batch.cases if case.attempt and case.attempt.task_id in cited]
-    fields = proposed.model_dump(exclude={"lessons", "evidence"})
+    fields = proposed.model_dump(exclude={"lessons", "evidence", "example"})
     if proposed.op != "retire":
-        needed = _needed_names(proposed.text, evidence, sources)
+        text = proposed.text
+        if proposed.example not in text:
+            text += f" Example: {proposed.example}"
+        needed = _needed_names(text, evidence, sources)
         if proposed.op == "merge":
             needed += [name for lesson in targets for name in names_in(lesson.text)]
-        fields["text"] = with_names(proposed.text, needed)
+        fields["text"] = with_names(text, needed)
     if proposed.op == "add" and not evidence:
         fields |= {"kind": "next_steps", "confidence": "low"}
     return Operation(
@@ -176,10 +186,15 @@ def _needed_names(text: str, evidence: Sequence[Evidence], sources: Sequence[Cas
 
 
 def _new_names(batch: Batch, excerpts: Sequence[Evidence], lessons: Sequence[Lesson]) -> list[str]:
-    """Left to itself, a modest model writes that "the code varies", and leaves the codes out."""
+    """The names that the grader gave in several tasks, and that no lesson holds.
+
+    Left to itself, a modest model writes that "the code varies", and leaves the codes out. Where
+    there are many such names, they are those of a traceback or a log, and none is returned.
+    """
     known = [*(case.statement for case in batch.cases), *(lesson.text for lesson in lessons)]
     tasks_with = _tasks_with_name([each for each in excerpts if each.origin == FEEDBACK], known)
-    return [name for name, tasks in tasks_with.most_common(_MOST_OPERATIONS) if tasks > 1]
+    names = [name for name, tasks in tasks_with.items() if tasks > 1]
+    return names if len(names) <= _MOST_NEW_NAMES else []
 
 
 def _tasks_with_name(evidence: Sequence[Evidence], known: Sequence[str]) -> Counter[str]:

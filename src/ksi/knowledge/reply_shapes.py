@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ConfigDict,
     Field,
     StringConstraints,
     ValidationError,
@@ -91,9 +92,13 @@ class CrossTaskAnswer(CrossTaskPost):
 
 
 class ProposedOperation(BaseModel):
+    # A model leaves out what the schema lets it. A reply without these is still read.
+    model_config = ConfigDict(json_schema_extra={"required": ["op", "text", "example", "evidence"]})
+
     op: Annotated[Literal["add", "revise", "merge", "retire"], _ANY_CASE]
     lessons: LessonNumbers = []
     text: Claim
+    example: Text = ""
     evidence: Citations = []
     applies_when: Text = ""
     does_not_apply_when: Text = ""

@@ -1,6 +1,7 @@
 """A typed model call: validated against a schema, repaired once, and otherwise dropped."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from ksi.text import clip
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
-_REPEATED_CHARS = 5_000
+_REPEATED_CHARS = 12_000
 
 
 class UnusableReply(ModelError):
@@ -33,20 +34,39 @@ class StructuredCaller:
     seed: int = 0
     timeout_sec: float | None = None
 
-    def ask(self, prompt: str, reply_type: type[ReplyT], /, **variables: Any) -> ReplyT:
-        """Fill the templates named `prompt`. The reply may cite any list among the variables."""
+    def ask(
+        self,
+        prompt: str,
+        reply_type: type[ReplyT],
+        missing_names: Callable[[ReplyT], Sequence[str]] = lambda reply: (),
+        /,
+        **variables: Any,
+    ) -> ReplyT:
+        """Fill the templates named `prompt`. The reply may cite any list among the variables.
+
+        A valid reply with `missing_names` is asked for once more, and the fuller of the two stands.
+        """
         counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
         request = self._request(prompt, reply_type, counts, variables)
         reply = self.model.chat(request, self.meter)
+
+        def again(template: str, **about: object) -> ReplyT:
+            said = Reply(clip(reply.text, _REPEATED_CHARS) or "(nothing)")
+            turns = [*request.turns, said, UserTurn(render(__package__, template, **about))]
+            second = self.model.chat(replace(request, turns=turns), self.meter)
+            return _validated(second, reply_type, counts)
+
         try:
-            return _validated(reply, reply_type, counts)
+            first = _validated(reply, reply_type, counts)
         except UnusableReply as problem:
             if _is_all_thinking(reply):
                 raise  # A repair would have no more room, and would cost as much again.
-            repair = render(__package__, "repair.j2", problem=problem)
-        said = Reply(clip(reply.text, _REPEATED_CHARS) or "(nothing)")
-        request = replace(request, turns=[*request.turns, said, UserTurn(repair)])
-        return _validated(self.model.chat(request, self.meter), reply_type, counts)
+            return again("repair.j2", problem=problem)
+        if names := missing_names(first):
+            with suppress(UnusableReply):
+                second = again("missing_names.j2", names=names)
+                return second if len(missing_names(second)) < len(names) else first
+        return first
 
     def _request(
         self,
