@@ -35,7 +35,7 @@ class _Calls:
 
     def answer(self, messages: list[dict[str, str]]) -> str:
         system, user = (message["content"] for message in messages)
-        limit = min(self._config.max_output_tokens, self.model.context_tokens // 3)
+        limit = min(self._config.max_output_tokens or 8_000, self.model.context_tokens // 3)
         return self._call(system, user, self._config.agent_temperature, limit)
 
     def reflect(self, prompt: str) -> str:

@@ -78,7 +78,7 @@ def test_a_missing_key_comes_with_its_remedy(isolation, flags, remedy, capsys):
 def test_a_missing_extra_comes_with_its_command_and_bars_nothing(
     isolation, key, monkeypatch, capsys
 ):
-    monkeypatch.setitem(sys.modules, "sqlite_vec", None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert main(["doctor"]) == 0
     assert any(
         row.startswith("optional extra vector") and "[vector]" in row for row in rows(capsys)

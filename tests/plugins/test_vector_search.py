@@ -58,5 +58,5 @@ def test_without_the_extra_a_run_fails_before_any_attempt(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ksi.memory.vectors", None)
     runtime = register_bare_parts()
     assert main([*bare_flags(), "--require-vector"]) == 2
-    assert "-m pip install 'apsw>=" in capsys.readouterr().err
+    assert "-m pip install 'huggingface-hub>=" in capsys.readouterr().err
     assert runtime.seeds == {}

@@ -19,7 +19,7 @@ from ksi.runtime.registry import RUNTIMES
 # Each extra: what needs it, and the modules that it brings.
 EXTRAS = {
     "embedded": ("ksi demo", ("xllamacpp", "gguf", "huggingface_hub", "numpy")),
-    "vector": ("--require-vector", ("sqlite_vec", "apsw", "onnxruntime", "tokenizers")),
+    "vector": ("--require-vector", ("numpy", "onnxruntime", "tokenizers")),
     "parquet": ("A .parquet file", ("pyarrow",)),
     "mcp": ("ksi mcp", ("mcp",)),
     "ray": ("--executor ray", ("ray",)),
