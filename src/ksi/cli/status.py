@@ -93,6 +93,7 @@ def _print_effects(experiments: list["Experiment"], effects: list["Effect | None
 def _row(status: dict[str, Any]) -> tuple[str, ...]:
     finished, graded = status["generations_finished"], status["attempts_in_unfinished_generation"]
     effect = status["effect"]
+    tokens, cost = status["spend"]["tokens"], status["spend"]["cost_usd"]
     whole = [
         it for it in status["generations"] if it["generation"] <= status["generations_measured"]
     ]
@@ -103,6 +104,6 @@ def _row(status: dict[str, Any]) -> tuple[str, ...]:
         share(whole[-1]["holdouts_solved"], status["holdouts"]) if whole else "-",
         f"{effect['contrast']['means']['score']['first']:.2f}" if effect else "-",
         share(status["solved"], status["tasks"]),
-        f"{status['spend']['tokens']:,}",
-        dollars(status["spend"]["cost_usd"]),
+        f"{tokens:,}" if tokens or cost is not None else "unknown",
+        dollars(cost),
     )

@@ -50,7 +50,8 @@ def sift(lessons: Iterable[Lesson], statements: Iterable[str], document: str = "
     subjects = {word.lower() for text in statements for word in _OUR_SETUP.findall(text)}
     said = [_words(each) for each in re.split(r"\n\s*(?:\n|[-*+]\s|\d+\.\s)", document)]
     said += [_words(each) for each in re.split(r"(?<=[.!?])\s|[\r\n]", document)]
-    sifted, kept_words = Sifted(), []
+    sifted = Sifted()
+    kept_words: list[set[str]] = []
     for lesson in lessons:
         text = f"{lesson.text}\n{lesson.applies_when}"
         own, words = _words(lesson.text), _words(text)
