@@ -5,13 +5,19 @@ BIN := $(VENV)/bin
 # Packages are installed uncompiled, which is quicker only if Python may compile them on use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-all lint
 
 demo: $(VENV)/.embedded
 	$(BIN)/ksi demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+	@echo "Left out: slow tests (real agents, Ray, Jupyter, long walks). To run them too: make test-all"
+
+test-all: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
