@@ -1,13 +1,17 @@
 """Asks a model which lessons matter to a task, when they do not all fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.reply_shapes import Choice
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Lesson
 from ksi.text import clip
 
 _STATEMENT_CHARS, _CANDIDATE_CHARS = 1_500, 20_000
+# The chooser is the agents' model, so the limits of the learner do not suit it.
+_LIMITS = PromptLimits(excerpts=0, reply_tokens=1_000)
 
 
 def ask_which_matter(
@@ -17,7 +21,9 @@ def ask_which_matter(
     each_chars = _CANDIDATE_CHARS // len(candidates)
     summaries = [_summary(lesson, each_chars) for lesson in candidates]
     statement = clip(statement, _STATEMENT_CHARS)
-    choice = caller.ask("choose", Choice, statement=statement, lessons=summaries)
+    choice = replace(caller, limits=_LIMITS).ask(
+        "choose", Choice, statement=statement, lessons=summaries
+    )
     return [candidates[number - 1] for number in dict.fromkeys(choice.lessons)]
 
 

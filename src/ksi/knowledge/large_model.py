@@ -119,7 +119,8 @@ class LargeModelLearner:
         """The tasks' template, and a report on each case. Short cases leave room to long ones."""
         limits, cases = self.limits, batch.cases
         template, tasks = _split_template([case.statement for case in cases])
-        room, reports = limits.excerpts, {}
+        room = limits.excerpts
+        reports: dict[int, _Report] = {}
         for position in sorted(range(len(cases)), key=lambda each: _length(cases[each])):
             case = cases[position]
             excerpts = _evidence_of(case, room // (len(cases) - len(reports)))
@@ -228,7 +229,8 @@ def _searchable(case: Case, situation: str) -> str:
 
 def _length(case: Case) -> int:
     if case.posts or case.attempt is None:
-        return sum(len(each.quote) for each in cited_in_posts(case))
+        said = sum(len(post.text) for post in case.posts[-_LATEST_POSTS:])
+        return said + sum(len(each.quote) for each in cited_in_posts(case))
     return len(attempt_text(case.attempt)) + len(case.attempt.diff) + len(case.reference)
 
 

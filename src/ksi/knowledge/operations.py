@@ -34,7 +34,7 @@ class Operation(FrozenModel):
     def merging(cls, lessons: Sequence[Lesson]) -> "Operation":
         """Keeps the first lesson's wording, and the exact names of all."""
         text = with_names(lessons[0].text, (n for each in lessons for n in names_in(each.text)))
-        wording = lessons[0].model_dump(include=_WORDING) | {"text": text}
+        wording: dict[str, Any] = lessons[0].model_dump(include=_WORDING) | {"text": text}
         return cls(op="merge", targets=tuple(each.id for each in lessons), **wording)
 
     @property
