@@ -10,7 +10,7 @@ import openai
 import pytest
 from support.model_server import KEY, MODELS, Call, Fail, ModelServer, Raw, Say
 
-from ksi.errors import AuthenticationFailure, TransientError
+from ksi.errors import AuthenticationFailure, ProviderUnavailable, TransientError
 from ksi.llm.chat import Unmetered
 from ksi.llm.proxy import server as proxy_server
 from ksi.llm.proxy.gateway import Gateway
@@ -207,6 +207,15 @@ def test_a_refused_key_stops_the_run_and_an_outage_is_hidden_from_the_agent(serv
     server.script = lambda asked: Fail(401, f"Incorrect API key provided: {KEY}")
     assert KEY not in proxy.post().text
     assert proxy.gateway.must_stop() and isinstance(proxy.gateway.stop, AuthenticationFailure)
+
+
+def test_a_provider_that_refuses_every_request_stops_the_run_after_a_few(server, proxy_for):
+    server.script = lambda asked: Fail(400, "Unknown parameter: tools")
+    proxy = proxy_for()
+    assert all("Unknown parameter" in proxy.post().text for _ in range(3))
+    assert not proxy.gateway.must_stop()
+    proxy.post()
+    assert isinstance(proxy.gateway.stop, ProviderUnavailable)
 
 
 def test_a_client_that_hangs_up_is_still_charged(server, proxy_for):

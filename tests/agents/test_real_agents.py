@@ -52,9 +52,9 @@ def task(name, **more):
     }
 
 
-def run(name, script, tasks, flags, monkeypatch, exit_code=0):
+def run(name, script, tasks, flags, monkeypatch, exit_code=0, provider=None):
     with AgentServer(with_citing_forums(script)) as server:
-        for variable, value in server.environment(AGENTS[name].provider).items():
+        for variable, value in server.environment(provider or AGENTS[name].provider).items():
             monkeypatch.setenv(variable, value)
         flags = [*write_tasks(tasks), f"--runtime={name}", "--output-json=results.json", *flags]
         assert main(["--generations=1", *flags]) == exit_code
@@ -95,7 +95,7 @@ def test_a_fact_that_one_attempt_found_reaches_a_holdouts_first_request(name, mo
     first = [it for it in server.requests if "(unseen)" in it.text and it.tools and not it.step][-1]
     assert FACT in first.text
     assert (HOUSE_RULE in first.text) == bool(agent.recipe.instruction_file)
-    assert results()["token_usage_total"]["total_tokens"] == server.total_billed.total
+    assert results()["token_usage_total"] == server.total_billed.total
 
 
 @needs_containers
@@ -113,3 +113,11 @@ def test_an_agent_in_a_container_stops_at_the_cap_and_resumes_without_paying_twi
 
     assert [asked.step for asked in (*first.requests, *second.requests)] == [0, 1]
     assert results()["traces"][0]["native_score"] == 1.0
+
+
+def test_mini_swe_agent_also_speaks_anthropics_protocol(monkeypatch):
+    agent = AGENTS["mini_swe_agent"]
+    replies = [agent.runs("echo 48151 > port.txt"), agent.finishes("Done.")]
+    script, tasks = (lambda asked: replies[asked.step]), [task("training")]
+    run("mini_swe_agent", script, tasks, ["--no-memory"], monkeypatch, provider="anthropic")
+    assert [(t["native_score"], t["model_output"]) for t in results()["traces"]] == [(1.0, "Done.")]

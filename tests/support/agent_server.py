@@ -10,6 +10,12 @@ from support.model_server import Asked, Message, ModelServer
 class AgentServer(ModelServer):
     """A request with tools is read without checks. Each tool call counts as a step."""
 
+    def respond(self, path, headers, body):
+        status, extra, reply = super().respond(path, headers, body)
+        if isinstance(reply, dict) and "stop_reason" in reply:
+            reply["model"] = body["model"]
+        return status, extra, reply
+
     def _outcome(self, api, headers, body):
         return super()._outcome(_Lenient(api) if body.get("tools") else api, headers, body)
 

@@ -1,5 +1,6 @@
 """One attempt's way to the model: admits each call, keeps the caps, and notes what was said."""
 
+import logging
 import secrets
 import threading
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ksi.errors import AttemptCapReached, KsiError, TransientError
+from ksi.errors import AttemptCapReached, KsiError, RunStopped, TransientError
 from ksi.llm.client import Client
 from ksi.llm.endpoint import PATHS, ApiRequest
 from ksi.llm.faults import Fault
@@ -19,7 +20,11 @@ from ksi.llm.proxy.transcript import Transcript
 from ksi.protocols import AttemptControl
 from ksi.tokens import Charge, TokenUsage
 
+log = logging.getLogger(__name__)
+
 _POLL_SEC = 0.1
+# An agent may answer a refusal by dropping a feature. Some repeat the request for minutes.
+_REFUSALS_BEFORE_A_TEST = 4
 
 
 class LimitReached(Exception):
@@ -53,6 +58,8 @@ class Gateway:
         self._max_calls = max_calls
         self._replay = Replay(control, is_sound=replay)
         self._under_way = 0
+        self._refusals = 0
+        self._has_warned = False
         self._state = threading.Condition()
 
     def handle(self, request: Request, response: Response) -> None:
@@ -61,6 +68,10 @@ class Gateway:
             with self._counted():
                 self._answer(call, response)
         except Refusal as refusal:
+            # Agents try optional paths, such as the one that counts tokens, and do without them.
+            if refusal.status != 404 and not self._has_warned:
+                self._has_warned = True
+                log.warning("the model proxy refused a request of the agent. %s", refusal)
             send_error(response, refusal.status, error_body(str(refusal)))
         except Exception as error:  # noqa: BLE001 - the attempt's own thread raises it
             is_cap = isinstance(error, AttemptCapReached)
@@ -175,11 +186,7 @@ class Gateway:
             outcome = broke.fault
         if not isinstance(outcome, Fault):
             return outcome
-        if outcome.kind == "no_model" and call.protocol != self._client.host.protocols[0]:
-            said = f"{outcome.message} (the server may not offer /v1{PATHS[call.protocol]})"
-            outcome = replace(outcome, message=said)
-        if outcome.kind in ("key", "credit", "no_model"):
-            raise self._client.error_for(outcome, request, meter)
+        self._raise_if_run_must_stop(outcome, request)
         # The agent may get over it, by trying again or by shortening its conversation.
         self._last_fault = outcome, request
         if outcome.may_pass:
@@ -187,6 +194,17 @@ class Gateway:
         else:
             relay.fail(call.protocol, outcome.status or 400, outcome.body)
         return None
+
+    def _raise_if_run_must_stop(self, fault: Fault, request: ApiRequest) -> None:
+        if fault.kind == "no_model" and request.protocol != self._client.host.protocols[0]:
+            said = f"{fault.message} (the server may not offer /v1{PATHS[request.protocol]})"
+            fault = replace(fault, message=said)
+        self._refusals += not fault.may_pass
+        is_stuck = not self.calls and self._refusals == _REFUSALS_BEFORE_A_TEST
+        if is_stuck or fault.kind in ("key", "credit", "no_model"):
+            error = self._client.error_for(fault, request, self._control)
+            if isinstance(error, RunStopped):
+                raise error
 
 
 class _CallMeter:

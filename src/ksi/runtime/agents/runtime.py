@@ -84,8 +84,10 @@ class CommandLineRuntime:
     ) -> None:
         if defines(environment, "tools"):
             self._refuse_tools(environment, sandbox_factory)
-        self._installed(sandbox_factory, sandbox_spec_of(environment))
-        sandbox_factory.check(sandbox_spec_of(environment))
+        spec = sandbox_spec_of(environment)
+        # A dry run fetches no task's image.
+        self._installed(sandbox_factory, None if self.args.dry_run else spec)
+        sandbox_factory.check(spec)
 
     def run_task(
         self, *, agent_seed_package: dict[str, Any], sandbox_factory: SandboxFactory, **given: Any
