@@ -153,6 +153,7 @@ def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Itera
             printed=scrub(printed) if isinstance(printed, str) else "",
             tool=scrub(_as_text(entry.get("tool_name", ""))),
             failed=bool(entry.get("is_error")),
+            by_user=entry.get("type") == "user_message",
         )
 
 

@@ -22,18 +22,23 @@ class FrozenModel(BaseModel):
 
 
 class VisibleStep(FrozenModel):
-    """Something the agent said or ran, and what it was told in return."""
+    """Something the agent said or ran, and what it was told in return.
+
+    A step `by_user` is what a person said to the agent while it worked.
+    """
 
     action: str
     printed: str = ""
     tool: str = ""
     failed: bool = False
+    by_user: bool = False
 
 
 class VisibleAttempt(FrozenModel):
     """The part of a scored training attempt that passed the gate.
 
     `diff` is what it changed in its files. If `withheld`, the attempt went on after its last step.
+    A transcript that came without a score is not `graded`, and its `score` means nothing.
     """
 
     generation: int
@@ -47,6 +52,7 @@ class VisibleAttempt(FrozenModel):
     summary: str = ""
     diff: str = ""
     withheld: bool = False
+    graded: bool = True
 
 
 class Evidence(FrozenModel):
