@@ -61,15 +61,15 @@ def test_a_small_model_gets_the_fact_of_the_nearest_situation(strategy):
     run_loop(
         tasks,
         runtime=runtime,
-        evaluator=Evaluator(lambda task, _: failed(f"It is {answers[task.id]}")),
+        evaluator=Evaluator(lambda task, _: failed(f"It is: {answers[task.id]}")),
         llm=ScriptedModel(context_tokens=2_048),
         strategy=strategy,
         holdout_task_ids=list(NEW),
     )
-    expected = [f"It is {queue}" for queue in NEW.values()]
+    expected = [f'It is: "{queue}"' for queue in NEW.values()]
     assert [runtime.memory(2, text) for text in NEW] == expected
     if strategy != "pooled":
         assert main(["export", "--knowledge-db-path", STORE, "--bundle", "bundle.json"]) == 0
         exported = ksi.load_knowledge("bundle.json", context_tokens=2_048)
         assert [exported.for_task(TEMPLATE.format(text)) for text in NEW] == expected
-        assert exported.search("wallet")[0].text == "It is queue_theft"
+        assert exported.search("wallet")[0].text == "It is: queue_theft"

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 _TOKEN = re.compile(r"(?:--)?\w+(?:[./@-]\w+)*", re.ASCII)
 # snake_case, camelCase, a path, a module or file, a flag, or letters joined to digits.
 _EXACT = re.compile(r"_|[a-z][A-Z]|/.*[./]|\w\w\.[a-z]{2}|^--|[A-Za-z]-?\d")
+_VALUE = re.compile(r"(?<=: )[^\s\"'`]+$", re.MULTILINE)
 _MOST_NAMES = 6
 
 
@@ -17,6 +18,15 @@ def names_in(text: str, *, besides: str = "") -> list[str]:
     return [
         each for each in tokens if _EXACT.search(each) and "@" not in each and each not in known
     ]
+
+
+def with_values_quoted(text: str) -> str:
+    """Turns `label: some_name` into `label: "some_name"`, which a small model copies more often."""
+
+    def quoted(value: re.Match[str]) -> str:
+        return f'"{value[0]}"' if names_in(value[0]) == [value[0]] else value[0]
+
+    return _VALUE.sub(quoted, text)
 
 
 def with_names(text: str, names: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ksi.knowledge.excerpts import outcome_in_words
+from ksi.knowledge.names import with_values_quoted
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.text import clip
 
@@ -26,21 +27,23 @@ _KINDS = {
 def lesson_entry(lesson: Lesson, *, plain: bool = False, evidence: bool = False) -> str:
     """Quotations are left out unless asked for, since one may hold another task's data."""
     quotes = lesson.quotes[-SHOWN_QUOTES:] if evidence else []
+    conditions = {
+        "Applies when": lesson.applies_when,
+        "Does not apply when": lesson.does_not_apply_when,
+    }
+    lines = [f"{name}: {text}" for name, text in conditions.items() if text]
     if plain:
-        return "\n".join([lesson.text, *(quote for quote in quotes if quote != lesson.text)])
-    lines = [f"- **{_KINDS[lesson.kind]}** ({lesson.confidence} confidence): {lesson.text}"]
-    if lesson.applies_when:
-        lines.append(f"  Applies when: {lesson.applies_when}")
-    if lesson.does_not_apply_when:
-        lines.append(f"  Does not apply when: {lesson.does_not_apply_when}")
-    lines += [f"  Evidence: {quote}" for quote in quotes]
-    return "\n".join(lines)
+        others = (quote for quote in quotes if quote != lesson.text)
+        return with_values_quoted("\n".join([lesson.text, *lines, *others]))
+    lines += [f"Evidence: {quote}" for quote in quotes]
+    heading = f"- **{_KINDS[lesson.kind]}** ({lesson.confidence} confidence): {lesson.text}"
+    return "\n  ".join([heading, *lines])
 
 
 def plain_attempt_entry(attempt: VisibleAttempt, limit: int) -> str:
     """For a small model: the grader's words, and an answer only if it was right."""
     answer = attempt.answer if attempt.solved and attempt.answer not in attempt.feedback else ""
-    return clip("\n".join(filter(None, [answer, attempt.feedback])), limit)
+    return clip(with_values_quoted("\n".join(filter(None, [answer, attempt.feedback]))), limit)
 
 
 def attempt_entry(attempt: VisibleAttempt, limit: int, *, other_task: str = "") -> str:

@@ -10,7 +10,7 @@ from ksi.text import clip
 
 _TOKEN = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
 _SAMPLED_TEXTS, _READ_CHARS = 100, 20_000
-_SHARED_BY = 0.8
+_FEWEST_TEXTS, _SHARED_BY = 3, 0.8
 _SITUATION_CHARS = 600
 
 
@@ -42,9 +42,11 @@ class SharedWording:
 
 def _shared_pairs(group: Iterable[str]) -> list[tuple[str, str]]:
     texts = list(dict.fromkeys(group))
+    if len(texts) < _FEWEST_TEXTS:
+        return []
     sample = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
     counts = Counter(pair for text in sample for pair in set(_pairs(_tokens(text))))
-    return [pair for pair, count in counts.items() if count >= max(3, _SHARED_BY * len(sample))]
+    return [pair for pair, count in counts.items() if count >= _SHARED_BY * len(sample)]
 
 
 def _tokens(text: str) -> list[str]:
