@@ -9,6 +9,7 @@ from importlib.metadata import packages_distributions
 from itertools import filterfalse
 
 from ksi.models import TaskSpec
+from ksi.text import clip
 
 # A prompt may well name these, but never as something that the agent is to write.
 _COMMON_PROGRAMS = (
@@ -22,6 +23,7 @@ _COMMON_MODULES = (
     *("pytest", "nose2", "hypothesis", "coverage", "mypy", "ruff", "tox"),
     *("numpy", "pandas", "scipy", "requests", "yaml"),
 )
+_MOST_CHARS, _LONGEST_LINE = 32_000, 300
 _NAME = r"([\w./+-]+)"
 _MISSING_PROGRAM = re.compile(
     rf"(?:^|: ){_NAME}: (?:command )?not found$"
@@ -52,7 +54,8 @@ def obstacle_to_starting(task: TaskSpec, output: str, is_set: Callable[[str], bo
 
     `is_set` tells whether the grader's sandbox has a variable.
     """
-    return next(_obstacles(task, output, is_set), None)
+    lines = (line[:_LONGEST_LINE] for line in clip(output, _MOST_CHARS).splitlines())
+    return next(_obstacles(task, "\n".join(lines), is_set), None)
 
 
 def _obstacles(task: TaskSpec, output: str, is_set: Callable[[str], bool]) -> Iterator[str]:

@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"0x[\da-f]+|\d+(?:\.\d+)?")
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|\[[^\[\]]*\]""")
 
 _LINE_CHARS = 300
+_MOST_LINES = 40_000
 _REACH_LINES = 12
 _DETAIL_LINES = 4
 _EDGE_LINES = 6
@@ -39,7 +40,9 @@ def feedback_from(output: str, limit: int) -> str:
     output = without_colour(output)
     if len(output) <= limit:
         return output
-    lines = [clip(line, _LINE_CHARS).replace("\n", " ") for line in output.splitlines()]
+    lines = output.splitlines()
+    del lines[_MOST_LINES // 2 : -_MOST_LINES // 2]
+    lines = [clip(line, _LINE_CHARS).replace("\n", " ") for line in lines]
     if len(lines) < 2 * _EDGE_LINES:
         return clip(output, limit)
     digest = _Digest(lines)
