@@ -97,10 +97,11 @@ def test_a_run_that_met_its_cap_resumes_without_paying_twice():
     ],
 )
 def test_an_agent_is_ended_at_its_limit_and_graded(flags, stop_reason):
-    with ModelServer(running("touch done.txt", "true")) as server:
+    with ModelServer(running("echo made | tee done.txt", "true")) as server:
         trace = run(server, "--runtime-command", "python agent.py; sleep 30", *flags)
     assert (trace["runtime_meta"]["stop_reason"], trace["native_score"]) == (stop_reason, 1.0)
     assert len(server.requests) == 1
+    assert trace["tool_trace"][0]["tool_output"] == "made"
 
 
 def test_an_agent_that_hangs_is_reported_with_its_last_words(capsys):
@@ -119,11 +120,15 @@ def test_a_crash_keeps_its_steps_and_gets_no_verdict():
     assert "exited with 9" in trace["error"] and "Out of memory" in trace["error"]
 
 
-def test_a_refused_key_stops_the_run_and_is_not_the_agents_failure(capsys):
-    with ModelServer(lambda asked: Fail(401, "bad key")) as server:
-        assert main([*write_tasks([TASK]), *server.flags(), *AGENT, *ONCE]) not in (0, 3)
+@pytest.mark.parametrize(
+    ("status", "complaint"), [(401, "refused the key"), (404, "was not found"), (400, "every")]
+)
+def test_a_refusal_stops_the_run_even_if_the_agent_hides_it(status, complaint, capsys):
+    flags = [*write_tasks([TASK]), *AGENT, *ONCE, "--runtime-command=python agent.py; echo Sorry"]
+    with ModelServer(lambda asked: Fail(status)) as server:
+        assert main([*flags, *server.flags()]) == 1
     said = capsys.readouterr().err
-    assert "refused the key" in said and "exited with" not in said
+    assert complaint in said and "--resume" in said
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,8 @@ class Gateway:
         self._last_fault: tuple[Fault, ApiRequest] | None = None
         self._client = client
         self._control = control
-        self._max_calls = max_calls
         self._replay = Replay(control, is_sound=replay)
+        self._calls_left = max_calls
         self._under_way = 0
         self._refusals = 0
         self._has_warned = False
@@ -64,9 +64,7 @@ class Gateway:
 
     def handle(self, request: Request, response: Response) -> None:
         try:
-            call = self._admit(request)
-            with self._counted():
-                self._answer(call, response)
+            self._answer_within_limits(self._admit(request), response)
         except Refusal as refusal:
             # Agents try optional paths, such as the one that counts tokens, and do without them.
             if refusal.status != 404 and not self._has_warned:
@@ -74,8 +72,7 @@ class Gateway:
                 log.warning("the model proxy refused a request of the agent. %s", refusal)
             send_error(response, refusal.status, error_body(str(refusal)))
         except Exception as error:  # noqa: BLE001 - the attempt's own thread raises it
-            is_cap = isinstance(error, AttemptCapReached)
-            self.stop = self.stop or (LimitReached("max_attempt_cost") if is_cap else error)
+            self.stop = self.stop or error
             if not response.started:
                 send_error(response, 400, error_body("KSI has ended this attempt."))
 
@@ -94,7 +91,9 @@ class Gateway:
         fault, request = self._last_fault
         if fault.may_pass:
             return TransientError(f"the reply of {self._client.name} broke off. {fault}")
-        return self._client.error_for(fault, request, self._control) if agent_failed else None
+        # An agent that never got a reply may still exit with 0.
+        matters = agent_failed or not self.calls
+        return self._client.error_for(fault, request, self._control) if matters else None
 
     def settle(self) -> None:
         """Wait for the calls under way. They are billed, whether or not anyone still listens."""
@@ -120,6 +119,17 @@ class Gateway:
         self.dropped_fields.update(call.dropped)
         return call
 
+    def _answer_within_limits(self, call: Call, response: Response) -> None:
+        try:
+            with self._counted():
+                self._answer(call, response)
+        except (LimitReached, AttemptCapReached) as limit:
+            with self._state:
+                self.transcript.add_unanswered(call)
+            if isinstance(limit, AttemptCapReached):
+                raise LimitReached("max_attempt_cost") from limit
+            raise
+
     @contextmanager
     def _counted(self) -> Iterator[None]:
         with self._state:
@@ -127,8 +137,9 @@ class Gateway:
                 raise self.stop
             if self._is_out_of_time():
                 raise LimitReached("timeout")
-            if self.calls + self._under_way >= self._max_calls:
+            if not self._calls_left:
                 raise LimitReached("max_steps")
+            self._calls_left -= 1
             self._under_way += 1
         try:
             yield
@@ -153,7 +164,9 @@ class Gateway:
         meter = _CallMeter(self._control)
         outcome = self._ask(sent, relay, meter)
         if outcome is None:
-            self.usage += meter.usage
+            with self._state:
+                self.usage += meter.usage
+                self._calls_left += 1
             return
         whole, rest = relay.whole()
         reply = Reply(whole, outcome, meter.usage)
@@ -186,6 +199,9 @@ class Gateway:
             outcome = broke.fault
         if not isinstance(outcome, Fault):
             return outcome
+        if outcome.kind == "no_model" and call.protocol != self._client.host.protocols[0]:
+            said = f"{outcome.message} (the server may not offer /v1{PATHS[call.protocol]})"
+            outcome = replace(outcome, message=said)
         self._raise_if_run_must_stop(outcome, request)
         # The agent may get over it, by trying again or by shortening its conversation.
         self._last_fault = outcome, request
@@ -196,12 +212,9 @@ class Gateway:
         return None
 
     def _raise_if_run_must_stop(self, fault: Fault, request: ApiRequest) -> None:
-        if fault.kind == "no_model" and request.protocol != self._client.host.protocols[0]:
-            said = f"{fault.message} (the server may not offer /v1{PATHS[request.protocol]})"
-            fault = replace(fault, message=said)
         self._refusals += not fault.may_pass
         is_stuck = not self.calls and self._refusals == _REFUSALS_BEFORE_A_TEST
-        if is_stuck or fault.kind in ("key", "credit", "no_model"):
+        if is_stuck or fault.kind in ("key", "credit"):
             error = self._client.error_for(fault, request, self._control)
             if isinstance(error, RunStopped):
                 raise error

@@ -28,7 +28,7 @@ class _Thread:
     position: int = 0
     """How many messages came before those."""
 
-    def add(self, number: int, call: Call, response: Json) -> None:
+    def add_request(self, call: Call) -> None:
         newest = newest_messages(call)
         position = len(call.messages) - len(newest)
         parts = [part for message in newest for part in _parts_of(message)]
@@ -41,9 +41,7 @@ class _Thread:
         # The opening is no step. It holds the task and the lessons, which are known already.
         if self.numbers or position:
             self.messages += told[self.told if is_again else 0 :]
-        self.messages += _written(response)
         self.answered, self.told, self.position = set(results), len(told), position
-        self.numbers.append(number)
 
 
 class Transcript:
@@ -60,12 +58,17 @@ class Transcript:
         self._thread_of_response: dict[object, _Thread] = {}
 
     def add(self, call: Call, response: Json) -> None:
-        thread = self._thread_of_response.get(call.body.get("previous_response_id"))
-        thread = thread or self._thread_for(call)
-        thread.add(self.calls, call, response)
+        thread = self._thread_for(call)
+        thread.add_request(call)
+        thread.messages += _written(response)
+        thread.numbers.append(self.calls)
         if isinstance(response.get("id"), str):
             self._thread_of_response[response["id"]] = thread
         self.calls += 1
+
+    def add_unanswered(self, call: Call) -> None:
+        """A request that a limit stopped still tells what the last commands printed."""
+        self._thread_for(call).add_request(call)
 
     def has_response(self, response_id: object) -> bool:
         return isinstance(response_id, str) and response_id in self._thread_of_response
@@ -82,6 +85,8 @@ class Transcript:
         return _read([message for thread in self._main() for message in thread.messages])
 
     def _thread_for(self, call: Call) -> _Thread:
+        if continued := self._thread_of_response.get(call.body.get("previous_response_id")):
+            return continued
         opening = _read(list(takewhile(lambda it: not _is_models(it), call.messages)))
         tools = tool_names(call)
         system = [_system_of(call), *opening.system]
@@ -95,8 +100,9 @@ class Transcript:
         def rank(thread: _Thread) -> tuple[bool, bool, int]:
             return self._quotation in thread.opening, bool(thread.tools), len(thread.numbers)
 
-        main = sorted(self._threads.values(), key=rank, reverse=True)[:1]
-        for thread in self._threads.values():
+        threads = [thread for thread in self._threads.values() if thread.numbers]
+        main = sorted(threads, key=rank, reverse=True)[:1]
+        for thread in threads:
             goes_on = thread.numbers[0] > main[-1].numbers[-1]
             if goes_on and main[0].tools and set(thread.tools) >= set(main[0].tools):
                 main.append(thread)

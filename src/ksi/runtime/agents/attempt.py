@@ -25,7 +25,6 @@ from ksi.workspace.temporary import temporary_folder
 log = logging.getLogger(__name__)
 
 _CALLS_AT_ONCE = 8
-_CRASHED = "crashed"
 
 
 class AgentAttempt:
@@ -138,18 +137,19 @@ class AgentAttempt:
         fault = self._gateway.provider_error(agent_failed=not stop and result.exit_code != 0)
         if isinstance(fault, TransientError | RunStopped):
             raise fault
-        if not (stop or result.exit_code):
+        if not (stop or fault or result.exit_code):
             return None
         name, task = self._agent.name, self._context.environment.task.id
         self._meta["last_words"] = said = last_words(result)
         if str(stop) == "timeout":
             log.warning("%s ran out of time on %s. Its last words: %s", name, task, said)
-        if stop:
-            return str(stop)
         if isinstance(fault, ContextOverflow):
             return "context_overflow"
-        self._error = f"{name} exited with {result.exit_code}. Its last words: {said}"
-        return _CRASHED
+        if stop and not fault:
+            return str(stop)
+        cause = fault or f"{name} exited with {result.exit_code}"
+        self._error = f"{cause}. The last words of {name}: {said}"
+        return "error"
 
     def _look_for_lessons(self) -> None:
         """An agent says nothing when it fails to load its instructions, or cuts them short."""
