@@ -18,7 +18,7 @@ from ksi.eval.baseline import OBSERVED_KEY, Baseline, Observation
 from ksi.eval.diagnosis import obstacle_to_starting
 from ksi.eval.feedback import feedback_from
 from ksi.eval.forgery import SCORE_FILE, Suspects
-from ksi.eval.reports import read_report
+from ksi.eval.reports import Report, failed_tests, fails_only, read_report
 from ksi.eval.score import without_rounding_error
 from ksi.inputs import decode_text, normalize_keys, parse_json
 from ksi.machine import awake_time
@@ -148,6 +148,7 @@ class _Grading:
         suspects = Suspects(_command_of(self.task), self.repo, self.changed, baseline)
         result = self._run(sandbox)
         details = _details(self.task, result)
+        result, report = self._without_known_failures(result)
         if result.timed_out:
             return self._after_timeout(baseline().seconds, details)
         try:
@@ -156,7 +157,7 @@ class _Grading:
             if suspects.score_forgers(raises_score=True) is None:
                 return _unscored(self.task, "invalid_score", str(error)) | details
             written = None
-        return _scored(self.task, details | _verdict(result, written, suspects))
+        return _scored(self.task, details | _verdict(result, report, written, suspects))
 
     def observe(self, sandbox: Sandbox) -> dict[str, Any]:
         """Grade a task untouched or with its reference, and note how its command behaves."""
@@ -165,13 +166,16 @@ class _Grading:
         started = awake_time()
         result = self._run(sandbox)
         seconds = None if result.timed_out else awake_time() - started
-        report, details = read_report(result.output), _details(self.task, result)
+        details = _details(self.task, result)
+        result, report = self._without_known_failures(result)
         writes_score = names_score or _has_score(sandbox, self.repo)
         seen = asdict(Observation(seconds, report, writes_score))
         if result.exit_code or writes_score:
             seen["obstacle"] = obstacle_to_starting(
                 self.task, result.output, partial(_is_set, sandbox)
             )
+        if result.exit_code:
+            seen["failed_tests"] = failed_tests(result.output)
         details[OBSERVED_KEY] = seen
         if result.timed_out:
             return self._after_timeout(None, details)
@@ -183,7 +187,7 @@ class _Grading:
             seen["stray_score_file"] = self._stray_score_file()
         runs_no_test = report and not report.failed and not report.passed
         if runs_no_test and not result.exit_code:
-            return _scored(self.task, details | _verdict(result, written, suspects))
+            return _scored(self.task, details | _verdict(result, report, written, suspects))
         score = float(not result.exit_code) if written is None else written
         return _scored(self.task, details | {"native_score": score})
 
@@ -206,6 +210,14 @@ class _Grading:
             return result
         return replace(result, stdout=redact(result.stdout), stderr=redact(result.stderr))
 
+    def _without_known_failures(self, result: CommandResult) -> tuple[CommandResult, Report | None]:
+        """A command whose only failures are those that the task expects counts as having passed."""
+        metadata, report = self.task.metadata, read_report(result.output)
+        known, least = metadata.get("eval_known_failures"), metadata.get("eval_min_passed", 1)
+        if known and report and fails_only(known, least, report, failed_tests(result.output)):
+            return replace(result, exit_code=0), replace(report, failed=0)
+        return result, report
+
     def _after_timeout(self, usual_sec: float | None, details: dict[str, Any]) -> dict[str, Any]:
         """Only a grader that is known to end well in time can blame the agent's code."""
         limit = f"{self.timeout_sec:g} s"
@@ -224,9 +236,11 @@ class _Grading:
         return next((it.relative_to(self.repo).as_posix() for it in found), None)
 
 
-def _verdict(result: CommandResult, written: float | None, suspects: Suspects) -> dict[str, Any]:
+def _verdict(
+    result: CommandResult, report: Report | None, written: float | None, suspects: Suspects
+) -> dict[str, Any]:
     """`written` is the score in the score file, if there is one."""
-    by_exit_code, report = float(result.exit_code == 0), read_report(result.output)
+    by_exit_code = float(result.exit_code == 0)
     if quitters := suspects.quitters(report):
         return {"native_score": 0.0, TAMPERED_KEY: quitters}
     verdict: dict[str, Any] = {"native_score": by_exit_code if written is None else written}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -33,7 +33,7 @@ _SUMMARIES = [
         (r"^[#\u2139] (?:pass|fail|cancelled|skipped|todo) +\d+$", _WORD_FIRST),  # node --test
     )
 ]
-_UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\s+((?:OK|FAILED|NO TESTS RAN).*)", re.M)
+_UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\n+((?:OK|FAILED|NO TESTS RAN).*)", re.M)
 _UNITTEST_PASS = re.compile(r"^[.sxFE]+$|(?<= \.\.)\.(?= ok$)", re.M)
 _GO = re.compile(r"^ *--- (PASS|FAIL|SKIP): ", re.M)
 _PYTEST_PROGRESS = re.compile(r"^([.sxXFE]+) +\[ *\d+%\]$", re.M)
@@ -41,6 +41,19 @@ _ENDED_EARLY = re.compile(
     r"during collection|_FailedTest|stopping after \d+|suite failed to run|Failed Suites"
     r"|\[build failed\]|to rerun pass|error: test failed"
 )
+_FAILED_TESTS = [
+    re.compile(line, re.M)
+    for line in (
+        r"^(?:FAILED|ERROR) ([^\s(]\S*?(?:\[.*?\])?)(?: - .*)?$",  # pytest
+        r"^(?:FAIL|ERROR): (\w+ \([\w.]+\).*)$",  # unittest
+        r"^test (.+) \.\.\. FAILED$",  # cargo
+        r"^ *--- FAIL: (\S+)",  # go test -v
+        r"^ *not ok \d+ - (.+)$",  # node --test
+        r"^ +\u25cf (?!Console$)(.+)$",  # Jest
+        r"^ FAIL +(.+ > .+)$",  # Vitest
+        r"^rspec \S+ # (.+)$",  # RSpec
+    )
+]
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,21 @@ def read_report(output: str) -> Report | None:
     total = sum(counts, Counter[str]())
     is_complete = not _ENDED_EARLY.search(output)
     return Report(total["passed"], total["failed"], total["skipped"], is_complete)
+
+
+def failed_tests(output: str) -> list[str]:
+    """The names that a known runner gives for its failures."""
+    output = without_colour(output)
+    return sorted(name for pattern in _FAILED_TESTS for name in pattern.findall(output))
+
+
+def fails_only(
+    known: Collection[str], min_passed: int, report: Report | None, failed: Collection[str]
+) -> bool:
+    """Whether the runner came to its end, and each failure has a name that is `known`."""
+    if not (report and report.is_complete and 0 < report.failed <= len(failed)):
+        return False
+    return set(failed) <= set(known) and report.passed >= min_passed
 
 
 def is_summary(line: str) -> bool:

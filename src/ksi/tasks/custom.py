@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,14 @@ from ksi.inputs import Record, normalize_id, normalize_key, parse_records, read_
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.tasks.custom_environment import CustomEnvironment
-from ksi.tasks.custom_fields import GradingFields, MountFields, TaskFields, parse
+from ksi.tasks.custom_fields import (
+    COMMIT_KEYS,
+    GradingFields,
+    MountFields,
+    SecretFiles,
+    TaskFields,
+    parse,
+)
 from ksi.text import clip
 from ksi.workspace import checkouts, scanning
 from ksi.workspace.blobs import BinaryFile, BlobsInMemory
@@ -26,10 +33,17 @@ _TABLE_HINT = "For a table of questions and answers, pass --task-source table"
 
 def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
     """Read a JSON array or JSON lines of tasks. `docs/tasks.md` gives the format."""
+    return tasks_of(_read_records(tasks_path), tasks_path, options)
+
+
+def tasks_of(
+    given: Iterable[Record], tasks_path: str | Path, options: Mapping[str, Any]
+) -> list[TaskSpec]:
+    """The tasks of records that stand in this file, or are going to."""
     tasks: dict[str, TaskSpec] = {}
     records: dict[str, Record] = {}
     secrets = {Path(tasks_path).resolve(): "the task file itself"}
-    for record in _read_records(tasks_path):
+    for record in given:
         task = _Reader(record, secrets).task()
         if first := records.get(task.id):
             raise InputError(f"{record.where}: the task_id {task.id!r} is also on {first.place}")
@@ -75,7 +89,7 @@ class _Reader:
         for one, other in (("files", "workspace_dir"), ("image", "dockerfile")):
             if getattr(fields, one) and getattr(fields, other):
                 raise InputError(f"{self._where}: give {one} or {other}, not both")
-        for key in ("commit", "include_ignored"):
+        for key in (*COMMIT_KEYS, "include_ignored"):
             if getattr(fields, key) and not fields.workspace_dir:
                 raise InputError(f"{self._where}: {key} needs a workspace_dir, the repository")
         given = {
@@ -92,12 +106,13 @@ class _Reader:
             "dockerfile": self._path(fields.dockerfile, "dockerfile", "file"),
             "network": fields.network,
             "setup": fields.setup,
+            "setup_commit": fields.setup_commit,
             "mounts": self._mounts(fields.mounts),
         }
         if fields.answer_only and isinstance(fields.reference, str):
             given["reference_answer"] = fields.reference
         else:
-            given["reference_files"] = self._secret_files(fields.reference, "reference")
+            given["reference_files"] = self._secret_files(fields.reference, "reference", fields)
         metadata = {key: value for key, value in given.items() if value}
         return TaskSpec(task_id, prompt=fields.prompt, metadata=metadata | self._grading(fields))
 
@@ -105,12 +120,14 @@ class _Reader:
         if not fields.eval:
             return {}
         grading = parse(GradingFields, fields.eval, f"{self._where}: eval")
-        hidden = self._secret_files(grading.hidden_files, "eval: hidden_files")
+        hidden = self._secret_files(grading.hidden_files, "eval: hidden_files", fields)
         metadata = {
             "eval_command": grading.command,
             "eval_timeout_sec": grading.timeout_sec,
             "eval_feedback": grading.feedback,
             "eval_hidden_files": hidden or None,
+            "eval_known_failures": grading.known_failures or None,
+            "eval_min_passed": grading.min_passed,
             "eval_protected": grading.protected,
             "eval_env": grading.env or None,
         }
@@ -130,10 +147,20 @@ class _Reader:
             sources[mount.target] = self._path(mount.source, "mounts: source", "file or folder")
         return [{"source": source, "target": target} for target, source in sources.items()]
 
-    def _secret_files(self, given: dict[str, str | None] | str, key: str) -> dict[str, FileContent]:
+    def _secret_files(
+        self, given: SecretFiles, key: str, task: TaskFields
+    ) -> dict[str, FileContent]:
         where = f"{self._where}: {key}"
         if isinstance(given, dict):
             return _checked_files(given, where)
+        if isinstance(given, list):
+            if not task.solution_commit:
+                raise InputError(
+                    f"{where}: must be {{relative path: text}}, or the name of a folder. "
+                    "A list of paths needs a solution_commit to take them from"
+                )
+            repository = Path(self._path(task.workspace_dir, "workspace_dir", "folder"))
+            return _committed_files(repository, task, given, where)
         folder = Path(self._path(given or ".", key, "folder"))
         if self._record.path.resolve().is_relative_to(folder):
             raise InputError(f"{where}: {given!r} must be a folder without the task file")
@@ -166,6 +193,8 @@ def _settle_checkout(metadata: dict[str, Any], root: Path | None, left_out: list
     """A branch or tag becomes a commit now, so that it cannot move during the run."""
     if name := metadata.get("repo_commit"):
         metadata["repo_commit"] = checkouts.resolve_commit(Path(metadata["repo_path"]), name)
+    if for_setup := metadata.get("setup_commit"):
+        metadata["setup_commit"] = checkouts.resolve_commit(Path(metadata["repo_path"]), for_setup)
     if root or name:
         metadata["repo_left_out"] = left_out
 
@@ -218,6 +247,28 @@ def _files_in(folder: Path, where: str) -> dict[str, FileContent]:
     if not tree:
         raise InputError(f"{where}: {folder} holds no files")
     return {path: _as_text_if_possible(blobs.get(entry.digest)) for path, entry in tree.items()}
+
+
+def _committed_files(
+    repository: Path, task: TaskFields, paths: list[str], where: str
+) -> dict[str, FileContent]:
+    """These paths as the solution's commit has them. One that it has removed is deleted."""
+
+    def files_at(name: str | None) -> dict[str, checkouts.Committed]:
+        return checkouts.files_at(repository, checkouts.resolve_commit(repository, name or "HEAD"))
+
+    try:
+        solved = files_at(task.solution_commit)
+        present = {path: solved[path] for path in paths if path in solved}
+        deleted = [path for path in paths if path not in solved]
+        if deleted and (unknown := set(deleted) - files_at(task.commit).keys()):
+            raise InputError(f"{where}: neither commit has a file {min(unknown)!r}")
+        if links := [path for path, file in present.items() if file.mode == LINK]:
+            raise InputError(f"{where}: {links[0]!r} is a link")
+        files = {path: _as_text_if_possible(data) for path, data in checkouts.contents(present)}
+    except WorkspaceError as error:
+        raise InputError(f"{where}: {error}") from error
+    return dict.fromkeys(deleted) | files
 
 
 def _as_text_if_possible(data: bytes) -> FileContent:

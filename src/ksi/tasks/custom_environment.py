@@ -33,7 +33,10 @@ class CustomEnvironment(TaskEnvironment):
         )
         if not spec.setup or _reads_no_file(spec.setup):
             return spec
-        return replace(spec, setup_files=self.starting_files(), setup_folder=origin_of(self))
+        origin = origin_of(self)
+        if origin and (commit := metadata.get("setup_commit")):
+            origin = replace(origin, commit=commit)
+        return replace(spec, setup_files=self.starting_files(), setup_folder=origin)
 
     def host_paths(self) -> Sequence[Path]:
         return [*super().host_paths(), *self._mounted_or_built()]

@@ -11,13 +11,17 @@ from ksi.inputs import normalize_keys
 from ksi.sandbox.base import WORKSPACE
 from ksi.tasks.records import ModelT, validated
 
-_TEXTS = ("prompt", "command", "workspace_dir", "commit", "image", "dockerfile", "setup", "source")
+COMMIT_KEYS = ("commit", "solution_commit", "setup_commit")
+_TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "source")
+
+SecretFiles = dict[str, str | None] | str | list[str]
+"""Files with their text, the name of a folder, or paths in the task's `solution_commit`."""
 
 
 class _Fields(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    @field_validator(*_TEXTS, check_fields=False)
+    @field_validator(*_TEXTS, *COMMIT_KEYS, check_fields=False)
     @classmethod
     def _is_usable_text(cls, text: str) -> str:
         if not text.strip():
@@ -35,6 +39,8 @@ class _Fields(BaseModel):
     @field_validator("hidden_files", "reference", mode="before", check_fields=False)
     @classmethod
     def _is_files_or_text(cls, value: Any) -> Any:
+        if isinstance(value, list) and all(isinstance(path, str) for path in value):
+            return value
         texts = value.values() if isinstance(value, dict) else [value]
         if not all(isinstance(text, str | None) for text in texts):
             raise InputError("must be {relative path: text}, or the name of a folder")
@@ -45,7 +51,9 @@ class GradingFields(_Fields):
     command: str
     timeout_sec: float = Field(300.0, gt=0)
     feedback: Literal["output", "none"] | None = None
-    hidden_files: dict[str, str | None] | str = {}
+    hidden_files: SecretFiles = {}
+    known_failures: list[str] = []
+    min_passed: int | None = Field(None, ge=1)
     protected: list[str] | None = None
     env: list[str] = []
 
@@ -104,6 +112,8 @@ class TaskFields(_Fields):
     files: dict[str, str] = {}
     workspace_dir: str | None = None
     commit: str | None = None
+    solution_commit: str | None = None
+    setup_commit: str | None = None
     include_ignored: list[str] = []
     eval: dict[str, Any] = {}
     answer_only: bool = False
@@ -115,7 +125,7 @@ class TaskFields(_Fields):
     network: bool = False
     setup: str | None = None
     mounts: list[dict[str, Any]] = []
-    reference: dict[str, str | None] | str = {}
+    reference: SecretFiles = {}
 
     @field_validator("toolchains", "include_ignored", mode="before")
     @classmethod

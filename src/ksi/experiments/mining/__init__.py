@@ -1,0 +1,1 @@
+"""Makes tasks from a repository's history: `ksi mine`."""

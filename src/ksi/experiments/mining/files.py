@@ -1,0 +1,91 @@
+"""What `ksi mine` writes: the tasks, the proposed hold-outs, and a journal to resume from."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from ksi.errors import InputError
+from ksi.experiments.mining.checking import TaskRecord
+from ksi.inputs import parse_records, read_text
+from ksi.memory.ledger import Spend
+from ksi.outputs import check_expendable, replacing
+
+
+class Verdict(BaseModel):
+    """A commit's task, or the reason why it has none."""
+
+    subject: str
+    task: TaskRecord | None = None
+    reason: str = ""
+    detail: str = ""
+    is_final: bool = True
+
+
+class Journal(BaseModel):
+    """`verdicts` hold for one hash of `settings`. `statements` go by commit and model."""
+
+    settings: str
+    verdicts: dict[str, Verdict] = {}
+    statements: dict[str, str] = {}
+    written: dict[str, TaskRecord] = {}
+    spend: Spend = Spend()
+
+
+class MinedFiles:
+    def __init__(self, tasks: Path, settings: str) -> None:
+        self.tasks = tasks
+        self.holdouts = tasks.with_suffix(".holdout.txt")
+        self.journal_path = tasks.with_suffix(".mining.json")
+        self.journal = Journal(settings=settings)
+        self._lock = threading.Lock()
+        for path in (self.tasks, self.holdouts, self.journal_path):
+            check_expendable(path, {})
+        if self.journal_path.exists():
+            self.journal = self._read_journal(settings)
+            self._present()
+        elif taken := [it for it in (tasks, self.holdouts) if it.exists() and it.stat().st_size]:
+            raise InputError(f"{taken[0]} exists, and ksi mine did not write it. Choose another -o")
+
+    def update(self, **entries: Mapping[str, Any]) -> None:
+        """Add to the journal's tables of these names, and save it."""
+        with self._lock:
+            for name, more in entries.items():
+                getattr(self.journal, name).update(more)
+            with replacing(self.journal_path) as file:
+                file.write(self.journal.model_dump_json(indent=1, exclude_defaults=True))
+
+    def write_tasks(self, mined: Sequence[TaskRecord]) -> list[TaskRecord]:
+        """Return what the file then holds. What the user has edited, added or deleted stays so."""
+        written, present = self.journal.written, self._present()
+        edited = {key: it for key, it in present.items() if it != written.get(key)}
+        deleted = written.keys() - present.keys() if present else set()
+        new = {it["task_id"]: it for it in mined if it["task_id"] not in deleted}
+        records = [*(new | edited).values()]
+        with replacing(self.tasks) as file:
+            file.writelines(f"{json.dumps(record)}\n" for record in records)
+        self.update(written=new)
+        return records
+
+    def write_holdouts(self, ids: Sequence[str]) -> None:
+        with replacing(self.holdouts) as file:
+            file.writelines(f"{each}\n" for each in ids)
+
+    def _present(self) -> dict[str, TaskRecord]:
+        text = read_text(self.tasks) if self.tasks.exists() and self.tasks.stat().st_size else ""
+        records = parse_records(text, self.tasks, ()) if text.strip() else []
+        return {str(each.data.get("task_id", each.place)): each.data for each in records}
+
+    def _read_journal(self, settings: str) -> Journal:
+        try:
+            journal = Journal.model_validate_json(read_text(self.journal_path))
+        except ValidationError as error:
+            raise InputError(
+                f"{self.journal_path} is not a journal of ksi mine. Choose another -o"
+            ) from error
+        if journal.settings != settings:
+            journal.settings, journal.verdicts = settings, {}
+        return journal

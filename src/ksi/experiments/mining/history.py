@@ -1,0 +1,121 @@
+"""Reads a repository's commits, and tells their tests from their fixes."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+from pathlib import Path
+
+from ksi.errors import InputError, WorkspaceError
+from ksi.tasks.protection import folder_of_tests, is_hook, is_named_like_a_test
+from ksi.text import digest
+from ksi.workspace import checkouts, git
+
+_PROSE = (".md", ".rst", ".adoc")
+_MANIFESTS = (
+    *("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "Pipfile", "*.lock"),
+    *("package.json", "package-lock.json", "pnpm-lock.yaml", "Cargo.toml", "go.mod", "go.sum"),
+    *("Gemfile", "*.gemspec", "composer.json", "pom.xml", "*.gradle", "*.gradle.kts", "mix.exs"),
+)
+_MANIFEST = re.compile("|".join(map(translate, _MANIFESTS)))
+_USUAL_SETUPS = {
+    "pyproject.toml": "pip install -e .",
+    "setup.py": "pip install -e .",
+    "package.json": "npm install",
+    "Cargo.toml": "cargo fetch",
+    "go.mod": "go mod download",
+}
+
+
+@dataclass(frozen=True)
+class Commit:
+    """`tests` and `fix` are the paths that it changes. A merge has none."""
+
+    id: str
+    parents: tuple[str, ...]
+    date: str
+    message: str
+    tests: tuple[str, ...]
+    fix: tuple[str, ...]
+
+    @property
+    def parent(self) -> str:
+        return self.parents[0]
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def source(self) -> list[str]:
+        """The fix, without documentation such as a changelog."""
+        return [it for it in self.fix if not (it.endswith(_PROSE) or it.startswith("docs/"))]
+
+    def why_unfit(self) -> str | None:
+        if len(self.parents) != 1:
+            return "a merge" if self.parents else "no parent, as at the end of a shallow clone"
+        if not self.tests:
+            return "changes no test file"
+        return None if self.source else "changes no source file"
+
+
+class History:
+    """Only reads. `folder` is a checkout, or a folder of one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        if not (self.folder.is_dir() and checkouts.root_of(self.folder)):
+            raise InputError(f"{folder} is not a git checkout. Clone the repository first")
+        try:
+            self._head = checkouts.resolve_commit(self.folder, "HEAD")
+        except WorkspaceError as error:
+            raise InputError(f"{folder}: {error}") from error
+
+    def ids(self) -> list[str]:
+        """The newest first, and no commit before one that builds on it."""
+        return self._git("rev-list", "--date-order", self._head).decode().split()
+
+    def commit(self, commit_id: str) -> Commit:
+        layout = ("--max-count=1", "--encoding=UTF-8", "--format=%P%n%cs%n%B")
+        shown = self._git("rev-list", *layout, commit_id).decode(errors="replace")
+        _, parents, date, message = shown.split("\n", 3)
+        listing = self._git(
+            "diff-tree", "-r", "-z", "--name-only", "--no-commit-id", "--relative", commit_id
+        )
+        paths = [os.fsdecode(path) for path in listing.split(b"\0") if path]
+        tests, fix = filter(_is_test, paths), (it for it in paths if not _is_test(it))
+        return Commit(commit_id, (*parents.split(),), date, message.strip(), (*tests,), (*fix,))
+
+    def diff(self, commit: Commit, paths: Sequence[str]) -> str:
+        words = ("diff-tree", "-p", "--relative", commit.parent, commit.id, "--", *paths)
+        return self._git("--literal-pathspecs", *words).decode(errors="replace")
+
+    def words_found(self, commit_id: str, words: Iterable[str]) -> set[str]:
+        """Those of the words that some text file of the commit holds."""
+        if not (patterns := [f"-e{word}" for word in words]):
+            return set()
+        plain = ("--no-color", "--no-line-number", "--no-column")
+        search = ("grep", "-ohwIF", *plain, *patterns, commit_id, "--")
+        return set(git.in_checkout(self.folder, *search, fine=(0, 1)).decode().split())
+
+    def dependencies(self, commit_id: str) -> str:
+        """A hash of the files that say what to install."""
+        files = checkouts.files_at(self.folder, commit_id)
+        listed = (it for it in sorted(files) if _is_manifest(it) and not _is_test(it))
+        return digest(*((path, files[path].object_id) for path in listed))
+
+    def usual_setup(self) -> str:
+        files = checkouts.files_at(self.folder, self._head)
+        return next((setup for name, setup in _USUAL_SETUPS.items() if name in files), "")
+
+    def _git(self, *words: str) -> bytes:
+        return git.in_checkout(self.folder, *words)
+
+
+def _is_test(path: str) -> bool:
+    return is_named_like_a_test(path) or is_hook(path) or bool(folder_of_tests(path))
+
+
+def _is_manifest(path: str) -> bool:
+    return bool(_MANIFEST.match(path.rpartition("/")[2])) or path.startswith("requirements/")
