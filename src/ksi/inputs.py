@@ -115,7 +115,7 @@ def read_json(path: str | Path) -> Any:
 
 def parse_json(text: str, path: str | Path) -> Any:
     """As `read_json`, for text that was already read from `path`."""
-    values = list(islice(_json_values(text, path), 2))
+    values = list(islice(json_values(text, path), 2))
     if not values:
         raise InputError(f"{path}: the file is empty")
     if len(values) > 1:
@@ -149,7 +149,7 @@ def parse_records(text: str, path: str | Path, keys: Collection[str] = ()) -> li
         # Who adds records by hand often leaves a comma after the last.
         array = parse_json(re.sub(r",(?=\s*\]\s*\Z)", "", text), path)
     else:
-        values = [(f"line {line}", value) for line, value in _json_values(text, path)]
+        values = [(f"line {line}", value) for line, value in json_values(text, path)]
         array = _wrapped_array(values[0][1], keys) if len(values) == 1 else None
     if array is not None:
         values = [(f"record {number}", value) for number, value in enumerate(array, 1)]
@@ -210,7 +210,7 @@ def suggest(word: str, choices: Collection[str]) -> str:
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def _json_values(text: str, path: str | Path) -> Iterator[tuple[int, Any]]:
+def json_values(text: str, path: str | Path) -> Iterator[tuple[int, Any]]:
     """Each JSON value of the text, with the line on which it starts. A value may span lines."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
     line, start, end = 1, 0, 0

@@ -41,6 +41,10 @@ PURPOSES = {
                 "--resume --experiment-name ksi",
             ),
         ),
+        "learn": Command(
+            "draw lessons from transcripts that you already have",
+            ("logs/ --model anthropic/claude-haiku-4-5 --dry-run", "chats.jsonl --max-cost-usd 2"),
+        ),
         "compare": Command(
             "find out whether one strategy beats another",
             ("--config ksi.toml --holdout-fraction 0.3", "first_experiment second_experiment"),

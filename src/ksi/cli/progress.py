@@ -71,7 +71,7 @@ def _line(progress: Progress, projected_usd: float | None, *, with_phase: bool =
         generation if progress.generation <= progress.generations else "final lessons",
         phase if with_phase else "",
         holdout if progress.holdouts and progress.phase != "seed" else "",
-        f"solved {progress.solved}/{progress.tasks}{tries}",
+        f"solved {progress.solved}/{progress.tasks}{tries}" if progress.tasks else "",
         counted(progress.lessons, "lesson"),
         f"{progress.spend.usage.total:,} tokens",
         f"cost {dollars(progress.spend.cost_usd)}",

@@ -68,6 +68,11 @@ def with_stored_flags(
 def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:
     from ksi.orchestrator.setup.resuming import stored_flags
 
+    if experiment.is_from_transcripts:
+        raise InputError(
+            f"{experiment.name!r} holds transcripts, which cannot be attempted or graded. "
+            "To go on with it, use ksi learn"
+        )
     load_stored_plugins(experiment.settings, required="plugin" not in flags)
     return stored_flags(experiment) | flags
 

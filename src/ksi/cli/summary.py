@@ -15,6 +15,7 @@ from ksi.redaction import scrub
 from ksi.text import counted
 
 if TYPE_CHECKING:
+    from ksi.config import GenerationConfig
     from ksi.llm.chat import ChatModel
     from ksi.orchestrator.setup.forecast import Forecast
     from ksi.orchestrator.setup.plan import Plan
@@ -71,18 +72,22 @@ def print_plan(plan: Plan) -> None:
 def price_lines(plan: Plan) -> list[str]:
     """The model, the cap and the typical cost: what a user should know before paying."""
     config = plan.config
-    caps = [f"${config.max_cost_usd:g}"] if config.max_cost_usd is not None else []
-    caps += [f"{config.max_tokens:,} tokens"] if config.max_tokens is not None else []
     lines = [f"Model:       {plan.model.name if plan.model else 'none'}"]
     if plan.model:
         lines.append(f"Window:      {window_text(plan.model)}")
     if (writer := plan.knowledge_model) and writer is not plan.model:
         lines.append(f"Lessons by:  {writer.name}, with {window_text(writer)}")
-    lines.append(f"Cap:         {', '.join(caps) or 'none; set one with --max-cost-usd'}")
+    lines.append(cap_line(config))
     if plan.forecast:
         first, *rest = _typical_cost(plan.forecast, plan.generations_left, config.price)
         lines += [f"Cost:        {first}", *(f"             {line}" for line in rest)]
     return lines
+
+
+def cap_line(config: GenerationConfig) -> str:
+    caps = [f"${config.max_cost_usd:g}"] if config.max_cost_usd is not None else []
+    caps += [f"{config.max_tokens:,} tokens"] if config.max_tokens is not None else []
+    return f"Cap:         {', '.join(caps) or 'none; set one with --max-cost-usd'}"
 
 
 def window_text(model: ChatModel) -> str:

@@ -43,6 +43,11 @@ class Steps(Table):
     def delete(self, key: str) -> None:
         self.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
 
+    def forget_under(self, prefix: str) -> None:
+        """Delete the results and the drops whose keys start so, to have their work done again."""
+        for table in ("steps", "dropped"):
+            self.query(f"DELETE FROM {table} WHERE experiment = ?1 AND instr(key, ?2) = 1", prefix)
+
     def once(self, key: str, compute: Callable[[], Any]) -> Any:
         """Always returns the stored JSON, so that a first run and a resumed one see the same."""
         if not self.has(key):

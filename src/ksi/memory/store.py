@@ -61,6 +61,11 @@ class Experiment(Table):
         return float(self.settings["args"]["solved_threshold"])
 
     @property
+    def is_from_transcripts(self) -> bool:
+        """Whether `ksi learn` made it. Its tasks then have no grader, and cannot be attempted."""
+        return bool(self.settings.get("from_transcripts"))
+
+    @property
     def state(self) -> State:
         """A run that was killed counts as stopped."""
         state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]

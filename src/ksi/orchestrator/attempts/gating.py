@@ -31,7 +31,7 @@ def admit(gate: Gate, task: TaskSpec, trace: TaskTrace, *, holdout: bool) -> Vis
     visible = gate.admit(trace, holdout=holdout, attempt_meta=meta)
     if visible is None:
         return None
-    visible = _abridged(visible)
+    visible = abridged(visible)
     gated = gated_trace(visible, trace.agent_id, trace.token_usage, task.repo)
     summary = _try_hook(source.trace_condensed, source.name, str, gated, insight_text="")
     if not summary:
@@ -65,7 +65,7 @@ def _diff(run: Run, attempt: VisibleAttempt) -> str:
     return "".join(clip(each, _DIFF_FILE_CHARS) for each in files)
 
 
-def _abridged(attempt: VisibleAttempt) -> VisibleAttempt:
+def abridged(attempt: VisibleAttempt) -> VisibleAttempt:
     steps = attempt.steps[:_FIRST_STEPS] + attempt.steps[_FIRST_STEPS:][-_LAST_STEPS:]
     texts = ("action", "printed", "tool")
     short = {

@@ -1,6 +1,6 @@
 """An experiment's outcome, computed from the store."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,13 +50,14 @@ def summarise(experiment: Experiment) -> Summary:
     holdouts = {task.id for task in tasks.values() if task.holdout}
     scores = experiment.attempts.scores()
     faults = (each.error for each in scores if each.error)
+    tries = Counter(each.task_id for each in scores if each.task_id not in holdouts)
     return Summary(
         experiment=experiment.name,
         store_path=experiment.database.path,
         tasks=len(tasks) - len(holdouts),
         holdouts=len(holdouts),
         generations=_by_generation(scores, holdouts, experiment.solved_threshold),
-        tries=max((e.generation for e in scores if e.task_id not in holdouts), default=0),
+        tries=max(tries.values(), default=0),
         lessons=len(experiment.lessons.active()),
         spend=experiment.ledger.total(),
         spend_by_phase=experiment.ledger.by("phase"),

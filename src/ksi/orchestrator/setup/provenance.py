@@ -10,6 +10,7 @@ from typing import Any
 
 from ksi.config import GenerationConfig
 from ksi.knowledge.bundles import fingerprint
+from ksi.llm.chat import ChatModel
 from ksi.memory.records import Lesson
 from ksi.orchestrator.setup.components import Components
 from ksi.redaction import without_credentials
@@ -21,17 +22,25 @@ def settings_of(
     components: Components, selection: Selection, imported: Sequence[Lesson]
 ) -> dict[str, Any]:
     seeds = [fingerprint(lesson) for lesson in imported]
-    return {
-        "args": args_of(components.config),
-        "model": components.model and components.model.name,
-        "reasoning_effort": getattr(components.model, "reasoning_effort", ""),
-        "evaluator": components.config.evaluator,
-        "code_commit": _code_commit(),
+    return common_settings(components.config, components.model) | {
         "task_map": selection.task_map,
-        "context_tokens": components.config.context_tokens
-        or (components.model and components.model.context_tokens),
         "visible_keys": list(components.visible_keys),
         "seed_lessons": digest(*seeds)[:12] if seeds else None,
+    }
+
+
+def common_settings(config: GenerationConfig, model: ChatModel | None) -> dict[str, Any]:
+    """The settings of an experiment that has no task map, evaluator's keys or seed lessons."""
+    return {
+        "args": args_of(config),
+        "model": model and model.name,
+        "reasoning_effort": getattr(model, "reasoning_effort", ""),
+        "evaluator": config.evaluator,
+        "code_commit": _code_commit(),
+        "task_map": None,
+        "context_tokens": config.context_tokens or (model and model.context_tokens),
+        "visible_keys": [],
+        "seed_lessons": None,
         "changes": [],
     }
 

@@ -1,0 +1,153 @@
+"""`ksi learn`: lessons from transcripts that exist already."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ksi.cli.parser import add_run_flags, config_from
+from ksi.cli.terminal import command_line, dollars, how_to_go_on, note, say
+from ksi.errors import InputError, RunStopped
+from ksi.redaction import scrub
+from ksi.text import counted
+
+if TYPE_CHECKING:
+    from ksi.experiments.learn import LearningPlan
+    from ksi.memory.store import Experiment
+    from ksi.transcripts.files import Skipped
+
+_NAME = "learned"
+_MODEL_FLAGS = (
+    "model",
+    "base_url",
+    "provider_profile",
+    "context_tokens",
+    "max_output_tokens",
+    "price",
+)
+_OTHER_FLAGS = (
+    *("solved_threshold", "llm_temperature", "seed", "max_concurrent_forum_tasks", "background"),
+    *("seed_bundle_path", "learner_context_share", "require_vector", "max_cost_usd", "max_tokens"),
+    "dry_run",
+)
+_FIXED_FLAGS = ("solved_threshold", "seed_bundle_path")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE... [flags]"
+    help = "chat messages, logs of Claude Code or Codex, ATIF trajectories, or folders of them"
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help=help)
+    help = f"an experiment that exists goes on, and reads only what is new (default: {_NAME})"
+    parser.add_argument("--experiment-name", metavar="NAME", help=help)
+    help = "finish the transcripts that are stored; no FILE is needed"
+    parser.add_argument("--resume", action="store_true", help=help)
+    add_run_flags(parser, groups=(), also=(*_MODEL_FLAGS, *_OTHER_FLAGS, "knowledge_db_path"))
+
+
+def not_from_config(args: Namespace) -> tuple[str, ...]:
+    """The name in a run's settings is that of the run."""
+    return ("experiment_name",)
+
+
+def execute(args: Namespace) -> int:
+    from ksi.cli.progress import ProgressDisplay
+    from ksi.experiments.learn import learn
+    from ksi.memory.store import default_store_path
+
+    flags = dict(vars(args))
+    files, resume = flags.pop("files"), flags.pop("resume")
+    if not (files or resume):
+        raise InputError("name the files or folders to learn from (see ksi learn --help)")
+    name = flags["experiment_name"] = flags["experiment_name"] or _NAME
+    where = ["--experiment-name", name] if name != _NAME else []
+    if flags.setdefault("knowledge_db_path", default_store_path(name)) != default_store_path(name):
+        where += ["--knowledge-db-path", str(flags["knowledge_db_path"])]
+    config = config_from(_over_stored_flags(flags, must_exist=not files))
+    planned: list[LearningPlan] = []
+
+    def announce(plan: LearningPlan) -> None:
+        planned.append(plan)
+        _print_plan(plan)
+
+    try:
+        with learn(config, files, [ProgressDisplay()], announce) as experiment:
+            if config.dry_run:
+                say("No model was called, and nothing was stored.")
+            else:
+                _print_result(experiment, where)
+    except (RunStopped, KeyboardInterrupt) as stop:
+        if planned:
+            stop.add_note(how_to_go_on(["learn", "--resume", *where], stop))
+        raise
+    return 0
+
+
+def _over_stored_flags(flags: dict[str, Any], *, must_exist: bool) -> dict[str, Any]:
+    """Another model takes none of the earlier one's settings, least of all its address."""
+    from ksi.experiments.learn import require_learned
+    from ksi.memory.store import Store
+    from ksi.orchestrator.setup.resuming import stored_flags
+
+    name, path = flags["experiment_name"], Path(flags["knowledge_db_path"]).expanduser()
+    stored: dict[str, Any] = {}
+    if path.is_file():
+        with Store(path, writable=False) as store:
+            if (experiment := store.find(name)) and experiment.holds_its_name:
+                require_learned(experiment)
+                stored = stored_flags(experiment)
+    if not stored:
+        if must_exist:
+            raise InputError(f"nothing to resume: {path} holds no experiment {name!r}")
+        return flags
+    given = vars(config_from(flags).to_args())
+    changed = {flag for flag in flags if given[flag] != stored.get(flag)}
+    if fixed := changed.intersection(_FIXED_FLAGS):
+        flag = "--" + min(fixed).replace("_", "-")
+        raise InputError(f"{name!r} began with another {flag}; choose a new --experiment-name")
+    same_model = not changed & {"model", "provider_profile"}
+    kept = (*_OTHER_FLAGS, *(_MODEL_FLAGS if same_model else ()))
+    return {flag: stored[flag] for flag in kept if flag in stored} | flags
+
+
+def _print_plan(plan: LearningPlan) -> None:
+    from ksi.cli.summary import cap_line, window_text
+
+    intake = plan.intake
+    counts = [f"{intake.new:,} new, {intake.scored:,} of them with a score"]
+    counts += [f"{intake.known:,} read before"] if intake.known else []
+    counts += [f"{intake.waiting:,} stored and still to learn from"] if intake.waiting else []
+    say(f"Transcripts: {'; '.join(counts)}")
+    _print_skipped(intake.files.damaged, "damaged record")
+    _print_skipped(intake.files.other_files, "file")
+    if unknown := intake.unknown_lessons:
+        note(
+            f"ksi: the records name {counted(len(unknown), 'lesson')} that the experiment lacks, "
+            f"such as {scrub(min(unknown))!r:.40}. A new one takes them with --seed-bundle-path"
+        )
+    if plan.calls:
+        cost = "cost unknown without --price" if plan.cost_usd is None else dollars(plan.cost_usd)
+        say(f"Model:       {plan.model.name}, with {window_text(plan.model)}")
+        say(cap_line(plan.config))
+        say(f"Estimate:    {counted(plan.calls, 'call')}, {plan.tokens:,} tokens, {cost}")
+
+
+def _print_skipped(skipped: Skipped, noun: str) -> None:
+    if skipped.count:
+        say(f"Skipped:     {counted(skipped.count, noun)}")
+    for example in skipped.examples:
+        say(f"             {scrub(example)}")
+
+
+def _print_result(experiment: Experiment, where: list[str]) -> None:
+    spend, lessons = experiment.ledger.total(), len(experiment.lessons.active())
+    calls, cost = counted(spend.calls, "call"), dollars(spend.cost_usd)
+    say(f"\nExperiment:  {experiment.name}, with {counted(lessons, 'lesson')}")
+    say(f"Spent:       {calls}, {spend.usage.total:,} tokens, cost {cost}, since it began")
+    if dropped := sum(experiment.steps.dropped_counts().values()):
+        say(f"Dropped:     {dropped} unusable replies, whose transcripts taught nothing")
+    say(f"Store:       {experiment.database.path}")
+    say("\nNo task has tested these lessons. Read them, export them, and measure the file:")
+    say(f"  {command_line('lessons', *where)}")
+    say(f"  {command_line('export', '--agents-md', 'AGENTS.md', *where)}")
+    say(f"  {command_line('trial', 'AGENTS.md', '--tasks-path', 'tasks.jsonl')}")

@@ -1,0 +1,261 @@
+"""Draws lessons from transcripts that exist already.
+
+All new transcripts are stored first, a hundred to a generation. Each generation is then distilled
+as in a run, so it sees the lessons of those before it, and a stop loses nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ksi.config import GenerationConfig
+from ksi.errors import DistillationStalledError, InputError
+from ksi.eval.noop import NoopEvaluator
+from ksi.experiments.transcript_store import TranscriptsState, store_transcript
+from ksi.knowledge.bundles import read_bundle
+from ksi.knowledge.learner import learner_for
+from ksi.knowledge.limits import MemoryLimits, is_small_model
+from ksi.llm.build import model_from_env
+from ksi.llm.chat import ChatModel
+from ksi.llm.settings import provider_environment
+from ksi.memory.parity import Gate
+from ksi.memory.replies import Replies
+from ksi.memory.search import index_builder
+from ksi.memory.steps import generation_key, seeded_key
+from ksi.memory.store import Experiment, Store
+from ksi.orchestrator.attempts.executor import LocalExecutor
+from ksi.orchestrator.attempts.stand_in import stand_in
+from ksi.orchestrator.learning.distillation import distil_lessons
+from ksi.orchestrator.persistence import CompositePersistence
+from ksi.orchestrator.services.cancellation import Cancellation
+from ksi.orchestrator.services.progress import Progress
+from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.setup.destinations import check_destinations
+from ksi.orchestrator.setup.provenance import common_settings
+from ksi.orchestrator.setup.tasks import MAX_TASKS
+from ksi.redaction import scrub
+from ksi.text import CHARS_PER_TOKEN
+from ksi.tokens import Charge, TokenUsage
+from ksi.transcripts.files import TranscriptFiles
+from ksi.transcripts.transcript import Transcript
+from ksi.workspace.temporary import temporary_folder
+
+_GENERATION_SIZE = 100
+_TOKENS_BESIDE_THE_TRANSCRIPTS, _REPLY_TOKENS = 4_000, 1_000
+
+
+@dataclass
+class Intake:
+    """What the files held. `waiting` transcripts were stored earlier, and not yet learned from."""
+
+    files: TranscriptFiles
+    new: int = 0
+    scored: int = 0
+    known: int = 0
+    waiting: int = 0
+    characters: int = 0
+    """Of the new transcripts, as far as the learner reads them."""
+    unknown_lessons: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class LearningPlan:
+    """The figures are estimates. `cost_usd` is None if the model's price is not known."""
+
+    config: GenerationConfig
+    model: ChatModel
+    intake: Intake
+    calls: int
+    tokens: int
+    cost_usd: float | None
+
+
+@contextmanager
+def learn(
+    config: GenerationConfig,
+    paths: Sequence[Path],
+    observers: Sequence[object] = (),
+    on_plan: Callable[[LearningPlan], None] = lambda plan: None,
+) -> Iterator[Experiment]:
+    """Go on with the experiment that `config` names, or start it, and yield it at the end.
+
+    A dry run ends after `on_plan`, and changes nothing.
+    """
+    check_destinations(config)
+    args = config.to_args()
+    model = model_from_env(provider_environment(args), args)
+    model.look_up()
+    spend_limit = SpendLimit(config, model.name)
+    spend_limit.require_prices([model.name])
+    with ExitStack() as stack:
+        store, earlier = _open(config, stack)
+        with store.database.transaction():
+            experiment = earlier or store.create(config.experiment_name)
+            run = _new_run(config, experiment, model, spend_limit, observers)
+            if not config.dry_run:
+                stack.enter_context(experiment.locked())
+            intake = _take_in(run, model, TranscriptFiles(paths))
+            if not config.dry_run:
+                _record_settings(run, model)
+        on_plan(_plan(run, model, intake))
+        if not config.dry_run:
+            _distil_all(run)
+        yield experiment
+
+
+def _open(config: GenerationConfig, stack: ExitStack) -> tuple[Store, Experiment | None]:
+    """The store, and the experiment if it exists. A dry run starts a new one in a scratch store."""
+    path = Path(config.knowledge_db_path or "")
+    if not config.dry_run or path.exists():
+        store = stack.enter_context(Store(path, writable=not config.dry_run))
+        earlier = store.find(config.experiment_name)
+        if earlier and earlier.holds_its_name:
+            require_learned(earlier)
+            return store, earlier
+        if not config.dry_run:
+            return store, None
+    scratch = Path(stack.enter_context(temporary_folder()), "store")
+    return stack.enter_context(Store(scratch)), None
+
+
+def require_learned(experiment: Experiment) -> None:
+    if not experiment.is_from_transcripts:
+        raise InputError(
+            f"{experiment.name!r} is a run on tasks, and takes no transcripts. Choose another "
+            "--experiment-name. To build on its lessons, export them and pass --seed-bundle-path"
+        )
+
+
+def _new_run(
+    config: GenerationConfig,
+    experiment: Experiment,
+    model: ChatModel,
+    spend_limit: SpendLimit,
+    observers: Sequence[object],
+) -> Run:
+    build_index, window = index_builder(config.require_vector), model.context_tokens
+    return Run(
+        config=config,
+        experiment=experiment,
+        tasks={},
+        executor=LocalExecutor(config.to_args(), stand_in(with_reference=False), NoopEvaluator()),
+        model=model,
+        gate=Gate(config.solved_threshold),
+        learner=learner_for(window, config.learner_context_share, build_index),
+        memory_limits=MemoryLimits(),
+        observers=CompositePersistence(observers),
+        progress=Progress(experiment.name, generations=0, tasks=0, holdouts=0),
+        cancellation=Cancellation(on_interrupt=lambda: None),
+        spend_limit=spend_limit,
+        replies=Replies(experiment.database, experiment.experiment_id),
+        build_index=build_index,
+    )
+
+
+def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
+    """Count the transcripts, and store the new ones unless this is a dry run."""
+    experiment, limits = run.experiment, run.learner.limits
+    lesson_ids = _starting_lessons(run)
+    known = {task.fingerprint for task in experiment.tasks.by_id.values()}
+    generations = [each.generation for each in experiment.attempts.scores()]
+    first, finished = max(generations, default=0) + 1, experiment.finished_generations
+    intake = Intake(files, waiting=sum(each > finished for each in generations))
+    for path, transcript in files:
+        if transcript.fingerprint in known:
+            intake.known += 1
+            continue
+        _check(transcript, path, model, position=len(known))
+        if not run.config.dry_run:
+            generation = first + intake.new // _GENERATION_SIZE
+            store_transcript(
+                experiment,
+                run.gate,
+                transcript,
+                path=path,
+                generation=generation,
+                position=len(known),
+            )
+        known.add(transcript.fingerprint)
+        intake.new += 1
+        intake.scored += transcript.score is not None
+        length = len(str(transcript.conversation.steps))
+        intake.characters += min(length, limits.excerpts // limits.fewest_cases)
+        intake.unknown_lessons |= set(transcript.lesson_ids) - lesson_ids
+    if not known:
+        raise InputError("the files hold no conversation with a reply")
+    return intake
+
+
+def _starting_lessons(run: Run) -> set[str]:
+    """Import the seed bundle into a new experiment, and return the ids of all known lessons."""
+    experiment, path = run.experiment, run.config.seed_bundle_path
+    if not experiment.settings and path:
+        experiment.lessons.commit("import", read_bundle(path, None))
+    return set(experiment.lessons.latest())
+
+
+def _check(transcript: Transcript, path: Path, model: ChatModel, *, position: int) -> None:
+    if position >= MAX_TASKS:
+        raise InputError(f"{path}: one experiment holds at most {MAX_TASKS:,} transcripts")
+    # Without a grader's words, the learner for small models would copy a customer's details.
+    if is_small_model(model.context_tokens) and not transcript.feedback:
+        raise InputError(
+            f"{path}: a transcript has no `feedback`, and a model with a window of "
+            f"{model.context_tokens:,} tokens can only copy facts from that. Use a larger model"
+        )
+
+
+def _record_settings(run: Run, model: ChatModel) -> None:
+    experiment = run.experiment
+    generations = max(each.generation for each in experiment.attempts.scores())
+    run.config = replace(run.config, num_generations=generations)
+    settings = common_settings(run.config, model)
+    # The model that wrote the lessons says nothing of the window in which they will be served.
+    experiment.set_settings(settings | {"from_transcripts": True, "context_tokens": None})
+    experiment.ledger.fill_in_prices(run.spend_limit.priced)
+
+
+def _plan(run: Run, model: ChatModel, intake: Intake) -> LearningPlan:
+    """A waiting transcript is taken to be as long as a full batch allows."""
+    limits, count = run.learner.limits, intake.new + intake.waiting
+    characters = intake.characters + intake.waiting * limits.excerpts // limits.batch_cases
+    calls = max(-(-count // limits.batch_cases), -(-characters // limits.excerpts))
+    read = characters // CHARS_PER_TOKEN // max(calls, 1) + _TOKENS_BESIDE_THE_TRANSCRIPTS
+    usage = TokenUsage(read, _REPLY_TOKENS)
+    each = run.spend_limit.priced(Charge(usage, model.name)).cost_usd
+    cost = None if each is None else each * calls
+    return LearningPlan(run.config, model, intake, calls, usage.total * calls, cost)
+
+
+def _distil_all(run: Run) -> None:
+    experiment = run.experiment
+    run.spend_limit.spend = experiment.ledger.total()
+    run.progress.generations = run.config.num_generations
+    run.progress.lessons = len(experiment.lessons.active())
+    experiment.set_state("running")
+    try:
+        for generation in range(experiment.finished_generations, run.config.num_generations):
+            _distil(run, generation + 1)
+        experiment.set_state("finished")
+    finally:
+        run.observers.on_run_end(token_summary=run.spend_limit.spend.usage)
+
+
+def _distil(run: Run, generation: int) -> None:
+    """A generation in which every call failed stays open, so that another model can try."""
+    steps = run.experiment.steps
+    run.progress.generation = generation
+    distil_lessons(TranscriptsState(run, generation), [])
+    reason = steps.commonest_drop_reasons().get(generation, "")
+    with run.experiment.database.transaction():
+        run.replies.clear()
+        if stalled := steps.has(f"stalled/{generation}"):
+            steps.delete(f"stalled/{generation}")
+            steps.forget_under(f"distill/{generation}/")
+        else:
+            steps.put(seeded_key(generation), True)
+            steps.put(generation_key(generation), {"action": "seed", "next": [], "reason": ""})
+    if stalled:
+        raise DistillationStalledError(f"no reply of the model could be used: {scrub(reason)}")

@@ -1,0 +1,117 @@
+"""Keeps each transcript in an experiment, as a task with one attempt, and reads it back."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ksi.knowledge.forums import Author
+from ksi.memory.attempts import Attempt, Grade, Score
+from ksi.memory.parity import Gate
+from ksi.memory.records import VisibleAttempt
+from ksi.memory.store import Experiment
+from ksi.memory.tasks import StoredTask
+from ksi.messages import Conversation
+from ksi.models import RuntimeResult, TaskSpec, TaskTrace
+from ksi.orchestrator.attempts.gating import abridged
+from ksi.orchestrator.learning.state import GenerationState
+from ksi.orchestrator.services.run import Run
+from ksi.redaction import scrub_data
+from ksi.text import clip, well_formed
+from ksi.transcripts.transcript import Transcript
+
+_STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS = 2_000, 20_000, 40
+_ABOUT_LOGS = (
+    "These attempts are logs of real work, and most have no grader's feedback. Where an outcome "
+    "is unknown, go by what the user corrected, and by the commands that failed and what mended "
+    "them. What the task's own instructions already say is no lesson."
+)
+
+
+def store_transcript(
+    experiment: Experiment,
+    gate: Gate,
+    transcript: Transcript,
+    *,
+    path: Path,
+    generation: int,
+    position: int,
+) -> None:
+    """Secrets go first, since half of one would not be recognised in a text that was cut."""
+    parts = [vars(transcript.conversation), transcript.feedback, str(path), path.stem]
+    said, feedback, origin, name = _shortened(scrub_data(parts))
+    conversation, database = Conversation(**said), experiment.database
+    task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{transcript.fingerprint[:10]}"
+    prompt = "\n\n".join(conversation.prompt)
+    spec = TaskSpec(task_id, prompt=prompt, metadata={"transcript_file": origin})
+    task = StoredTask(
+        id=task_id,
+        position=position,
+        holdout=False,
+        fingerprint=transcript.fingerprint,
+        statement=clip(prompt, _STATEMENT_CHARS),
+        keywords="",
+        spec=database.put_json(vars(spec)),
+        files=database.put_json({}),
+    )
+    meta = {"transcript_file": origin, "system_prompt": "\n\n".join(conversation.system)}
+    result = RuntimeResult(conversation.answer, conversation.steps, meta)
+    grade = Grade(transcript.score, {"feedback": feedback} if feedback else {})
+    trace = TaskTrace(
+        generation,
+        task.agent_id,
+        task_id,
+        model_output=result.output,
+        eval_result=grade.result,
+        native_score=grade.score,
+        tool_trace=result.tool_trace,
+    )
+    experiment.tasks.add([task])
+    experiment.attempts.add(generation, task_id, Attempt(result))
+    experiment.attempts.grade(generation, task_id, grade, abridged(_admitted(gate, trace)))
+    if transcript.score is not None:
+        experiment.lessons.mark_shown(generation, task_id, scrub_data(transcript.lesson_ids))
+
+
+class TranscriptsState(GenerationState):
+    """A generation whose attempts are transcripts."""
+
+    def __init__(self, run: Run, generation: int) -> None:
+        super().__init__(run, generation, lambda attempt: attempt)
+        run.tasks = {task_id: TaskSpec(task_id) for task_id in self.attempts}
+
+    def whole(self, author: Author) -> Author:
+        """The system prompt is shown with the task, but is too long to keep with each."""
+        case = author.case
+        trace = self.run.experiment.attempts.trace(
+            Score(self.generation, author.task.id, self._score_of(author.task.id), None, None)
+        )
+        system_prompt = trace.runtime_meta["system_prompt"]
+        whole = replace(
+            case,
+            attempt=_admitted(self.run.gate, trace),
+            statement=f"{system_prompt}\n\n{case.statement}".strip(),
+            background=f"{_ABOUT_LOGS}\n{case.background}".strip(),
+        )
+        return replace(author, case=whole)
+
+    def _score_of(self, task_id: str) -> float | None:
+        attempt = self.attempts[task_id]
+        return attempt.score if attempt.graded else None
+
+
+def _admitted(gate: Gate, trace: TaskTrace) -> VisibleAttempt:
+    """In a run, no score means a fault, and the gate drops the attempt. In a log it is usual."""
+    visible = gate.admit(replace(trace, native_score=trace.native_score or 0.0), holdout=False)
+    assert visible is not None
+    if trace.native_score is None:
+        return visible.model_copy(update={"graded": False, "solved": False})
+    return visible
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {well_formed(key): _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_shortened(item) for item in value]
+    return clip(well_formed(value), _TEXT_CHARS) if isinstance(value, str) else value

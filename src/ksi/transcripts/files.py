@@ -1,0 +1,181 @@
+"""Streams the transcripts out of the files and folders that the user names."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ksi.errors import InputError
+from ksi.inputs import json_values, read_text
+from ksi.text import well_formed
+from ksi.transcripts.records import is_conversation, transcript_in
+from ksi.transcripts.sessions import Session, entry_in
+from ksi.transcripts.transcript import Transcript, parse_score
+
+MAX_VALUE_CHARS = 50_000_000
+"""Of one line, or of a file that is not JSON lines: either is held in memory whole."""
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_RECORDS_TRIED, _EXAMPLES = 100, 5
+_TOO_LARGE = f"a JSON value of over {MAX_VALUE_CHARS:,} characters; write one record on each line"
+_FORMATS = "chat messages, a session log of Claude Code or Codex, or an ATIF trajectory"
+
+
+@dataclass
+class Skipped:
+    """What could not be read: how many, and the first few with their reasons."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, reason: str) -> None:
+        self.count += 1
+        self.examples = [*self.examples, reason][:_EXAMPLES]
+
+    def extend(self, other: "Skipped") -> None:
+        self.count += other.count
+        self.examples = [*self.examples, *other.examples][:_EXAMPLES]
+
+
+class TranscriptFiles:
+    """A named file of another kind is refused. In a folder, it is one of the `other_files`."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths = list(paths)
+        self.damaged = Skipped()
+        self.other_files = Skipped()
+
+    def __iter__(self) -> Iterator[tuple[Path, Transcript]]:
+        for path in self._paths:
+            if path.is_dir():
+                yield from self._in_folder(path)
+            else:
+                yield from ((path, each) for each in self._in_file(path))
+
+    def _in_folder(self, folder: Path) -> Iterator[tuple[Path, Transcript]]:
+        found = False
+        for path in sorted(folder.rglob("*")):
+            is_json = path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+            if not (is_json and _is_file_in(folder, path)):
+                continue
+            try:
+                for transcript in self._in_file(path):
+                    found = True
+                    yield path, _with_harbors_reward(transcript, path, folder)
+            except InputError as error:
+                self.other_files.add(str(error))
+        if not found:
+            raise InputError(f"{folder}: no .json or .jsonl file in it holds {_FORMATS}")
+
+    def _in_file(self, path: Path) -> Iterator[Transcript]:
+        session, damaged, is_known = Session(), Skipped(), False
+        with _opened(path) as file:
+            for place, record in _records(file, path):
+                try:
+                    if isinstance(record, InputError):
+                        raise record
+                    if (transcript := transcript_in(record)) is None:
+                        if (entry := entry_in(record)) is None:
+                            raise InputError("it holds no conversation")
+                        transcript = session.add(entry)
+                except (InputError, RecursionError) as error:
+                    damaged.add(f"{path}, {place}: {error}")
+                    if damaged.count >= _RECORDS_TRIED and not is_known:
+                        break
+                    continue
+                is_known = True
+                if transcript:
+                    yield transcript
+        if not is_known:
+            cause = damaged.examples[0] if damaged.count else f"{path}: it is empty"
+            raise InputError(f"{cause}. Expected {_FORMATS}")
+        self.damaged.extend(damaged)
+        if last := session.end_part():
+            yield last
+
+
+def _is_file_in(folder: Path, path: Path) -> bool:
+    """A link may lead to a file that the user did not name."""
+    return path.is_file() and path.resolve().is_relative_to(folder.resolve())
+
+
+def _with_harbors_reward(transcript: Transcript, path: Path, folder: Path) -> Transcript:
+    """Harbor keeps a trial's trajectory in `agent/`, and its score in `verifier/`."""
+    reward = path.parent.parent / "verifier" / "reward.txt"
+    if transcript.score is None and path.parent.name == "agent" and _is_file_in(folder, reward):
+        return replace(transcript, score=parse_score(read_text(reward).strip()))
+    return transcript
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
+    try:
+        with ExitStack() as stack:
+            data: Any = stack.enter_context(path.open("rb"))
+            if data.peek(2).startswith(b"\x1f\x8b"):
+                data = stack.enter_context(gzip.open(data))
+            encoding = json.detect_encoding(data.peek(4)[:4])
+            yield stack.enter_context(io.TextIOWrapper(data, encoding, errors="surrogateescape"))
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read it: {cause}") from error
+
+
+def _records(file: io.TextIOWrapper, path: Path) -> Iterator[tuple[str, Any]]:
+    """Each record with its place. An `InputError` stands in for a line that is no JSON."""
+    is_first = True
+    for number, line in enumerate(iter(lambda: file.readline(MAX_VALUE_CHARS), ""), 1):
+        text = line.strip().lstrip("\ufeff")
+        if not text:
+            continue
+        if is_first and text[0] in "[{" and (text[-1] in "[{," or _is_cut(line)):
+            yield from _document("\n" * (number - 1) + text + "\n", file, path)
+            return
+        is_first = False
+        if _is_cut(line):
+            while _is_cut(file.readline(MAX_VALUE_CHARS)):
+                pass
+            yield f"line {number}", InputError(_TOO_LARGE)
+        else:
+            yield from _unpacked(f"line {number}", _parsed(text))
+
+
+def _is_cut(line: str) -> bool:
+    return len(line) == MAX_VALUE_CHARS and not line.endswith("\n")
+
+
+def _parsed(line: str) -> Any:
+    if not line.isascii() and well_formed(line) != line:
+        return InputError("not UTF-8 text")
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        return InputError(f"not valid JSON: {getattr(error, 'msg', error)}")
+
+
+def _document(start: str, file: io.TextIOWrapper, path: Path) -> Iterator[tuple[str, Any]]:
+    """JSON whose values span lines."""
+    text = start + file.read(max(MAX_VALUE_CHARS - len(start), 0) + 1)
+    if len(text) > MAX_VALUE_CHARS:
+        raise InputError(f"{path}: {_TOO_LARGE}")
+    if not text.isascii() and well_formed(text) != text:
+        raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
+    for line, value in json_values(text, path):
+        yield from _unpacked(f"line {line}", value)
+
+
+def _unpacked(place: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The records of an array, also of one that is wrapped, as in `{"conversations": [...]}`."""
+    records = value
+    if isinstance(value, dict) and not value.keys() & {"type", "role", "schema_version"}:
+        arrays = [each for each in value.values() if isinstance(each, list) and each]
+        records = arrays[0] if len(arrays) == 1 and isinstance(arrays[0][0], dict | list) else None
+    if isinstance(records, list) and not is_conversation(records):
+        yield from ((f"{place}, record {n}", each) for n, each in enumerate(records, 1))
+    else:
+        yield place, value

@@ -1,0 +1,125 @@
+"""The formats in which a conversation spans many records: Claude Code, Codex and bare messages."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ksi.messages import Json, read_messages
+from ksi.transcripts.records import is_message
+from ksi.transcripts.transcript import Transcript
+
+# A long session is cut at the user's next message, or without one if the agent goes on and on.
+_USUAL_MESSAGES, _MOST_MESSAGES = 60, 300
+_CLAUDE_CODE_KEYS = ("sessionId", "session_id", "leafUuid", "messageId")
+_NOT_THE_CONVERSATION = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage")
+_ADDED_TAGS = (
+    "system-reminder|local-command-stdout|local-command-caveat|command-name|command-message"
+    "|environment_context|user_instructions|turn_aborted"
+)
+_ADDED_BY_THE_CLIENT = re.compile(
+    rf"<({_ADDED_TAGS})>.*?(?:</\1>|\Z)|\A# AGENTS\.md instructions.*", re.DOTALL
+)
+_FAILED_COMMAND = re.compile(
+    r'(?:^Process exited with code |^Exit code: |"exit_code": ?)-?[1-9]', re.M
+)
+_HEADER_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One record of a log. Most records hold no `message`, and some name no `session`."""
+
+    session: object = None
+    message: Json | None = None
+
+
+def entry_in(record: Any) -> Entry | None:
+    """None if the record is of no such format."""
+    if is_message(record):
+        return Entry(message=record)
+    if not (isinstance(record, dict) and "type" in record):
+        return None
+    if isinstance(record.get("payload"), dict):
+        return _codex(record["type"], record["payload"])
+    return _claude_code(record) if any(key in record for key in _CLAUDE_CODE_KEYS) else None
+
+
+def _claude_code(record: Json) -> Entry:
+    """A subagent's records are left out, since its report is a result in the main conversation."""
+    is_aside = any(record.get(key) for key in (*_NOT_THE_CONVERSATION, "parent_tool_use_id"))
+    if is_aside or record["type"] not in ("user", "assistant"):
+        return Entry()
+    session = record.get("sessionId") or record.get("session_id")
+    return Entry(session, _without_additions(record.get("message")))
+
+
+def _codex(kind: object, payload: Json) -> Entry:
+    if kind == "session_meta":
+        return Entry(payload.get("id"))
+    if kind != "response_item" or payload.get("role") in ("system", "developer"):
+        return Entry()
+    return Entry(message=_without_additions(payload))
+
+
+def _without_additions(message: Any) -> Any:
+    """The clients put their own notes into the user's messages."""
+    if not is_message(message) or message["role"] != "user":
+        return message
+
+    def cleaned(part: Any) -> Any:
+        if isinstance(part, list):
+            return [cleaned(each) for each in part]
+        if isinstance(part, dict):
+            return part | {key: cleaned(part[key]) for key in ("text", "content") if key in part}
+        return _ADDED_BY_THE_CLIENT.sub("", part) if isinstance(part, str) else part
+
+    return cleaned(message)
+
+
+class Session:
+    """Gathers a log's messages, and gives them out in parts of a bounded length.
+
+    A part does not change when the log grows, except for the last.
+    """
+
+    def __init__(self) -> None:
+        self._session: object = None
+        self._messages: list[Json] = []
+        self._prompt: list[str] = []
+
+    def add(self, entry: Entry) -> Transcript | None:
+        """The part that ends before this entry, if one does. A damaged one raises `InputError`."""
+        ended = None
+        alone = None if entry.message is None else read_messages([entry.message])
+        if entry.session not in (None, self._session):
+            ended = self.end_part()
+            self._session, self._prompt = entry.session, []
+        elif alone and self._is_full(entry.message or {}, has_words=bool(alone.prompt)):
+            ended = self.end_part()
+        if entry.message is not None:
+            self._messages.append(entry.message)
+        return ended
+
+    def end_part(self) -> Transcript | None:
+        conversation, self._messages = read_messages(self._messages), []
+        conversation.prompt = self._prompt = conversation.prompt or self._prompt
+        for step in conversation.steps:
+            # Codex says only in the text that a command failed.
+            if _FAILED_COMMAND.search(step.get("tool_output", "")[:_HEADER_CHARS]):
+                step["is_error"] = True
+        return Transcript(conversation) if conversation.steps else None
+
+    def _is_full(self, message: Json, *, has_words: bool) -> bool:
+        if _is_result(message):
+            return False
+        return len(self._messages) >= (_USUAL_MESSAGES if has_words else _MOST_MESSAGES)
+
+
+def _is_result(message: Json) -> bool:
+    content = message.get("content")
+    blocks = (
+        [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+    )
+    kinds = [str(each.get("type")) for each in (message, *blocks)]
+    is_typed_so = any(kind.endswith(("tool_result", "_call_output")) for kind in kinds)
+    return is_typed_so or message.get("role") in ("tool", "function")
