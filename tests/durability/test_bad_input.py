@@ -28,7 +28,7 @@ def test_odd_ids_and_names_stay_names_and_never_become_paths(server, tmp_path):
     os.chdir(home)
     tasks = [{**long_run.task(name, "true"), "answer_only": True} for name in ODD_IDS]
     server.script = lambda asked: long_run.script(asked) if asked.schema else "yes"
-    name = ["--experiment-name", "../../up"]
+    name = ["--skip-task-check", "--experiment-name", "../../up"]
     flags = [*write_tasks(tasks), *server.flags(), "--sandbox", "local", *name]
     assert main([*flags, "--output-json", "results.json"]) == 0
     assert main(["--resume", *name]) == 0
