@@ -53,7 +53,7 @@ def cited_in_posts(case: Case) -> list[Evidence]:
 
 
 def outcome_in_words(attempt: VisibleAttempt | None) -> str:
-    if attempt is None:
+    if attempt is None or not attempt.graded:
         return "unknown"
     verdict = "solved" if attempt.solved else "not solved"
     facts = "".join(f", {key} {value}" for key, value in attempt.facts.items() if _adds(key, value))
@@ -85,14 +85,15 @@ def _adds(key: str, value: object) -> bool:
 
 
 def _by_interest(steps: Sequence[VisibleStep]) -> list[int]:
-    """Failures and what followed each, the last steps, edits, and then the rest, latest first."""
+    """Failures, a user's words and the last steps, what followed a failure, edits, and the rest."""
 
     def rank(position: int) -> int:
-        if steps[position].failed or position >= len(steps) - _LAST_STEPS:
+        step = steps[position]
+        if step.failed or step.by_user or position >= len(steps) - _LAST_STEPS:
             return 0
         if position and steps[position - 1].failed:
             return 1
-        return 2 if _CHANGES_FILES.search(steps[position].tool) else 3
+        return 2 if _CHANGES_FILES.search(step.tool) else 3
 
     return sorted(range(len(steps)), key=lambda position: (rank(position), -position))
 
