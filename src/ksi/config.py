@@ -210,6 +210,9 @@ class GenerationConfig:
     memory_seed_raw_attempts: bool = _flag(
         LEARNING, False, "MEMORY.md holds only the task's own earlier attempts", on_resume="fixed"
     )
+    instructions: str = _flag(
+        LEARNING, "", "text that every agent is given before its memory", on_resume="fixed"
+    )
     background: str = _flag(LEARNING, "", "what the learner should know about the domain")
     learner_context_share: float = _flag(
         LEARNING, 0.2, "the share of its window that the learner fills with attempts", minimum=0.01
@@ -262,6 +265,9 @@ class GenerationConfig:
         RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...", on_resume="free"
     )
     resume: bool = _flag(RUN, False, "continue the experiment", on_resume="reset")
+    add_tasks: bool = _flag(
+        RUN, False, "with --resume: also train on the tasks that are new", on_resume="reset"
+    )
     knowledge_db_path: str | Path | None = _path(
         RUN,
         "the store (default: runtime_state/knowledge/NAME/NAME_knowledge.sqlite)",

@@ -23,6 +23,10 @@ PURPOSES = {
     "get started": {
         "demo": Command("watch a small local model learn, with no key", ("", "--seed 1")),
         "init": Command("write a starter task file, profile and config", ("", "my-experiment")),
+        "mine": Command(
+            "make tasks from a repository's history",
+            ("../my-repo --test-command pytest -o tasks.jsonl",),
+        ),
         "doctor": Command(
             "check this machine, and say how to mend what is missing", ("--config ksi.toml",)
         ),
@@ -48,6 +52,10 @@ PURPOSES = {
         "compare": Command(
             "find out whether one strategy beats another",
             ("--config ksi.toml --holdout-fraction 0.3", "first_experiment second_experiment"),
+        ),
+        "trial": Command(
+            "measure whether an instruction file, a skill or lessons help",
+            ("AGENTS.md --config ksi.toml --seeds 5", "new.md old.md --config ksi.toml"),
         ),
         "regrade": Command("grade stored attempts again, with no model call", ("--dry-run",)),
     },

@@ -1,4 +1,4 @@
-"""What `ksi compare` and `ksi lessons test` share: running the arms, and printing the result."""
+"""What `ksi compare` and trials share: running the arms, and printing the result."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ksi.options import parse_csv
 
 if TYPE_CHECKING:
     from ksi.experiments.compare import TaskLoader
+    from ksi.orchestrator.setup.plan import Plan
     from ksi.report.compare.arms import Arms
     from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair
     from ksi.report.compare.wording import Section
@@ -38,6 +39,7 @@ def run_and_report(
     tasks_for: TaskLoader,
     report: Callable[[Arms], int],
     resume_flags: Sequence[str],
+    on_plans: Callable[[Sequence[Plan]], None] = lambda plans: None,
 ) -> int:
     """Run the arms and `report` them, also when the cap stops them."""
     from ksi.cli.progress import ProgressDisplay
@@ -47,6 +49,7 @@ def run_and_report(
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1: got {seeds}")
     shared, plans = next(iter(configs.values())), plan_arms(configs, tasks_for)
+    on_plans([*plans.values()])
     if shared.dry_run:
         for arm, plan in plans.items():
             say(f"{arm}, for each of {seeds} seeds:" if seeds > 1 else f"{arm}:")

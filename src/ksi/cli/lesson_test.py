@@ -1,21 +1,13 @@
 """`ksi lessons test`: the same tasks with a lesson, and without it."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
-from functools import partial
-from typing import TYPE_CHECKING
 
-from ksi.cli.comparison import SEEDS, add_comparison_flags, print_comparison, run_and_report
+from ksi.cli.comparison import SEEDS, add_comparison_flags
 from ksi.cli.parser import add_experiment_flags, add_run_flags, config_from
 from ksi.cli.run import over_stored_flags
-from ksi.cli.terminal import say, say_json
-from ksi.config import BUDGET, GenerationConfig, declared_options
+from ksi.cli.trial import Reporting, run_trial
+from ksi.config import BUDGET, declared_options
 from ksi.options import parse_csv
-
-if TYPE_CHECKING:
-    from ksi.memory.records import Lesson
-    from ksi.report.compare.arms import Arms
 
 # With one task only seeds can be counted, and fewer than six never give a verdict.
 _SEEDS_FOR_ONE_TASK = 10
@@ -50,20 +42,5 @@ def execute(args: Namespace) -> int:
         configs = lesson_trial.trial_arms(experiment, lesson, config)
     usual_seeds = SEEDS if len(tasks) > 1 else _SEEDS_FOR_ONE_TASK
     seeds = usual_seeds if args.seeds is None else args.seeds
-    report = partial(_report, lesson, config, args.json)
-    return run_and_report(configs, seeds, lambda config: specs, report, ["--resume"])
-
-
-def _report(lesson: Lesson, config: GenerationConfig, as_json: bool, arms: Arms) -> int:
-    from ksi.experiments.lesson_trial import attempts_shown
-    from ksi.report.compare.comparison import compare
-
-    comparison, shown = compare(arms, at_equal_spend=False), attempts_shown(arms, lesson.id)
-    if as_json:
-        say_json({"lesson": lesson.id, "shown": shown, **comparison.to_json()})
-    else:
-        say(f"Lesson {lesson.id}: {lesson.text}\n")
-        print_comparison(comparison, arms)
-        say(f"Attempts that were shown the lesson: {shown}")
-        say(f"Store: {config.knowledge_db_path}")
-    return 0 if comparison.pairs else 1
+    reporting = Reporting(f"Lesson {lesson.id}: {lesson.text}", args.json, lesson_id=lesson.id)
+    return run_trial(configs, seeds, lambda config: specs, reporting, ["--resume"])

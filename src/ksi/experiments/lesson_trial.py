@@ -10,6 +10,7 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.errors import InputError
 from ksi.experiments.compare import spends_of
+from ksi.experiments.trial import ONE_TRY, WITH, WITHOUT
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, candidate_names
 from ksi.memory.tasks import StoredTask
@@ -18,24 +19,10 @@ from ksi.report.compare.arms import Arms
 from ksi.report.export.lessons import bundle_document
 from ksi.text import digest
 
-WITH, WITHOUT = "with", "without"
-
-# One generation in which nothing is learned, so that the arms differ by the lesson alone.
-_ONE_TRY: dict[str, Any] = {
-    "generations": 1,
-    "improvement_strategy": "knowledge",
-    "per_task_forum_rounds": 0,
-    "cross_task_forum_rounds": 0,
-    "distill_enabled": False,
-    "no_memory": False,
-    "memory_seed_raw_attempts": False,
-}
 # The tasks come from the store as they were chosen then, and a trial has its own budget.
 _CLEARED: dict[str, Any] = {
     "task_ids": [],
     "holdout_fraction": 0.0,
-    "validation_task_ids": [],
-    "validation_fraction": 0.0,
 } | dict.fromkeys(
     [
         "task_ids_file",
@@ -44,6 +31,7 @@ _CLEARED: dict[str, Any] = {
         "holdout_task_ids_file",
         "max_cost_usd",
         "max_tokens",
+        "output_json",
     ]
 )
 
@@ -78,7 +66,7 @@ def trial_flags(
         name = [name, *begun][-1]
     return {
         **_CLEARED,
-        **_ONE_TRY,
+        **ONE_TRY,
         "holdout_task_ids": holdouts if len(holdouts) < len(tasks) else [],
         "experiment_name": name,
         "knowledge_db_path": store,

@@ -27,6 +27,7 @@ from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.jobs import GradeJob, stored_tree
 from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.setup.added_tasks import selection_of
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.holdouts import without_twins
@@ -34,7 +35,6 @@ from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
 from ksi.protocols import AttemptControl, GradesByCommand
-from ksi.tasks.selection import select_tasks
 from ksi.tokens import Charge
 
 
@@ -86,7 +86,7 @@ def regrade(
 ) -> Regraded:
     """All new verdicts are stored in one commit, and in a dry run none is."""
     check_destinations(config, tasks)
-    selection, args = select_tasks(tasks, config), config.to_args()
+    selection, args = selection_of(experiment, tasks, config), config.to_args()
     name = EVALUATORS.get(args.evaluator).name
     evaluator = make_evaluator(name, args)
     visible_keys = (*EVALUATORS.get(name).visible_keys, *visible_keys_of(evaluator))

@@ -5,6 +5,9 @@ from typing import Any
 
 from ksi.memory.database import Table, decode, encode, storable
 
+ADDED_TASKS = "added-tasks"
+"""Holds, for each task that `--add-tasks` brought, the first generation that attempts it."""
+
 
 def generation_key(generation: int) -> str:
     """Marks the generation as finished, and holds the plan for the next."""

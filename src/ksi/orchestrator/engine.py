@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from ksi.memory.steps import generation_key, seeded_key
+from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempts.runner import AttemptRunner, side_attempt
@@ -22,7 +22,8 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
     """Resuming is this same loop: whatever has a key in the store is skipped."""
     steps, tasks = run.experiment.steps, run.experiment.tasks.by_id
     holdouts = [task for task in tasks.values() if task.holdout]
-    training = [task for task in tasks.values() if not task.holdout]
+    added = steps.get(ADDED_TASKS) or {}
+    training = [it for it in tasks.values() if not it.holdout and added.get(it.id, 1) == 1]
     # With nothing left to train on, one measurement of the final lessons says it all.
     keeps_probing = holdouts and not run.config.measure_final_lessons
     for generation in range(1, run.config.num_generations + 1):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
@@ -30,6 +30,12 @@ from ksi.orchestrator.services.progress import Progress
 from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.setup.added_tasks import (
+    add_tasks,
+    first_generation,
+    renumbered,
+    selection_for,
+)
 from ksi.orchestrator.setup.components import Components, assemble
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.holdouts import without_lessons_of_holdouts, without_twins
@@ -47,7 +53,7 @@ from ksi.orchestrator.setup.resuming import check_changes
 from ksi.orchestrator.setup.task_check import check_tasks
 from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import ImprovementStrategy
-from ksi.tasks.selection import Selection, select_tasks
+from ksi.tasks.selection import Selection
 from ksi.text import USUAL_CONTEXT_TOKENS
 from ksi.workspace.templates import remove_idle_templates
 from ksi.workspace.temporary import temporary_folder
@@ -68,6 +74,14 @@ class _Setup:
     memory_limits: MemoryLimits
     build_index: IndexBuilder
     settings: dict[str, Any]
+
+
+class _Tasks(NamedTuple):
+    """`described` are all. The `new` ones are not stored yet, and validation tasks never are."""
+
+    described: list[StoredTask]
+    new: list[StoredTask]
+    validation: list[StoredTask]
 
 
 @contextmanager
@@ -93,12 +107,16 @@ def execute(
     with _set_up(config, tasks, given) as setup, _store_at(config.knowledge_db_path) as store:
         resumed = _to_resume(store, config)
         observers = [*observers, *map(build_observer, config.observer)]
-        with _entered(store, resumed, setup) as (experiment, validation):
-            run = _new_run(experiment, validation, setup, observers)
+        with _entered(store, resumed, setup) as (experiment, stored):
+            if stored.new:
+                generation = first_generation(experiment, config)
+                _check_tasks(experiment, stored.new, setup, Cancellation(setup.executor.abort))
+                add_tasks(experiment, stored.new, generation)
+            run = _new_run(experiment, stored.validation, setup, observers)
             if on_plan:
                 on_plan(_plan_of(experiment, setup))
             on_start(run)
-            run.baselines = _check_tasks(experiment, validation, setup, run.cancellation)
+            run.baselines = _check_tasks(experiment, stored.validation, setup, run.cancellation)
             _run_to_the_end(run, setup.components.strategy)
             yield experiment
 
@@ -112,26 +130,29 @@ def plan(config: GenerationConfig, tasks: Sequence[TaskSpec], **given: Any) -> P
         name = store.free_name(config.experiment_name)
         experiment = _to_resume(store, config) or scratch.create(name)
         check_changes(experiment, setup.settings)
-        described, validation = _store_tasks(experiment, setup, scratch.database, experiment)
-        without_lessons_of_holdouts(setup.imported, described, config)
+        stored = _store_tasks(experiment, setup, scratch.database, experiment)
+        without_lessons_of_holdouts(setup.imported, stored.described, config)
+        if stored.new:
+            first_generation(experiment, config)
         if config.dry_run and experiment.database is scratch.database:
-            _check_tasks(experiment, validation, setup, Cancellation(setup.executor.abort))
-        return _plan_of(experiment, setup)
+            _check_tasks(experiment, stored.validation, setup, Cancellation(setup.executor.abort))
+        return _plan_of(experiment, setup, stored.new)
 
 
 def _check_tasks(
-    experiment: Experiment, validation: list[StoredTask], setup: _Setup, stop: Cancellation
+    experiment: Experiment, more: list[StoredTask], setup: _Setup, stop: Cancellation
 ) -> dict[str, Baseline]:
+    """Check the experiment's tasks, and `more` that are not stored among them."""
     components, selection = setup.components, setup.selection
     specs = {task.id: task for task in [*selection.tasks, *selection.validation]}
     harness = Harness(setup.executor, experiment.database, components.config.max_task_retries, stop)
-    tasks = [*experiment.tasks.by_id.values(), *validation]
+    tasks = [*experiment.tasks.by_id.values(), *more]
     return check_tasks(experiment, tasks, specs, components, harness)
 
 
-def _plan_of(experiment: Experiment, setup: _Setup) -> Plan:
+def _plan_of(experiment: Experiment, setup: _Setup, new: Sequence[StoredTask] = ()) -> Plan:
     limits = setup.learner.limits
-    return plan_of(experiment, setup.components, limits, setup.selection, setup.spend_limit)
+    return plan_of(experiment, setup.components, limits, setup.selection, setup.spend_limit, new)
 
 
 @contextmanager
@@ -139,7 +160,7 @@ def _set_up(
     config: GenerationConfig, tasks: Sequence[TaskSpec], given: dict[str, Any]
 ) -> Iterator[_Setup]:
     check_destinations(config, tasks)
-    selection = select_tasks(tasks, config)
+    selection = selection_for(tasks, config)
     check_count(selection)
     if config.measure_final_lessons and not selection.holdout:
         raise InputError("--measure-final-lessons needs hold-outs: add --holdout-fraction 0.2")
@@ -213,8 +234,8 @@ def _to_resume(store: Store, config: GenerationConfig) -> Experiment | None:
 @contextmanager
 def _entered(
     store: Store, resumed: Experiment | None, setup: _Setup
-) -> Iterator[tuple[Experiment, list[StoredTask]]]:
-    """Lock and fill the experiment, and yield it with its validation tasks.
+) -> Iterator[tuple[Experiment, _Tasks]]:
+    """Lock and fill the experiment, and yield it with its tasks.
 
     A new one that meets bad input before any work is removed.
     """
@@ -225,15 +246,15 @@ def _entered(
             lock.enter_context(experiment.locked())
             settings = check_changes(experiment, setup.settings)
             settings["args"]["experiment_name"] = experiment.name
-            described, validation = _store_tasks(experiment, setup, store.database, resumed)
-            record_validation(experiment, validation)
+            stored = _store_tasks(experiment, setup, store.database, resumed)
+            record_validation(experiment, stored.validation)
             experiment.set_settings(settings)
             if not resumed:
-                seeds = without_lessons_of_holdouts(setup.imported, described, config)
+                seeds = without_lessons_of_holdouts(setup.imported, stored.described, config)
                 experiment.lessons.commit("import", seeds)
             experiment.ledger.fill_in_prices(setup.spend_limit.priced)
         try:
-            yield experiment, validation
+            yield experiment, stored
         except InputError:
             if not resumed and experiment.is_blank:
                 store.delete(experiment)
@@ -242,14 +263,18 @@ def _entered(
 
 def _store_tasks(
     experiment: Experiment, setup: _Setup, blobs: Database, earlier: Experiment | None
-) -> tuple[list[StoredTask], list[StoredTask]]:
-    """Return all of the tasks, and the validation tasks, which are not stored among the others."""
+) -> _Tasks:
     selection, args = setup.selection, setup.components.config.to_args()
     described = describe_tasks(with_validation_held_out(selection), args, blobs, earlier)
     distinct = without_twins(experiment, described, blobs)
     own, validation = split_off_validation(experiment, distinct, selection)
-    store_tasks(experiment, own, blobs)
-    return described, validation
+    known = experiment.tasks.by_id
+    is_adding = args.add_tasks and bool(known)
+    store_tasks(experiment, [it for it in own if it.id in known or not is_adding], blobs)
+    new = [it for it in own if it.id not in known and is_adding]
+    if is_adding and not new:
+        log.warning("--add-tasks found no task that %r lacks", experiment.name)
+    return _Tasks(described, *renumbered(experiment, new, validation))
 
 
 def _new_run(

@@ -99,7 +99,12 @@ def _choose(
             run.experiment.steps.drop(key, meter.generation, meter.phase, str(error))
             return candidates
 
-    return recall.as_served(task) if run.config.memory_as_served else recall.seed(task, rank)
+    config = run.config
+    package, shown = recall.as_served(task) if config.memory_as_served else recall.seed(task, rank)
+    if config.instructions:
+        texts = (config.instructions, package.get("memory_md"))
+        package["memory_md"] = "\n\n".join(filter(None, texts))
+    return package, shown
 
 
 def _is_given(run: Run) -> Callable[[Lesson], bool]:

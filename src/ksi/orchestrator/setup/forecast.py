@@ -50,7 +50,8 @@ def forecast_of(
     steps = [1 if source_of(t).environment(t, args).answer_only else most_steps for t, _ in tasks]
     runtime = components.runtime
     own_prompt = runtime.own_prompt_tokens if isinstance(runtime, HasOwnPrompt) else 0
-    statements = [own_prompt + estimate_tokens(stored.statement) for _, stored in tasks]
+    beside = own_prompt + estimate_tokens(config.instructions)
+    statements = [beside + estimate_tokens(stored.statement) for _, stored in tasks]
     # Long requests have dearer rates at some hosts, so a typical call is priced, and not the sum.
     attempt_calls = sum(steps)
     attempts = sum(map(_attempt, statements, steps), TokenUsage())

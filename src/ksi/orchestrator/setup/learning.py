@@ -67,5 +67,9 @@ def record_validation(experiment: Experiment, validation: list[StoredTask]) -> N
         experiment.steps.put(_VALIDATION_TASKS, _fingerprints(validation))
 
 
+def validation_ids(experiment: Experiment) -> list[str]:
+    return [task_id for task_id, _ in experiment.steps.get(_VALIDATION_TASKS) or ()]
+
+
 def _fingerprints(validation: list[StoredTask]) -> list[list[str]]:
     return [[task.id, task.fingerprint] for task in validation]

@@ -1,5 +1,6 @@
 """What `--dry-run` reports: the work that a run has before it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ksi.config import GenerationConfig
@@ -8,6 +9,7 @@ from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
+from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components
 from ksi.orchestrator.setup.forecast import Forecast, forecast_of
@@ -44,13 +46,15 @@ def plan_of(
     limits: PromptLimits,
     selection: Selection,
     spend_limit: SpendLimit,
+    new: Sequence[StoredTask],
 ) -> Plan:
-    config, tasks = components.config, experiment.tasks.by_id
+    """`new` are tasks that are about to be added."""
+    config, tasks = components.config, experiment.tasks.by_id | {task.id: task for task in new}
     holdout_ids = [task.id for task in tasks.values() if task.holdout]
     done = experiment.finished_generations
     training_ids = [task.id for task in tasks.values() if not task.holdout]
     if done:
-        training_ids = experiment.steps.get(generation_key(done))["next"]
+        training_ids = experiment.steps.get(generation_key(done))["next"] + [it.id for it in new]
     training, holdouts = len(training_ids), len(holdout_ids)
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}

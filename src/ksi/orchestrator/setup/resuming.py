@@ -39,7 +39,7 @@ def check_changes(
         return settings
     old, new = _with_bearing(stored), _with_bearing(settings)
     changes = {
-        name: f"{_label(name)} was {old[name]!r}, and is now {new[name]!r}"
+        name: f"{_label(name)} was {old[name]!r:.200}, and is now {new[name]!r:.200}"
         for name in new
         if name in old and old[name] != new[name]
     }

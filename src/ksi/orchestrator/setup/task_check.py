@@ -33,8 +33,8 @@ def check_tasks(
 ) -> dict[str, Baseline]:
     """Return what was seen of each task that has a grading command. Sound ones are checked once.
 
-    An experiment that has attempts can no longer mend its tasks. So only a grader that
-    cannot start stops it.
+    An experiment that has attempts can no longer mend the tasks that it has stored. So of
+    those, only a grader that cannot start stops it.
     """
     config, evaluator = components.config, components.evaluator
     if not isinstance(evaluator, GradesByCommand):
@@ -59,7 +59,8 @@ def check_tasks(
     def check_one(task: StoredTask) -> tuple[list[str], list[str]]:
         check = check_task(specs[task.id], stored_tree(steps.database, task), harness, config)
         problems = [f"{task.id}: {text}" for text in check.problems()]
-        if not problems or not (is_new or check.cannot_start):
+        is_fixed = not is_new and task.id in experiment.tasks.by_id
+        if not problems or (is_fixed and not check.cannot_start):
             steps.once(keys[task.id], lambda: asdict(check.baseline))
             return [], problems + _remarks(check)
         return problems, []

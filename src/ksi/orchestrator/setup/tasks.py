@@ -82,9 +82,11 @@ def store_tasks(
         new = stored_tree(database or experiment.database, given[task_id])
         differences[f"starting files of {task_id} that differ"] = differing_files(old, new)
     if found := [f"{how}: {_listed(ids)}" for how, ids in differences.items() if ids]:
+        remedy = "Restore them, or start a new experiment"
+        if differences["added"] and len(found) == 1:
+            remedy += ". To train on the new ones too, pass --add-tasks"
         raise InputError(
-            f"cannot resume {experiment.name!r} with other tasks ({'; '.join(found)}). "
-            "Restore them, or start a new experiment"
+            f"cannot resume {experiment.name!r} with other tasks ({'; '.join(found)}). {remedy}"
         )
 
 

@@ -42,7 +42,7 @@ def paired_interval(
         margin = _margin_of_one_run([row[0] for row in table], mean, tail, span)
     else:
         margin = _margin(table, mean, tail)
-    unseen = _unseen_share(len(table), tail)
+    unseen = unseen_share(len(table), tail)
     low = min(mean - margin, mean - unseen * (span + mean))
     high = max(mean + margin, mean + unseen * (span - mean))
     return Interval(mean, max(low, -span), min(high, span))
@@ -54,11 +54,11 @@ def is_above_zero(differences: Sequence[float], tail: float, span: float) -> boo
     In a slice of a dozen tasks it finds harm that the interval's corrections would hide.
     """
     mean, root_of_squares = fmean(differences), sqrt(fsum(each**2 for each in differences))
-    is_beyond_unseen = mean > _unseen_share(len(differences), tail) * (span + mean)
+    is_beyond_unseen = mean > unseen_share(len(differences), tail) * (span + mean)
     return is_beyond_unseen and fsum(differences) > NormalDist().inv_cdf(1 - tail) * root_of_squares
 
 
-def _unseen_share(tasks: int, tail: float) -> float:
+def unseen_share(tasks: int, tail: float) -> float:
     """However well the tasks agree, this share of tasks could differ and not have been drawn."""
     return float(1 - tail ** (1 / tasks))
 

@@ -1,0 +1,63 @@
+"""A trial: arms that differ only in what their agents are told, and that learn nothing."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ksi.errors import InputError
+from ksi.experiments.instructions import Subject, without_each_section
+from ksi.memory.store import DEFAULT_FOLDER
+from ksi.models import TaskSpec
+from ksi.report.compare.comparison import Comparison
+
+WITH, WITHOUT, OTHER = "with", "without", "other"
+
+STORE = DEFAULT_FOLDER.with_name("trials") / "store.sqlite"
+"""Apart from the experiments, so that a trial's run is never taken for the latest of them."""
+
+ONE_TRY: dict[str, Any] = {
+    "generations": 1,
+    "improvement_strategy": "knowledge",
+    "per_task_forum_rounds": 0,
+    "cross_task_forum_rounds": 0,
+    "distill_enabled": False,
+    "no_memory": False,
+    "memory_seed_raw_attempts": False,
+    "validation_task_ids": [],
+    "validation_fraction": 0.0,
+}
+"""The flags of each run: one generation, in which nothing is learned."""
+
+
+def arms_of(subjects: Sequence[Subject], *, sections: bool) -> dict[str, dict[str, Any]]:
+    """Each arm's own settings. The first arm is on trial, and the second is its rival."""
+    first, *others = subjects
+    if others and first.settings == others[0].settings:
+        raise InputError(f"{first.path} and {others[0].path} say the same")
+    arms = {WITH: first.settings} | ({OTHER: others[0].settings} if others else {WITHOUT: {}})
+    for heading, text in without_each_section(first).items() if sections else ():
+        words = re.findall(r"[a-z\d]+", heading.lower())[:5]
+        arms["-".join([WITHOUT, *words])] = {"instructions": text}
+    return arms
+
+
+def without_subjects(task: TaskSpec, subjects: Sequence[Subject]) -> TaskSpec:
+    """A file on trial is none of the starting files, where every arm could read it."""
+    folder = task.metadata.get("repo_path")
+    paths = [it.path for it in subjects if folder and Path(folder).resolve() in it.path.parents]
+    if not paths:
+        return task
+    left_out = [*task.metadata.get("repo_left_out", ()), *map(str, paths)]
+    return replace(task, metadata={**task.metadata, "repo_left_out": left_out})
+
+
+def verdicts_on_trial(comparison: Comparison) -> Comparison:
+    """Only the pairs with the first arm, since each further pair is a chance of a false alarm."""
+    return replace(comparison, pairs=[each for each in comparison.pairs if each.first == WITH])
+
+
+def has_regressed(comparison: Comparison) -> bool:
+    """Whether the rival is better: on the hold-outs, or if there are none on all tasks."""
+    return any(pair.better == pair.second for pair in comparison.pairs[:1])

@@ -1,0 +1,97 @@
+"""`--add-tasks`: new training tasks for an experiment, whose hold-outs stay as they were."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ksi.config import GenerationConfig
+from ksi.errors import InputError, StoreError
+from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
+from ksi.memory.store import Experiment, Store
+from ksi.memory.tasks import StoredTask
+from ksi.models import TaskSpec
+from ksi.orchestrator.setup.learning import validation_ids
+from ksi.tasks.selection import HOLDOUT_KEY, Selection, select_tasks
+from ksi.text import counted
+
+log = logging.getLogger(__name__)
+
+
+def selection_for(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selection:
+    """The tasks that a run has, be it new or resumed."""
+    path = config.knowledge_db_path
+    if config.resume and path and Path(path).exists():
+        # What is wrong with a store is said when the run opens it.
+        with suppress(StoreError), Store(path, writable=False) as store:
+            experiment = store.find(config.experiment_name)
+            if experiment and experiment.holds_its_name:
+                return selection_of(experiment, tasks, config)
+    if config.add_tasks and not config.resume:
+        raise InputError(
+            "--add-tasks needs --resume, and the name of the experiment to add them to"
+        )
+    return select_tasks(tasks, config)
+
+
+def selection_of(
+    experiment: Experiment, tasks: Sequence[TaskSpec], config: GenerationConfig
+) -> Selection:
+    """Once tasks are added, a fraction would draw other ones. So the store says which is which."""
+    chosen = select_tasks(tasks, config)
+    if not (config.add_tasks or experiment.steps.has(ADDED_TASKS)):
+        return chosen
+    by_id, stored = {task.id: task for task in tasks}, experiment.tasks.by_id
+    validation = validation_ids(experiment)
+    known = {*stored, *validation}
+    new = [
+        task
+        for task in (*chosen.tasks, *chosen.validation)
+        if task.id not in known and not task.metadata.get(HOLDOUT_KEY)
+    ]
+    present = [task for task in stored.values() if task.id in by_id]
+    return replace(
+        chosen,
+        training=[*(by_id[task.id] for task in present if not task.holdout), *new],
+        holdout=[by_id[task.id] for task in present if task.holdout],
+        validation=[by_id[each] for each in validation if each in by_id],
+    )
+
+
+def renumbered(
+    experiment: Experiment, new: Sequence[StoredTask], validation: Sequence[StoredTask]
+) -> tuple[list[StoredTask], list[StoredTask]]:
+    """A position names a task's agent. Validation tasks keep theirs, and new tasks come last."""
+    shift = len(new) + len(experiment.steps.get(ADDED_TASKS) or ())
+    validation = [replace(task, position=task.position - shift) for task in validation]
+    taken = (task.position for task in (*experiment.tasks.by_id.values(), *validation))
+    numbered = enumerate(new, max(taken, default=0) + 1)
+    return [replace(task, position=at) for at, task in numbered], validation
+
+
+def first_generation(experiment: Experiment, config: GenerationConfig) -> int:
+    """In which new tasks are attempted. One that has begun is finished without them."""
+    coming, tasks = experiment.finished_generations + 1, experiment.tasks.by_id
+    has_begun = any(not tasks[it.task_id].holdout for it in experiment.attempts.scores(coming))
+    if (first := coming + has_begun) > config.num_generations:
+        raise InputError(
+            f"the new tasks would begin in generation {first}, and --generations is "
+            f"{config.num_generations}. Pass --generations {first}, or more"
+        )
+    return first
+
+
+def add_tasks(experiment: Experiment, new: list[StoredTask], generation: int) -> None:
+    steps, ids, before = experiment.steps, [task.id for task in new], generation - 1
+    with experiment.database.transaction():
+        experiment.tasks.add(new)
+        added = steps.once(ADDED_TASKS, dict) | dict.fromkeys(ids, generation)
+        steps.replace(ADDED_TASKS, added)
+        # A generation that is still to end will find them among the tasks that remain.
+        if plan := steps.get(generation_key(before)):
+            if plan["action"] == "stop":
+                steps.put(seeded_key(before), True)
+            going_on = {"action": "seed", "next": [*plan["next"], *ids], "reason": ""}
+            steps.replace(generation_key(before), going_on)
+    log.info("%s added, to train on from generation %d", counted(len(new), "task"), generation)

@@ -1,0 +1,129 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+from support.checkouts import commit
+from support.served_loop import write_tasks
+
+from ksi.cli import main
+from ksi.eval.registry import EVALUATORS, EvaluatorSpec
+from ksi.memory.locate import NoSuchExperiment, open_experiment
+from ksi.models import RuntimeResult
+from ksi.report.compare.interval import paired_interval
+from ksi.report.compare.power import detectable_points
+from ksi.runtime.registry import RUNTIMES, RuntimeSpec
+from ksi.tokens import TokenUsage
+
+RUN = "--tasks-path tasks.jsonl --runtime reciter --evaluator password --seeds 2"
+GUIDE = "# Guide\n\n## Style\nBe brief.\n```sh\n## a comment\n```\n## The password\nswordfish\n"
+
+
+class Reciter:
+    """Answers with what it was told, and with the Markdown files that it finds."""
+
+    def __init__(self):
+        self.told = []
+
+    def run_task(self, *, agent_seed_package, workspace, **kwargs):
+        self.told.append(agent_seed_package.get("memory_md", ""))
+        found = [path.read_text() for path in (workspace / "repo").glob("*.md")]
+        return RuntimeResult(" ".join([self.told[-1], *found]), token_usage=TokenUsage(100))
+
+    def evaluate(self, *, model_output, **kwargs):
+        return {"native_score": float("swordfish" in model_output)}
+
+
+@pytest.fixture(autouse=True)
+def reciter(monkeypatch):
+    reciter = Reciter()
+    monkeypatch.setitem(RUNTIMES.by_name, "reciter", RuntimeSpec("reciter", lambda *_: reciter))
+    spec = EvaluatorSpec("password", lambda args: reciter)
+    monkeypatch.setitem(EVALUATORS.by_name, "password", spec)
+    write_tasks({"task_id": f"t{n}", "prompt": f"Riddle {n}."} for n in range(6))
+    Path("AGENTS.md").write_text(GUIDE)
+    Path("idle.md").write_text("Be brief.")
+    return reciter
+
+
+@pytest.fixture
+def trial(capsys):
+    def trial(arguments, status=0):
+        assert main(f"trial {RUN} {arguments} --json".split()) == status
+        printed = capsys.readouterr()
+        pairs = json.loads(printed.out or "{}").get("pairs", [])
+        return {each["second"]: each["verdict"] for each in pairs}, printed.err
+
+    return trial
+
+
+def test_each_section_is_left_out_in_turn(trial, reciter):
+    verdicts, said = trial("AGENTS.md --sections --fail-on-regression")
+
+    assert verdicts == {
+        "without": "with is better",
+        "without-1-style": "cannot tell",
+        "without-2-the-password": "with is better",
+    }
+    assert {GUIDE.strip(), "", "# Guide\n\n## The password\nswordfish"} < set(reciter.told)
+    assert "6 tasks and 2 seeds can show a change of about 100 points" in said
+    with pytest.raises(NoSuchExperiment), open_experiment():
+        pass
+
+
+def test_only_a_worse_file_fails_and_a_resume_pays_nothing_again(trial, reciter):
+    assert trial("idle.md AGENTS.md --fail-on-regression", 4)[0] == {"other": "other is better"}
+    assert trial("idle.md AGENTS.md --resume")[0] == {"other": "other is better"}
+    assert len(reciter.told) == 24
+
+    Path("idle.md").write_text("Be long.")
+    assert "--instructions was 'Be brief.'" in trial("idle.md AGENTS.md --resume", 2)[1]
+
+
+def test_the_control_does_not_find_the_file_in_the_repository(trial):
+    start = commit("app", {"AGENTS.md": GUIDE, "README.md": "An app."})
+    task = {"workspace_dir": "app", "commit": start}
+    write_tasks({"task_id": n, "prompt": f"Riddle {n}.", **task} for n in range(6))
+
+    assert trial("app/AGENTS.md")[0] == {"without": "with is better"}
+
+
+@pytest.mark.parametrize("name", ["SKILL.md", "lesson.md"])
+def test_a_skill_or_a_folder_of_lessons_is_given_without_its_front_matter(trial, reciter, name):
+    Path("folder").mkdir()
+    Path("folder", name).write_bytes(b"---\r\nalways: true\r\n---\r\nSay swordfish.\r\n")
+
+    assert trial("folder")[0] == {"without": "with is better"}
+    assert not any("always" in text for text in reciter.told)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.md", "missing.md"),
+        ("AGENTS.md AGENTS.md", "say the same"),
+        ("idle.md --sections", "no two headings"),
+        ("AGENTS.md --output-json AGENTS.md", "AGENTS.md"),
+        ("AGENTS.md --max-tasks 5 --fail-on-regression", "could never fail"),
+        ("AGENTS.md --seeds 1 --fail-on-regression", "could never fail"),
+    ],
+)
+def test_a_trial_that_could_show_nothing_is_refused(trial, reciter, arguments, message):
+    assert message in trial(arguments, 2)[1]
+    assert not reciter.told
+    assert Path("AGENTS.md").read_text() == GUIDE
+
+
+@pytest.mark.parametrize(("tasks", "seeds"), [(20, 3), (30, 5)])
+def test_the_announced_effect_is_found_and_no_effect_seldom_is(tasks, seeds):
+    draw = random.Random(0).random
+
+    def share_with_a_verdict(effect):
+        def row():
+            return [(draw() < 0.5 + effect / 2) - (draw() < 0.5 - effect / 2) for _ in range(seeds)]
+
+        tables = ([row() for _ in range(tasks)] for _ in range(200))
+        return sum(paired_interval(each).excludes_zero for each in tables) / 200
+
+    assert share_with_a_verdict(detectable_points(tasks, seeds) / 100) > 0.65
+    assert share_with_a_verdict(0) <= 0.05
