@@ -65,6 +65,8 @@ def _print_attempt(attempt: dict[str, Any]) -> None:
             _section("Printed", step["output"])
         elif step["type"] == "send_back":
             _section("Sent back", step.get("text", "(hidden; see --show-hidden)"))
+        elif step["type"] == "user_message":
+            _section("Told", step["text"])
         elif step["text"] != attempt["answer"]:
             _section("Agent", step["text"])
     _section("Last message" if attempt["ended_early"] else "Answer", attempt["answer"])
