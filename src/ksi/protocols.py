@@ -88,6 +88,14 @@ class GradesByCommand(Protocol):
 
 
 @runtime_checkable
+class GradesByModel(Protocol):
+    """An optional attribute of an evaluator. Results then call its scores model-labelled."""
+
+    judge_model: str | None
+    """None for the run's own model."""
+
+
+@runtime_checkable
 class LLMCaller(Protocol):
     """Answers one prompt. `system` and `user` hold all of it, so keywords may be ignored.
 

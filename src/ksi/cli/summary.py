@@ -10,7 +10,7 @@ from ksi.cli.terminal import command_line, dollars, say, say_table, share
 from ksi.knowledge.limits import is_small_model
 from ksi.memory.ledger import Spend
 from ksi.memory.stop_reasons import in_words
-from ksi.orchestrator.services.summary import GenerationSummary, Summary
+from ksi.orchestrator.services.summary import GenerationSummary, Summary, model_labelled
 from ksi.redaction import scrub
 from ksi.text import counted
 
@@ -29,6 +29,8 @@ def print_summary(
 ) -> None:
     """`comparison` holds the arguments of the command that would test the lessons."""
     _print_rates(summary)
+    if summary.judged_by:
+        say(f"\n{model_labelled(summary.judged_by)}")
     if summary.tries > 1:
         say(f"\n{_CHANCE}" if summary.holdouts else f"\n{_NO_HOLDOUTS}\n{_CHANCE}")
         say(f"To see whether lessons help, run:\n  {command_line(*comparison)}")

@@ -71,6 +71,10 @@ class CommandEvaluator:
             self._timeout_of(task)
             _host_variables(task)
             sandbox_factory.check(sandbox_spec_of(environment))
+        elif task.metadata.get("rubric") or getattr(self._args, "judge_rubric", None):
+            raise InputError(
+                f"task {task.id!r} has a rubric and no command: pass --evaluator judge"
+            )
 
     def evaluate(
         self,

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ksi.calling import Lazy
 from ksi.errors import RegistryError
+from ksi.eval.judge_options import JUDGE_OPTIONS
 from ksi.eval.noop import NoopEvaluator
 from ksi.options import Option
-from ksi.protocols import Evaluator
+from ksi.protocols import Evaluator, GradesByModel
 from ksi.registry import Registry
 from ksi.tasks.table_options import ANSWER_OPTIONS
 
@@ -48,6 +49,11 @@ def visible_keys_of(evaluator: object) -> tuple[str, ...]:
     return tuple(keys) if isinstance(keys, Collection) else ()
 
 
+def judge_of(evaluator: object, runs_model: str | None) -> str | None:
+    """The name of the model that gives the scores, if one does."""
+    return (evaluator.judge_model or runs_model) if isinstance(evaluator, GradesByModel) else None
+
+
 EVALUATORS = Registry("evaluator", EvaluatorSpec)
 
 register_evaluator = EVALUATORS.register
@@ -71,5 +77,13 @@ register_evaluator(
         Lazy("ksi.eval.exact:build"),
         description="compares the reply with the task's answer: as text, a number or a label",
         options=ANSWER_OPTIONS,
+    )
+)
+register_evaluator(
+    EvaluatorSpec(
+        "judge",
+        Lazy("ksi.eval.judge:build"),
+        description="has a model grade the answer and the diff against a rubric",
+        options=JUDGE_OPTIONS,
     )
 )

@@ -1,5 +1,6 @@
 """Keeps each transcript in an experiment, as a task with one attempt, and reads it back."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +12,16 @@ from ksi.memory.parity import Gate
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.messages import Conversation
+from ksi.messages import Conversation, Json
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
 from ksi.orchestrator.attempts.gating import abridged
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.services.run import Run
-from ksi.redaction import scrub_data
+from ksi.redaction import MASK, scrub_data, scrubber_for
 from ksi.text import clip, well_formed
 from ksi.transcripts.transcript import Transcript
 
-_STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS = 2_000, 20_000, 40
+_STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200
 _ABOUT_LOGS = (
     "These attempts are logs of real work, and most have no grader's feedback. Where an outcome "
     "is unknown, go by what the user corrected, and by the commands that failed and what mended "
@@ -38,8 +39,8 @@ def store_transcript(
     position: int,
 ) -> None:
     """Secrets go first, since half of one would not be recognised in a text that was cut."""
-    parts = [vars(transcript.conversation), transcript.feedback, str(path), path.stem]
-    said, feedback, origin, name = _shortened(scrub_data(parts))
+    parts = _scrubbed(transcript.conversation, transcript.feedback, str(path), path.stem)
+    said, feedback, origin, name = _shortened(parts)
     conversation, database = Conversation(**said), experiment.database
     task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{transcript.fingerprint[:10]}"
     prompt = "\n\n".join(conversation.prompt)
@@ -107,6 +108,30 @@ def _admitted(gate: Gate, trace: TaskTrace) -> VisibleAttempt:
     if trace.native_score is None:
         return visible.model_copy(update={"graded": False, "solved": False})
     return visible
+
+
+def _scrubbed(conversation: Conversation, *texts: str) -> list[Any]:
+    """Some secrets are known only by the name of the tool's argument that holds them."""
+    steps = [_with_text_arguments(step) for step in conversation.steps]
+    inputs = [step["tool_input"] for step in steps if "tool_input" in step]
+    short = [(i, name) for i in inputs for name, text in i.items() if len(text) <= _SECRET_CHARS]
+    named = [f'{name}="{arguments[name]}"' for arguments, name in short]
+    parts = [vars(replace(conversation, steps=steps)), *texts]
+    clean = scrubber_for([parts, named])
+    for (arguments, name), assignment in zip(short, named, strict=True):
+        if clean(assignment) == f'{name}="{MASK}"':
+            arguments[name] = MASK
+    return list(clean(parts))
+
+
+def _with_text_arguments(step: Json) -> Json:
+    if "tool_input" not in step:
+        return step
+    texts = {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in step["tool_input"].items()
+    }
+    return step | {"tool_input": texts}
 
 
 def _shortened(value: Any) -> Any:

@@ -24,6 +24,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "state": experiment.state,
         "updated_at": updated.isoformat(timespec="seconds"),
         "model": settings["model"],
+        "model_labelled_by": summary.judged_by,
         "strategy": settings["args"]["improvement_strategy"],
         "tasks": summary.tasks,
         "holdouts": summary.holdouts,

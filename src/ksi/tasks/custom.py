@@ -98,6 +98,7 @@ class _Reader:
             "repo_path": self._path(fields.workspace_dir, "workspace_dir", "folder"),
             "repo_commit": fields.commit,
             "repo_include_ignored": fields.include_ignored,
+            "rubric": fields.rubric,
             "answer_only": fields.answer_only,
             COLUMNS_KEY: fields.tags,
             "passes_untouched": fields.passes_untouched,

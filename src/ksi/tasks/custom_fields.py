@@ -116,6 +116,7 @@ class TaskFields(_Fields):
     setup_commit: str | None = None
     include_ignored: list[str] = []
     eval: dict[str, Any] = {}
+    rubric: str | None = None
     answer_only: bool = False
     tags: dict[str, str | bool | int | float | list[str]] = {}
     passes_untouched: bool = False

@@ -13,6 +13,7 @@ from ksi.inputs import Record, normalize_id, normalize_key, suggest
 from ksi.models import TaskSpec
 from ksi.tasks import answers
 from ksi.tasks.environment import Reference, TaskEnvironment
+from ksi.tasks.registry import get_task_source_spec
 from ksi.tasks.selection import HOLDOUT_KEY
 from ksi.tasks.table_reader import Table, read_table
 from ksi.text import digest
@@ -46,6 +47,7 @@ class _Columns:
     id: str | None
     explanation: str | None
     template: str | None
+    needs_answers: bool
 
     def in_template(self) -> list[str]:
         return [name for name in _PLACEHOLDER.findall(self.template or "") if name]
@@ -85,13 +87,18 @@ def load_tasks(
     holdout_seed: int = 0,
     answer_match: str = "auto",
     answer_pattern: str | None = None,
+    evaluator: str | None = None,
 ) -> list[TaskSpec]:
     """Each option is the flag of its name. `docs/tasks.md` describes them."""
     if prompt_column and prompt_template:
         raise InputError("give --prompt-column or --prompt-template, not both")
     if sample_holdout_rows and not holdout_path:
         raise InputError("--sample-holdout-rows needs --holdout-path")
-    columns = _Columns(prompt_column, answer_column, id_column, explanation_column, prompt_template)
+    # Only the source's own evaluator is known to need an answer in every row.
+    needs_answers = evaluator in (None, get_task_source_spec("table").default_evaluator)
+    columns = _Columns(
+        prompt_column, answer_column, id_column, explanation_column, prompt_template, needs_answers
+    )
     pattern = answers.compile_pattern(answer_pattern)
     training = _read_rows(Path(tasks_path), "row", columns, pattern, only_answers)
     holdouts = []
@@ -99,6 +106,7 @@ def load_tasks(
         holdouts = _read_rows(Path(holdout_path), "holdout", columns, pattern, only_answers)
     rows = [*training, *holdouts]
     _check_ids(rows)
+    rows = [row for row in rows if row.answer]
     labels = sorted({answers.label_key(row.answer): row.answer for row in rows[::-1]}.values())
     match = _usual_match(rows, labels) if answer_match == "auto" else answer_match
     _check_answers(rows, labels, match, only_answers)
@@ -121,7 +129,7 @@ def _read_rows(
     only_answers: Sequence[str],
 ) -> list[_Row]:
     table = read_table(path, columns.expected())
-    answer_column = _column(table, "answer", columns.answer)
+    answer_column = _answer_column(table, columns)
     prompt_columns = _prompt_columns(table, columns)
     if answer_column in prompt_columns:
         raise InputError(f"{path}: the prompt would show the answer column, {answer_column!r}")
@@ -133,7 +141,7 @@ def _read_rows(
         task_id = f"{id_prefix}-{number}"
         if id_column:
             task_id = normalize_id(record.data.get(id_column), f"{record.where}: {id_column}")
-        cell = _answer_cell(record, answer_column)
+        cell = _answer_cell(record, answer_column, needed=columns.needs_answers)
         answer = answers.extract(cell, pattern) or cell
         explanation = _as_text(record.data.get(explained)) if explained else ""
         prompt_cells = _prompt_cells(record, prompt_columns)
@@ -157,6 +165,19 @@ def _column(table: Table, role: str, given: str | None) -> str:
     raise table.missing(f"--{role}-column, or just one column among {', '.join(names)}")
 
 
+def _answer_column(table: Table, columns: _Columns) -> str:
+    """Empty if the table may do without one, and has none."""
+    has_usual = columns.answer is None and set(table.columns) & set(_USUAL_COLUMNS["answer"])
+    if columns.answer or has_usual:
+        return _column(table, "answer", columns.answer)
+    if columns.needs_answers:
+        usual = ", ".join(_USUAL_COLUMNS["answer"])
+        raise table.missing(
+            f"--answer-column, or just one column among {usual}, or else --evaluator judge"
+        )
+    return ""
+
+
 def _prompt_columns(table: Table, columns: _Columns) -> list[str]:
     if not columns.template:
         return [_column(table, "prompt", columns.prompt)]
@@ -175,11 +196,11 @@ def _prompt_cells(record: Record, columns: list[str]) -> dict[str, str]:
     return cells
 
 
-def _answer_cell(record: Record, column: str) -> str:
+def _answer_cell(record: Record, column: str, *, needed: bool) -> str:
     value = record.data.get(column)
     if isinstance(value, list | dict):
         raise InputError(f"{record.where}: {column!r} must be one answer, got {value!r:.60}")
-    if text := _as_text(value):
+    if (text := _as_text(value)) or not needed:
         return text
     raise InputError(f"{record.where}: has no answer in {column!r}")
 
@@ -265,7 +286,9 @@ def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
     # Results can be sliced by a column, which makes sense only for short cells.
     cells = {name: _as_text(value) for name, value in row.record.data.items()}
     short = {name: cell for name, cell in cells.items() if 0 < len(cell) <= _MAX_LABEL_CHARS}
-    metadata = shared | {"answer": row.answer_cell, "columns": short}
+    metadata = shared | {"columns": short}
+    if row.answer_cell:
+        metadata["answer"] = row.answer_cell
     if row.explanation:
         metadata["explanation"] = row.explanation
     return TaskSpec(row.id, prompt=prompt, metadata=metadata)

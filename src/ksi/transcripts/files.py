@@ -80,7 +80,7 @@ class TranscriptFiles:
                     if isinstance(record, InputError):
                         raise record
                     if (transcript := transcript_in(record)) is None:
-                        if (entry := entry_in(record)) is None:
+                        if (entry := entry_in(record, in_a_log=session.has_begun)) is None:
                             raise InputError("it holds no conversation")
                         transcript = session.add(entry)
                 except (InputError, RecursionError) as error:

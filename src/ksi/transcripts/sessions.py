@@ -33,15 +33,17 @@ class Entry:
     message: Json | None = None
 
 
-def entry_in(record: Any) -> Entry | None:
-    """None if the record is of no such format."""
+def entry_in(record: Any, *, in_a_log: bool) -> Entry | None:
+    """None if the record is of no such format. A log may hold types that only its client knows."""
     if is_message(record):
         return Entry(message=record)
     if not (isinstance(record, dict) and "type" in record):
         return None
     if isinstance(record.get("payload"), dict):
         return _codex(record["type"], record["payload"])
-    return _claude_code(record) if any(key in record for key in _CLAUDE_CODE_KEYS) else None
+    if any(key in record for key in _CLAUDE_CODE_KEYS):
+        return _claude_code(record)
+    return Entry() if in_a_log else None
 
 
 def _claude_code(record: Json) -> Entry:
@@ -83,13 +85,14 @@ class Session:
     """
 
     def __init__(self) -> None:
+        self.has_begun = False
         self._session: object = None
         self._messages: list[Json] = []
         self._prompt: list[str] = []
 
     def add(self, entry: Entry) -> Transcript | None:
         """The part that ends before this entry, if one does. A damaged one raises `InputError`."""
-        ended = None
+        ended, self.has_begun = None, True
         alone = None if entry.message is None else read_messages([entry.message])
         if entry.session not in (None, self._session):
             ended = self.end_part()

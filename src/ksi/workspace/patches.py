@@ -1,12 +1,16 @@
 """The difference between two trees, as `git diff` writes it."""
 
 import os
+import re
 import shutil
 
+from ksi.text import clip
 from ksi.workspace import disk, git
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.temporary import temporary_folder
-from ksi.workspace.trees import GIT_PREFIX, Tree, diff, edited_paths, files_of
+from ksi.workspace.trees import GIT_PREFIX, Change, Tree, apply, diff, edited_paths, files_of
+
+_DIFF_FILES, _DIFF_FILE_CHARS = 100, 50_000
 
 
 def patch_between(before: Tree, after: Tree, blobs: Blobs, *, binary: bool = True) -> bytes:
@@ -30,6 +34,16 @@ def patch_between(before: Tree, after: Tree, blobs: Blobs, *, binary: bool = Tru
         git.in_own(folder, *quick, "fast-import", "--quiet", stdin=stream)
         options = ("-c", "core.quotePath=false", "diff", "--no-renames", *["--binary"] * binary)
         return git.in_own(folder, *options, "before", "after", "--")
+
+
+def readable_diff(start: Tree, change: Change, blobs: Blobs) -> str:
+    """Of very many files, those that were there before are taken first: the rest may be a build."""
+    paths = sorted(edited_paths(start, change), key=lambda path: path not in start)[:_DIFF_FILES]
+    before = {path: start[path] for path in paths if path in start}
+    after = apply(before, {path: change[path] for path in paths})
+    patch = patch_between(before, after, blobs, binary=False)
+    files = re.split(r"^(?=diff --git )", patch.decode(errors="replace"), flags=re.MULTILINE)
+    return "".join(clip(each, _DIFF_FILE_CHARS) for each in files)
 
 
 def _commit(branch: bytes, files: Tree, prefix: bytes, blobs: Blobs) -> bytes:

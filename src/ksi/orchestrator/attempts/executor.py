@@ -35,6 +35,7 @@ from ksi.tokens import LLMResponse
 from ksi.workspace import disk
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.forks import Workspace, fork
+from ksi.workspace.patches import readable_diff
 from ksi.workspace.trees import edited_paths
 
 log = logging.getLogger(__name__)
@@ -158,6 +159,7 @@ class LocalExecutor:
                 sandbox_factory=self.sandboxes,
                 llm=_MeteredCaller(self._model, meter, self.args),
                 changed_files=sorted({*edited_paths(job.files, change)} - {*undone}),
+                diff=partial(readable_diff, job.files, change, blobs),
                 baseline=partial(self._baseline, job, meter, blobs),
             )
         return restoration.noted_in(returned, job.task.id)

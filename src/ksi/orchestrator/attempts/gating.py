@@ -1,7 +1,6 @@
 """Takes a graded attempt through the gate, with its task source's hooks."""
 
 import logging
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +13,11 @@ from ksi.orchestrator.services.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.tokens import TokenUsage
-from ksi.workspace.patches import patch_between
-from ksi.workspace.trees import apply, change_from, edited_paths
+from ksi.workspace.patches import readable_diff
+from ksi.workspace.trees import change_from
 
 log = logging.getLogger(__name__)
 
-_DIFF_FILES, _DIFF_FILE_CHARS = 100, 50_000
 _FIRST_STEPS, _LAST_STEPS = 4, 16
 _STEP_CHARS, _SUMMARY_CHARS, _ANSWER_CHARS, _FEEDBACK_CHARS = 500, 2_000, 3_000, 4_000
 
@@ -51,18 +49,12 @@ def whole_attempt(run: Run, stored: VisibleAttempt) -> VisibleAttempt:
 
 
 def _diff(run: Run, attempt: VisibleAttempt) -> str:
-    """Of very many files, those that were there before are taken first: the rest may be a build."""
     experiment = run.experiment
     change = change_from(experiment.attempts.change(attempt.generation, attempt.task_id))
     if not change:
         return ""
     start = stored_tree(experiment.database, experiment.tasks.by_id[attempt.task_id])
-    paths = sorted(edited_paths(start, change), key=lambda path: path not in start)[:_DIFF_FILES]
-    before = {path: start[path] for path in paths if path in start}
-    after = apply(before, {path: change[path] for path in paths})
-    patch = patch_between(before, after, experiment.database, binary=False)
-    files = re.split(r"^(?=diff --git )", patch.decode(errors="replace"), flags=re.MULTILINE)
-    return "".join(clip(each, _DIFF_FILE_CHARS) for each in files)
+    return readable_diff(start, change, experiment.database)
 
 
 def abridged(attempt: VisibleAttempt) -> VisibleAttempt:

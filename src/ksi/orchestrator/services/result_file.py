@@ -34,6 +34,7 @@ def _header(experiment: Experiment) -> dict[str, Any]:
         "run_complete": experiment.state == "finished",
         "resolved_model": settings["model"],
         "scoring_mode": settings["evaluator"],
+        "model_labelled_by": summary.judged_by,
         "code_commit": settings["code_commit"],
         "task_map": settings["task_map"],
         "setting_changes": settings["changes"],

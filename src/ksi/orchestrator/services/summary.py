@@ -43,6 +43,7 @@ class Summary:
     early_stops: dict[str, int]
     failed_learning: dict[int, str]
     fault: str | None
+    judged_by: str | None
 
 
 def summarise(experiment: Experiment) -> Summary:
@@ -65,7 +66,13 @@ def summarise(experiment: Experiment) -> Summary:
         early_stops=experiment.attempts.early_stops(),
         failed_learning=_failed_learning(experiment),
         fault=next(faults, None) if all(each.score is None for each in scores) else None,
+        judged_by=experiment.settings.get("judged_by"),
     )
+
+
+def model_labelled(judged_by: str) -> str:
+    """What stands beside scores that a model gave."""
+    return f"The scores are model-labelled: {judged_by} gave them, and no test has checked them."
 
 
 def _failed_learning(experiment: Experiment) -> dict[int, str]:

@@ -23,7 +23,7 @@ from ksi.orchestrator.setup.factories import (
     make_strategy,
 )
 from ksi.orchestrator.strategy import STRATEGIES, DeclaresModelUse, ImprovementStrategy
-from ksi.protocols import Closes, Evaluator, LLMCaller, RuntimeExecutor
+from ksi.protocols import Closes, Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
@@ -47,6 +47,14 @@ class Components:
     learns: bool
     """Whether the strategy calls the model."""
     knowledge_model: ChatModel | None = None
+
+    @property
+    def judge(self) -> ChatModel | None:
+        """The model that gives the scores, if one does."""
+        if not (self.model and isinstance(self.evaluator, GradesByModel)):
+            return None
+        name = self.evaluator.judge_model
+        return self.model.sibling(name) if name else self.model
 
 
 @contextmanager
@@ -84,7 +92,8 @@ def assemble(
         evaluator = make_evaluator(evaluator, args)
     visible_keys = (*visible_keys, *visible_keys_of(evaluator))
     learns = _learns(config, strategy)
-    model = _model(config, llm, needed=learns and not config.knowledge_model)
+    needed = (learns and not config.knowledge_model) or isinstance(evaluator, GradesByModel)
+    model = _model(config, llm, needed=needed)
     knowledge_model = _knowledge_model(config, model) if learns else None
     if isinstance(runtime, str):
         runtime = choose_runtime(args, provider_environment(args), source=source, model=model)

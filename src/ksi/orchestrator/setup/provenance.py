@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.config import GenerationConfig
+from ksi.eval.registry import judge_of
 from ksi.knowledge.bundles import fingerprint
 from ksi.llm.chat import ChatModel
 from ksi.memory.records import Lesson
@@ -22,7 +23,9 @@ def settings_of(
     components: Components, selection: Selection, imported: Sequence[Lesson]
 ) -> dict[str, Any]:
     seeds = [fingerprint(lesson) for lesson in imported]
-    return common_settings(components.config, components.model) | {
+    model = components.model
+    return common_settings(components.config, model) | {
+        "judged_by": judge_of(components.evaluator, model.name if model else None),
         "task_map": selection.task_map,
         "visible_keys": list(components.visible_keys),
         "seed_lessons": digest(*seeds)[:12] if seeds else None,

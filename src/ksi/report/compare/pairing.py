@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ksi.memory.store import Experiment
+from ksi.orchestrator.services.summary import model_labelled
 from ksi.report.compare.arms import Arms, seed_of
 from ksi.report.compare.outcomes import RunOutcome, measured_generation
 
@@ -44,6 +45,8 @@ def caveats(arms: Arms, rounds: list[Round]) -> Iterator[str]:
         settings = (each.settings["args"] | each.settings for each in experiments)
         if len(values := dict.fromkeys(str(each[name]) for each in settings)) > 1:
             yield f"The runs differ in {name.replace('_', ' ')}: {', '.join(values)}."
+    judges = dict.fromkeys(each.settings.get("judged_by") for each in experiments)
+    yield from map(model_labelled, filter(None, judges))
     if unscored := sum(run.unscored for run in used):
         yield f"Unscored attempts, which count as not solved: {unscored}."
 

@@ -16,6 +16,8 @@ function overviewPage() {
       ),
     ),
     index.show_hidden && el("p.notice", "This report includes hidden grader output."),
+    status.model_labelled_by &&
+      el("p.notice", `The scores are model-labelled: ${status.model_labelled_by} gave them.`),
     el("div.stats", headlines(status)),
     index.effect && section("What the lessons changed", contrast(index.effect)),
     section("Learning curves", curves()),
