@@ -1,11 +1,12 @@
 """How often `ksi compare` calls equal arms different, and how much it needs to find a difference.
 
-Run it with `python benchmarks/comparison_power.py`. It calls no model.
+Run it with `python benchmarks/comparison_power.py`, or add `trial`. It calls no model.
 
 An attempt is solved when a sum of normal terms, with variance 1 in all, is above zero: the arm's
 level, the task's difficulty, how well the task suits the arm, the run's luck, and noise.
 """
 
+import sys
 from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import product
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.stats import norm
 
 from ksi.report.compare.interval import paired_interval
+from ksi.report.compare.power import detectable_points
 
 TRIALS = 2000
 TASK_COUNTS = (10, 20, 30, 40, 50, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 750, 1000)
@@ -70,6 +72,19 @@ def print_tasks_needed():
         print(f"{points:6} {run:11}", *(f"{each:>9}" for each in needed), flush=True)
 
 
+def print_trials():
+    """In a trial nothing is learned, so there is no run effect."""
+    print(
+        "Verdicts of `ksi trial`: on a file with no effect, and with the effect that it announces"
+    )
+    print("tasks seeds  no effect  announced  found")
+    for tasks, seeds in product((6, 12, 30, 100), (2, 3, 5, 10)):
+        idle = max(share_called_different(World(each, 0, 0), tasks, seeds) for each in (0, 0.5))
+        points = min(detectable_points(tasks, seeds), 99)
+        found = share_called_different(World(0.5, 0.05, 0), tasks, seeds, points)
+        print(f"{tasks:5} {seeds:5} {idle:10.1%} {points:10} {found:6.0%}", flush=True)
+
+
 def tasks_needed(world, seeds, points):
     first = bisect_left(
         TASK_COUNTS, 0.8, key=lambda tasks: share_called_different(world, tasks, seeds, points)
@@ -78,5 +93,8 @@ def tasks_needed(world, seeds, points):
 
 
 if __name__ == "__main__":
-    print_false_alarms()
-    print_tasks_needed()
+    if sys.argv[1:] == ["trial"]:
+        print_trials()
+    else:
+        print_false_alarms()
+        print_tasks_needed()

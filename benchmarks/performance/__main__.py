@@ -9,6 +9,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 import loop_rows
+import mining_rows
 import peer_rows
 import proxy_rows
 import repository_rows
@@ -23,6 +24,7 @@ ROWS = {
     "cache": loop_rows.cache,
     "repository": repository_rows.repository,
     "commits": repository_rows.commits,
+    "mining": mining_rows.mining,
     "text": scale_rows.text,
     "growth": scale_rows.growth,
     "bundle": scale_rows.bundle,

@@ -1,13 +1,13 @@
 """The commands that the docs give: those on the user's own tasks run, and all others parse."""
 
-import json
 import re
 import shlex
 from functools import cache
 from pathlib import Path
 
 import pytest
-from support.installed_job import agent
+from support.checkouts import commit
+from support.installed_job import MENDED, agent
 from support.model_server import ModelServer
 from support.plugin_rig import ROOT
 from support.sandboxes import needs_bubblewrap
@@ -45,28 +45,21 @@ def test_every_command_parses():
 
 
 @needs_bubblewrap
-def test_the_quickstart_runs(monkeypatch):
-    page = ROOT / "docs/quickstart.md"
-    init, *commands = commands_of(page)
-    files = {
-        "my-repo/days.py": "def days_in_month(year, month): return 28",
-        "work/solutions/leap/days.py": "def days_in_month(year, month): return 29",
-        "work/hidden/leap/test_leap.py": "import days, unittest\n"
-        "class Leap(unittest.TestCase):\n"
-        "    def test(self): self.assertEqual(days.days_in_month(2024, 2), 29)",
-    }
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True)
-        Path(name).write_text(text)
+def test_the_quickstart_runs(monkeypatch, capsys):
+    commit("my-repo", {"stats.py": ""})
+    for name, text in {"mean": MENDED, "median": f"{MENDED}\ndef median(values): return 2"}.items():
+        test = (
+            f"import stats, unittest\nclass T(unittest.TestCase):\n    def test(self): stats.{name}"
+        )
+        commit("my-repo", {"stats.py": text, f"test_{name}.py": test}, f"Add {name}")
+    Path("work").mkdir()
     monkeypatch.chdir("work")
-    assert main(init) == 0
-    with Path("tasks.jsonl").open("a") as tasks:
-        print(json.dumps(json.loads(*blocks_of(page, "json"))), file=tasks)
 
     with ModelServer(with_citing_forums(agent)) as server:
         for name, value in server.environment("anthropic").items():
             if name.startswith("ANTHROPIC"):
                 monkeypatch.setenv(name, value)
-        for command in commands:
+        for command in commands_of(ROOT / "docs/quickstart.md"):
             assert main(command) == 0, command
-    assert "See the evidence" in Path("AGENTS.md").read_text()
+    assert "See the evidence" in Path("../my-repo/AGENTS.md").read_text()
+    assert "with - without" in capsys.readouterr().out

@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -43,7 +42,7 @@ def fix(name, message, **more):
 
 @pytest.fixture(autouse=True)
 def app(monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
     commit("app", START | {"old.txt": "old"}, "Start")
 
 
@@ -85,7 +84,7 @@ def test_mining_again_tests_only_new_commits_and_keeps_edits():
     fix("two", "Add another")
     fix("three", "add  ANOTHER")
 
-    assert mine("--max-commits=2")["add  ANOTHER"] == "an earlier task has the same title"
+    assert mine("--max-commits=2")["add  ANOTHER"] == "another task has its title"
     assert [each["prompt"] for each in tasks()] == ["My words", "Add another"]
     assert sorted(Path("log").read_text().split()) == ["run"] * 12 + ["setup"]
 

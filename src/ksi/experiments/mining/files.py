@@ -67,7 +67,8 @@ class MinedFiles:
         records = [*(new | edited).values()]
         with replacing(self.tasks) as file:
             file.writelines(f"{json.dumps(record)}\n" for record in records)
-        self.update(written=new)
+        self.journal.written = {key: written[key] for key in deleted} | new
+        self.update()
         return records
 
     def write_holdouts(self, ids: Sequence[str]) -> None:

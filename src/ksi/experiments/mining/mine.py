@@ -13,7 +13,7 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.experiments.mining import statements
 from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord
-from ksi.experiments.mining.files import MinedFiles, Verdict
+from ksi.experiments.mining.files import Journal, MinedFiles, Verdict
 from ksi.experiments.mining.history import Commit, History
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import Unmetered
@@ -67,7 +67,8 @@ def mine(options: MiningOptions, config: GenerationConfig) -> Mined:
     waiting = [it for it in commits if it.id not in known or not known[it.id].is_final]
     _judge(waiting, history, options, common, checker, files, config.max_concurrent_tasks)
 
-    verdicts = _without_repeats({each.id: known[each.id] for each in commits})
+    files.update(verdicts=_repeats(commits, files.journal))
+    verdicts = {each.id: known[each.id] for each in commits}
     kept = [(it, task) for it in commits if (task := verdicts[it.id].task)]
 
     def finished(pair: tuple[Commit, TaskRecord]) -> TaskRecord:
@@ -77,7 +78,7 @@ def mine(options: MiningOptions, config: GenerationConfig) -> Mined:
         return task | {"prompt": prompt, "eval": task["eval"] | grading}
 
     records = run_all(finished, kept, config.max_concurrent_tasks, checker.cancellation)
-    if not (records or options.output.exists()):
+    if not records:
         return Mined(verdicts, [], [], files)
     tasks = files.write_tasks(records)
     present = {each.get("task_id") for each in tasks}
@@ -175,16 +176,19 @@ def _record(commit: Commit, history: History, options: MiningOptions) -> TaskRec
     }
 
 
-def _without_repeats(verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
-    """A fix that was picked onto another branch would be trained on and held out too."""
+def _repeats(commits: Sequence[Commit], journal: Journal) -> dict[str, Verdict]:
+    """A fix that was picked onto another branch could be both trained on and held out.
+
+    Of such tasks the oldest stays, unless the task file has another already.
+    """
+    kept = [(it, task) for it in commits if (task := journal.verdicts[it.id].task)]
     first: dict[str, str] = {}
-    for commit_id, verdict in verdicts.items():
-        if verdict.task:
-            subject = " ".join(verdict.task["prompt"].partition("\n")[0].casefold().split())
-            if (twin := first.setdefault(subject, commit_id)) != commit_id:
-                reason = "an earlier task has the same title"
-                verdicts[commit_id] = Verdict(subject=verdict.subject, reason=reason, detail=twin)
-    return verdicts
+    repeats = {}
+    for commit, task in sorted(kept, key=lambda pair: pair[1]["task_id"] not in journal.written):
+        title = " ".join(task["prompt"].partition("\n")[0].casefold().split())
+        if (twin := first.setdefault(title, commit.id)) != commit.id:
+            repeats[commit.id] = _verdict(commit, reason="another task has its title", detail=twin)
+    return repeats
 
 
 def _newest(ids: list[str], options: MiningOptions) -> list[str]:

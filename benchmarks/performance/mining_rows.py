@@ -1,0 +1,39 @@
+"""What `ksi mine` costs besides the test runs that it needs, under bubblewrap."""
+
+import tempfile
+from pathlib import Path
+
+from measure import KSI, require, show, timed
+from repository_rows import checkout
+from support.checkouts import commit
+
+FILES, COMMITS, DEPENDENCY_SETS, RUNS_FOR_A_COMMIT = 200, 10, 2, 4
+TEST = """\
+import time, unittest, app
+class Test(unittest.TestCase):
+    def test(self):
+        while time.process_time() < 1:
+            sum(range(10_000))
+        self.assertEqual(app.VERSION, {})
+"""
+
+
+def mining():
+    """10 commits of 200 files with 2 sets of dependencies, whose tests take 1 s; one worker"""
+    with checkout(FILES) as repository, tempfile.TemporaryDirectory() as work:
+        for number in range(COMMITS):
+            if number % (COMMITS // DEPENDENCY_SETS) == 0:
+                commit(repository, {"requirements.txt": f"# set {number}"})
+            files = {"app.py": f"VERSION = {number}", "test_app.py": TEST.format(number)}
+            commit(repository, files, f"Version {number}")
+        flags = ["--test-command=python -m unittest", "--setup=cat requirements.txt"]
+        flags += ["--sandbox=bubblewrap", "--max-concurrent-tasks=1"]
+        mined = timed([*KSI, "mine", repository, *flags], work, {"XDG_CACHE_HOME": work})
+        tasks = Path(work, "tasks.jsonl").read_text().splitlines()
+        require(len(tasks) == COMMITS, mined.output)
+        runs = COMMITS * RUNS_FOR_A_COMMIT
+        loop = f'for each in $(seq {runs}); do "$0" -B -m unittest || exit; done'
+        bare = timed(["sh", "-c", loop, KSI[0]], repository)
+    show("ksi mine", f"{mined.seconds:.1f} s, {mined.seconds / bare.seconds:.2f} of its test runs")
+    show(f"{runs} test runs alone", f"{bare.seconds:.1f} s")
+    show("setups", f"{mined.output.count('running the setup')}, for {DEPENDENCY_SETS} sets")
