@@ -268,7 +268,8 @@ def taught():
     own = {"task_id": "t0", "per_task_bundle": {"checks": [{"id": OWN, "text": "hm"}]}}
     Path("b.json").write_text(json.dumps({"cross_task": {"checks": lessons}, "bundles": [own]}))
     run(
-        f"{RIDDLES} {HOLDOUTS} --improvement-strategy direct --no-distill-enabled"
+        f"{RIDDLES} {HOLDOUTS} --per-task-forum-rounds 0 --cross-task-forum-rounds 0"
+        " --no-distill-enabled"
         " --seed-bundle-path b.json --seed-per-task-bundles-path b.json"
     )
 

@@ -64,8 +64,10 @@ def run_arms(
     All arms finish one seed before any begins the next, so a stop leaves them balanced.
     """
     for offset in range(seeds):
-        for arm, shared in arms.items():
+        for place, (arm, shared) in enumerate(arms.items()):
             config = _run_config(shared, arm, shared.seed + offset)
+            if offset or place:  # All runs have the tasks that the first one has checked.
+                config = replace(config, skip_task_check=True)
             name = config.experiment_name
             log.info("%s, seed %d (%d of %d)", arm, config.seed, offset + 1, seeds)
             try:
