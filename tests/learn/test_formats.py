@@ -137,6 +137,7 @@ def test_bare_messages_are_a_conversation_without_a_score(content):
     "line",
     [
         '{"messages": [{"role": "us',
+        '{"messages": [',
         json.dumps(CHAT | {"score": "0,5"}),
         json.dumps({"messages": [ASK]}),
         json.dumps({"messages": [ASK, 3]}),
@@ -144,7 +145,7 @@ def test_bare_messages_are_a_conversation_without_a_score(content):
         '{"a": ' * 5000,
         "caf\udce9",
     ],
-    ids=range(7),
+    ids=range(8),
 )
 @pytest.mark.parametrize("position", [0, 1])
 def test_a_damaged_line_is_skipped_and_counted(line, position):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from ksi.config import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.eval.baseline import Baseline
-from ksi.eval.registry import EVALUATORS, visible_keys_of
+from ksi.eval.registry import EVALUATORS, judge_of, visible_keys_of
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.database import storable
 from ksi.memory.ledger import Spend
@@ -94,7 +94,12 @@ def regrade(
     gate = Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
     specs = {task.id: task for task in selection.tasks}
     with experiment.locked():
-        mended = {"args": args_of(config), "evaluator": name, "visible_keys": list(visible_keys)}
+        mended: dict[str, Any] = {
+            "args": args_of(config),
+            "evaluator": name,
+            "visible_keys": list(visible_keys),
+        }
+        mended["judged_by"] = judge_of(evaluator, experiment.settings["model"])
         settings = check_changes(experiment, experiment.settings | mended, regrading=True)
         with experiment.database.transaction():
             described = describe_tasks(selection, args, experiment.database, experiment)

@@ -202,12 +202,12 @@ def _executor(components: Components, tasks: Sequence[TaskSpec]) -> Iterator[Exe
 
 
 def _spend_limit(components: Components) -> SpendLimit:
-    """Builds the distiller's models too, so that a missing key shows before money is spent."""
+    """Builds every model of the run, so that a missing key shows before money is spent."""
     config, models = components.config, (components.model, components.knowledge_model)
     spend_limit = SpendLimit(config, *(model.name if model else None for model in models))
     if writer := components.knowledge_model or components.model:
         others = filter(None, (config.distill_per_task_model, config.distill_cross_task_model))
-        used = [*filter(None, models), *map(writer.sibling, others)]
+        used = [*filter(None, (*models, components.judge)), *map(writer.sibling, others)]
         for model in used:
             model.look_up()
         spend_limit.require_prices(model.name for model in used)

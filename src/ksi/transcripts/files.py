@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -128,21 +129,32 @@ def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
 
 def _records(file: io.TextIOWrapper, path: Path) -> Iterator[tuple[str, Any]]:
     """Each record with its place. An `InputError` stands in for a line that is no JSON."""
-    is_first = True
+    lines = _lines(file)
+    first = list(islice(lines, 2))
+    if first and _spans_lines([line for _, line in first]):
+        yield from _document(chain(first, lines), path)
+        return
+    for number, line in chain(first, lines):
+        yield from _unpacked(f"line {number}", _parsed(line))
+
+
+def _lines(file: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank. One that is past the limit is cut there."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_VALUE_CHARS), ""), 1):
-        text = line.strip().lstrip("\ufeff")
-        if not text:
-            continue
-        if is_first and text[0] in "[{" and (text[-1] in "[{," or _is_cut(line)):
-            yield from _document("\n" * (number - 1) + text + "\n", file, path)
-            return
-        is_first = False
         if _is_cut(line):
+            yield number, line
             while _is_cut(file.readline(MAX_VALUE_CHARS)):
                 pass
-            yield f"line {number}", InputError(_TOO_LARGE)
-        else:
-            yield from _unpacked(f"line {number}", _parsed(text))
+        elif text := line.strip().lstrip("\ufeff"):
+            yield number, text
+
+
+def _spans_lines(first_lines: list[str]) -> bool:
+    """Tells indented JSON from JSON lines, whose first line may be a damaged one."""
+    first, second = [*first_lines, ""][:2]
+    if first[0] not in "[{" or not (first[-1] in "[{," or _is_cut(first)):
+        return False
+    return first[0] == "[" or not isinstance(_parsed(second), dict)
 
 
 def _is_cut(line: str) -> bool:
@@ -150,6 +162,8 @@ def _is_cut(line: str) -> bool:
 
 
 def _parsed(line: str) -> Any:
+    if _is_cut(line):
+        return InputError(_TOO_LARGE)
     if not line.isascii() and well_formed(line) != line:
         return InputError("not UTF-8 text")
     try:
@@ -158,11 +172,15 @@ def _parsed(line: str) -> Any:
         return InputError(f"not valid JSON: {getattr(error, 'msg', error)}")
 
 
-def _document(start: str, file: io.TextIOWrapper, path: Path) -> Iterator[tuple[str, Any]]:
-    """JSON whose values span lines."""
-    text = start + file.read(max(MAX_VALUE_CHARS - len(start), 0) + 1)
-    if len(text) > MAX_VALUE_CHARS:
-        raise InputError(f"{path}: {_TOO_LARGE}")
+def _document(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[str, Any]]:
+    """JSON whose values span lines. Blank lines are put back, so that a fault names its own."""
+    whole, last = io.StringIO(), 1
+    for number, line in lines:
+        whole.write("\n" * (number - last) + line)
+        last = number
+        if whole.tell() >= MAX_VALUE_CHARS:
+            raise InputError(f"{path}: {_TOO_LARGE}")
+    text = whole.getvalue()
     if not text.isascii() and well_formed(text) != text:
         raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
     for line, value in json_values(text, path):

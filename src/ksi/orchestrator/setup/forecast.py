@@ -17,6 +17,7 @@ _TOKENS_BESIDE_THE_TASK = 1_500  # The instructions, the tools and the memory.
 _TOKENS_ADDED_BY_A_STEP = 1_000
 _REPLY_TOKENS = 400
 _KNOWLEDGE_CALL = TokenUsage(input_tokens=4_000, output_tokens=600)
+_JUDGE_CALL = TokenUsage(input_tokens=2_000, output_tokens=300)
 _KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill")
 
 
@@ -63,6 +64,9 @@ def forecast_of(
     if knowledge_calls := sum(calls[phase][1] for phase in _KNOWLEDGE_PHASES if phase in calls):
         parts.append((knowledge_calls, _KNOWLEDGE_CALL, (components.knowledge_model or model).name))
         assumed.append(f"{counted(knowledge_calls, 'knowledge call')} of {_KNOWLEDGE_CALL.total:,}")
+    if judge := components.judge:
+        parts.append((len(tasks), _JUDGE_CALL, judge.name))
+        assumed.append(f"a judge's call of {_JUDGE_CALL.total:,} for each attempt")
     costs = [(n, spend_limit.priced(Charge(usage, name)).cost_usd) for n, usage, name in parts]
     is_priced = all(cost is not None for count, cost in costs if count)
     return Forecast(

@@ -58,6 +58,8 @@ def plan_of(
     training, holdouts = len(training_ids), len(holdout_ids)
     attempts = training + holdouts
     calls = {"attempt": (attempts, attempts * config.max_steps)}
+    if components.judge:
+        calls["grade"] = (attempts, attempts)
     if components.learns:
         authors = 0 if isinstance(components.strategy, DirectStrategy) else training
         posts = authors * config.cross_task_forum_rounds
