@@ -15,6 +15,7 @@ import proxy_rows
 import repository_rows
 import scale_rows
 import serving_rows
+import transcript_rows
 
 ROWS = {
     "overhead": peer_rows.overhead,
@@ -29,6 +30,8 @@ ROWS = {
     "growth": scale_rows.growth,
     "bundle": scale_rows.bundle,
     "serving": serving_rows.serving,
+    "logs": transcript_rows.logs,
+    "transcripts": transcript_rows.transcripts,
     "proxy": proxy_rows.proxy,
     "agents": proxy_rows.agents,
     "conversation": proxy_rows.conversation,
