@@ -39,8 +39,10 @@ def test_a_loosely_written_task_loads():
         }
     )
     assert (task.id, task.prompt) == ("7", "Do it.")
+    assert Path(task.metadata["repo_path"], "src/Main.py").read_text() == "x"
     assert task.metadata == {
         "task_source": "custom",
+        "repo_path": task.metadata["repo_path"],
         "files": {"src/Main.py": "x"},
         "answer_only": True,
         "eval_command": "true",

@@ -20,6 +20,7 @@ from ksi.tasks.custom_fields import (
     TaskFields,
     parse,
 )
+from ksi.tasks.inline_folders import add_inline_folder
 from ksi.text import clip
 from ksi.workspace import checkouts, scanning
 from ksi.workspace.blobs import BinaryFile, BlobsInMemory
@@ -33,7 +34,10 @@ _TABLE_HINT = "For a table of questions and answers, pass --task-source table"
 
 def load_tasks(tasks_path: str | Path, **options: Any) -> list[TaskSpec]:
     """Read a JSON array or JSON lines of tasks. `docs/tasks.md` gives the format."""
-    return tasks_of(_read_records(tasks_path), tasks_path, options)
+    tasks = tasks_of(_read_records(tasks_path), tasks_path, options)
+    for task in tasks:
+        add_inline_folder(task)
+    return tasks
 
 
 def tasks_of(

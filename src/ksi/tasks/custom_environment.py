@@ -11,6 +11,7 @@ from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import Mount, SandboxFactory, SandboxSpec
 from ksi.sandbox.images import reads_its_folder
 from ksi.tasks.environment import Reference, TaskEnvironment
+from ksi.tasks.inline_folders import is_inline_folder
 from ksi.tasks.origins import origin_of
 
 _INSTALLER = r"(?:python3? -m )?pip3? install|apt-get|apk"
@@ -19,6 +20,10 @@ _INSTALLS_BY_NAME = re.compile(rf"(?:{_INSTALLER})(?: +(?:{_PACKAGE_WORD}))+")
 
 
 class CustomEnvironment(TaskEnvironment):
+    def starting_folder(self) -> Path | None:
+        folder = super().starting_folder()
+        return None if folder and is_inline_folder(folder) else folder
+
     def starting_files(self) -> Mapping[str, str | bytes]:
         return dict(self.task.metadata.get("files") or {})
 

@@ -70,7 +70,8 @@ def _training_and_holdouts(
     task_map = None
     if config.task_map_path:
         ids, task_map = _read_task_map(config.task_map_path, by_id)
-        named[f"--task-map-path {config.task_map_path}"] = ids
+        if ids not in named.values():  # Scripts give one map as --task-ids-file too.
+            named[f"--task-map-path {config.task_map_path}"] = ids
     selected = _join(named, by_id)
     ids, path = config.holdout_task_ids, config.holdout_task_ids_file
     holdout = _join(_named("--holdout-task-ids", ids, path, by_id), by_id)

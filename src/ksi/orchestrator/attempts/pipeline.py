@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ksi.errors import TransientError
 from ksi.memory.attempts import Attempt, Grade
-from ksi.models import RETRY_KEY, RuntimeResult
+from ksi.models import RETRIES_KEY, RETRY_KEY, RuntimeResult
 from ksi.orchestrator.attempts.control import Unsupervised
 from ksi.orchestrator.attempts.retries import with_retries
 from ksi.orchestrator.services.cancellation import Cancellation
@@ -85,15 +85,22 @@ def grade(job: GradeJob, harness: Harness, supervisor: Supervisor) -> Grade:
 def _attempt(
     job: AttemptJob, control: AttemptControl, harness: Harness, supervisor: Supervisor
 ) -> Attempt:
+    tries = 0
+
     def try_once() -> Attempt:
+        nonlocal tries
+        tries += 1
         supervisor.before_try()
         with waiting_for(f"the attempt at {job.task.id}"):
             return harness.executor.attempt(job, control, harness.blobs)
 
     try:
-        return _retried(try_once, job.task.id, harness, supervisor)
+        attempt = _retried(try_once, job.task.id, harness, supervisor)
     except TransientError as error:
-        return Attempt(RuntimeResult(""), error=str(error))
+        attempt = Attempt(RuntimeResult(""), error=str(error))
+    if tries > 1:
+        attempt.result.runtime_meta[RETRIES_KEY] = tries - 1
+    return attempt
 
 
 def _retried(work: Callable[[], T], task_id: str, harness: Harness, supervisor: Supervisor) -> T:

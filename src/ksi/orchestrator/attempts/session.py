@@ -8,19 +8,21 @@ from typing import Any
 
 from ksi.agent.tool import SendBack
 from ksi.calling import Proxy, call_accepting, signature_of
-from ksi.errors import InputError
+from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
 from ksi.models import RuntimeResult
 from ksi.orchestrator.attempts.deadline import Deadline, TimeIsUp
 from ksi.orchestrator.attempts.lending import SandboxLender
-from ksi.orchestrator.services.checks import checked_attempt
+from ksi.orchestrator.services.checks import blame, checked_attempt
 from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.protocols import AttemptControl, RuntimeExecutor
 from ksi.sandbox.base import Sandbox, SandboxFactory
 from ksi.tasks.environment import TaskEnvironment, defines
 from ksi.tasks.registry import source_of
 from ksi.text import well_formed
-from ksi.workspace.files import write_file
+from ksi.workspace.files import overlay, write_file
+
+_FILES_KEY = "workspace_solution_files"
 
 
 class Session:
@@ -115,7 +117,14 @@ class Session:
             returned = call() if _keeps_deadline(runtime) else self._control.enforce(call)
         except TimeIsUp:
             returned = RuntimeResult("", runtime_meta={"stop_reason": "timeout"})
-        return checked_attempt(returned, runtime, self._environment.args.runtime)
+        name = self._environment.args.runtime
+        attempt = checked_attempt(returned, runtime, name)
+        try:
+            _write_returned_files(attempt.result.runtime_meta, self._workspace / "repo")
+        except InputError as error:
+            fault = PluginError(f"runtime_meta[{_FILES_KEY!r}]: {error}")
+            return replace(attempt, error=attempt.error or blame("runtime", runtime, fault, name))
+        return attempt
 
     def _prompt(self) -> str:
         job = self._job
@@ -165,6 +174,17 @@ class _HooksOnce(Proxy):
         if self._captured is None:
             self._captured = self._target.capture(self._lender.sandbox)
         return dict(self._captured)
+
+
+def _write_returned_files(meta: dict[str, Any], repo: Path) -> None:
+    """A runtime may return the agent's files as text. A folder that it names comes first."""
+    files, own_folder = meta.get(_FILES_KEY), meta.get("host_workspace_repo_dir")
+    if not files or (own_folder and Path(own_folder).is_dir()):
+        return
+    if not isinstance(files, dict) or not all(isinstance(it, str) for it in files.values()):
+        raise InputError("it must be {relative path: text}")
+    overlay(files, repo)
+    meta.pop("host_workspace_repo_dir", None)
 
 
 def _starts_its_sandbox(runtime: RuntimeExecutor) -> bool:

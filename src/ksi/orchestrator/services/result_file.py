@@ -8,6 +8,7 @@ from typing import Any
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import validation_key
 from ksi.memory.store import Experiment
+from ksi.models import RETRIES_KEY, TaskTrace
 from ksi.orchestrator.services.summary import Summary, summarise
 from ksi.outputs import replacing
 
@@ -20,10 +21,18 @@ def write_result_file(experiment: Experiment, path: Path) -> None:
         for key, value in _header(experiment).items():
             file.write(f"{json.dumps(key)}: {json.dumps(value)},\n")
         file.write('"traces": [')
+        retries = []
         for number, trace in enumerate(experiment.attempts.traces()):
-            record = {**vars(trace), "token_usage": trace.token_usage.to_dict()}
-            file.write(f"{',' if number else ''}\n{json.dumps(record)}")
-        file.write("\n]}\n")
+            retries.append(_retries(trace))
+            more = {"token_usage": trace.token_usage.to_dict(), "retry_attempts": retries[-1]}
+            file.write(f"{',' if number else ''}\n{json.dumps(vars(trace) | more)}")
+        file.write(f'\n],\n"total_retry_attempts": {sum(retries)},\n')
+        file.write(f'"traces_retried_count": {sum(map(bool, retries))}}}\n')
+
+
+def _retries(trace: TaskTrace) -> int:
+    count = trace.runtime_meta.get(RETRIES_KEY)
+    return count if isinstance(count, int) and not trace.runtime_meta.get("carry_forward") else 0
 
 
 def _header(experiment: Experiment) -> dict[str, Any]:
@@ -42,6 +51,9 @@ def _header(experiment: Experiment) -> dict[str, Any]:
         "num_traces": len(experiment.attempts.scores()),
         "generations": [asdict(each) for each in summary.generations],
         "holdout_solve_rate_by_generation": _holdout_rates(summary),
+        **_agents(experiment, summary),
+        "arc_split": _arc_split(experiment),
+        "knowledge_phase_health_measured": not settings["args"]["no_memory"],
         "knowledge_phase_health": {
             each.generation: {
                 f"{phase}_failures": dropped.get((each.generation, phase), 0)
@@ -67,6 +79,30 @@ def _header(experiment: Experiment) -> dict[str, Any]:
         "cost_usd_by_model": {name: each.cost_usd for name, each in ledger.by("model").items()},
         "cost_usd_by_phase": {name: each.cost_usd for name, each in summary.spend_by_phase.items()},
     }
+
+
+def _agents(experiment: Experiment, summary: Summary) -> dict[str, list[dict[str, Any]]]:
+    """Each agent has one task, and no workstream."""
+    assignments, ends = [], []
+    for generation in (each.generation for each in summary.generations):
+        scores, tasks = experiment.attempts.scores(generation), experiment.tasks.by_id
+        agents = [tasks[each.task_id].agent_id for each in scores if each.carried_from is None]
+        counts = dict.fromkeys(agents, 1)
+        assignments.append({"generation": generation, "counts": counts, "total_tasks": len(scores)})
+        if generation <= experiment.finished_generations:
+            ends.append({"generation": generation, "workstreams": dict.fromkeys(agents, "")})
+    return {"assignments": assignments, "generation_end": ends}
+
+
+def _arc_split(experiment: Experiment) -> str | None:
+    """The name of the folder that holds the puzzles."""
+    first = next(iter(experiment.tasks.by_id.values()), None)
+    given = experiment.settings["args"]["tasks_path"]
+    metadata = experiment.database.get_json(first.spec)["metadata"] if first else {}
+    if not given or "arc_puzzle" not in metadata:
+        return None
+    path = Path(given)
+    return (path.parent if path.suffix.lower() == ".json" else path).name
 
 
 def _holdout_rates(summary: Summary) -> dict[int, dict[str, float]]:
