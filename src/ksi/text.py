@@ -40,3 +40,19 @@ def describe(error: BaseException) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(cost_usd: float | None) -> str:
+    if cost_usd is None:
+        return "unknown"
+    return f"${cost_usd:.4f}" if 0 < cost_usd < 0.1 else f"${cost_usd:,.2f}"
+
+
+def share(part: int, whole: int) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if not whole:
+        return "-"
+    percent = f"{part / whole:.0%}"
+    if 0 < part < whole:
+        percent = {"0%": "<1%", "100%": ">99%"}.get(percent, percent)
+    return f"{part}/{whole} ({percent})"

@@ -10,12 +10,17 @@ from support import application_rig as rig
 from support import loop_rig
 from support.browser import CHROMIUM, chromium
 from support.loop_rig import run_loop
+from support.plugin_rig import register_bare_parts
 from support.report_rig import FEEDBACK, HOSTILE, LESSON, SECRETS, Runtime, ksi_on, run_story
+from support.served_loop import write_tasks
 
 import ksi
+from ksi.models import RuntimeResult
 from ksi.tasks.loaders import load_tasks_for_source
+from ksi.testing import ScriptedModel
 
 expect.set_options(timeout=60_000)
+PHONE = {"width": 360, "height": 700}
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +56,29 @@ def whole_content(report):
     return html + "".join(gzip.decompress(base64.b64decode(each)).decode() for each in chunks)
 
 
-def test_a_long_grid_is_drawn_whole_and_in_order(page):
+def test_a_long_grid_is_whole_and_back_returns_to_the_place_in_a_list(page):
     names = [f"{number} {HOSTILE}" for number in range(60)]
-    run_loop(loop_rig.tasks_named(*names), num_generations=1, strategy="raw_attempts")
+    evaluator = loop_rig.Evaluator(lambda task, _: {"resolved": task.id.startswith("id-0")})
+    run_loop(loop_rig.tasks_named(*names), evaluator=evaluator, num_generations=1, no_memory=True)
     page.goto(write(loop_rig.STORE).as_uri())
     expect(page.locator(".grid tbody th")).to_have_text([f"id-{name}" for name in names])
+    expect(page.locator("h1 + p")).to_contain_text("memory off")
+    expect(page.locator(".verdict")).to_contain_text("Memory was off")
+
+    def leave_and_return(link):
+        link.click()
+        expect(page.locator(".attempt")).to_be_visible()
+        page.go_back()
+        expect(link).to_be_focused()
+        expect(link).to_be_in_viewport()
+
+    page.get_by_role("button", name="Never solved").click()
+    leave_and_return(page.get_by_label(f"id-57 {HOSTILE}, generation 1"))
+    expect(page.locator(".grid tbody tr")).to_have_count(59)
+
+    page.fill("#search", "my answer")
+    page.get_by_role("button", name="Show more").click()
+    leave_and_return(page.get_by_role("link", name="id-57"))
 
 
 def test_clicks_lead_from_the_grid_to_an_attempt_to_a_lesson_to_its_evidence(page, store):
@@ -97,7 +120,7 @@ def test_search_finds_lessons_and_transcripts(page, store):
 
 
 def test_it_fits_a_phone_and_follows_or_overrides_the_dark_setting(page, store):
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size(PHONE)
     page.emulate_media(color_scheme="dark")
     address = write(store).as_uri()
     for route, title in {
@@ -115,14 +138,26 @@ def test_it_fits_a_phone_and_follows_or_overrides_the_dark_setting(page, store):
     expect(page.locator("body")).to_have_css("background-color", "rgb(248, 248, 246)")
 
 
-def test_a_comparison_brings_its_controls_and_verdicts(page, comparison_store, store):
+def test_a_comparison_brings_its_controls_and_verdicts(page, comparison_store, store, capsys):
     page.goto(write(comparison_store, "--control", store).as_uri())
 
     expect(page.locator(".legend").first.locator("> span")).to_have_text(
         ["knowledge (this run)", "retry", "story"]
     )
     expect(page.locator(".chart .series")).to_have_count(6)
-    expect(page.locator(".verdicts")).to_contain_text("cannot tell")
+    expect(page.locator(".verdict")).to_contain_text("cannot tell")
+    expect(page.locator(".verdict")).to_contain_text("1 task, with 2 seeds")
+    points = page.locator(".chart circle").evaluate_all("all => all.map(it => it.outerHTML)")
+    places = [re.search(r'cx=".*?" cy=".*?"', each)[0] for each in points[:6]]
+    assert len(set(places)) == 6
+
+    capsys.readouterr()
+    assert ksi_on(comparison_store, "compare") == 0
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()]
+    cells = "rows => rows.map(row => [...row.cells].map(it => it.textContent).join(' '))"
+    rows = page.locator(".verdicts tr").evaluate_all(cells)
+    assert len(rows) >= 7
+    assert [row for row in rows if row.split() not in printed] == []
 
 
 @pytest.mark.with_benchmarks
@@ -166,6 +201,8 @@ def test_a_report_is_written_while_the_run_is_going(page, capsys):
     expect(page.locator("main")).to_contain_text("1 of 2 generations")
     expect(page.get_by_label("held-4, generation 1: failed")).to_be_visible()
     expect(page.get_by_label("held-4, generation 2")).to_have_count(0)
+    expect(page.locator(".chart").first.locator("circle")).to_have_count(1)
+    expect(page.locator(".verdict")).to_contain_text("not known")
 
 
 def test_a_file_that_was_cut_short_says_so(page, store):
@@ -195,3 +232,128 @@ def test_it_says_what_the_lessons_changed_slice_by_slice(page):
     expect(page.locator(".contrast")).to_contain_text("On 12 hold-outs: better with the lessons.")
     expect(page.locator(".contrast td").nth(14)).to_have_text("kind = <b>usual</b>")
     expect(page.locator(".stats")).to_contain_text("12 of 12, from 0 in generation 1")
+    page.set_viewport_size(PHONE)
+    expect(page.locator(".verdict.helped")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".verdict")).to_contain_text("Mean score 1.00 against 0.00")
+    expect(page.locator(".verdict")).to_contain_text("more tokens go into each request")
+
+
+class Builder:
+    """Runs one command twice, far apart, and then edits a file."""
+
+    def run_task(self, *, workspace, **kwargs):
+        def call(tool, printed, **arguments):
+            call = {"tool_name": tool, "tool_input": arguments, "tool_output": printed}
+            return {"type": "tool_call", **call}
+
+        Path(workspace, "repo", "query.sql").write_text("SELECT 1;\n++ narwhal\n")
+        steps = [
+            {"type": "send_back", "text": "This is no step."},
+            call("bash", "2 errors", command="make all"),
+            *(call("bash", "a line\n" * 20, command=f"cat part{n}") for n in range(6)),
+            call("bash", "waiting\n" * 40 + "linked at last", command="make all"),
+            call("edit", "", path="query.sql", old="-- note", new="++ narwhal"),
+            {"type": "user_message", "text": "Try harder."},
+        ]
+        return RuntimeResult("Nearly there.", steps, {"stop_reason": "max_steps"})
+
+
+def citing_everything(prompt):
+    if prompt.schema != "Distillation":
+        return None
+    numbers = sorted({int(each) for each in re.findall(r"^\[(\d+)\]", prompt.user, re.MULTILINE)})
+    lesson = {"op": "add", "does_not_apply_when": "an okapi watches"}
+    texts = {number: f"Lesson {'abcdefghijklmnopqrstuvwxyz'[number] * 9}." for number in numbers}
+    return {"operations": [{**lesson, "text": it, "evidence": [n]} for n, it in texts.items()]}
+
+
+@pytest.fixture(scope="module")
+def builder_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("builder")
+    (folder / "repo").mkdir()
+    (folder / "repo/query.sql").write_text("-- note\nSELECT 1;\n")
+    prompt = "Build it.\n" + "Take care.\n" * 80 + "Mind the axolotl."
+    task = ksi.TaskSpec("a-task-with-a-long-name", "", prompt, {"repo_path": str(folder / "repo")})
+    run_loop(
+        [task],
+        runtime=Builder(),
+        evaluator=loop_rig.Evaluator(lambda *_: {"native_score": 0.9996}),
+        llm=ScriptedModel(citing_everything),
+        num_generations=10,
+        per_task_forum_rounds=0,
+        cross_task_forum_rounds=0,
+        knowledge_db_path=folder / "store.sqlite",
+    )
+    return folder / "store.sqlite"
+
+
+def test_each_quotation_is_marked_where_it_came_from(page, builder_store):
+    address = write(builder_store).as_uri()
+    with loop_rig.stored(builder_store) as experiment:
+        lessons = experiment.lessons.latest().values()
+        cited = {each.origin: lesson.id for lesson in lessons for each in lesson.evidence[:1]}
+    assert {"step 8", "step 9", "diff of query.sql"} <= cited.keys()
+
+    for origin, lesson_id in cited.items():
+        page.goto(f"{address}#/lesson/{lesson_id}")
+        page.locator(".quote a").first.click()
+        expect(page.locator("mark").first).to_be_attached()
+        if origin.startswith("step"):
+            expect(page.locator("li:has(mark) h3")).to_contain_text(f"{origin.title()} ·")
+        if origin == "step 8":
+            expect(page.locator("mark", has_text="linked at last")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("word", ["okapi", "axolotl", "select"])
+def test_a_word_that_search_finds_is_shown_and_marked(page, builder_store, word):
+    page.goto(f"{write(builder_store).as_uri()}#/search/{word}")
+    page.locator("a.entry:has(mark)").first.click()
+    expect(page.locator("h1")).not_to_contain_text("Search")
+    expect(page.locator("mark").first).to_be_in_viewport()
+
+
+def test_an_attempt_is_told_truly_also_on_a_phone(page, builder_store):
+    page.set_viewport_size(PHONE)
+    page.goto(write(builder_store).as_uri())
+    expect(page.locator(".notice")).to_have_text("Cut short: 10 attempts reached --max-steps.")
+    last = page.get_by_label("generation 10: partly solved, score 0.9996; it reached --max-steps")
+    last.scroll_into_view_if_needed()
+    expect(page.locator(".grid tbody th")).to_be_in_viewport(ratio=1)
+
+    last.click()
+    expect(page.locator(".attempt")).to_contain_text("score 0.9996")
+    expect(page.locator(".patch .removed")).to_have_text("--- note")
+    expect(page.locator(".patch .added")).to_have_text("+++ narwhal")
+    expect(page.locator(".steps li").last).to_have_text("Step 10 · The agent was toldTry harder.")
+
+
+def test_lessons_that_validation_turned_away_are_listed_with_the_reason(page):
+    runtime = loop_rig.Runtime(lambda task, generation, memory: memory)
+    evaluator = loop_rig.Evaluator(
+        lambda task, output: {"resolved": task.id != "id-a" and rig.LESSON not in output}
+    )
+    tasks, validation = loop_rig.tasks_named(*"abcd"), ["id-b", "id-c", "id-d"]
+    given = {"runtime": runtime, "evaluator": evaluator, "llm": rig.teacher()}
+    run_loop(tasks, validation_task_ids=validation, num_generations=1, **given)
+
+    page.goto(write(loop_rig.STORE).as_uri())
+    expect(page.locator(".stats")).to_contain_text("1 change turned away")
+    page.get_by_role("link", name="Read them").click()
+    page.get_by_role("button", name="Turned away (1)").click()
+    expect(page.locator(".entry")).to_contain_text(rig.LESSON)
+    expect(page.locator(".entry")).to_contain_text("went from 1.00 to 0.00")
+
+
+def test_a_trial_shows_its_verdict_and_no_curves(page):
+    runtime = loop_rig.Runtime(lambda task, generation, memory: memory)
+    register_bare_parts(runtime, loop_rig.Evaluator(lambda _, said: {"resolved": "fish" in said}))
+    Path("AGENTS.md").write_text(rig.LESSON)
+    tasks = write_tasks({"task_id": n, "prompt": f"Riddle {n}."} for n in range(6))
+    parts = ["--runtime", "bare", "--evaluator", "bare", "--seeds", "2"]
+    assert ksi_on("store.sqlite", "trial", "AGENTS.md", *tasks, *parts) == 0
+
+    page.goto(write("store.sqlite").as_uri())
+    expect(page.locator("h1 + p")).to_contain_text("arm “with” of a trial")
+    expect(page.locator(".verdict.helped")).to_contain_text("with is better")
+    expect(page.locator(".verdicts")).to_contain_text("12/12 (100%)")
+    expect(page.locator(".chart")).to_have_count(0)

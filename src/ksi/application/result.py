@@ -7,7 +7,7 @@ from typing import Any
 
 from ksi.application.runtime import APP_CALLS_KEY
 from ksi.cli.comparison import section_text
-from ksi.cli.terminal import dollars, printable
+from ksi.cli.terminal import printable
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
@@ -15,7 +15,7 @@ from ksi.report.compare.contrast import Means
 from ksi.report.compare.effect import effect_of
 from ksi.report.compare.wording import effect_section
 from ksi.report.knowledge import Knowledge
-from ksi.text import counted
+from ksi.text import counted, dollars
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import TYPED, dollars, how_to_go_on, say, say_table, share, table_text
+from ksi.cli.terminal import TYPED, how_to_go_on, say, table_text
 from ksi.config import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
 from ksi.options import parse_csv
@@ -15,11 +15,10 @@ if TYPE_CHECKING:
     from ksi.experiments.compare import TaskLoader
     from ksi.orchestrator.setup.plan import Plan
     from ksi.report.compare.arms import Arms
-    from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair
+    from ksi.report.compare.comparison import Comparison
     from ksi.report.compare.wording import Section
 
 SEEDS = 3
-_TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
 
 
 def add_comparison_flags(parser: ArgumentParser, usual_seeds: object = SEEDS) -> None:
@@ -74,59 +73,15 @@ def run_and_report(
 
 def print_comparison(comparison: Comparison, arms: Arms) -> None:
     from ksi.report.compare.comparison import details
+    from ksi.report.compare.tables import notes_of, tables_of
 
-    measures = list(dict.fromkeys(pair.measure for pair in comparison.pairs))
-    if comparison.arms:
-        say_table(
-            ("arm", "runs", *(_TITLES[each] for each in measures), "tokens", "cost"),
-            (
-                (
-                    arm.name,
-                    len(arm.experiments),
-                    *(_rate(arm, each) for each in measures),
-                    f"{arm.tokens:,}",
-                    dollars(arm.cost_usd),
-                )
-                for arm in comparison.arms
-            ),
-        )
-    for measure in measures:
-        say()
-        _print_pairs([pair for pair in comparison.pairs if pair.measure == measure])
+    say("\n\n".join(table_text(each.header, each.rows) for each in tables_of(comparison)))
     for each in details(comparison, arms):
         say(f"\n{section_text(each)}")
     say()
-    if spend := comparison.equal_spend:
-        amount = dollars(spend.amount) if spend.unit == "dollars" else f"{spend.amount:,.0f} tokens"
-        say(f"Equal spend is what the cheapest arm spent on training: {amount} a run.")
-    for note in comparison.notes:
+    for note in notes_of(comparison):
         say(note)
 
 
 def section_text(section: Section) -> str:
     return "\n".join([section.headline, table_text(section.header, section.rows), *section.lines])
-
-
-def _rate(arm: Arm, measure: Measure) -> str:
-    """The mean score is added where it is not the solve rate over again."""
-    rate, mean = arm.rates[measure], arm.mean_scores.get(measure)
-    is_the_rate = mean is None or mean == rate.solved / rate.scored
-    return share(rate.solved, rate.scored) + ("" if is_the_rate else f", mean {mean:.2f}")
-
-
-def _print_pairs(pairs: Sequence[Pair]) -> None:
-    from ksi.report.compare.wording import amounts, points
-
-    means = [pair.contrast.means for pair in pairs if pair.contrast]
-    with_scores = any(each.score != each.solve_rate for each in means)
-    columns = ["points", "95% interval", *(["mean score", "95% interval"] if with_scores else [])]
-
-    def row(pair: Pair) -> list[str]:
-        figures = ["-"] * len(columns)
-        if found := pair.contrast:
-            figures = points(found.means.solve_rate.interval) + amounts(found.means.score.interval)
-        left_out = f" ({pair.tasks_left_out} left out)" if pair.tasks_left_out else ""
-        names = f"{pair.first} - {pair.second}"
-        return [names, *figures[: len(columns)], f"{pair.tasks}{left_out}", pair.verdict]
-
-    say_table((_TITLES[pairs[0].measure], *columns, "tasks", "verdict"), map(row, pairs))

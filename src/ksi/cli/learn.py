@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import command_line, dollars, how_to_go_on, note, say
+from ksi.cli.terminal import command_line, how_to_go_on, note, say
 from ksi.errors import InputError, RunStopped
 from ksi.redaction import scrub
-from ksi.text import counted
+from ksi.text import counted, dollars
 
 if TYPE_CHECKING:
     from ksi.experiments.learn import LearningPlan

@@ -10,7 +10,7 @@ from ksi.agent.tool import Tool, ToolOutput
 from ksi.agent.toolbox import Toolbox
 from ksi.cli.findings import Finding
 from ksi.cli.summary import window_text
-from ksi.cli.terminal import dollars, say
+from ksi.cli.terminal import say
 from ksi.errors import KsiError, ModelError, RunStopped
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, write_task_post
@@ -21,7 +21,7 @@ from ksi.llm.pricing import Price, cost_usd
 from ksi.memory.ledger import Spend
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.tasks import StoredTask
-from ksi.text import counted
+from ksi.text import counted, dollars
 from ksi.tokens import Charge, TokenUsage
 
 _TASK = "Run the command `cat code.txt` with the bash tool, and then tell me what it printed."

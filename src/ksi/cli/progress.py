@@ -9,9 +9,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ksi.cli.terminal import dollars, note, share
+from ksi.cli.terminal import note
 from ksi.orchestrator.services.progress import Progress
-from ksi.text import counted
+from ksi.text import counted, dollars, share
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from ksi.cli.comparison import add_slice_flag, section_text
 from ksi.cli.parser import add_experiment_flags
-from ksi.cli.terminal import dollars, say, say_json, say_table, share
+from ksi.cli.terminal import say, say_json, say_table
 from ksi.errors import InputError
 from ksi.inputs import suggest
+from ksi.text import dollars, share
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
@@ -78,6 +79,8 @@ def _print_details(experiment: "Experiment") -> None:
     from ksi.orchestrator.setup.arguments import comparison_arguments
 
     say()
+    if experiment.settings["args"]["no_memory"]:
+        say("Memory was off (--no-memory).\n")
     print_summary(summarise(experiment), comparison_arguments(experiment))
 
 
@@ -85,7 +88,7 @@ def _print_effects(experiments: list["Experiment"], effects: list["Effect | None
     from ksi.report.compare.wording import effect_section
 
     for experiment, effect in zip(experiments, effects, strict=True):
-        if effect:
+        if effect and experiment.lessons.latest():
             say(f"\n{experiment.name}, generation {effect.generation} against generation 1")
             say(section_text(effect_section(effect, experiment)))
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import command_line, dollars, say, say_table, share
+from ksi.cli.terminal import command_line, say, say_table
 from ksi.knowledge.limits import is_small_model
 from ksi.memory.ledger import Spend
 from ksi.memory.stop_reasons import in_words
 from ksi.orchestrator.services.summary import GenerationSummary, Summary, model_labelled
 from ksi.redaction import scrub
-from ksi.text import counted
+from ksi.text import counted, dollars, share
 
 if TYPE_CHECKING:
     from ksi.config import GenerationConfig

@@ -76,16 +76,6 @@ def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(map(str.rstrip, captured.get().splitlines()))
 
 
-def dollars(cost_usd: float | None) -> str:
-    if cost_usd is None:
-        return "unknown"
-    return f"${cost_usd:.4f}" if 0 < cost_usd < 0.1 else f"${cost_usd:,.2f}"
-
-
-def share(part: int, whole: int) -> str:
-    return f"{part}/{whole} ({part / whole:.0%})" if whole else "-"
-
-
 @contextmanager
 def logging_to_stderr(level: str) -> Iterator[None]:
     logger, handler = logging.getLogger("ksi"), _Handler()

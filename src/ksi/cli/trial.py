@@ -18,11 +18,11 @@ from ksi.cli.comparison import (
 )
 from ksi.cli.parser import PLUGINS, add_run_flags, config_from
 from ksi.cli.run import load_tasks
-from ksi.cli.terminal import dollars, note, say, say_json
+from ksi.cli.terminal import note, say, say_json
 from ksi.config import ATTEMPTS, BUDGET, MODEL, TASKS, GenerationConfig
 from ksi.errors import InputError
 from ksi.outputs import check_expendable, replacing
-from ksi.text import counted, estimate_tokens
+from ksi.text import counted, dollars, estimate_tokens
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -64,6 +64,7 @@ def execute(args: Namespace) -> int:
     from ksi.experiments.compare import placed
     from ksi.experiments.instructions import read_subject
     from ksi.orchestrator.setup.destinations import check_destinations
+    from ksi.report.compare.arms import WITH
     from ksi.report.compare.slices import groups_of
 
     subjects = [read_subject(path) for path in (args.file, args.other) if path]
@@ -72,8 +73,8 @@ def execute(args: Namespace) -> int:
     usual = {"experiment_name": _NAME, "knowledge_db_path": trial.STORE}
     shared = config_from(usual | flags | trial.ONE_TRY)
     # Among the trials of one name, --resume means the one that tried this file.
-    first = placed(replace(shared, **arms[trial.WITH]))
-    config = replace(first, **{name: getattr(shared, name) for name in arms[trial.WITH]})
+    first = placed(replace(shared, **arms[WITH]))
+    config = replace(first, **{name: getattr(shared, name) for name in arms[WITH]})
 
     def tasks_for(config: GenerationConfig) -> list[TaskSpec]:
         return [trial.without_subjects(task, subjects) for task in load_tasks(config)]
@@ -154,10 +155,10 @@ def _announce(seeds: int, reporting: Reporting, plans: Sequence[Plan]) -> None:
 
 def _report(config: GenerationConfig, reporting: Reporting, arms: Arms) -> int:
     from ksi.experiments.lesson_trial import attempts_shown
-    from ksi.experiments.trial import has_regressed, verdicts_on_trial
-    from ksi.report.compare.comparison import compare
+    from ksi.experiments.trial import has_regressed
+    from ksi.report.compare.comparison import compare_trial
 
-    comparison = verdicts_on_trial(compare(arms, at_equal_spend=False, by=reporting.by))
+    comparison = compare_trial(arms, by=reporting.by)
     result = comparison.to_json() | {"regression": has_regressed(comparison)}
     if lesson_id := reporting.lesson_id:
         result |= {"lesson": lesson_id, "shown": attempts_shown(arms, lesson_id)}

@@ -10,9 +10,10 @@ from ksi.errors import InputError
 from ksi.experiments.instructions import Subject, without_each_section
 from ksi.memory.store import DEFAULT_FOLDER
 from ksi.models import TaskSpec
+from ksi.report.compare.arms import WITH
 from ksi.report.compare.comparison import Comparison
 
-WITH, WITHOUT, OTHER = "with", "without", "other"
+WITHOUT, OTHER = "without", "other"
 
 STORE = DEFAULT_FOLDER.with_name("trials") / "store.sqlite"
 """Apart from the experiments, so that a trial's run is never taken for the latest of them."""
@@ -36,7 +37,8 @@ def arms_of(subjects: Sequence[Subject], *, sections: bool) -> dict[str, dict[st
     first, *others = subjects
     if others and first.settings == others[0].settings:
         raise InputError(f"{first.path} and {others[0].path} say the same")
-    arms = {WITH: first.settings} | ({OTHER: others[0].settings} if others else {WITHOUT: {}})
+    rival, settings = (OTHER, others[0].settings) if others else (WITHOUT, {})
+    arms = {WITH: first.settings, rival: settings}
     for heading, text in without_each_section(first).items() if sections else ():
         words = re.findall(r"[a-z\d]+", heading.lower())[:5]
         arms["-".join([WITHOUT, *words])] = {"instructions": text}
@@ -51,11 +53,6 @@ def without_subjects(task: TaskSpec, subjects: Sequence[Subject]) -> TaskSpec:
         return task
     left_out = [*task.metadata.get("repo_left_out", ()), *map(str, paths)]
     return replace(task, metadata={**task.metadata, "repo_left_out": left_out})
-
-
-def verdicts_on_trial(comparison: Comparison) -> Comparison:
-    """Only the pairs with the first arm, since each further pair is a chance of a false alarm."""
-    return replace(comparison, pairs=[each for each in comparison.pairs if each.first == WITH])
 
 
 def has_regressed(comparison: Comparison) -> bool:

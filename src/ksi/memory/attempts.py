@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -65,13 +66,15 @@ class Attempts(Table):
             if reason := early_stop_of(result.runtime_meta):
                 self.insert("steps", key=f"stopped/{generation}/{task_id}", value=encode(reason))
 
+    def stop_reasons(self) -> dict[tuple[int, str], str]:
+        """Of the attempts that ended early. They are kept apart from the large transcripts."""
+        sql = "SELECT key, value FROM steps WHERE experiment = ?1 AND key GLOB 'stopped/*'"
+        rows = ((*key.split("/", 2), reason) for key, reason in self.query(sql))
+        return {(int(number), task_id): json.loads(reason) for _, number, task_id, reason in rows}
+
     def early_stops(self) -> dict[str, int]:
-        """How many attempts ended for each reason. It is kept apart from the large transcripts."""
-        rows = self.query(
-            "SELECT value, count(*) FROM steps WHERE experiment = ?1 AND key GLOB 'stopped/*'"
-            " GROUP BY 1 ORDER BY 2 DESC, 1"
-        )
-        return {json.loads(reason): count for reason, count in rows}
+        """How many attempts ended for each reason, the commonest first."""
+        return dict(Counter(sorted(self.stop_reasons().values())).most_common())
 
     def get(self, generation: int, task_id: str) -> Attempt | None:
         sql = f"SELECT transcript, change, usage, error FROM attempts WHERE {_THIS}"

@@ -144,9 +144,13 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def is_step(entry: dict[str, Any], answer: str) -> bool:
+    """Quotations name the steps by their number, counted among these entries."""
+    return _action(entry) not in ("", answer) and not entry.get("recalled")
+
+
 def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Iterator[VisibleStep]:
-    own = [e for e in entries if _action(e) not in ("", answer) and not e.get("recalled")]
-    for entry in own:
+    for entry in (each for each in entries if is_step(each, answer)):
         printed = entry.get("tool_output") if entry.get("type") == "tool_call" else None
         yield VisibleStep(
             action=scrub(_action(entry)),

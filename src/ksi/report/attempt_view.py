@@ -3,10 +3,11 @@
 import json
 import logging
 import re
+from itertools import count
 from typing import Any
 
 from ksi.memory.attempts import Score
-from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, without_hidden
+from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, is_step, without_hidden
 from ksi.memory.stop_reasons import early_stop_of, in_words
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
@@ -39,7 +40,7 @@ class AttemptViewer:
         return {
             **self.verdict(trace),
             "lessons_shown": self._shown.get((score.generation, score.task_id), []),
-            "transcript": [self._step(each, scrub) for each in trace.tool_trace],
+            "transcript": self._transcript(trace, scrub),
             "patch": clip(patch_text, _PATCH_CHARS),
             "pictures": self.pictures(score.task_id, trace),
             **({"hidden": hidden} if self._show_hidden else {}),
@@ -94,6 +95,13 @@ class AttemptViewer:
         sources = (trace.eval_result, trace.runtime_meta, trace.tool_trace, also_hidden)
         return Scrubber(*sources, trace=trace)
 
+    def _transcript(self, trace: TaskTrace, scrub: Scrubber) -> list[dict[str, Any]]:
+        numbers, answer = count(1), trace.model_output or ""
+        return [
+            self._step(each, scrub) | {"number": next(numbers) if is_step(each, answer) else None}
+            for each in trace.tool_trace
+        ]
+
     def _step(self, entry: dict[str, Any], scrub: Scrubber) -> dict[str, Any]:
         def text(value: Any) -> str:
             return scrub(_as_text(value), _TEXT_CHARS)
@@ -102,7 +110,7 @@ class AttemptViewer:
             if _is_hidden_send_back(entry):
                 return {"type": "send_back", "withheld": True}
             entry = without_hidden(entry)
-        if entry.get("type") in ("message", "send_back"):
+        if entry.get("type") in ("message", "user_message", "send_back"):
             return {"type": entry["type"], "text": text(entry.get("text", ""))}
         if "tool_name" not in entry:
             return {"type": "other", "text": text(entry)}

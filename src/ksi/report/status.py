@@ -9,6 +9,7 @@ from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.orchestrator.services.summary import summarise
 from ksi.orchestrator.setup.arguments import comparison_arguments
+from ksi.redaction import scrub
 from ksi.report.compare.outcomes import measured_generation
 
 
@@ -25,7 +26,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "updated_at": updated.isoformat(timespec="seconds"),
         "model": settings["model"],
         "model_labelled_by": summary.judged_by,
-        "strategy": settings["args"]["improvement_strategy"],
+        "strategy": _strategy(settings["args"]),
         "tasks": summary.tasks,
         "holdouts": summary.holdouts,
         "solved": summary.generations[-1].solved if summary.generations else 0,
@@ -39,9 +40,17 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "generations": [asdict(each) for each in summary.generations],
         "spend": _spend(summary.spend),
         "spend_by_phase": {name: _spend(each) for name, each in summary.spend_by_phase.items()},
+        "early_stops": summary.early_stops,
+        "failed_learning": {n: scrub(reason) for n, reason in summary.failed_learning.items()},
         "dropped_calls": summary.dropped_calls,
         "comparison_command": shlex.join(["ksi", *comparison_arguments(experiment)]),
     }
+
+
+def _strategy(args: dict[str, Any]) -> str:
+    """Two flags overrule the strategy."""
+    overruling = (name for name in ("no_memory", "memory_seed_raw_attempts") if args[name])
+    return str(next(overruling, args["improvement_strategy"]))
 
 
 def _spend(spend: Spend) -> dict[str, Any]:

@@ -10,6 +10,9 @@ from ksi.memory.store import Experiment, experiments_in
 
 Arms = dict[str, list[Experiment]]
 
+WITH = "with"
+"""The name of a trial's first arm."""
+
 _RUN_NAME = re.compile(r"(.+)\.([^.]+)\.seed(-?\d+)")
 
 

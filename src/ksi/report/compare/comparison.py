@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from ksi.memory.ledger import Spend
-from ksi.report.compare.arms import Arms
+from ksi.report.compare.arms import WITH, Arms
 from ksi.report.compare.contrast import Contrast, TaskOutcome, contrast
 from ksi.report.compare.interval import Interval
 from ksi.report.compare.outcomes import Outcomes, RunOutcome, Unit
@@ -107,6 +107,12 @@ def compare(arms: Arms, *, at_equal_spend: bool = True, by: Sequence[str] = ()) 
         equal_spend=equal_spend,
         notes=list(caveats(arms, rounds)),
     )
+
+
+def compare_trial(arms: Arms, *, by: Sequence[str] = ()) -> Comparison:
+    """Only the pairs with the first arm, since each further pair is a chance of a false alarm."""
+    comparison = compare(arms, at_equal_spend=False, by=by)
+    return replace(comparison, pairs=[each for each in comparison.pairs if each.first == WITH])
 
 
 def details(comparison: Comparison, arms: Arms) -> list[Section]:

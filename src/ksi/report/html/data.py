@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
+from ksi.memory.attempts import Score
+from ksi.memory.stop_reasons import in_words
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.report.attempt_view import AttemptViewer
-from ksi.report.compare.arms import arms_of
-from ksi.report.compare.comparison import compare, details
-from ksi.report.compare.effect import effect_of
-from ksi.report.compare.wording import effect_section
+from ksi.report.compare.arms import RunName
+from ksi.report.html.verdict import verdict_of
 from ksi.report.lesson_view import lesson_views
 from ksi.report.reading import attempts_by_task, outcome_of
 from ksi.report.status import status_of
@@ -43,29 +43,35 @@ def index_of(
     show_hidden: bool,
     by: Sequence[str],
 ) -> dict[str, Any]:
-    threshold = experiment.solved_threshold
+    status, stops = status_of(experiment), experiment.attempts.stop_reasons()
     tasks = {task.id: _row(task) for task in experiment.tasks.by_id.values()}
     for each in experiment.attempts.scores():
-        cell = {"outcome": outcome_of(each.score, threshold), "score": each.score}
-        tasks[each.task_id]["cells"][each.generation] = {**cell, "carried_from": each.carried_from}
-    effect = effect_of(experiment, by)
+        stop_reason = stops.get((each.generation, each.task_id))
+        tasks[each.task_id]["cells"][each.generation] = _cell(experiment, each, stop_reason)
+    run_name = RunName.parse(experiment.name)
+    versions = chain.from_iterable(experiment.lessons.histories().values())
     return {
-        "status": status_of(experiment),
+        "status": status,
+        "label": run_name.arm if run_name else status["strategy"],
+        "runtime": experiment.settings["args"]["runtime"],
         "controls": [_control(experiment, label, each) for label, each in controls.items()],
-        "comparison": _comparison(experiment, by),
-        "effect": effect and asdict(effect_section(effect, experiment)),
+        "verdict": verdict_of(experiment, by),
+        "turned_away": sum(each.operation == "refuse" for each in versions),
+        "early_stops": {in_words(reason): n for reason, n in status["early_stops"].items()},
+        "solved_threshold": experiment.solved_threshold,
         "tasks": list(tasks.values()),
         "show_hidden": show_hidden,
         "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 
 
-def _comparison(experiment: Experiment, by: Sequence[str]) -> dict[str, Any] | None:
-    arms = arms_of(experiment)
-    if len(arms) < 2:
-        return None
-    comparison = compare(arms, by=by)
-    return comparison.to_json() | {"details": [asdict(each) for each in details(comparison, arms)]}
+def _cell(experiment: Experiment, score: Score, stop_reason: str | None) -> dict[str, Any]:
+    return {
+        "outcome": outcome_of(score.score, experiment.solved_threshold),
+        "score": score.score,
+        "carried_from": score.carried_from,
+        "ended_early": stop_reason and in_words(stop_reason),
+    }
 
 
 def _row(task: StoredTask) -> dict[str, Any]:

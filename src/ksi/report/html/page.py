@@ -17,7 +17,8 @@ from ksi.redaction import scrub_data
 from ksi.report.html.data import chunks_of, index_of
 
 _STYLES = ("base", "overview", "details")
-_SCRIPTS = ("dom", "data", "curves", "grid", "overview", "attempt", "lessons", "forum", "search")
+_HELPERS = ("dom", "data", "place", "marks", "curves", "grid", "verdict")
+_PAGES = ("overview", "attempt", "lessons", "forum", "search")
 
 
 def write_report(
@@ -29,7 +30,7 @@ def write_report(
     by: Sequence[str] = (),
 ) -> None:
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
-    script = "\n".join(_asset(f"{name}.js") for name in (*_SCRIPTS, "app"))
+    script = "\n".join(_asset(f"{name}.js") for name in (*_HELPERS, *_PAGES, "app"))
     template = jinja2.Template(
         _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
     )

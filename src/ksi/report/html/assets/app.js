@@ -16,7 +16,8 @@ let drawing = 0;
 
 async function draw() {
   const turn = ++drawing;
-  const [name, ...parts] = location.hash.replace(/^#\/?/, "").split("/");
+  const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
+  const [name, ...parts] = path.split("/");
   const page = PAGES.get(name) ?? PAGES.get("");
   let content;
   try {
@@ -32,15 +33,18 @@ async function draw() {
     link.ariaCurrent = link.getAttribute("href") === page.tab ? "page" : null;
   }
   if (document.activeElement !== searchBox && turn > 1) main.focus({ preventScroll: true });
-  scrollTo(0, history.state?.scrolled ?? 0);
-  if (name === "task" && !history.state) main.querySelector("mark")?.scrollIntoView({ block: "center" });
+  const target = markPage(main, new URLSearchParams(query));
+  scrollTo(0, 0);
+  if (target) reveal(target);
+  if (recalled("place")) restorePlace(recalled("place"));
 }
 
 function search() {
   const address = route("search", searchBox.value.toWellFormed());
   // Each letter must not add a step to the browser's history.
-  if (location.hash.startsWith("#/search")) location.replace(address);
-  else location.hash = address;
+  if (location.hash.startsWith("#/search")) return location.replace(address);
+  rememberPlace();
+  location.hash = address;
 }
 
 function switchTheme() {
@@ -51,8 +55,9 @@ function switchTheme() {
 let typing;
 history.scrollRestoration = "manual";
 addEventListener("hashchange", draw);
-main.addEventListener("click", (event) => {
-  if (event.target.closest("a")) history.replaceState({ scrolled: scrollY }, "");
+addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (link) rememberPlace(link);
 });
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === searchBox) return;

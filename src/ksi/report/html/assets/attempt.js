@@ -1,9 +1,8 @@
 // One task, and one of its attempts: the grade, the transcript, the patch and the discussion.
 
-const SHORTEST_MARKED = 4;
+const SPEAKERS = { message: "Agent", user_message: "The agent was told" };
 
-/** `quote` is the evidence or the search that led here, and is marked wherever it occurs. */
-async function attemptPage(taskNumber, generation, quote = "") {
+async function attemptPage(taskNumber, generation) {
   const task = index.tasks[taskNumber];
   if (!task) throw new Error("There is no such task in this report.");
   const details = await unpack(`task-${task.number}`);
@@ -12,7 +11,7 @@ async function attemptPage(taskNumber, generation, quote = "") {
     el("h1", task.id, task.holdout && holdoutTag()),
     el("nav.attempts", { "aria-label": "Attempts" }, details.attempts.map((it) => tab(task, it, attempt))),
     section("Statement", statement(details)),
-    attempt ? await attemptSections(task, attempt, quote) : note("No attempt has been graded yet."),
+    attempt ? el("div.attempt", await attemptSections(task, attempt)) : note("No attempt has been graded yet."),
   ];
 }
 
@@ -32,14 +31,12 @@ function tab(task, attempt, current) {
   return el("a", attributes, el(`span.cell.${outcome}`, OUTCOMES[outcome].sign), `Gen ${generation}`);
 }
 
-async function attemptSections(task, attempt, quote) {
+async function attemptSections(task, attempt) {
   const [lessons, posts] = await Promise.all([byId("lessons"), byId("posts")]);
   const isOwn = (it) => it.task_id === task.id && it.generation === attempt.generation && !it.imported;
   const shown = attempt.lessons_shown.map((id) => lessons.get(id)).filter(Boolean);
   const taught = [...lessons.values()].filter((lesson) => lesson.evidence.some(isOwn));
   const own = [...posts.values()].filter(isOwn);
-  const phrases = phrasesOf(quote, attempt);
-  const text = (content, style) => block(content, style, phrases);
   const steps = attempt.transcript.filter((it) => it.type !== "message" || it.text !== attempt.answer);
   return [
     section(
@@ -48,17 +45,18 @@ async function attemptSections(task, attempt, quote) {
       attempt.tampered_files.length > 0 &&
         el("p.notice", `It changed files that decide the grade: ${attempt.tampered_files.join(", ")}`),
       attempt.ended_early && el("p.notice", attempt.ended_early),
-      labelled("Why there is no verdict", text(attempt.error, "prose")),
-      labelled(attempt.ended_early ? "Last message" : "Final answer", text(attempt.answer)),
-      labelled("Grader's feedback", text(attempt.feedback)),
+      labelled("Why there is no verdict", block(attempt.error, "prose")),
+      quotable("final answer", labelled(attempt.ended_early ? "Last message" : "Final answer", block(attempt.answer))),
+      quotable("grader feedback", labelled("Grader's feedback", block(attempt.feedback))),
       pictures(attempt.pictures),
     ),
-    shown.length > 0 && section("Lessons it was shown", lessonList(shown, attempt.generation)),
-    steps.length > 0 && section("Transcript", el("ol.steps", steps.map((it) => step(it, text)))),
-    attempt.patch && section("Patch", patch(attempt.patch)),
-    attempt.hidden && section("Hidden grader output", hiddenOutput(attempt.hidden, text)),
-    taught.length > 0 && section("Lessons that quote it", lessonList(taught)),
-    own.length > 0 && section("Its forum posts", paged(own, postCard)),
+    shown.length > 0 && section("Lessons it was shown", lessonList("shown", shown, attempt.generation)),
+    steps.length > 0 && section("Transcript", el("ol.steps", steps.map(step))),
+    attempt.patch && section("What it changed", quotable("diff", patch(attempt.patch))),
+    attempt.hidden &&
+      section("Hidden grader output", hiddenTexts(attempt.hidden).map(([name, it]) => labelled(name, block(it)))),
+    taught.length > 0 && section("Lessons that quote it", lessonList("taught", taught)),
+    own.length > 0 && section("Its forum posts", paged("posts", own, postCard)),
   ];
 }
 
@@ -66,58 +64,73 @@ function facts({ score, outcome, tokens, facts: known }) {
   const listed = Object.entries(known)
     .filter(([name, value]) => name !== "resolved" && value !== outcome)
     .map(([name, value]) => `${words(name)} ${value}`);
-  const scored = score !== null && `score ${+score.toFixed(3)}`;
+  const judged = index.status.model_labelled_by ? " (model-labelled)" : "";
+  const scored = score !== null && scoreText(score) + judged;
   return el("span.muted", dotted(scored, ...listed, tokens && `${number(tokens)} tokens`));
 }
 
-/** A quoted step is the tool's name, its arguments side by side, and what it printed. */
-function phrasesOf(quote, attempt) {
-  const action = quote.match(/^\w+: (.*)/)?.[1];
-  const inputs = attempt.transcript.flatMap((it) => Object.values(it.input ?? {}));
-  const quoted = action ? inputs.filter((it) => quote.includes(it)) : [];
-  const lines = [quote, action ?? "", ...quoted].flatMap((it) => it.split("\n")).map((it) => it.trim());
-  return lines.filter((line) => line && (line.length >= SHORTEST_MARKED || line === quote));
+/** `origin` is the name by which a quotation refers to this part of the attempt. */
+function quotable(origin, part) {
+  if (part) part.dataset.origin = origin;
+  return part;
 }
 
-function block(content, style = "code", phrases = []) {
-  return content && el(`pre.${style}`, { tabindex: 0 }, marked(content, phrases));
+function block(content, style = "code") {
+  return content && el(`pre.${style}`, { tabindex: 0 }, content);
 }
 
 function labelled(label, content) {
   return content && el("div.labelled", el("h3", label), content);
 }
 
-function step(entry, text) {
-  if (entry.type === "message") return el("li", labelled("Agent", text(entry.text, "prose")));
-  if (entry.type === "other") return el("li", text(entry.text));
+function step(entry) {
+  const [title, body] = titleAndBody(entry);
+  const item = el("li", el("h3", dotted(entry.number && `Step ${entry.number}`, title)), body);
+  return entry.number ? quotable(`step ${entry.number}`, item) : item;
+}
+
+function titleAndBody(entry) {
+  if (entry.type in SPEAKERS) return [SPEAKERS[entry.type], block(entry.text, "prose")];
+  if (entry.type === "other") return ["Recorded", block(entry.text)];
   if (entry.type === "send_back") {
     const withheld = note("Hidden grader output. ", el("code", "--show-hidden"), " includes it.");
-    return el("li", labelled("Sent back", entry.withheld ? withheld : text(entry.text)));
+    return ["Sent back", entry.withheld ? withheld : block(entry.text)];
   }
   const inputs = Object.entries(entry.input);
-  return el(
-    "li",
-    el("h3", entry.tool, entry.is_error && el("span.pill.failed", "error")),
+  return [
+    [el("span.tool", entry.tool), entry.is_error && el("span.pill.failed", "error")],
     el(
       "div.call",
-      inputs.map(([name, value]) => [inputs.length > 1 && el("div.argument", name), text(value)]),
-      text(entry.output, "output"),
+      inputs.map(([name, value]) => [inputs.length > 1 && el("div.argument", name), block(value)]),
+      block(entry.output, "output"),
     ),
-  );
+  ];
 }
 
 function patch(content) {
-  const kinds = [[/^diff --git /, "file"], [/^(@@|\+\+\+ |--- )/, "place"], [/^\+/, "added"], [/^-/, "removed"]];
-  const lines = content.trimEnd().split("\n").map((line) => {
-    const kind = kinds.find(([pattern]) => pattern.test(line))?.[1] ?? "same";
-    return el(`div.${kind}`, line || " ");
-  });
-  return el("pre.code.patch", { tabindex: 0 }, lines);
+  return el("div.list", content.trimEnd().split(/\n(?=diff --git )/).map(changedFile));
 }
 
-function hiddenOutput(hidden, text) {
+/** Only the lines before the first hunk are a header: later, `--- note` is a removed `-- note`. */
+function changedFile(text) {
+  const lines = text.split("\n");
+  const firstHunk = lines.findIndex((line) => line.startsWith("@@"));
+  const kinds = lines.map((line, at) =>
+    firstHunk < 0 || at <= firstHunk ? "place" : ({ "+": "added", "-": "removed", "@": "place" }[line[0]] ?? "same"),
+  );
+  const count = (kind) => number(kinds.filter((it) => it === kind).length);
+  const path = lines[0].match(/ "?b\/(.*?)"?$/)?.[1];
+  return el(
+    "div",
+    { "data-file": path },
+    el("h3", dotted(path, firstHunk >= 0 && `+${count("added")} −${count("removed")}`)),
+    el("pre.code.patch", { tabindex: 0 }, lines.map((line, at) => el(`div.${kinds[at]}`, `${line}\n`))),
+  );
+}
+
+function hiddenTexts(hidden) {
   const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-  return Object.values(hidden).flatMap(Object.entries).map(([name, it]) => labelled(name, text(asText(it))));
+  return Object.values(hidden).flatMap(Object.entries).map(([name, value]) => [name, asText(value)]);
 }
 
 function pictures(drawn) {

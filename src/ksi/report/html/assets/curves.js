@@ -2,12 +2,14 @@
 
 const CHART = { width: 460, height: 220, left: 42, right: 14, top: 10, bottom: 28 };
 const SERIES_STYLES = 5;
+const SERIES_GAP = 7;
 const MEASURES = [
   {
     title: "Hold-out tasks",
     about: "Solved in each generation",
     solved: "holdouts_solved",
     total: "holdouts",
+    waiting: "holdouts_waiting",
   },
   {
     title: "Training tasks",
@@ -18,11 +20,11 @@ const MEASURES = [
 ];
 
 function curves() {
-  const runs = [{ ...index.status, label: index.status.strategy }, ...index.controls];
+  const runs = [{ ...index.status, label: index.label }, ...index.controls];
   const measures = MEASURES.filter((measure) => index.status[measure.total]);
   const last = Math.max(...runs.map(lastGeneration));
-  if (!last) return note("No attempt has been graded yet.");
-  const unfinished = runs.some((run) => lastGeneration(run) > run.generations_measured);
+  const isUnfinished = (run, measure) => pointsOf(measure, run).at(-1)?.generation > run.generations_measured;
+  const unfinished = runs.some((run) => measures.some((it) => isUnfinished(run, it)));
   const unscored = runs
     .flatMap((run) => run.generations)
     .reduce((sum, it) => sum + it.unscored + it.holdouts_unscored, 0);
@@ -38,9 +40,13 @@ function curves() {
         "alone does not show learning. To see whether lessons help, run: ",
         el("code", index.status.comparison_command),
       ),
-    index.comparison && comparison(index.comparison),
     el("details", el("summary", "The numbers"), measures.map((it) => numbers(it, runs, last))),
   ];
+}
+
+/** A generation has no hold-out rate until all its hold-outs are graded. */
+function pointsOf(measure, run) {
+  return run.generations.filter((it) => !it[measure.waiting]);
 }
 
 function seriesClass(at) {
@@ -64,13 +70,15 @@ function chart(measure, runs, last) {
   const ticks = range(last)
     .filter((generation) => (generation - 1) % Math.ceil(last / 12) === 0)
     .map((it) => el("text", { x: x(it), y: height - 8, "text-anchor": "middle" }, it));
-  const lines = runs.map((run, at) => run[measure.total] > 0 && series(measure, run, at, x, y));
+  // Each run stands a little to the side, so that equal values do not hide each other.
+  const aside = (at) => (it) => x(it) + SERIES_GAP * (at - (runs.length - 1) / 2);
+  const lines = runs.map((run, at) => run[measure.total] > 0 && series(measure, run, at, aside(at), y));
   const label = `${measure.title} by generation. The numbers follow in a table.`;
   const frame = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label };
   return el(
     "figure.card",
     el("figcaption", el("b", measure.title), el("div.muted", measure.about)),
-    el("svg.chart", frame, rules, ticks, lines.reverse()),
+    el("svg.chart", frame, rules, ticks, lines),
     el("div.axis", "generation"),
   );
 }
@@ -78,56 +86,22 @@ function chart(measure, runs, last) {
 function series(measure, run, at, x, y) {
   const total = run[measure.total];
   const place = (it) => ({ cx: x(it.generation), cy: y(it[measure.solved] / total) });
-  const dots = run.generations.map((it) =>
+  const dots = pointsOf(measure, run).map((it) =>
     el(
       it.generation > run.generations_measured ? "circle.hollow" : "circle",
       { ...place(it), r: at ? 2.5 : 3.5 },
       el("title", `${run.label}, generation ${it.generation}: ${it[measure.solved]} of ${total}`),
     ),
   );
-  const points = run.generations.map(place).map(({ cx, cy }) => `${cx},${cy}`);
+  const points = pointsOf(measure, run).map(place).map(({ cx, cy }) => `${cx},${cy}`);
   return el(`g.series.${seriesClass(at)}`, el("polyline", { points: points.join(" ") }), dots);
 }
 
 function numbers(measure, runs, last) {
   const cell = (run, generation) => {
-    const found = run.generations.find((it) => it.generation === generation);
+    const found = pointsOf(measure, run).find((it) => it.generation === generation);
     return found ? `${found[measure.solved]}/${run[measure.total]}` : "";
   };
   const rows = runs.map((run) => [run.label, ...range(last).map((it) => cell(run, it))]);
   return table([measure.title, ...range(last)], rows);
-}
-
-function comparison({ pairs, notes, details }) {
-  const points = (value) => (value > 0 ? "+" : "") + (100 * value).toFixed(1).replace("-", "−");
-  const row = ({ first, second, difference: it, verdict }) => [
-    `${first} − ${second}`,
-    it ? points(it.mean) : "",
-    it ? `${points(it.low)} to ${points(it.high)}` : "",
-    verdict,
-  ];
-  const titles = { holdout: "Hold-out", training: "Training", equal_spend: "At equal spend" };
-  const tables = Object.entries(titles).map(([measure, title]) => {
-    const rows = pairs.filter((pair) => pair.measure === measure).map(row);
-    return rows.length > 0 && table([title, "Points", "95% interval", "Verdict"], rows);
-  });
-  const [leading, ...others] = tables.filter(Boolean);
-  const verdicts = el(
-    "div.card.verdicts",
-    el("p", el("b", "Verdicts"), " ", el("span.muted", "over all seeds of the comparison")),
-    leading,
-    others.length > 0 && el("details", el("summary", "Other measures"), others),
-    notes.map((text) => note(text)),
-  );
-  return [verdicts, details.map(contrast)];
-}
-
-/** Two sides' means, slice by slice, and the tasks on which they differ. */
-function contrast({ headline, header, rows, lines }) {
-  return el(
-    "div.card.contrast",
-    el("p", el("b", headline)),
-    table(header, rows),
-    el("p.muted", lines.join("\n")),
-  );
 }

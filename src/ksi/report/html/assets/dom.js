@@ -27,13 +27,27 @@ function route(...parts) {
   return "#/" + parts.map((part) => encodeURIComponent(part)).join("/");
 }
 
+/** A route that also says what to mark there. */
+function marking(address, query) {
+  return `${address}?${new URLSearchParams(query)}`;
+}
+
 const number = (value) => value.toLocaleString("en");
-const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const words = (name) => name.replaceAll("_", " ").replace("cross task", "cross-task");
 const sentence = (name) => words(name).replace(/^./, (first) => first.toUpperCase());
 const dotted = (...parts) => parts.filter(Boolean).flatMap((it, at) => (at ? [" · ", it] : [it]));
 const range = (count) => Array.from({ length: count }, (_, at) => at + 1);
+
+/** Rounds, but never onto or across one of the `bounds`: 0.9996 must not read as 1. */
+function rounded(value, digits, bounds) {
+  const result = +value.toFixed(digits);
+  const isTrue = bounds.every((it) => Math.sign(result - it) === Math.sign(value - it));
+  return isTrue ? result : digits < 15 ? rounded(value, digits + 1, bounds) : value;
+}
+
+const percent = (fraction) => `${rounded(100 * fraction, 0, [0, 100])}%`;
+const scoreText = (score) => `score ${rounded(score, 3, [0, 1, index.solved_threshold])}`;
 
 function dollars(cost) {
   if (cost === null) return "unknown";
@@ -54,39 +68,36 @@ function table(header, rows) {
   return el("div.scroll", el("table.figures", el("thead", head), el("tbody", body)));
 }
 
-/** A long list is drawn a page at a time. */
-function paged(items, draw, empty = "Nothing here.") {
+/** A long list is drawn a page at a time. Its `name` tells it from the page's other lists. */
+function paged(name, items, draw, empty = "Nothing here.") {
   const list = el("div.list");
-  const more = el("button.more", { type: "button", onclick: addPage });
-  function addPage() {
-    const drawn = list.children.length;
-    list.append(...items.slice(drawn, drawn + PAGE_SIZE).map(draw));
+  const more = el("button.more", { type: "button", onclick: showMore });
+  function drawUpTo(count) {
+    list.append(...items.slice(list.children.length, count).map((it) => draw(it)));
     const left = items.length - list.children.length;
     more.textContent = `Show more (${number(left)} left)`;
     more.hidden = !left;
   }
-  addPage();
+  function showMore() {
+    drawUpTo(list.children.length + PAGE_SIZE);
+    remember(`length of ${name}`, list.children.length);
+  }
+  drawUpTo(recalled(`length of ${name}`) ?? PAGE_SIZE);
   return items.length ? el("div", list, more) : note(empty);
 }
 
 /** Buttons that choose what `draw(label)` shows below them. */
 function filtered(labels, draw) {
   const shown = el("div");
-  const buttons = labels.map((label) =>
-    el("button", { type: "button", onclick: () => choose(label) }, label),
-  );
+  const press = (label) => {
+    remember("filter", label);
+    choose(label);
+  };
+  const buttons = labels.map((label) => el("button", { type: "button", onclick: () => press(label) }, label));
   function choose(label) {
     buttons.forEach((it) => it.setAttribute("aria-pressed", it.textContent === label));
-    shown.replaceChildren(draw(label));
+    shown.replaceChildren(el("div", draw(label)));
   }
-  choose(labels[0]);
+  choose(labels.find((it) => it === recalled("filter")) ?? labels[0]);
   return el("div", labels.length > 1 && el("div.choices", buttons), shown);
-}
-
-/** The text, with each occurrence of the phrases marked. */
-function marked(text, phrases) {
-  if (!phrases.length) return text;
-  const escaped = phrases.map((it) => it.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"));
-  const pieces = text.split(new RegExp(`(${escaped.join("|")})`, "i"));
-  return pieces.map((piece, at) => (at % 2 ? el("mark", piece) : piece));
 }

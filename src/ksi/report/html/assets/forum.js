@@ -18,7 +18,7 @@ async function forumPage(chosen) {
     el("nav.attempts", { "aria-label": "Generations" }, tabs),
     filtered(
       Object.keys(FORUMS).filter((name) => within(name).length),
-      (name) => paged(within(name), (it) => thread(it)),
+      (name) => paged(name, within(name), thread),
     ),
   ];
 }

@@ -14,6 +14,7 @@ const TASK_FILTERS = {
   "Hold-out": (task) => task.holdout,
   "Never solved": (task) => !hasOutcome(task, "solved"),
   Unscored: (task) => hasOutcome(task, "unscored"),
+  "Cut short": (task) => Object.values(task.cells).some((it) => it.ended_early),
 };
 
 function taskGrid() {
@@ -24,8 +25,9 @@ function taskGrid() {
   const legend = Object.entries(OUTCOMES).map(([name, { sign, label }]) =>
     el("span", el(`span.cell.${name}`, sign), label),
   );
+  const stops = Object.keys(index.early_stops);
   return [
-    el("p.legend", legend),
+    el("p.legend", legend, stops.length > 0 && el("span", el("span.cell.cut-short"), "cut short")),
     filtered(useful, (name) => gridOf(index.tasks.filter(TASK_FILTERS[name]))),
     note("Unscored means that there was no verdict, which is not a failure."),
   ];
@@ -51,11 +53,11 @@ function gridOf(tasks) {
   const body = el("tbody", tasks.slice(0, PAGE_SIZE).map(row));
   const addRest = () => tasks.slice(PAGE_SIZE).forEach((task) => body.append(row(task)));
   // The first view need not wait for rows far below it, unless the reader comes back to them.
-  if (history.state?.scrolled) addRest();
+  if (recalled("place")) addRest();
   else requestAnimationFrame(() => setTimeout(addRest));
-  const grid = el("table.grid", { onkeydown: moveInGrid }, el("thead", head), body);
+  const grid = el("table.grid", { onkeydown: moveInGrid, onfocusin: keepOneTabStop }, el("thead", head), body);
   grid.querySelector("a")?.setAttribute("tabindex", 0);
-  return el("div.card.scroll", grid);
+  return el("div.card", el("div.scroll", grid));
 }
 
 function holdoutTag() {
@@ -63,13 +65,18 @@ function holdoutTag() {
 }
 
 function cellLink(task, generation, tabindex = null) {
-  const { outcome, score, carried_from: earlier } = task.cells[generation];
+  const { outcome, score, carried_from: earlier, ended_early: why } = task.cells[generation];
   const kind = earlier ? "carried" : outcome;
-  const detail = kind === "partial" ? `, score ${+score.toFixed(3)}` : "";
-  const label = `${task.id}, generation ${generation}: ${OUTCOMES[kind].label}${detail}`;
+  const detail = kind === "partial" ? `, ${scoreText(score)}` : "";
+  const label = `${task.id}, generation ${generation}: ${OUTCOMES[kind].label}${detail}${why ? `; it ${why}` : ""}`;
   const href = route("task", task.number, earlier ?? generation);
   const attributes = { href, title: label, "aria-label": label, tabindex };
-  return el(`a.cell.${kind}`, attributes, OUTCOMES[kind].sign);
+  return el(`a.cell.${kind}${why ? ".cut-short" : ""}`, attributes, OUTCOMES[kind].sign);
+}
+
+function keepOneTabStop(event) {
+  event.currentTarget.querySelector('[tabindex="0"]').tabIndex = -1;
+  event.target.tabIndex = 0;
 }
 
 function moveInGrid(event) {
@@ -82,8 +89,6 @@ function moveInGrid(event) {
   for (let cell; (cell = rows[(row += down)]?.cells[(column += across)]); ) {
     const link = cell.querySelector("a");
     if (!link) continue;
-    event.target.tabIndex = -1;
-    link.tabIndex = 0;
     link.focus();
     break;
   }

@@ -15,11 +15,12 @@ const CHANGES = {
   retire: "retired",
   support: "gained evidence",
   import: "imported",
+  refuse: "turned away",
 };
 const LESSON_FILTERS = {
   "Cross-task": (lesson) => lesson.active && !lesson.task_id,
   "For one task": (lesson) => lesson.active && lesson.task_id,
-  Retired: (lesson) => !lesson.active,
+  Retired: (lesson) => !lesson.active && lesson.operation !== "refuse",
 };
 
 async function lessonsPage() {
@@ -27,17 +28,39 @@ async function lessonsPage() {
   const groups = new Map();
   for (const [name, test] of Object.entries(LESSON_FILTERS)) {
     const found = lessons.filter(test);
-    if (found.length) groups.set(`${name} (${number(found.length)})`, found);
+    if (found.length) groups.set(`${name} (${number(found.length)})`, () => lessonList(name, found));
+  }
+  const refusals = lessons.flatMap(refusalsOf);
+  if (refusals.length) {
+    groups.set(`Turned away (${number(refusals.length)})`, () => [
+      note("A generation's changes are tried together on the validation tasks, and taken back if they do harm."),
+      paged("refusals", refusals, refusalCard),
+    ]);
   }
   return [
     el("h1", "Lessons"),
     note("The most often shown come first. What followed a lesson is association, not cause."),
-    filtered([...groups.keys()], (name) => lessonList(groups.get(name) ?? [])),
+    filtered([...groups.keys()], (name) => groups.get(name)?.() ?? note("There are no lessons.")),
   ];
 }
 
+/** A refusal follows, in a lesson's history, the change that it took back. */
+function refusalsOf({ id, history }) {
+  return history.flatMap((it, at) => (it.operation === "refuse" ? { id, ...it, proposed: history[at - 1] } : []));
+}
+
+function refusalCard({ id, generation, reason, proposed }) {
+  const change = `${CHANGES[proposed.operation] ?? proposed.operation} in generation ${generation}`;
+  return el(
+    "a.card.entry",
+    { href: route("lesson", id) },
+    el("div.text", proposed.text),
+    el("div.muted", `${sentence(change)}, and taken back: ${reason}`),
+  );
+}
+
 /** With a `generation`, each lesson is worded as it was when that generation began. */
-function lessonList(lessons, generation = Infinity, phrases = []) {
+function lessonList(name, lessons, generation = Infinity) {
   const card = (lesson) => {
     const { text } = lesson.history.findLast((it) => it.generation < generation) ?? lesson;
     const { shown, solved } = lesson.credit;
@@ -45,12 +68,12 @@ function lessonList(lessons, generation = Infinity, phrases = []) {
     return el(
       "a.card.entry",
       { href: route("lesson", lesson.id) },
-      el("div.text", marked(text, phrases)),
-      quote && el("div.excerpt", marked(quote, phrases)),
+      el("div.text", text),
+      quote && el("div.excerpt", quote),
       el("div.muted", dotted(...standing(lesson), shown && `shown ${number(shown)}, then solved ${number(solved)}`)),
     );
   };
-  return paged(lessons, card, "There are no lessons.");
+  return paged(name, lessons, card);
 }
 
 function standing(lesson) {
@@ -59,7 +82,7 @@ function standing(lesson) {
     `${lesson.confidence} confidence`,
     lesson.task_id && `for ${lesson.task_id}`,
     lesson.pinned && "pinned",
-    !lesson.active && "retired",
+    !lesson.active && (lesson.operation === "refuse" ? "turned away" : "retired"),
   ];
 }
 
@@ -68,6 +91,7 @@ async function lessonPage(id) {
   const lesson = lessons.get(id);
   if (!lesson) throw new Error("There is no such lesson in this report.");
   const { shown, solved, improved } = lesson.credit;
+  const quotes = lesson.evidence.map((it) => evidence(it, posts));
   return [
     el("h1", `Lesson ${lesson.id}`),
     note(dotted(...standing(lesson))),
@@ -77,7 +101,7 @@ async function lessonPage(id) {
       labelled("Applies when", lesson.applies_when && el("p.text", lesson.applies_when)),
       labelled("Does not apply when", lesson.does_not_apply_when && el("p.text", lesson.does_not_apply_when)),
     ),
-    section("Evidence", paged(lesson.evidence, (it) => evidence(it, posts), "It quotes no attempt.")),
+    section("Evidence", quotes.length ? el("div.list", quotes) : note("It quotes no attempt.")),
     section(
       "What followed",
       el(
@@ -98,7 +122,7 @@ async function lessonPage(id) {
 function evidence({ quote, task_id: taskId, generation, origin, post_id: postId, imported }, posts) {
   const task = !imported && taskById(taskId);
   const source = task?.cells?.[generation]
-    ? el("a", { href: route("task", task.number, generation, quote.toWellFormed()) }, `${taskId}, generation ${generation}`)
+    ? el("a", { href: marking(route("task", task.number, generation), { quote, origin }) }, `${taskId}, generation ${generation}`)
     : imported && "from another experiment";
   const post = !imported && posts?.has(postId) && el("a", { href: route("post", postId) }, "forum post");
   return el("figure.quote", el("blockquote", quote), el("figcaption.muted", dotted(source, origin, post)));
@@ -110,7 +134,7 @@ function version({ generation, operation, text, reason, applies_when: when }, pr
     "li",
     el("h3", dotted(generation ? `Generation ${generation}` : "At the start", CHANGES[operation] ?? operation)),
     text !== previous?.text && el("p.text", text),
-    when && when !== previous?.applies_when && note(`Applies when: ${when}`),
-    reason && note(reason.split(/(\s+)/).map(linked)),
+    when && when !== previous?.applies_when && el("p.text.muted", `Applies when: ${when}`),
+    reason && el("p.text.muted", reason.split(/(\s+)/).map(linked)),
   );
 }

@@ -1,32 +1,49 @@
 // The first page: the outcome, the curves, the grid and the cost.
 
 const PHASES = ["seed", "attempt", "task_forum", "cross_task_forum", "distill"];
+const WITHOUT_STRATEGY = { no_memory: "memory off", memory_seed_raw_attempts: "own earlier attempts only" };
 
 function overviewPage() {
-  const { status } = index;
+  const { status, verdict } = index;
+  const isTrial = verdict.comparison?.is_trial;
+  const hasScores = index.tasks.some((task) => Object.values(task.cells).some((it) => it.score !== null));
   const written = new Date(index.written_at);
   return [
     el("h1", status.experiment, el("span.tag", status.state)),
     note(
       dotted(
         status.model,
-        `${status.strategy} strategy`,
-        `${status.generations_finished} of ${counted(status.generations_planned, "generation")}`,
+        index.runtime && `${index.runtime} runtime`,
+        isTrial ? `arm “${index.label}” of a trial` : (WITHOUT_STRATEGY[status.strategy] ?? `${status.strategy} strategy`),
+        !isTrial && `${status.generations_finished} of ${counted(status.generations_planned, "generation")}`,
         `as of ${written.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" })}`,
       ),
     ),
     index.show_hidden && el("p.notice", "This report includes hidden grader output."),
     status.model_labelled_by &&
       el("p.notice", `The scores are model-labelled: ${status.model_labelled_by} gave them.`),
-    el("div.stats", headlines(status)),
-    index.effect && section("What the lessons changed", contrast(index.effect)),
-    section("Learning curves", curves()),
+    verdictCard(),
+    el("div.stats", hasScores && rates(status), !isTrial && lessonCount(status), spending(status)),
+    troubles(status),
+    verdict.comparison && comparisonSection(verdict.comparison),
+    hasScores && !isTrial && section("Learning curves", curves()),
+    verdict.sections.length > 0 && section("What changed", verdict.sections.map(contrast)),
     section("Cost by phase", costs(status)),
     section("Tasks by generation", taskGrid()),
   ];
 }
 
-function headlines(status) {
+function troubles({ failed_learning: failed }) {
+  const stops = Object.entries(index.early_stops).map(([why, count]) => `${counted(count, "attempt")} ${why}`);
+  return [
+    stops.length > 0 && el("p.notice", `Cut short: ${stops.join("; ")}.`),
+    Object.entries(failed).map(([generation, reason]) =>
+      el("p.notice", `No lessons in generation ${generation}, since knowledge calls failed: ${reason}`),
+    ),
+  ];
+}
+
+function rates(status) {
   const finished = status.generations.filter((it) => it.generation <= status.generations_measured);
   const [first, last] = [finished[0], finished.at(-1)];
   const { tries } = status;
@@ -35,19 +52,24 @@ function headlines(status) {
     const start = finished.length > 1 ? `, from ${atFirst} in generation 1` : "";
     return total > 0 && stat(title, percent(solved / total), `${solved} of ${total}${when}${start}`);
   };
-  const { tokens, calls, cost_usd: cost } = status.spend;
-  const unknown = cost === null ? "; the cost is unknown" : "";
   return [
     last &&
       rate("Hold-out tasks solved", last.holdouts_solved, status.holdouts, first.holdouts_solved,
         behind ? ` in generation ${last.generation}` : ""),
     rate("Training tasks solved", status.solved, status.tasks, first?.solved,
       tries > 1 ? `, as the best of ${tries} tries` : ""),
-    stat("Lessons", number(status.lessons), el("a", { href: route("lessons") }, "Read them")),
-    cost
-      ? stat("Cost", dollars(cost), `${number(tokens)} tokens`)
-      : stat("Tokens", number(tokens), `in ${counted(calls, "model call")}${unknown}`),
   ];
+}
+
+function lessonCount({ lessons }) {
+  const refused = index.turned_away > 0 && `${counted(index.turned_away, "change")} turned away`;
+  return stat("Lessons", number(lessons), dotted(el("a", { href: route("lessons") }, "Read them"), refused));
+}
+
+function spending({ spend: { tokens, calls, cost_usd: cost } }) {
+  if (cost) return stat("Cost", dollars(cost), `${number(tokens)} tokens`);
+  if (cost === null && !tokens) return stat("Cost", "unknown", "No usage was reported");
+  return stat("Tokens", number(tokens), `in ${counted(calls, "model call")}${cost === null ? "; the cost is unknown" : ""}`);
 }
 
 function stat(title, value, detail) {

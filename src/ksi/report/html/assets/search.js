@@ -2,30 +2,31 @@
 
 const SNIPPET_BEFORE = 60;
 const SNIPPET_CHARS = 240;
+let lastSearch = null;
+
+function termsOf(query) {
+  return query.toLowerCase().split(/\s+/).filter(Boolean);
+}
 
 async function searchPage(query = "") {
-  const terms = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const terms = termsOf(query);
   if (!terms.length) return [el("h1", "Search"), note("Type some words above.")];
   const [lessons, posts] = await Promise.all([byId("lessons"), byId("posts")]);
-  const find = (items, textOf) => [...items].filter((it) => matches(textOf(it), terms));
-  const quotes = (it) => it.evidence.map(({ quote }) => quote).join("\n");
-  const postText = (it) => `${Object.values(it.content).join("\n")}\n${quotes(it)}`;
-  const taskHit = (it) => hit(route("task", it.number), it.id, it.title, terms);
-  const postHit = (it) =>
-    hit(route("post", it.id), dotted(it.task_id, `generation ${it.generation}`), postText(it), terms);
-  const groups = [
-    ["Lessons", find(lessons.values(), (it) => [it.id, it.text, it.applies_when, quotes(it)].join("\n"))],
-    ["Tasks", find(index.tasks, (it) => `${it.id}\n${it.title}`), taskHit],
-    ["Forum posts", find(posts.values(), postText), postHit],
-  ];
-  const transcripts = section("Statements, transcripts and patches");
-  const results = groups.map(
-    ([title, found, draw]) =>
-      found.length > 0 &&
-      section(`${title} (${number(found.length)})`, draw ? paged(found, draw) : lessonList(found, Infinity, terms)),
-  );
-  searchAttempts(terms, transcripts).catch((error) => transcripts.append(note(error.message)));
-  return [el("h1", `Search for “${query}”`), results, transcripts];
+  const groups = {
+    Lessons: [...lessons.values()].map((it) => [route("lesson", it.id), it.text, lessonText(it)]),
+    Tasks: index.tasks.map((it) => [route("task", it.number), it.id, `${it.title}\n${it.id}`]),
+    "Forum posts": [...posts.values()].map((it) => [route("post", it.id), postTitle(it), postText(it)]),
+  };
+  const results = Object.entries(groups).map(([name, all]) => {
+    const found = all.filter(([, , text]) => matches(text, terms));
+    const draw = ([address, title, text]) => hit(marking(address, { find: query }), title, text, terms);
+    return found.length > 0 && section(`${name} (${number(found.length)})`, paged(name, found, draw));
+  });
+  return [el("h1", `Search for “${query}”`), results, attemptResults(query)];
+}
+
+function postTitle({ task_id: taskId, generation }) {
+  return dotted(taskId, `generation ${generation}`);
 }
 
 function matches(text, terms) {
@@ -36,31 +37,58 @@ function matches(text, terms) {
 function hit(href, title, text, terms) {
   const start = Math.max(0, text.toLowerCase().indexOf(terms[0]) - SNIPPET_BEFORE);
   const snippet = (start ? "…" : "") + text.slice(start, start + SNIPPET_CHARS);
-  return el("a.card.entry", { href }, el("b", title), el("div.excerpt", marked(snippet, terms)));
+  return el("a.card.entry", { href }, el("b.text", title), el("div.snippet", marked(snippet, terms)));
+}
+
+/** The last search's results are kept, so that Back finds them in place at once. */
+function attemptResults(query) {
+  const progress = note();
+  const list = (found) => paged("attempts", found, (it) => it, "Nothing found.");
+  const isKept = lastSearch?.query === query;
+  if (!isKept) {
+    searchAttempts(query, progress).then(
+      (found) => {
+        if (!found) return;
+        lastSearch = { query, found };
+        progress.replaceWith(list(found));
+      },
+      (error) => progress.replaceChildren(error.message),
+    );
+  }
+  return section("Statements, transcripts and patches", isKept ? list(lastSearch.found) : progress);
 }
 
 /** Unpacks one task at a time, and gives up once the reader has moved on. */
-async function searchAttempts(terms, into) {
-  const progress = into.appendChild(note());
+async function searchAttempts(query, progress) {
+  const terms = termsOf(query);
   const found = [];
   for (const task of index.tasks) {
     progress.textContent = `Searching task ${task.number + 1} of ${index.tasks.length}…`;
     const { statement, attempts } = await unpack(`task-${task.number}`);
-    if (!into.isConnected) return;
+    if (!progress.isConnected) return null;
     if (matches(statement, terms) && !matches(`${task.id}\n${task.title}`, terms)) {
-      found.push(hit(route("task", task.number), task.id, statement, terms));
+      found.push(hit(marking(route("task", task.number), { find: query }), task.id, statement, terms));
     }
     for (const attempt of attempts) {
       const text = attemptText(attempt);
       if (!matches(text, terms)) continue;
-      const href = route("task", task.number, attempt.generation, terms.join("\n").toWellFormed());
+      const href = marking(route("task", task.number, attempt.generation), { find: query, attempt: "" });
       found.push(hit(href, dotted(task.id, `generation ${attempt.generation}`), text, terms));
     }
   }
-  progress.replaceWith(paged(found, (it) => it, "Nothing found."));
+  return found;
 }
 
-function attemptText({ answer, feedback, error, transcript, patch }) {
-  const steps = transcript.flatMap((it) => [it.text, ...Object.values(it.input ?? {}), it.output]);
-  return [answer, feedback, error, ...steps, patch].filter(Boolean).join("\n");
+const asLines = (...texts) => [...new Set(texts.flat(Infinity))].filter(Boolean).join("\n");
+const quotesOf = (it) => it.evidence.map(({ quote }) => quote);
+const postText = (it) => asLines(Object.values(it.content), quotesOf(it));
+
+function lessonText(it) {
+  const earlier = it.history.map(({ text, applies_when: when, reason }) => [text, when, reason]);
+  return asLines(it.text, it.applies_when, it.does_not_apply_when, quotesOf(it), earlier, it.id);
+}
+
+function attemptText({ answer, feedback, error, transcript, patch, hidden }) {
+  const steps = transcript.map((it) => [it.text, it.tool, Object.values(it.input ?? {}), it.output]);
+  return asLines(error, answer, feedback, steps, patch, hiddenTexts(hidden ?? {}).map(([, text]) => text));
 }
