@@ -86,18 +86,14 @@ def test_a_lesson_gets_the_names_that_it_needs_and_no_tasks_own_data(text, cited
 
 
 @pytest.mark.parametrize(
-    ("second", "kept"),
-    [
-        ({"operations": [add("Use K7.", 1)]}, "Use K7."),
-        ({"operations": []}, "It varies."),
-        ("?", "It varies."),
-    ],
+    ("second", "added"),
+    [({"operations": [add("Use K7.", 1)]}, ["Use K7."]), ({"operations": []}, []), ("?", [])],
 )
-def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, kept):
+def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, added):
     replies = iter([{"operations": [add("It varies.", 1)]}, second])
     cases = [case("a", "The code is K7"), case("b", "Its code is K7")]
-    (operation,), calls = proposed(cases, lambda: next(replies))
-    assert (operation.text, calls) == (kept, 2)
+    operations, calls = proposed(cases, lambda: next(replies))
+    assert ([each.text for each in operations], calls) == (["It varies.", *added], 2)
 
 
 def test_a_small_model_keeps_a_short_fact_as_it_is_and_a_win_supports_it():

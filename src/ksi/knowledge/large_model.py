@@ -86,7 +86,7 @@ class LargeModelLearner:
             written = "\n".join(each.text for each in reply.operations)
             return [name for name in new_names if name not in written]
 
-        reply = caller.ask(
+        replies = caller.ask_for_names(
             "distil",
             Distillation,
             missing_names,
@@ -100,7 +100,7 @@ class LargeModelLearner:
             excerpts=excerpts,
             new_names=new_names,
         )
-        proposed = reply.operations[:_MOST_OPERATIONS]
+        proposed = [each for reply in replies for each in reply.operations[:_MOST_OPERATIONS]]
         return [_operation(each, batch, lessons, excerpts) for each in proposed]
 
     def duplicates(self, lessons: Sequence[Lesson], caller: StructuredCaller) -> list[Operation]:

@@ -34,18 +34,19 @@ class StructuredCaller:
     seed: int = 0
     timeout_sec: float | None = None
 
-    def ask(
+    def ask(self, prompt: str, reply_type: type[ReplyT], /, **variables: Any) -> ReplyT:
+        """Fill the templates named `prompt`. The reply may cite any list among the variables."""
+        return self.ask_for_names(prompt, reply_type, lambda reply: (), **variables)[0]
+
+    def ask_for_names(
         self,
         prompt: str,
         reply_type: type[ReplyT],
-        missing_names: Callable[[ReplyT], Sequence[str]] = lambda reply: (),
+        missing_names: Callable[[ReplyT], Sequence[str]],
         /,
         **variables: Any,
-    ) -> ReplyT:
-        """Fill the templates named `prompt`. The reply may cite any list among the variables.
-
-        A valid reply with `missing_names` is asked for once more, and the fuller of the two stands.
-        """
+    ) -> list[ReplyT]:
+        """As `ask`. If the reply has `missing_names`, a second one may add what it left out."""
         counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
         request = self._request(prompt, reply_type, counts, variables)
         reply = self.model.chat(request, self.meter)
@@ -61,12 +62,11 @@ class StructuredCaller:
         except UnusableReply as problem:
             if _is_all_thinking(reply):
                 raise  # A repair would have no more room, and would cost as much again.
-            return again("repair.j2", problem=problem)
+            return [again("repair.j2", problem=problem)]
         if names := missing_names(first):
             with suppress(UnusableReply):
-                second = again("missing_names.j2", names=names)
-                return second if len(missing_names(second)) < len(names) else first
-        return first
+                return [first, again("missing_names.j2", names=names)]
+        return [first]
 
     def _request(
         self,
