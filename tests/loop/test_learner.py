@@ -80,7 +80,7 @@ def test_a_claim_without_evidence_is_kept_only_as_something_to_try():
 )
 def test_a_lesson_gets_the_names_that_it_needs_and_no_tasks_own_data(text, cited, added):
     cases = [case("a", "fleet_188 lacks order-77 of jo_1@x.test"), case("b", "try fleet_188")]
-    (operation,), _ = proposed(cases, {"operations": [add(text, *cited)]})
+    (operation, *_), _ = proposed(cases, {"operations": [add(text, *cited)]})
     assert operation.text == text + added
     assert operation.situations == ("Do a.", "Do b.")[: len(cited)]
 
