@@ -174,16 +174,17 @@ def _operation(
 
 
 def _needed_names(text: str, evidence: Sequence[Evidence], sources: Sequence[Case]) -> list[str]:
-    """The names without which the text says nothing, if it holds none of its evidence's.
+    """The names of its evidence without which the text says nothing.
 
-    A name that only one task showed may be that task's own data. It is needed only by a text that
-    sends its reader to the evidence.
+    A text that sends its reader to the evidence needs them all. Another that has none needs those
+    of several tasks: a name that only one task showed may be that task's own data.
     """
     tasks_with = _tasks_with_name(evidence, [case.statement for case in sources])
+    if _POINTS_AT_EVIDENCE.search(text):
+        return [name for name, _ in tasks_with.most_common()]
     if any(name in text for name in tasks_with):
         return []
-    fewest_tasks = 1 if _POINTS_AT_EVIDENCE.search(text) else 2
-    return [name for name, tasks in tasks_with.most_common() if tasks >= fewest_tasks]
+    return [name for name, tasks in tasks_with.most_common() if tasks > 1]
 
 
 def _new_names(batch: Batch, excerpts: Sequence[Evidence], lessons: Sequence[Lesson]) -> list[str]:
