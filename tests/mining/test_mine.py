@@ -19,6 +19,7 @@ done
 echo "# pass $pass"; echo "# fail $fail"; [ $fail = 0 ]
 """
 START = {"run.sh": RUNNER, "lib.sh": "", "tests/ok.sh": "true", "tests/broken.sh": "false"}
+CARGO = "test bad ... FAILED\ntest result: FAILED. 2 passed; 1 failed\nerror: test failed"
 FIX = "greeting_text = helper(1, 2) # in a line of some length"
 
 
@@ -105,6 +106,7 @@ def test_a_model_rewrites_each_prompt_once_and_may_not_quote_the_fix():
         mine(*server.flags(), "--max-tokens=1", "--max-concurrent-tasks=1", status=3)
         mine(*server.flags())
         mine(*server.flags(), "--max-tokens=1")
+    mine()
 
     assert [each["prompt"] for each in tasks()] == [
         "It should greet.\n\nThe tests use these names: `say_hello`.",
@@ -135,8 +137,11 @@ def test_bad_input_is_refused(capsys, arguments, message):
         ("FAILED t.py::a[x - y]\n! stopping after 1 failures\n1 failed, 2 passed in 0.1s", False),
         ("FAILED t.py::a[x - y]", False),
         ("FAIL: test_a (t.T.test_a)\nRan 3 tests in 0.1s\n\nFAILED (failures=1)", True),
+        (CARGO, False),
+        (f"{CARGO}\nerror: 1 target failed:", True),
+        ("\u2716 bad (1.25ms)\n\u2139 pass 2\n\u2139 fail 1\n\u2716 failing tests:", True),
     ],
 )
 def test_only_known_failures_of_a_whole_run_are_excused(output, passes):
-    known = ["t.py::a[x - y]", "test_a (t.T.test_a)"]
+    known = ["t.py::a[x - y]", "test_a (t.T.test_a)", "bad"]
     assert fails_only(known, 2, read_report(output), failed_tests(output)) == passes

@@ -41,6 +41,7 @@ _ENDED_EARLY = re.compile(
     r"during collection|_FailedTest|stopping after \d+|suite failed to run|Failed Suites"
     r"|\[build failed\]|to rerun pass|error: test failed"
 )
+_CARGO_WENT_ON = re.compile(r"^error: \d+ targets? failed", re.M)
 _FAILED_TESTS = [
     re.compile(line, re.M)
     for line in (
@@ -49,6 +50,7 @@ _FAILED_TESTS = [
         r"^test (.+) \.\.\. FAILED$",  # cargo
         r"^ *--- FAIL: (\S+)",  # go test -v
         r"^ *not ok \d+ - (.+)$",  # node --test
+        r"^ *\u2716 (.+) \([\d.]+ms\)$",  # node --test, in its other form
         r"^ +\u25cf (?!Console$)(.+)$",  # Jest
         r"^ FAIL +(.+ > .+)$",  # Vitest
         r"^rspec \S+ # (.+)$",  # RSpec
@@ -81,7 +83,7 @@ def read_report(output: str) -> Report | None:
     if not counts:
         return None
     total = sum(counts, Counter[str]())
-    is_complete = not _ENDED_EARLY.search(output)
+    is_complete = not _ENDED_EARLY.search(output) or bool(_CARGO_WENT_ON.search(output))
     return Report(total["passed"], total["failed"], total["skipped"], is_complete)
 
 

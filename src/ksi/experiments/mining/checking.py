@@ -140,4 +140,4 @@ def _dropping_bad_input() -> Iterator[None]:
     try:
         yield
     except (InputError, WorkspaceError) as error:
-        raise Dropped("its files cannot go into a task", str(error)) from error
+        raise Dropped("its files or its message do not make a task", str(error)) from error

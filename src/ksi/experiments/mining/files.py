@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from ksi.errors import InputError
 from ksi.experiments.mining.checking import TaskRecord
-from ksi.inputs import parse_records, read_text
+from ksi.inputs import parse_records, read_json, read_text
 from ksi.memory.ledger import Spend
 from ksi.outputs import check_expendable, replacing
 
@@ -25,12 +25,19 @@ class Verdict(BaseModel):
     is_final: bool = True
 
 
+class Statement(BaseModel):
+    """A prompt that a model has rewritten."""
+
+    model: str
+    text: str
+
+
 class Journal(BaseModel):
-    """`verdicts` hold for one hash of `settings`. `statements` go by commit and model."""
+    """`verdicts` hold for one hash of `settings`. They and `statements` go by commit."""
 
     settings: str
     verdicts: dict[str, Verdict] = {}
-    statements: dict[str, str] = {}
+    statements: dict[str, Statement] = {}
     written: dict[str, TaskRecord] = {}
     spend: Spend = Spend()
 
@@ -56,7 +63,7 @@ class MinedFiles:
             for name, more in entries.items():
                 getattr(self.journal, name).update(more)
             with replacing(self.journal_path) as file:
-                file.write(self.journal.model_dump_json(indent=1, exclude_defaults=True))
+                json.dump(self.journal.model_dump(exclude_defaults=True), file, indent=1)
 
     def write_tasks(self, mined: Sequence[TaskRecord]) -> list[TaskRecord]:
         """Return what the file then holds. What the user has edited, added or deleted stays so."""
@@ -82,7 +89,7 @@ class MinedFiles:
 
     def _read_journal(self, settings: str) -> Journal:
         try:
-            journal = Journal.model_validate_json(read_text(self.journal_path))
+            journal = Journal.model_validate(read_json(self.journal_path))
         except ValidationError as error:
             raise InputError(
                 f"{self.journal_path} is not a journal of ksi mine. Choose another -o"

@@ -13,7 +13,7 @@ from typing import Any
 from ksi.config import GenerationConfig
 from ksi.experiments.mining import statements
 from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord
-from ksi.experiments.mining.files import Journal, MinedFiles, Verdict
+from ksi.experiments.mining.files import Journal, MinedFiles, Statement, Verdict
 from ksi.experiments.mining.history import Commit, History
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import Unmetered
@@ -73,7 +73,10 @@ def mine(options: MiningOptions, config: GenerationConfig) -> Mined:
 
     def finished(pair: tuple[Commit, TaskRecord]) -> TaskRecord:
         commit, task = pair
-        prompt = writer.statement(history, commit) if writer else task["prompt"]
+        if writer:
+            writer.rewrite(history, commit)
+        statement = files.journal.statements.get(commit.id)
+        prompt = statement.text if statement else task["prompt"]
         grading = {"timeout_sec": options.timeout_sec, "feedback": options.feedback}
         return task | {"prompt": prompt, "eval": task["eval"] | grading}
 
@@ -209,12 +212,11 @@ class _Writer(Unmetered):
         self._limit.require_prices([self._model.name])
         self._limit.spend = files.journal.spend
 
-    def statement(self, history: History, commit: Commit) -> str:
-        key, written = f"{commit.id} {self._model.name}", self._files.journal.statements
-        if key not in written:
+    def rewrite(self, history: History, commit: Commit) -> None:
+        name, earlier = self._model.name, self._files.journal.statements.get(commit.id)
+        if not (earlier and earlier.model == name):
             text = statements.rewritten(history, commit, self._model, self)
-            self._files.update(statements={key: text})
-        return written[key]
+            self._files.update(statements={commit.id: Statement(model=name, text=text)})
 
     def check(self) -> None:
         self._stop.check()
