@@ -344,6 +344,15 @@ def test_lessons_that_validation_turned_away_are_listed_with_the_reason(page):
     expect(page.locator(".entry")).to_contain_text("went from 1.00 to 0.00")
 
 
+def test_a_judge_is_named_beside_its_scores(page, store):
+    with loop_rig.stored(store) as experiment:
+        experiment.set_settings(experiment.settings | {"judged_by": "openai/a-judge"})
+    page.goto(write(store).as_uri())
+    expect(page.get_by_text("model-labelled: openai/a-judge")).to_be_in_viewport()
+    page.get_by_label("held-4, generation 2: solved").click()
+    expect(page.locator(".attempt")).to_contain_text("score 1 (model-labelled)")
+
+
 def test_a_trial_shows_its_verdict_and_no_curves(page):
     runtime = loop_rig.Runtime(lambda task, generation, memory: memory)
     register_bare_parts(runtime, loop_rig.Evaluator(lambda _, said: {"resolved": "fish" in said}))

@@ -58,5 +58,6 @@ def _spend(spend: Spend) -> dict[str, Any]:
         "calls": spend.calls,
         "tokens": spend.usage.total,
         "estimated": bool(spend.estimated_calls),
+        "unreported": bool(spend.unreported),
         "cost_usd": spend.cost_usd,
     }

@@ -36,8 +36,8 @@ def notes_of(comparison: Comparison) -> list[str]:
 def _totals(arms: Sequence[Arm], measures: Sequence[Measure]) -> Table:
     def row(arm: Arm) -> list[str]:
         rates = (_rate(arm, each) for each in measures)
-        spend = f"{arm.tokens:,}", dollars(arm.cost_usd)
-        return [arm.name, str(len(arm.experiments)), *rates, *spend]
+        tokens = f"{arm.tokens:,}" if arm.tokens or arm.cost_usd is not None else "unknown"
+        return [arm.name, str(len(arm.experiments)), *rates, tokens, dollars(arm.cost_usd)]
 
     header = ["arm", "runs", *(_TITLES[each] for each in measures), "tokens", "cost"]
     return Table(header, list(map(row, arms)))

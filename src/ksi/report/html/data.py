@@ -54,6 +54,7 @@ def index_of(
         "status": status,
         "label": run_name.arm if run_name else status["strategy"],
         "runtime": experiment.settings["args"]["runtime"],
+        "from_transcripts": bool(experiment.settings.get("from_transcripts")),
         "controls": [_control(experiment, label, each) for label, each in controls.items()],
         "verdict": verdict_of(experiment, by),
         "turned_away": sum(each.operation == "refuse" for each in versions),

@@ -67,6 +67,8 @@ def _why_unknown(experiment: Experiment) -> str:
         return "Memory was off, so this run has no lessons."
     if not experiment.lessons.latest():
         return "This run has no lessons" + ("." if experiment.state == "finished" else " yet.")
+    if experiment.settings.get("from_transcripts"):
+        return "These lessons come from transcripts. Export them, and ksi trial will test them."
     if not any(task.holdout for task in experiment.tasks.by_id.values()):
         return "No task was held out, so this run does not measure whether the lessons help."
     return "Whether the lessons help is not known until the hold-outs have had two generations."

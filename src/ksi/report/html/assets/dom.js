@@ -54,6 +54,11 @@ function dollars(cost) {
   return `$${cost.toFixed(cost > 0 && cost < 0.1 ? 4 : 2)}`;
 }
 
+function tokensText({ tokens, estimated, unreported }) {
+  if (unreported) return tokens ? `≥ ${number(tokens)}` : "unknown";
+  return (estimated ? "≈ " : "") + number(tokens);
+}
+
 function section(title, ...content) {
   return el("section", el("h2", title), content);
 }
@@ -64,7 +69,7 @@ function note(...content) {
 
 function table(header, rows) {
   const head = el("tr", header.map((title) => el("th", { scope: "col" }, title)));
-  const body = rows.map((row) => el("tr", row.map((cell) => el("td", cell))));
+  const body = rows.map((row) => el("tr", row.map((cell, at) => el("td", { "data-title": header[at] }, cell))));
   return el("div.scroll", el("table.figures", el("thead", head), el("tbody", body)));
 }
 

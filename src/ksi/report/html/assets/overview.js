@@ -6,31 +6,31 @@ const WITHOUT_STRATEGY = { no_memory: "memory off", memory_seed_raw_attempts: "o
 function overviewPage() {
   const { status, verdict } = index;
   const isTrial = verdict.comparison?.is_trial;
-  const hasScores = index.tasks.some((task) => Object.values(task.cells).some((it) => it.score !== null));
-  const written = new Date(index.written_at);
+  const isScored = (task) => Object.values(task.cells).some((it) => it.score !== null);
+  const hasRates = !index.from_transcripts && index.tasks.some(isScored);
+  const written = new Date(index.written_at).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
   return [
     el("h1", status.experiment, el("span.tag", status.state)),
-    note(
-      dotted(
-        status.model,
-        index.runtime && `${index.runtime} runtime`,
-        isTrial ? `arm “${index.label}” of a trial` : (WITHOUT_STRATEGY[status.strategy] ?? `${status.strategy} strategy`),
-        !isTrial && `${status.generations_finished} of ${counted(status.generations_planned, "generation")}`,
-        `as of ${written.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" })}`,
-      ),
-    ),
+    note(dotted(status.model, ...method(status, isTrial), `as of ${written}`)),
     index.show_hidden && el("p.notice", "This report includes hidden grader output."),
     status.model_labelled_by &&
       el("p.notice", `The scores are model-labelled: ${status.model_labelled_by} gave them.`),
     verdictCard(),
-    el("div.stats", hasScores && rates(status), !isTrial && lessonCount(status), spending(status)),
+    el("div.stats", hasRates && rates(status), !isTrial && lessonCount(status), spending(status)),
     troubles(status),
     verdict.comparison && comparisonSection(verdict.comparison),
-    hasScores && !isTrial && section("Learning curves", curves()),
+    hasRates && !isTrial && section("Learning curves", curves()),
     verdict.sections.length > 0 && section("What changed", verdict.sections.map(contrast)),
     section("Cost by phase", costs(status)),
     section("Tasks by generation", taskGrid()),
   ];
+}
+
+function method({ strategy, generations_finished: finished, generations_planned: planned }, isTrial) {
+  if (index.from_transcripts) return [counted(index.tasks.length, "transcript")];
+  const runtime = index.runtime && `runtime ${index.runtime}`;
+  if (isTrial) return [runtime, `arm “${index.label}” of a trial`];
+  return [runtime, WITHOUT_STRATEGY[strategy] ?? `${strategy} strategy`, `${finished} of ${counted(planned, "generation")}`];
 }
 
 function troubles({ failed_learning: failed }) {
@@ -66,10 +66,11 @@ function lessonCount({ lessons }) {
   return stat("Lessons", number(lessons), dotted(el("a", { href: route("lessons") }, "Read them"), refused));
 }
 
-function spending({ spend: { tokens, calls, cost_usd: cost } }) {
-  if (cost) return stat("Cost", dollars(cost), `${number(tokens)} tokens`);
-  if (cost === null && !tokens) return stat("Cost", "unknown", "No usage was reported");
-  return stat("Tokens", number(tokens), `in ${counted(calls, "model call")}${cost === null ? "; the cost is unknown" : ""}`);
+function spending({ spend }) {
+  const { calls, cost_usd: cost } = spend;
+  if (cost) return stat("Cost", dollars(cost), `${tokensText(spend)} tokens`);
+  const detail = spend.unreported ? "Some usage was not reported" : `in ${counted(calls, "model call")}`;
+  return stat("Tokens", tokensText(spend), detail + (cost === null ? "; the cost is unknown" : ""));
 }
 
 function stat(title, value, detail) {
@@ -79,11 +80,7 @@ function stat(title, value, detail) {
 function costs({ spend, spend_by_phase: byPhase, dropped_calls: dropped }) {
   if (!spend.calls && spend.cost_usd !== null) return note("No model call was recorded.");
   const weight = (it) => (spend.cost_usd ? it.cost_usd : it.tokens);
-  const figures = (it) => [
-    number(it.calls),
-    (it.estimated ? "≈ " : "") + number(it.tokens),
-    dollars(it.cost_usd),
-  ];
+  const figures = (it) => [it.unreported && !it.calls ? "unknown" : number(it.calls), tokensText(it), dollars(it.cost_usd)];
   const phases = [...new Set([...PHASES, ...Object.keys(byPhase)])].filter((it) => byPhase[it]);
   const rows = phases.map((phase) => {
     const share = weight(byPhase[phase]) / (weight(spend) || 1);

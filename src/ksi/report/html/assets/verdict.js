@@ -18,9 +18,10 @@ function priceOfLessons() {
   const { spend, spend_by_phase: byPhase } = index.status;
   const learning = Object.entries(byPhase).filter(([phase]) => !SOLVING_PHASES.includes(phase));
   const sum = (unit) => learning.reduce((total, [, it]) => total + it[unit], 0);
-  const amount = spend.cost_usd
-    ? `${dollars(sum("cost_usd"))} of this run's ${dollars(spend.cost_usd)}`
-    : `${number(sum("tokens"))} of this run's ${number(spend.tokens)} tokens`;
+  const [cost, tokens] = [dollars(sum("cost_usd")), number(sum("tokens"))];
+  let amount = `${tokens} of this run's ${number(spend.tokens)} tokens`;
+  if (spend.cost_usd) amount = `${cost} of this run's ${dollars(spend.cost_usd)}`;
+  else if (spend.unreported) amount = `${tokens} tokens`;
   const added = index.verdict.added_tokens;
   const said = [
     sum("tokens") > 0 && `Learning took ${amount}.`,
