@@ -30,7 +30,7 @@ PASSING_FAULTS = (
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(retry, "_BACK_OFF", lambda state: 0.001)
+    monkeypatch.setattr(retry, "_usual_delay", lambda state: 0.001)
 
 
 def use(server, provider, monkeypatch):

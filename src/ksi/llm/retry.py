@@ -6,12 +6,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import TypeVar
-
-from tenacity import RetryCallState, Retrying, retry_if_result, wait_exponential
+from typing import TYPE_CHECKING, TypeVar
 
 from ksi.llm.faults import Fault, Kind
 from ksi.protocols import Meter
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,6 @@ T = TypeVar("T")
 _PATIENCE_SEC = 300.0
 _TRIES: dict[Kind, int] = {"outage": 8, "malformed": 4, "over_rate": 4, "silent": 3}
 _TRIES_OF_A_NEW_ADDRESS = 4
-_BACK_OFF = wait_exponential(0.25, max=30)
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
 
 
@@ -78,7 +78,9 @@ class Retries:
         """The first outcome that is no passing fault, or the fault at which we gave up."""
         outcome = self._try(try_once)
         if not _may_pass(outcome):
-            return outcome  # Nearly every call ends here, without the cost of setting up tenacity.
+            return outcome  # Nearly every call ends here, without the cost of importing tenacity.
+        from tenacity import Retrying, retry_if_result
+
         first = [outcome]
         retrying = Retrying(
             retry=retry_if_result(_may_pass),
@@ -101,7 +103,7 @@ class Retries:
             self._limiter.replied()
         return outcome
 
-    def _back_off(self, state: RetryCallState) -> None:
+    def _back_off(self, state: "RetryCallState") -> None:
         fault = _fault_of(state)
         log.info("trying again in %.1f s after %s", state.upcoming_sleep, fault)
         if fault.kind == "crowded":
@@ -109,7 +111,7 @@ class Retries:
         else:
             self._meter.wait(state.upcoming_sleep)
 
-    def _is_hopeless(self, state: RetryCallState) -> bool:
+    def _is_hopeless(self, state: "RetryCallState") -> bool:
         fault = _fault_of(state)
         self._faults[fault.kind] += 1
         if (fault.retry_after or 0) > 2 * _PATIENCE_SEC:
@@ -131,15 +133,21 @@ def _may_pass(outcome: object) -> bool:
     return isinstance(outcome, Fault) and outcome.may_pass
 
 
-def _fault_of(state: RetryCallState) -> Fault:
+def _fault_of(state: "RetryCallState") -> Fault:
     assert state.outcome
     fault: Fault = state.outcome.result()
     return fault
 
 
-def _delay(state: RetryCallState) -> float:
+def _delay(state: "RetryCallState") -> float:
     asked = _fault_of(state).retry_after
     if asked is None:
-        return _BACK_OFF(state) * random.uniform(1, 2)
+        return _usual_delay(state) * random.uniform(1, 2)
     # A host that keeps asking for no wait at all must not be sent requests without end.
     return max(asked * random.uniform(1, 1.1), 0.01 * state.attempt_number)
+
+
+def _usual_delay(state: "RetryCallState") -> float:
+    from tenacity import wait_exponential
+
+    return wait_exponential(0.25, max=30)(state)
