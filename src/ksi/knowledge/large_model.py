@@ -201,9 +201,9 @@ def _new_names(batch: Batch, excerpts: Sequence[Evidence], lessons: Sequence[Les
 
 def _tasks_with_name(evidence: Sequence[Evidence], known: Sequence[str]) -> Counter[str]:
     """For each name that the `known` texts lack, how many tasks' evidence holds it."""
-    besides = "\n".join(known)
-    seen = ((e.task_id, name) for e in evidence for name in names_in(e.quote, besides=besides))
-    return Counter(name for _, name in dict.fromkeys(seen))
+    known_names = set(names_in("\n".join(known)))
+    seen = ((each.task_id, name) for each in evidence for name in names_in(each.quote))
+    return Counter(name for _, name in dict.fromkeys(seen) if name not in known_names)
 
 
 def _split_template(statements: Sequence[str]) -> tuple[str, list[str]]:
