@@ -183,8 +183,8 @@ def _document(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[st
     text = whole.getvalue()
     if not text.isascii() and well_formed(text) != text:
         raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
-    for line, value in json_values(text, path):
-        yield from _unpacked(f"line {line}", value)
+    for number, value in json_values(text, path):
+        yield from _unpacked(f"line {number}", value)
 
 
 def _unpacked(place: str, value: Any) -> Iterator[tuple[str, Any]]:
