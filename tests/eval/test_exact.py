@@ -76,3 +76,25 @@ def test_a_task_without_a_usable_answer_is_unscored(answer, match):
 def test_a_bad_pattern_is_refused(pattern):
     with pytest.raises(InputError, match="--answer-pattern"):
         ksi.build_evaluator("exact", answer_pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "answer", "right"),
+    [
+        (
+            "Queue?\nWhat is the exchange rate?",
+            "What is the exchange rate?",
+            "exchange_rate",
+            False,
+        ),
+        ("Queue?\nExchange rate is wrong here", "exchange rate is wrong", "exchange_rate", False),
+        ("Queue?\nWhat is the exchange rate?", "Exchange rate.", "exchange_rate", True),
+        ("Say 'It is card' or 'It is exchange_rate'", "It is card", "card", True),
+        ("card: a lost one\nexchange_rate: money", "card: a lost one", "card", True),
+        ("Capital?\n(A) Rome\n(B) Paris", "(B) Paris", "(B)", True),
+    ],
+)
+def test_a_reply_that_only_repeats_the_question_names_no_label(question, reply, answer, right):
+    metadata = {"answer": answer, "labels": QUEUES + LETTERS, "answer_match": "label"}
+    task = ksi.TaskSpec("t", prompt=question, metadata=metadata)
+    assert ksi.build_evaluator("exact").evaluate(task=task, model_output=reply)["resolved"] is right

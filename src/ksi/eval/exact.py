@@ -62,9 +62,12 @@ class ExactEvaluator:
             if not number:
                 return False, "The reply holds no number."
             return answers.same_number(number, expected), ""
-        named = answers.labels_named(given, [*task.metadata.get("labels", ()), expected])
+        labels = [*task.metadata.get("labels", ()), expected]
+        named = answers.labels_named(given, labels)
         if len(named) > 1:
             return False, "The reply names more than one label."
+        if named and answers.is_echo(given, task.prompt, named[0], labels):
+            return False, "The reply only repeats words of the question."
         return named == [expected], ""
 
 

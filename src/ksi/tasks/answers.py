@@ -68,6 +68,21 @@ def labels_named(reply: str, labels: Collection[str]) -> list[str]:
     return next((each for each in named if len(each) == 1), named[1])
 
 
+def is_echo(reply: str, question: str, label: str, labels: Collection[str]) -> bool:
+    """Whether a reply names the label only because it repeats words of the question.
+
+    It may repeat an option, as `(B) Paris`, or a form that the question shows for other labels too.
+    """
+    text, asked, key = label_key(reply), label_key(question), label_key(label)
+    if text not in asked or _announced(reply):
+        return False
+    mention = rf"(?<!\w){re.escape(key)}(?!\w)"
+    is_option = re.match(rf"\W*{mention}(?:$|(?<=\W)| ?[^\w\s])", text)
+    parts = re.split(mention, text)
+    is_form = any(other.join(parts) in asked for other in {*map(label_key, labels)} - {key})
+    return not (is_option or is_form)
+
+
 def label_key(text: str) -> str:
     """What is left of a label to compare: `Card-Arrival` and `card_arrival` are one label."""
     return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", _plain(text.replace("\\_", "_")))
