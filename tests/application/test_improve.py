@@ -180,6 +180,17 @@ def test_the_cap_on_calls_covers_a_resumed_run_too():
     assert len(calls) == len(set(calls)) == 26
 
 
+def test_a_call_that_raises_has_an_unknown_cost_and_ends_no_capped_run():
+    def failing_once(example, lessons):
+        if example is TRAIN[0]:
+            raise ValueError("the reply is not JSON")
+        return ksi.RuntimeResult(lessons, usage={"input_tokens": 10, "output_tokens": 0})
+
+    result = improve(failing_once, max_cost_usd=1, price="1,1")
+    assert result.after == 1
+    assert "Application: 26 calls, cost unknown" in str(result)
+
+
 def test_a_score_out_of_range_stops_the_run_and_no_call_is_paid_for_again():
     calls = []
 

@@ -13,13 +13,13 @@ from ksi.application.examples import as_text
 from ksi.application.verdicts import MetricError, read_verdict
 from ksi.errors import BudgetExhausted, InputError, ProviderUnavailable, RunStopped
 from ksi.memory.database import encode
+from ksi.memory.ledger import CUT_SHORT
 from ksi.models import EvalResult, RuntimeResult, TaskSpec
 from ksi.orchestrator.services.checks import checked_attempt
 from ksi.orchestrator.services.run import Run
 from ksi.protocols import AttemptControl
 from ksi.redaction import redact
 from ksi.text import describe
-from ksi.tokens import Charge, TokenUsage
 
 log = logging.getLogger(__name__)
 
@@ -85,8 +85,7 @@ class Application:
         self, *, task: TaskSpec, agent_seed_package: dict[str, Any], **kwargs: Any
     ) -> RuntimeResult:
         control = kwargs["control"]
-        # A call that raises can report no usage. That must not stop a run with a cap in dollars.
-        result = RuntimeResult("", usage=Charge(TokenUsage(), cost_usd=0.0))
+        result = RuntimeResult("")
         try:
             answer = self._answer(task.id, agent_seed_package.get("memory_md", ""), control)
             result = answer.result
@@ -106,7 +105,11 @@ class Application:
             self._count_call()
             return self._calls.call(self._app, self._examples[task_id], lessons)
 
-        returned = self._with_retries("application", call, task_id, control)
+        try:
+            returned = self._with_retries("application", call, task_id, control)
+        except (_Raised, _NoVerdict):
+            control.charge(CUT_SHORT)
+            raise
         answer = self._read(returned, control)
         if _survives_the_store(answer.output):
             kept = ("output", "tool_trace", "runtime_meta")
@@ -124,6 +127,8 @@ class Application:
             if charge.usage.total or charge.cost_usd is not None:
                 control.charge(replace(charge, model=charge.model or usual_model))
         if returned.error:
+            if not result.usage:
+                control.charge(CUT_SHORT)
             raise _NoVerdict(returned.error)
         if attempt.error:
             raise ResultError(attempt.error)

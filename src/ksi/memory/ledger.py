@@ -9,6 +9,8 @@ from ksi.tokens import Charge, TokenUsage
 
 UNREPORTED = Charge(TokenUsage(), "(not reported)")
 """Stands for whatever an attempt spent without saying so. It counts as no call."""
+CUT_SHORT = Charge(TokenUsage(), "(ended before it reported)")
+"""The same, for an attempt that raised or ran out of time. Its runtime may well report usage."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Spend:
     """`priced_usd` covers the calls whose price is known.
 
     `unreported` counts the calls and attempts that told neither their tokens nor their cost.
+    `cut_short` counts those of them that had no chance to.
     """
 
     usage: TokenUsage = field(default_factory=TokenUsage)
@@ -24,17 +27,19 @@ class Spend:
     unpriced_calls: int = 0
     priced_usd: float = 0.0
     unreported: int = 0
+    cut_short: int = 0
 
     @classmethod
     def of(cls, charge: Charge) -> "Spend":
         unpriced = charge.cost_usd is None
         return cls(
             charge.usage,
-            calls=int(charge != UNREPORTED),
+            calls=int(charge not in (UNREPORTED, CUT_SHORT)),
             estimated_calls=int(charge.estimated),
             unpriced_calls=int(unpriced),
             priced_usd=charge.cost_usd or 0.0,
             unreported=int(unpriced and not charge.usage.total),
+            cut_short=int(charge == CUT_SHORT),
         )
 
     @property
@@ -49,6 +54,7 @@ class Spend:
             self.unpriced_calls + other.unpriced_calls,
             self.priced_usd + other.priced_usd,
             self.unreported + other.unreported,
+            self.cut_short + other.cut_short,
         )
 
 
@@ -98,10 +104,12 @@ class Ledger(Table):
         rows = self.query(
             "SELECT sum(input_tokens), sum(output_tokens),"
             " sum(cache_creation_input_tokens), sum(cache_read_input_tokens),"
-            f" sum(model != '{UNREPORTED.model}'), sum(estimated), sum(cost_usd IS NULL),"
+            f" sum(model NOT IN ('{UNREPORTED.model}', '{CUT_SHORT.model}')),"
+            " sum(estimated), sum(cost_usd IS NULL),"
             " total(cost_usd), sum(cost_usd IS NULL AND input_tokens + output_tokens"
-            f" + cache_creation_input_tokens + cache_read_input_tokens = 0), {key}"
+            " + cache_creation_input_tokens + cache_read_input_tokens = 0),"
+            f" sum(model = '{CUT_SHORT.model}'), {key}"
             f" FROM calls WHERE experiment = ?1 AND {condition} GROUP BY {key} ORDER BY {key}",
             *values,
         )
-        return {row[9:]: Spend(TokenUsage(*row[:4]), *row[4:9]) for row in rows}
+        return {row[10:]: Spend(TokenUsage(*row[:4]), *row[4:10]) for row in rows}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ksi.memory.attempts import Attempt
-from ksi.memory.ledger import UNREPORTED
+from ksi.memory.ledger import CUT_SHORT, UNREPORTED
 from ksi.orchestrator.attempts.control import Control, GradingMeter
 from ksi.orchestrator.attempts.pipeline import Supervisor
 from ksi.orchestrator.attempts.records import AttemptRecord
@@ -66,8 +66,9 @@ class RunSupervisor(Supervisor):
         result, control = attempt.result, self._control
         priced = any(charge.cost_usd is not None for charge in result.usage or ())
         if not (result.token_usage.total or priced):
-            if not (control.spend.calls or attempt.error):
-                control.charge(UNREPORTED)
+            if not (control.spend.calls or control.spend.cut_short or attempt.error):
+                timed_out = result.runtime_meta.get("stop_reason") == "timeout"
+                control.charge(CUT_SHORT if timed_out else UNREPORTED)
             return replace(attempt, result=replace(result, token_usage=control.usage))
         replayed = control.spend.calls and control.journal()
         if not control.has_charged and not replayed:

@@ -75,7 +75,8 @@ class SpendLimit:
     def check(self) -> None:
         """Raise if no new call may start."""
         spend, dollars, tokens = self.spend, self._config.max_cost_usd, self._config.max_tokens
-        if self._counts_dollars and spend.unreported and not self.allows_unreported:
+        is_silent = spend.unreported > spend.cut_short
+        if self._counts_dollars and is_silent and not self.allows_unreported:
             raise CapCannotHold(
                 "the cap in dollars cannot hold, since the runtime or the model reports no usage "
                 "and the cost is unknown. Have it report its usage, or run without the cap"
