@@ -13,9 +13,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 MASK = "[secret]"
 _SHORTEST_SECRET = 8
+_SHORTEST_KEY = 6
 _SHORTEST_REAL_KEY = 20
 # Local servers take placeholder keys such as "not-needed", which also occur in ordinary text.
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z _-]{0,10}|[A-Z _-]{1,11}")
+# By chance, such a key can be part of a hash or of a longer number.
+_SHORT_HEX = re.compile(r"[0-9a-f]{1,12}")
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|pwd|sig(nature)?|auth|^code)$", re.I)
 
 # The detectors of `detect-secrets` that know a token by its own form. The others need a name
@@ -86,7 +89,9 @@ _secrets: set[str] = set()
 
 
 def register_secret(value: str | None) -> None:
-    if value and _is_distinctive(value):
+    """A plain word or a small number is not registered, since ordinary text is full of them."""
+    is_mixed = value and len(value) >= _SHORTEST_KEY and _DIGITS_AND_LETTERS.search(value)
+    if value and (is_mixed or _is_distinctive(value)):
         _secrets.add(value)
 
 
@@ -123,6 +128,17 @@ def redact(text: str, *, keep_dummy_keys: bool = False) -> str:
     return _without(text, _real_keys() if keep_dummy_keys else _secrets)
 
 
+def redact_data(value: Any, *, keep_dummy_keys: bool = False) -> Any:
+    """Redact each string of JSON data. In the encoded text, a key could match part of a number."""
+    keys = _real_keys() if keep_dummy_keys else tuple(_secrets)
+    return _map_strings(value, lambda text: _without(text, keys))
+
+
+def without_values(text: str, values: Iterable[str]) -> str:
+    """Remove values that are secret in this text alone."""
+    return _without(text, filter(_is_distinctive, values))
+
+
 def holds_a_key(data: bytes) -> bool:
     """Whether a file holds one of the run's own keys that is too long to be a dummy."""
     return any(key.encode(errors="replace") in data for key in _real_keys())
@@ -153,16 +169,24 @@ def scrubber_for(context: Any) -> Callable[[Any], Any]:
     harmless = {text for text, secrets in found.items() if not secrets}
     known = {*_secrets, *(e for secrets in found.values() for e in secrets if _is_distinctive(e))}
 
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: clean(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [clean(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        return _without(value if value in harmless else _masked(value), known)
+    def clean(text: str) -> str:
+        return _without(text if text in harmless else _masked(text), known)
 
-    return clean
+    return lambda value: _map_strings(value, clean)
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """The names in a dict lose only the run's own keys, and none that may be a dummy."""
+    if isinstance(value, dict):
+        return {_redacted_name(name): _map_strings(item, change) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _redacted_name(name: Any) -> Any:
+    is_long = isinstance(name, str) and len(name) >= _SHORTEST_REAL_KEY
+    return redact(name, keep_dummy_keys=True) if is_long else name
 
 
 def _is_distinctive(value: str) -> bool:
@@ -172,7 +196,10 @@ def _is_distinctive(value: str) -> bool:
 
 def _without(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=lambda each: (-len(each), each)):
-        text = text.replace(secret, MASK)
+        if secret in text and _SHORT_HEX.fullmatch(secret):
+            text = re.sub(rf"(?<![0-9a-f]){secret}(?![0-9a-f])", MASK, text)
+        else:
+            text = text.replace(secret, MASK)
     return text
 
 

@@ -7,10 +7,14 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+from support.loop_rig import Evaluator, Runtime, run_loop, tasks_named
 from support.model_server import KEY, Call, Fail, ModelServer, Say
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
+from ksi.models import RuntimeResult
+from ksi.testing import ScriptedModel
 from ksi.text import digest
 
 STORE = "runtime_state/knowledge/ksi/ksi_knowledge.sqlite"
@@ -98,3 +102,25 @@ def test_planted_secrets_reach_no_lesson_report_or_export_and_change_no_score(ca
     every = [*private, *(e for place in ("tracked", "grader", "error") for e in secrets_of(place))]
     assert [(name, e) for name, text in shared.items() for e in every if e in text] == []
     assert all("[secret]" in shared[name] for name in ("bundle.json", "report", "forums"))
+
+
+@pytest.mark.parametrize("key", ["sk-1234", "token-abc123", "12345678"])
+def test_a_short_key_that_a_runtime_shows_reaches_no_store_and_no_model(key):
+    Path("provider.env").write_text(f"OPENAI_API_KEY={key}\n")
+    step = {"type": "tool_call", "tool_name": "env", "tool_output": f"It is {key}."}
+    shown = RuntimeResult("Done.", [step], {"log": f"sent {key}", "seconds": 0.123456789})
+    model, parts = ScriptedModel(), {"runtime": Runtime(lambda *asked: shown)}
+    parts["evaluator"] = Evaluator(lambda *asked: {"native_score": 0.123456789})
+
+    trace, _ = run_loop(
+        tasks_named("a"),
+        llm=model,
+        provider_profile="provider.env",
+        knowledge_db_path=STORE,
+        **parts,
+    )
+
+    assert (trace.runtime_meta["log"], trace.native_score) == ("sent [secret]", 0.123456789)
+    everywhere = stored_text() + "".join(each.text for each in model.prompts)
+    assert "It is [secret]." in everywhere
+    assert not re.search(rf"\b{key}\b", everywhere)

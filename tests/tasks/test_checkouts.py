@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.checkouts import commit, git
+from support.loop_rig import Runtime, run_loop
 from support.scripted_runs import printed, run_commands
 
 from ksi.cli import main
@@ -69,6 +70,34 @@ def test_what_git_ignores_stays_out_unless_the_task_names_it(folder, monkeypatch
 
     assert names_with() - {".gitignore"} == {"kept.log", "test_new.py"}
     assert names_with(include_ignored="data/") - names_with() == {"b.csv"}
+
+
+def test_a_checkout_inside_a_plain_folder_shows_no_ignored_file():
+    Path("both").mkdir()
+    commit("both/server", {".gitignore": ".env\nbuild", "src/app.py": ""})
+    overlay(
+        dict.fromkeys(["notes", "server/.env", "server/build/a", "server/new"], ""), Path("both")
+    )
+    shown = {"notes", "server/.gitignore", "server/src/app.py", "server/new"}
+
+    assert starting_files(workspace_dir="both").keys() == shown
+    assert starting_files(workspace_dir="both", include_ignored="build").keys() - shown == {
+        "server/build/a"
+    }
+
+
+def test_a_runtime_that_copies_repo_path_gets_only_the_starting_files():
+    buggy = commit(".", {"app": "bug", ".gitignore": ".env"})
+    commit(".", {"app": "the fix"})
+    Path(".env").touch()
+    Path("tasks.jsonl").write_text(json.dumps({**TASK, "commit": buggy}))
+
+    def look(task, generation, memory):
+        folder = Path(task.metadata["repo_path"])
+        return f"{sorted(each.name for each in folder.iterdir())} {(folder / 'app').read_text()}"
+
+    (trace,) = run_loop(load_tasks("tasks.jsonl"), runtime=Runtime(look), num_generations=1)
+    assert trace.model_output == "['.git', '.gitignore', 'app'] bug"
 
 
 def test_a_folder_that_git_ignores_altogether_is_a_plain_folder():

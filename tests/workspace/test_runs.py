@@ -93,10 +93,11 @@ def test_a_dummy_key_stays_as_it_is_in_prompts_files_and_answers(monkeypatch):
 
     def agent(asked):
         word = asked.messages[0].text.split()[-1]
-        return word if asked.step else Call("bash", {"command": f"echo {word} >new"})
+        return word if asked.step else Call("bash", {"command": f"echo {word} >{word}.new"})
 
-    check = 'test $(cat old new "$KSI_ANSWER_FILE" | grep -c token-abc123) = 3'
-    task = {"task_id": "t", "prompt": "Write token-abc123", "files": {"old": "token-abc123\n"}}
+    check = 'test $(cat token-*.old token-*.new "$KSI_ANSWER_FILE" | grep -c token-abc123) = 3'
+    files = {"token-abc123.old": "token-abc123\n"}
+    task = {"task_id": "t", "prompt": "Write token-abc123", "files": files}
     with ModelServer(agent) as server:
         flags = [*write_tasks([task | {"eval": {"command": check}}]), *server.flags()]
         flags += ["--sandbox=local", "--no-memory", "--generations=1", "--output-json=results.json"]

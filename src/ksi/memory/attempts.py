@@ -3,8 +3,8 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ksi.memory.database import Database, Table, encode, storable
@@ -12,6 +12,7 @@ from ksi.memory.records import VisibleAttempt
 from ksi.memory.stop_reasons import early_stop_of
 from ksi.memory.tasks import Tasks
 from ksi.models import METRICS_KEY, RuntimeResult, TaskTrace
+from ksi.redaction import redact, redact_data
 from ksi.tokens import TokenUsage
 from ksi.workspace.trees import Change, change_from
 
@@ -21,11 +22,20 @@ _GRADED = "attempts JOIN grades USING (experiment, generation, task_id)"
 
 @dataclass(frozen=True)
 class Attempt:
-    """What a runtime produced."""
+    """What a runtime produced. `captured` names the keys of `runtime_meta` that hold its work."""
 
     result: RuntimeResult
     change: Change = field(default_factory=dict)
     error: str | None = None
+    captured: Sequence[str] = ()
+
+    def redacted(self) -> "Attempt":
+        """Without the run's keys, except in the work that is graded, which may need a dummy."""
+        result = self.result
+        work = {key: it for key, it in result.runtime_meta.items() if key in self.captured}
+        steps, meta = redact_data([result.tool_trace, result.runtime_meta])
+        result = replace(result, tool_trace=steps, runtime_meta=meta | work)
+        return replace(self, result=result, error=self.error and redact(self.error))
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ class Attempts(Table):
         self._tasks = tasks
 
     def add(self, generation: int, task_id: str, attempt: Attempt) -> None:
-        result = attempt.result
+        result = attempt.redacted().result
         parts = [result.output, result.tool_trace, result.runtime_meta]
         transcript = self.database.put_json(parts, keep_dummy_keys=True)
         with self.database.transaction():
@@ -58,7 +68,7 @@ class Attempts(Table):
                 generation=generation,
                 task_id=task_id,
                 transcript=transcript,
-                change=self.database.put_json(attempt.change),
+                change=self.database.put_json(attempt.change, keep_dummy_keys=True),
                 usage=encode(asdict(result.token_usage)),
                 error=attempt.error and storable(attempt.error),
             )

@@ -9,14 +9,14 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from ksi.errors import StoreError
 from ksi.memory.file_systems import is_on_a_network
-from ksi.redaction import redact
+from ksi.redaction import redact, redact_data
 from ksi.text import well_formed
 
 APPLICATION_ID = 0x4B534931
@@ -35,8 +35,15 @@ def storable(text: str, *, keep_dummy_keys: bool = False) -> str:
 
 
 def encode(value: Any, *, keep_dummy_keys: bool = False) -> str:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return storable(text, keep_dummy_keys=keep_dummy_keys)
+    return well_formed(_redacted_json(value, keep_dummy_keys, ensure_ascii=False))
+
+
+def _redacted_json(value: Any, keep_dummy_keys: bool, *, ensure_ascii: bool) -> str:
+    dumps = partial(json.dumps, ensure_ascii=ensure_ascii, separators=(",", ":"))
+    text = dumps(value)
+    if redact(text, keep_dummy_keys=keep_dummy_keys) == text:
+        return text
+    return dumps(redact_data(value, keep_dummy_keys=keep_dummy_keys))
 
 
 class Database:
@@ -107,8 +114,7 @@ class Database:
 
     def put_json(self, value: Any, *, keep_dummy_keys: bool = False) -> str:
         # ASCII escapes keep file names that are not UTF-8 intact.
-        text = json.dumps(value, separators=(",", ":"))
-        return self.put(redact(text, keep_dummy_keys=keep_dummy_keys).encode())
+        return self.put(_redacted_json(value, keep_dummy_keys, ensure_ascii=True).encode())
 
     def get_json(self, digest: str) -> Any:
         return json.loads(self.get(digest))

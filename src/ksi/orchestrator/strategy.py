@@ -92,6 +92,7 @@ class DefaultKnowledgeStrategy(ImprovementStrategy):
     """Task forum, cross-task forum, distillation, seeding. Subclass it to change one of them."""
 
     needs_model = True
+    holds_forums = True
 
     def memory_policy(self) -> MemoryPolicy:
         return MemoryPolicy(own_attempts=self.should_enrich(), imported_lessons=True)
@@ -108,6 +109,8 @@ class DefaultKnowledgeStrategy(ImprovementStrategy):
 
 class DirectStrategy(DefaultKnowledgeStrategy):
     """No forums: batches of attempts go straight to the distiller, for cross-task lessons."""
+
+    holds_forums = False
 
     def memory_policy(self) -> MemoryPolicy:
         return replace(super().memory_policy(), model_chooses=False)
@@ -155,6 +158,10 @@ class PooledStrategy(RetryStrategy):
 
     def memory_policy(self) -> MemoryPolicy:
         return MemoryPolicy(own_attempts=True, all_attempts=True)
+
+
+def holds_forums(strategy: ImprovementStrategy) -> bool:
+    return not isinstance(strategy, DefaultKnowledgeStrategy) or strategy.holds_forums
 
 
 def memory_policy_of(strategy: ImprovementStrategy) -> MemoryPolicy:

@@ -28,7 +28,7 @@ class Committed(NamedTuple):
 
 def root_of(folder: Path) -> Path | None:
     """The checkout that `folder` is part of. A folder that git ignores is part of none."""
-    root = next((each for each in (folder, *folder.parents) if _has_git(each)), None)
+    root = next((each for each in (folder, *folder.parents) if has_git(each)), None)
     if root not in (None, folder) and git.in_checkout(folder, "check-ignore", ".", fine=(0, 1)):
         return root if tracked(folder) else None
     return root
@@ -54,7 +54,7 @@ def listing(folder: Path) -> tuple[set[str], dict[str, Committed]]:
     names.update(each.rstrip("/") for each in others)
     # Among the others, git lists a nested repository as a folder.
     for path in [*submodules, *(each.rstrip("/") for each in others if each.endswith("/"))]:
-        if _has_git(folder / path):
+        if has_git(folder / path):
             inner_names, inner_absent = listing(folder / path)
             names.update(f"{path}/{name}" for name in inner_names)
         else:
@@ -133,7 +133,7 @@ def _seen_from(parts: tuple[str, ...], line: str) -> str | None:
 def _submodule_files(folder: Path, path: str, commit: str) -> dict[str, Committed]:
     """From whichever clone of a submodule holds the commit. A new worktree has none of its own."""
     common = folder / os.fsdecode(git.in_checkout(folder, "rev-parse", "--git-common-dir")).strip()
-    clones = [folder / path] if _has_git(folder / path) else []
+    clones = [folder / path] if has_git(folder / path) else []
     for clone in (*clones, *_git_folders_in(common / "modules")):
         found = git.in_checkout(clone, "rev-list", "--ignore-missing", "--no-walk", commit, "--")
         if found:
@@ -154,7 +154,7 @@ def _git_folders_in(folder: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _has_git(folder: Path) -> bool:
+def has_git(folder: Path) -> bool:
     return (folder / ".git").is_file() or (folder / ".git/objects").is_dir()
 
 

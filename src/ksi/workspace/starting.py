@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
 from ksi.errors import WorkspaceError
@@ -139,14 +140,26 @@ def _on_disk(
     is_secret: Callable[[str], bool],
     dropped: Dropped,
 ) -> dict[str, Status]:
-    """The entries that git has listed as `names`, or without git all of them."""
+    """The entries that git has listed as `names`. Without git, all but those that git ignores in
+    a checkout further down."""
     listed = None if names is None else names | folders_of(names)
 
+    @cache
+    def listed_in(parent: str) -> set[str] | None:
+        if not parent:
+            return listed
+        above = listed_in(parent.rpartition("/")[0])
+        if above is not None or not checkouts.has_git(folder / parent):
+            return above
+        inner = {f"{parent}/{name}" for name in checkouts.listing(folder / parent)[0]}
+        return inner | folders_of(inner)
+
     def is_listed(path: str) -> bool:
-        return not is_secret(path) and (listed is None or path in listed)
+        known = listed_in(path.rpartition("/")[0])
+        return not is_secret(path) and (known is None or path in known)
 
     found = {path: Status.of(it) for path, it in scanning.walk(folder, dropped, is_listed)}
-    if listed is None or not include_ignored:
+    if not include_ignored:
         return found
     spec, more_dropped = spec_of(list(include_ignored)), Dropped()
     for path, status in scanning.walk(folder, more_dropped, lambda it: not is_secret(it)):

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ksi.errors import Cancelled
+from ksi.text import counted
 from ksi.workspace import disk, folders
 from ksi.workspace.owners import is_alive, machine_id
 
@@ -71,12 +72,15 @@ def _remove_abandoned(parent: str) -> None:
         if parent in _swept:
             return
         _swept.add(parent)
+    removed = 0
     for folder in Path(parent).glob(f"ksi-{machine_id()}-*"):
         owner = re.match(r"ksi-\w+-(\d+)-", folder.name)
         with suppress(OSError):  # Another run may be removing it too.
             if owner and not is_alive(int(owner[1])) and folder.lstat().st_uid == os.geteuid():
-                log.info("removing %s, which a killed run left", folder)
                 folders.remove(str(folder))
+                removed += 1
+    if removed:
+        log.info("removed %s that killed runs left in %s", counted(removed, "folder"), parent)
 
 
 @atexit.register

@@ -56,7 +56,8 @@ class SideRecord:
 
     def save(self, attempt: Attempt) -> None:
         # Its charges are on the ledger by now.
-        self._put("attempt", asdict(replace(attempt, result=replace(attempt.result, usage=None))))
+        kept = replace(attempt, result=replace(attempt.result, usage=None)).redacted()
+        self._put("attempt", asdict(kept), keep_dummy_keys=True)
         self._forget_journal(0)
 
     def load_grade(self) -> Grade | None:
@@ -85,8 +86,9 @@ class SideRecord:
     def _journal_key(self, step: int) -> str:
         return f"{self.key}/journal/{step}"
 
-    def _put(self, part: str, value: Any) -> None:
-        self.steps.put(f"{self.key}/{part}", self.steps.database.put_json(value))
+    def _put(self, part: str, value: Any, *, keep_dummy_keys: bool = False) -> None:
+        digest = self.steps.database.put_json(value, keep_dummy_keys=keep_dummy_keys)
+        self.steps.put(f"{self.key}/{part}", digest)
 
     def _get(self, part: str) -> Any:
         digest = self.steps.get(f"{self.key}/{part}")

@@ -10,7 +10,7 @@ from ksi.agent.tool import SendBack
 from ksi.calling import Proxy, call_accepting, signature_of
 from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
-from ksi.models import RuntimeResult
+from ksi.models import RuntimeResult, TaskSpec
 from ksi.orchestrator.attempts.deadline import Deadline, TimeIsUp
 from ksi.orchestrator.attempts.lending import SandboxLender
 from ksi.orchestrator.services.checks import blame, checked_attempt
@@ -91,11 +91,12 @@ class Session:
         return by_agent and finished and (left is None or left > 0)
 
     def _captured(self, attempt: Attempt) -> Attempt:
-        meta = {**self._hooks.captured(), **attempt.result.runtime_meta}
-        return replace(attempt, result=replace(attempt.result, runtime_meta=meta))
+        captured = self._hooks.captured()
+        result = replace(attempt.result, runtime_meta=captured | attempt.result.runtime_meta)
+        return replace(attempt, result=result, captured=list(captured))
 
     def _turn(self, runtime: RuntimeExecutor, objections: str) -> Attempt:
-        job, task = self._job, self._job.task
+        job, task = self._job, self._task_for_runtime()
 
         def call() -> object:
             return call_accepting(
@@ -125,6 +126,14 @@ class Session:
             fault = PluginError(f"runtime_meta[{_FILES_KEY!r}]: {error}")
             return replace(attempt, error=attempt.error or blame("runtime", runtime, fault, name))
         return attempt
+
+    def _task_for_runtime(self) -> TaskSpec:
+        """The user's own folder may hold the task file, ignored secrets and a later commit."""
+        task = self._job.task
+        folder = task.metadata.get("repo_path")
+        if not folder or self._environment.starting_folder() != Path(folder):
+            return task
+        return replace(task, metadata=task.metadata | {"repo_path": str(self._workspace / "repo")})
 
     def _prompt(self) -> str:
         job = self._job

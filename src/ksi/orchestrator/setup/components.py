@@ -22,7 +22,12 @@ from ksi.orchestrator.setup.factories import (
     make_evaluator,
     make_strategy,
 )
-from ksi.orchestrator.strategy import STRATEGIES, DeclaresModelUse, ImprovementStrategy
+from ksi.orchestrator.strategy import (
+    STRATEGIES,
+    DeclaresModelUse,
+    ImprovementStrategy,
+    holds_forums,
+)
 from ksi.protocols import Closes, Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
@@ -128,19 +133,18 @@ def _learns(config: GenerationConfig, strategy: ImprovementStrategy) -> bool:
         return False
     if isinstance(strategy, DeclaresModelUse) and not strategy.needs_model:
         return False
-    return bool(
-        config.per_task_forum_rounds or config.cross_task_forum_rounds or config.distill_enabled
-    )
+    has_rounds = bool(config.per_task_forum_rounds or config.cross_task_forum_rounds)
+    return config.distill_enabled or (has_rounds and holds_forums(strategy))
 
 
 def _model(
     config: GenerationConfig, llm: LLMCaller | str | None, *, needed: bool
 ) -> ChatModel | None:
     """The run's model. A run whose strategy calls none may leave the model to its runtime."""
+    args = config.to_args()
+    provider_env = provider_environment(args)  # This also makes its keys known as secrets.
     if llm is not None and not isinstance(llm, str):
         return as_chat_model(llm)
-    args = config.to_args()
-    provider_env = provider_environment(args)
     if not needed and not provider_env.get("MODEL"):
         return None
     return model_from_env(provider_env, args)

@@ -107,7 +107,10 @@ def _is_free(path: Path) -> bool:
 
 @contextmanager
 def _reserved(folder: Path) -> Iterator[bool]:
-    """Lock the folder. If it is made for that and stays empty, it is removed again."""
+    """Lock the folder. If it is made for that and stays empty, it is removed again.
+
+    `filelock` would need a file there, which a run that is refused could not safely remove.
+    """
     with ExitStack() as stack:
         try:
             made = [each for each in (folder, *folder.parents) if not each.exists()]

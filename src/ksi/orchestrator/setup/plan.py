@@ -13,7 +13,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components
 from ksi.orchestrator.setup.forecast import Forecast, forecast_of
-from ksi.orchestrator.strategy import DirectStrategy, memory_policy_of
+from ksi.orchestrator.strategy import holds_forums, memory_policy_of
 from ksi.tasks.selection import Selection
 
 
@@ -61,7 +61,7 @@ def plan_of(
     if components.judge:
         calls["grade"] = (attempts, attempts)
     if components.learns:
-        authors = 0 if isinstance(components.strategy, DirectStrategy) else training
+        authors = training if holds_forums(components.strategy) else 0
         posts = authors * config.cross_task_forum_rounds
         batches = -(-training // limits.fewest_cases)
         # One more call for every batch but the first is room for merging their duplicates.

@@ -63,7 +63,8 @@ class StartingFiles:
             if self._is_same_task(old, tree, origin):
                 digest = database.put(source.get(earlier.files))
                 return StoredFiles(digest, _content(old), _keywords(old, source))
-        return StoredFiles(database.put_json(tree), _content(tree), _keywords(tree, database))
+        digest = database.put_json(tree, keep_dummy_keys=True)
+        return StoredFiles(digest, _content(tree), _keywords(tree, database))
 
     def _is_same_task(self, old: Tree, new: Tree, origin: Origin | None) -> bool:
         """Logs and notes pile up in a checkout, so files that git does not track may differ."""
