@@ -307,6 +307,14 @@ def test_code_that_hangs_fails_unless_the_grader_is_slow_by_itself():
     assert graded({}, "sleep 60", timeout_sec=0.1) == (None, None)
 
 
+@pytest.mark.parametrize(("other", "score"), [("moved::sums", 1.0), ("tests::new", 0.0)])
+def test_a_rust_test_that_failed_must_still_be_run(other, score):
+    after = f"test tests::zero ... ok\ntest {other} ... ok\ntest result: ok. 2 passed; 0 failed"
+    before = "test tests::sums ... FAILED\ntest result: FAILED. 1 passed; 1 failed"
+    task = ({"out": after}, "cat out; ! grep -q FAILED out", "", {"out": before})
+    assert graded(*task) == (score, None)
+
+
 def test_a_skip_is_found_although_the_untouched_run_ended_early():
     counts = "test result: ok. 1 passed; 0 failed; 1 ignored"
     failed = "test result: FAILED. 1 passed; 1 failed; 0 ignored\nerror: test failed"

@@ -82,6 +82,18 @@ def test_a_host_variable_reaches_the_grader_alone_and_no_result(monkeypatch):
     assert token[:8] not in repr(trace)
 
 
+def test_a_file_may_hold_the_value_of_a_host_variable(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", url := "postgres://localhost:5432/test")
+
+    class Writer:
+        def run_task(self, *, workspace):
+            (workspace / "repo/settings").write_text(url)
+            return "Done."
+
+    record = task('grep -q "$DATABASE_URL" settings', {"env": ["DATABASE_URL"]})
+    assert run(record, Writer())[0].native_score == 1.0
+
+
 def test_the_order_of_a_set_is_the_same_in_every_grading():
     record = task("""python -S -c 'print(set("abcdefghijkl"))'; false""")
     first, second = run(record, num_generations=2)

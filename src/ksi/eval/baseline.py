@@ -1,6 +1,6 @@
 """What a task's grading command did with no agent: untouched, and with the reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,13 +17,14 @@ class Observation:
     seconds: float | None
     report: Report | None
     writes_score: bool
+    failed_tests: Sequence[str] = ()
 
     @classmethod
     def from_json(cls, seen: Mapping[str, Any] | None) -> "Observation | None":
         if not seen:
             return None
         report = Report(**seen["report"]) if seen["report"] else None
-        return cls(seen["seconds"], report, seen["writes_score"])
+        return cls(seen["seconds"], report, seen["writes_score"], seen.get("failed_tests", ()))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from ksi.eval.score import without_rounding_error
 from ksi.inputs import decode_text, normalize_keys, parse_json
 from ksi.machine import awake_time
 from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
-from ksi.redaction import redact, register_secret
+from ksi.redaction import without_values
 from ksi.sandbox import backends
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
@@ -173,13 +173,12 @@ class _Grading:
         details = _details(self.task, result)
         result, report = self._without_known_failures(result)
         writes_score = names_score or _has_score(sandbox, self.repo)
-        seen = asdict(Observation(seconds, report, writes_score))
+        failed = failed_tests(result.output) if result.exit_code else []
+        seen = asdict(Observation(seconds, report, writes_score, failed))
         if result.exit_code or writes_score:
             seen["obstacle"] = obstacle_to_starting(
                 self.task, result.output, partial(_is_set, sandbox)
             )
-        if result.exit_code:
-            seen["failed_tests"] = failed_tests(result.output)
         details[OBSERVED_KEY] = seen
         if result.timed_out:
             return self._after_timeout(None, details)
@@ -210,9 +209,8 @@ class _Grading:
             timeout_sec=self.timeout_sec,
             max_output_bytes=_MAX_READ_BYTES,
         )
-        if not variables:
-            return result
-        return replace(result, stdout=redact(result.stdout), stderr=redact(result.stderr))
+        clean = partial(without_values, values=variables.values())
+        return replace(result, stdout=clean(result.stdout), stderr=clean(result.stderr))
 
     def _without_known_failures(self, result: CommandResult) -> tuple[CommandResult, Report | None]:
         """A command whose only failures are those that the task expects counts as having passed."""
@@ -254,7 +252,7 @@ def _verdict(
             verdict["native_score"] = min(written, by_exit_code)
             verdict |= {TAMPERED_KEY: forgers} if forgers else {_WARNING_KEY: _NOT_THE_GRADERS}
     claims_pass = by_exit_code and verdict["native_score"] == 1
-    if claims_pass and (objection := suspects.objection_to(report)):
+    if claims_pass and (objection := suspects.objection_to(report, result.output)):
         verdict |= (
             _failed(objection.reason) if objection.is_sure else {_WARNING_KEY: objection.reason}
         )
@@ -288,7 +286,6 @@ def _host_variables(task: TaskSpec) -> dict[str, str]:
     for name in names:
         if not (name.isascii() and name.isidentifier() and name in os.environ):
             raise InputError(f"task {task.id!r}: its grader needs ${name}, which is not set")
-        register_secret(os.environ[name])
     return {name: os.environ[name] for name in names}
 
 
