@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.application_rig import LESSON, TEST, TRAIN, app, teacher
+from support.application_rig import LESSON, TEST, TRAIN, app, metric, teacher
 
 import ksi
 from ksi.cli import main
@@ -105,6 +105,27 @@ def test_a_run_revises_or_retires_an_imported_lesson_unless_pinned(front_matter,
 
     assert texts() == left
     assert [front_matter in each.read_text() for each in FOLDER.glob("*.md")] == [True] * len(left)
+
+
+def test_the_lessons_of_an_unrelated_run_are_neither_mixed_in_nor_lost_unasked():
+    learn(*ADDED).lessons.save(FOLDER)
+    write("mine.md", "Bow first.\n")
+    before, other = contents(), learn({"op": "add", "text": "Smile."}).lessons
+
+    with pytest.raises(InputError, match="3 lessons of another run"):
+        other.save(FOLDER)
+    assert contents() == before
+    other.save(FOLDER, force=True)
+    assert texts() == ["Bow first.", "Smile."]
+
+
+def test_a_folder_is_measured_with_no_model():
+    write("fish.md", LESSON)
+    given = {"holdout": TEST, "input": "question", "generations": 1, "progress": False}
+    result = ksi.improve(
+        app, metric, TRAIN, seed_bundle_path=FOLDER, distill_enabled=False, **given
+    )
+    assert result.after == 1
 
 
 def test_two_branches_merge():

@@ -77,7 +77,10 @@ class Knowledge:
         return self.select(prompt).text
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
-        """Write a Markdown file for each lesson. Unless `force`, a file that was edited stays."""
+        """Write a Markdown file for each lesson.
+
+        `force` replaces the files that were edited, and the lessons of an unrelated run.
+        """
         from ksi.report.export import ExportOptions
         from ksi.report.export.lesson_folder import save
 

@@ -39,6 +39,8 @@ def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
     is_origin = bool(lessons.origin and lessons.origin.resolve() == folder.resolve())
     writer = _Writer(folder, options, is_origin)
     try:
+        if not is_origin:
+            writer.clear_of_other_runs(lessons)
         for versions in lessons.histories.values():
             if not versions[-1].task_id:
                 writer.write(versions)
@@ -67,6 +69,32 @@ class _Writer:
         deleted = lesson_files.deleted_among(self._records.values(), present)
         self._present_words = set(map(words_of, present))
         self._deleted_words = set(map(words_of, deleted))
+
+    def clear_of_other_runs(self, lessons: LessonSet) -> None:
+        """Beside the lessons of an unrelated run, the folder would not serve what was measured."""
+        if not self._records.keys().isdisjoint(lessons.histories):
+            return
+        own_words = set(map(words_of, lessons.active))
+        others = [
+            file
+            for lesson_id, file in self.files.items()
+            if lesson_id in self._records
+            and _content(file.lesson) == _content(self._records[lesson_id])
+            and words_of(file.lesson) not in own_words
+        ]
+        if others and not self._options.force:
+            raise InputError(
+                f"{self._folder} holds {counted(len(others), 'lesson')} of another run, such as "
+                f"{others[0].path.name}, and this run was not measured with them. Choose another "
+                "folder, or replace them with --force (in Python, force=True). To build on them, "
+                "start a run with the folder as --seed-bundle-path"
+            )
+        for file in others:
+            file.path.unlink()
+            (self._folder / RECORDS / file.lesson.id).unlink()
+            del self.files[file.lesson.id], self._records[file.lesson.id]
+            self._present_words.discard(words_of(file.lesson))
+            self.counts["of another run removed"] += 1
 
     def write(self, versions: Sequence[Lesson]) -> None:
         latest = versions[-1]
