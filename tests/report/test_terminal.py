@@ -206,3 +206,14 @@ def test_a_mistake_is_named_and_changes_nothing(store, capsys, arguments, compla
     assert ksi_on(store, *arguments) == 2
     assert complaint in capsys.readouterr().err
     assert store.read_bytes() == before
+
+
+def test_status_says_that_memory_was_off_and_credits_no_lessons(capsys):
+    run_story(no_memory=True)
+    (status,) = json_from(capsys, "store.sqlite", "status")["experiments"]
+    assert status["strategy"] == "no_memory"
+
+    assert ksi_on("store.sqlite", "status") == 0
+    printed = capsys.readouterr().out
+    assert "Memory was off" in printed
+    assert "with lessons" not in printed

@@ -88,7 +88,7 @@ def _print_effects(experiments: list["Experiment"], effects: list["Effect | None
     from ksi.report.compare.wording import effect_section
 
     for experiment, effect in zip(experiments, effects, strict=True):
-        if effect and experiment.lessons.latest():
+        if effect and effect.had_memory:
             say(f"\n{experiment.name}, generation {effect.generation} against generation 1")
             say(section_text(effect_section(effect, experiment)))
 

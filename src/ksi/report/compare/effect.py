@@ -20,6 +20,11 @@ class Effect:
     seeded: bool
     contrast: Contrast
 
+    @property
+    def had_memory(self) -> bool:
+        """If the hold-outs were given nothing, the contrast shows only chance."""
+        return self.seeded or self.contrast.added_tokens > 0
+
 
 def effect_of(experiment: Experiment, by: Sequence[str] = ()) -> Effect | None:
     """None until the hold-outs have been tried in two generations."""

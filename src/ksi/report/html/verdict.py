@@ -20,8 +20,8 @@ def verdict_of(experiment: Experiment, by: Sequence[str]) -> dict[str, Any]:
     if len(arms) > 1:
         return _of_comparison(arms, by)
     effect = effect_of(experiment, by)
-    if not effect or not experiment.lessons.latest():
-        return _verdict(_why_unknown(experiment))
+    if not effect or not effect.had_memory:
+        return _verdict(_why_unknown(experiment, is_measured=bool(effect)))
     section = effect_section(effect, experiment)
     basis = f"Generation {effect.generation} against generation 1, with one try for each task."
     return _verdict(section.headline, effect.contrast, basis, [section])
@@ -62,7 +62,7 @@ def _scores(found: Contrast) -> str:
     return f"Mean score {means}: a change of {change} (95% interval {interval})."
 
 
-def _why_unknown(experiment: Experiment) -> str:
+def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
     if experiment.settings["args"]["no_memory"]:
         return "Memory was off, so this run has no lessons."
     if not experiment.lessons.latest():
@@ -71,4 +71,6 @@ def _why_unknown(experiment: Experiment) -> str:
         return "These lessons come from transcripts. Export them, and ksi trial will test them."
     if not any(task.holdout for task in experiment.tasks.by_id.values()):
         return "No task was held out, so this run does not measure whether the lessons help."
+    if is_measured:
+        return "No lesson reached a hold-out, so this run does not measure whether they help."
     return "Whether the lessons help is not known until the hold-outs have had two generations."

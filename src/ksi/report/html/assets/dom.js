@@ -55,8 +55,8 @@ function dollars(cost) {
 }
 
 function tokensText({ tokens, estimated, unreported }) {
-  if (unreported) return tokens ? `≥ ${number(tokens)}` : "unknown";
-  return (estimated ? "≈ " : "") + number(tokens);
+  if (unreported) return tokens ? `≥${number(tokens)}` : "unknown";
+  return (estimated ? "≈" : "") + number(tokens);
 }
 
 function section(title, ...content) {
