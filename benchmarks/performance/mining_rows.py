@@ -36,4 +36,5 @@ def mining():
         bare = timed(["sh", "-c", loop, KSI[0]], repository)
     show("ksi mine", f"{mined.seconds:.1f} s, {mined.seconds / bare.seconds:.2f} of its test runs")
     show(f"{runs} test runs alone", f"{bare.seconds:.1f} s")
+    show("the same ratio of CPU time", f"{mined.cpu_seconds / bare.cpu_seconds:.2f}")
     show("setups", f"{mined.output.count('running the setup')}, for {DEPENDENCY_SETS} sets")

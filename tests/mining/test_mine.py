@@ -52,7 +52,7 @@ def test_commits_become_tasks_or_are_dropped_with_a_reason():
     fix("say_hello", "Greet (#12)\n\nCloses #3\nSigned-off-by: t <t@localhost>", **odd_files)
     commit("app", {"README.md": "Read", "tests/more.sh": "true"}, "Document")
     commit("app", {"notes.txt": "x", "tests/same.sh": "true"}, "Refactor")
-    commit("app", {"package.json": "{}"}, "Depend")
+    commit("app", {"package.json": "{}", ".github/test.yml": "x"}, "Depend")
     fix("say_bye", "Part")
     commit("app", {"lib.sh": "third() { true; }", "tests/third.sh": "third"}, "Break")
     Path("app/lib.sh").write_text("an edit that is not committed")

@@ -114,7 +114,9 @@ class History:
 
 
 def _is_test(path: str) -> bool:
-    return is_named_like_a_test(path) or is_hook(path) or bool(folder_of_tests(path))
+    """A file such as `.github/workflows/test.yml` is none, despite its name."""
+    is_named_so = is_named_like_a_test(path) and not path.startswith(".")
+    return is_named_so or is_hook(path) or bool(folder_of_tests(path))
 
 
 def _is_manifest(path: str) -> bool:
