@@ -44,7 +44,8 @@ _NEWER_TOKENS = re.compile(
     r"|(?:hf_|gsk_|xai-|npm_|[rs]k_test_|whsec_)[A-Za-z0-9]{24,}|(?:github_pat|gh[pousr])_\w{20,}"
 )
 # Only long words go to the token rules, which keeps ordinary text quick.
-_LONG_WORD = re.compile(r"[\w.:/+=-]{20,}", re.A)
+_WORD_BYTES_AS_X = re.sub(rb"[\w.:/+=-]", b"x", bytes(range(256)))
+_LONG_WORD = re.compile(b"x" * 20 + b"x*")
 # The library takes a tenth of a second to import, so it waits for a word that looks random.
 _RANDOM = re.compile(r"[A-Za-z0-9]{16}|\d{6}-\d|[a-z][A-Z0-9][\w-]{0,4}[a-z][A-Z]|xox.-|glpat-")
 _LONGEST_TOKEN = 4_096
@@ -222,7 +223,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Where the text holds secrets."""
-    for word in _LONG_WORD.finditer(text):
+    for word in _long_words(text):
         yield from _token_spans(text, word.start(), min(word.end(), word.start() + _LONGEST_TOKEN))
     for key, pattern in _IN_CONTEXT.items():
         if key in text:
@@ -230,6 +231,11 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
     lowered = text.lower()
     if any(each in lowered for each in _PARTS_OF_NAMES):
         yield from filter(None, map(_assigned_secret, _ASSIGNMENT.finditer(text)))
+
+
+def _long_words(text: str) -> Iterator[re.Match[bytes]]:
+    """A run of one byte is found several times sooner than a run of a class of characters."""
+    return _LONG_WORD.finditer(text.encode("ascii", "replace").translate(_WORD_BYTES_AS_X))
 
 
 def _token_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
