@@ -11,10 +11,12 @@ import posixpath
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 BEGIN, END = "<!-- ksi:lessons:begin -->", "<!-- ksi:lessons:end -->"
 GENERATOR = "generator: ksi"
 MANIFEST, SOLUTIONS_INDEX = ".ksi-export.json", "solutions.json"
+LESSON_SETTINGS = ".ksi/settings.yaml"
 HEAD_BYTES = 8_192
 
 # How each kind of file starts. They allow for a formatter, and for the first release's forms.
@@ -117,6 +119,25 @@ def exported_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[
             inside = tuple(posixpath.join(folder, each, "") for each in solutions)
             found |= {path, *(each for each in paths if f"{each}/".startswith(inside))}
     return found.intersection(paths)
+
+
+def is_lesson_file(path: str) -> bool:
+    """Whether this path, inside a folder of lessons, is that of a lesson."""
+    file = PurePosixPath(path)
+    is_hidden = any(part.startswith(".") for part in file.parts)
+    is_markdown = file.suffix.lower() in (".md", ".markdown")
+    return is_markdown and not is_hidden and file.stem.lower() != "readme"
+
+
+def lesson_paths(paths: Collection[str]) -> set[str]:
+    """The lessons in saved folders, also those that people wrote, which bear no mark."""
+    marks = (path for path in paths if path.endswith(f"/{LESSON_SETTINGS}"))
+    return {
+        path
+        for folder in [mark.removesuffix(LESSON_SETTINGS) for mark in marks]
+        for path in paths
+        if path.startswith(folder) and is_lesson_file(path.removeprefix(folder))
+    }
 
 
 def listed_in(manifest: bytes) -> dict[str, str]:

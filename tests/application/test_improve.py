@@ -126,8 +126,9 @@ def test_lessons_that_harm_the_validation_examples_are_not_returned():
         right, feedback = metric(example, output)
         return (right if example in TRAIN else not right), feedback
 
-    result = improve(metric=harmed, holdout=TEST[:2], validation=TEST[2:])
+    result = improve(metric=harmed, holdout=TEST[:2], validation=TEST[2:], price="1,1")
 
+    assert str(result).count("cost unknown") == 1  # The application's, and not the learner's.
     assert (result.before, result.after, result.lessons.lessons) == (1, 1, [])
 
 

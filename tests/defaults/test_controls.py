@@ -41,6 +41,7 @@ def test_no_export_is_among_the_starting_files_under_any_name():
     }
     assert ksi_on(STORE, "export", *(f"--{k}=repo/{v}" for k, v in formats.items())) == 0
     assert ksi_on(STORE, "report", "-o", "repo/e") == 0
+    Path("repo/lessons/by-hand.md").write_text("Bow first.")
     shutil.copy(STORE, "repo/f")
     shutil.copy("repo/skill/SKILL.md", "repo/g")
 

@@ -92,7 +92,8 @@ def _changes(means: Means) -> dict[str, Change]:
 
 def _bill(experiment: Experiment, lessons: Knowledge) -> str:
     spends = experiment.ledger.by("phase")
-    attempts = spends.pop("attempt", Spend())
+    of_app = [phase for phase in spends if phase == "attempt" or phase.startswith("validation")]
+    attempts = sum(map(spends.pop, of_app), Spend())
     general = sum(not each.task_id for each in lessons.lessons)
     calls = counted(experiment.steps.get(APP_CALLS_KEY) or 0, "call")
     return (

@@ -128,7 +128,8 @@ class Suspects:
     def _objection_to_lost_tests(self, output: str) -> Objection | None:
         """Rust keeps tests in the files that an agent must edit, so they cannot be protected."""
         ran = {_function_of(name) for name in _CARGO_TEST.findall(without_colour(output))}
-        baseline = self._baseline() if ran else Baseline()
+        may_be_cut = re.search(r"\b(?:head|tail)\b|\| *grep", self._command)
+        baseline = self._baseline() if ran and not may_be_cut else Baseline()
         untouched, reference = baseline.untouched, baseline.reference
         if not (untouched and untouched.report):
             return None

@@ -14,14 +14,14 @@ from typing import Any
 import yaml
 
 from ksi.errors import InputError
-from ksi.exported import GENERATOR
+from ksi.exported import GENERATOR, LESSON_SETTINGS, is_lesson_file
 from ksi.inputs import normalize_key, normalize_keys, read_text
 from ksi.knowledge.lesson_set import ServingSettings
 from ksi.knowledge.operations import DELETED, lesson_id, words_of
 from ksi.memory.records import Lesson
 from ksi.tasks.records import validated
 
-SETTINGS, RECORDS = Path(".ksi/settings.yaml"), Path(".ksi/written")
+SETTINGS, RECORDS = Path(LESSON_SETTINGS), Path(".ksi/written")
 
 _KEYS: tuple[str, ...] = (
     "id",
@@ -115,9 +115,7 @@ def _has_its_own_name(file: LessonFile) -> bool:
 
 def _markdown_files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        is_markdown = path.suffix.lower() in (".md", ".markdown") and path.is_file()
-        if is_markdown and not is_hidden and path.stem.lower() != "readme":
+        if is_lesson_file(path.relative_to(folder).as_posix()) and path.is_file():
             yield path
 
 

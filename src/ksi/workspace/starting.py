@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from ksi.errors import WorkspaceError
-from ksi.exported import exported_paths, without_exports
+from ksi.exported import exported_paths, lesson_paths, without_exports
 from ksi.redaction import holds_a_key
 from ksi.text import clip
 from ksi.workspace import checkouts, scanning
@@ -68,7 +68,7 @@ class TreeReader:
             scanning.check_limits(on_disk | sizes)
             tree = self._read_disk(folder, on_disk, dropped)
             tree = apply(tree, self._read_committed(committed, dropped))
-            tree = _without_listed_exports(tree, self._blobs)
+            tree = _without_listed_exports(tree, [*on_disk, *committed], self._blobs)
             scanning.drop_escaping_links(tree, self._blobs, dropped)
             if root or origin.commit:
                 tree |= self._git_entries(root or folder, folder)
@@ -183,8 +183,9 @@ def _usable(
     }
 
 
-def _without_listed_exports(tree: Tree, blobs: Blobs) -> Tree:
-    exported = exported_paths(tree, lambda path: blobs.get(tree[path].digest))
+def _without_listed_exports(tree: Tree, found: list[str], blobs: Blobs) -> Tree:
+    """`found` also has the paths that were left out for their content."""
+    exported = exported_paths(tree, lambda path: blobs.get(tree[path].digest)) | lesson_paths(found)
     return {path: entry for path, entry in tree.items() if path not in exported}
 
 

@@ -18,6 +18,7 @@ from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.protocols import AttemptControl, RuntimeExecutor
 from ksi.sandbox.base import Sandbox, SandboxFactory
 from ksi.tasks.environment import TaskEnvironment, defines
+from ksi.tasks.inline_folders import is_inline_folder
 from ksi.tasks.registry import source_of
 from ksi.text import well_formed
 from ksi.workspace.files import overlay, write_file
@@ -130,8 +131,11 @@ class Session:
     def _task_for_runtime(self) -> TaskSpec:
         """The user's own folder may hold the task file, ignored secrets and a later commit."""
         task = self._job.task
-        folder = task.metadata.get("repo_path")
-        if not folder or self._environment.starting_folder() != Path(folder):
+        if not (named := task.metadata.get("repo_path")):
+            return task
+        if not (
+            is_inline_folder(Path(named)) or self._environment.starting_folder() == Path(named)
+        ):
             return task
         return replace(task, metadata=task.metadata | {"repo_path": str(self._workspace / "repo")})
 

@@ -109,7 +109,7 @@ class RunOutcome:
         """
         charges: dict[tuple[int, str], float] = defaultdict(float)
         for (generation, phase, agent), spend in self.experiment.ledger.by_unit().items():
-            key = (generation, agent if phase in ("seed", "attempt") else "learning")
+            key = (generation, agent if phase in ("seed", "attempt", "grade") else "learning")
             charges[key] += spend.priced_usd if unit == "dollars" else spend.usage.total
         agents = [t.agent_id for t in self.experiment.tasks.by_id.values() if not t.holdout]
         spent = 0.0
