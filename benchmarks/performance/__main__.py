@@ -19,6 +19,7 @@ import transcript_rows
 
 ROWS = {
     "overhead": peer_rows.overhead,
+    "peers": peer_rows.against_peers,
     "isolation": peer_rows.isolation,
     "startup": peer_rows.startup,
     "busy": loop_rows.busy,

@@ -79,23 +79,32 @@ def medians(sides):
     return {name: sorted(each[name] for each in rounds)[REPEATS // 2] for name in sides}
 
 
+def compare_with(others):
+    costs = medians({"KSI": lambda: run_ksi("--sandbox", "local"), **others})
+    for name, cost in costs.items():
+        figures = f"{cost.seconds:5.1f} s {cost.cpu_seconds:5.1f} s of CPU {cost.megabytes:4.0f} MB"
+        show(name, f"{figures}   KSI's time: {costs['KSI'].seconds / cost.seconds:.2f} of it")
+
+
 def overhead():
     """200 tasks of 5 commands and a grade, 25 workers, no latency, no isolation, no memory"""
-    python = peers() / "python"
-    costs = medians(
+    compare_with(
         {
-            "KSI": lambda: run_ksi("--sandbox", "local"),
             "KSI, with its task check": lambda: run_ksi("--sandbox", "local", check_tasks=True),
             "bare script": lambda: run_side(sys.executable, "bare"),
+        }
+    )
+
+
+def against_peers():
+    """the work of `overhead` in other harnesses, which are installed on first use"""
+    python = peers() / "python"
+    compare_with(
+        {
             "mini-swe-agent": lambda: run_side(python, "mini_swe_agent"),
             "Inspect AI": lambda: run_side(python, "inspect_side"),
         }
     )
-    for name, cost in costs.items():
-        ratio = costs["KSI"].seconds / cost.seconds
-        show(
-            name, f"{cost.seconds:5.1f} s {cost.megabytes:4.0f} MB   KSI's time: {ratio:.2f} of it"
-        )
 
 
 def isolation():
