@@ -55,4 +55,4 @@ def _tokens(text: str) -> list[str]:
 
 def _pairs(tokens: Sequence[str]) -> Iterable[tuple[str, str]]:
     """The start and the end count as words, so that a template of one word is found too."""
-    return pairwise(["", *(token.lstrip() for token in tokens), ""])
+    return pairwise(["", *map(str.lstrip, tokens), ""])
