@@ -44,12 +44,13 @@ class GenerationConfig:
         name="generations",
         minimum=1,
         on_resume="free",
+        common=True,
     )
     num_agents: int | None = None
 
-    task_source: str = _flag(TASKS, "custom", "what reads the tasks")
+    task_source: str = _flag(TASKS, "custom", "what reads the tasks", common=True)
     tasks_path: str | Path | None = _path(
-        TASKS, "the file or folder of tasks", on_resume="free", private=True
+        TASKS, "the file or folder of tasks", on_resume="free", private=True, common=True
     )
     evals_path: str | Path | None = _path(
         TASKS, "a second file that the task source may need", private=True
@@ -57,23 +58,33 @@ class GenerationConfig:
     task_ids: list[str] = _list(TASKS, "train on these tasks (comma-separated)")
     task_ids_file: str | Path | None = _path(TASKS, "train on the tasks listed in this file")
     task_map_path: str | Path | None = _path(TASKS, "train on the tasks of this task map")
-    max_tasks: int | None = _flag(TASKS, None, "train on the first N tasks", type=int, minimum=0)
+    max_tasks: int | None = _flag(
+        TASKS, None, "train on the first N tasks", type=int, minimum=0, common=True
+    )
     holdout_task_ids: list[str] = _list(
         TASKS, "probe these tasks each generation, and learn nothing there"
     )
     holdout_task_ids_file: str | Path | None = _path(TASKS, "a file of hold-out task ids")
     holdout_fraction: float = _flag(
-        TASKS, 0.0, "hold out this share of the tasks, drawn by --holdout-seed", minimum=0
+        TASKS,
+        0.0,
+        "hold out this share of the tasks, drawn by --holdout-seed",
+        minimum=0,
+        common=True,
     )
     holdout_seed: int = _flag(TASKS, 0, "seeds the draw of --holdout-fraction")
     validation_task_ids: list[str] = _list(
         TASKS, "keep a generation's lessons only if they do these tasks no harm"
     )
     validation_fraction: float = _flag(
-        TASKS, 0.0, "set this share of the training tasks aside for that", minimum=0
+        TASKS, 0.0, "set this share of the training tasks aside for that", minimum=0, common=True
     )
     evaluator: str | None = _flag(
-        TASKS, None, "what grades attempts (default: the source's)", on_resume="regrade"
+        TASKS,
+        None,
+        "what grades attempts (default: the source's)",
+        on_resume="regrade",
+        common=True,
     )
     solved_threshold: float = _flag(
         TASKS, 1.0, "the score at which a task counts as solved", on_resume="regrade"
@@ -92,10 +103,15 @@ class GenerationConfig:
         "PROVIDER/NAME; providers: anthropic, openai, openrouter, gemini, deepseek, azure, "
         "ollama, openai-compatible, embedded",
         on_resume="fixed",
+        common=True,
     )
-    base_url: str | None = _flag(MODEL, None, "the address of the provider's API")
+    base_url: str | None = _flag(MODEL, None, "the address of the provider's API", common=True)
     provider_profile: str | Path | None = _path(
-        MODEL, "a dotenv file with provider, model and key", on_resume="free", private=True
+        MODEL,
+        "a dotenv file with provider, model and key",
+        on_resume="free",
+        private=True,
+        common=True,
     )
     context_tokens: int | None = _flag(
         MODEL, None, "the context window (default: the model's)", type=int, minimum=1024
@@ -117,27 +133,30 @@ class GenerationConfig:
     llm_temperature: float = _flag(MODEL, 0.0, "the temperature of knowledge calls", minimum=0)
     seed: int = _flag(MODEL, 0, "seeds sampling, where the model allows")
 
-    runtime: str = _flag(ATTEMPTS, "sandbox", "what attempts the tasks")
+    runtime: str = _flag(ATTEMPTS, "sandbox", "what attempts the tasks", common=True)
     sandbox: str = _flag(
         ATTEMPTS,
         "auto",
         "where commands run; local has no isolation",
         choices=("auto", "bubblewrap", "docker", "podman", "local"),
+        common=True,
     )
     container_image: str | None = _flag(ATTEMPTS, None, "the image for tasks that name none")
     toolchains: list[str] = _list(
-        ATTEMPTS, "programs or folders to show sandboxes, such as cargo or .venv (comma-separated)"
+        ATTEMPTS,
+        "programs or folders to show sandboxes, such as cargo or .venv (comma-separated)",
+        common=True,
     )
     allow_network: bool = _flag(ATTEMPTS, False, "let every sandbox reach the network")
     container_memory_mb: int = _flag(ATTEMPTS, 4096, "unless the task sets its own", minimum=16)
     container_cpus: float = _flag(ATTEMPTS, 2.0, "unless the task sets its own", minimum=0.01)
     container_pids: int = _flag(ATTEMPTS, 1024, "processes in one container", minimum=16)
-    max_steps: int = _flag(ATTEMPTS, 100, "model calls in one attempt", minimum=1)
+    max_steps: int = _flag(ATTEMPTS, 100, "model calls in one attempt", minimum=1, common=True)
     runtime_timeout_sec: float = _flag(
         ATTEMPTS, 1800.0, "seconds for one attempt; negative: the task's own limit"
     )
     max_concurrent_tasks: int = _flag(
-        ATTEMPTS, 25, "attempts at a time", minimum=1, on_resume="free"
+        ATTEMPTS, 25, "attempts at a time", minimum=1, on_resume="free", common=True
     )
     executor: str = _flag(
         ATTEMPTS,
@@ -152,10 +171,13 @@ class GenerationConfig:
     max_task_retries: int = _flag(ATTEMPTS, 3, "retries after a transient fault", minimum=0)
 
     improvement_strategy: str = _flag(
-        LEARNING, "knowledge", "how attempts become memory", on_resume="fixed"
+        LEARNING, "knowledge", "how attempts become memory", on_resume="fixed", common=True
     )
     knowledge_model: str | None = _flag(
-        LEARNING, None, "PROVIDER/NAME that writes posts and lessons (default: --model)"
+        LEARNING,
+        None,
+        "PROVIDER/NAME that writes posts and lessons (default: --model)",
+        common=True,
     )
     knowledge_base_url: str | None = _flag(LEARNING, None, "the knowledge model's address")
     knowledge_provider_profile: str | Path | None = _path(
@@ -199,7 +221,7 @@ class GenerationConfig:
         on_resume="fixed",
     )
     seed_bundle_path: str | Path | None = _path(
-        LEARNING, "start from this bundle, or folder of lessons", on_resume="free"
+        LEARNING, "start from this bundle, or folder of lessons", on_resume="free", common=True
     )
     seed_per_task_bundles_path: str | Path | None = _path(
         LEARNING, "start from these task bundles", on_resume="free"
@@ -221,7 +243,11 @@ class GenerationConfig:
         LEARNING, False, "let the learner read training tasks' known solutions", on_resume="fixed"
     )
     measure_final_lessons: bool = _flag(
-        LEARNING, False, "try the last generation's lessons on the hold-outs", on_resume="free"
+        LEARNING,
+        False,
+        "try the last generation's lessons on the hold-outs",
+        on_resume="free",
+        common=True,
     )
     require_vector: bool = _flag(LEARNING, False, "search by embeddings instead of by words")
     learn_from_hidden_output: bool = _flag(
@@ -238,6 +264,7 @@ class GenerationConfig:
         type=float,
         minimum=0,
         on_resume="free",
+        common=True,
     )
     max_tokens: int | None = _flag(
         BUDGET,
@@ -254,7 +281,11 @@ class GenerationConfig:
         BUDGET, None, "dollars for a million tokens: INPUT,OUTPUT[,CACHE_READ[,CACHE_WRITE]]"
     )
     dry_run: bool = _flag(
-        BUDGET, False, "check everything and print the plan, with no model call", on_resume="reset"
+        BUDGET,
+        False,
+        "check everything and print the plan, with no model call",
+        on_resume="reset",
+        common=True,
     )
 
     plugin: list[str] = _list(RUN, "load this module or file first (repeatable)")
@@ -262,9 +293,13 @@ class GenerationConfig:
         RUN, "tell this observer what the run does: MODULE:NAME or FILE.py:NAME", on_resume="free"
     )
     experiment_name: str = _flag(
-        RUN, "ksi", "a name that is taken becomes NAME_2, NAME_3, ...", on_resume="free"
+        RUN,
+        "ksi",
+        "a name that is taken becomes NAME_2, NAME_3, ...",
+        on_resume="free",
+        common=True,
     )
-    resume: bool = _flag(RUN, False, "continue the experiment", on_resume="reset")
+    resume: bool = _flag(RUN, False, "continue the experiment", on_resume="reset", common=True)
     add_tasks: bool = _flag(
         RUN, False, "with --resume: also train on the tasks that are new", on_resume="reset"
     )
@@ -281,6 +316,7 @@ class GenerationConfig:
         on_resume="free",
         private=True,
         output=True,
+        common=True,
     )
 
     options: dict[str, Any] = field(default_factory=dict)

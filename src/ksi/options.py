@@ -33,6 +33,8 @@ class Option:
     `reset`: the stored value is not even taken over. `regrade`: only `ksi regrade` may change it.
     `fixed`: the change is refused, since old and new results would not mean the same.
     """
+    common: bool = False
+    """Most runs need it, so `ksi run --help` shows it."""
     private: bool = False
     """The path that it names is hidden from agents."""
     output: bool = False

@@ -120,3 +120,13 @@ def test_version_and_help(capsys):
     assert capsys.readouterr().out == f"ksi {version('ksi')}\n"
     assert main(["--help"]) == 0
     assert "take the lessons away:\n  export" in capsys.readouterr().out
+
+
+def test_the_help_of_run_is_short_and_says_how_to_see_the_rest(capsys):
+    assert main(["run", "--help"]) == 0
+    short = capsys.readouterr().out
+    assert "--max-cost-usd" in short and "ksi run --help-all" in short
+    assert "--ray-address" not in short
+    for arguments in (["run", "--help-all"], ["--help"]):
+        assert main(arguments) == 0
+        assert "--ray-address" in capsys.readouterr().out

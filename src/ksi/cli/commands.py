@@ -12,11 +12,13 @@ from typing import NamedTuple
 from ksi.cli.parser import Parser, add_common_flags
 from ksi.errors import InputError, PluginError
 from ksi.inputs import suggest
+from ksi.orchestrator.setup.options import rare_options
 
 
 class Command(NamedTuple):
     summary: str
     examples: tuple[str, ...] = ()
+    short_help: bool = False
 
 
 PURPOSES = {
@@ -44,6 +46,7 @@ PURPOSES = {
                 "--config ksi.toml --dry-run",
                 "--resume --experiment-name ksi",
             ),
+            short_help=True,
         ),
         "learn": Command(
             "draw lessons from transcripts that you already have",
@@ -97,6 +100,8 @@ def parser_of(name: str, *, with_overview: bool = False) -> Parser:
         add_common_flags(parser)
     except ArgumentError as error:
         raise PluginError(f"a plugin's option clashes with one of ksi {name}: {error}") from error
+    if command.short_help and not with_overview:
+        parser.shorten_help(rare_options())
     return parser
 
 

@@ -40,16 +40,47 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        self.rare: list[argparse.Action] = []
 
     @property
     def flags(self) -> Collection[str]:
         return self._option_string_actions
+
+    def shorten_help(self, hidden: Collection[str]) -> None:
+        """Leave these options out of `--help`, and add `--help-all`, which shows them."""
+        self.add_argument(
+            "--help-all",
+            action=_FullHelp,
+            nargs=0,
+            default=argparse.SUPPRESS,
+            help="show every flag and exit",
+        )
+        self.rare = [action for action in self._actions if action.dest in hidden]
+
+    def format_help(self) -> str:
+        if not self.rare:
+            return super().format_help()
+        formatter = self._get_formatter()
+        formatter.add_usage(self.usage, (), ())
+        formatter.add_text(self.description)
+        for group in self._action_groups:
+            formatter.start_section(group.title)
+            formatter.add_arguments([it for it in group._group_actions if it not in self.rare])
+            formatter.end_section()
+        formatter.add_text(f"These are the usual flags. For all of them: {self.prog} --help-all")
+        return formatter.format_help()
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: "):
             flag = message.split()[2].partition("=")[0]
             message += suggest(flag, self.flags)
         raise InputError(f"{message} (see {self.prog} --help)")
+
+
+class _FullHelp(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *given: Any, **named: Any) -> None:
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
 
 
 class _Version(argparse.Action):

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ksi.eval.noop import NoopEvaluator
-from ksi.eval.registry import EvaluatorSpec, register_evaluator, supported_evaluators
+from ksi.eval.registry import EvaluatorSpec, NoopEvaluator, register_evaluator, supported_evaluators
 
 __all__ = ["EvaluatorSpec", "NoopEvaluator", "register_evaluator"]
 

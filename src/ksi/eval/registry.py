@@ -3,11 +3,12 @@
 from argparse import Namespace
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 from ksi.calling import Lazy
 from ksi.errors import RegistryError
 from ksi.eval.judge_options import JUDGE_OPTIONS
-from ksi.eval.noop import NoopEvaluator
+from ksi.models import TaskSpec
 from ksi.options import Option
 from ksi.protocols import Evaluator, GradesByModel
 from ksi.registry import Registry
@@ -15,6 +16,7 @@ from ksi.tasks.table_options import ANSWER_OPTIONS
 
 __all__ = [
     "EvaluatorSpec",
+    "NoopEvaluator",
     "get_evaluator_spec",
     "register_evaluator",
     "resolve_evaluator",
@@ -52,6 +54,13 @@ def visible_keys_of(evaluator: object) -> tuple[str, ...]:
 def judge_of(evaluator: object, runs_model: str | None) -> str | None:
     """The name of the model that gives the scores, if one does."""
     return (evaluator.judge_model or runs_model) if isinstance(evaluator, GradesByModel) else None
+
+
+class NoopEvaluator:
+    """Leaves every attempt unscored."""
+
+    def evaluate(self, *, task: TaskSpec, model_output: str, **kwargs: Any) -> dict[str, Any]:
+        return {"status": "not_evaluated", "instance_id": task.id}
 
 
 EVALUATORS = Registry("evaluator", EvaluatorSpec)

@@ -32,6 +32,13 @@ def all_options() -> dict[str, Option]:
     return plugin_options() | {option.name: option for _, _, option in declared_options()}
 
 
+def rare_options() -> set[str]:
+    """KSI's own options that most runs do without. Whoever loads a plugin wants to see its own."""
+    added = [spec for it in REGISTRIES for spec in it.specs() if it.package_of(spec) != "ksi"]
+    wanted = {"plugin", *(option.name for spec in added for option in spec.options)}
+    return {name for name, option in all_options().items() if not option.common} - wanted
+
+
 def complete(config: GenerationConfig, working_dir: str | Path = ".") -> GenerationConfig:
     """A copy in which every option has a checked value, and every path is absolute."""
     options = all_options()
