@@ -71,7 +71,7 @@ def test_everything_from_a_hidden_send_back_on_is_tainted():
     [
         ([bash("true")] * 5, "max_steps"),
         ([Reply("No.", stop="refusal")], "refusal"),
-        ([ContextOverflow("too long")], "context_overflow"),
+        ([bash("true"), *[ContextOverflow("too long")] * 3], "context_overflow"),
         ([calls(call("nope")), "", Reply("bla", stop="length"), ""], "unusable_replies"),
     ],
 )
