@@ -1,7 +1,6 @@
 """HTTP to one host, through the official SDKs."""
 
 import json
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from itertools import chain
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol, Host
@@ -55,10 +54,10 @@ class Received:
 
 
 class Endpoint:
-    """One SDK client for all threads, with the SDK's own retries off.
+    """One connection pool for all threads. The SDK supplies it, the headers and the event decoder.
 
-    Bodies are plain JSON both ways. The SDKs' typed methods walk the whole conversation on each
-    request, and their reply classes hide what a malformed reply lacks.
+    Bodies are plain JSON both ways. The SDKs' own request methods cost as much as all the rest of
+    a call, and their reply classes hide what a malformed reply lacks.
     """
 
     def __init__(self, host: Host, url: str, key: str, headers: Mapping[str, str]) -> None:
@@ -67,18 +66,19 @@ class Endpoint:
         self.base_url = address.rstrip("/")
         self.key = key
         self._query = dict(parse_qsl(query))
-        self._headers = dict(headers)
+        self._headers = _lower_case(headers)
         self._sdk_name = "anthropic" if host.protocols[0] == "messages" else "openai"
         self._client: Any = None
-        self._sdk: Any = None
 
     def exchange(
         self, request: ApiRequest, received: Received, on_chunk: Callable[[bytes], None] | None
     ) -> None:
         """Make one request. `received` is filled in even if `on_chunk` raises."""
         silence = min(request.silence_sec or self.host.silence_sec, self.host.silence_sec)
-        options = {"headers": dict(request.headers), "params": dict(request.query)}
-        response = self._open(PATHS[request.protocol], request.body, silence, options)
+        self._connect()
+        url = self._url(PATHS[request.protocol], request.query)
+        headers = self._headers | _lower_case(request.headers)
+        response = self._open(url, request.body, silence, headers)
         if isinstance(response, Fault):
             received.fault, received.cut_short = response, response.kind == "silent"
             return
@@ -113,8 +113,11 @@ class Endpoint:
     ) -> Json:
         """Ask for facts that a server may not offer. Any failure gives an empty object."""
         self._connect()
-        headers = {key_header: self.key, "Authorization": self._sdk.omit} if key_header else {}
-        response = self._open(url, body, timeout, {"headers": headers}, stream=False)
+        headers = dict(self._headers)
+        if key_header:
+            headers.pop("authorization", None)
+            headers[key_header] = self.key
+        response = self._open(self._url(url, {}), body, timeout, headers, stream=False)
         return {} if isinstance(response, Fault) else json_object(response.content)
 
     def _read(self, chunks: Iterator[bytes], reader: StreamReader, received: Received) -> None:
@@ -146,34 +149,43 @@ class Endpoint:
             is_bare_error = event.event == "error" and "error" not in value
             reader.feed({"error": value} if is_bare_error else value)
 
+    def _url(self, path: str, query: Mapping[str, str]) -> str:
+        url = self.base_url + path if path.startswith("/") else path
+        if parameters := urlencode({**self._query, **query}):
+            return f"{url}{'&' if '?' in url else '?'}{parameters}"
+        return url
+
     def _open(
-        self, path: str, body: Json | None, timeout: float, options: Json, *, stream: bool = True
+        self, url: str, body: Json | None, timeout: float, headers: Json, *, stream: bool = True
     ) -> Any:
         """A response whose status is good, or a fault."""
-        self._connect()
-        limit = self._sdk.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_SEC))
-        arguments: Json = {"cast_to": self._http.Response, "options": {**options, "timeout": limit}}
+        limit = self._http.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_SEC))
+        method, content = "GET", None
+        if body is not None:
+            method, content = "POST", json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        request = self._http.Request(
+            method, url, headers=headers, content=content, extensions={"timeout": limit.as_dict()}
+        )
         try:
-            if body is None:
-                return self._client.get(path, **arguments)
-            content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-            return self._client.post(path, content=content, stream=stream, **arguments)
-        except self._sdk.APIStatusError as error:
-            headers = error.response.headers
-            said = json_object(error.response.content) or error.body
-            return Fault.from_response(error.status_code, said, headers, self._secrets)
+            response = self._client.send(request, stream=stream)
+            if response.is_success:
+                return response
+            with closing(response):
+                response.read()
         except self._connection_errors as error:
             return self._lost(error)
+        try:
+            said = json.loads(response.content)
+        except (ValueError, RecursionError):
+            said = response.text.strip()
+        return Fault.from_response(response.status_code, said, response.headers, self._secrets)
 
     @property
     def _connection_errors(self) -> tuple[type[Exception], ...]:
         """A stream that is cut inside a character fails to decode."""
-        lost = (self._sdk.APIConnectionError, self._http.RequestError)
-        return *lost, TimeoutError, UnicodeDecodeError
+        return self._http.RequestError, OSError, UnicodeDecodeError
 
     def _lost(self, error: BaseException) -> Fault:
-        if isinstance(error, self._sdk.APIConnectionError):
-            error = error.__cause__ or error
         message = scrub(f"{without_credentials(self.base_url)}: {describe(error)}", self._secrets)
         is_silence = isinstance(error, self._http.ReadTimeout | TimeoutError)
         return Fault(None, message, "silent" if is_silence else "outage")
@@ -187,27 +199,28 @@ class Endpoint:
             return
         with _setup:
             if self._client is None:
-                self._sdk, self._http = import_module(self._sdk_name), import_module("httpx2")
+                sdk, self._http = import_module(self._sdk_name), import_module("httpx2")
                 self._decoder = import_module(f"{self._sdk_name}._streaming").SSEDecoder
-                client = self._sdk.OpenAI if self._sdk_name == "openai" else self._sdk.Anthropic
-                self._client = client(
-                    api_key=self.key or "none",
-                    base_url=self.base_url,
-                    max_retries=0,
-                    default_headers=self._default_headers(),
-                    default_query=self._query,
-                )
+                client = sdk.DefaultHttpxClient()
+                own = self._headers_of(sdk, client)
+                self._headers = _lower_case(client.headers) | own | self._headers
+                self._client = client
 
-    def _default_headers(self) -> Json:
-        if self.host.name == self._sdk_name:
-            return self._headers
-        # What the SDK reads from the environment for OpenAI itself must reach no other host.
-        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        names = ["OpenAI-Organization", "OpenAI-Project"]
-        names += [line.partition(":")[0].strip() for line in custom]
-        withheld = {name: self._sdk.omit for name in names if name.lower() != "authorization"}
-        key = {self.host.key_header: self.key} if self.host.key_header else {}
-        return {**withheld, **self._headers, **key, "Authorization": f"Bearer {self.key or 'none'}"}
+    def _headers_of(self, sdk: Any, client: Any) -> dict[str, str]:
+        key = self.key or "none"
+        if self.host.name != self._sdk_name:
+            # What the SDK reads from the environment for OpenAI itself must reach no other host.
+            headers = {"authorization": f"Bearer {key}", "user-agent": "ksi"}
+            headers |= {"accept": "application/json", "content-type": "application/json"}
+            return headers | ({self.host.key_header: key} if self.host.key_header else {})
+        api = sdk.OpenAI if self._sdk_name == "openai" else sdk.Anthropic
+        configured = api(api_key=key, base_url=self.base_url, http_client=client)
+        return _lower_case(configured.auth_headers | configured.default_headers)
+
+
+def _lower_case(headers: Mapping[str, Any]) -> dict[str, str]:
+    """The SDKs mark a header that is left out with a value that is no text."""
+    return {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
 
 
 def _shown(chunks: Iterator[bytes], on_chunk: Callable[[bytes], None]) -> Iterator[bytes]:
