@@ -224,6 +224,30 @@ def test_a_run_whose_distillation_keeps_failing_can_be_told_to_stop():
     assert max(runtime.seeds) == (2, "id-a")
 
 
+@pytest.mark.parametrize(("names", "last"), [("abcd", 1), ("a", 3)])
+def test_a_run_that_cannot_learn_stops_and_a_resume_learns_from_its_attempts(names, last):
+    tasks, first, second = tasks_named(*names), Runtime(), Runtime()
+    with pytest.raises(DistillationStalledError, match="cannot learn: it holds no JSON object"):
+        run_loop(tasks, runtime=first, llm=ScriptedModel(lambda prompt: "no"), num_generations=9)
+    assert max(first.seeds)[0] == last
+
+    run_loop(tasks, runtime=second, num_generations=last + 1, resume=True)
+    assert {generation for generation, _ in second.seeds} == {last + 1}
+    with stored() as experiment:
+        assert experiment.lessons.active(last)
+        assert last not in experiment.steps.commonest_drop_reasons()
+
+
+@pytest.mark.parametrize(
+    ("reply", "limit"),
+    [(lambda prompt: "no" if prompt.schema == "Distillation" else None, 0), (lambda _: "no", 9)],
+    ids=["posts are written", "the user set a limit"],
+)
+def test_failed_knowledge_calls_do_not_always_stop_a_run(reply, limit):
+    traces = run_loop(tasks_named(*"abcde"), llm=ScriptedModel(reply), abort_on_distill_stall=limit)
+    assert len(traces) == 10
+
+
 def test_a_strategy_may_go_back_to_a_wording_and_a_resume_repeats_no_version():
     stops = [Cancelled("interrupted")]
 

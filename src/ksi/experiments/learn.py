@@ -22,7 +22,7 @@ from ksi.llm.settings import provider_environment
 from ksi.memory.parity import Gate
 from ksi.memory.replies import Replies
 from ksi.memory.search import index_builder
-from ksi.memory.steps import generation_key, seeded_key
+from ksi.memory.steps import generation_key, seeded_key, stalled_key
 from ksi.memory.store import Experiment, Store
 from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.attempts.stand_in import stand_in
@@ -251,9 +251,8 @@ def _distil(run: Run, generation: int) -> None:
     reason = steps.commonest_drop_reasons().get(generation, "")
     with run.experiment.database.transaction():
         run.replies.clear()
-        if stalled := steps.has(f"stalled/{generation}"):
-            steps.delete(f"stalled/{generation}")
-            steps.forget_under(f"distill/{generation}/")
+        if stalled := steps.has(stalled_key(generation)):
+            steps.forget_failed_learning(generation)
         else:
             steps.put(seeded_key(generation), True)
             steps.put(generation_key(generation), {"action": "seed", "next": [], "reason": ""})

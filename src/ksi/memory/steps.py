@@ -19,6 +19,11 @@ def seeded_key(generation: int) -> str:
     return f"seeded/{generation}"
 
 
+def stalled_key(generation: int) -> str:
+    """Marks that every distillation of the generation failed."""
+    return f"stalled/{generation}"
+
+
 def validation_key(generation: int) -> str:
     """Holds the verdict on the generation's changes to the lessons."""
     return f"validation/{generation}"
@@ -46,10 +51,13 @@ class Steps(Table):
     def delete(self, key: str) -> None:
         self.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
 
-    def forget_under(self, prefix: str) -> None:
-        """Delete the results and the drops whose keys start so, to have their work done again."""
-        for table in ("steps", "dropped"):
-            self.query(f"DELETE FROM {table} WHERE experiment = ?1 AND instr(key, ?2) = 1", prefix)
+    def forget_failed_learning(self, generation: int) -> None:
+        """Have a stalled generation's posts and distillations asked for again."""
+        self.delete(stalled_key(generation))
+        sql = "DELETE FROM steps WHERE experiment = ?1 AND instr(key, ?2) = 1"
+        self.query(sql, f"distill/{generation}/")
+        sql = "DELETE FROM dropped WHERE experiment = ?1 AND generation = ?2 AND phase != 'seed'"
+        self.query(sql, generation)
 
     def once(self, key: str, compute: Callable[[], Any]) -> Any:
         """Always returns the stored JSON, so that a first run and a resumed one see the same."""

@@ -7,8 +7,8 @@ from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempts.runner import AttemptRunner, side_attempt
-from ksi.orchestrator.learning.distillation import check_stall
 from ksi.orchestrator.learning.seeding import recall_for, seed_package
+from ksi.orchestrator.learning.stalls import check_stall, stop_if_nothing_can_be_learned
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.services.metrics import metrics_of
 from ksi.orchestrator.services.run import Run
@@ -60,6 +60,7 @@ def _run_generation(
     agents = _attempt_all(run, generation, strategy, tasks)
     run.faults.check_generation(generation, is_last=generation == run.config.num_generations)
     plan = learn(run, generation, strategy)
+    stop_if_nothing_can_be_learned(run, generation)
     validate_changes(run, generation, memory_policy_of(strategy), side_attempt)
     next_ids = [task.id for task in plan.next_tasks]
     outcome = {"action": plan.action, "next": next_ids, "reason": plan.reason}

@@ -6,16 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ksi.errors import DistillationStalledError, ModelError
+from ksi.errors import ModelError
 from ksi.knowledge.cases import Batch, Case, PresentLessons
 from ksi.knowledge.grouping import related_groups
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.operations import DELETED, Operation, Revision
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Lesson
+from ksi.memory.steps import stalled_key
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
 from ksi.orchestrator.learning.validation import refused_changes
-from ksi.orchestrator.services.run import Run, UnitMeter
+from ksi.orchestrator.services.run import UnitMeter
 from ksi.text import digest
 
 log = logging.getLogger(__name__)
@@ -42,16 +43,7 @@ def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
         versions += _merge_duplicates(state, key, versions)
     state.commit(key, versions)
     if proposals and all(operations is None for operations in proposals):
-        experiment.steps.put(f"stalled/{state.generation}", True)
-
-
-def check_stall(run: Run, generation: int) -> None:
-    limit = run.config.abort_on_distill_stall
-    recent = range(generation - limit + 1, generation + 1)
-    if limit and all(run.experiment.steps.has(f"stalled/{each}") for each in recent):
-        raise DistillationStalledError(
-            f"every distillation failed in the last {limit} generation(s); see the warnings"
-        )
+        experiment.steps.put(stalled_key(state.generation), True)
 
 
 def _present_lessons(state: GenerationState) -> PresentLessons:
