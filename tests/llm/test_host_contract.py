@@ -12,7 +12,15 @@ from support.served_loop import results, write_tasks
 from ksi.cli import main
 from ksi.errors import AuthenticationFailure, ContextOverflow, ModelError, ProviderUnavailable
 from ksi.llm.build import model_from_env
-from ksi.llm.chat import ChatRequest, Reply, ToolCall, ToolResult, ToolSchema, UserTurn
+from ksi.llm.chat import (
+    ChatRequest,
+    Reply,
+    ToolCall,
+    ToolResult,
+    ToolSchema,
+    ToolsUnsupported,
+    UserTurn,
+)
 from ksi.llm.hosts import HOSTS
 from ksi.llm.pricing import cost_usd
 from ksi.memory.locate import open_experiment
@@ -137,6 +145,11 @@ LASTING_FAULTS = {
         error(422, "The team's spend is over its cap", type="budget_exceeded"),
         (AuthenticationFailure, "no credit"),
     ),
+    "github.com/continuedev/continue/issues/10373": (
+        "openai-compatible/tiny",
+        Raw({"error": "Your team a1 has either used all available credits or its limit"}, 429),
+        (AuthenticationFailure, "no credit"),
+    ),
     "github.com/cloudflare/cloudflare-os/issues/402": (
         "anthropic/claude-haiku-4-5",
         error(400, "anthropic-workspace-id is required", type="invalid_request_error"),
@@ -160,17 +173,61 @@ def test_a_hosts_refusal_has_its_scope_and_its_remedy(server, meter, name, fault
     assert meter.charges == []
 
 
+LITELLM_ERRORS = "github.com/BerriAI/litellm, exception_mapping_utils.py"
+OVERFLOWS = {
+    "github.com/lmstudio-ai/lmstudio-bug-tracker/issues/546": "Trying to keep the first 9 tokens",
+    "github.com/anomalyco/opencode/issues/11141": "Cannot truncate prompt with n_keep (9) >= n_ctx",
+    "github.com/UKGovernmentBEIS/inspect_ai/pull/5208": "[input_too_large] 9 exceeds budget",
+    "github.com/ollama/ollama, llm/llama_server.go": "the prompt is longer than the context length",
+    f"{LITELLM_ERRORS}: Cerebras": "Current length is 9000 while limit is 8192",
+    f"{LITELLM_ERRORS}: TGI": "`inputs` tokens + `max_new_tokens` must be <= 8192",
+    f"{LITELLM_ERRORS}: a configured limit": "Input tokens exceed the configured limit",
+    f"{LITELLM_ERRORS}: the input's length": "The maximum input length is 8192 tokens",
+}
+
+
+@pytest.mark.parametrize("words", OVERFLOWS.values(), ids=OVERFLOWS)
+def test_a_prompt_that_does_not_fit_is_known_as_such_inside_a_stream(server, meter, words):
+    event = f"event: error\ndata: {json.dumps({'error': {'message': words}})}\n\n"
+    server.script = lambda asked: Raw(event.encode())
+    with pytest.raises(ContextOverflow):
+        server.model().chat(HELLO, meter)
+    assert meter.waits == []
+
+
+def test_vllm_without_a_tool_parser_takes_no_tools(server, meter):
+    """github.com/vllm-project/vllm, serving_chat.py"""
+    server.inject(Fail(400, '"auto" tool choice requires --enable-auto-tool-choice to be set'))
+    with pytest.raises(ToolsUnsupported):
+        server.model().chat(WORK, meter)
+
+
+def test_a_field_that_is_refused_in_a_nested_message_is_left_out(server, meter):
+    """Mistral's shape, from github.com/editor-code-assistant/eca/issues/231"""
+    detail = [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]
+    server.inject(Raw({"object": "error", "message": {"detail": detail}, "code": None}, 422))
+    assert server.model().chat(HELLO, meter).text == "ok"
+    assert "stream_options" not in server.requests[-1].body
+
+
 PASSING_FAULTS = {
     f"{OPENROUTER_ERRORS}: in-flight budget": (error(402, "Wait", {"Retry-After": 30}), 30),
     "github.com/agent0ai/agent-zero/issues/403": (
         gemini_error(429, "You exceeded your current quota", {"retryDelay": "44s"}),
         44,
     ),
-    "console.groq.com/docs/rate-limits": (
+    "github.com/crewAIInc/crewAI/issues/494": (
+        error(429, "tokens per minute (TPM): Limit 5000, Used 5747. Please try again in 59.9s."),
+        60,
+    ),
+    "a rate limit that comes as a 413": (
         error(413, "Request too large", {"Retry-After": 7}, code="rate_limit_exceeded"),
         7,
     ),
-    "console.groq.com/docs/tool-use": (error(400, "Failed to call", code="tool_use_failed"), 0),
+    "github.com/groq/groq-typescript/issues/28": (
+        error(400, "Failed to call", code="tool_use_failed"),
+        0,
+    ),
     "api-docs.deepseek.com/api/create-chat-completion": (
         Raw({"choices": [{"message": {}, "finish_reason": "insufficient_system_resource"}]}),
         0,
@@ -205,7 +262,7 @@ def test_a_request_over_the_rate_is_only_too_long_once_the_window_says_so(server
 
 
 def test_the_reply_limit_shrinks_where_the_window_counts_it(server, meter):
-    """vLLM's words. A prompt of digits has more tokens than its length suggests."""
+    """github.com/vllm-project/vllm/issues/20409. A prompt of digits has more tokens than its length suggests."""
     words = "maximum context length is 200000 tokens (199000 in the messages, {} in the completion)"
     server.script = lambda asked: (
         Fail(400, words.format(asked.max_tokens)) if asked.max_tokens > 1000 else "ok"
@@ -305,7 +362,7 @@ WINDOWS = {
             "models": [{"key": "x", "max_context_length": 99_000, "loaded_instances": [LOADED]}]
         }
     },
-    "docs.ollama.com/cloud": {
+    "github.com/ollama/ollama, server/routes.go: a model that is never loaded": {
         "/api/ps": {"models": []},
         "/api/show": {"model_info": {"general.architecture": "q", "q.context_length": 9000}},
     },

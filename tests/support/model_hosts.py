@@ -153,7 +153,7 @@ MOCK_HOSTS = {
         root="/api/v1",
         pages={"/api/v1/models": {"data": [{"id": CLAUDE, "context_length": WINDOW}]}},
         rules=(
-            Rule("openrouter.ai/docs/features/prompt-caching", needs_cache_marks),
+            Rule("openrouter.ai/docs/guides/best-practices/prompt-caching", needs_cache_marks),
             Rule(
                 "openrouter.ai/docs/use-cases/reasoning-tokens",
                 needs_signed_reasoning,
@@ -173,7 +173,7 @@ MOCK_HOSTS = {
                 without_field("seed", 'Unknown name "seed": Cannot find field.'),
             ),
             Rule("github.com/open-webui/computer/issues/224", needs_signed_calls, sign_first_call),
-            Rule("ai.google.dev/gemini-api/docs/thinking#pricing", rewrites=hide_thinking),
+            Rule("github.com/mozilla-ai/any-llm/issues/1290", rewrites=hide_thinking),
         ),
     ),
     "deepseek": MockHost(
@@ -198,8 +198,7 @@ MOCK_HOSTS = {
             ),
             Rule(
                 "learn.microsoft.com/azure/foundry/openai/api-version-lifecycle",
-                lambda body, headers: headers.get("api-key") != KEY and "Access denied",
-                lambda response: response.update(model="o4-mini"),
+                rewrites=lambda response: response.update(model="o4-mini"),
             ),
         ),
     ),
@@ -214,19 +213,19 @@ MOCK_HOSTS = {
         pages=listing(max_context_length=WINDOW),
         learned=1,
         rules=(
-            Rule("github.com/BerriAI/litellm/issues/6323", takes_no_user_after_tool),
+            Rule("github.com/mistralai/mistral-common/issues/169", takes_no_user_after_tool),
             Rule(
-                "docs.mistral.ai/api, where the field is random_seed",
+                "github.com/langchain-ai/langchain-azure/issues/82",
                 without_field("seed", "extra_forbidden: body, seed"),
             ),
         ),
     ),
-    "vllm-without-parsers": MockHost(
+    "vllm-with-unfit-parsers": MockHost(
         "openai-compatible/m",
         pages=listing(max_model_len=WINDOW),
         rules=(
-            Rule("docs.vllm.ai/en/latest/features/reasoning_outputs", rewrites=think_in_content),
-            Rule("docs.vllm.ai/en/latest/features/tool_calling", rewrites=write_calls_in_content),
+            Rule("github.com/vllm-project/vllm/issues/31045", rewrites=think_in_content),
+            Rule("github.com/vllm-project/vllm/issues/17161", rewrites=write_calls_in_content),
         ),
     ),
 }

@@ -35,7 +35,7 @@ Kind = Literal[
 # stop a run count only at its start.
 _NO_CREDIT = re.compile(
     r"Your credit balance is too low|You have reached your .{0,30}usage limits"
-    r"|(Budget|Key) (limit|has been) exceeded"
+    r"|(Budget|Key) (limit|has been) exceeded|Your team .{0,40} has either used all available cred"
 )
 _NO_CREDIT_CODES = {
     "billing_error",
@@ -51,9 +51,11 @@ _UNKNOWN_ITEM = "Item with id"  # OpenAI's 404 for a part of the conversation, n
 _FLAGGED = re.compile(r"\bflagged\b|content (management|filtering) policy|Content Exists Risk")
 _FLAGGED_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _OVERFLOW = re.compile(
-    r"prompt is too long|^request too large|maximum (context|prompt) length"
+    r"prompt is too long|^request too large|maximum (context|prompt|input) (length|limit)"
     r"|(exceeds?|longer than|greater than) .{0,30}context (length|limit|size|window)"
-    r"|input token count .{0,20}exceeds",
+    r"|input token count .{0,20}exceeds|input tokens exceed|reduce the length of the messages"
+    r"|Trying to keep the first \d+ tokens|truncate prompt with n_keep|input_too_large"
+    r"|current length is \d+ while limit|`inputs` tokens \+ `max_new_tokens` must be",
     re.IGNORECASE,
 )
 _OVERFLOW_CODES = {

@@ -110,7 +110,7 @@ _ROWS = (
     ),
     Host(
         "deepseek",
-        protocols=("chat",),
+        protocols=("chat", "responses"),
         key_variables=("DEEPSEEK_API_KEY",),
         url_variables=("DEEPSEEK_BASE_URL",),
         lookups=("model_list", "price_table"),
