@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ksi.config import GenerationConfig
 from ksi.errors import DistillationStalledError, InputError
-from ksi.eval.noop import NoopEvaluator
+from ksi.eval.registry import NoopEvaluator
 from ksi.experiments.transcript_store import TranscriptsState, store_transcript
 from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.learner import learner_for
