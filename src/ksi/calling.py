@@ -52,11 +52,14 @@ class Proxy:
 
 def call_accepting(function: Callable[..., T], /, *args: Any, **offered: Any) -> T:
     """Call a plugin's function with those of the offered keywords that it takes."""
-    if offered:
-        parameters = signature_of(function).parameters
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-            offered = {name: value for name, value in offered.items() if name in parameters}
-    return function(*args, **offered)
+    return function(*args, **(offered and accepted(function, offered)))
+
+
+def accepted(function: Callable[..., object], offered: dict[str, Any]) -> dict[str, Any]:
+    parameters = signature_of(function).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return offered
+    return {name: value for name, value in offered.items() if name in parameters}
 
 
 def signature_of(function: Callable[..., object]) -> inspect.Signature:

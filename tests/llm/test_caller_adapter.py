@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import pytest
+from support.loop_rig import run_loop, tasks_named
 from support.model_meter import RecordingMeter
 
 from ksi.errors import Cancelled, PluginError
@@ -68,3 +71,47 @@ def test_a_wrong_return_value_names_the_class(meter, returned):
 
     with pytest.raises(PluginError, match=r"Sloppy\.call"):
         as_chat_model(Sloppy()).chat(ASK, meter)
+
+
+class Thinker:
+    def __init__(self, context_tokens=128_000):
+        self.context_tokens = context_tokens
+        self.limits = []
+
+    def call(self, system, user, max_tokens):
+        self.limits.append(max_tokens)
+        if max_tokens < 10_000:
+            return LLMResponse("<think>Perhaps {", TokenUsage(1, max_tokens), truncated=True)
+        return LLMResponse("<think>Perhaps {1}.</think>{}", TokenUsage(1, 10_000))
+
+
+KNOWLEDGE_CALL = replace(ASK, room_to_think=True)
+
+
+def test_a_caller_whose_thinking_is_cut_off_gets_more_room_and_keeps_it(meter):
+    caller = Thinker()
+    model = as_chat_model(caller)
+    assert [model.chat(KNOWLEDGE_CALL, meter).text for _ in range(2)] == ["{}", "{}"]
+    assert caller.limits == [4096, 28_096, 28_096]
+
+
+def test_a_callers_room_to_think_stays_inside_its_window(meter):
+    caller = Thinker(context_tokens=8000)
+    assert as_chat_model(caller).chat(KNOWLEDGE_CALL, meter).stop == "length"
+    assert len(caller.limits) == 2
+    assert 7900 < caller.limits[1] < 8000
+
+
+def test_a_caller_that_takes_no_limit_is_not_paid_twice_for_a_cut_off(meter):
+    class Fixed:
+        def call(self, system, user):
+            return LLMResponse("<think>Perhaps", TokenUsage(1, 9), truncated=True)
+
+    as_chat_model(Fixed()).chat(KNOWLEDGE_CALL, meter)
+    assert len(meter.charges) == 1
+
+
+def test_a_runs_reply_limit_holds_for_a_callers_knowledge_calls():
+    caller = Thinker()
+    run_loop(tasks_named("a"), llm=caller, num_generations=1, max_output_tokens=700)
+    assert set(caller.limits) == {700}

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from ksi.calling import call_accepting
+from ksi.calling import accepted, call_accepting
 from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
-from ksi.llm.thinking import split_thinking
+from ksi.llm.thinking import ReplyRoom, room_for_reply, split_thinking
 from ksi.protocols import LLMCaller, Meter
 from ksi.text import USUAL_CONTEXT_TOKENS, describe, well_formed
 from ksi.tokens import Charge, LLMResponse, TokenUsage
@@ -17,20 +18,21 @@ class _Disconnected(ModelError, TransientError):
     """It costs a knowledge call its reply, and has an attempt tried again."""
 
 
-def as_chat_model(caller: LLMCaller) -> ChatModel:
+def as_chat_model(caller: LLMCaller, max_output_tokens: int | None = None) -> ChatModel:
     """A `ChatModel` as it is, and any other caller wrapped as one that has no tools."""
     if isinstance(caller, ChatModel):
         return caller
     if not callable(getattr(caller, "call", None)):
         raise PluginError(f"{type(caller).__name__} is no LLMCaller: it has no call method")
-    return _CallerModel(caller)
+    return _CallerModel(caller, max_output_tokens)
 
 
 class _CallerModel(ChatModel):
     supports_tools = False
 
-    def __init__(self, caller: LLMCaller, model: str | None = None) -> None:
+    def __init__(self, caller: LLMCaller, limit: int | None, model: str | None = None) -> None:
         self._caller = caller
+        self._limit = limit
         self._model = model
         names = (model, getattr(caller, "name", None), getattr(caller, "model", None))
         self.name = next((name for name in names if name and isinstance(name, str)), "")
@@ -38,11 +40,22 @@ class _CallerModel(ChatModel):
         known = context if isinstance(context, int) else 0
         self.context_tokens = known or USUAL_CONTEXT_TOKENS
         self.supports_json_schema = bool(getattr(caller, "supports_json_schema", False))
+        self._room = ReplyRoom("", "", limit)
 
     def sibling(self, name: str) -> ChatModel:
-        return _CallerModel(self._caller, name)
+        return _CallerModel(self._caller, self._limit, name)
 
     def chat(self, request: ChatRequest, meter: Meter) -> Reply:
+        takes_a_limit = accepted(self._caller.call, {"max_tokens": request.max_output_tokens})
+        if not (request.room_to_think and takes_a_limit):
+            return self._call(request, meter)
+        return self._room.ask(request, self._fitted, lambda it: self._call(self._fitted(it), meter))
+
+    def _fitted(self, request: ChatRequest) -> ChatRequest:
+        room = room_for_reply(request, self.context_tokens)
+        return replace(request, max_output_tokens=min(request.max_output_tokens, room))
+
+    def _call(self, request: ChatRequest, meter: Meter) -> Reply:
         meter.check()
         offered: dict[str, Any] = {
             "json_schema": request.json_schema if self.supports_json_schema else None,
@@ -69,10 +82,13 @@ class _CallerModel(ChatModel):
         text = response.text or _as_json(response.parsed)
         if not isinstance(text, str):
             raise PluginError(f"{method} must return its text as a str, not {text!r:.200}")
+        thinking, answer = split_thinking(text)
         return Reply(
-            well_formed(split_thinking(text)[1]),
+            well_formed(answer),
             stop="length" if response.truncated else "end",
             usage=response.usage,
+            # A caller's longest reply is unknown, so only a cut-off may earn it more room.
+            thought=response.truncated and bool(thinking.strip()),
         )
 
 

@@ -1,6 +1,5 @@
 """What every model behind an HTTP API shares: requests that adapt to what the host refuses."""
 
-import json
 import logging
 import re
 import threading
@@ -18,10 +17,10 @@ from ksi.llm.hosts import ApiProtocol
 from ksi.llm.json_values import Json
 from ksi.llm.model_facts import ModelLimits, find_limits
 from ksi.llm.schemas import schema_name
-from ksi.llm.thinking import ReplyRoom
+from ksi.llm.thinking import ReplyRoom, room_for_reply
 from ksi.protocols import Meter
 from ksi.redaction import MASK
-from ksi.text import USUAL_CONTEXT_TOKENS, estimate_tokens, well_formed
+from ksi.text import USUAL_CONTEXT_TOKENS, well_formed
 
 log = logging.getLogger(__name__)
 
@@ -256,8 +255,7 @@ class HostedModel(ChatModel):
 
     def _fitted(self, request: ChatRequest) -> ChatRequest:
         window = min(self.context_tokens, self._largest_request or self.context_tokens)
-        # The prompt's size is an overestimate, so some room is always asked for.
-        room = max(window - _prompt_tokens(request), window // 8)
+        room = room_for_reply(request, window)
         limit = min(request.max_output_tokens, room, self._known_limits().output or room)
         return replace(request, max_output_tokens=max(limit, _SHORTEST_REPLY_LIMIT))
 
@@ -278,15 +276,3 @@ class HostedModel(ChatModel):
 def filled(text: str) -> str:
     """The APIs refuse blank content."""
     return text if text and not text.isspace() else "(empty)"
-
-
-def _prompt_tokens(request: ChatRequest) -> int:
-    texts = [request.system]
-    texts += [tool.description + json.dumps(tool.parameters) for tool in request.tools]
-    for turn in request.turns:
-        texts.append(turn.text)
-        if isinstance(turn, UserTurn):
-            texts += [result.content for result in turn.results]
-        else:
-            texts += [call.arguments for call in turn.tool_calls]
-    return sum(map(estimate_tokens, texts))

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from ksi.llm.chat import ChatRequest, Reply
+from ksi.llm.chat import ChatRequest, Reply, UserTurn
+from ksi.text import estimate_tokens
 
 _ROOM_TO_THINK, _MOST_ROOM_TO_THINK = 24_000, 56_000
 # No post or lesson fits in less, however short the user wants the answers to tasks.
@@ -92,6 +93,23 @@ class ReplyRoom:
             self._for_thinking = max(self._for_thinking, room)
             if fitted(_with_room(request, room)) == fitted(sent):
                 return reply
+
+
+def room_for_reply(request: ChatRequest, window: int) -> int:
+    """The prompt's size is an overestimate, so some room is always asked for."""
+    return max(window - _prompt_tokens(request), window // 8)
+
+
+def _prompt_tokens(request: ChatRequest) -> int:
+    texts = [request.system]
+    texts += [tool.description + json.dumps(tool.parameters) for tool in request.tools]
+    for turn in request.turns:
+        texts.append(turn.text)
+        if isinstance(turn, UserTurn):
+            texts += [result.content for result in turn.results]
+        else:
+            texts += [call.arguments for call in turn.tool_calls]
+    return sum(map(estimate_tokens, texts))
 
 
 def _with_room(request: ChatRequest, room: int) -> ChatRequest:

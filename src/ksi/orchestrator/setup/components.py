@@ -144,7 +144,7 @@ def _model(
     args = config.to_args()
     provider_env = provider_environment(args)  # This also makes its keys known as secrets.
     if llm is not None and not isinstance(llm, str):
-        return as_chat_model(llm)
+        return as_chat_model(llm, config.max_output_tokens)
     if not needed and not provider_env.get("MODEL"):
         return None
     return model_from_env(provider_env, args)
