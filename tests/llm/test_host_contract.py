@@ -262,7 +262,7 @@ def test_a_request_over_the_rate_is_only_too_long_once_the_window_says_so(server
 
 
 def test_the_reply_limit_shrinks_where_the_window_counts_it(server, meter):
-    """github.com/vllm-project/vllm/issues/20409. A prompt of digits has more tokens than its length suggests."""
+    """github.com/vllm-project/vllm/issues/20409. Digits take more tokens than we estimate."""
     words = "maximum context length is 200000 tokens (199000 in the messages, {} in the completion)"
     server.script = lambda asked: (
         Fail(400, words.format(asked.max_tokens)) if asked.max_tokens > 1000 else "ok"
