@@ -118,7 +118,7 @@ def test_the_learner_reads_the_steps_and_the_exception_and_the_ledger_has_the_sp
     assert "no such fish as a pike" in read
     assert "raised KeyError: 'the missing column'" in read
     with open_experiment() as experiment:
-        assert experiment.ledger.by("phase")["attempt"].cost_usd == 2.5
+        assert experiment.ledger.by("phase")["attempt"].priced_usd == 2.5
 
 
 def test_lessons_that_harm_the_validation_examples_are_not_returned():
@@ -189,7 +189,28 @@ def test_a_call_that_raises_has_an_unknown_cost_and_ends_no_capped_run():
 
     result = improve(failing_once, max_cost_usd=1, price="1,1")
     assert result.after == 1
-    assert "Application: 26 calls, cost unknown" in str(result)
+    assert "Application: 26 calls, cost unknown, at least $0.000" in str(result)
+
+
+def test_what_an_app_adds_to_an_example_is_gone_in_the_next_attempt():
+    def chatting(example, lessons):
+        example["messages"].append("Again?")
+        return "swordfish" * (len(example["messages"]) > 1)
+
+    train, holdout = ([each | {"messages": []} for each in part] for part in (TRAIN, TEST[:2]))
+    assert improve(chatting, train=train, holdout=holdout).after == 0
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_app_that_exits_has_only_failed(is_async):
+    def quitting(example, lessons):
+        return lessons or sys.exit(3)
+
+    async def quitting_later(example, lessons):
+        return quitting(example, lessons)
+
+    result = improve(quitting_later if is_async else quitting, holdout=TEST[:1])
+    assert (result.before, result.after) == (0, 1)
 
 
 def test_a_score_out_of_range_stops_the_run_and_no_call_is_paid_for_again():

@@ -35,7 +35,8 @@ class Calls:
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         context = self._context.copy()
-        returned = context.run(function, *arguments)
+        with _exit_as_failure():
+            returned = context.run(function, *arguments)
         if not inspect.isawaitable(returned):
             return returned
         future = context.run(asyncio.run_coroutine_threadsafe, _awaited(returned), self._loop)
@@ -51,7 +52,17 @@ class Calls:
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
+    with _exit_as_failure():
+        return await awaitable
+
+
+@contextmanager
+def _exit_as_failure() -> Iterator[None]:
+    """Code that a model wrote may call `exit()`, which must not end the run."""
+    try:
+        yield
+    except SystemExit as error:
+        raise RuntimeError(f"exit({error.code!r}) was called") from error
 
 
 @contextmanager

@@ -105,4 +105,6 @@ def _bill(experiment: Experiment, lessons: Knowledge) -> str:
 
 def _spent(spend: Spend) -> str:
     tokens = "" if spend.unreported else f"{spend.usage.total:,} tokens, "
-    return f"{tokens}cost {dollars(spend.cost_usd)}"
+    is_partly_known = spend.cost_usd is None and spend.priced_usd
+    known = f", at least {dollars(spend.priced_usd)}" if is_partly_known else ""
+    return f"{tokens}cost {dollars(spend.cost_usd)}{known}"

@@ -69,6 +69,7 @@ class Application:
     ) -> None:
         self._app, self._metric = app, metric
         self._examples = examples
+        self._as_given = {task_id: _copy(each) for task_id, each in examples.items()}
         self._calls = calls
         self._max_calls = max_calls
         self._lock = threading.Lock()
@@ -85,25 +86,31 @@ class Application:
         self, *, task: TaskSpec, agent_seed_package: dict[str, Any], **kwargs: Any
     ) -> RuntimeResult:
         control = kwargs["control"]
-        result = RuntimeResult("")
+        example, result = self._unspoiled(task.id), RuntimeResult("")
+        lessons = agent_seed_package.get("memory_md", "")
         try:
-            answer = self._answer(task.id, agent_seed_package.get("memory_md", ""), control)
+            answer = self._answer(task.id, example, lessons, control)
             result = answer.result
-            verdict = self._verdict(task.id, answer.output, control)
+            verdict = self._verdict(task.id, example, answer.output, control)
         except _NoVerdict as error:
             verdict = {"native_score": None, "error": str(error)}
         except _Raised as raised:
             verdict = self._failure(raised.error)
         return replace(result, runtime_meta=result.runtime_meta | {_VERDICT_KEY: verdict})
 
-    def _answer(self, task_id: str, lessons: str, control: AttemptControl) -> _Answer:
+    def _unspoiled(self, task_id: str) -> Any:
+        """An app may append to an example's messages, which its next attempt must not see."""
+        example, as_given = self._examples[task_id], self._as_given[task_id]
+        return example if _is_like(example, as_given) else _copy(as_given)
+
+    def _answer(self, task_id: str, example: Any, lessons: str, control: AttemptControl) -> _Answer:
         """An output that JSON can hold is journalled, so a stop in the metric costs no new call."""
         if journal := control.journal():
             return _Answer(journal[0]["output"], RuntimeResult(**journal[0]["result"]))
 
         def call() -> Any:
             self._count_call()
-            return self._calls.call(self._app, self._examples[task_id], lessons)
+            return self._calls.call(self._app, example, lessons)
 
         try:
             returned = self._with_retries("application", call, task_id, control)
@@ -135,8 +142,10 @@ class Application:
         kept = RuntimeResult(result.output, result.tool_trace, result.runtime_meta)
         return _Answer(returned.output, kept)
 
-    def _verdict(self, task_id: str, output: Any, control: AttemptControl) -> EvalResult:
-        call = partial(self._calls.call, self._metric, self._examples[task_id], output)
+    def _verdict(
+        self, task_id: str, example: Any, output: Any, control: AttemptControl
+    ) -> EvalResult:
+        call = partial(self._calls.call, self._metric, example, output)
         try:
             returned = self._with_retries("metric", call, task_id, control)
         except _Raised as raised:
@@ -207,6 +216,22 @@ class MetricVerdict:
     def evaluate(self, *, runtime_meta: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         too_slow = {"native_score": 0.0, "feedback": "The application did not return in time."}
         return dict(runtime_meta.get(_VERDICT_KEY, too_slow))
+
+
+def _copy(value: Any) -> Any:
+    """Only dicts and lists are copied. Another object may hold a connection or the like."""
+    if type(value) is dict:
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if type(value) is list else value
+
+
+def _is_like(value: Any, copy: Any) -> bool:
+    """`==` would not do, since arrays give no single answer to it."""
+    if type(value) is type(copy) is dict:
+        return value.keys() == copy.keys() and all(_is_like(value[key], copy[key]) for key in copy)
+    if type(value) is type(copy) is list:
+        return len(value) == len(copy) and all(map(_is_like, value, copy))
+    return value is copy
 
 
 def _survives_the_store(value: Any) -> bool:

@@ -122,10 +122,11 @@ class Database:
     @contextmanager
     def _guarded(self, *also: type[Exception]) -> Iterator[None]:
         """An `OSError` inside a transaction, such as a closed pipe, is not the store's fault."""
+        faults: tuple[type[Exception], ...] = (sqlite3.Error, *also)
         with self._lock:
             try:
                 yield
-            except (sqlite3.Error, *also) as error:
+            except faults as error:
                 raise StoreError(
                     f"cannot use the store {self.path}: {error}{_advice(error, self.path)}"
                 ) from error
