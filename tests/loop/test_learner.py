@@ -107,6 +107,13 @@ def test_a_small_model_keeps_a_short_fact_as_it_is_and_a_win_supports_it():
     assert (support.op, support.targets, support.situations) == ("support", ("L1",), ("Do b.",))
 
 
+@pytest.mark.parametrize("contact", ["jo.b@x.test", "+44 20 7946 0000", "(202) 555-0100"])
+def test_a_small_models_lesson_keeps_a_contact_only_if_several_tasks_gave_it(contact):
+    cases = [case(name, f"Ask {contact} first.") for name in "ab"]
+    texts = [proposed(cases[:count], context_tokens=2_048)[0][0].text for count in (1, 2)]
+    assert texts == ["Ask [contact] first.", f"Ask {contact} first."]
+
+
 def test_a_small_model_shortens_a_long_fact_and_loses_no_name():
     long = case("a", "Set retry_limit. " + "It matters. " * 30)
     (added,), _ = proposed([long], {"text": "Set it."}, context_tokens=8_000)

@@ -4,6 +4,7 @@ Code finds the fact in each attempt, and keeps one lesson for each distinct fact
 situations that it was met in. The model only shortens a fact that is too long to serve.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,6 +29,9 @@ from ksi.text import CHARS_PER_TOKEN
 
 _FACT_CHARS = 300
 _NEAREST_LESSONS = 5
+_EMAIL_OR_PHONE = re.compile(
+    r"\b[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|\+\d[\d ()-]{7,20}\d|\(?\b\d{3}\)?[ -]\d{3}[ -]\d{4}\b"
+)
 
 
 class _Fact(NamedTuple):
@@ -79,6 +83,8 @@ class SmallModelLearner:
         fact, case = facts[0], batch.cases[0]
         nearest = present.library.matching(fact.text, _NEAREST_LESSONS)
         known = next((lesson for lesson in nearest if _holds(lesson, fact)), None)
+        if len(facts) == 1:  # A contact that only one task gave is that task's data, and no rule.
+            fact = fact._replace(text=_EMAIL_OR_PHONE.sub("[contact]", fact.text))
         return [
             Operation(
                 op="support" if known else "add",
