@@ -179,6 +179,19 @@ def test_a_plan_chooses_the_next_tasks_and_whether_they_get_lessons(action, seed
     assert later == ({} if seeded is None else {"id-a": seeded})
 
 
+def test_a_generation_ends_with_the_seed_packages_that_its_agents_had():
+    ended, runtime = {}, Runtime()
+
+    class Listener:
+        def on_generation_end(self, generation, agents):
+            (ended[generation],) = agents
+
+    run_loop(tasks_named("a"), runtime=runtime, persistence=[Listener()], num_generations=2)
+
+    assert ended[2].tasks_completed == 1
+    assert ended[2].seed_package["memory_md"] == runtime.seeds[2, "id-a"]["memory_md"] != ""
+
+
 def test_observers_hear_every_event_and_a_broken_one_stops_nothing():
     heard = []
 

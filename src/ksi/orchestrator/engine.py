@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempts.runner import AttemptRunner, side_attempt
-from ksi.orchestrator.learning.seeding import recall_for, seed_package
+from ksi.orchestrator.learning.seeding import recall_for, seed_package, stored_package
 from ksi.orchestrator.learning.stalls import check_stall, stop_if_nothing_can_be_learned
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.services.metrics import metrics_of
@@ -74,6 +75,7 @@ def _announce_end(run: Run, generation: int, agents: list[AgentState]) -> None:
     if run.observers.listens_to("on_metrics"):
         metrics = metrics_of(run.experiment, generation)
         run.observers.on_metrics(generation=generation, metrics=metrics)
+    agents = [replace(it, seed_package=stored_package(run, generation, it.id)) for it in agents]
     run.observers.on_generation_end(generation=generation, agents=agents)
 
 
@@ -99,7 +101,8 @@ def _attempt_all(
     graded = {each.task_id for each in run.experiment.attempts.scores(generation)}
     waiting = [runner for runner in runners if runner.task.id not in graded]
     run.phase("attempt", AttemptRunner.attempt_and_grade, waiting, run.config.max_concurrent_tasks)
-    return agents
+    # Learning is when memory peaks, so the packages wait in the store meanwhile.
+    return [replace(agent, seed_package={}) for agent in agents]
 
 
 def _carry_solved_forward(run: Run, generation: int, tasks: list[StoredTask]) -> list[StoredTask]:

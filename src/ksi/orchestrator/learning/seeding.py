@@ -65,7 +65,12 @@ def seed_package(run: Run, recall: Recall, task: StoredTask) -> dict[str, Any]:
         with experiment.database.transaction():
             experiment.steps.put(key, experiment.database.put_json(package))
             experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
-    return dict(_sharing_texts(experiment.database.get_json(experiment.steps.get(key))))
+    return stored_package(run, generation, task.agent_id)
+
+
+def stored_package(run: Run, generation: int, agent_id: str) -> dict[str, Any]:
+    digest = run.experiment.steps.get(seed_package_key(generation, agent_id))
+    return dict(_sharing_texts(run.experiment.database.get_json(digest)))
 
 
 def side_package(
