@@ -215,6 +215,7 @@ def test_observers_hear_every_event_and_a_broken_one_stops_nothing():
         "completed",
         "on_forum_message",
         "on_insight",
+        "on_metrics",
         "on_generation_end",
         "on_run_end",
     ]
