@@ -110,7 +110,7 @@ LASTING_FAULTS = {
         error(400, "Provider returned error", metadata={"raw": "prompt is too long: 9 > 8"}),
         (ContextOverflow, "9 > 8"),
     ),
-    "github.com/BerriAI/litellm/pull/3493": (
+    "github.com/BerriAI/litellm/issues/14770": (
         "gemini/g",
         gemini_error(400, "API key not valid. Please pass a valid API key."),
         (AuthenticationFailure, "GEMINI_API_KEY, from https://aistudio"),
@@ -130,7 +130,7 @@ LASTING_FAULTS = {
         error(404, "The API deployment does not exist.", code="DeploymentNotFound"),
         (ProviderUnavailable, "azure/DEPLOYMENT"),
     ),
-    "api-docs.deepseek.com/quick_start/error_codes": (
+    "platform.deepseek.com/api-docs/quick_start/error_codes": (
         "deepseek/d",
         error(402, "Insufficient Balance"),
         (AuthenticationFailure, "no credit"),
@@ -212,7 +212,7 @@ def test_a_field_that_is_refused_in_a_nested_message_is_left_out(server, meter):
 
 PASSING_FAULTS = {
     f"{OPENROUTER_ERRORS}: in-flight budget": (error(402, "Wait", {"Retry-After": 30}), 30),
-    "github.com/agent0ai/agent-zero/issues/403": (
+    "github.com/UKGovernmentBEIS/inspect_ai/issues/5526: a minute's quota": (
         gemini_error(429, "You exceeded your current quota", {"retryDelay": "44s"}),
         44,
     ),
@@ -228,10 +228,6 @@ PASSING_FAULTS = {
         error(400, "Failed to call", code="tool_use_failed"),
         0,
     ),
-    "api-docs.deepseek.com/api/create-chat-completion": (
-        Raw({"choices": [{"message": {}, "finish_reason": "insufficient_system_resource"}]}),
-        0,
-    ),
 }
 
 
@@ -240,6 +236,12 @@ def test_a_hosts_passing_fault_is_waited_out(server, meter, fault, seconds):
     server.inject(fault)
     assert server.model().chat(WORK, meter).text == "ok"
     assert seconds - 1 <= sum(meter.waits) <= 1.1 * seconds + 1
+
+
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "aborted", "abort", "error"])
+def test_a_reply_that_the_host_broke_off_is_no_answer(server, meter, reason):
+    server.inject(Raw({"choices": [{"message": {"content": "It is 4"}, "finish_reason": reason}]}))
+    assert server.model().chat(HELLO, meter).text == "ok"
 
 
 def test_the_reply_limit_shrinks_to_fit_a_rate_that_counts_it(server, meter):
@@ -284,7 +286,7 @@ def test_a_date_in_a_refusal_is_no_limit(server, meter):
 
 
 def test_a_model_whose_tools_need_responses_is_called_through_that(server, meter):
-    """github.com/can1357/oh-my-pi/issues/11052"""
+    """github.com/agentgateway/agentgateway/pull/2894"""
     server.inject(Fail(400, "Function tools are not supported. Please use /v1/responses instead."))
     model = model_at(server, "azure/d")
     assert [model.chat(WORK, meter).text for _ in range(2)] == ["ok", "ok"]
@@ -357,7 +359,7 @@ WINDOWS = {
         "/model/info": {"data": [{"model_name": "tiny", "model_info": {"max_input_tokens": 9000}}]}
     },
     "LiteLLM's model list": {"/v1/models": {"data": [{"id": "tiny", "max_input_tokens": 9000}]}},
-    "lmstudio.ai/docs/developer/rest": {
+    "github.com/lmstudio-ai/docs, 1_developer/2_rest/list.md": {
         "/api/v1/models": {
             "models": [{"key": "x", "max_context_length": 99_000, "loaded_instances": [LOADED]}]
         }

@@ -172,7 +172,7 @@ MOCK_HOSTS = {
                 "github.com/Vali-98/ChatterUI/issues/227",
                 without_field("seed", 'Unknown name "seed": Cannot find field.'),
             ),
-            Rule("github.com/open-webui/computer/issues/224", needs_signed_calls, sign_first_call),
+            Rule("github.com/earendil-works/pi/issues/6733", needs_signed_calls, sign_first_call),
             Rule("github.com/mozilla-ai/any-llm/issues/1290", rewrites=hide_thinking),
         ),
     ),
@@ -181,8 +181,8 @@ MOCK_HOSTS = {
         window=1_000_000,
         rules=(
             Rule("api-docs.deepseek.com/guides/thinking_mode", needs_reasoning_content),
-            Rule("api-docs.deepseek.com/guides/json_mode", takes_only_json_mode),
-            Rule("api-docs.deepseek.com/guides/kv_cache", rewrites=count_cache_hits),
+            Rule("DeepSeek's API guide, JSON Output", takes_only_json_mode),
+            Rule("DeepSeek's API guide, Context Caching", rewrites=count_cache_hits),
         ),
     ),
     "azure": MockHost(

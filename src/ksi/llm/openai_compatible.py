@@ -18,7 +18,7 @@ _STOPS: dict[str, StopReason] = {
     "model_length": "length",
     "content_filter": "refusal",
 }
-_BROKEN_OFF = ("error", "insufficient_system_resource")
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 
 
 class CompatibleModel(HostedModel):
