@@ -209,7 +209,10 @@ class GenerationConfig:
         LEARNING, True, "choose cross-task lessons for each task, not once for all"
     )
     abort_on_distill_stall: int = _flag(
-        LEARNING, 0, "stop after N generations in a row of failed distillation; 0: never", minimum=0
+        LEARNING,
+        0,
+        "stop after N generations in a row of failed distillation; 0: only if all posts fail too",
+        minimum=0,
     )
     memory_tokens: int | None = _flag(
         LEARNING, None, "the size of MEMORY.md (default: by context window)", type=int, minimum=32
