@@ -28,8 +28,8 @@ def test_the_demo_prints_its_holdout_rates_and_the_lessons_that_carried_the_name
     assert main(["demo", *flags, "--seed", "5", "--output-json", "results.json"]) == 0
 
     printed = " ".join(capsys.readouterr().out.split())
-    assert "1 0/1 (0%) 0/1 (0%) 2 1/1 (100%) 1/1 (100%)" in printed
-    assert "> CREATE TABLE fleet_" in printed
+    assert "1 0/1 (0%) 0/1 (0%), 1 try 2 1/1 (100%) 1/1 (100%), best of 2 tries" in printed
+    assert "- CREATE TABLE fleet_" in printed
     assert results()["args"]["seed"] == 5
 
 
@@ -37,7 +37,8 @@ def test_a_stopped_demo_resumes_with_its_own_flags_and_not_the_defaults(flags, c
     assert main(["demo", *flags, "--max-tokens", "1"]) == 3
     assert main(["demo", "--resume", "--max-tokens", "100000"]) == 0
 
-    assert "2 1/1 (100%) 1/1 (100%) phase" in " ".join(capsys.readouterr().out.split())
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "2 1/1 (100%) 1/1 (100%), best of 2 tries The training rate" in printed
 
 
 def test_a_comparison_pairs_demo_tasks_although_each_seed_draws_other_names(flags, capsys):

@@ -167,7 +167,8 @@ class TestResultFile:
         knowledge_phase_health task_map cost_usd"""
         assert set(keys.split()) <= result.keys()
         assert {"total", "by_agent", "by_generation"} <= result["token_usage_breakdown"].keys()
-        assert result["traces"][0].keys() == {f.name for f in dataclasses.fields(ksi.TaskTrace)}
+        fields = {each.name for each in dataclasses.fields(ksi.TaskTrace)}
+        assert result["traces"][0].keys() == fields | {"retry_attempts"}
         rates = result["holdout_solve_rate_by_generation"]
         assert rates == {"1": {"solved": 1, "total": 2, "rate": 0.5}}
 

@@ -227,7 +227,12 @@ class TestPattern:
         """Python's protocols need two, and these files raise some only for a caller to convert."""
         converted = (
             "sandbox/channel.py",
-            "sandbox/folders.py",
+            "workspace/folders.py",
+            "workspace/git.py",
+            "application/calls.py",
+            "messages.py",
+            "llm/endpoint.py",
+            "llm/proxy/server.py",
             "knowledge/reply_shapes.py",
             "llm/openai_compatible.py",
         )

@@ -12,7 +12,12 @@ from ksi.registry import Registry
 
 SOURCE = ROOT / "src/ksi"
 # Here the word is a value of `eval.feedback`, a reasoning effort or a network mode.
-OTHER_MEANINGS = {("tasks", "none"), ("llm", "none"), ("benchmarks/swebench_pro", "none")}
+OTHER_MEANINGS = {
+    ("tasks", "none"),
+    ("llm", "none"),
+    ("llm/embedded", "none"),
+    ("benchmarks/swebench_pro", "none"),
+}
 
 
 def texts_in(node):

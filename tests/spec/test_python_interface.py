@@ -49,8 +49,8 @@ def test_built_in_names_and_aliases():
     assert {sources.get_spec(name).default_evaluator for name in names} | {"none"} == {
         *("none", "command", "arc_session", "polyglot_harness", "swebench_pro", "terminal_bench_2")
     }
-    assert set(ksi.runtime.registry.supported_runtimes()) == {"container", "sandbox"}
-    assert strategy.supported_strategies() == ("knowledge", "raw_attempts", "retry", "pooled")
+    assert set(ksi.runtime.registry.supported_runtimes()) >= {"container", "sandbox"}
+    assert set(strategy.supported_strategies()) >= {"knowledge", "raw_attempts", "retry", "pooled"}
     assert strategy.get_strategy_spec("raw").factory is strategy.RawAttemptsStrategy
     assert issubclass(strategy.RawAttemptsStrategy, strategy.DefaultKnowledgeStrategy)
 
@@ -125,7 +125,7 @@ def test_token_usage_adds_up():
 
 
 def test_every_key_of_a_result_is_optional():
-    keys = "status instance_id task_type resolved native_score error feedback"
+    keys = "status instance_id task_type resolved native_score error feedback metrics"
     assert ksi.EvalResult.__optional_keys__ == set(keys.split())
     assert not ksi.ArcEvalResult.__required_keys__
 

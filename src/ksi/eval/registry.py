@@ -53,7 +53,9 @@ def visible_keys_of(evaluator: object) -> tuple[str, ...]:
 
 def judge_of(evaluator: object, runs_model: str | None) -> str | None:
     """The name of the model that gives the scores, if one does."""
-    return (evaluator.judge_model or runs_model) if isinstance(evaluator, GradesByModel) else None
+    if isinstance(evaluator, GradesByModel) and isinstance(evaluator.judge_model, str | None):
+        return evaluator.judge_model or runs_model
+    return None
 
 
 class NoopEvaluator:

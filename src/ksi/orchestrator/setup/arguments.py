@@ -11,7 +11,7 @@ from ksi.orchestrator.setup.options import all_options
 from ksi.redaction import scrub
 from ksi.tasks.registry import TASK_SOURCES
 
-_CONTROL = "retry"
+_USUAL_ARMS = ("retry", "knowledge")
 _SET_BY_THE_COMPARISON = (
     "experiment_name",
     "improvement_strategy",
@@ -26,8 +26,8 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
     args, options = experiment.settings["args"], all_options()
     args = args | {"model": args.get("model") or experiment.settings["model"]}
     strategy = args["improvement_strategy"]
-    strategies = f"{'knowledge' if strategy == _CONTROL else strategy},{_CONTROL}"
-    arguments = ["compare", "--strategies", strategies]
+    own, other, *_ = dict.fromkeys([strategy, *_USUAL_ARMS])
+    arguments = ["compare", "--strategies", f"{own},{other}"]
     if not args.get("tasks_path") and _needs_tasks_path(args["task_source"]):
         return [*arguments, "--tasks-path", "TASKS"]  # A Python program gave the tasks.
     for name, value in args.items():
