@@ -23,7 +23,7 @@ def verdict_of(experiment: Experiment, by: Sequence[str]) -> dict[str, Any]:
     if not effect or not effect.had_memory:
         return _verdict(_why_unknown(experiment, is_measured=bool(effect)))
     section = effect_section(effect, experiment)
-    basis = f"Generation {effect.generation} against generation 1, with one try for each task."
+    basis = f"Generation {effect.generation} against generation 1."
     return _verdict(section.headline, effect.contrast, basis, [section])
 
 

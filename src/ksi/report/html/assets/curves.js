@@ -9,13 +9,15 @@ const MEASURES = [
     about: "Solved in each generation",
     solved: "holdouts_solved",
     total: "holdouts",
-    waiting: "holdouts_waiting",
+    isMeasured: (generation) => !generation.holdouts_waiting,
   },
   {
     title: "Training tasks",
     about: "Solved so far: the best of as many tries as generations",
     solved: "solved",
     total: "tasks",
+    // A generation beyond the plan only tries the final lessons on the hold-outs.
+    isMeasured: ({ generation }, run) => generation <= run.generations_planned,
   },
 ];
 
@@ -44,9 +46,8 @@ function curves() {
   ];
 }
 
-/** A generation has no hold-out rate until all its hold-outs are graded. */
 function pointsOf(measure, run) {
-  return run.generations.filter((it) => !it[measure.waiting]);
+  return run.generations.filter((it) => measure.isMeasured(it, run));
 }
 
 function seriesClass(at) {

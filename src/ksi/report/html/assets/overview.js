@@ -49,15 +49,15 @@ function rates(status) {
   const { tries } = status;
   const behind = lastGeneration(status) > status.generations_measured;
   const rate = (title, solved, total, atFirst, when = "") => {
-    const start = finished.length > 1 ? `, from ${atFirst} in generation 1` : "";
+    const start = finished.length > 1 && atFirst !== null ? `, from ${atFirst} in generation 1` : "";
     return total > 0 && stat(title, percent(solved / total), `${solved} of ${total}${when}${start}`);
   };
   return [
     last &&
       rate("Hold-out tasks solved", last.holdouts_solved, status.holdouts, first.holdouts_solved,
         behind ? ` in generation ${last.generation}` : ""),
-    rate("Training tasks solved", status.solved, status.tasks, first?.solved,
-      tries > 1 ? `, as the best of ${tries} tries` : ""),
+    rate("Training tasks solved", status.solved, status.tasks, tries > 1 ? first?.solved : null,
+      tries > 1 ? `, as the best of ${tries} tries` : ", at the first try"),
   ];
 }
 
