@@ -1,5 +1,6 @@
 """What KSI must know of a command-line agent in order to run it."""
 
+from abc import ABC, abstractmethod
 from argparse import Namespace
 from dataclasses import dataclass
 from typing import ClassVar
@@ -35,7 +36,7 @@ class Ending:
     stop_reason: str = "finished"
 
 
-class Recipe:
+class Recipe(ABC):
     """Subclass it, and register `RuntimeSpec.for_agent(name, YourRecipe)`."""
 
     protocols: ClassVar[tuple[str, ...]] = ("chat", "responses", "messages")
@@ -60,9 +61,9 @@ class Recipe:
         """Further files that the agent needs, with targets under `sandbox.runtime_folder`."""
         return ()
 
+    @abstractmethod
     def command(self, launch: Launch) -> str:
         """The shell command that does the task. It gets the prompt on its standard input."""
-        raise NotImplementedError
 
     def version_command(self, launch: Launch) -> str | None:
         """A command that prints the version, and so shows that the agent can start."""
