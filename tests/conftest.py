@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_", "KSI_")
 PROVIDER_VARIABLES += ("AZURE_", "DEEPSEEK_", "GEMINI_", "GOOGLE_API_", "OLLAMA_", "OPENROUTER_")
+HAS_IMAGE = bool(os.environ.get("KSI_TEST_IMAGE"))
 FAIL_ON_SKIP = bool(os.environ.get("KSI_FAIL_ON_SKIP"))
 
 
@@ -33,6 +34,8 @@ def clean_surroundings(monkeypatch, tmp_path):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("with_benchmarks") and not find_spec("ksi.benchmarks"):
         pytest.skip("needs ksi.benchmarks")
+    if not HAS_IMAGE and any(mark.kwargs.get("containers") for mark in item.iter_markers("slow")):
+        pytest.skip("needs Docker, Podman and KSI_TEST_IMAGE: see .ci/containers")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,7 @@ from support.ray_cluster import Machine, cluster, needs_namespaces
 from support.sandboxes import needs_bubblewrap
 from support.served_loop import results
 
-pytestmark = [needs_namespaces, needs_bubblewrap]
+pytestmark = [pytest.mark.slow, needs_namespaces, needs_bubblewrap]
 
 PLUGIN = """
 import os

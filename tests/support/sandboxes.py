@@ -41,9 +41,7 @@ def _needs(backend):
 
 
 needs_bubblewrap = _needs("bubblewrap")
-needs_containers = pytest.mark.skipif(
-    not TEST_IMAGE, reason="needs Docker, Podman and KSI_TEST_IMAGE: see .ci/containers"
-)
+needs_containers = pytest.mark.slow(containers=True)  # conftest.py skips it without an image.
 CONTAINER_BACKENDS = [pytest.param(name, marks=needs_containers) for name in ENGINES]
 ISOLATED_BACKENDS = [pytest.param("bubblewrap", marks=needs_bubblewrap), *CONTAINER_BACKENDS]
 BACKENDS = [*ISOLATED_BACKENDS, "local"]
