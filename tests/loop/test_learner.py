@@ -57,10 +57,13 @@ def test_a_slip_is_forgiven_or_costs_only_its_own_operation(slip, stands):
     assert calls == 1
 
 
-def test_an_example_becomes_part_of_the_text():
-    reply = {"operations": [add("Pad to four digits.", 1, example="0042")]}
-    (operation,), _ = proposed([case("a", "wrong")], reply)
-    assert operation.text == "Pad to four digits. Example: 0042"
+@pytest.mark.parametrize(
+    ("example", "added"), [("0042", " Example: 0042"), ("42.0", ""), ("7", "")]
+)
+def test_an_example_joins_the_text_only_if_the_grader_gave_it(example, added):
+    reply = {"operations": [add("Pad to four digits.", 1, example=example)]}
+    (operation,), _ = proposed([case("a", "It is 0042", answer="42.0")], reply)
+    assert operation.text == "Pad to four digits." + added
 
 
 def test_a_claim_without_evidence_is_kept_only_as_something_to_try():
@@ -94,6 +97,12 @@ def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, adde
     cases = [case("a", "The code is K7"), case("b", "Its code is K7")]
     operations, calls = proposed(cases, lambda: next(replies))
     assert ([each.text for each in operations], calls) == (["It varies.", *added], 2)
+
+
+def test_names_are_asked_for_while_each_reply_supplies_some():
+    replies = iter({"operations": [add(f"Use {name}.", 1)]} for name in ("K7", "M8", "Q3"))
+    operations, calls = proposed([case(each, "K7 M8 Q3") for each in "ab"], lambda: next(replies))
+    assert len(operations) == calls == 3
 
 
 def test_a_small_model_keeps_a_short_fact_as_it_is_and_a_win_supports_it():

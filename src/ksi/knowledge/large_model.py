@@ -29,7 +29,7 @@ from ksi.memory.search import IndexBuilder
 from ksi.text import CHARS_PER_TOKEN, clip
 
 _MOST_OPERATIONS, _NEAREST_LESSONS = 12, 30
-_LATEST_POSTS, _MOST_NEW_NAMES = 3, 6
+_LATEST_POSTS, _MOST_NEW_NAMES, _EXAMPLE_CHARS = 3, 6, 40
 _SEARCHED_CHARS, _SHORTEST_TEMPLATE = 1_000, 40
 _POINTS_AT_EVIDENCE = re.compile(r"(?i)\bexcerpts?\b|\bthe (evidence|quot(e|ation))\b|\s\[\d+\]")
 
@@ -82,8 +82,8 @@ class LargeModelLearner:
         refused = [each for each in present.refused if each.task_id == batch.task_id]
         new_names = _new_names(batch, excerpts, lessons)
 
-        def missing_names(reply: Distillation) -> list[str]:
-            written = "\n".join(each.text for each in reply.operations)
+        def missing_names(replies: list[Distillation]) -> list[str]:
+            written = "\n".join(each.text for reply in replies for each in reply.operations)
             return [name for name in new_names if name not in written]
 
         replies = caller.ask_for_names(
@@ -157,7 +157,7 @@ def _operation(
     fields = proposed.model_dump(exclude={"lessons", "evidence", "example"})
     if proposed.op != "retire":
         text = proposed.text
-        if proposed.example not in text:
+        if proposed.example not in text and _was_approved(proposed.example, sources):
             text += f" Example: {proposed.example}"
         needed = _needed_names(text, evidence, sources)
         if proposed.op == "merge":
@@ -171,6 +171,13 @@ def _operation(
         evidence=tuple(evidence),
         situations=tuple(case.situation for case in sources),
     )
+
+
+def _was_approved(example: str, sources: Sequence[Case]) -> bool:
+    """Whether the grader gave or passed it. An agent follows an invented example over the rule."""
+    attempts = [case.attempt for case in sources if case.attempt]
+    approved = [each.feedback + (f"\n{each.answer}" if each.solved else "") for each in attempts]
+    return len(example) <= _EXAMPLE_CHARS and any(example in text for text in approved)
 
 
 def _needed_names(text: str, evidence: Sequence[Evidence], sources: Sequence[Case]) -> list[str]:

@@ -36,37 +36,41 @@ class StructuredCaller:
 
     def ask(self, prompt: str, reply_type: type[ReplyT], /, **variables: Any) -> ReplyT:
         """Fill the templates named `prompt`. The reply may cite any list among the variables."""
-        return self.ask_for_names(prompt, reply_type, lambda reply: (), **variables)[0]
+        return self.ask_for_names(prompt, reply_type, lambda replies: (), **variables)[0]
 
     def ask_for_names(
         self,
         prompt: str,
         reply_type: type[ReplyT],
-        missing_names: Callable[[ReplyT], Sequence[str]],
+        missing_names: Callable[[list[ReplyT]], Sequence[str]],
         /,
         **variables: Any,
     ) -> list[ReplyT]:
-        """As `ask`. If the reply has `missing_names`, a second one may add what it left out."""
+        """As `ask`. Further replies are asked for `missing_names`, while each supplies some."""
         counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
         request = self._request(prompt, reply_type, counts, variables)
         reply = self.model.chat(request, self.meter)
 
         def again(template: str, **about: object) -> ReplyT:
+            nonlocal request, reply
             said = Reply(clip(reply.text, _REPEATED_CHARS) or "(nothing)")
             turns = [*request.turns, said, UserTurn(render(__package__, template, **about))]
-            second = self.model.chat(replace(request, turns=turns), self.meter)
-            return _validated(second, reply_type, counts)
+            request = replace(request, turns=turns)
+            reply = self.model.chat(request, self.meter)
+            return _validated(reply, reply_type, counts)
 
         try:
-            first = _validated(reply, reply_type, counts)
+            replies = [_validated(reply, reply_type, counts)]
         except UnusableReply as problem:
             if _is_all_thinking(reply):
                 raise  # A repair would have no more room, and would cost as much again.
             return [again("repair.j2", problem=problem)]
-        if names := missing_names(first):
-            with suppress(UnusableReply):
-                return [first, again("missing_names.j2", names=names)]
-        return [first]
+        asked: Sequence[str] = ()
+        with suppress(UnusableReply):
+            while (names := missing_names(replies)) and names != asked:
+                replies.append(again("missing_names.j2", names=names))
+                asked = names
+        return replies
 
     def _request(
         self,
