@@ -107,7 +107,7 @@ def test_only_well_formed_new_grids_use_trials_and_no_model_ever_reads_a_test_ou
     calls += [submit(1, WRONG), submit(1, DRAFT), Call("bash", {"command": "cat ../*.md *"})]
     traces, requests = run_agent([calls], "--generations", "2", "--arc-max-trials", "1")
 
-    reasons = ["row 2 has 1", "holds 10", "whole numbers", "whole numbers", "at most 30"]
+    reasons = ["row 2 has 1", "holds 10", "type 'integer'", "type 'integer'", "at most 30"]
     reasons += ["from 1 to 2", "trial 1 of 1", "already", "no trials left", "ARC puzzle"]
     for reply, reason in zip(replies(traces[0]), reasons, strict=True):
         assert reason in reply

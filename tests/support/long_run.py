@@ -46,7 +46,7 @@ def flags(server, folder=".", provider="openai-compatible", sandbox="local"):
         *write_tasks(TASKS, Path(folder, "tasks.jsonl")),
         *server.flags(provider),
         *("--sandbox", sandbox, "--holdout-task-ids", "probe", "--generations", "3"),
-        *("--max-concurrent-tasks", str(WORKERS), "--memory-tokens", "400"),
+        *("--max-concurrent-tasks", str(WORKERS), "--memory-tokens", "120"),
         *("--output-json", "results.json"),
     ]
 
@@ -103,6 +103,11 @@ def kept_receipts(folder="."):
     return set(re.findall(r"receipt[0-9a-f]{12}", stored_text(folder)))
 
 
+def _without_times(experiment, score):
+    change = experiment.attempts.change(score.generation, score.task_id)
+    return {path: entry and entry[:2] for path, entry in change.items()}
+
+
 def outcome(folder="."):
     """All that a run produced, apart from its bill."""
     with Store(store_in(folder), writable=False) as store:
@@ -115,7 +120,7 @@ def outcome(folder="."):
                 for trace in experiment.attempts.traces()
             ],
             "seen by forums": experiment.attempts.visible(through_generation=3),
-            "changes": rows("SELECT change FROM attempts ORDER BY generation, task_id", folder),
+            "changes": [_without_times(experiment, each) for each in experiment.attempts.scores()],
             "posts": experiment.posts.all(),
             "lessons": experiment.lessons.latest(),
             "shown": rows("SELECT * FROM shown ORDER BY 2, 3, 4", folder),

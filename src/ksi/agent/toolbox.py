@@ -1,6 +1,7 @@
 """Checks a model's tool calls, so that a faulty one is answered with its true cause."""
 
 from collections.abc import Iterable
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -52,10 +53,16 @@ def _schema(tool: Tool) -> dict[str, Any]:
 
 
 def _problems(tool: Tool, given: dict[str, Any]) -> list[str]:
-    from jsonschema import Draft202012Validator
-
-    errors = Draft202012Validator(_schema(tool)).iter_errors(given)
+    errors = _validator()(_schema(tool)).iter_errors(given)
     return [
         ": ".join([*map(str, list(each.path)[:1]), clip(each.message, _PROBLEM_CHARS)])
         for each in islice(errors, _MOST_PROBLEMS)
     ]
+
+
+@cache
+def _validator() -> Any:
+    from jsonschema import Draft4Validator, Draft202012Validator, validators
+
+    # From draft 6 on, 1.0 counts as an integer, and would reach a tool as a float.
+    return validators.extend(Draft202012Validator, type_checker=Draft4Validator.TYPE_CHECKER)  # type: ignore[no-untyped-call]
