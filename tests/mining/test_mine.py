@@ -59,7 +59,7 @@ def test_commits_become_tasks_or_are_dropped_with_a_reason():
     before = git("app", "status", "--porcelain"), git("app", "reflog")
 
     assert mine() == {
-        "Start": "no parent, as at the end of a shallow clone",
+        "Start": "no parent in this clone",
         "Greet (#12)": "kept",
         "Document": "changes no source file",
         "Refactor": "no failing test passes after the fix",

@@ -54,7 +54,7 @@ class Commit:
 
     def why_unfit(self) -> str | None:
         if len(self.parents) != 1:
-            return "a merge" if self.parents else "no parent, as at the end of a shallow clone"
+            return "a merge" if self.parents else "no parent in this clone"
         if not self.tests:
             return "changes no test file"
         return None if self.source else "changes no source file"

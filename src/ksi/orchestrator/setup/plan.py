@@ -10,10 +10,12 @@ from ksi.memory.ledger import Spend
 from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
+from ksi.models import TaskSpec
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.components import Components
 from ksi.orchestrator.setup.forecast import Forecast, forecast_of
 from ksi.orchestrator.strategy import holds_forums, memory_policy_of
+from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
 
 
@@ -57,7 +59,9 @@ def plan_of(
         training_ids = experiment.steps.get(generation_key(done))["next"] + [it.id for it in new]
     training, holdouts = len(training_ids), len(holdout_ids)
     attempts = training + holdouts
-    calls = {"attempt": (attempts, attempts * config.max_steps)}
+    coming = {*training_ids, *holdout_ids}
+    attempted = [(task, tasks[task.id]) for task in selection.tasks if task.id in coming]
+    calls = {"attempt": (attempts, _most_calls([task for task, _ in attempted], config))}
     if components.judge:
         calls["grade"] = (attempts, attempts)
     if components.learns:
@@ -73,9 +77,7 @@ def plan_of(
             "seed": (0, attempts if memory_policy_of(components.strategy).model_chooses else 0),
         }
         if selection.validation:
-            calls["validation"] = (0, 2 * len(selection.validation) * config.max_steps)
-    coming = {*training_ids, *holdout_ids}
-    attempted = [(task, tasks[task.id]) for task in selection.tasks if task.id in coming]
+            calls["validation"] = (0, 2 * _most_calls(selection.validation, config))
     return Plan(
         experiment=experiment.name,
         config=config,
@@ -88,3 +90,10 @@ def plan_of(
         spend=experiment.ledger.total(),
         forecast=forecast_of(components, attempted, calls, spend_limit),
     )
+
+
+def _most_calls(tasks: Sequence[TaskSpec], config: GenerationConfig) -> int:
+    """For one attempt at each task. An answer without tools is a single call."""
+    args = config.to_args()
+    environments = (source_of(task).environment(task, args) for task in tasks)
+    return sum(1 if each.answer_only else config.max_steps for each in environments)
