@@ -24,7 +24,8 @@ def with_values_quoted(text: str) -> str:
     """Turns `label: some_name` into `label: "some_name"`, which a small model copies more often."""
 
     def quoted(value: re.Match[str]) -> str:
-        return f'"{value[0]}"' if names_in(value[0]) == [value[0]] else value[0]
+        is_name = names_in(value[0]) == [value[0].rstrip("?!")]
+        return f'"{value[0]}"' if is_name else value[0]
 
     return _VALUE.sub(quoted, text)
 
