@@ -90,7 +90,9 @@ def test_with_30_percent_of_streams_cut_at_a_random_byte_the_scores_are_right(
 
     with ModelServer(long_run.script) as server:
         server.cut = cut
-        assert main([*use(server, provider, monkeypatch), "--generations", "2"]) == 0
+        # With one worker, the seed alone decides which streams are cut.
+        flags = ["--generations", "2", "--max-concurrent-tasks", "1"]
+        assert main([*use(server, provider, monkeypatch), *flags]) == 0
 
     assert scores() == clean_scores
     assert not any(any(each.values()) for each in results()["knowledge_phase_health"].values())
