@@ -249,6 +249,9 @@ def test_compare_sets_agents_side_by_side(capsys):
 )
 def test_doctor_starts_the_agent_and_makes_no_call(program, exit_code, finding, capsys):
     class Versioned(Recipe):
+        def command(self, launch):
+            return "true"
+
         def version_command(self, launch):
             return program
 
