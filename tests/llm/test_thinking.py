@@ -73,11 +73,17 @@ def test_a_model_that_rambles_gets_no_more_room(server, meter):
     assert limits_sent(server) == [8000]
 
 
-@pytest.mark.parametrize(("flag", "sent"), [(20_000, 20_000), (500, 500), (96, 400)])
-def test_the_users_limit_is_obeyed(server, meter, flag, sent):
+@pytest.mark.parametrize("flag", [20_000, 500])
+def test_the_users_limit_is_obeyed(server, meter, flag):
     server.script = thinker(30_000)
     model_from_env(server.environment(), Namespace(max_output_tokens=flag)).chat(QUESTION, meter)
-    assert limits_sent(server) == [sent]
+    assert limits_sent(server) == [flag]
+
+
+def test_a_limit_for_short_answers_leaves_a_knowledge_call_its_room(server, meter):
+    server.script = thinker(10_000)
+    model_from_env(server.environment(), Namespace(max_output_tokens=32)).chat(QUESTION, meter)
+    assert limits_sent(server) == [8000, 32_000]
 
 
 def test_a_callers_own_limit_is_kept(server, meter):

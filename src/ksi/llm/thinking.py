@@ -9,8 +9,8 @@ from ksi.llm.chat import ChatRequest, Reply, UserTurn
 from ksi.text import estimate_tokens
 
 _ROOM_TO_THINK, _MOST_ROOM_TO_THINK = 24_000, 56_000
-# No post or lesson fits in less, however short the user wants the answers to tasks.
-_SHORTEST_ANSWER_ROOM = 400
+# No post or lesson fits in less, so a lower limit is meant for the answers to tasks alone.
+_LOWEST_SHARED_LIMIT = 400
 # These think unasked. Any other model gets its room once a reply has shown thinking.
 _THINKERS = re.compile(
     r"\bo\d\b|gpt-([5-9]|oss)|claude-[a-z]+-[5-9]|gemini-(2\.5|[3-9])|deepseek-(r1|v[4-9]|flash)"
@@ -77,9 +77,8 @@ class ReplyRoom:
         """
         if not request.room_to_think:
             return send(request)
-        if self._stated_limit:
-            shortest = min(request.max_output_tokens, _SHORTEST_ANSWER_ROOM)
-            return send(replace(request, max_output_tokens=max(self._stated_limit, shortest)))
+        if self._stated_limit and self._stated_limit >= _LOWEST_SHARED_LIMIT:
+            return send(replace(request, max_output_tokens=self._stated_limit))
         room = self._for_thinking
         while True:
             sent = _with_room(request, room)
