@@ -135,3 +135,8 @@ def test_a_mistake_shows_before_any_call(flags, message, capsys):
         assert main([*write_tasks([task]), *flags, *server.flags()]) == 2
     assert message in capsys.readouterr().err
     assert server.requests == []
+
+
+def test_validate_pays_no_judge(table, capsys):
+    assert main(["validate", *TABLE, "--evaluator", "judge"]) == 2
+    assert "calls no model" in capsys.readouterr().err

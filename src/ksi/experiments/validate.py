@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from ksi.config import GenerationConfig
+from ksi.errors import InputError
 from ksi.memory.store import Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
@@ -15,6 +16,7 @@ from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.jobs import stored_tree
 from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.tasks import describe_tasks
+from ksi.protocols import GradesByModel
 from ksi.tasks.registry import get_task_source_spec
 from ksi.tasks.selection import select_tasks
 from ksi.workspace.temporary import temporary_folder
@@ -28,6 +30,11 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[TaskCh
     specs = {task.id: task for task in selection.tasks}
     source = get_task_source_spec(args.task_source)
     evaluator = make_evaluator(args.evaluator or source.default_evaluator, args)
+    if isinstance(evaluator, GradesByModel):
+        raise InputError(
+            "ksi validate calls no model, and this evaluator needs one for each grade. "
+            "To try it under a cap, run a few tasks: ksi run --max-tasks 3 --generations 1"
+        )
     executor = LocalExecutor(args, stand_in(with_reference=True), evaluator)
     executor.check(selection.tasks)
     stop = Cancellation(executor.abort)
