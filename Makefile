@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Packages are installed uncompiled, which is quicker only if Python may compile them on use.
 unexport PYTHONDONTWRITEBYTECODE
 
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
 .PHONY: demo test test-all lint
 
