@@ -364,3 +364,11 @@ def test_an_observer_gets_flat_numbers_for_each_generation():
     assert logged[1]["train/words"] == 3
     assert logged[2]["cost_usd"] == pytest.approx(logged[2]["tokens"] / 1e6)
     assert logged[2]["tokens"] - logged[1]["tokens"] == 120
+
+
+def test_status_suggests_no_command_that_cannot_run_the_application(capsys):
+    improve(metric=lambda example, output: 0.5, generations=2)
+    assert main(["status"]) == 0
+    printed = capsys.readouterr().out
+    assert "best of 2 tries" in printed
+    assert "ksi compare" not in printed

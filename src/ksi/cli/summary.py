@@ -33,6 +33,7 @@ def print_summary(
         say(f"\n{model_labelled(summary.judged_by)}")
     if summary.tries > 1:
         say(f"\n{_CHANCE}" if summary.holdouts else f"\n{_NO_HOLDOUTS}\n{_CHANCE}")
+    if summary.tries > 1 and comparison:
         say(f"To see whether lessons help, run:\n  {command_line(*comparison)}")
     say()
     spends = [*summary.spend_by_phase.items(), ("total", summary.spend)]

@@ -1,6 +1,5 @@
 """Where an experiment stands, as plain JSON."""
 
-import shlex
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.orchestrator.services.summary import summarise
-from ksi.orchestrator.setup.arguments import comparison_arguments
+from ksi.orchestrator.setup.arguments import comparison_command
 from ksi.redaction import scrub
 from ksi.report.compare.outcomes import measured_generation
 
@@ -43,7 +42,7 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "early_stops": summary.early_stops,
         "failed_learning": {n: scrub(reason) for n, reason in summary.failed_learning.items()},
         "dropped_calls": summary.dropped_calls,
-        "comparison_command": shlex.join(["ksi", *comparison_arguments(experiment)]),
+        "comparison_command": comparison_command(experiment),
     }
 
 

@@ -1,6 +1,7 @@
 """The command that tests whether an experiment's lessons helped."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,17 @@ _FEWEST_TO_SPLIT = 5
 
 
 def comparison_arguments(experiment: Experiment) -> list[str]:
-    """Arguments for `ksi` that run the same experiment beside a control with as many tries."""
+    """Arguments for `ksi` that run the same experiment beside a control with as many tries.
+
+    There are none if a Python program gave the tasks.
+    """
     args, options = experiment.settings["args"], all_options()
+    if not args.get("tasks_path") and _needs_tasks_path(args["task_source"]):
+        return []
     args = args | {"model": args.get("model") or experiment.settings["model"]}
     strategy = args["improvement_strategy"]
     own, other, *_ = dict.fromkeys([strategy, *_USUAL_ARMS])
     arguments = ["compare", "--strategies", f"{own},{other}"]
-    if not args.get("tasks_path") and _needs_tasks_path(args["task_source"]):
-        return [*arguments, "--tasks-path", "TASKS"]  # A Python program gave the tasks.
     for name, value in args.items():
         option = options.get(name)
         if option is None or option.output or option.on_resume == "reset":
@@ -40,6 +44,11 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
     if len(tasks) >= _FEWEST_TO_SPLIT and not any(each.holdout for each in tasks):
         arguments += ["--holdout-fraction", "0.2"]
     return arguments
+
+
+def comparison_command(experiment: Experiment) -> str | None:
+    arguments = comparison_arguments(experiment)
+    return shlex.join(["ksi", *arguments]) if arguments else None
 
 
 def _needs_tasks_path(source: str) -> bool:

@@ -2,13 +2,12 @@
 
 import csv
 import json
-import shlex
 from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, PluginError
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.arguments import comparison_arguments
+from ksi.orchestrator.setup.arguments import comparison_command
 from ksi.outputs import replacing
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.export import ExportOptions
@@ -83,11 +82,10 @@ def write_submission(experiment: Experiment, path: Path, options: ExportOptions)
     tries = max(map(len, attempts_by_task(experiment).values()), default=0)
     if tries < 2:
         return counted(len(tasks), "task")
-    command = shlex.join(["ksi", *comparison_arguments(experiment)])
-    return (
-        f"{counted(len(tasks), 'task')}, each as the best of up to {tries} tries, chosen by its "
-        f"grade. To see whether lessons help, run: {command}"
-    )
+    command = comparison_command(experiment)
+    advice = f". To see whether lessons help, run: {command}" if command else ""
+    best = f"each as the best of up to {tries} tries, chosen by its grade"
+    return f"{counted(len(tasks), 'task')}, {best}{advice}"
 
 
 def _has_the_form_of(path: Path, document: Any) -> bool:

@@ -30,6 +30,7 @@ function curves() {
   const unscored = runs
     .flatMap((run) => run.generations)
     .reduce((sum, it) => sum + it.unscored + it.holdouts_unscored, 0);
+  const command = index.status.comparison_command;
   return [
     el("div.columns", measures.map((measure) => chart(measure, runs, last))),
     runs.length > 1 && el("p.legend", runs.map(legendEntry)),
@@ -39,8 +40,8 @@ function curves() {
     runs.length === 1 &&
       note(
         "No control is drawn. More generations also mean more tries, so a rising training curve ",
-        "alone does not show learning. To see whether lessons help, run: ",
-        el("code", index.status.comparison_command),
+        "alone does not show learning.",
+        ...(command ? [" To see whether lessons help, run: ", el("code", command)] : []),
       ),
     el("details", el("summary", "The numbers"), measures.map((it) => numbers(it, runs, last))),
   ];
