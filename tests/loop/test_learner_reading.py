@@ -61,6 +61,16 @@ def test_a_flag_sets_the_share_and_a_short_attempt_costs_little():
     assert len(first_prompt(runtime=Runtime())) < 2_500
 
 
+def test_a_long_line_is_cut_between_its_words():
+    names = [f"column_name_{number}_end" for number in range(100)]
+
+    class OneLine(Runtime):
+        def run_task(self, **kwargs):
+            return RuntimeResult(" ".join(names))
+
+    assert set(names) <= set(first_prompt(runtime=OneLine()).split())
+
+
 def test_it_is_told_what_changed_since_the_last_attempt():
     model, errors = ScriptedModel(), iter(["KeyError: 'x'", "TypeError: y"])
     evaluator = Evaluator(lambda *_: failed(next(errors)))

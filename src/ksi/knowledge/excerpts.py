@@ -143,12 +143,13 @@ def _evidence(attempt: VisibleAttempt, origin: str, quote: str) -> Evidence:
 
 
 def _pieces(text: str, size: int) -> Iterator[str]:
-    """A long text breaks at a line's end where it can."""
+    """A long text breaks after a line, a sentence or a word, so that no name is cut in two."""
     start = 0
     while start < len(text):
         end = start + size
         if end < len(text):
-            end = text.rfind("\n", start + 1, end) + 1 or end
+            breaks = ((text.rfind(mark, start + 1, end), mark) for mark in ("\n", ". ", " "))
+            end = next((at + len(mark) for at, mark in breaks if at >= 0), end)
         if piece := text[start:end].rstrip().lstrip("\n"):
             yield piece
         start = end
