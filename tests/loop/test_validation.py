@@ -7,6 +7,7 @@ import pytest
 from support.loop_rig import Evaluator, Runtime, failed, run_loop, stored, tasks_named
 from support.served_loop import results
 
+from ksi.cli import main
 from ksi.errors import BudgetExhausted, InputError
 from ksi.models import RuntimeResult
 from ksi.testing import ScriptedModel
@@ -54,7 +55,7 @@ def add(text):
     return {"op": "add", "text": text, "evidence": [1]}
 
 
-def test_a_harmful_set_is_taken_back_kept_with_its_reason_and_told_to_the_distiller():
+def test_a_harmful_set_is_taken_back_kept_with_its_reason_and_told_to_the_distiller(capsys):
     harmful = [{"op": "revise", "lessons": [1], "text": "reworded"}, add("bad advice")]
     runtime, model, traces = run_with(
         [add("good advice")], harmful, num_generations=3, output_json="results.json"
@@ -64,8 +65,12 @@ def test_a_harmful_set_is_taken_back_kept_with_its_reason_and_told_to_the_distil
         assert [each.text for each in experiment.lessons.active()] == ["good advice"]
         (refused,) = [each for each in experiment.lessons.latest().values() if not each.active]
         assert experiment.ledger.by("phase")["validation"].calls == 6
+        store = experiment.database.path
     assert (refused.text, refused.operation) == ("bad advice", "refuse")
     assert "from 1.00 to 0.00" in refused.reason
+    assert refused.reason in model.prompts[2].user
+    assert main(["lessons", "show", refused.id, "--knowledge-db-path", str(store)]) == 0
+    assert "turned away" in capsys.readouterr().out
     assert "bad advice" not in runtime.memory(3, "id-h")
     assert "bad advice" in model.prompts[2].user and "refused" in model.prompts[2].user
     assert [each["accepted"] for each in results()["lesson_validation"].values()] == [True, False]

@@ -155,7 +155,8 @@ def _print_list(views: list[dict[str, Any]]) -> None:
 
 
 def _standing(view: dict[str, Any]) -> str:
-    marks = ["pinned"] * view["pinned"] + ["retired"] * (not view["active"])
+    inactive = "turned away" if view["operation"] == "refuse" else "retired"
+    marks = ["pinned"] * view["pinned"] + [inactive] * (not view["active"])
     return ", ".join([view["task_id"] or "cross-task", *marks])
 
 

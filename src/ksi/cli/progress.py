@@ -64,14 +64,13 @@ def _projected_usd(ended: Progress) -> float | None:
 def _line(progress: Progress, projected_usd: float | None, *, with_phase: bool = True) -> str:
     phase = f"{progress.phase.replace('_', ' ')} {progress.done}/{progress.total}"
     holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
-    count = min(progress.generation, progress.generations)
-    tries = f" in {count} tries" if count > 1 else ""
+    so_far = " so far" if min(progress.generation, progress.generations) > 1 else ""
     generation = f"generation {progress.generation}/{progress.generations}"
     parts = [
         generation if progress.generation <= progress.generations else "final lessons",
         phase if with_phase else "",
         holdout if progress.holdouts and progress.phase != "seed" else "",
-        f"solved {progress.solved}/{progress.tasks}{tries}" if progress.tasks else "",
+        f"solved {progress.solved}/{progress.tasks}{so_far}" if progress.tasks else "",
         counted(progress.lessons, "lesson"),
         f"{progress.spend.usage.total:,} tokens",
         f"cost {dollars(progress.spend.cost_usd)}",

@@ -3,24 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The mean scores of the validation tasks, and how many tasks each side did better on."""
+    """`reason` is for the user and the distiller. The rest is what the validation tasks showed."""
 
     accepted: bool
+    reason: str
     score_without: float
     score_with: float
     better: int
     worse: int
-
-    @property
-    def reason(self) -> str:
-        return (
-            f"the validation tasks' mean score went from {self.score_without:.2f} to "
-            f"{self.score_with:.2f}, with {self.worse} worse and {self.better} better"
-        )
 
 
 def judge(without: Sequence[float], with_changes: Sequence[float]) -> Verdict:
@@ -31,10 +26,11 @@ def judge(without: Sequence[float], with_changes: Sequence[float]) -> Verdict:
     would let most harmful changes pass, on as few tasks as a run can spare.
     """
     differences = [new - old for old, new in zip(without, with_changes, strict=True)]
-    return Verdict(
-        accepted=-sum(differences) <= math.hypot(*differences),
-        score_without=sum(without) / len(without),
-        score_with=sum(with_changes) / len(with_changes),
-        better=sum(each > 0 for each in differences),
-        worse=sum(each < 0 for each in differences),
+    before, after = fmean(without), fmean(with_changes)
+    better, worse = sum(each > 0 for each in differences), sum(each < 0 for each in differences)
+    reason = (
+        f"the validation tasks' mean score went from {before:.2f} to {after:.2f}, "
+        f"with {worse} worse and {better} better"
     )
+    accepted = -sum(differences) <= math.hypot(*differences)
+    return Verdict(accepted, reason, before, after, better, worse)

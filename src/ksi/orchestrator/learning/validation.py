@@ -54,8 +54,7 @@ def refused_changes(run: Run, generation: int) -> list[Lesson]:
     for earlier in range(generation - 1, generation - 1 - _REMEMBERED_GENERATIONS, -1):
         outcome = run.experiment.steps.get(validation_key(earlier))
         if outcome and not outcome["accepted"]:
-            reason = f"score {outcome['score_without']:.2f} fell to {outcome['score_with']:.2f}"
-            refused += [Lesson(**each, reason=reason) for each in outcome["changes"]]
+            refused += [Lesson(**each, reason=outcome["reason"]) for each in outcome["changes"]]
     return refused
 
 
