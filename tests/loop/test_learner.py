@@ -99,6 +99,12 @@ def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, adde
     assert ([each.text for each in operations], calls) == (["It varies.", *added], 2)
 
 
+def test_no_call_is_spent_on_the_names_in_a_test_runners_log():
+    log = "E   AssertionError: the output differs\n" * 20
+    _, calls = proposed([case("a", log), case("b", log)], {"operations": [add("Sort it.", 1)]})
+    assert calls == 1
+
+
 def test_names_are_asked_for_while_each_reply_supplies_some():
     replies = iter({"operations": [add(f"Use {name}.", 1)]} for name in ("K7", "M8", "Q3"))
     operations, calls = proposed([case(each, "K7 M8 Q3") for each in "ab"], lambda: next(replies))

@@ -30,7 +30,7 @@ from ksi.text import CHARS_PER_TOKEN, clip
 
 _MOST_OPERATIONS, _NEAREST_LESSONS = 12, 30
 _LATEST_POSTS, _MOST_NEW_NAMES, _EXAMPLE_CHARS = 3, 6, 40
-_SEARCHED_CHARS, _SHORTEST_TEMPLATE = 1_000, 40
+_SEARCHED_CHARS, _SHORTEST_TEMPLATE, _BRIEF_FEEDBACK_CHARS = 1_000, 40, 400
 _POINTS_AT_EVIDENCE = re.compile(r"(?i)\bexcerpts?\b|\bthe (evidence|quot(e|ation))\b|\s\[\d+\]")
 
 
@@ -197,11 +197,14 @@ def _needed_names(text: str, evidence: Sequence[Evidence], sources: Sequence[Cas
 def _new_names(batch: Batch, excerpts: Sequence[Evidence], lessons: Sequence[Lesson]) -> list[str]:
     """The names that the grader gave in several tasks, and that no lesson holds.
 
-    Left to itself, a modest model writes that "the code varies", and leaves the codes out. Where
-    there are many such names, they are those of a traceback or a log, and none is returned.
+    Left to itself, a modest model writes that "the code varies", and leaves the codes out. Long
+    feedback, or many such names, mean a traceback or a log, whose names are no rules.
     """
+    attempts = (case.attempt for case in batch.cases if case.attempt)
+    brief = {each.task_id for each in attempts if len(each.feedback) <= _BRIEF_FEEDBACK_CHARS}
+    said = [each for each in excerpts if each.origin == FEEDBACK and each.task_id in brief]
     known = [*(case.statement for case in batch.cases), *(lesson.text for lesson in lessons)]
-    tasks_with = _tasks_with_name([each for each in excerpts if each.origin == FEEDBACK], known)
+    tasks_with = _tasks_with_name(said, known)
     names = [name for name, tasks in tasks_with.items() if tasks > 1]
     return names if len(names) <= _MOST_NEW_NAMES else []
 
