@@ -84,8 +84,8 @@ def write_submission(experiment: Experiment, path: Path, options: ExportOptions)
         return counted(len(tasks), "task")
     command = comparison_command(experiment)
     advice = f". To see whether lessons help, run: {command}" if command else ""
-    best = f"each as the best of up to {tries} tries, chosen by its grade"
-    return f"{counted(len(tasks), 'task')}, {best}{advice}"
+    choice = f"each as the best of up to {tries} tries, chosen by its grade"
+    return f"{counted(len(tasks), 'task')}, {choice}{advice}"
 
 
 def _has_the_form_of(path: Path, document: Any) -> bool:
