@@ -99,6 +99,28 @@ def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, adde
     assert ([each.text for each in operations], calls) == (["It varies.", *added], 2)
 
 
+@pytest.mark.parametrize(
+    ("written", "calls"),
+    [("Tools have K7.", 2), ("Tools have K7. Write a tag as city, slash and code.", 1)],
+)
+def test_a_rule_that_the_grader_repeats_beside_a_name_is_asked_for_too(written, calls):
+    rule = "A tag is the city, a slash, then the code."
+    cases = [case(city, f"It is {city}/K7\n{rule} Tools have K7.") for city in ("Rome", "Oslo")]
+    assert proposed(cases, {"operations": [add(written, 1)]})[1] == calls
+
+
+def test_a_lesson_gets_no_names_that_another_of_the_same_reply_explains():
+    texts = ["Put the city first.", "Tools have K7."]
+    cases = [case(name, "Tools have K7.") for name in "ab"]
+    operations, _ = proposed(cases, {"operations": [add(text, 1, 2) for text in texts]})
+    assert [each.text for each in operations] == texts
+
+
+def test_no_call_is_spent_on_a_formula_that_the_grader_repeats():
+    cases = [case(name, "That answer is wrong.") for name in "ab"]
+    assert proposed(cases, {"operations": [add("Sort it.", 1)]})[1] == 1
+
+
 def test_no_call_is_spent_on_the_names_in_a_test_runners_log():
     log = "E   AssertionError: the output differs\n" * 20
     _, calls = proposed([case("a", log), case("b", log)], {"operations": [add("Sort it.", 1)]})

@@ -1,7 +1,6 @@
 """The learner for models that can reason: it reads a batch of cases, and edits the lessons."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile, zip_longest
@@ -16,10 +15,11 @@ from ksi.knowledge.excerpts import (
     outcome_in_words,
     paragraphs,
 )
+from ksi.knowledge.grader_statements import Statement, repeated_statements
 from ksi.knowledge.grouping import related_groups
 from ksi.knowledge.library import attempt_text
 from ksi.knowledge.limits import PromptLimits, take
-from ksi.knowledge.names import names_in, with_names
+from ksi.knowledge.names import names_in, tasks_with_name, with_names
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
 from ksi.knowledge.situations import SharedWording
@@ -29,8 +29,8 @@ from ksi.memory.search import IndexBuilder
 from ksi.text import CHARS_PER_TOKEN, clip
 
 _MOST_OPERATIONS, _NEAREST_LESSONS = 12, 30
-_LATEST_POSTS, _MOST_NEW_NAMES, _EXAMPLE_CHARS = 3, 6, 40
-_SEARCHED_CHARS, _SHORTEST_TEMPLATE, _BRIEF_FEEDBACK_CHARS = 1_000, 40, 400
+_LATEST_POSTS, _EXAMPLE_CHARS = 3, 40
+_SEARCHED_CHARS, _SHORTEST_TEMPLATE = 1_000, 40
 _POINTS_AT_EVIDENCE = re.compile(r"(?i)\bexcerpts?\b|\bthe (evidence|quot(e|ation))\b|\s\[\d+\]")
 
 
@@ -80,16 +80,16 @@ class LargeModelLearner:
         excerpts = [each for report in reports for each in report.excerpts]
         lessons = self._nearest(batch, present)
         refused = [each for each in present.refused if each.task_id == batch.task_id]
-        new_names = _new_names(batch, excerpts, lessons)
+        statements = repeated_statements(batch, excerpts, lessons)
 
-        def missing_names(replies: list[Distillation]) -> list[str]:
+        def missing(replies: list[Distillation]) -> list[Statement]:
             written = "\n".join(each.text for reply in replies for each in reply.operations)
-            return [name for name in new_names if name not in written]
+            return [each for each in statements if not each.is_in(written)]
 
-        replies = caller.ask_for_names(
+        replies = caller.ask_until_complete(
             "distil",
             Distillation,
-            missing_names,
+            missing,
             one_task=batch.task_id is not None,
             backgrounds=list(dict.fromkeys(filter(None, (c.background for c in batch.cases)))),
             lessons=lessons,
@@ -98,10 +98,11 @@ class LargeModelLearner:
             template=template,
             reports=reports,
             excerpts=excerpts,
-            new_names=new_names,
+            statements=statements,
         )
         proposed = [each for reply in replies for each in reply.operations[:_MOST_OPERATIONS]]
-        return [_operation(each, batch, lessons, excerpts) for each in proposed]
+        written = "\n".join(each.text for each in proposed if each.op != "retire")
+        return [_operation(each, batch, lessons, excerpts, written) for each in proposed]
 
     def duplicates(self, lessons: Sequence[Lesson], caller: StructuredCaller) -> list[Operation]:
         reply = caller.ask("duplicates", Duplicates, lessons=lessons)
@@ -149,6 +150,7 @@ def _operation(
     batch: Batch,
     lessons: Sequence[Lesson],
     excerpts: Sequence[Evidence],
+    written: str,
 ) -> Operation:
     targets = [lessons[number - 1] for number in dict.fromkeys(proposed.lessons)]
     evidence = [excerpts[number - 1] for number in dict.fromkeys(proposed.evidence)]
@@ -159,7 +161,7 @@ def _operation(
         text = proposed.text
         if proposed.example not in text and _was_approved(proposed.example, sources):
             text += f" Example: {proposed.example}"
-        needed = _needed_names(text, evidence, sources)
+        needed = _needed_names(text, evidence, sources, written)
         if proposed.op == "merge":
             needed += [name for lesson in targets for name in names_in(lesson.text)]
         fields["text"] = with_names(text, needed)
@@ -180,40 +182,21 @@ def _was_approved(example: str, sources: Sequence[Case]) -> bool:
     return len(example) <= _EXAMPLE_CHARS and any(example in text for text in approved)
 
 
-def _needed_names(text: str, evidence: Sequence[Evidence], sources: Sequence[Case]) -> list[str]:
+def _needed_names(
+    text: str, evidence: Sequence[Evidence], sources: Sequence[Case], written: str
+) -> list[str]:
     """The names of its evidence without which the text says nothing.
 
     A text that sends its reader to the evidence needs them all. Another that has none needs those
-    of several tasks: a name that only one task showed may be that task's own data.
+    of several tasks, unless a lesson `written` with it gives them. A name that only one task showed
+    may be that task's own data.
     """
-    tasks_with = _tasks_with_name(evidence, [case.statement for case in sources])
+    tasks_with = tasks_with_name(evidence, [case.statement for case in sources])
     if _POINTS_AT_EVIDENCE.search(text):
         return [name for name, _ in tasks_with.most_common()]
     if any(name in text for name in tasks_with):
         return []
-    return [name for name, tasks in tasks_with.most_common() if tasks > 1]
-
-
-def _new_names(batch: Batch, excerpts: Sequence[Evidence], lessons: Sequence[Lesson]) -> list[str]:
-    """The names that the grader gave in several tasks, and that no lesson holds.
-
-    Left to itself, a modest model writes that "the code varies", and leaves the codes out. Long
-    feedback, or many such names, mean a traceback or a log, whose names are no rules.
-    """
-    attempts = (case.attempt for case in batch.cases if case.attempt)
-    brief = {each.task_id for each in attempts if len(each.feedback) <= _BRIEF_FEEDBACK_CHARS}
-    said = [each for each in excerpts if each.origin == FEEDBACK and each.task_id in brief]
-    known = [*(case.statement for case in batch.cases), *(lesson.text for lesson in lessons)]
-    tasks_with = _tasks_with_name(said, known)
-    names = [name for name, tasks in tasks_with.items() if tasks > 1]
-    return names if len(names) <= _MOST_NEW_NAMES else []
-
-
-def _tasks_with_name(evidence: Sequence[Evidence], known: Sequence[str]) -> Counter[str]:
-    """For each name that the `known` texts lack, how many tasks' evidence holds it."""
-    known_names = set(names_in("\n".join(known)))
-    seen = ((each.task_id, name) for each in evidence for name in names_in(each.quote))
-    return Counter(name for _, name in dict.fromkeys(seen) if name not in known_names)
+    return [name for name, tasks in tasks_with.most_common() if tasks > 1 and name not in written]
 
 
 def _split_template(statements: Sequence[str]) -> tuple[str, list[str]]:

@@ -1,7 +1,10 @@
 """Checks that a lesson holds the exact names of its evidence, since agents read no quotation."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ksi.memory.records import Evidence
 
 _TOKEN = re.compile(r"(?:--)?\w+(?:[./@-]\w+)*", re.ASCII)
 # snake_case, camelCase, a path, a module or file, a flag, or letters joined to digits.
@@ -18,6 +21,13 @@ def names_in(text: str, *, besides: str = "") -> list[str]:
     return [
         each for each in tokens if _EXACT.search(each) and "@" not in each and each not in known
     ]
+
+
+def tasks_with_name(evidence: Sequence[Evidence], known: Sequence[str]) -> Counter[str]:
+    """For each name that the `known` texts lack, how many tasks' evidence holds it."""
+    known_names = set(names_in("\n".join(known)))
+    seen = ((each.task_id, name) for each in evidence for name in names_in(each.quote))
+    return Counter(name for _, name in dict.fromkeys(seen) if name not in known_names)
 
 
 def with_values_quoted(text: str) -> str:

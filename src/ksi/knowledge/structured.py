@@ -36,17 +36,17 @@ class StructuredCaller:
 
     def ask(self, prompt: str, reply_type: type[ReplyT], /, **variables: Any) -> ReplyT:
         """Fill the templates named `prompt`. The reply may cite any list among the variables."""
-        return self.ask_for_names(prompt, reply_type, lambda replies: (), **variables)[0]
+        return self.ask_until_complete(prompt, reply_type, lambda replies: (), **variables)[0]
 
-    def ask_for_names(
+    def ask_until_complete(
         self,
         prompt: str,
         reply_type: type[ReplyT],
-        missing_names: Callable[[list[ReplyT]], Sequence[str]],
+        missing: Callable[[list[ReplyT]], Sequence[object]],
         /,
         **variables: Any,
     ) -> list[ReplyT]:
-        """As `ask`. Further replies are asked for `missing_names`, while each supplies some."""
+        """As `ask`. Further replies are asked for what is `missing`, while each supplies some."""
         counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
         request = self._request(prompt, reply_type, counts, variables)
         reply = self.model.chat(request, self.meter)
@@ -65,11 +65,11 @@ class StructuredCaller:
             if _is_all_thinking(reply):
                 raise  # A repair would have no more room, and would cost as much again.
             return [again("repair.j2", problem=problem)]
-        asked: Sequence[str] = ()
+        asked: Sequence[object] = ()
         with suppress(UnusableReply):
-            while (names := missing_names(replies)) and names != asked:
-                replies.append(again("missing_names.j2", names=names))
-                asked = names
+            while (statements := missing(replies)) and statements != asked:
+                replies.append(again("left_out.j2", statements=statements))
+                asked = statements
         return replies
 
     def _request(
