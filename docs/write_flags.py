@@ -19,30 +19,36 @@ def visible(actions):
 def table(actions):
     rows = ["| Flag | Meaning |", "|---|---|"]
     for action in actions:
-        value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
-        usage = f"{', '.join(action.option_strings)} {value}".strip()
         meaning = (action.help or "").replace("%%", "%").replace("|", "\\|")
-        rows.append(f"| `{usage}` | {meaning} |")
+        rows.append(f"| `{usage(action)}` | {meaning} |")
     return "\n".join(rows)
 
 
-def sections(title, summary, parser, common, of_run):
-    """The flags that a command shares with `ksi run` are only named."""
+def usage(action):
+    value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
+    return f"{', '.join(action.option_strings)} {value}".strip()
+
+
+def sections(title, summary, parser, common, of_run, explained):
+    """Flags of `ksi run`, and those that the page has `explained` already, are only named."""
     yield f"## {title}\n\n{summary[0].upper()}{summary[1:]}."
     actions = [each for each in visible(parser._actions) if each.dest not in common]
     below = [each for each in actions if isinstance(each, argparse._SubParsersAction)]
     shared = [each for each in actions if (each.dest, each.help) in of_run]
-    if own := [each for each in actions if each not in shared + below]:
-        yield table(own)
+    own = [each for each in actions if each not in shared + below]
+    again = [each for each in own if (usage(each), each.help) in explained]
+    explained.update((usage(each), each.help) for each in own)
+    if new := [each for each in own if each not in again]:
+        yield table(new)
+    if again:
+        yield f"As above: {', '.join(f'`{usage(each)}`' for each in again)}."
     groups = [g.title for g in parser._action_groups[2:] if set(g._group_actions) & set(shared)]
     if groups:
         yield f"It also takes these groups of flags of `ksi run`: {'; '.join(groups)}."
     for action in below:
         for choice in action._get_subactions():
-            name = choice.dest
-            yield from sections(
-                f"{title} {name}", choice.help, action._name_parser_map[name], common, of_run
-            )
+            name, sub = f"{title} {choice.dest}", action._name_parser_map[choice.dest]
+            yield from sections(name, choice.help, sub, common, of_run, explained)
 
 
 def page():
@@ -51,9 +57,12 @@ def page():
     for group in run._action_groups[2:]:
         parts += [f"### {group.title.capitalize()}", table(visible(group._group_actions))]
     common, of_run = {each.dest for each in every}, {(a.dest, a.help) for a in run._actions}
+    explained = set()
     for name, command in COMMANDS.items():
         if name != "run":
-            parts += sections(f"ksi {name}", command.summary, parser_of(name), common, of_run)
+            parts += sections(
+                f"ksi {name}", command.summary, parser_of(name), common, of_run, explained
+            )
     return "\n\n".join(part.strip() for part in parts) + "\n"
 
 

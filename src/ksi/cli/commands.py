@@ -60,7 +60,7 @@ PURPOSES = {
             "measure whether an instruction file, a skill or lessons help",
             ("AGENTS.md --config ksi.toml --seeds 5", "new.md old.md --config ksi.toml"),
         ),
-        "regrade": Command("grade stored attempts again, with no model call", ("--dry-run",)),
+        "regrade": Command("grade stored attempts again, without the agent", ("--dry-run",)),
     },
     "look at results": {
         "status": Command("show experiments, their progress and their spend", ("", "--json")),

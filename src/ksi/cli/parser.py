@@ -202,6 +202,6 @@ def _reporting(option: Option) -> Callable[[str], Any]:
 def _help(option: Option, default: Any) -> str:
     choices = _CHOICES[option.name].names() if option.name in _CHOICES else option.choices
     text = option.help + (f": {', '.join(map(str, choices))}" if choices else "")
-    if default is not None and default is not False and not isinstance(default, list | tuple):
+    if default not in (None, "") and default is not False and not isinstance(default, list | tuple):
         text = text.partition(" (default: ")[0] + f" (default: {default})"
     return text.replace("%", "%%")
