@@ -116,6 +116,22 @@ def test_a_lesson_gets_no_names_that_another_of_the_same_reply_explains():
     assert [each.text for each in operations] == texts
 
 
+@pytest.mark.parametrize(
+    ("solved", "cited", "kind", "confidence"),
+    [
+        (False, [2], "transferable_insights", "low"),
+        (False, [2], "pitfalls", "high"),
+        (False, [1, 2], "transferable_insights", "high"),
+        (True, [2], "transferable_insights", "high"),
+    ],
+)
+def test_a_failed_agents_claim_of_success_gives_no_confidence(solved, cited, kind, confidence):
+    cases = [case("a", "Checked.", answer="I ran echo, and it worked.", solved=solved)]
+    reply = {"operations": [add("Use echo.", *cited, kind=kind, confidence="high")]}
+    (operation,), _ = proposed(cases, reply)
+    assert operation.confidence == confidence
+
+
 def test_no_call_is_spent_on_a_formula_that_the_grader_repeats():
     cases = [case(name, "That answer is wrong.") for name in "ab"]
     assert proposed(cases, {"operations": [add("Sort it.", 1)]})[1] == 1

@@ -7,6 +7,7 @@ from itertools import chain, takewhile, zip_longest
 
 from ksi.knowledge.cases import Batch, Case, PresentLessons
 from ksi.knowledge.excerpts import (
+    ANSWER,
     FEEDBACK,
     cited_in_posts,
     distinct,
@@ -31,6 +32,7 @@ from ksi.text import CHARS_PER_TOKEN, clip
 _MOST_OPERATIONS, _NEAREST_LESSONS = 12, 30
 _LATEST_POSTS, _EXAMPLE_CHARS = 3, 40
 _SEARCHED_CHARS, _SHORTEST_TEMPLATE = 1_000, 40
+_KINDS_THAT_AFFIRM = ("transferable_insights", "confirmed_constraints")
 _POINTS_AT_EVIDENCE = re.compile(r"(?i)\bexcerpts?\b|\bthe (evidence|quot(e|ation))\b|\s\[\d+\]")
 
 
@@ -167,12 +169,21 @@ def _operation(
         fields["text"] = with_names(text, needed)
     if proposed.op == "add" and not evidence:
         fields |= {"kind": "next_steps", "confidence": "low"}
+    elif proposed.kind in _KINDS_THAT_AFFIRM and _is_only_a_failed_claim(evidence, sources):
+        fields["confidence"] = "low"
     return Operation(
         **fields,
         targets=tuple(lesson.id for lesson in targets),
         evidence=tuple(evidence),
         situations=tuple(case.situation for case in sources),
     )
+
+
+def _is_only_a_failed_claim(evidence: Sequence[Evidence], sources: Sequence[Case]) -> bool:
+    """Whether it is all from the final words of agents that scored 0, which often claim success."""
+    attempts = (case.attempt for case in sources if case.attempt)
+    failed = {each.task_id for each in attempts if each.graded and not each.score}
+    return bool(evidence) and all(it.origin == ANSWER and it.task_id in failed for it in evidence)
 
 
 def _was_approved(example: str, sources: Sequence[Case]) -> bool:
