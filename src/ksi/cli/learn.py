@@ -145,7 +145,7 @@ def _print_result(experiment: Experiment, where: list[str]) -> None:
     say(f"\nExperiment:  {experiment.name}, with {counted(lessons, 'lesson')}")
     say(f"Spent:       {calls}, {spend.usage.total:,} tokens, cost {cost}, since it began")
     if dropped := sum(experiment.steps.dropped_counts().values()):
-        say(f"Dropped:     {dropped} unusable replies, whose transcripts taught nothing")
+        say(f"Dropped:     {counted(dropped, 'call')} with no usable reply")
     say(f"Store:       {experiment.database.path}")
     say("\nNo task has tested these lessons. Read them, export them, and measure the file:")
     say(f"  {command_line('lessons', *where)}")
