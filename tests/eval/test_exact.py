@@ -44,6 +44,13 @@ def grade(reply, answer, labels=None, **flags):
         ("I have no idea", "No", ["Yes", "No"], False),
         ("No, it does not return.", "No", ["Yes", "No"], True),
         ("invalid", "valid", ["valid", "invalid"], False),
+        ("It is non-toxic", "toxic", ["toxic", "safe"], False),
+        ("It is spam-free", "spam", ["spam", "ham"], False),
+        ("late_card_arrival", "card_arrival", QUEUES, False),
+        ("exchange_rate_error", "exchange_rate", QUEUES, False),
+        ("The tag is B5-Berlin-D7.", "Berlin-D7", ["Oslo-Z3"], False),
+        ("Queue:\n- card\\_arrival - for late cards", "card_arrival", QUEUES, True),
+        ("I choose Card-Arrival today", "card_arrival", QUEUES, True),
     ],
 )
 def test_a_reply_is_compared_as_text_number_or_label(reply, answer, labels, right):

@@ -13,6 +13,7 @@ _NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:{_DIGITS})(?:[eE][-+]?\d{{1,3}}\b|/[1
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
 _ANSWER_MARK = re.compile(r"\banswer(?: is\b:?|\**:)", re.IGNORECASE)
+_WORD_GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
 _DECORATION = " \"'`*\u201c\u201d\u2018\u2019"
 _MAX_NUMBER_CHARS = 1_000
 
@@ -85,24 +86,32 @@ def is_echo(reply: str, question: str, label: str, labels: Collection[str]) -> b
 
 def label_key(text: str) -> str:
     """What is left of a label to compare: `Card-Arrival` and `card_arrival` are one label."""
-    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", _plain(text.replace("\\_", "_")))
+    return _WORD_GAP.sub(" ", _unescaped(text))
 
 
 def _labels_in(text: str, labels: Collection[str]) -> list[str]:
     by_key = {label_key(label): label for label in labels}
-    text = "\n".join(map(label_key, text.strip().splitlines()))
-    for whole in (text, f"({text})", f"({text}", text.strip("()")):
+    text = "\n".join(map(_unescaped, text.strip().splitlines()))
+    spaced = _WORD_GAP.sub(" ", text)
+    for whole in (spaced, f"({spaced})", f"({spaced}", spaced.strip("()")):
         if whole in by_key:
             return [by_key[whole]]
     # The longest first, so that `card_arrival` in a reply does not also name `card`.
     mentions = "|".join(map(_mention, sorted(by_key, key=len, reverse=True)))
-    found = re.findall(rf"(not )?(?<!\w)({mentions})(?!\w)", text)
-    return list(dict.fromkeys(by_key[key] for denied, key in found if not denied))
+    # Part of a longer name is no mention: `non-toxic` does not name `toxic`.
+    found = re.findall(rf"(not )?(?<!\w)(?<!\w-)({mentions})(?!-?\w)", text)
+    keys = (_WORD_GAP.sub(" ", mention) for denied, mention in found if not denied)
+    return list(dict.fromkeys(by_key[key] for key in keys))
 
 
 def _mention(key: str) -> str:
     """A label such as `A` or `no` is also a common word, as in "I have no idea"."""
-    return re.escape(key) + (r"(?! (?!or |and )\w)" if len(key) <= 2 else "")
+    words = _WORD_GAP.pattern.join(map(re.escape, _WORD_GAP.split(key)))
+    return words + (r"(?! (?!or |and )\w)" if len(key) <= 2 else "")
+
+
+def _unescaped(text: str) -> str:
+    return _plain(text.replace("\\_", "_"))
 
 
 def _announced(reply: str) -> str:
