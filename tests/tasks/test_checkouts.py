@@ -141,9 +141,9 @@ def test_a_failure_of_git_is_an_error_in_its_words():
 
 def test_a_link_that_leads_out_is_named_and_a_path_too_deep_is_refused(caplog):
     overlay({"a": ""}, Path("app"))
-    Path("app/prices.csv").symlink_to("../shared/prices.csv")
+    Path("app/prices.csv").symlink_to("../outside/prices.csv")
     assert starting_files(workspace_dir="app") == {"a": ""}
-    assert "prices.csv is left out of the starting files: a link to ../shared" in caplog.text
+    assert "prices.csv is left out of the starting files: a link to ../outside" in caplog.text
     overlay({"top/" + "d/" * 300 + "file": ""}, Path("app"))
     with pytest.raises(WorkspaceError, match=r"'top/d/d/.*100 folders"):
         starting_files(workspace_dir="app")
