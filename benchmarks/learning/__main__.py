@@ -30,12 +30,12 @@ from arms import Result, Trial
 from families import FAMILIES
 
 from ksi.cli.parser import Parser, add_run_flags
+from ksi.config.options import parse_csv
 from ksi.errors import InputError, KsiError
-from ksi.options import parse_csv
+from ksi.files.outputs import replacing
 from ksi.orchestrator.setup.options import all_options
 from ksi.orchestrator.strategy import get_strategy_spec
-from ksi.outputs import replacing
-from ksi.plugins import load_plugins
+from ksi.plugins.loading import load_plugins
 
 CONTROLS = {
     "words": lambda trial: arms.nearest(trial, by_vectors=False),

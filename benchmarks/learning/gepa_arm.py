@@ -11,12 +11,12 @@ from gepa.adapters.default_adapter.default_adapter import EvaluationResult
 
 import ksi
 from ksi.errors import ContextOverflow
+from ksi.files.outputs import replacing
 from ksi.llm.build import model_from_env
 from ksi.llm.settings import provider_environment
-from ksi.outputs import replacing
 from ksi.tasks.selection import select_tasks
-from ksi.templates import render
 from ksi.text import digest
+from ksi.text.templates import render
 
 # At 0, a second reflection on the same rows would propose the same prompt.
 _REFLECTION_TEMPERATURE = 0.7

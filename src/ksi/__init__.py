@@ -3,9 +3,10 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from ksi import demo, plugins, registry  # noqa: F401
+from ksi import demo  # noqa: F401
 from ksi.api import GenerationalOrchestrator, build_evaluator, build_runtime, run
-from ksi.config import GenerationConfig
+from ksi.config.options import Option
+from ksi.config.settings import GenerationConfig
 from ksi.errors import KsiError
 from ksi.eval.registry import EvaluatorSpec, register_evaluator
 from ksi.models import (
@@ -18,8 +19,8 @@ from ksi.models import (
     TaskSpec,
     TaskTrace,
 )
-from ksi.options import Option
 from ksi.orchestrator.strategy import StrategySpec, register_strategy
+from ksi.plugins import loading, registry
 from ksi.runtime.registry import RuntimeSpec, register_runtime
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
@@ -69,7 +70,7 @@ _IMPORTED_ON_USE = {
 
 if importlib.util.find_spec("ksi.benchmarks"):
     importlib.import_module("ksi.benchmarks")
-registry.Registry.discover = plugins.load_installed
+registry.Registry.discover = loading.load_installed
 
 
 def __getattr__(name: str) -> Any:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.setup.factories import make_evaluator, make_runtime
 from ksi.orchestrator.setup.options import args_with, complete
 from ksi.orchestrator.strategy import ImprovementStrategy
-from ksi.plugins import load_plugins
+from ksi.plugins.loading import load_plugins
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
 from ksi.tasks.loaders import check_types
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from ksi.config import GenerationConfig as GenerationConfig
+from ksi.config.settings import GenerationConfig as GenerationConfig
 from ksi.tokens import TokenUsage
 
 TAMPERED_KEY = "tampered_files"

@@ -5,7 +5,7 @@ import pytest
 from support.agent_rig import Control, Script, attempt, bash, call, calls, outputs
 
 from ksi.agent.tool import SendBack
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import (
     Cancelled,
     ContextOverflow,

@@ -14,7 +14,7 @@ from support.polyglot_exercises import (
     task_of,
 )
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.tasks.registry import get_spec
 from ksi.testing import check_task_source

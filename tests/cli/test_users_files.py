@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import ksi
-from ksi import inputs
 from ksi.cli import main
 from ksi.errors import InputError
+from ksi.files import inputs
 from ksi.llm.settings import load_provider_profile
 from ksi.memory.store import Store
 from ksi.tasks.custom import load_tasks

@@ -1,6 +1,6 @@
 import pytest
 
-from ksi import redaction
+from ksi.text import redaction
 
 
 @pytest.fixture(autouse=True)

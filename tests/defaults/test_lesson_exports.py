@@ -9,7 +9,7 @@ from support.loop_rig import STORE, run_loop
 from support.report_rig import ksi_on
 
 import ksi
-from ksi.exported import BEGIN, END, without_exports
+from ksi.files.exported import BEGIN, END, without_exports
 
 ADDRESS = "12 Elm Street"
 AGENTS, SKILL = Path("AGENTS.md"), Path("lore/SKILL.md")

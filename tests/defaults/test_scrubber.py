@@ -1,6 +1,6 @@
 import pytest
 
-from ksi.redaction import register_settings, scrub, scrub_data, without_credentials
+from ksi.text.redaction import register_settings, scrub, scrub_data, without_credentials
 
 # Joined here, so that no scanner takes this file for a leak.
 TAIL = "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8aC0eF2hJ4"

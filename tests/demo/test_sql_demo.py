@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ksi.calling import call_accepting
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.demo import RUN_DEFAULTS
 from ksi.demo.questions import HOLDOUT_IDS
 from ksi.errors import InputError
 from ksi.eval.registry import get_evaluator_spec
 from ksi.models import TaskSpec
+from ksi.plugins.calling import call_accepting
 from ksi.tasks.registry import get_task_source_spec
 
 SOURCE = get_task_source_spec("sql_demo")

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from ksi.agent import text_protocol
 from ksi.agent.tool import Tool
+from ksi.config.options import parse_csv
 from ksi.errors import InputError
-from ksi.inputs import parse_json
+from ksi.files.inputs import parse_json
 from ksi.knowledge.bundles import bundle_of, read_cross_task_bundle, read_per_task_bundles
 from ksi.llm.chat import find_json_object
 from ksi.llm.faults import Fault
 from ksi.llm.pricing import Price
 from ksi.memory.records import LESSON_KINDS, Lesson
-from ksi.options import parse_csv
 from ksi.providers import load_provider_profile
 from ksi.tasks.custom import load_tasks
 from ksi.tasks.selection import read_id_file

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, SandboxError, SandboxUnavailable
 from ksi.eval.command import CommandEvaluator
 from ksi.models import TaskSpec

@@ -7,7 +7,7 @@ import threading
 import pytest
 from support.loop_rig import Evaluator, Runtime, run_loop, tasks_named
 
-from ksi import machine
+from ksi.config import machine
 from ksi.errors import RunStopped, SandboxError
 from ksi.orchestrator.services import waiting
 

@@ -5,8 +5,8 @@ from anthropic.types import Message
 from openai.types.chat import ChatCompletion
 
 from ksi.errors import InputError
-from ksi.messages import read_messages, read_usage
 from ksi.tokens import Charge, TokenUsage
+from ksi.transcripts.messages import read_messages, read_usage
 
 ARGUMENTS = '{"query": "select 1"}'
 CHAT = [

@@ -9,8 +9,8 @@ from ksi.llm.build import model_from_env
 from ksi.llm.pricing import cost_usd
 from ksi.llm.settings import provider_environment
 from ksi.providers import ProviderConfigError, load_provider_profile
-from ksi.redaction import redact
 from ksi.runtime.llm import build_llm_caller
+from ksi.text.redaction import redact
 from ksi.tokens import Charge, TokenUsage
 
 PROFILE = "MODEL_PROVIDER=openai\nexport MODEL='from-file'\nOPENAI_API_KEY=sk-file-0123456789 # x\n"

@@ -16,8 +16,9 @@ from support.sandboxes import needs_bubblewrap
 from support.served_loop import results
 
 import ksi
-from ksi import plugins, testing
+from ksi import testing
 from ksi.cli import main
+from ksi.plugins import loading
 
 EXAMPLE = ROOT / "examples/plugin"
 QUESTIONS = EXAMPLE / "questions.csv"
@@ -45,7 +46,7 @@ def site(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def installed(site, monkeypatch):
     monkeypatch.syspath_prepend(site)
-    monkeypatch.setattr(plugins, "_installed", None)
+    monkeypatch.setattr(loading, "_installed", None)
 
 
 @needs_bubblewrap

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support.plugin_rig import ROOT, source_files
 
-from ksi.registry import Registry
+from ksi.plugins.registry import Registry
 
 SOURCE = ROOT / "src/ksi"
 # Here the word is a value of `eval.feedback`, a reasoning effort or a network mode.

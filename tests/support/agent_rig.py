@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.llm.chat import ChatModel, Reply, ToolCall, Unmetered
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.session import Session

@@ -2,8 +2,8 @@
 
 import json
 
-from ksi.messages import read_messages
 from ksi.tokens import TokenUsage
+from ksi.transcripts.messages import read_messages
 from support.model_server import Asked, Message, ModelServer
 
 

@@ -8,9 +8,9 @@ from textwrap import dedent
 import pytest
 
 import ksi
-from ksi import plugins
 from ksi.cli import main
-from ksi.registry import Registry
+from ksi.plugins import loading
+from ksi.plugins.registry import Registry
 from support.loop_rig import Evaluator, Runtime
 from support.served_loop import results, write_tasks
 
@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture(autouse=True)
 def own_registries(monkeypatch, tmp_path_factory):
-    plugins.load_installed()
+    loading.load_installed()
     before = [(each.by_name, dict(each.by_name)) for each in Registry.all]
     modules = set(sys.modules)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -60,7 +60,7 @@ def install(monkeypatch, package, code, target=""):
     write(f"{record}/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1.0\n")
     write(f"{record}/entry_points.txt", f"[ksi.plugins]\n{module} = {module}{target}\n")
     monkeypatch.syspath_prepend(Path("site").absolute())
-    monkeypatch.setattr(plugins, "_installed", None)
+    monkeypatch.setattr(loading, "_installed", None)
 
 
 def register_bare_parts(runtime=None, evaluator=None):

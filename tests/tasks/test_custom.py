@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from ksi.config.options import Option
 from ksi.errors import InputError, PluginError
 from ksi.models import TaskSpec
-from ksi.options import Option
 from ksi.report.compare.slices import groups_of
 from ksi.tasks import registry
 from ksi.tasks.loaders import load_tasks_for_source

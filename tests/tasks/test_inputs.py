@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ksi import inputs
 from ksi.errors import InputError
+from ksi.files import inputs
 
 VALUES = st.recursive(st.none() | st.integers() | st.text(), st.lists, max_leaves=4)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.models import TaskSpec
 from ksi.tasks.selection import read_id_file, select_tasks

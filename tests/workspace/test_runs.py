@@ -88,7 +88,7 @@ def test_hidden_files_may_be_binary_and_a_reference_may_delete(capsys):
 
 
 def test_a_dummy_key_stays_as_it_is_in_prompts_files_and_answers(monkeypatch):
-    monkeypatch.setattr("ksi.redaction._secrets", set())
+    monkeypatch.setattr("ksi.text.redaction._secrets", set())
     monkeypatch.setenv("OPENAI_API_KEY", "token-abc123")
 
     def agent(asked):

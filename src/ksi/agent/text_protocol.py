@@ -12,7 +12,7 @@ from dataclasses import replace
 from ksi.agent.tool import Tool
 from ksi.agent.toolbox import required_parameters
 from ksi.llm.chat import Reply, ToolCall, Turn, UserTurn, find_json_object
-from ksi.templates import render
+from ksi.text.templates import render
 
 _OPENING = re.compile(r"( *)(`{3,}) *([^`\s]*) *([^`]*)")
 _ALIASES = {"sh": "bash", "shell": "bash"}

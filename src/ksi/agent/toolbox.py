@@ -7,7 +7,7 @@ from typing import Any
 
 from ksi.agent.tool import Tool
 from ksi.errors import InputError
-from ksi.inputs import parse_json
+from ksi.files.inputs import parse_json
 from ksi.llm.chat import ToolCall, ToolSchema
 from ksi.text import clip
 

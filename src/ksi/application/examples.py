@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.orchestrator.setup.tasks import MAX_TASKS
 from ksi.text import describe, digest

@@ -16,7 +16,7 @@ from ksi.application.result import Improvement, improvement_of
 from ksi.application.runtime import App, Application, Metric, MetricVerdict
 from ksi.cli.progress import ProgressDisplay
 from ksi.cli.summary import print_plan
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import (
     BudgetExhausted,
     Cancelled,
@@ -25,7 +25,7 @@ from ksi.errors import (
     RunStopped,
     UnknownOptionError,
 )
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.knowledge.lesson_set import LessonSet, ServingSettings
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.services.cancellation import on_a_thread
@@ -33,7 +33,7 @@ from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.setup.observers import checked_observer
 from ksi.orchestrator.setup.options import all_options, complete
 from ksi.orchestrator.setup.placing import name_to_resume, with_store
-from ksi.plugins import load_plugins
+from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
 from ksi.report.compare.slices import groups_of
 from ksi.report.knowledge import Knowledge

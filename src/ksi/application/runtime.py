@@ -18,8 +18,8 @@ from ksi.models import EvalResult, RuntimeResult, TaskSpec
 from ksi.orchestrator.services.checks import checked_attempt
 from ksi.orchestrator.services.run import Run
 from ksi.protocols import AttemptControl
-from ksi.redaction import redact
 from ksi.text import describe
+from ksi.text.redaction import redact
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ksi.benchmarks import arc, polyglot, swebench_pro, terminal_bench_2  # noqa: F401
-from ksi.calling import Lazy
+from ksi.plugins.calling import Lazy
 
 _EVALUATORS = {
     "ArcSessionEvaluator": "arc",

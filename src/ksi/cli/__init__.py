@@ -16,7 +16,7 @@ from ksi.cli.config_file import ConfigFile
 from ksi.cli.parser import take_flag
 from ksi.cli.terminal import TYPED, complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError
-from ksi.plugins import load_installed, load_plugins
+from ksi.plugins.loading import load_installed, load_plugins
 from ksi.text import describe
 
 __all__ = ["main"]

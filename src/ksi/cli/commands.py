@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ksi.cli.parser import Parser, add_common_flags
 from ksi.errors import InputError, PluginError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.orchestrator.setup.options import rare_options
 
 

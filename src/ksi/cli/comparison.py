@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ksi.cli.terminal import TYPED, how_to_go_on, say, table_text
-from ksi.config import GenerationConfig
+from ksi.config.options import parse_csv
+from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
-from ksi.options import parse_csv
 
 if TYPE_CHECKING:
     from ksi.experiments.compare import TaskLoader

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ksi.config.options import parse_bool
 from ksi.errors import InputError
-from ksi.inputs import read_toml, suggest
-from ksi.options import parse_bool
-from ksi.plugins import load_plugins
+from ksi.files.inputs import read_toml, suggest
+from ksi.plugins.loading import load_plugins
 
 
 class ConfigFile:

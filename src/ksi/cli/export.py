@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ksi.calling import Lazy
 from ksi.cli.parser import add_experiment_flags
 from ksi.cli.terminal import say
 from ksi.errors import InputError
-from ksi.outputs import resolved_destination
+from ksi.files.outputs import resolved_destination
+from ksi.plugins.calling import Lazy
 
 # Each flag's placeholder, help and writer. A writer returns a few words on what it wrote.
 _FORMATS = {

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ksi.cli.terminal import say
-from ksi.outputs import check_writable, replacing
+from ksi.files.outputs import check_writable, replacing
 
 _FILES = {
     "tasks.jsonl": "two sample tasks, to replace with yours",

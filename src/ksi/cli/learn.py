@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import command_line, how_to_go_on, note, say
 from ksi.errors import InputError, RunStopped
-from ksi.redaction import scrub
 from ksi.text import counted, dollars
+from ksi.text.redaction import scrub
 
 if TYPE_CHECKING:
     from ksi.experiments.learn import LearningPlan

@@ -6,8 +6,8 @@ from ksi.cli.comparison import SEEDS, add_comparison_flags
 from ksi.cli.parser import add_experiment_flags, add_run_flags, config_from
 from ksi.cli.run import over_stored_flags
 from ksi.cli.trial import Reporting, run_trial
-from ksi.config import BUDGET, declared_options
-from ksi.options import parse_csv
+from ksi.config.options import parse_csv
+from ksi.config.settings import BUDGET, declared_options
 
 # With one task only seeds can be counted, and fewer than six never give a verdict.
 _SEEDS_FOR_ONE_TASK = 10

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ksi.cli.ignored_flags import add_ignored_flags
-from ksi.config import GenerationConfig, declared_options
+from ksi.config.options import Option, parse_bool, parse_csv
+from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
-from ksi.inputs import suggest
-from ksi.options import Option, parse_bool, parse_csv
+from ksi.files.inputs import suggest
 from ksi.orchestrator.setup.options import all_options, complete, plugin_options
 from ksi.orchestrator.strategy import STRATEGIES
-from ksi.registry import Registry
+from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from ksi.cli.ignored_flags import warn_of_ignored_variables
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.terminal import how_to_go_on, note
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, RunStopped
 from ksi.models import TaskSpec
-from ksi.plugins import load_stored_plugins
+from ksi.plugins.loading import load_stored_plugins
 from ksi.tasks.registry import get_task_source_spec
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 from ksi.cli.parser import add_experiment_flags
 from ksi.cli.terminal import say, say_json, say_table
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from ksi.cli.comparison import add_slice_flag, section_text
 from ksi.cli.parser import add_experiment_flags
 from ksi.cli.terminal import say, say_json, say_table
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.text import dollars, share
 
 if TYPE_CHECKING:

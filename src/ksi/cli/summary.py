@@ -11,11 +11,11 @@ from ksi.knowledge.limits import is_small_model
 from ksi.memory.ledger import Spend
 from ksi.memory.stop_reasons import in_words
 from ksi.orchestrator.services.summary import GenerationSummary, Summary, model_labelled
-from ksi.redaction import scrub
 from ksi.text import counted, dollars, share
+from ksi.text.redaction import scrub
 
 if TYPE_CHECKING:
-    from ksi.config import GenerationConfig
+    from ksi.config.settings import GenerationConfig
     from ksi.llm.chat import ChatModel
     from ksi.orchestrator.setup.forecast import Forecast
     from ksi.orchestrator.setup.plan import Plan

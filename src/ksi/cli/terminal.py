@@ -12,8 +12,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ksi.errors import BudgetExhausted
-from ksi.redaction import scrub, scrub_data
 from ksi.text import well_formed
+from ksi.text.redaction import scrub, scrub_data
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 TYPED: ContextVar[tuple[str, ...]] = ContextVar("the arguments of the command that is running")

@@ -1,8 +1,8 @@
 """The demo's plugin: SQL questions about tables whose names only a failed query reveals."""
 
-from ksi.calling import Lazy
 from ksi.demo.questions import HOLDOUT_IDS, SOURCE
 from ksi.eval.registry import EvaluatorSpec, register_evaluator
+from ksi.plugins.calling import Lazy
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
 RUN_DEFAULTS: dict[str, object] = {

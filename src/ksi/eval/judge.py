@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, ValidationError
 from ksi.errors import InputError, ModelError
 from ksi.models import TaskSpec
 from ksi.protocols import LLMCaller
-from ksi.redaction import redact
-from ksi.templates import render
 from ksi.text import clip, digest, well_formed
+from ksi.text.redaction import redact
+from ksi.text.templates import render
 
 _BEST = 4
 _PART_CHARS = 60_000

@@ -2,8 +2,8 @@
 
 import os
 
-from ksi.inputs import read_text
-from ksi.options import Option
+from ksi.config.options import Option
+from ksi.files.inputs import read_text
 
 
 def _text_or_file(value: str) -> str:

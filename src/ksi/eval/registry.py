@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from ksi.calling import Lazy
+from ksi.config.options import Option
 from ksi.errors import RegistryError
 from ksi.eval.judge_options import JUDGE_OPTIONS
 from ksi.models import TaskSpec
-from ksi.options import Option
+from ksi.plugins.calling import Lazy
+from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, GradesByModel
-from ksi.registry import Registry
 from ksi.tasks.table_options import ANSWER_OPTIONS
 
 __all__ = [

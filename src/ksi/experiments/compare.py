@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, RunStopped
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Store, candidate_names, default_store_path

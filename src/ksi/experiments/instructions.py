@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import read_text
+from ksi.files.inputs import read_text
 from ksi.knowledge.bundles import read_bundle
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import DistillationStalledError, InputError
 from ksi.eval.registry import NoopEvaluator
 from ksi.experiments.transcript_store import TranscriptsState, store_transcript
@@ -35,8 +35,8 @@ from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.provenance import common_settings
 from ksi.orchestrator.setup.tasks import MAX_TASKS
-from ksi.redaction import scrub
 from ksi.text import CHARS_PER_TOKEN
+from ksi.text.redaction import scrub
 from ksi.tokens import Charge, TokenUsage
 from ksi.transcripts.files import TranscriptFiles
 from ksi.transcripts.transcript import Transcript

@@ -7,14 +7,14 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.experiments.compare import spends_of
 from ksi.experiments.trial import ONE_TRY, WITHOUT
+from ksi.files.outputs import replacing
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, candidate_names
 from ksi.memory.tasks import StoredTask
-from ksi.outputs import replacing
 from ksi.report.compare.arms import WITH, Arms
 from ksi.report.export.lessons import bundle_document
 from ksi.text import digest

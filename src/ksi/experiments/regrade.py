@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.eval.baseline import Baseline
 from ksi.eval.registry import EVALUATORS, judge_of, visible_keys_of

@@ -12,13 +12,13 @@ from ksi.memory.parity import Gate
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.messages import Conversation, Json
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
 from ksi.orchestrator.attempts.gating import abridged
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.services.run import Run
-from ksi.redaction import MASK, scrub_data, scrubber_for
 from ksi.text import clip, well_formed
+from ksi.text.redaction import MASK, scrub_data, scrubber_for
+from ksi.transcripts.messages import Conversation, Json
 from ksi.transcripts.transcript import Transcript
 
 _STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200

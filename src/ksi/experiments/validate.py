@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.memory.store import Store
 from ksi.memory.tasks import StoredTask

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ksi.errors import InputError
-from ksi.inputs import normalize_id, normalize_keys, read_json
+from ksi.files.inputs import normalize_id, normalize_keys, read_json
 from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import LESSON_KINDS, Lesson
 

@@ -1,7 +1,7 @@
 """A user's own changes to an experiment's lessons. They hold from the next attempt on."""
 
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.knowledge.operations import lesson_id
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key

@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from ksi.errors import InputError
-from ksi.exported import GENERATOR, LESSON_SETTINGS, is_lesson_file
-from ksi.inputs import normalize_key, normalize_keys, read_text
+from ksi.files.exported import GENERATOR, LESSON_SETTINGS, is_lesson_file
+from ksi.files.inputs import normalize_key, normalize_keys, read_text
 from ksi.knowledge.lesson_set import ServingSettings
 from ksi.knowledge.operations import DELETED, lesson_id, words_of
 from ksi.memory.records import Lesson

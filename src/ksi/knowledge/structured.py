@@ -12,9 +12,9 @@ from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.reply_shapes import json_schema_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn, find_json_object
 from ksi.protocols import Meter
-from ksi.redaction import scrub
-from ksi.templates import render
 from ksi.text import clip
+from ksi.text.redaction import scrub
+from ksi.text.templates import render
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ksi.calling import accepted, call_accepting
 from ksi.errors import KsiError, ModelError, PluginError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, Turn, UserTurn
 from ksi.llm.thinking import ReplyRoom, room_for_reply, split_thinking
+from ksi.plugins.calling import accepted, call_accepting
 from ksi.protocols import LLMCaller, Meter
 from ksi.text import USUAL_CONTEXT_TOKENS, describe, well_formed
 from ksi.tokens import Charge, LLMResponse, TokenUsage

@@ -23,7 +23,7 @@ from ksi.llm.settings import (
     split_model,
     under_usual_names,
 )
-from ksi.redaction import register_url
+from ksi.text.redaction import register_url
 
 _MODELS: dict[ApiProtocol, type[HostedModel]] = {
     "messages": AnthropicModel,

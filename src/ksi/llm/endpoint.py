@@ -15,8 +15,8 @@ from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol, Host
 from ksi.llm.json_values import Json, amount, json_object
 from ksi.llm.streams import READERS, StreamReader
-from ksi.redaction import scrub, without_credentials
 from ksi.text import describe
+from ksi.text.redaction import scrub, without_credentials
 
 PATHS: dict[ApiProtocol, str] = {
     "messages": "/messages",

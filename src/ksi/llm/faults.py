@@ -9,8 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 from ksi.llm.json_values import Json, objects, value_at
-from ksi.redaction import scrub
 from ksi.text import clip, well_formed
+from ksi.text.redaction import scrub
 
 Kind = Literal[
     # These may pass, so the request is sent again.

@@ -19,8 +19,8 @@ from ksi.llm.model_facts import ModelLimits, find_limits
 from ksi.llm.schemas import schema_name
 from ksi.llm.thinking import ReplyRoom, room_for_reply
 from ksi.protocols import Meter
-from ksi.redaction import MASK
 from ksi.text import USUAL_CONTEXT_TOKENS, well_formed
+from ksi.text.redaction import MASK
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from ksi.errors import InputError, ProviderConfigError
-from ksi.inputs import read_text
+from ksi.files.inputs import read_text
 from ksi.llm.hosts import HOSTS, Host
-from ksi.redaction import register_secret, register_settings
+from ksi.text.redaction import register_secret, register_settings
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from ksi.memory.records import VisibleAttempt
 from ksi.memory.stop_reasons import early_stop_of
 from ksi.memory.tasks import Tasks
 from ksi.models import METRICS_KEY, RuntimeResult, TaskTrace
-from ksi.redaction import redact, redact_data
+from ksi.text.redaction import redact, redact_data
 from ksi.tokens import TokenUsage
 from ksi.workspace.trees import Change, change_from
 

@@ -16,8 +16,8 @@ from typing import Any
 
 from ksi.errors import StoreError
 from ksi.memory.file_systems import is_on_a_network
-from ksi.redaction import redact, redact_data
 from ksi.text import well_formed
+from ksi.text.redaction import redact, redact_data
 
 APPLICATION_ID = 0x4B534931
 # Script N takes a store from format N - 1 to format N.

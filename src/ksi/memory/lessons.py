@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ksi.memory.database import Table, encode
 from ksi.memory.records import Credit, Lesson
-from ksi.redaction import scrub_data
+from ksi.text.redaction import scrub_data
 
 _PRESENT = 2**62
 # `visible` is null for whatever the gate dropped: hold-outs, and unscored attempts.

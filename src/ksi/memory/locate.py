@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ksi.errors import InputError, StoreError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.memory.store import DEFAULT_FOLDER, Experiment, Store, default_store_path
 
 log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from typing import Any
 
 from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import TAMPERED_KEY, TaskTrace
-from ksi.redaction import scrubber_for
 from ksi.text import clip, well_formed
+from ksi.text.redaction import scrubber_for
 
 HIDDEN_TEST_RUNNER_TAIL_KEYS = (
     "test_stdout_tail",

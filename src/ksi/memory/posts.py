@@ -2,7 +2,7 @@
 
 from ksi.memory.database import Table, encode
 from ksi.memory.records import Post
-from ksi.redaction import scrub_data
+from ksi.text.redaction import scrub_data
 
 
 class Posts(Table):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.eval.baseline import Baseline
 from ksi.knowledge.learner import Learner

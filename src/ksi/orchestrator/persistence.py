@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partialmethod
 from typing import Any
 
-from ksi.calling import call_accepting
+from ksi.plugins.calling import call_accepting
 from ksi.text import describe
 
 __all__ = ["CompositePersistence"]

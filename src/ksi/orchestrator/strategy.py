@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, runtime_checkable
 
-from ksi.calling import blaming
+from ksi.config.options import Option
 from ksi.errors import PluginError
 from ksi.models import TaskSpec
-from ksi.options import Option
 from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
-from ksi.registry import Registry
+from ksi.plugins.calling import blaming
+from ksi.plugins.registry import Registry
 
 __all__ = [
     "DefaultKnowledgeStrategy",

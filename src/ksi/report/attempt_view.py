@@ -11,10 +11,10 @@ from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, is_s
 from ksi.memory.stop_reasons import early_stop_of, in_words
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
-from ksi.redaction import scrubber_for
 from ksi.report.reading import outcome_of, task_spec, trees_of
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
+from ksi.text.redaction import scrubber_for
 from ksi.workspace.patches import patch_between
 
 log = logging.getLogger(__name__)

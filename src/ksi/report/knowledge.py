@@ -16,9 +16,9 @@ from ksi.memory.database import is_database
 from ksi.memory.records import Lesson
 from ksi.memory.search import index_builder
 from ksi.memory.tasks import StoredTask
-from ksi.redaction import scrub
 from ksi.report.choosing import open_chosen
 from ksi.text import USUAL_CONTEXT_TOKENS, counted, digest
+from ksi.text.redaction import scrub
 
 _VERSIONED = {"id", "text", "kind", "applies_when", "does_not_apply_when", "confidence", "always"}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.knowledge.library import LessonLibrary
 from ksi.memory.records import Credit, Lesson
 from ksi.memory.search import index_builder

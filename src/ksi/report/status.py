@@ -8,8 +8,8 @@ from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.orchestrator.services.summary import summarise
 from ksi.orchestrator.setup.arguments import comparison_command
-from ksi.redaction import scrub
 from ksi.report.compare.outcomes import measured_generation
+from ksi.text.redaction import scrub
 
 
 def status_of(experiment: Experiment) -> dict[str, Any]:

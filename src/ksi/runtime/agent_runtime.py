@@ -23,7 +23,7 @@ from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
 from ksi.tasks.registry import source_of
-from ksi.templates import render
+from ksi.text.templates import render
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.machine import awake_time
+from ksi.config.settings import GenerationConfig
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
-from ksi.machine import awake_time
 from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl
 from ksi.runtime.agent_runtime import AgentRuntime

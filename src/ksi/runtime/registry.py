@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ksi.calling import Lazy
-from ksi.options import Option
+from ksi.config.options import Option
+from ksi.plugins.calling import Lazy
+from ksi.plugins.registry import Registry
 from ksi.protocols import RuntimeExecutor
-from ksi.registry import Registry
 
 if TYPE_CHECKING:
     from ksi.runtime.agents import Recipe

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from ksi.config import GenerationConfig, declared_options
+from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError, SandboxUnavailable
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.sandbox.bubblewrap import BubblewrapFactory

@@ -14,8 +14,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ksi.config.machine import awake_time
 from ksi.errors import SandboxError
-from ksi.machine import awake_time
 from ksi.sandbox.output import HeadAndTail, MarkedStream, Sink
 
 _ANSWER_SEC = 60

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from ksi.config.machine import cache_folder
 from ksi.errors import InputError, WorkspaceError
-from ksi.machine import cache_folder
 from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.installations import Installation, reporting

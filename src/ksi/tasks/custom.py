@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.inputs import Record, normalize_id, normalize_key, parse_records, read_text
+from ksi.files.inputs import Record, normalize_id, normalize_key, parse_records, read_text
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.tasks.custom_environment import CustomEnvironment

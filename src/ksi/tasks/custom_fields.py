@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ksi.errors import InputError
-from ksi.inputs import normalize_keys
+from ksi.files.inputs import normalize_keys
 from ksi.sandbox.base import WORKSPACE
 from ksi.tasks.records import ModelT, validated
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ksi.calling import Proxy, blaming, call_accepting
 from ksi.errors import PluginError
+from ksi.plugins.calling import Proxy, blaming, call_accepting
 from ksi.tasks.environment import TaskEnvironment
 
 HOOK_RESULTS: dict[str, type] = {

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ksi.calling import blaming, call_accepting
 from ksi.errors import InputError, PluginError
 from ksi.models import TaskSpec
+from ksi.plugins.calling import blaming, call_accepting
 from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec
 from ksi.tasks.selection import check_unique
 

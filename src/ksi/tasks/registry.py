@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ksi.calling import Lazy
+from ksi.config.options import Option
 from ksi.models import Picture, TaskSpec, TaskTrace
-from ksi.options import Option
+from ksi.plugins.calling import Lazy
+from ksi.plugins.registry import Registry
 from ksi.protocols import RuntimeExecutor
-from ksi.registry import Registry
 from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment
 from ksi.tasks.guard import HOOK_RESULTS, guarded
 from ksi.tasks.table_options import TABLE_OPTIONS

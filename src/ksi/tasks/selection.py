@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.inputs import (
+from ksi.files.inputs import (
     decode_text,
     normalize_id,
     normalize_key,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import Record, normalize_id, normalize_key, suggest
+from ksi.files.inputs import Record, normalize_id, normalize_key, suggest
 from ksi.models import TaskSpec
 from ksi.tasks import answers
 from ksi.tasks.environment import Reference, TaskEnvironment

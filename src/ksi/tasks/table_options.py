@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ksi.options import Option
+from ksi.config.options import Option
 
 ANSWER_OPTIONS = (
     Option(

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from ksi.errors import InputError, MissingExtraError
-from ksi.inputs import (
+from ksi.files.inputs import (
     MAX_FILE_BYTES,
     Record,
     decode_text,

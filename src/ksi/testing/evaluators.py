@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.api import run
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.memory.records import VisibleAttempt
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
 from ksi.orchestrator.strategy import GenerationContext, RawAttemptsStrategy

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ksi.api import run
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.strategy import GenerationContext, RawAttemptsStrategy
 from ksi.protocols import LLMCaller, RuntimeExecutor

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ksi.api import run
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import Cancelled
 from ksi.models import TaskSpec
 from ksi.orchestrator.setup.factories import make_strategy

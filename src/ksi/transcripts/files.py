@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import json_values, read_text
+from ksi.files.inputs import json_values, read_text
 from ksi.text import well_formed
 from ksi.transcripts.records import is_conversation, transcript_in
 from ksi.transcripts.sessions import Session, entry_in

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.messages import Json, read_messages
+from ksi.transcripts.messages import Json, read_messages
 from ksi.transcripts.transcript import Transcript, fields_of
 
 _MESSAGES_KEYS = ("messages", "traj", "trajectory", "conversation", "input")

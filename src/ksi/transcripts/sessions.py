@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ksi.messages import Json, read_messages
+from ksi.transcripts.messages import Json, read_messages
 from ksi.transcripts.records import is_message
 from ksi.transcripts.transcript import Transcript
 

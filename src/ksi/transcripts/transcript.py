@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import normalize_key
-from ksi.messages import Conversation, Json
+from ksi.files.inputs import normalize_key
 from ksi.text import digest
+from ksi.transcripts.messages import Conversation, Json
 
 _SCORE_KEYS = ("score", "reward")
 _LESSON_KEYS = ("lessons", "lesson_ids")

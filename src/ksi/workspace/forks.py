@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ksi.errors import WorkspaceError
-from ksi.redaction import holds_a_key
+from ksi.text.redaction import holds_a_key
 from ksi.workspace import disk, folders, ignored, scanning
 from ksi.workspace.blobs import Blobs, digest_of
 from ksi.workspace.scanning import Dropped, Status

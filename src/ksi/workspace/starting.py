@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from ksi.errors import WorkspaceError
-from ksi.exported import exported_paths, lesson_paths, without_exports
-from ksi.redaction import holds_a_key
+from ksi.files.exported import exported_paths, lesson_paths, without_exports
 from ksi.text import clip
+from ksi.text.redaction import holds_a_key
 from ksi.workspace import checkouts, scanning
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.checkouts import Committed

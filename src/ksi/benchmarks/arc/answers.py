@@ -8,7 +8,7 @@ from typing import Any
 
 from ksi.benchmarks.arc.puzzle import Grid, Puzzle, grid_problem
 from ksi.errors import InputError
-from ksi.inputs import read_json
+from ksi.files.inputs import read_json
 
 SUBMISSION_FILE = "submission.json"
 

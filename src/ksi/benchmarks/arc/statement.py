@@ -3,7 +3,7 @@
 from ksi.benchmarks.arc.features import observations
 from ksi.benchmarks.arc.puzzle import Puzzle, draw, size
 from ksi.models import TaskSpec
-from ksi.templates import render
+from ksi.text.templates import render
 
 _PACKAGE = "ksi.benchmarks.arc"
 

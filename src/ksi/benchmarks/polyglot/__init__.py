@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ksi.calling import Lazy
+from ksi.config.options import Option
 from ksi.eval.registry import EvaluatorSpec, register_evaluator
-from ksi.options import Option
+from ksi.plugins.calling import Lazy
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
 OPTIONS = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.benchmarks.polyglot.harness import MAX_SOLUTION_BYTES, SETUP_FAULTS, Harness, Outcome
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
 from ksi.sandbox import backends

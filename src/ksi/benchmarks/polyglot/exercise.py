@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator, model_validator
 
 from ksi.benchmarks.polyglot.languages import LANGUAGES
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.models import TaskSpec
 from ksi.tasks.records import validated
 from ksi.workspace.trees import safe_relative_path

@@ -14,8 +14,8 @@ from shlex import join, quote
 from ksi.benchmarks.polyglot import OPTIONS, toolchains
 from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.benchmarks.polyglot.languages import LANGUAGES
+from ksi.config.machine import cache_folder, usable_cores
 from ksi.errors import KsiError, SandboxError, SandboxFileError, SandboxUnavailable
-from ksi.machine import cache_folder, usable_cores
 from ksi.sandbox.backends import ENGINES
 from ksi.sandbox.base import Mount, Sandbox, SandboxFactory, SandboxSpec
 from ksi.text import clip, digest

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from ksi.benchmarks.polyglot.exercise import Exercise
 from ksi.errors import InputError
-from ksi.inputs import Record, normalize_id, normalize_keys, read_json, read_records, read_text
+from ksi.files.inputs import (
+    Record,
+    normalize_id,
+    normalize_keys,
+    read_json,
+    read_records,
+    read_text,
+)
 from ksi.models import TaskSpec
 from ksi.tasks.records import validated
 from ksi.workspace.trees import safe_relative_path

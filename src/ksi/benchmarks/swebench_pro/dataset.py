@@ -14,10 +14,10 @@ from typing import Any
 
 from ksi.benchmarks.swebench_pro.instance import LIST_COLUMNS, Instance
 from ksi.errors import InputError
-from ksi.inputs import normalize_id, normalize_keys, parse_json, read_bytes, read_text
+from ksi.files.inputs import normalize_id, normalize_keys, parse_json, read_bytes, read_text
 from ksi.models import TaskSpec
 from ksi.tasks.table_reader import read_table
-from ksi.templates import render
+from ksi.text.templates import render
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from ksi.benchmarks.swebench_pro.environment import container_spec
 from ksi.benchmarks.swebench_pro.harness import Harness, NoVerdict, Scripts
 from ksi.benchmarks.swebench_pro.instance import Instance, is_conftest
 from ksi.benchmarks.swebench_pro.patches import Patch, patch_of
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import SandboxError, SandboxFileError
 from ksi.eval.score import score_from_eval_results
 from ksi.models import TAMPERED_KEY, TaskSpec

@@ -7,7 +7,7 @@ from typing import Self
 
 from ksi.benchmarks.swebench_pro.instance import Instance
 from ksi.errors import InputError, KsiError, SandboxFileError
-from ksi.inputs import read_text
+from ksi.files.inputs import read_text
 from ksi.sandbox.base import CommandResult, Sandbox
 
 MAX_REPORT_BYTES = 256 * 1024**2

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from ksi.inputs import read_text
+from ksi.files.inputs import read_text
 
 _IDLE = ("sh", "-c", "sleep infinity")
 _STAGE = re.compile(r"^[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*\S+(?:[ \t]+AS[ \t]+\S+)?\s*$", re.I | re.M)

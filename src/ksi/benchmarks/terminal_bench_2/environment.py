@@ -14,14 +14,14 @@ from ksi.benchmarks.terminal_bench_2.entrypoint import entrypoint_command
 from ksi.benchmarks.terminal_bench_2.evaluator import OUTCOME_KEY
 from ksi.benchmarks.terminal_bench_2.settings import Healthcheck, Settings
 from ksi.benchmarks.terminal_bench_2.verifier import Verification, chore, run_script, upload
+from ksi.config.options import parse_csv
 from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.models import TaskSpec
-from ksi.options import parse_csv
 from ksi.protocols import RuntimeExecutor
-from ksi.redaction import register_secret
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import Reference, TaskEnvironment
-from ksi.templates import render
+from ksi.text.redaction import register_secret
+from ksi.text.templates import render
 
 log = logging.getLogger(__name__)
 

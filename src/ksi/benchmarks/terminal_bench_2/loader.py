@@ -7,7 +7,7 @@ from pathlib import Path
 from ksi.benchmarks.terminal_bench_2.entrypoint import entrypoint_command
 from ksi.benchmarks.terminal_bench_2.settings import Settings, read_settings
 from ksi.errors import InputError
-from ksi.inputs import normalize_keys, read_bytes, read_json, read_text
+from ksi.files.inputs import normalize_keys, read_bytes, read_json, read_text
 from ksi.models import TaskSpec
 from ksi.tasks.selection import read_id_file
 from ksi.text import digest

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from ksi.errors import InputError
-from ksi.inputs import read_toml
+from ksi.files.inputs import read_toml
 from ksi.tasks.records import validated
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from time import sleep
 from typing import Any
 
 from ksi.errors import InputError, SandboxError, SandboxFileError
-from ksi.inputs import decode_text, parse_json
+from ksi.files.inputs import decode_text, parse_json
 from ksi.models import TAMPERED_KEY
 from ksi.sandbox.base import CommandResult, Sandbox
 from ksi.tasks.protection import is_hook

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, WorkspaceError
 from ksi.eval.baseline import OBSERVED_KEY
 from ksi.eval.command import CommandEvaluator
 from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import Report, fails_only
-from ksi.inputs import Record
+from ksi.files.inputs import Record
 from ksi.memory.attempts import Grade
 from ksi.models import TaskSpec
 from ksi.orchestrator.attempts.executor import LocalExecutor
@@ -22,8 +22,8 @@ from ksi.orchestrator.attempts.stand_in import stand_in
 from ksi.orchestrator.attempts.task_check import check_task
 from ksi.orchestrator.services.cancellation import Cancellation
 from ksi.orchestrator.services.jobs import AttemptJob
-from ksi.redaction import scrub
 from ksi.tasks.custom import tasks_of
+from ksi.text.redaction import scrub
 from ksi.workspace.blobs import BlobsInMemory
 from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ValidationError
 
 from ksi.errors import InputError
 from ksi.experiments.mining.checking import TaskRecord
-from ksi.inputs import parse_records, read_json, read_text
+from ksi.files.inputs import parse_records, read_json, read_text
+from ksi.files.outputs import check_expendable, replacing
 from ksi.memory.ledger import Spend
-from ksi.outputs import check_expendable, replacing
 
 
 class Verdict(BaseModel):

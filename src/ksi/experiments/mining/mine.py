@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.experiments.mining import statements
 from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord
 from ksi.experiments.mining.files import Journal, MinedFiles, Statement, Verdict
@@ -21,8 +21,8 @@ from ksi.llm.settings import provider_environment
 from ksi.memory.ledger import Spend
 from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.spending import SpendLimit
-from ksi.redaction import scrub
 from ksi.text import counted, digest
+from ksi.text.redaction import scrub
 from ksi.tokens import Charge
 from ksi.workspace.templates import remove_idle_templates
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ksi.experiments.mining.history import Commit, History
 from ksi.llm.chat import ChatModel, ChatRequest, UserTurn
 from ksi.protocols import Meter
-from ksi.redaction import scrub
-from ksi.templates import render
 from ksi.text import CHARS_PER_TOKEN, clip
+from ksi.text.redaction import scrub
+from ksi.text.templates import render
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ksi.config.machine import usable_cores
 from ksi.errors import ModelError
-from ksi.machine import usable_cores
 
 POLL_SEC = 0.1
 # OpenMP's default is to spin for milliseconds, which starves the thread that it waits for

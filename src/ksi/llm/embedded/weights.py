@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from ksi.config.machine import cache_folder
 from ksi.errors import ProviderConfigError, ProviderUnavailable, RunStopped
-from ksi.machine import cache_folder
 from ksi.text import describe, digest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ksi.llm.json_values import json_object
 from ksi.llm.proxy.server import Response
-from ksi.redaction import redact
+from ksi.text.redaction import redact
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _ERROR_EVENTS = ("error", "response.failed")

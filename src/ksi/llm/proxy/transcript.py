@@ -7,8 +7,8 @@ from itertools import takewhile
 from ksi.errors import InputError
 from ksi.llm.json_values import Json, objects
 from ksi.llm.proxy.policy import Call
-from ksi.messages import Conversation, read_messages
 from ksi.text import digest
+from ksi.transcripts.messages import Conversation, read_messages
 
 _QUOTED_CHARS = 200
 

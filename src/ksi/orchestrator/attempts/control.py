@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from ksi.config.machine import awake_time
 from ksi.errors import AttemptCapReached
 from ksi.llm.chat import Unmetered
-from ksi.machine import awake_time
 from ksi.orchestrator.attempts.records import AttemptRecord
 from ksi.orchestrator.services.run import Run, UnitMeter
 

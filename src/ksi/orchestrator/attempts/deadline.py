@@ -5,10 +5,10 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from ksi.calling import Proxy
+from ksi.config.machine import awake_time
 from ksi.errors import Cancelled, KsiError
-from ksi.machine import awake_time
 from ksi.orchestrator.services.cancellation import on_a_thread
+from ksi.plugins.calling import Proxy
 from ksi.protocols import AttemptControl
 
 T = TypeVar("T")

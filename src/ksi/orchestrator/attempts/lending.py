@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
-from ksi.calling import Proxy
 from ksi.orchestrator.attempts.deadline import Deadline
+from ksi.plugins.calling import Proxy
 from ksi.protocols import AttemptControl
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines

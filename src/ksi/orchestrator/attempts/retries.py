@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ksi.errors import TransientError
 from ksi.orchestrator.services.cancellation import Cancellation
-from ksi.redaction import redact
+from ksi.text.redaction import redact
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from ksi.orchestrator.attempts.records import AttemptRecord, GenerationRecord, S
 from ksi.orchestrator.attempts.supervision import RunSupervisor
 from ksi.orchestrator.services.jobs import AttemptJob, stored_tree
 from ksi.orchestrator.services.run import Run
-from ksi.redaction import redact
 from ksi.tasks.registry import source_of
 from ksi.text import digest
+from ksi.text.redaction import redact
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.eval.baseline import OBSERVED_KEY, Baseline
 from ksi.memory.attempts import Grade
 from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
 from ksi.orchestrator.attempts.pipeline import Harness, Supervisor, attempt_and_grade, grade
 from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
-from ksi.redaction import scrub
 from ksi.tasks.registry import source_of
 from ksi.tasks.restoring import Protection
 from ksi.text import clip
+from ksi.text.redaction import scrub
 from ksi.workspace.trees import Tree
 
 _DETAIL_CHARS = 600

@@ -22,11 +22,11 @@ from ksi.orchestrator.cluster.uploads import Upload, Uploader, download, relocat
 from ksi.orchestrator.setup.components import Components
 from ksi.orchestrator.setup.factories import choose_runtime, make_evaluator
 from ksi.orchestrator.setup.options import REGISTRIES
-from ksi.plugins import load_plugins
-from ksi.redaction import register_secret
+from ksi.plugins.loading import load_plugins
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 from ksi.text import describe
+from ksi.text.redaction import register_secret
 
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ksi.config import GenerationConfig
+    from ksi.config.settings import GenerationConfig
     from ksi.models import TaskSpec, TaskTrace
     from ksi.orchestrator.learning.knowledge_view import KnowledgeView
     from ksi.orchestrator.learning.phases import Phases

@@ -6,11 +6,11 @@ from typing import Any
 
 from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
-from ksi.messages import are_messages, read_messages, read_usage
 from ksi.models import RuntimeResult
 from ksi.protocols import RuntimeExecutor
 from ksi.text import describe
 from ksi.tokens import TokenUsage
+from ksi.transcripts.messages import are_messages, read_messages, read_usage
 
 
 def checked_attempt(returned: object, runtime: RuntimeExecutor, name: str = "") -> Attempt:

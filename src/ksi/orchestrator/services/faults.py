@@ -9,7 +9,7 @@ from ksi.memory.attempts import Grade, Score
 from ksi.memory.store import Experiment
 from ksi.models import RETRY_KEY
 from ksi.orchestrator.scoring import ABOVE_THE_SCALE
-from ksi.redaction import scrub
+from ksi.text.redaction import scrub
 
 _IN_A_ROW = 5
 _IN_WHOLE_GENERATIONS = 3

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ksi.files.outputs import replacing
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import validation_key
 from ksi.memory.store import Experiment
 from ksi.models import RETRIES_KEY, TaskTrace
 from ksi.orchestrator.services.summary import Summary, summarise
-from ksi.outputs import replacing
 
 KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill", "seed")
 

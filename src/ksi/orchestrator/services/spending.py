@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, CapCannotHold, InputError
 from ksi.llm.pricing import Price, cost_usd, reports_its_cost
 from ksi.memory.ledger import Spend

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ksi.machine import awake_time
+from ksi.config.machine import awake_time
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, StoreError
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.store import Experiment, Store

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ksi.config.options import Option
 from ksi.memory.store import Experiment
-from ksi.options import Option
 from ksi.orchestrator.setup.options import all_options
-from ksi.redaction import scrub
 from ksi.tasks.registry import TASK_SOURCES
+from ksi.text.redaction import scrub
 
 _USUAL_ARMS = ("retry", "knowledge")
 _SET_BY_THE_COMPARISON = (

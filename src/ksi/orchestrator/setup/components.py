@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
@@ -28,8 +28,8 @@ from ksi.orchestrator.strategy import (
     ImprovementStrategy,
     holds_forums,
 )
+from ksi.plugins.registry import Registry
 from ksi.protocols import Closes, Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
-from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
 from ksi.tasks.selection import Selection

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
+from ksi.files.outputs import check_expendable, is_foreign, is_inside
 from ksi.models import TaskSpec
 from ksi.orchestrator.setup.options import all_options
-from ksi.outputs import check_expendable, is_foreign, is_inside
 
 _RESULT_KINDS = ("result", "comparison", "validation")
 

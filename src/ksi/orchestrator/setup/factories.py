@@ -4,13 +4,13 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-from ksi.calling import blaming, call_accepting
 from ksi.errors import PluginError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.orchestrator.setup.options import LOGGING_FLAGS
 from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
+from ksi.plugins.calling import blaming, call_accepting
+from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, RuntimeExecutor
-from ksi.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TaskSourceSpec
 

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.inputs import read_json
+from ksi.files.inputs import read_json
 from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment

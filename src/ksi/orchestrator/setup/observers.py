@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ksi.calling import blaming
 from ksi.errors import PluginError
-from ksi.inputs import suggest
-from ksi.plugins import load_module
+from ksi.files.inputs import suggest
+from ksi.plugins.calling import blaming
+from ksi.plugins.loading import load_module
 
 
 def located(names: Iterable[str], working_dir: str | Path) -> list[str]:

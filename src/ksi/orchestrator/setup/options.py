@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig, declared_options
+from ksi.config.options import Option
+from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import UnknownOptionError
 from ksi.eval.registry import EVALUATORS
-from ksi.inputs import suggest
-from ksi.options import Option
+from ksi.files.inputs import suggest
 from ksi.orchestrator.setup.observers import located
 from ksi.orchestrator.strategy import STRATEGIES
-from ksi.registry import Registry
+from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 

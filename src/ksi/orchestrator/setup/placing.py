@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, StoreError
 from ksi.memory.store import Store, candidate_names, default_store_path
 from ksi.orchestrator.setup.options import all_options

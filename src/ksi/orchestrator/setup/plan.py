@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.knowledge.limits import PromptLimits
 from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend

@@ -8,15 +8,15 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from ksi.config import GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.eval.registry import judge_of
 from ksi.knowledge.bundles import fingerprint
 from ksi.llm.chat import ChatModel
 from ksi.memory.records import Lesson
 from ksi.orchestrator.setup.components import Components
-from ksi.redaction import without_credentials
 from ksi.tasks.selection import Selection
 from ksi.text import digest
+from ksi.text.redaction import without_credentials
 
 
 def settings_of(

@@ -11,8 +11,8 @@ from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.services.jobs import stored_tree
-from ksi.redaction import redact
 from ksi.text import clip
+from ksi.text.redaction import redact
 from ksi.workspace import checkouts
 from ksi.workspace.blobs import digest_of
 from ksi.workspace.origin import Origin

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ksi.errors import InputError
-from ksi.inputs import suggest
+from ksi.files.inputs import suggest
 from ksi.memory.store import Experiment, experiments_in
 
 Arms = dict[str, list[Experiment]]

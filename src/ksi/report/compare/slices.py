@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.inputs import normalize_key, suggest
+from ksi.files.inputs import normalize_key, suggest
 from ksi.memory.store import Experiment
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.report.reading import task_spec

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ksi.memory.store import Experiment
-from ksi.redaction import scrub
 from ksi.report.compare.contrast import Contrast, Difference, Means
 from ksi.report.compare.effect import Effect
 from ksi.report.compare.interval import Interval
 from ksi.text import counted
+from ksi.text.redaction import scrub
 
 _TASKS_LISTED, _TITLE_CHARS = 10, 70
 

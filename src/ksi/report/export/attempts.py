@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, PluginError
+from ksi.files.outputs import replacing
 from ksi.memory.store import Experiment
 from ksi.orchestrator.setup.arguments import comparison_command
-from ksi.outputs import replacing
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.export import ExportOptions
 from ksi.report.export.destinations import check_own

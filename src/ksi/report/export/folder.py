@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from ksi.errors import InputError
-from ksi.exported import MANIFEST, checksum, listed_in
-from ksi.outputs import check_expendable, check_writable, replacing, resolved_destination
+from ksi.files.exported import MANIFEST, checksum, listed_in
+from ksi.files.outputs import check_expendable, check_writable, replacing, resolved_destination
 
 # Programs leave these behind when somebody only looks at an export, or runs its tests.
 _LITTER = {"__pycache__", ".pytest_cache", ".DS_Store"}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
+from ksi.files.outputs import replacing
 from ksi.knowledge import lesson_files
 from ksi.knowledge.lesson_files import (
     RECORDS,
@@ -19,11 +20,10 @@ from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import DELETED, words_of
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
-from ksi.outputs import replacing
-from ksi.redaction import scrub_data
 from ksi.report.export import ExportOptions
 from ksi.report.export.lessons import shareable
 from ksi.text import counted
+from ksi.text.redaction import scrub_data
 
 log = logging.getLogger(__name__)
 

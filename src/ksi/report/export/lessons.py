@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.exported import GENERATOR
+from ksi.files.exported import GENERATOR
+from ksi.files.outputs import replacing
 from ksi.knowledge.bundles import bundle_of
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import take
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.orchestrator.setup.holdouts import SOURCE_TASKS, source_tasks
-from ksi.outputs import replacing
-from ksi.redaction import scrub_data
 from ksi.report.export import ExportOptions
 from ksi.report.export.destinations import check_own, inputs_of
 from ksi.report.export.folder import exporting_folder
@@ -25,6 +24,7 @@ from ksi.report.export.markdown import entry_of, is_expanded_in_a_skill
 from ksi.report.export.merging import Sifted, by_topic, sift
 from ksi.report.export.section import Document
 from ksi.text import CHARS_PER_TOKEN, counted
+from ksi.text.redaction import scrub_data
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ksi.errors import InputError
-from ksi.exported import BEGIN, END, checksum, kind_of, markers_in
-from ksi.inputs import read_bytes
-from ksi.outputs import replacing
+from ksi.files.exported import BEGIN, END, checksum, kind_of, markers_in
+from ksi.files.inputs import read_bytes
+from ksi.files.outputs import replacing
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from ksi.exported import SOLUTIONS_INDEX
+from ksi.files.exported import SOLUTIONS_INDEX
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.report.export import ExportOptions

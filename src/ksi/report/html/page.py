@@ -11,10 +11,10 @@ from typing import Any
 
 import jinja2
 
+from ksi.files.outputs import replacing
 from ksi.memory.store import Experiment
-from ksi.outputs import replacing
-from ksi.redaction import scrub_data
 from ksi.report.html.data import chunks_of, index_of
+from ksi.text.redaction import scrub_data
 
 _STYLES = ("base", "overview", "details")
 _HELPERS = ("dom", "data", "place", "marks", "curves", "grid", "verdict")

@@ -19,7 +19,7 @@ from ksi.runtime.agents.installed import SOCKET_FOLDER, SOCKET_NAME, InstalledAg
 from ksi.runtime.agents.recipe import Ending, Launch
 from ksi.sandbox.base import CommandResult, Mount, Sandbox
 from ksi.tasks.network import sandbox_spec_of
-from ksi.templates import render
+from ksi.text.templates import render
 from ksi.workspace.temporary import temporary_folder
 
 log = logging.getLogger(__name__)

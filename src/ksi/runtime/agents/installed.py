@@ -7,11 +7,11 @@ from shlex import quote
 
 from ksi.errors import InputError, SandboxError
 from ksi.llm.hosted import HostedModel
-from ksi.redaction import scrub
 from ksi.runtime.agents.packages import Program
 from ksi.runtime.agents.recipe import Launch, Recipe
 from ksi.sandbox import portable_python
 from ksi.sandbox.base import CommandResult, Mount, Sandbox
+from ksi.text.redaction import scrub
 
 SOCKET_FOLDER, SOCKET_NAME = "proxy", "model.sock"
 _DUMMY_KEY = "not-a-key"

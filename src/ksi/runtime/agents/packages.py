@@ -12,10 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ksi.config.machine import cache_folder
 from ksi.errors import InputError
-from ksi.machine import cache_folder
-from ksi.redaction import scrub
 from ksi.text import clip
+from ksi.text.redaction import scrub
 
 log = logging.getLogger(__name__)
 

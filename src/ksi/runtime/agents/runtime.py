@@ -14,7 +14,6 @@ from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosted import HostedModel
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.redaction import redact
 from ksi.runtime.agent_runtime import AttemptContext
 from ksi.runtime.agents.attempt import AgentAttempt
 from ksi.runtime.agents.installed import InstalledAgent
@@ -23,6 +22,7 @@ from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines
 from ksi.tasks.network import sandbox_spec_of
+from ksi.text.redaction import redact
 from ksi.workspace.temporary import temporary_workspace
 
 _LARGEST_TEXT_BYTES = 2**20

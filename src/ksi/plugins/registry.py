@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from ksi.config import declared_options
+from ksi.config.options import Option
+from ksi.config.settings import declared_options
 from ksi.errors import RegistryError
-from ksi.options import Option
 
 # Flags of every command, and fields of the config that are not flags.
 _RESERVED = ("help", "verbose", "log_level", "num_generations", "num_agents", "options")

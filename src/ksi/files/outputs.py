@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ksi.errors import InputError, StoreError
-from ksi.exported import HEAD_BYTES, kind_of
+from ksi.files.exported import HEAD_BYTES, kind_of
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DATABASE = b"SQLite format 3\0"

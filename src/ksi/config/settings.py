@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ksi.config.options import Option, parse_csv
 from ksi.errors import InputError
-from ksi.options import Option, parse_csv
 
 T = TypeVar("T")
 
