@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ksi.attempts.factories import make_evaluator, make_runtime
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.setup.factories import make_evaluator, make_runtime
 from ksi.orchestrator.setup.options import args_with, complete
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins.loading import load_plugins

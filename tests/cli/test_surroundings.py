@@ -71,7 +71,7 @@ del os.O_PATH, os.sched_getaffinity, select.epoll
 import ksi
 from ksi.cli import main
 
-needs_an_extra = ("ksi.llm.embedded", "ksi.memory.vectors", "ksi.orchestrator.cluster")
+needs_an_extra = ("ksi.llm.embedded", "ksi.memory.vectors", "ksi.attempts.ray")
 for module in pkgutil.walk_packages(ksi.__path__, "ksi."):
     if not module.name.startswith(needs_an_extra) and not module.name.endswith("__main__"):
         importlib.import_module(module.name)

@@ -148,7 +148,7 @@ def test_the_time_of_an_outage_does_not_count_against_the_attempts_deadline(serv
     clock = Clock()
     monkeypatch.setattr("ksi.orchestrator.attempts.control.awake_time", clock.monotonic)
     monkeypatch.setattr(
-        "ksi.orchestrator.services.cancellation.Cancellation.wait",
+        "ksi.attempts.cancellation.Cancellation.wait",
         lambda stop, wait: clock.advance(wait),
     )
     server.inject(Fail(503, retry_after=200))

@@ -7,9 +7,9 @@ import threading
 import pytest
 from support.loop_rig import Evaluator, Runtime, run_loop, tasks_named
 
+from ksi.attempts import cancellation
 from ksi.config import machine
 from ksi.errors import RunStopped, SandboxError
-from ksi.orchestrator.services import waiting
 
 SOLVED = Evaluator(lambda task, output: {"resolved": True})
 
@@ -79,9 +79,9 @@ def test_only_a_verdict_with_one_meaning_is_a_score(results, threshold, scores):
 
 def test_a_quiet_run_names_what_it_waits_for(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(waiting, "_FIRST_PAUSE_SEC", 0.01)
+    monkeypatch.setattr(cancellation, "_FIRST_PAUSE_SEC", 0.01)
     named = threading.Event()
-    monkeypatch.setattr(waiting.log, "filters", [lambda record: named.set() or True])
+    monkeypatch.setattr(cancellation.log, "filters", [lambda record: named.set() or True])
 
     def hangs(task, output):
         while "waiting for the grading of id-a" not in caplog.text:

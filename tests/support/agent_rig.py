@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
+from ksi.attempts.jobs import AttemptJob
+from ksi.attempts.session import Session
 from ksi.config.settings import GenerationConfig
 from ksi.llm.chat import ChatModel, Reply, ToolCall, Unmetered
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.session import Session
-from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.runtime.agent_runtime import AgentRuntime
 from ksi.sandbox.backends import sandbox_factory
 from ksi.tasks.environment import TaskEnvironment

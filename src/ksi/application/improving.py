@@ -14,6 +14,7 @@ from ksi.application.calls import Calls, private_loop
 from ksi.application.examples import Examples, Input
 from ksi.application.result import Improvement, improvement_of
 from ksi.application.runtime import App, Application, Metric, MetricVerdict
+from ksi.attempts.cancellation import on_a_thread
 from ksi.cli.progress import ProgressDisplay
 from ksi.cli.summary import print_plan
 from ksi.config.settings import GenerationConfig
@@ -28,7 +29,6 @@ from ksi.errors import (
 from ksi.files.inputs import suggest
 from ksi.knowledge.lesson_set import LessonSet, ServingSettings
 from ksi.orchestrator import lifecycle
-from ksi.orchestrator.services.cancellation import on_a_thread
 from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.setup.observers import checked_observer
 from ksi.orchestrator.setup.options import all_options, complete

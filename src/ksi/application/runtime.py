@@ -11,11 +11,11 @@ from typing import Any
 from ksi.application.calls import Calls, outage_of
 from ksi.application.examples import as_text
 from ksi.application.verdicts import MetricError, read_verdict
+from ksi.attempts.checks import checked_attempt
 from ksi.errors import BudgetExhausted, InputError, ProviderUnavailable, RunStopped
 from ksi.memory.database import encode
 from ksi.memory.ledger import CUT_SHORT
 from ksi.models import EvalResult, RuntimeResult, TaskSpec
-from ksi.orchestrator.services.checks import checked_attempt
 from ksi.orchestrator.services.run import Run
 from ksi.protocols import AttemptControl
 from ksi.text import describe
@@ -199,7 +199,7 @@ class Application:
             steps.replace(APP_CALLS_KEY, made + 1)
 
     def _failure(self, error: Exception) -> EvalResult:
-        self._run.cancellation.check_undisturbed()
+        self._run.cancellation.raise_if_interrupted()
         self._warn_once(error, "an attempt scores 0, since the application raised")
         feedback = f"The application raised {describe(error)}"
         return {"native_score": 0.0, "status": "raised", "feedback": feedback}

@@ -67,8 +67,8 @@ def _sandboxes() -> Iterator[Finding]:
 
 def _agent(options: Namespace) -> Iterator[Finding]:
     """Installs a command-line agent, and starts it in a sandbox. No call is made."""
+    from ksi.attempts.factories import make_runtime
     from ksi.llm.settings import provider_environment
-    from ksi.orchestrator.setup.factories import make_runtime
     from ksi.runtime.agents.runtime import CommandLineRuntime
     from ksi.sandbox.backends import sandbox_factory
 

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from ksi.errors import InputError
 
+LOGGING_FLAGS = {"log_level": "INFO", "verbose": False}
+
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
 

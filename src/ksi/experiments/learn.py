@@ -9,6 +9,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ksi.attempts.cancellation import Cancellation
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.stand_in import stand_in
 from ksi.config.settings import GenerationConfig
 from ksi.errors import DistillationStalledError, InputError
 from ksi.eval.registry import NoopEvaluator
@@ -24,11 +27,8 @@ from ksi.memory.replies import Replies
 from ksi.memory.search import index_builder
 from ksi.memory.steps import generation_key, seeded_key, stalled_key
 from ksi.memory.store import Experiment, Store
-from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.attempts.stand_in import stand_in
 from ksi.orchestrator.learning.distillation import distil_lessons
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.services.cancellation import Cancellation
 from ksi.orchestrator.services.progress import Progress
 from ksi.orchestrator.services.run import Run
 from ksi.orchestrator.services.spending import SpendLimit

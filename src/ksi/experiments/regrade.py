@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ksi.attempts import pipeline
+from ksi.attempts.cancellation import Cancellation, run_all
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.factories import make_evaluator
+from ksi.attempts.jobs import GradeJob, Unsupervised, stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.eval.baseline import Baseline
@@ -18,18 +23,12 @@ from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts import pipeline
-from ksi.orchestrator.attempts.control import Unsupervised
-from ksi.orchestrator.attempts.executor import LocalExecutor
 from ksi.orchestrator.attempts.gating import admit
 from ksi.orchestrator.attempts.task_check import check_task
-from ksi.orchestrator.services.cancellation import Cancellation, run_all
-from ksi.orchestrator.services.jobs import GradeJob, stored_tree
 from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.orchestrator.setup.added_tasks import selection_of
 from ksi.orchestrator.setup.destinations import check_destinations
-from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.holdouts import without_twins
 from ksi.orchestrator.setup.provenance import args_of
 from ksi.orchestrator.setup.resuming import check_changes
@@ -59,7 +58,7 @@ class _NoRuntime:
         raise KsiError("regrading makes no attempts")
 
 
-class _Billed(Unsupervised, pipeline.Supervisor):
+class _Billed(Unsupervised, pipeline.AttemptRecorder):
     """Puts an evaluator's model calls on the experiment's bill, under its caps."""
 
     def __init__(self, experiment: Experiment, limit: SpendLimit, attempt: Score) -> None:
@@ -144,7 +143,7 @@ def _grade_all(
     config: GenerationConfig,
 ) -> list[Verdict]:
     stop = Cancellation(executor.abort)
-    harness = pipeline.Harness(executor, experiment.database, config.max_task_retries, stop)
+    harness = pipeline.JobContext(executor, experiment.database, config.max_task_retries, stop)
     spend_limit = SpendLimit(config, experiment.settings["model"])
     spend_limit.spend = experiment.ledger.total()
 

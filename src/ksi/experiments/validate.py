@@ -3,18 +3,18 @@
 import logging
 from collections.abc import Sequence
 
+from ksi.attempts.cancellation import Cancellation, run_all
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.factories import make_evaluator
+from ksi.attempts.jobs import stored_tree
+from ksi.attempts.pipeline import JobContext
+from ksi.attempts.stand_in import stand_in
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.memory.store import Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.attempts.pipeline import Harness
-from ksi.orchestrator.attempts.stand_in import stand_in
 from ksi.orchestrator.attempts.task_check import TaskCheck, check_task
-from ksi.orchestrator.services.cancellation import Cancellation, run_all
-from ksi.orchestrator.services.jobs import stored_tree
-from ksi.orchestrator.setup.factories import make_evaluator
 from ksi.orchestrator.setup.tasks import describe_tasks
 from ksi.protocols import GradesByModel
 from ksi.tasks.registry import get_task_source_spec
@@ -41,7 +41,7 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[TaskCh
     with temporary_folder() as scratch, Store(scratch / "store") as store:
         with store.database.transaction():
             described = describe_tasks(selection, args, store.database)
-        harness = Harness(executor, store.database, config.max_task_retries, stop)
+        harness = JobContext(executor, store.database, config.max_task_retries, stop)
 
         def check_one(task: StoredTask) -> TaskCheck:
             files = stored_tree(store.database, task)

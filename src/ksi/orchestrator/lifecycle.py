@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ksi.attempts.cancellation import Cancellation
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.jobs import Executor
+from ksi.attempts.pipeline import JobContext
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.eval.baseline import Baseline
@@ -20,12 +24,8 @@ from ksi.memory.search import IndexBuilder, index_builder
 from ksi.memory.store import Experiment, Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.attempts.pipeline import Harness
 from ksi.orchestrator.engine import run_generations
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.services.cancellation import Cancellation
-from ksi.orchestrator.services.jobs import Executor
 from ksi.orchestrator.services.progress import Progress
 from ksi.orchestrator.services.result_file import write_result_file
 from ksi.orchestrator.services.run import Run
@@ -145,7 +145,9 @@ def _check_tasks(
     """Check the experiment's tasks, and `more` that are not stored among them."""
     components, selection = setup.components, setup.selection
     specs = {task.id: task for task in [*selection.tasks, *selection.validation]}
-    harness = Harness(setup.executor, experiment.database, components.config.max_task_retries, stop)
+    harness = JobContext(
+        setup.executor, experiment.database, components.config.max_task_retries, stop
+    )
     tasks = [*experiment.tasks.by_id.values(), *more]
     return check_tasks(experiment, tasks, specs, components, harness)
 
@@ -193,12 +195,14 @@ def _executor(components: Components, tasks: Sequence[TaskSpec]) -> Iterator[Exe
         runtime, evaluator = components.runtime, components.evaluator
         yield LocalExecutor(config.to_args(), runtime, evaluator, components.model)
         return
-    from ksi.orchestrator.cluster.connection import connected
+    from ksi.attempts.ray.connection import connected
 
     with connected(config.ray_address) as started_here:
-        from ksi.orchestrator.cluster.executor import RayExecutor
+        from ksi.attempts.ray.executor import RayExecutor
 
-        yield RayExecutor(components, tasks, may_grow=not started_here)
+        given = {seam: getattr(components, seam) for seam in components.given}
+        args, source = config.to_args(), components.source.name
+        yield RayExecutor(args, source, given, components.model, tasks, may_grow=not started_here)
 
 
 def _spend_limit(components: Components) -> SpendLimit:

@@ -1,55 +1,5 @@
-"""From an evaluator's result to a score. None means that there is no trustworthy verdict."""
+"""The public path of the generic scorer."""
 
-import math
-from numbers import Real
-from typing import Any
-
-from ksi.errors import PluginError
-from ksi.eval.score import score_from_eval_results, without_rounding_error
-from ksi.models import TaskSpec
-from ksi.tasks.registry import source_of
+from ksi.eval.score import score_from_eval_results
 
 __all__ = ["score_from_eval_results"]
-
-ABOVE_THE_SCALE = "above the 1 that counts as solved"
-_LOOKALIKES = ("resolved", "pass", "score", "reward", "success", "correct")
-
-
-class UnreadableVerdict(PluginError):
-    """An evaluator's result is well-formed, but its verdict has no certain meaning."""
-
-
-def score_attempt(result: dict[str, Any], task: TaskSpec, threshold: float) -> float | None:
-    """Score with the task source's own scorer, whose None is final, or else the generic one."""
-    source = source_of(task)
-    # Comparing arrays gives NumPy's own bool, which is not a `bool`.
-    result = {key: _unboxed(value) for key, value in result.items()}
-    if source.score_from_eval:
-        score = source.score_from_eval(result, task=task)
-        return _checked(score, f"score_from_eval of the task source {source.name!r}", threshold)
-    given = result.get("native_score")
-    score = _checked(score_from_eval_results(result) if given is None else given, "it", threshold)
-    if score is None and (unread := [key for key in _LOOKALIKES if result.get(key) is not None]):
-        raise UnreadableVerdict(
-            f"it gave {unread[0]}={result[unread[0]]!r:.40}; expected a number as native_score, "
-            "or a bool as resolved or pass"
-        )
-    return score
-
-
-def _unboxed(value: Any) -> Any:
-    return value.tolist() if type(value).__module__ == "numpy" else value
-
-
-def _checked(given: object, giver: str, threshold: float) -> float | None:
-    if given is None:
-        return None
-    if not isinstance(given, Real) or not math.isfinite(given):
-        raise PluginError(f"{giver} gave the score {given!r}; expected a finite number or None")
-    score = without_rounding_error(float(given), threshold)
-    if threshold == 1 and not 0 <= score <= 1:
-        raise UnreadableVerdict(
-            f"{giver} gave the score {score:g}, {ABOVE_THE_SCALE if score > 1 else 'below 0'}. "
-            "A scale other than 0 to 1 needs its own --solved-threshold"
-        )
-    return score

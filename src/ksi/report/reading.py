@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Literal
 
+from ksi.attempts.jobs import stored_tree
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.models import TaskSpec
-from ksi.orchestrator.services.jobs import stored_tree
 from ksi.workspace.trees import Tree, apply
 
 Outcome = Literal["solved", "partial", "failed", "unscored"]

@@ -7,6 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ksi.attempts.cancellation import Cancellation
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.jobs import AttemptJob
+from ksi.attempts.pipeline import JobContext, attempt_and_grade
+from ksi.attempts.stand_in import stand_in
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, WorkspaceError
 from ksi.eval.baseline import OBSERVED_KEY
@@ -16,12 +21,7 @@ from ksi.eval.reports import Report, fails_only
 from ksi.files.inputs import Record
 from ksi.memory.attempts import Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.attempts.pipeline import Harness, attempt_and_grade
-from ksi.orchestrator.attempts.stand_in import stand_in
 from ksi.orchestrator.attempts.task_check import check_task
-from ksi.orchestrator.services.cancellation import Cancellation
-from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.tasks.custom import tasks_of
 from ksi.text.redaction import scrub
 from ksi.workspace.blobs import BlobsInMemory
@@ -82,7 +82,9 @@ class Checker:
     def checked(self, record: TaskRecord) -> TaskRecord:
         """The record, with the tests that fail in any case. Raises `Dropped`."""
         blobs = BlobsInMemory()
-        harness = Harness(self._executor, blobs, self._config.max_task_retries, self.cancellation)
+        harness = JobContext(
+            self._executor, blobs, self._config.max_task_retries, self.cancellation
+        )
         with _dropping_bad_input():
             task = self._task(record)
             origin = Origin(Path(task.metadata["repo_path"]), record["commit"])

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ksi.attempts.cancellation import Cancellation, run_all
 from ksi.config.settings import GenerationConfig
 from ksi.experiments.mining import statements
 from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord
@@ -19,7 +20,6 @@ from ksi.llm.build import model_from_env
 from ksi.llm.chat import Unmetered
 from ksi.llm.settings import provider_environment
 from ksi.memory.ledger import Spend
-from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.spending import SpendLimit
 from ksi.text import counted, digest
 from ksi.text.redaction import scrub

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from ksi.attempts.jobs import NO_MEMORY, Unsupervised
 from ksi.config.machine import awake_time
 from ksi.errors import AttemptCapReached
-from ksi.llm.chat import Unmetered
 from ksi.orchestrator.attempts.records import AttemptRecord
 from ksi.orchestrator.services.run import Run, UnitMeter
 
 _QUEUE_POLL_SEC = 0.05
-_NO_MEMORY = "This attempt has no memory to search."
 
 
 class Control(UnitMeter):
@@ -80,32 +79,13 @@ class Control(UnitMeter):
         return self._time_limit_sec - (awake_time() - self._started)
 
     def search(self, query: str) -> str:
-        return self._search(query) if self._search else _NO_MEMORY
+        return self._search(query) if self._search else NO_MEMORY
 
     def journal(self) -> list[Any]:
         return self._record.journal()
 
     def record(self, step: int, entry: Any) -> None:
         self._record.add_to_journal(step, entry)
-
-
-class Unsupervised(Unmetered):
-    """The control of work that belongs to no run: no bill, deadline, memory or journal."""
-
-    def seconds_left(self) -> float | None:
-        return None
-
-    def mark_waiting(self) -> None:
-        pass
-
-    def search(self, query: str) -> str:
-        return _NO_MEMORY
-
-    def journal(self) -> list[Any]:
-        return []
-
-    def record(self, step: int, entry: Any) -> None:
-        """Nothing resumes such an attempt."""
 
 
 class GradingMeter(UnitMeter, Unsupervised):

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ksi.attempts.jobs import AttemptJob, stored_tree
+from ksi.attempts.pipeline import JobContext, attempt_and_grade
 from ksi.knowledge.recall import Recall
 from ksi.memory.attempts import Grade
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
 from ksi.orchestrator.attempts.control import Control
 from ksi.orchestrator.attempts.gating import admit
-from ksi.orchestrator.attempts.pipeline import Harness, attempt_and_grade
 from ksi.orchestrator.attempts.records import AttemptRecord, GenerationRecord, SideRecord
 from ksi.orchestrator.attempts.supervision import RunSupervisor
-from ksi.orchestrator.services.jobs import AttemptJob, stored_tree
 from ksi.orchestrator.services.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import digest
@@ -100,9 +100,9 @@ def side_attempt(
     return _trace(run, task, generation, attempt.result, grade)
 
 
-def harness_of(run: Run) -> Harness:
+def harness_of(run: Run) -> JobContext:
     retries = run.config.max_task_retries
-    return Harness(run.executor, run.experiment.database, retries, run.cancellation)
+    return JobContext(run.executor, run.experiment.database, retries, run.cancellation)
 
 
 def _job(run: Run, task: StoredTask, generation: int, seed_package: dict[str, Any]) -> AttemptJob:

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ksi.attempts.jobs import AttemptLost
+from ksi.attempts.pipeline import AttemptRecorder
 from ksi.memory.attempts import Attempt
 from ksi.memory.ledger import CUT_SHORT, UNREPORTED
 from ksi.orchestrator.attempts.control import Control, GradingMeter
-from ksi.orchestrator.attempts.pipeline import Supervisor
 from ksi.orchestrator.attempts.records import AttemptRecord
-from ksi.orchestrator.services.jobs import AttemptLost
 from ksi.protocols import AttemptControl
 
 
-class RunSupervisor(Supervisor):
+class RunSupervisor(AttemptRecorder):
     """`report` hears that the attempt has `started`, or is `retrying`."""
 
     def __init__(
@@ -45,7 +45,7 @@ class RunSupervisor(Supervisor):
                 attempt = self._settled(attempt)
                 if not run.cancellation.interrupted:
                     self._record.save(attempt)
-        run.cancellation.check_undisturbed()
+        run.cancellation.raise_if_interrupted()
         return attempt
 
     def before_try(self) -> None:

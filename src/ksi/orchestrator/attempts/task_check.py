@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import Any
 
+from ksi.attempts.jobs import AttemptJob, GradeJob
+from ksi.attempts.pipeline import AttemptRecorder, JobContext, attempt_and_grade, grade
 from ksi.config.settings import GenerationConfig
 from ksi.eval.baseline import OBSERVED_KEY, Baseline
 from ksi.memory.attempts import Grade
 from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
-from ksi.orchestrator.attempts.pipeline import Harness, Supervisor, attempt_and_grade, grade
-from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
 from ksi.tasks.registry import source_of
 from ksi.tasks.restoring import Protection
 from ksi.text import clip
@@ -93,7 +93,7 @@ class TaskCheck:
 def check_task(
     task: TaskSpec,
     files: Tree,
-    harness: Harness,
+    harness: JobContext,
     config: GenerationConfig,
     *,
     twice: bool = False,
@@ -106,7 +106,7 @@ def check_task(
     def graded(trial: AttemptJob, how: str) -> Grade:
         attempt, first = attempt_and_grade(trial, harness)
         again = GradeJob(trial.task, trial.files, attempt)
-        if twice and (second := grade(again, harness, Supervisor())).score != first.score:
+        if twice and (second := grade(again, harness, AttemptRecorder())).score != first.score:
             flaky.append(f"is flaky: graded twice {how}, it got {first.score} and {second.score}")
         return first
 

@@ -5,10 +5,10 @@ import threading
 from typing import NamedTuple, NoReturn
 
 from ksi.errors import RunStopped
+from ksi.eval.score import ABOVE_THE_SCALE
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.store import Experiment
 from ksi.models import RETRY_KEY
-from ksi.orchestrator.scoring import ABOVE_THE_SCALE
 from ksi.text.redaction import scrub
 
 _IN_A_ROW = 5

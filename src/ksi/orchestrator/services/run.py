@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from ksi.attempts.cancellation import Cancellation, run_all
+from ksi.attempts.jobs import Executor
 from ksi.config.settings import GenerationConfig
 from ksi.errors import ProviderConfigError
 from ksi.eval.baseline import Baseline
@@ -20,9 +22,7 @@ from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.services.cancellation import Cancellation, run_all
 from ksi.orchestrator.services.faults import FaultWatch
-from ksi.orchestrator.services.jobs import Executor
 from ksi.orchestrator.services.progress import Progress
 from ksi.orchestrator.services.replay import ReplayingModel
 from ksi.orchestrator.services.spending import SpendLimit

@@ -1,6 +1,5 @@
 """The components of a run: each is taken as given, or built from its name."""
 
-import logging
 import re
 from argparse import Namespace
 from collections.abc import Iterator
@@ -8,6 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ksi.attempts.factories import (
+    check_protocol,
+    choose_runtime,
+    close_runtime,
+    make_component,
+    make_evaluator,
+)
 from ksi.config.settings import GenerationConfig
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
@@ -15,13 +21,6 @@ from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment, split_model
-from ksi.orchestrator.services.checks import blame
-from ksi.orchestrator.setup.factories import (
-    check_protocol,
-    choose_runtime,
-    make_evaluator,
-    make_strategy,
-)
 from ksi.orchestrator.strategy import (
     STRATEGIES,
     DeclaresModelUse,
@@ -29,12 +28,10 @@ from ksi.orchestrator.strategy import (
     holds_forums,
 )
 from ksi.plugins.registry import Registry
-from ksi.protocols import Closes, Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
+from ksi.protocols import Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
 from ksi.tasks.selection import Selection
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -119,13 +116,9 @@ def assemble(
         close_runtime(runtime)
 
 
-def close_runtime(runtime: RuntimeExecutor) -> None:
-    """A failure to clean up must not cost the caller the results."""
-    try:
-        if isinstance(runtime, Closes):
-            runtime.close()
-    except Exception as error:  # noqa: BLE001
-        log.warning("while closing, %s", blame("runtime", runtime, error))
+def make_strategy(name: str) -> ImprovementStrategy:
+    strategy: ImprovementStrategy = make_component(STRATEGIES, name, ImprovementStrategy)
+    return strategy
 
 
 def _learns(config: GenerationConfig, strategy: ImprovementStrategy) -> bool:

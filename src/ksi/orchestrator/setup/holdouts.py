@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.files.inputs import read_json
@@ -14,7 +15,6 @@ from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.services.jobs import stored_tree
 from ksi.orchestrator.setup.starting_files import differing_files
 from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.selection import HOLDOUT_KEY

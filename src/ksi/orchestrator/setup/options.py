@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ksi.config.options import Option
+from ksi.config.options import LOGGING_FLAGS, Option
 from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import UnknownOptionError
 from ksi.eval.registry import EVALUATORS
@@ -19,7 +19,6 @@ from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 
 REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
-LOGGING_FLAGS = {"log_level": "INFO", "verbose": False}
 
 
 def plugin_options() -> dict[str, Option]:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from ksi.attempts.jobs import stored_tree
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.services.jobs import stored_tree
 from ksi.text import clip
 from ksi.text.redaction import redact
 from ksi.workspace import checkouts

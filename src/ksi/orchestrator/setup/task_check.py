@@ -4,6 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
+from ksi.attempts.cancellation import run_all
+from ksi.attempts.jobs import stored_tree
+from ksi.attempts.pipeline import JobContext
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.baseline import Baseline
@@ -11,10 +14,7 @@ from ksi.memory.steps import Steps
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.pipeline import Harness
 from ksi.orchestrator.attempts.task_check import TaskCheck, check_task
-from ksi.orchestrator.services.cancellation import run_all
-from ksi.orchestrator.services.jobs import stored_tree
 from ksi.orchestrator.setup.components import Components
 from ksi.protocols import GradesByCommand
 from ksi.text import clip, counted, digest
@@ -29,7 +29,7 @@ def check_tasks(
     tasks: Sequence[StoredTask],
     specs: Mapping[str, TaskSpec],
     components: Components,
-    harness: Harness,
+    harness: JobContext,
 ) -> dict[str, Baseline]:
     """Return what was seen of each task that has a grading command. Sound ones are checked once.
 

@@ -6,12 +6,12 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from ksi.attempts.jobs import stored_tree
 from ksi.errors import InputError, WorkspaceError
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.services.jobs import stored_tree
 from ksi.orchestrator.setup.starting_files import StartingFiles, StoredFiles, differing_files
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.origins import ORIGIN_KEYS, origin_of

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ksi.attempts.ray.broker import Request, Response
 from ksi.errors import KsiError, ModelError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply
-from ksi.orchestrator.cluster.broker import Request, Response
 from ksi.protocols import AttemptControl, Meter
 from ksi.text import describe
 from ksi.tokens import Charge

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ksi.agent.tool import SendBack
+from ksi.attempts.checks import blame, checked_attempt
+from ksi.attempts.deadline import Deadline, TimeIsUp
+from ksi.attempts.jobs import AttemptJob
+from ksi.attempts.lending import SandboxLender
 from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.orchestrator.attempts.deadline import Deadline, TimeIsUp
-from ksi.orchestrator.attempts.lending import SandboxLender
-from ksi.orchestrator.services.checks import blame, checked_attempt
-from ksi.orchestrator.services.jobs import AttemptJob
 from ksi.plugins.calling import Proxy, call_accepting, signature_of
 from ksi.protocols import AttemptControl, RuntimeExecutor
 from ksi.sandbox.base import Sandbox, SandboxFactory

@@ -1,18 +1,21 @@
-"""Builds runtimes, evaluators and strategies from their names and the run's options."""
+"""Builds runtimes and evaluators from their names and the run's options."""
 
+import logging
 from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
+from ksi.attempts.checks import blame
+from ksi.config.options import LOGGING_FLAGS
 from ksi.errors import PluginError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
-from ksi.orchestrator.setup.options import LOGGING_FLAGS
-from ksi.orchestrator.strategy import STRATEGIES, ImprovementStrategy
 from ksi.plugins.calling import blaming, call_accepting
 from ksi.plugins.registry import Registry
-from ksi.protocols import Evaluator, RuntimeExecutor
+from ksi.protocols import Closes, Evaluator, RuntimeExecutor
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TaskSourceSpec
+
+log = logging.getLogger(__name__)
 
 
 def _with_logging_flags(args: Namespace) -> Namespace:
@@ -21,7 +24,7 @@ def _with_logging_flags(args: Namespace) -> Namespace:
 
 
 def make_evaluator(name: str, args: Namespace) -> Evaluator:
-    evaluator: Evaluator = _make(EVALUATORS, name, Evaluator, _with_logging_flags(args))
+    evaluator: Evaluator = make_component(EVALUATORS, name, Evaluator, _with_logging_flags(args))
     if declared := EVALUATORS.get(name).visible_keys:
         # The keys travel with the object, which a program may hand to `ksi.run` later.
         with suppress(AttributeError):
@@ -34,7 +37,9 @@ def make_runtime(
 ) -> RuntimeExecutor:
     offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
     args = _with_logging_flags(args)
-    runtime: RuntimeExecutor = _make(RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered)
+    runtime: RuntimeExecutor = make_component(
+        RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered
+    )
     return runtime
 
 
@@ -59,11 +64,6 @@ def wrapped_for(
     return runtime
 
 
-def make_strategy(name: str) -> ImprovementStrategy:
-    strategy: ImprovementStrategy = _make(STRATEGIES, name, ImprovementStrategy)
-    return strategy
-
-
 def check_protocol(component: object, protocol: type, origin: str) -> None:
     """`origin` starts the message, as in "the factory returned"."""
     methods = [name for name in vars(protocol) if not name.startswith("_")]
@@ -75,10 +75,21 @@ def check_protocol(component: object, protocol: type, origin: str) -> None:
         raise PluginError(f"{origin} {component!r:.80}; expected an object with {expected}")
 
 
-def _make(registry: Registry[Any], name: str, protocol: type, *args: Any, **offered: Any) -> Any:
+def make_component(
+    registry: Registry[Any], name: str, protocol: type, *args: Any, **offered: Any
+) -> Any:
     spec = registry.get(name)
     factory = f"the factory of the {registry.seam} {spec.name!r}"
     with blaming(factory):
         component = call_accepting(spec.factory, *args, **offered)
     check_protocol(component, protocol, f"{factory} returned")
     return component
+
+
+def close_runtime(runtime: RuntimeExecutor) -> None:
+    """A failure to clean up must not cost the caller the results."""
+    try:
+        if isinstance(runtime, Closes):
+            runtime.close()
+    except Exception as error:  # noqa: BLE001
+        log.warning("while closing, %s", blame("runtime", runtime, error))

@@ -1,25 +1,24 @@
 """The one way in which a task is attempted and graded: in a run, a check, a trial or a regrade."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ksi.attempts.cancellation import Cancellation, waiting_for
+from ksi.attempts.jobs import AttemptJob, Executor, GradeJob, Unsupervised
 from ksi.errors import TransientError
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RETRIES_KEY, RETRY_KEY, RuntimeResult
-from ksi.orchestrator.attempts.control import Unsupervised
-from ksi.orchestrator.attempts.retries import with_retries
-from ksi.orchestrator.services.cancellation import Cancellation
-from ksi.orchestrator.services.jobs import AttemptJob, Executor, GradeJob
-from ksi.orchestrator.services.waiting import waiting_for
 from ksi.protocols import AttemptControl
+from ksi.text.redaction import redact
 from ksi.workspace.blobs import Blobs
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Harness:
+class JobContext:
     """Where jobs run and keep their files, how often a fault is retried, and what stops them."""
 
     executor: Executor
@@ -28,7 +27,7 @@ class Harness:
     cancellation: Cancellation
 
 
-class Supervisor:
+class AttemptRecorder:
     """Meters both halves of an attempt, and may keep it between them. This one does neither."""
 
     def attempt(self, make: Callable[[AttemptControl], Attempt]) -> Attempt:
@@ -52,50 +51,50 @@ class _NoVerdictYet(TransientError):
 
 
 def attempt_and_grade(
-    job: AttemptJob, harness: Harness, supervisor: Supervisor | None = None
+    job: AttemptJob, context: JobContext, recorder: AttemptRecorder | None = None
 ) -> tuple[Attempt, Grade]:
     """A fault that outlasts the retries gives a grade with no score. `RunStopped` is raised."""
-    watcher = supervisor or Supervisor()
-    attempt = watcher.attempt(lambda control: _attempt(job, control, harness, watcher))
-    return attempt, grade(GradeJob(job.task, job.files, attempt, job.baseline), harness, watcher)
+    recorder = recorder or AttemptRecorder()
+    attempt = recorder.attempt(lambda control: _attempt(job, control, context, recorder))
+    return attempt, grade(GradeJob(job.task, job.files, attempt, job.baseline), context, recorder)
 
 
-def grade(job: GradeJob, harness: Harness, supervisor: Supervisor) -> Grade:
+def grade(job: GradeJob, context: JobContext, recorder: AttemptRecorder) -> Grade:
     """The second half alone, for an attempt that is already there."""
     if job.attempt.error:
         return Grade(error=job.attempt.error)
 
     def try_once() -> Grade:
         with waiting_for(f"the grading of {job.task.id}"):
-            verdict = harness.executor.grade(job, supervisor.grading_meter(), harness.blobs)
+            verdict = context.executor.grade(job, recorder.grading_meter(), context.blobs)
         if verdict.score is None and verdict.result.get(RETRY_KEY):
             raise _NoVerdictYet(verdict)
         return verdict
 
     try:
-        verdict = _retried(try_once, job.task.id, harness, supervisor)
+        verdict = _retried(try_once, job.task.id, context, recorder)
     except _NoVerdictYet as error:
         verdict = error.verdict
     except TransientError as error:
         verdict = Grade(error=str(error))
-    harness.cancellation.check_undisturbed()
+    context.cancellation.raise_if_interrupted()
     return verdict
 
 
 def _attempt(
-    job: AttemptJob, control: AttemptControl, harness: Harness, supervisor: Supervisor
+    job: AttemptJob, control: AttemptControl, context: JobContext, recorder: AttemptRecorder
 ) -> Attempt:
     tries = 0
 
     def try_once() -> Attempt:
         nonlocal tries
         tries += 1
-        supervisor.before_try()
+        recorder.before_try()
         with waiting_for(f"the attempt at {job.task.id}"):
-            return harness.executor.attempt(job, control, harness.blobs)
+            return context.executor.attempt(job, control, context.blobs)
 
     try:
-        attempt = _retried(try_once, job.task.id, harness, supervisor)
+        attempt = _retried(try_once, job.task.id, context, recorder)
     except TransientError as error:
         attempt = Attempt(RuntimeResult(""), error=str(error))
     if tries > 1:
@@ -103,5 +102,31 @@ def _attempt(
     return attempt
 
 
-def _retried(work: Callable[[], T], task_id: str, harness: Harness, supervisor: Supervisor) -> T:
-    return with_retries(work, task_id, harness.retries, harness.cancellation, supervisor.on_retry)
+def _retried(
+    work: Callable[[], T], task_id: str, context: JobContext, recorder: AttemptRecorder
+) -> T:
+    return with_retries(work, task_id, context.retries, context.cancellation, recorder.on_retry)
+
+
+log = logging.getLogger(__name__)
+
+
+_FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 0.2, 30
+
+
+def with_retries(
+    work: Callable[[], T],
+    task_id: str,
+    retries: int,
+    cancellation: Cancellation,
+    on_retry: Callable[[], None] = lambda: None,
+) -> T:
+    """Try again after a `TransientError`, with growing pauses. The last one is raised."""
+    for retry in range(retries):
+        try:
+            return work()
+        except TransientError as error:
+            cancellation.wait(min(_FIRST_RETRY_SEC * 2**retry, _LONGEST_RETRY_SEC))
+            log.warning("trying %s again after %s", task_id, redact(str(error)))
+            on_retry()
+    return work()

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 from ksi.errors import StoreError
 from ksi.eval.baseline import Baseline
+from ksi.llm.chat import Unmetered
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.database import Database
 from ksi.memory.tasks import StoredTask
@@ -15,6 +16,8 @@ from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.trees import Entry, Tree
+
+NO_MEMORY = "This attempt has no memory to search."
 
 _reading_tree = threading.Lock()
 
@@ -67,6 +70,25 @@ class Executor(Protocol):
 
     def abort(self) -> None:
         """End the jobs under way."""
+
+
+class Unsupervised(Unmetered):
+    """The control of work that belongs to no run: no bill, deadline, memory or journal."""
+
+    def seconds_left(self) -> float | None:
+        return None
+
+    def mark_waiting(self) -> None:
+        pass
+
+    def search(self, query: str) -> str:
+        return NO_MEMORY
+
+    def journal(self) -> list[Any]:
+        return []
+
+    def record(self, step: int, entry: Any) -> None:
+        """Nothing resumes such an attempt."""
 
 
 def stored_tree(database: Database, task: StoredTask) -> Tree:

@@ -9,19 +9,19 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from ksi.attempts.checks import as_json, blame
+from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
+from ksi.attempts.session import Session
+from ksi.attempts.stand_in import stand_in
 from ksi.config.machine import raise_open_file_limit
 from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
 from ksi.eval.baseline import Baseline
+from ksi.eval.score import UnreadableVerdict, score_attempt
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.orchestrator.attempts.session import Session
-from ksi.orchestrator.attempts.stand_in import stand_in
-from ksi.orchestrator.scoring import UnreadableVerdict, score_attempt
-from ksi.orchestrator.services.checks import as_json, blame
-from ksi.orchestrator.services.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.plugins.calling import call_accepting
 from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
 from ksi.runtime.registry import needs_container

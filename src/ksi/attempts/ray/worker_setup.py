@@ -12,22 +12,23 @@ from typing import Any
 
 from ray import cloudpickle
 
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.factories import choose_runtime, make_evaluator
+from ksi.attempts.ray.rpc import ModelFacts, RemoteControl, RemoteModel
+from ksi.attempts.ray.uploads import Upload, Uploader, download, relocated, upload_together
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
+from ksi.llm.chat import ChatModel
 from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.cluster.rpc import ModelFacts, RemoteControl, RemoteModel
-from ksi.orchestrator.cluster.uploads import Upload, Uploader, download, relocated, upload_together
-from ksi.orchestrator.setup.components import Components
-from ksi.orchestrator.setup.factories import choose_runtime, make_evaluator
-from ksi.orchestrator.setup.options import REGISTRIES
 from ksi.plugins.loading import load_plugins
+from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 from ksi.text import describe
 from ksi.text.redaction import register_secret
 
+_REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES)
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 
 
@@ -46,21 +47,26 @@ class WorkerSetup:
 
     @classmethod
     def of(
-        cls, components: Components, tasks: Iterable[TaskSpec], uploader: Uploader
+        cls,
+        args: Namespace,
+        source: str,
+        given: dict[str, object],
+        model: ChatModel | None,
+        tasks: Iterable[TaskSpec],
+        uploader: Uploader,
     ) -> "WorkerSetup":
-        args = components.config.to_args()
-        sources = {components.source.name, *(task.metadata.get("task_source") for task in tasks)}
-        runtime = None if "runtime" in components.given else RUNTIMES.get(args.runtime)
-        evaluator = None if "evaluator" in components.given else EVALUATORS.get(args.evaluator)
+        sources = {source, *(task.metadata.get("task_source") for task in tasks)}
+        runtime = None if "runtime" in given else RUNTIMES.get(args.runtime)
+        evaluator = None if "evaluator" in given else EVALUATORS.get(args.evaluator)
         used: list[Any] = [*filter(None, [*map(TASK_SOURCES.resolve, sources), runtime, evaluator])]
         return cls(
             id=uuid.uuid4().hex,
             args=args,
-            source=components.source.name,
+            source=source,
             uploads=[*_plugin_uploads(args.plugin), *uploader.upload(_option_paths(used, args))],
             specs=list(_pickled_specs(used)),
-            objects={seam: _pickled(seam, getattr(components, seam)) for seam in components.given},
-            model=ModelFacts.of(components.model) if components.model else None,
+            objects={seam: _pickled(seam, component) for seam, component in given.items()},
+            model=ModelFacts.of(model) if model else None,
             provider_env=provider_environment(args) if runtime and not runtime.takes_model else {},
         )
 
@@ -70,7 +76,7 @@ class WorkerSetup:
         args = Namespace(**relocated(vars(self.args), download(self.uploads)))
         load_plugins(args.plugin)
         for position, name, pickled in self.specs:
-            registry = REGISTRIES[position]
+            registry = _REGISTRIES[position]
             own = registry.resolve(name)
             if own is None or registry.package_of(own) == "ksi":
                 registry.register(pickle.loads(pickled), replace=True)
@@ -108,7 +114,7 @@ def _plugin_uploads(plugins: Iterable[str]) -> Iterator[Upload]:
 
 def _pickled_specs(used: list[Any]) -> Iterator[tuple[int, str, bytes]]:
     """A program may register specs in its own script, which no worker imports."""
-    for position, registry in enumerate(REGISTRIES):
+    for position, registry in enumerate(_REGISTRIES):
         for spec in registry.specs():
             if spec in used and registry.package_of(spec) != "ksi":
                 with suppress(*_UNPICKLABLE):

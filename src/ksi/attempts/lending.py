@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
-from ksi.orchestrator.attempts.deadline import Deadline
+from ksi.attempts.deadline import Deadline
 from ksi.plugins.calling import Proxy
 from ksi.protocols import AttemptControl
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
@@ -55,13 +55,13 @@ class SandboxLender:
             return self._factory(workspace, spec)
         spec = self._for_the_task(spec)
         if spec != self._spec:
-            with self._control.excusing():
+            with self._control.clock_paused():
                 self._start_prepared(spec)
         return cast(Sandbox, _LentSandbox(self._started[-1], self._control, self._give_back))
 
     def prepare(self) -> None:
         """Run `prepare` now, for a runtime that may never ask for a sandbox."""
-        with self._control.excusing():
+        with self._control.clock_paused():
             self._environment.prepare(self.sandbox)
         self._is_prepared = not self._started
 

@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import time
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,18 +14,17 @@ import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError, TaskCancelledError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ksi.attempts.jobs import AttemptJob, GradeJob, Unsupervised
+from ksi.attempts.ray import worker
+from ksi.attempts.ray.broker import RpcBroker
+from ksi.attempts.ray.rpc import RequestHandler
+from ksi.attempts.ray.uploads import Upload, Uploader
+from ksi.attempts.ray.worker import Needs
+from ksi.attempts.ray.worker_setup import WorkerSetup
 from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
+from ksi.llm.chat import ChatModel
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.control import Unsupervised
-from ksi.orchestrator.cluster import worker
-from ksi.orchestrator.cluster.broker import RpcBroker
-from ksi.orchestrator.cluster.rpc import RequestHandler
-from ksi.orchestrator.cluster.uploads import Upload, Uploader
-from ksi.orchestrator.cluster.worker import Needs
-from ksi.orchestrator.cluster.worker_setup import WorkerSetup
-from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
-from ksi.orchestrator.setup.components import Components
 from ksi.protocols import AttemptControl
 from ksi.tasks.origins import origin_of
 from ksi.tasks.registry import source_of
@@ -40,14 +40,27 @@ _POLL_SEC = 1.0
 
 
 class RayExecutor:
+    """Runs each job on a worker, which rebuilds the runtime and the evaluator from `args`.
+
+    `source` names the task source. `given` holds the "runtime" or "evaluator" that came as an
+    object, and is pickled instead.
+    """
+
     def __init__(
-        self, components: Components, tasks: Sequence[TaskSpec], *, may_grow: bool
+        self,
+        args: Namespace,
+        source: str,
+        given: dict[str, object],
+        model: ChatModel | None,
+        tasks: Sequence[TaskSpec],
+        *,
+        may_grow: bool,
     ) -> None:
         self._may_grow = may_grow
-        self._model = components.model
-        self._args = components.config.to_args()
+        self._model = model
+        self._args = args
         self._uploader = Uploader()
-        self._setup = ray.put(WorkerSetup.of(components, tasks, self._uploader))
+        self._setup = ray.put(WorkerSetup.of(args, source, given, model, tasks, self._uploader))
         self._serve: Any = ray.remote(max_retries=0)(worker.serve)
         self._broker: Any = (
             ray.remote(RpcBroker)

@@ -5,9 +5,9 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from ksi.attempts.cancellation import on_a_thread
 from ksi.config.machine import awake_time
 from ksi.errors import Cancelled, KsiError
-from ksi.orchestrator.services.cancellation import on_a_thread
 from ksi.plugins.calling import Proxy
 from ksi.protocols import AttemptControl
 
@@ -50,7 +50,7 @@ class Deadline(Proxy):
             self._target.record(step, entry)
 
     @contextmanager
-    def excusing(self) -> Iterator[None]:
+    def clock_paused(self) -> Iterator[None]:
         """The time spent inside is not the agent's."""
         started = awake_time()
         with self._paused():

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.factories import close_runtime
+from ksi.attempts.jobs import AttemptJob, GradeJob
+from ksi.attempts.ray.rpc import RemoteControl, portable
+from ksi.attempts.ray.uploads import Upload, download, relocated
+from ksi.attempts.ray.worker_setup import WorkerSetup
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.executor import LocalExecutor
-from ksi.orchestrator.cluster.rpc import RemoteControl, portable
-from ksi.orchestrator.cluster.uploads import Upload, download, relocated
-from ksi.orchestrator.cluster.worker_setup import WorkerSetup
-from ksi.orchestrator.services.jobs import AttemptJob, GradeJob
-from ksi.orchestrator.setup.components import close_runtime
 from ksi.sandbox.base import SandboxSpec
 from ksi.tasks.environment import GradesApart
 from ksi.tasks.origins import ORIGIN_KEYS
