@@ -15,8 +15,6 @@ from ksi.application.examples import Examples, Input
 from ksi.application.result import Improvement, improvement_of
 from ksi.application.runtime import App, Application, Metric, MetricVerdict
 from ksi.attempts.cancellation import on_a_thread
-from ksi.cli.progress import ProgressDisplay
-from ksi.cli.summary import print_plan
 from ksi.config.settings import GenerationConfig
 from ksi.errors import (
     BudgetExhausted,
@@ -37,6 +35,8 @@ from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
 from ksi.report.compare.slices import groups_of
 from ksi.report.knowledge import Knowledge
+from ksi.report.summary import print_plan
+from ksi.report.terminal import ProgressDisplay
 
 log = logging.getLogger(__name__)
 

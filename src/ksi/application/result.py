@@ -7,7 +7,6 @@ from typing import Any
 
 from ksi.application.runtime import APP_CALLS_KEY
 from ksi.cli.comparison import section_text
-from ksi.cli.terminal import printable
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
@@ -15,6 +14,7 @@ from ksi.report.compare.contrast import Means
 from ksi.report.compare.effect import effect_of
 from ksi.report.compare.wording import effect_section
 from ksi.report.knowledge import Knowledge
+from ksi.report.terminal import printable
 from ksi.text import counted, dollars
 
 

@@ -14,9 +14,9 @@ from types import FrameType
 from ksi.cli.commands import module_of, parser_of
 from ksi.cli.config_file import ConfigFile
 from ksi.cli.parser import take_flag
-from ksi.cli.terminal import TYPED, complain, logging_to_stderr
 from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.plugins.loading import load_installed, load_plugins
+from ksi.report.terminal import TYPED, complain, logging_to_stderr
 from ksi.text import describe
 
 __all__ = ["main"]

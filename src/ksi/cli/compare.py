@@ -19,13 +19,13 @@ from ksi.cli.comparison import (
 from ksi.cli.demo import with_demo_defaults
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import load_tasks
-from ksi.cli.terminal import say, say_json
 from ksi.config.options import parse_csv
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.files.outputs import replacing
 from ksi.orchestrator.setup.options import all_options
 from ksi.orchestrator.strategy import get_strategy_spec
+from ksi.report.terminal import say, say_json
 from ksi.runtime.registry import get_runtime_spec
 
 if TYPE_CHECKING:

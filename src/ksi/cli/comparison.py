@@ -6,10 +6,10 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import TYPED, how_to_go_on, say, table_text
 from ksi.config.options import parse_csv
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
+from ksi.report.terminal import TYPED, how_to_go_on, say, table_text
 
 if TYPE_CHECKING:
     from ksi.experiments.compare import TaskLoader
@@ -41,9 +41,9 @@ def run_and_report(
     on_plans: Callable[[Sequence[Plan]], None] = lambda plans: None,
 ) -> int:
     """Run the arms and `report` them, also when the cap stops them."""
-    from ksi.cli.progress import ProgressDisplay
-    from ksi.cli.summary import print_plan
     from ksi.experiments.compare import open_arms, plan_arms, run_arms
+    from ksi.report.summary import print_plan
+    from ksi.report.terminal import ProgressDisplay
 
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1: got {seeds}")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
 from ksi.cli.run import run_experiment, with_stored_flags
-from ksi.cli.terminal import command_line, say
 from ksi.demo import RUN_DEFAULTS, SMALL_MODEL_DEFAULTS
 from ksi.llm.hosts import HOSTS
 from ksi.llm.settings import split_model
+from ksi.report.terminal import command_line, say
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment

@@ -10,10 +10,10 @@ from ksi import cli
 from ksi.cli.findings import Finding
 from ksi.cli.ignored_flags import Ignored
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import say
 from ksi.config.settings import MODEL
 from ksi.errors import KsiError, MissingExtraError
 from ksi.plugins.loading import load_installed
+from ksi.report.terminal import say
 from ksi.runtime.registry import RUNTIMES
 
 # Each extra: what needs it, and the modules that it brings.

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ksi.cli.parser import add_experiment_flags
-from ksi.cli.terminal import say
 from ksi.errors import InputError
 from ksi.files.outputs import resolved_destination
 from ksi.plugins.calling import Lazy
+from ksi.report.terminal import say
 
 # Each flag's placeholder, help and writer. A writer returns a few words on what it wrote.
 _FORMATS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from textwrap import indent
 
-from ksi.cli.terminal import say
+from ksi.report.terminal import say
 
 
 @dataclass(frozen=True)

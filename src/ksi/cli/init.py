@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from importlib.resources import files
 from pathlib import Path
 
-from ksi.cli.terminal import say
 from ksi.files.outputs import check_writable, replacing
+from ksi.report.terminal import say
 
 _FILES = {
     "tasks.jsonl": "two sample tasks, to replace with yours",

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import command_line, how_to_go_on, note, say
 from ksi.errors import InputError, RunStopped
+from ksi.report.terminal import command_line, how_to_go_on, note, say
 from ksi.text import counted, dollars
 from ksi.text.redaction import scrub
 
@@ -51,9 +51,9 @@ def not_from_config(args: Namespace) -> tuple[str, ...]:
 
 
 def execute(args: Namespace) -> int:
-    from ksi.cli.progress import ProgressDisplay
     from ksi.experiments.learn import learn
     from ksi.memory.store import default_store_path
+    from ksi.report.terminal import ProgressDisplay
 
     flags = dict(vars(args))
     files, resume = flags.pop("files"), flags.pop("resume")
@@ -111,7 +111,7 @@ def _over_stored_flags(flags: dict[str, Any], *, must_exist: bool) -> dict[str, 
 
 
 def _print_plan(plan: LearningPlan) -> None:
-    from ksi.cli.summary import cap_line, window_text
+    from ksi.report.summary import cap_line, window_text
 
     intake = plan.intake
     counts = [f"{intake.new:,} new, {intake.scored:,} of them with a score"]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from ksi.cli import lesson_test
 from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags
-from ksi.cli.terminal import say, say_json, say_table
 from ksi.memory.records import LESSON_KINDS, Confidence, Lesson
+from ksi.report.terminal import say, say_json, say_table
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment

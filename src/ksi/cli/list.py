@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ksi.cli.terminal import say
 from ksi.orchestrator.setup.options import REGISTRIES
+from ksi.report.terminal import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:

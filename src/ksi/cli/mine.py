@@ -11,8 +11,8 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import TYPED, command_line, how_to_go_on, say, say_table
 from ksi.errors import InputError, RunStopped
+from ksi.report.terminal import TYPED, command_line, how_to_go_on, say, say_table
 from ksi.text import counted, dollars
 
 if TYPE_CHECKING:

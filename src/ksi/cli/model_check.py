@@ -9,8 +9,6 @@ from ksi.agent.loop import AgentConfig
 from ksi.agent.tool import Tool, ToolOutput
 from ksi.agent.toolbox import Toolbox
 from ksi.cli.findings import Finding
-from ksi.cli.summary import window_text
-from ksi.cli.terminal import say
 from ksi.errors import KsiError, ModelError, RunStopped
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, write_task_post
@@ -21,6 +19,8 @@ from ksi.llm.pricing import Price, cost_usd
 from ksi.memory.ledger import Spend
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.tasks import StoredTask
+from ksi.report.summary import window_text
+from ksi.report.terminal import say
 from ksi.text import counted, dollars
 from ksi.tokens import Charge, TokenUsage
 

@@ -9,8 +9,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ksi.cli.terminal import note
 from ksi.orchestrator.services.progress import Progress
+from ksi.report.terminal import note
 from ksi.text import counted, dollars, share
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ksi.cli.parser import PLUGINS, add_experiment_flags, add_run_flags, config_from
 from ksi.cli.run import load_tasks, over_stored_flags
-from ksi.cli.terminal import say, say_table
 from ksi.config.settings import ATTEMPTS, TASKS
+from ksi.report.terminal import say, say_table
 
 if TYPE_CHECKING:
     from ksi.experiments.regrade import Regraded

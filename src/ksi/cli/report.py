@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ksi.cli.comparison import add_slice_flag
 from ksi.cli.parser import add_experiment_flags
-from ksi.cli.terminal import say
+from ksi.report.terminal import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from ksi.cli.ignored_flags import warn_of_ignored_variables
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.terminal import how_to_go_on, note
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, RunStopped
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
+from ksi.report.terminal import how_to_go_on, note
 from ksi.tasks.registry import get_task_source_spec
 
 if TYPE_CHECKING:
@@ -80,9 +80,9 @@ def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str
 def run_experiment(
     config: GenerationConfig, epilogue: Callable[[Experiment], None] = lambda experiment: None
 ) -> int:
-    from ksi.cli.summary import print_plan
     from ksi.orchestrator import lifecycle
     from ksi.orchestrator.setup.placing import with_store
+    from ksi.report.summary import print_plan
 
     tasks = load_tasks(config)
     if get_task_source_spec(config.task_source).upstream_strict and not config.drop_solved:
@@ -97,11 +97,11 @@ def run_experiment(
 def _run(
     config: GenerationConfig, tasks: list[TaskSpec], epilogue: Callable[[Experiment], None]
 ) -> int:
-    from ksi.cli.progress import ProgressDisplay
-    from ksi.cli.summary import price_lines, print_summary
     from ksi.orchestrator import lifecycle
     from ksi.orchestrator.services.summary import summarise
     from ksi.orchestrator.setup.arguments import comparison_arguments
+    from ksi.report.summary import price_lines, print_summary
+    from ksi.report.terminal import ProgressDisplay
 
     def announce(plan: Plan) -> None:
         log.info("%s", "\n".join(price_lines(plan)))

@@ -6,9 +6,9 @@ from textwrap import indent
 from typing import Any
 
 from ksi.cli.parser import add_experiment_flags
-from ksi.cli.terminal import say, say_json, say_table
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
+from ksi.report.terminal import say, say_json, say_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:

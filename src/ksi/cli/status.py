@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ksi.cli.comparison import add_slice_flag, section_text
 from ksi.cli.parser import add_experiment_flags
-from ksi.cli.terminal import say, say_json, say_table
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
+from ksi.report.terminal import say, say_json, say_table
 from ksi.text import dollars, share
 
 if TYPE_CHECKING:
@@ -74,9 +74,9 @@ def _named(name: str, experiments: list["Experiment"]) -> list["Experiment"]:
 
 
 def _print_details(experiment: "Experiment") -> None:
-    from ksi.cli.summary import print_summary
     from ksi.orchestrator.services.summary import summarise
     from ksi.orchestrator.setup.arguments import comparison_arguments
+    from ksi.report.summary import print_summary
 
     say()
     if experiment.settings["args"]["no_memory"]:

@@ -18,10 +18,10 @@ from ksi.cli.comparison import (
 )
 from ksi.cli.parser import PLUGINS, add_run_flags, config_from
 from ksi.cli.run import load_tasks
-from ksi.cli.terminal import note, say, say_json
 from ksi.config.settings import ATTEMPTS, BUDGET, MODEL, TASKS, GenerationConfig
 from ksi.errors import InputError
 from ksi.files.outputs import check_expendable, replacing
+from ksi.report.terminal import note, say, say_json
 from ksi.text import counted, dollars, estimate_tokens
 
 if TYPE_CHECKING:

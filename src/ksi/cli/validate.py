@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from ksi.cli.parser import PLUGINS, add_run_flags, config_from
 from ksi.cli.run import load_tasks
-from ksi.cli.terminal import say
 from ksi.config.settings import ATTEMPTS, TASKS
 from ksi.files.outputs import replacing
+from ksi.report.terminal import say
 
 if TYPE_CHECKING:
     from ksi.orchestrator.attempts.task_check import TaskCheck

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ksi.cli.terminal import command_line, say, say_table
 from ksi.knowledge.limits import is_small_model
 from ksi.memory.ledger import Spend
 from ksi.memory.stop_reasons import in_words
 from ksi.orchestrator.services.summary import GenerationSummary, Summary, model_labelled
+from ksi.report.terminal import command_line, say, say_table
 from ksi.text import counted, dollars, share
 from ksi.text.redaction import scrub
 
