@@ -16,6 +16,8 @@ RETRIES_KEY = "retry_attempts"
 METRICS_KEY = "metrics"
 """The key of an evaluator's result that holds named numbers beside the score."""
 COLUMNS_KEY = "columns"
+# In `runtime_meta`: what the model was told before its first reply, as `VisiblePrompt`s' fields.
+PROMPTS_KEY = "opening_prompts"
 """The key of a task's metadata that holds the other fields of its row, for `--by`."""
 
 

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ksi.memory.records import VisibleAttempt, VisibleStep
-from ksi.models import TAMPERED_KEY, TaskTrace
+from ksi.memory.records import VisibleAttempt, VisiblePrompt, VisibleStep
+from ksi.models import PROMPTS_KEY, TAMPERED_KEY, TaskTrace
 from ksi.text import clip, well_formed
 from ksi.text.redaction import scrubber_for
 
@@ -87,6 +87,10 @@ class Gate:
             "steps": tuple(_steps(entries, answer, scrub)),
             "diff": "" if tainted else scrub(diff),
             "withheld": tainted,
+            "prompts": tuple(
+                VisiblePrompt(**each | {"text": scrub(each["text"])})
+                for each in trace.runtime_meta.get(PROMPTS_KEY, ())
+            ),
         }
         return outcome.model_copy(update=details)
 
@@ -158,6 +162,7 @@ def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Itera
             tool=scrub(_as_text(entry.get("tool_name", ""))),
             failed=bool(entry.get("is_error")),
             by_user=entry.get("type") == "user_message",
+            step=scrub(_as_text(entry.get("step", ""))),
         )
 
 

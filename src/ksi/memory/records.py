@@ -24,7 +24,8 @@ class FrozenModel(BaseModel):
 class VisibleStep(FrozenModel):
     """Something the agent said or ran, and what it was told in return.
 
-    A step `by_user` is what a person said to the agent while it worked.
+    A step `by_user` is what a person said to the agent while it worked. In an application with
+    several prompts, `step` names the one that it belongs to.
     """
 
     action: str
@@ -32,6 +33,15 @@ class VisibleStep(FrozenModel):
     tool: str = ""
     failed: bool = False
     by_user: bool = False
+    step: str = ""
+
+
+class VisiblePrompt(FrozenModel):
+    """What an application told its model before the first reply, in one `step` if it names any."""
+
+    role: Literal["system", "user"]
+    text: str
+    step: str = ""
 
 
 class VisibleAttempt(FrozenModel):
@@ -53,6 +63,7 @@ class VisibleAttempt(FrozenModel):
     diff: str = ""
     withheld: bool = False
     graded: bool = True
+    prompts: tuple[VisiblePrompt, ...] = ()
 
 
 class Evidence(FrozenModel):
@@ -86,6 +97,9 @@ class Lesson(FrozenModel):
     `generation`, `operation` and `reason` say when and why this version came to be. The distiller
     cannot change a `pinned` lesson, and every task is given one marked `always`. `situations` are
     the texts of the tasks that it came from: searches match them, and no agent is shown them.
+
+    A lesson with a `step` is for that prompt of an application alone. `heading` is its topic in
+    an export. `files` and `commands` are those of a repository that it rests on.
     """
 
     id: str
@@ -103,6 +117,10 @@ class Lesson(FrozenModel):
     generation: int = 0
     operation: str = "add"
     reason: str = ""
+    step: str = ""
+    heading: str = ""
+    files: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
 
     @property
     def quotes(self) -> list[str]:

@@ -63,6 +63,7 @@ def abridged(attempt: VisibleAttempt) -> VisibleAttempt:
     short = {
         "feedback": clip(attempt.feedback, _FEEDBACK_CHARS),
         "answer": clip(attempt.answer, _ANSWER_CHARS),
+        "prompts": (),
         "steps": tuple(
             step.model_copy(update={name: clip(getattr(step, name), _STEP_CHARS) for name in texts})
             for step in steps
