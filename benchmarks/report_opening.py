@@ -17,7 +17,7 @@ from ksi.cli import main as ksi_main
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.records import Evidence, Lesson, Post
 from ksi.memory.store import Store
-from ksi.orchestrator.setup.provenance import args_of
+from ksi.orchestrator.setup.stored_settings import args_of
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
 from ksi.tasks.selection import select_tasks
 from ksi.workspace.trees import tree_of

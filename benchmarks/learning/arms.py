@@ -11,8 +11,8 @@ from families import Draw, Row
 import ksi
 from ksi.cli.parser import config_from
 from ksi.errors import KsiError
-from ksi.memory.locate import open_experiment
 from ksi.memory.search import index_builder
+from ksi.memory.store import open_experiment
 from ksi.report.export import ExportOptions
 from ksi.report.export.lessons import write_agents_md
 from ksi.tasks.loaders import load_tasks_for_source

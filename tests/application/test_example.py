@@ -13,7 +13,7 @@ from support.plugin_rig import ROOT
 from support.served_loop import schema_name, with_citing_forums
 
 import ksi
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 
 GUIDE = re.findall(r"^```python\n(.*?)^```$", (ROOT / "docs/improve.md").read_text(), re.M | re.S)
 LESSON = "Leave out cancelled orders with state != 9. Totals are in cents."

@@ -21,7 +21,7 @@ import ksi
 from ksi.application import runtime
 from ksi.cli import main
 from ksi.errors import AuthenticationFailure, BudgetExhausted, InputError, ProviderUnavailable
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 
 QUICK = {"input": "question", "generations": 1, "progress": False}
 

@@ -10,7 +10,7 @@ from support.application_rig import LESSON, TEST, TRAIN, app, metric, teacher
 import ksi
 from ksi.cli import main
 from ksi.errors import InputError
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 
 FOLDER = Path("lessons")
 ADDED = [{"op": "add", "text": text} for text in (LESSON, "Be brief.", "Never rhyme.")]

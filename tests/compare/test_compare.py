@@ -9,7 +9,7 @@ from support.served_loop import with_citing_forums
 import ksi
 from ksi.cli import main
 from ksi.eval.registry import EVALUATORS, EvaluatorSpec
-from ksi.memory.locate import open_experiment, open_experiments
+from ksi.memory.store import open_experiment, open_experiments
 from ksi.models import RuntimeResult
 from ksi.report.compare.arms import controls_of
 from ksi.runtime.registry import RUNTIMES, RuntimeSpec

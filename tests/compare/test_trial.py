@@ -8,7 +8,7 @@ from support.served_loop import write_tasks
 
 from ksi.cli import main
 from ksi.eval.registry import EVALUATORS, EvaluatorSpec
-from ksi.memory.locate import NoSuchExperiment, open_experiment
+from ksi.memory.store import NoSuchExperiment, open_experiment
 from ksi.models import RuntimeResult
 from ksi.report.compare.interval import paired_interval
 from ksi.report.compare.power import detectable_points

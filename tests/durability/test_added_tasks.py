@@ -3,7 +3,7 @@ from support.model_server import ModelServer
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 
 ADD = ["--resume", "--add-tasks"]
 

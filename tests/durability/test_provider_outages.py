@@ -13,7 +13,7 @@ from support.served_loop import results, write_tasks
 
 from ksi.cli import main
 from ksi.llm import retry
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 
 ONE_TASK = ("--generations", "2", "--no-memory", "--max-tasks", "1")
 PASSING_FAULTS = (
@@ -146,7 +146,7 @@ def test_a_provider_that_stays_down_stops_the_run_and_costs_no_generation(
 
 def test_the_time_of_an_outage_does_not_count_against_the_attempts_deadline(server, monkeypatch):
     clock = Clock()
-    monkeypatch.setattr("ksi.orchestrator.attempts.control.awake_time", clock.monotonic)
+    monkeypatch.setattr("ksi.orchestrator.recording.awake_time", clock.monotonic)
     monkeypatch.setattr(
         "ksi.attempts.cancellation.Cancellation.wait",
         lambda stop, wait: clock.advance(wait),

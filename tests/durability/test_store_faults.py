@@ -16,7 +16,7 @@ from ksi.cli import main
 from ksi.errors import StoreError
 from ksi.memory.database import FORMAT_VERSION
 from ksi.models import RuntimeResult
-from ksi.orchestrator.services.result_file import write_result_file
+from ksi.orchestrator.results import write_result_file
 from ksi.tokens import TokenUsage
 from ksi.workspace import disk
 

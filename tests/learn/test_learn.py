@@ -8,7 +8,7 @@ from support.served_loop import with_citing_forums, write_tasks
 
 import ksi
 from ksi.cli import main
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 
 SECRET = "ghp_" + "a1B2c3D4e5" * 4
 

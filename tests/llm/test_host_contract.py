@@ -23,7 +23,7 @@ from ksi.llm.chat import (
 )
 from ksi.llm.hosts import HOSTS
 from ksi.llm.pricing import cost_usd
-from ksi.memory.locate import open_experiment
+from ksi.memory.store import open_experiment
 from ksi.testing import Prompt, citing_reply
 from ksi.tokens import Charge, TokenUsage
 

@@ -49,7 +49,7 @@ def test_status_loads_no_sdk_and_no_engine(store):
 
     assert "finished" in words
     heavy = {"anthropic", "openai", "numpy", "scipy", "jinja2", "mcp", "genai_prices"}
-    assert not words & {*heavy, "ksi.orchestrator.engine", "ksi.orchestrator.setup.components"}
+    assert not words & {*heavy, "ksi.orchestrator.engine", "ksi.orchestrator.components"}
 
 
 def test_commands_take_a_name_or_the_latest_experiment(capsys):

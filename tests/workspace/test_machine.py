@@ -15,7 +15,7 @@ from support.sandboxes import eventually, factory_for, needs_bubblewrap
 
 import ksi
 from ksi.errors import StoreError
-from ksi.memory import file_systems
+from ksi.memory import database
 from ksi.memory.store import Store, default_store_path
 from ksi.workspace import disk
 from ksi.workspace.blobs import BlobsInMemory
@@ -71,7 +71,7 @@ def test_reading_lessons_inside_a_run_keeps_sqlites_locks():
 
 def test_a_store_on_a_network_file_system_does_without_shared_memory(monkeypatch, tmp_path):
     Path("mounts").write_text(f"/dev/sda / ext4 rw 0 0\nhost:/x {tmp_path}/my\\040home nfs4 rw 0 0")
-    monkeypatch.setattr(file_systems, "MOUNTS", Path("mounts"))
+    monkeypatch.setattr(database, "MOUNTS", Path("mounts"))
     for path, mode in (("my home/store", "delete"), ("store", "wal")):
         run_loop(tasks_named("a"), knowledge_db_path=path, **ONCE)
         with stored(path) as experiment, closing(sqlite3.connect(path)) as connection:

@@ -27,9 +27,8 @@ from ksi.errors import (
 from ksi.files.inputs import suggest
 from ksi.knowledge.lesson_set import LessonSet, ServingSettings
 from ksi.orchestrator import lifecycle
-from ksi.orchestrator.services.run import Run
-from ksi.orchestrator.setup.observers import checked_observer
-from ksi.orchestrator.setup.options import all_options, complete
+from ksi.orchestrator.run import Run
+from ksi.orchestrator.setup.options import all_options, checked_observer, complete
 from ksi.orchestrator.setup.placing import name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller

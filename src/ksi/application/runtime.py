@@ -16,7 +16,7 @@ from ksi.errors import BudgetExhausted, InputError, ProviderUnavailable, RunStop
 from ksi.memory.database import encode
 from ksi.memory.ledger import CUT_SHORT
 from ksi.models import EvalResult, RuntimeResult, TaskSpec
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.run import Run
 from ksi.protocols import AttemptControl
 from ksi.text import describe
 from ksi.text.redaction import redact

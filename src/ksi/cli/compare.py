@@ -73,8 +73,8 @@ def not_from_config(args: Namespace) -> set[str]:
 
 
 def execute(args: Namespace) -> int:
-    from ksi.memory.locate import open_experiments
-    from ksi.orchestrator.setup.destinations import check_result_file
+    from ksi.memory.store import open_experiments
+    from ksi.orchestrator.setup.placing import check_result_file
     from ksi.report.compare.arms import arms_named
 
     flags = {name: value for name, value in vars(args).items() if value is not None}
@@ -112,7 +112,7 @@ def _run_arms(
     as_json: bool,
     by: list[str],
 ) -> int:
-    from ksi.orchestrator.setup.destinations import check_destinations
+    from ksi.orchestrator.setup.placing import check_destinations
     from ksi.report.compare.slices import groups_of
 
     if config.output_json:
@@ -143,7 +143,7 @@ def _strategy_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _without_seeds(strategy: str) -> dict[str, Any]:
     """A control that is given no lessons is given no seed bundle either."""
-    from ksi.orchestrator.setup.components import make_strategy
+    from ksi.orchestrator.components import make_strategy
     from ksi.orchestrator.strategy import memory_policy_of
 
     if memory_policy_of(make_strategy(strategy)).imported_lessons:

@@ -87,13 +87,13 @@ def _over_stored_flags(flags: dict[str, Any], *, must_exist: bool) -> dict[str, 
     """Another model takes none of the earlier one's settings, least of all its address."""
     from ksi.experiments.learn import require_learned
     from ksi.memory.store import Store
-    from ksi.orchestrator.setup.resuming import stored_flags
+    from ksi.orchestrator.setup.stored_settings import stored_flags
 
     name, path = flags["experiment_name"], Path(flags["knowledge_db_path"]).expanduser()
     stored: dict[str, Any] = {}
     if path.is_file():
         with Store(path, writable=False) as store:
-            if (experiment := store.find(name)) and experiment.holds_its_name:
+            if (experiment := store.find(name)) and experiment.is_running_or_has_work:
                 require_learned(experiment)
                 stored = stored_flags(experiment)
     if not stored:

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> int:
     from ksi.experiments import lesson_trial
     from ksi.experiments.compare import placed
-    from ksi.memory.locate import open_experiment
+    from ksi.memory.store import open_experiment
     from ksi.report.lesson_view import find_lesson
     from ksi.report.reading import task_spec
 

@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from ksi.experiments.regrade import regrade
-    from ksi.memory.locate import open_experiment
+    from ksi.memory.store import open_experiment
 
     flags = dict(vars(args))
     name, path = flags.pop("experiment_name"), flags.pop("knowledge_db_path")

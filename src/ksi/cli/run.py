@@ -37,7 +37,7 @@ def with_stored_flags(
     flags: dict[str, Any], default_name: str = GenerationConfig.experiment_name
 ) -> dict[str, Any]:
     """With `resume`, the experiment's stored settings fill in the flags that were not given."""
-    from ksi.memory.locate import NoSuchExperiment, open_experiment
+    from ksi.memory.store import NoSuchExperiment, open_experiment
     from ksi.orchestrator.setup.placing import name_to_resume
 
     if not flags.get("resume"):
@@ -66,7 +66,7 @@ def with_stored_flags(
 
 
 def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:
-    from ksi.orchestrator.setup.resuming import stored_flags
+    from ksi.orchestrator.setup.stored_settings import stored_flags
 
     if experiment.is_from_transcripts:
         raise InputError(
@@ -97,9 +97,9 @@ def run_experiment(
 def _run(
     config: GenerationConfig, tasks: list[TaskSpec], epilogue: Callable[[Experiment], None]
 ) -> int:
+    from ksi.memory.summary import summarise
     from ksi.orchestrator import lifecycle
-    from ksi.orchestrator.services.summary import summarise
-    from ksi.orchestrator.setup.arguments import comparison_arguments
+    from ksi.orchestrator.setup.stored_settings import comparison_arguments
     from ksi.report.summary import price_lines, print_summary
     from ksi.report.terminal import ProgressDisplay
 

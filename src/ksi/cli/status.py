@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    from ksi.memory.locate import open_experiments
+    from ksi.memory.store import open_experiments
     from ksi.report.compare.effect import effect_of
     from ksi.report.status import status_of
 
@@ -74,8 +74,8 @@ def _named(name: str, experiments: list["Experiment"]) -> list["Experiment"]:
 
 
 def _print_details(experiment: "Experiment") -> None:
-    from ksi.orchestrator.services.summary import summarise
-    from ksi.orchestrator.setup.arguments import comparison_arguments
+    from ksi.memory.summary import summarise
+    from ksi.orchestrator.setup.stored_settings import comparison_arguments
     from ksi.report.summary import print_summary
 
     say()

@@ -63,7 +63,7 @@ def execute(args: Namespace) -> int:
     from ksi.experiments import trial
     from ksi.experiments.compare import placed
     from ksi.experiments.instructions import read_subject
-    from ksi.orchestrator.setup.destinations import check_destinations
+    from ksi.orchestrator.setup.placing import check_destinations
     from ksi.report.compare.arms import WITH
     from ksi.report.compare.slices import groups_of
 

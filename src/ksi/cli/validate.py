@@ -15,7 +15,7 @@ from ksi.files.outputs import replacing
 from ksi.report.terminal import say
 
 if TYPE_CHECKING:
-    from ksi.orchestrator.attempts.task_check import TaskCheck
+    from ksi.orchestrator.task_check import TaskCheck
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def not_from_config(args: Namespace) -> set[str]:
 
 def execute(args: Namespace) -> int:
     from ksi.experiments.validate import validate
-    from ksi.orchestrator.setup.destinations import check_destinations
+    from ksi.orchestrator.setup.placing import check_destinations
 
     config = config_from(vars(args))
     tasks = load_tasks(config)

@@ -10,10 +10,10 @@ from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, RunStopped
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Store, candidate_names, default_store_path
+from ksi.memory.summary import summarise
 from ksi.models import TaskSpec
 from ksi.orchestrator import lifecycle
-from ksi.orchestrator.services.spending import higher_cap
-from ksi.orchestrator.services.summary import summarise
+from ksi.orchestrator.budget import higher_cap
 from ksi.orchestrator.setup.placing import name_to_resume
 from ksi.orchestrator.setup.plan import Plan
 from ksi.report.compare.arms import Arms, RunName, comparisons_in

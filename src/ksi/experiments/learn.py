@@ -23,17 +23,16 @@ from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
 from ksi.memory.parity import Gate
-from ksi.memory.replies import Replies
 from ksi.memory.search import index_builder
-from ksi.memory.steps import generation_key, seeded_key, stalled_key
+from ksi.memory.steps import Replies, generation_key, seeded_key, stalled_key
 from ksi.memory.store import Experiment, Store
+from ksi.orchestrator.budget import SpendLimit
 from ksi.orchestrator.learning.distillation import distil_lessons
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.services.progress import Progress
-from ksi.orchestrator.services.run import Run
-from ksi.orchestrator.services.spending import SpendLimit
-from ksi.orchestrator.setup.destinations import check_destinations
-from ksi.orchestrator.setup.provenance import common_settings
+from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.run import Run
+from ksi.orchestrator.setup.placing import check_destinations
+from ksi.orchestrator.setup.stored_settings import common_settings
 from ksi.orchestrator.setup.tasks import MAX_TASKS
 from ksi.text import CHARS_PER_TOKEN
 from ksi.text.redaction import scrub
@@ -111,7 +110,7 @@ def _open(config: GenerationConfig, stack: ExitStack) -> tuple[Store, Experiment
     if not config.dry_run or path.exists():
         store = stack.enter_context(Store(path, writable=not config.dry_run))
         earlier = store.find(config.experiment_name)
-        if earlier and earlier.holds_its_name:
+        if earlier and earlier.is_running_or_has_work:
             require_learned(earlier)
             return store, earlier
         if not config.dry_run:

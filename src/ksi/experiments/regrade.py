@@ -23,16 +23,15 @@ from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.gating import admit
-from ksi.orchestrator.attempts.task_check import check_task
-from ksi.orchestrator.services.result_file import write_result_file
-from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.budget import SpendLimit
+from ksi.orchestrator.gating import admit
+from ksi.orchestrator.results import write_result_file
 from ksi.orchestrator.setup.added_tasks import selection_of
-from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.holdouts import without_twins
-from ksi.orchestrator.setup.provenance import args_of
-from ksi.orchestrator.setup.resuming import check_changes
+from ksi.orchestrator.setup.placing import check_destinations
+from ksi.orchestrator.setup.stored_settings import args_of, check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
+from ksi.orchestrator.task_check import check_task
 from ksi.protocols import AttemptControl, GradesByCommand
 from ksi.tokens import Charge
 

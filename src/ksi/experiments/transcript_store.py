@@ -13,9 +13,9 @@ from ksi.memory.records import VisibleAttempt
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
-from ksi.orchestrator.attempts.gating import abridged
+from ksi.orchestrator.gating import abridged
 from ksi.orchestrator.learning.state import GenerationState
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.run import Run
 from ksi.text import clip, well_formed
 from ksi.text.redaction import MASK, scrub_data, scrubber_for
 from ksi.transcripts.messages import Conversation, Json

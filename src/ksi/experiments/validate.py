@@ -14,8 +14,8 @@ from ksi.errors import InputError
 from ksi.memory.store import Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.task_check import TaskCheck, check_task
 from ksi.orchestrator.setup.tasks import describe_tasks
+from ksi.orchestrator.task_check import TaskCheck, check_task
 from ksi.protocols import GradesByModel
 from ksi.tasks.registry import get_task_source_spec
 from ksi.tasks.selection import select_tasks

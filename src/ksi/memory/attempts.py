@@ -3,13 +3,12 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ksi.memory.database import Database, Table, encode, storable
 from ksi.memory.records import VisibleAttempt
-from ksi.memory.stop_reasons import early_stop_of
 from ksi.memory.tasks import Tasks
 from ksi.models import METRICS_KEY, RuntimeResult, TaskTrace
 from ksi.text.redaction import redact, redact_data
@@ -18,6 +17,16 @@ from ksi.workspace.trees import Change, change_from
 
 _THIS = "experiment = ?1 AND generation = ?2 AND task_id = ?3"
 _GRADED = "attempts JOIN grades USING (experiment, generation, task_id)"
+
+_WORDS = {
+    "max_steps": "reached --max-steps",
+    "timeout": "ran out of time (--runtime-timeout-sec)",
+    "max_attempt_cost": "reached --max-attempt-cost-usd",
+    "max_output_tokens": "had a reply cut off (--max-output-tokens)",
+    "context_overflow": "outgrew the context window",
+    "refusal": "met the model's refusal",
+    "unusable_replies": "got only unusable replies (try --tool-protocol text)",
+}
 
 
 @dataclass(frozen=True)
@@ -265,3 +274,14 @@ class Attempts(Table):
                 step=step,
                 entry=encode(entry, keep_dummy_keys=True),
             )
+
+
+def early_stop_of(runtime_meta: Mapping[str, Any]) -> str | None:
+    """A plugin's runtime may use `stop_reason` for words of its own, which say nothing to us."""
+    reason = runtime_meta.get("stop_reason")
+    return reason if isinstance(reason, str) and reason in _WORDS else None
+
+
+def in_words(stop_reason: str) -> str:
+    """It continues the sentence "The attempt ..."."""
+    return _WORDS[stop_reason]

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import StoreError
-from ksi.memory.file_systems import is_on_a_network
 from ksi.text import well_formed
 from ksi.text.redaction import redact, redact_data
 
@@ -28,6 +27,9 @@ _JSON_IS_NO_STORE = (
     "bundle with --seed-bundle-path"
 )
 _DAMAGED = "it is damaged, or not a store. Restore a copy, or choose another path"
+
+MOUNTS = Path("/proc/self/mounts")
+_SHARED = re.compile(r"nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|afs|9p|virtiofs|fuse\.(?!.*overl).*")
 
 
 def storable(text: str, *, keep_dummy_keys: bool = False) -> str:
@@ -294,3 +296,15 @@ class Table:
 
     def insert(self, table: str, **row: Any) -> None:
         self.database.insert(table, experiment=self.experiment_id, **row)
+
+
+def is_on_a_network(path: Path) -> bool:
+    """Whether other machines may open the file too. Only Linux tells."""
+    lines = os.fsdecode(MOUNTS.read_bytes()).splitlines() if MOUNTS.exists() else []
+    kinds = {_unescaped(fields[1]): fields[2] for fields in map(str.split, lines) if fields[2:]}
+    above = (str(each) for each in Path(os.path.realpath(path)).parents)
+    return bool(_SHARED.fullmatch(next((kinds[it] for it in above if it in kinds), "")))
+
+
+def _unescaped(mount_point: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), mount_point)

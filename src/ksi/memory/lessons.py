@@ -1,10 +1,10 @@
-"""Stored lessons: every version is kept, and so is who was shown which."""
+"""Stored lessons, with every version and who was shown which, and the forum posts behind them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from ksi.memory.database import Table, encode
-from ksi.memory.records import Credit, Lesson
+from ksi.memory.records import Credit, Lesson, Post
 from ksi.text.redaction import scrub_data
 
 _PRESENT = 2**62
@@ -87,3 +87,29 @@ class Lessons(Table):
         sql = f"SELECT body FROM lesson_versions WHERE experiment = ?1 AND {condition}"
         rows = self.query(f"{sql} ORDER BY sequence", *values)
         return [Lesson.model_validate_json(body) for (body,) in rows]
+
+
+class Posts(Table):
+    def add(self, post: Post) -> None:
+        body = encode(scrub_data(post.model_dump()))
+        self.insert(
+            "posts", id=post.id, generation=post.generation, task_id=post.task_id, body=body
+        )
+
+    def get(self, post_id: str) -> Post | None:
+        found = self._where("id = ?2", post_id)
+        return found[0] if found else None
+
+    def before(self, generation: int, task_id: str | None = None) -> list[Post]:
+        """The posts of earlier generations, oldest first."""
+        if task_id is None:
+            return self._where("generation < ?2", generation)
+        return self._where("generation < ?2 AND task_id = ?3", generation, task_id)
+
+    def all(self) -> list[Post]:
+        return self._where("TRUE")
+
+    def _where(self, condition: str, *values: object) -> list[Post]:
+        rows = self.query(f"SELECT body FROM posts WHERE experiment = ?1 AND {condition}", *values)
+        posts = (Post.model_validate_json(body) for (body,) in rows)
+        return sorted(posts, key=lambda p: (p.generation, p.forum != "task", p.round, p.id))

@@ -1,27 +1,33 @@
-"""The store: experiments, and all that each has paid for."""
+"""The store: its experiments, how one is found, and the lock that marks it as live."""
 
 import itertools
+import logging
+import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
-from ksi.errors import InputError
-from ksi.memory import lock
+from ksi.errors import InputError, StoreError
+from ksi.files.inputs import suggest
 from ksi.memory.attempts import Attempts
 from ksi.memory.database import Database, Table, decode, encode
 from ksi.memory.ledger import Ledger
-from ksi.memory.lessons import Lessons
-from ksi.memory.posts import Posts
+from ksi.memory.lessons import Lessons, Posts
 from ksi.memory.steps import Steps, generation_key
 from ksi.memory.tasks import Tasks
 from ksi.text import digest
 
+log = logging.getLogger(__name__)
+
 DEFAULT_FOLDER = Path("runtime_state", "knowledge")
 State = Literal["running", "stopped", "finished"]
 _LONGEST_FOLDER_NAME = 200
+
+# `_is_held` takes the lock for a moment, so one refusal does not yet mean a live run.
+_WAIT_TO_HOLD_SEC, _WAIT_TO_LOOK_SEC, _POLL_SEC = 0.5, 0.05, 0.01
 
 
 def default_store_path(experiment_name: str) -> Path:
@@ -74,7 +80,7 @@ class Experiment(Table):
     @property
     def is_live(self) -> bool:
         """Whether some process is running or regrading the experiment now."""
-        return lock.is_held(self._lock_path)
+        return _is_held(self._lock_path)
 
     @property
     def is_blank(self) -> bool:
@@ -83,12 +89,12 @@ class Experiment(Table):
         return not (self.attempts.exist() or self.ledger.total().calls or self.query(edited))
 
     @property
-    def holds_its_name(self) -> bool:
+    def is_running_or_has_work(self) -> bool:
         return self.is_live or not self.is_blank
 
     def locked(self) -> AbstractContextManager[None]:
         """Make the experiment live, or raise `InputError` if it is so already."""
-        return lock.holding(self._lock_path, self.name)
+        return _holding(self._lock_path, self.name)
 
     @property
     def _lock_path(self) -> Path:
@@ -145,7 +151,9 @@ class Store:
     def free_name(self, name: str) -> str:
         """The first of NAME, NAME_2, NAME_3, ... that is unused, or was left by a failed start."""
         found = ((each, self.find(each)) for each in candidate_names(name))
-        return next(each for each, holder in found if not (holder and holder.holds_its_name))
+        return next(
+            each for each, holder in found if not (holder and holder.is_running_or_has_work)
+        )
 
     def create(self, name: str) -> Experiment:
         """Add an experiment, under the `free_name`."""
@@ -171,3 +179,81 @@ class Store:
             for (table,) in tables:
                 experiment.query(f"DELETE FROM {table} WHERE experiment = ?1")
             experiment.query("DELETE FROM experiments WHERE id = ?1")
+
+
+@contextmanager
+def _holding(path: Path, experiment_name: str) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(_WAIT_TO_HOLD_SEC, _POLL_SEC)
+    except Timeout as error:
+        raise InputError(
+            f"the experiment {experiment_name!r} is running in another process; "
+            "wait for it to end, or stop it"
+        ) from error
+    except OSError as error:
+        raise StoreError(f"cannot lock {path}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _is_held(path: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    try:
+        if path.exists():
+            with FileLock(path).acquire(_WAIT_TO_LOOK_SEC, _POLL_SEC):
+                pass
+    except OSError as error:
+        return isinstance(error, Timeout)
+    return False
+
+
+class NoSuchExperiment(InputError):
+    """The store is missing, or does not hold the experiment."""
+
+
+def own_store(name: str | None) -> Path | None:
+    """The default store of this name, if there is one."""
+    return default_store_path(name) if name and default_store_path(name).is_file() else None
+
+
+@contextmanager
+def open_experiments(store_path: str | Path | None = None) -> Iterator[list[Experiment]]:
+    """The experiments of a store, or of the current folder's stores, the latest last."""
+    if store_path and not os.path.exists(store_path):  # noqa: PTH110 (Path's may raise)
+        raise NoSuchExperiment(f"there is no store at {store_path}")
+    paths = [store_path] if store_path else sorted(DEFAULT_FOLDER.glob("*/*_knowledge.sqlite"))
+    with ExitStack() as stack:
+        experiments = []
+        for path in paths:
+            try:
+                experiments += stack.enter_context(Store(path, writable=False)).experiments()
+            except StoreError as error:
+                if len(paths) == 1:
+                    raise
+                log.warning("%s", error)
+        yield sorted(experiments, key=lambda each: each.updated_at)
+
+
+@contextmanager
+def open_experiment(
+    name: str | None = None, store_path: str | Path | None = None, *, writable: bool = False
+) -> Iterator[Experiment]:
+    """The experiment of this name, or else the latest. Only its own store is `writable`."""
+    store_path = store_path or own_store(name)
+    with open_experiments(store_path) as experiments:
+        found = [each for each in experiments if name in (None, each.name)]
+        if not found:
+            wanted = f"experiment {name!r}" if name else "experiment"
+            hint = suggest(name or "", [each.name for each in experiments])
+            raise NoSuchExperiment(f"there is no {wanted} in {store_path or DEFAULT_FOLDER}{hint}")
+        if not writable:
+            yield found[-1]
+            return
+    with Store(found[-1].database.path) as store:
+        yield Experiment(store.database, found[-1].experiment_id, found[-1].name)

@@ -1,6 +1,6 @@
 """Ranks texts by meaning, with a small embedding model on the CPU."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from tokenizers import CompiledTokenizer, Tokenizer
 
 from ksi.errors import ProviderConfigError
-from ksi.memory.search import Document, parts_of
 from ksi.text import describe, well_formed
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -52,12 +51,12 @@ class Embedder:
 class VectorIndex:
     """A document of several texts stands at their centre."""
 
-    def __init__(self, documents: Iterable[Document], embed: Embedder) -> None:
+    def __init__(self, documents: Iterable[Sequence[str]], embed: Embedder) -> None:
         self._embed = embed
         self._positions: list[int] = []
         centres = []
         for position, document in enumerate(documents):
-            if vectors := [embed(text) for text in parts_of(document) if text.strip()]:
+            if vectors := [embed(text) for text in document if text.strip()]:
                 self._positions.append(position)
                 centres.append(_direction(np.array(vectors)))
         self._centres = np.array(centres)

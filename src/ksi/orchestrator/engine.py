@@ -7,12 +7,12 @@ from dataclasses import replace
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
-from ksi.orchestrator.attempts.runner import AttemptRunner, side_attempt
+from ksi.orchestrator.attempting import AttemptRunner, side_attempt
 from ksi.orchestrator.learning.seeding import recall_for, seed_package, stored_package
 from ksi.orchestrator.learning.stalls import check_stall, stop_if_nothing_can_be_learned
 from ksi.orchestrator.learning.validation import validate_changes
-from ksi.orchestrator.services.metrics import metrics_of
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.results import metrics_of
+from ksi.orchestrator.run import Run
 from ksi.orchestrator.strategy import ImprovementStrategy, memory_policy_of
 from ksi.orchestrator.strategy_hooks import learn
 

@@ -19,25 +19,24 @@ from ksi.knowledge.limits import MemoryLimits
 from ksi.memory.database import Database
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson
-from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, index_builder
+from ksi.memory.steps import Replies
 from ksi.memory.store import Experiment, Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
+from ksi.orchestrator.budget import SpendLimit
+from ksi.orchestrator.components import Components, assemble
 from ksi.orchestrator.engine import run_generations
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.services.progress import Progress
-from ksi.orchestrator.services.result_file import write_result_file
-from ksi.orchestrator.services.run import Run
-from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.results import write_result_file
+from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.added_tasks import (
     add_tasks,
     first_generation,
     renumbered,
     selection_for,
 )
-from ksi.orchestrator.setup.components import Components, assemble
-from ksi.orchestrator.setup.destinations import check_destinations
 from ksi.orchestrator.setup.holdouts import without_lessons_of_holdouts, without_twins
 from ksi.orchestrator.setup.learning import (
     imported_lessons,
@@ -46,10 +45,10 @@ from ksi.orchestrator.setup.learning import (
     split_off_validation,
     with_validation_held_out,
 )
-from ksi.orchestrator.setup.observers import build_observer
+from ksi.orchestrator.setup.options import build_observer
+from ksi.orchestrator.setup.placing import check_destinations
 from ksi.orchestrator.setup.plan import Plan, plan_of
-from ksi.orchestrator.setup.provenance import settings_of
-from ksi.orchestrator.setup.resuming import check_changes
+from ksi.orchestrator.setup.stored_settings import check_changes, settings_of
 from ksi.orchestrator.setup.task_check import check_tasks
 from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import ImprovementStrategy
@@ -232,7 +231,7 @@ def _to_resume(store: Store, config: GenerationConfig) -> Experiment | None:
     if config.resume and experiment is None and store.experiments():
         names = ", ".join(each.name for each in store.experiments())
         raise InputError(f"no experiment {config.experiment_name!r} to resume; there is: {names}")
-    return experiment if experiment and experiment.holds_its_name else None
+    return experiment if experiment and experiment.is_running_or_has_work else None
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from typing import Any
 from ksi.attempts.checks import as_json, blame
 from ksi.errors import KsiError, PluginError
 from ksi.models import TaskTrace
-from ksi.orchestrator.attempts.gating import gated_trace, whole_attempt
+from ksi.orchestrator.gating import gated_trace, whole_attempt
 from ksi.orchestrator.learning.context import GenerationContext
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.learning.state import GenerationState
-from ksi.orchestrator.services.run import Run, UnitMeter
+from ksi.orchestrator.run import Run, UnitMeter
 from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan
 from ksi.tokens import LLMResponse
 

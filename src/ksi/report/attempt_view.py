@@ -6,9 +6,8 @@ import re
 from itertools import count
 from typing import Any
 
-from ksi.memory.attempts import Score
+from ksi.memory.attempts import Score, early_stop_of, in_words
 from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, is_step, without_hidden
-from ksi.memory.stop_reasons import early_stop_of, in_words
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
 from ksi.report.reading import outcome_of, task_spec, trees_of

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ksi.memory.locate import open_experiment, open_experiments, own_store
-from ksi.memory.store import Experiment
+from ksi.memory.store import Experiment, open_experiment, open_experiments, own_store
 from ksi.report.compare.arms import RunName, comparisons_in
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from typing import Any
 
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
-from ksi.orchestrator.services.summary import summarise
-from ksi.orchestrator.setup.arguments import comparison_command
+from ksi.memory.summary import summarise
+from ksi.orchestrator.setup.stored_settings import comparison_command
 from ksi.report.compare.outcomes import measured_generation
 from ksi.text.redaction import scrub
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ksi.knowledge.limits import is_small_model
+from ksi.memory.attempts import in_words
 from ksi.memory.ledger import Spend
-from ksi.memory.stop_reasons import in_words
-from ksi.orchestrator.services.summary import GenerationSummary, Summary, model_labelled
+from ksi.memory.summary import GenerationSummary, Summary, model_labelled
 from ksi.report.terminal import command_line, say, say_table
 from ksi.text import counted, dollars, share
 from ksi.text.redaction import scrub
@@ -17,8 +17,7 @@ from ksi.text.redaction import scrub
 if TYPE_CHECKING:
     from ksi.config.settings import GenerationConfig
     from ksi.llm.chat import ChatModel
-    from ksi.orchestrator.setup.forecast import Forecast
-    from ksi.orchestrator.setup.plan import Plan
+    from ksi.orchestrator.setup.plan import Forecast, Plan
 
 _CHANCE = "The training rate counts each task's best try, so chance alone makes it rise."
 _NO_HOLDOUTS = "No task was held out, so this run does not measure what was learned."

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ksi.errors import BudgetExhausted
-from ksi.orchestrator.services.progress import Progress
+from ksi.orchestrator.progress import Progress
 from ksi.text import counted, dollars, share, well_formed
 from ksi.text.redaction import scrub, scrub_data
 

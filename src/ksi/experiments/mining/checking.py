@@ -21,7 +21,7 @@ from ksi.eval.reports import Report, fails_only
 from ksi.files.inputs import Record
 from ksi.memory.attempts import Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.task_check import check_task
+from ksi.orchestrator.task_check import check_task
 from ksi.tasks.custom import tasks_of
 from ksi.text.redaction import scrub
 from ksi.workspace.blobs import BlobsInMemory

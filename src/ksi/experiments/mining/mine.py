@@ -20,7 +20,7 @@ from ksi.llm.build import model_from_env
 from ksi.llm.chat import Unmetered
 from ksi.llm.settings import provider_environment
 from ksi.memory.ledger import Spend
-from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.budget import SpendLimit
 from ksi.text import counted, digest
 from ksi.text.redaction import scrub
 from ksi.tokens import Charge

@@ -16,7 +16,7 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import stalled_key
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
 from ksi.orchestrator.learning.validation import refused_changes
-from ksi.orchestrator.services.run import UnitMeter
+from ksi.orchestrator.run import UnitMeter
 from ksi.text import digest
 
 log = logging.getLogger(__name__)

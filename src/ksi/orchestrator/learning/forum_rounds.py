@@ -9,7 +9,7 @@ from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, writ
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Forum, Post
 from ksi.orchestrator.learning.state import GenerationState
-from ksi.orchestrator.services.run import UnitMeter
+from ksi.orchestrator.run import UnitMeter
 
 log = logging.getLogger(__name__)
 

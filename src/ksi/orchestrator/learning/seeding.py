@@ -15,9 +15,9 @@ from ksi.knowledge.recall import Recall
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
+from ksi.orchestrator.budget import ReplayingModel
 from ksi.orchestrator.learning.context import MemoryPolicy
-from ksi.orchestrator.services.replay import ReplayingModel
-from ksi.orchestrator.services.run import Run, UnitMeter
+from ksi.orchestrator.run import Run, UnitMeter
 
 log = logging.getLogger(__name__)
 

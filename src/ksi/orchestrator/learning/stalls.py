@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from ksi.errors import DistillationStalledError
 from ksi.memory.steps import stalled_key
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.run import Run
 from ksi.text.redaction import scrub
 
 _FAILED_CALLS = 10

@@ -14,7 +14,7 @@ from ksi.knowledge.forums import Author
 from ksi.knowledge.situations import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.models import Insight, TaskSpec
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import well_formed
 from ksi.text.redaction import scrub

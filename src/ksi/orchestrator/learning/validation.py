@@ -11,7 +11,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskTrace
 from ksi.orchestrator.learning.context import MemoryPolicy
 from ksi.orchestrator.learning.seeding import recall_of, side_package
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.run import Run
 from ksi.text import counted, digest
 
 log = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ def selection_for(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Select
         # What is wrong with a store is said when the run opens it.
         with suppress(StoreError), Store(path, writable=False) as store:
             experiment = store.find(config.experiment_name)
-            if experiment and experiment.holds_its_name:
+            if experiment and experiment.is_running_or_has_work:
                 return selection_of(experiment, tasks, config)
     if config.add_tasks and not config.resume:
         raise InputError(

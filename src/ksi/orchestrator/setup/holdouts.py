@@ -15,7 +15,7 @@ from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.setup.starting_files import differing_files
+from ksi.orchestrator.setup.tasks import differing_files
 from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.selection import HOLDOUT_KEY
 from ksi.text import clip, counted, digest

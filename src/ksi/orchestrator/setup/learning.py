@@ -9,7 +9,7 @@ from ksi.memory.records import Lesson
 from ksi.memory.search import IndexBuilder
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.setup.components import Components
+from ksi.orchestrator.components import Components
 from ksi.orchestrator.strategy import memory_policy_of
 from ksi.tasks.selection import Selection
 

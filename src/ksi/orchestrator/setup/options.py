@@ -1,19 +1,20 @@
-"""Gives every option, built in or a plugin's, its checked value."""
+"""Gives every option its checked value, and builds the observers that `--observer` names."""
 
 import os
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ksi.config.options import LOGGING_FLAGS, Option
 from ksi.config.settings import GenerationConfig, declared_options
-from ksi.errors import UnknownOptionError
+from ksi.errors import PluginError, UnknownOptionError
 from ksi.eval.registry import EVALUATORS
 from ksi.files.inputs import suggest
-from ksi.orchestrator.setup.observers import located
 from ksi.orchestrator.strategy import STRATEGIES
+from ksi.plugins.calling import blaming
+from ksi.plugins.loading import load_module
 from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
@@ -62,3 +63,43 @@ def args_with(overrides: Mapping[str, Any]) -> Namespace:
     flags = dict(overrides)
     logging = {name: flags.pop(name, default) for name, default in LOGGING_FLAGS.items()}
     return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
+
+
+def located(names: Iterable[str], working_dir: str | Path) -> list[str]:
+    """The same names with every file's path made absolute, for a run resumed elsewhere."""
+    return [f"{load_module(_parts(n)[0], working_dir)[0]}:{_parts(n)[1]}" for n in names]
+
+
+def build_observer(name: str) -> object:
+    """`name` is `MODULE:ATTRIBUTE` or `FILE.py:ATTRIBUTE`: an observer, or what makes one."""
+    where, attribute = _parts(name)
+    _, module = load_module(where)
+    if not hasattr(module, attribute):
+        raise PluginError(
+            f"--observer: {where} has no {attribute!r}{suggest(attribute, dir(module))}"
+        )
+    observer = getattr(module, attribute)
+    if isinstance(observer, type) or (callable(observer) and not _listens(observer)):
+        with blaming(f"making the observer {name}"):
+            observer = observer()
+    return checked_observer(observer)
+
+
+def checked_observer(observer: object) -> object:
+    if isinstance(observer, type) or not _listens(observer):
+        raise PluginError(
+            "an observer must be an object with a method such as on_metrics(generation, metrics): "
+            f"got {observer!r:.80}"
+        )
+    return observer
+
+
+def _listens(observer: object) -> bool:
+    return any(name.startswith("on_") for name in dir(observer))
+
+
+def _parts(name: str) -> tuple[str, str]:
+    where, _, attribute = name.rpartition(":")
+    if not (where and attribute.isidentifier()):
+        raise PluginError(f"--observer must be MODULE:NAME or FILE.py:NAME: got {name!r}")
+    return where, attribute

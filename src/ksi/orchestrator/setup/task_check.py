@@ -14,8 +14,8 @@ from ksi.memory.steps import Steps
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.attempts.task_check import TaskCheck, check_task
-from ksi.orchestrator.setup.components import Components
+from ksi.orchestrator.components import Components
+from ksi.orchestrator.task_check import TaskCheck, check_task
 from ksi.protocols import GradesByCommand
 from ksi.text import clip, counted, digest
 

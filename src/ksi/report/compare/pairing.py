@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ksi.memory.store import Experiment
-from ksi.orchestrator.services.summary import model_labelled
+from ksi.memory.summary import model_labelled
 from ksi.report.compare.arms import Arms, seed_of
 from ksi.report.compare.outcomes import RunOutcome, measured_generation
 

@@ -8,7 +8,7 @@ from typing import Any
 from ksi.errors import InputError, PluginError
 from ksi.files.outputs import replacing
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.arguments import comparison_command
+from ksi.orchestrator.setup.stored_settings import comparison_command
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.export import ExportOptions
 from ksi.report.export.destinations import check_own

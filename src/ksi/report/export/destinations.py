@@ -5,7 +5,7 @@ from pathlib import Path
 from ksi.errors import InputError
 from ksi.files.outputs import check_expendable, is_foreign, resolved_destination
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.destinations import named_files
+from ksi.orchestrator.setup.placing import named_files
 
 
 def check_destination(experiment: Experiment, path: Path) -> None:

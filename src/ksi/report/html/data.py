@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
-from ksi.memory.attempts import Score
-from ksi.memory.stop_reasons import in_words
+from ksi.memory.attempts import Score, in_words
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.report.attempt_view import AttemptViewer

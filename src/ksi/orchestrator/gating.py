@@ -9,7 +9,7 @@ from ksi.memory.attempts import Score
 from ksi.memory.parity import Gate, Scrubber
 from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.tokens import TokenUsage

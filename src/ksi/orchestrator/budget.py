@@ -8,8 +8,12 @@ from typing import Protocol
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, CapCannotHold, InputError
+from ksi.llm.chat import ChatModel, ChatRequest, Reply
 from ksi.llm.pricing import Price, cost_usd, reports_its_cost
 from ksi.memory.ledger import Spend
+from ksi.memory.steps import Replies
+from ksi.protocols import Meter
+from ksi.text import digest
 from ksi.tokens import Charge, TokenUsage
 
 # Until one attempt has ended, each is expected to cost this many times what the dearest has so far.
@@ -149,3 +153,26 @@ def higher_cap(spend: Spend, *, in_tokens: bool) -> str:
     if in_tokens:
         return f"--max-tokens {max(2 * spend.usage.total, 1000)}"
     return f"--max-cost-usd {max(2 * spend.priced_usd, 0.01):.2f}"
+
+
+class ReplayingModel(ChatModel):
+    supports_tools = False
+
+    def __init__(self, model: ChatModel, replies: Replies) -> None:
+        self._model = model
+        self._replies = replies
+        self.name = model.name
+        self.context_tokens = model.context_tokens
+        self.supports_json_schema = model.supports_json_schema
+        self.call_defaults = model.call_defaults
+
+    def sibling(self, name: str) -> ChatModel:
+        return ReplayingModel(self._model.sibling(name), self._replies)
+
+    def chat(self, request: ChatRequest, meter: Meter) -> Reply:
+        key = digest(self.name, replace(request, timeout_sec=None))
+        if kept := self._replies.take(key):
+            return Reply(**kept)
+        reply = self._model.chat(request, meter)
+        self._replies.add(key, {"text": reply.text, "stop": reply.stop})
+        return reply

@@ -16,16 +16,15 @@ from ksi.knowledge.structured import StructuredCaller
 from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
 from ksi.memory.parity import Gate
-from ksi.memory.replies import Replies
 from ksi.memory.search import IndexBuilder, TextIndex
+from ksi.memory.steps import Replies
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
+from ksi.orchestrator.budget import ReplayingModel, SpendLimit
+from ksi.orchestrator.faults import FaultWatch
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.services.faults import FaultWatch
-from ksi.orchestrator.services.progress import Progress
-from ksi.orchestrator.services.replay import ReplayingModel
-from ksi.orchestrator.services.spending import SpendLimit
+from ksi.orchestrator.progress import Progress
 from ksi.tokens import Charge, TokenUsage
 
 T = TypeVar("T")

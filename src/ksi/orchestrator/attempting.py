@@ -12,11 +12,15 @@ from ksi.knowledge.recall import Recall
 from ksi.memory.attempts import Grade
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
-from ksi.orchestrator.attempts.control import Control
-from ksi.orchestrator.attempts.gating import admit
-from ksi.orchestrator.attempts.records import AttemptRecord, GenerationRecord, SideRecord
-from ksi.orchestrator.attempts.supervision import RunSupervisor
-from ksi.orchestrator.services.run import Run
+from ksi.orchestrator.gating import admit
+from ksi.orchestrator.recording import (
+    AttemptRecord,
+    Control,
+    GenerationRecord,
+    RunSupervisor,
+    SideRecord,
+)
+from ksi.orchestrator.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import digest
 from ksi.text.redaction import redact

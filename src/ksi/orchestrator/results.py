@@ -1,16 +1,19 @@
-"""Writes `--output-json`, one trace at a time, so that memory does not grow with the run."""
+"""An experiment's results for other programs: `--output-json`, and each generation's metrics."""
 
 import json
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ksi.files.outputs import replacing
+from ksi.memory.attempts import Score
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import validation_key
 from ksi.memory.store import Experiment
+from ksi.memory.summary import Summary, summarise
 from ksi.models import RETRIES_KEY, TaskTrace
-from ksi.orchestrator.services.summary import Summary, summarise
 
 KNOWLEDGE_PHASES = ("task_forum", "cross_task_forum", "distill", "seed")
 
@@ -119,3 +122,34 @@ def _holdout_rates(summary: Summary) -> dict[int, dict[str, float]]:
 
 def _usages(spends: dict[Any, Spend]) -> dict[Any, dict[str, int]]:
     return {key: spend.usage.to_dict() for key, spend in spends.items()}
+
+
+def metrics_of(experiment: Experiment, generation: int) -> dict[str, float]:
+    """A training task counts with its latest attempt, so that those solved earlier still count.
+
+    Tokens and dollars are totals so far. A figure that is not known is left out.
+    """
+    tasks, spend = experiment.tasks.by_id, experiment.ledger.total()
+    scores = [each for each in experiment.attempts.scores() if each.generation <= generation]
+    latest = {each.task_id: each for each in scores}.values()
+    metrics = {
+        **_means(experiment, "train", [s for s in latest if not tasks[s.task_id].holdout]),
+        **_means(experiment, "holdout", [s for s in latest if tasks[s.task_id].holdout]),
+        "lessons": len(experiment.lessons.active(generation)),
+        "tokens": spend.usage.total,
+    }
+    return metrics if spend.cost_usd is None else metrics | {"cost_usd": spend.cost_usd}
+
+
+def _means(experiment: Experiment, prefix: str, scores: list[Score]) -> dict[str, float]:
+    values, threshold = defaultdict(list), experiment.solved_threshold
+    for each in scores:
+        own = {
+            "score": each.score or 0.0,
+            "solved": float(each.score is not None and each.score >= threshold),
+            "unscored": float(each.score is None),
+        }
+        named = experiment.attempts.metrics(each.generation, each.task_id)
+        for name, value in (named | own).items():
+            values[f"{prefix}/{name}"].append(value)
+    return {name: fmean(each) for name, each in values.items()}

@@ -1,1 +1,0 @@
-"""Attempting tasks and grading them."""
