@@ -14,7 +14,7 @@ from ksi.errors import AuthenticationFailure, ProviderUnavailable, TransientErro
 from ksi.llm.chat import Unmetered
 from ksi.llm.proxy import server as proxy_server
 from ksi.llm.proxy.gateway import Gateway
-from ksi.llm.proxy.transcript import Transcript
+from ksi.llm.proxy.transcript import CallLog
 from ksi.tokens import TokenUsage
 
 HELLO = [{"role": "user", "content": [{"type": "text", "text": "hello"}]}]
@@ -115,7 +115,7 @@ def test_each_sdk_gets_the_runs_model_and_the_ledger_gets_the_bill(server, proxy
     proxy.gateway.settle()
     assert [asked.model for asked in server.requests] == [MODELS[provider_of(path)]]
     assert proxy.control.charged == server.billed
-    assert proxy.gateway.transcript.conversation().answer == "Hi there."
+    assert proxy.gateway.call_log.transcript().answer == "Hi there."
 
 
 def image(**source):
@@ -278,7 +278,7 @@ def test_the_main_conversation_is_told_from_titles_and_sub_agents_and_survives_c
 ):
     server.script = lambda asked: Say(asked.messages[0].text, (Call("bash"),))
     proxy = proxy_for()
-    proxy.gateway.transcript = transcript = Transcript("Fix it")
+    proxy.gateway.call_log = call_log = CallLog("Fix it")
     proxy.chat([{"role": "user", "content": "Write a title for: Fix it"}])
     main = converse(proxy, "Fix it", 2)
     next(main)
@@ -286,9 +286,9 @@ def test_the_main_conversation_is_told_from_titles_and_sub_agents_and_survives_c
     next(main)
     list(converse(proxy, "The story so far", 1))
 
-    steps = [step.get("text", step.get("tool_output")) for step in transcript.conversation().steps]
+    steps = [step.get("text", step.get("tool_output")) for step in call_log.transcript().steps]
     assert steps == ["Fix it", "output 0", "Fix it", "", "The story so far", ""]
-    assert (transcript.main_calls, transcript.calls) == (3, 7)
+    assert (call_log.main_calls, call_log.calls) == (3, 7)
 
 
 def test_recorded_replies_are_free_for_as_long_as_the_commands_print_the_same(server, proxy_for):

@@ -65,16 +65,15 @@ class InTheSandbox:
         return said(prompt)
 
 
-class CallsHooksItself:
+class WithItsOwnSpec:
     def run_task(self, *, workspace, prompt, environment, **given):
         spec = replace(environment.sandbox_spec(), env={"WORD": "worked"})
         with given["sandbox_factory"](workspace, spec) as sandbox:
-            environment.prepare(sandbox)
             sandbox.run("echo $WORD >> log", timeout_sec=60)
-            return replace(said(prompt), runtime_meta=environment.capture(sandbox))
+        return said(prompt)
 
 
-@pytest.mark.parametrize("runtime", [OnTheHost, InTheSandbox, CallsHooksItself])
+@pytest.mark.parametrize("runtime", [OnTheHost, InTheSandbox, WithItsOwnSpec])
 def test_each_hook_runs_once_and_in_order(runtime):
     trace = run(runtime())
     assert trace.runtime_meta["log"] == ["prepared", "worked", "worked", "captured"]

@@ -93,7 +93,7 @@ def test_an_agents_log_gives_the_task_and_the_steps_and_nothing_of_the_client(
 ):
     (transcript,), damaged = read(content)
     call = {"tool_name": "sh", "tool_input": {"cmd": "make"}, "tool_output": FAILURE}
-    assert vars(transcript.conversation) == {
+    assert vars(transcript.transcript) == {
         "system": [],
         "prompt": ["Run the tests."],
         "steps": [
@@ -130,7 +130,7 @@ def test_chat_messages_read_the_same_however_they_were_saved(content):
 @pytest.mark.parametrize("content", [lines([ASK, ANSWER]), lines(ASK, ANSWER)])
 def test_bare_messages_are_a_conversation_without_a_score(content):
     (transcript,), _ = read(content)
-    assert (transcript.conversation.answer, transcript.score) == ("One fails.", None)
+    assert (transcript.transcript.answer, transcript.score) == ("One fails.", None)
 
 
 @pytest.mark.parametrize(
@@ -179,8 +179,8 @@ def test_a_long_session_comes_in_parts_that_stay_the_same_as_it_grows():
 
     short, long = session(200), session(400)
     assert (len(short), len(long), short[0]) == (2, 3, long[0])
-    assert all(part.conversation.prompt == ["Run the tests."] for part in long)
-    outputs = [step["tool_output"] for part in long for step in part.conversation.steps]
+    assert all(part.transcript.prompt == ["Run the tests."] for part in long)
+    outputs = [step["tool_output"] for part in long for step in part.transcript.steps]
     assert outputs == [FAILURE] * 400
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-from ksi.attempts.jobs import AttemptJob
-from ksi.attempts.session import Session
+from ksi.attempts.jobs import AttemptJob, Unsupervised
+from ksi.attempts.session import work_on
 from ksi.config.settings import GenerationConfig
-from ksi.llm.chat import ChatModel, Reply, ToolCall, Unmetered
+from ksi.llm.chat import ChatModel, Reply, ToolCall
 from ksi.models import TaskSpec
 from ksi.runtime.agent_runtime import AgentRuntime
 from ksi.sandbox.backends import sandbox_factory
@@ -58,7 +58,7 @@ class Script(ChatModel):
 
 
 @dataclass
-class Control(Unmetered):
+class Control(Unsupervised):
     left: float | None = None
     entries: list = field(default_factory=list)
 
@@ -85,8 +85,8 @@ def run_agent(model, environment, factory, control=None, seed=None):
     workspace, task = Path(tempfile.mkdtemp(dir=Path.cwd())), environment.task
     (workspace / "repo").mkdir()
     job = AttemptJob("test", 1, "agent", task, task.prompt, {}, seed or {}, 0)
-    session = Session(job, environment, workspace, factory, control or Control())
-    return session.run(AgentRuntime(environment.args, {}, model=model)).result
+    runtime = AgentRuntime(environment.args, {}, model=model)
+    return work_on(job, runtime, environment, workspace, factory, control or Control()).result
 
 
 def outputs(result):

@@ -5,15 +5,16 @@ that happens in rare, big steps.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from ksi.agent import text_protocol
-from ksi.agent.toolbox import Toolbox
+from ksi.agent.tool import Toolbox
 from ksi.errors import ContextOverflow
-from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, UserTurn
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolCall, ToolsUnsupported, Turn, UserTurn
 from ksi.llm.written_calls import find_written_calls
-from ksi.protocols import Meter
+from ksi.protocols import AttemptControl, Meter
 from ksi.text import CHARS_PER_TOKEN, clip, well_formed
+from ksi.tokens import TokenUsage
 
 DROPPED = "[Dropped to save room. Run it again if you need it.]"
 _SHORTEST_CLIP = 400
@@ -109,3 +110,31 @@ def _size_of(turn: Turn) -> int:
     if isinstance(turn, Reply):
         return len(turn.text) + sum(len(call.arguments) for call in turn.tool_calls)
     return len(turn.text) + sum(len(result.content) for result in turn.results)
+
+
+class Journal:
+    """Records each reply, so that an interrupted attempt does not pay for it again.
+
+    Replies are replayed for as long as their commands succeed and fail as before.
+    """
+
+    def __init__(self, control: AttemptControl, *, replay: bool) -> None:
+        self._control = control
+        self._entries = list(control.journal()) if replay else []
+
+    def reply(self, step: int, conversation: Conversation) -> Reply:
+        """The recorded reply of this step if it still holds, or else a new one."""
+        newest = conversation.turns[-1]
+        errors = [it.is_error for it in newest.results] if isinstance(newest, UserTurn) else []
+        if step < len(self._entries) and self._entries[step]["errors"] == errors:
+            entry = self._entries[step]
+            conversation.plain_text = entry["plain_text"]
+            fields = entry["reply"]
+            calls = tuple(ToolCall(**call) for call in fields["tool_calls"])
+            return Reply(**{**fields, "tool_calls": calls, "usage": TokenUsage(**fields["usage"])})
+        self._entries = []
+        reply = conversation.ask(self._control, self._control.seconds_left())
+        self._control.record(
+            step, {"errors": errors, "plain_text": conversation.plain_text, "reply": asdict(reply)}
+        )
+        return reply

@@ -4,10 +4,9 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 
-from ksi.agent.conversation import Conversation
-from ksi.agent.journal import Journal
+from ksi.agent.conversation import Conversation, Journal
+from ksi.agent.standard_tools import SEARCH_MEMORY
 from ksi.agent.tool import SendBack, ToolOutput
-from ksi.agent.transcript import Transcript
 from ksi.errors import (
     AttemptCapReached,
     ContextOverflow,
@@ -15,9 +14,11 @@ from ksi.errors import (
     SandboxFileError,
 )
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolCall, ToolResult, UserTurn
+from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl
 from ksi.text import CHARS_PER_TOKEN, clip, well_formed
 from ksi.tokens import TokenUsage
+from ksi.transcripts.transcript import Transcript
 
 MAX_UNUSABLE_REPLIES = 4
 USUAL_REPLY_TOKENS = 8192
@@ -64,22 +65,29 @@ class Agent:
     control: AttemptControl
     journal: Journal
     config: AgentConfig
-    on_submit: Callable[[str], SendBack | None]
 
-    transcript: Transcript = field(default_factory=Transcript)
-    usage: TokenUsage = field(default_factory=TokenUsage)
     steps: int = 0
+    _transcript: Transcript = field(default_factory=Transcript)
+    _usage: TokenUsage = field(default_factory=TokenUsage)
     _submitted: str = ""
     _last_words: str = ""
     _unusable: int = 0
 
-    @property
-    def output(self) -> str:
-        """The last final message, or failing that the last thing that the agent said."""
-        return self._submitted or self._last_words
+    def start(self) -> RuntimeResult:
+        """Work until the final message or a limit. `stop_reason` says which it was."""
+        self._transcript, self._usage = Transcript(), TokenUsage()
+        stop_reason = self._work()
+        model = self.conversation.model.name
+        meta = {"stop_reason": stop_reason, "steps": self.steps, "model": model}
+        output = self._submitted or self._last_words
+        return RuntimeResult(output, self._transcript.steps, meta, self._usage)
 
-    def run(self) -> str:
-        """Work until the end, and return the reason for stopping."""
+    def resume(self, send_back: SendBack, answer: str) -> RuntimeResult:
+        """Go on in the same conversation, within what is left of the limits."""
+        self._tell(UserTurn(self._bounded(send_back.message)))
+        return self.start()
+
+    def _work(self) -> str:
         while self.steps < self.config.max_steps:
             if self._out_of_time():
                 return "timeout"
@@ -105,23 +113,26 @@ class Agent:
         response = self._respond_to(reply)
         if response is None:
             return "finished"
-        if self.steps == self.config.max_steps - 1:
-            response = replace(response, text=f"{response.text}\n\n{LAST_TURN}".lstrip())
-        self.conversation.add(response)
+        self._tell(response)
         return "unusable_replies" if self._unusable >= MAX_UNUSABLE_REPLIES else None
+
+    def _tell(self, turn: UserTurn) -> None:
+        if self.steps == self.config.max_steps - 1:
+            turn = replace(turn, text=f"{turn.text}\n\n{LAST_TURN}".lstrip())
+        self.conversation.add(turn)
 
     def _next_reply(self) -> Reply:
         reply = self.journal.reply(self.steps, self.conversation)
         self.steps += 1
-        self.usage += reply.usage
+        self._usage += reply.usage
         self.conversation.add(reply)
         if reply.text.strip():
             self._last_words = reply.text
-            self.transcript.message(reply.text)
+            self._transcript.add_message(reply.text)
         return reply
 
     def _respond_to(self, reply: Reply) -> UserTurn | None:
-        """What the model is told next, or None if its final message stands."""
+        """What the model is told next, or None after its final message."""
         self._unusable += 1  # Until a valid call or a final message shows otherwise.
         if reply.tool_calls:
             return UserTurn(results=tuple(self._answer(call, reply) for call in reply.tool_calls))
@@ -132,12 +143,7 @@ class Agent:
         self._unusable = 0
         self._submitted = reply.text
         self._end_if_stopped()
-        send_back = self.on_submit(reply.text)
-        if send_back is None:
-            return None
-        send_back = replace(send_back, message=self._bounded(send_back.message))
-        self.transcript.send_back(send_back)
-        return UserTurn(send_back.message)
+        return None
 
     def _answer(self, call: ToolCall, reply: Reply) -> ToolResult:
         arguments = {"unparsed": well_formed(call.arguments)}
@@ -151,7 +157,13 @@ class Agent:
             self._unusable = 0
             output = self._run(lambda: tool.run(**arguments))
         output = replace(output, text=self._bounded(output.text))
-        self.transcript.tool_call(call.name, arguments, output)
+        self._transcript.add_tool_call(
+            well_formed(call.name),
+            arguments,
+            output.text,
+            is_error=output.is_error,
+            recalled=call.name == SEARCH_MEMORY,
+        )
         return ToolResult(call.id, output.text, output.is_error)
 
     def _run(self, action: Callable[[], ToolOutput]) -> ToolOutput:

@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ksi.agent.tool import Tool
-from ksi.agent.toolbox import required_parameters
+from ksi.agent.tool import Tool, required_parameters
 from ksi.llm.chat import Reply, ToolCall, Turn, UserTurn, find_json_object
 from ksi.text.templates import render
 

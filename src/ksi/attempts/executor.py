@@ -11,7 +11,7 @@ from typing import Any
 
 from ksi.attempts.checks import as_json, blame
 from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
-from ksi.attempts.session import Session
+from ksi.attempts.session import work_on
 from ksi.attempts.stand_in import stand_in
 from ksi.config.machine import raise_open_file_limit
 from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
@@ -77,8 +77,9 @@ class LocalExecutor:
             with fork(job.files, blobs) as workspace:
                 _furnish(workspace.path, job)
                 environment = source_of(job.task).environment(job.task, self.args)
-                session = Session(job, environment, workspace.path, self.sandboxes, control)
-                attempt = session.run(runtime)
+                attempt = work_on(
+                    job, runtime, environment, workspace.path, self.sandboxes, control
+                )
                 return _with_change(attempt, workspace)
         except StoreError as error:
             raise AttemptLost(str(error), attempt) from error

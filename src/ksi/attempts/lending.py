@@ -1,17 +1,99 @@
-"""The sandbox of one attempt. The engine owns it, and lends it to the runtime."""
+"""What the engine lends to a runtime for one attempt: its control and its sandbox.
 
-from collections.abc import Callable
+Both hold the runtime to the attempt's time limit, whether or not it watches the clock.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from ksi.attempts.deadline import Deadline
-from ksi.plugins.calling import Proxy
+from ksi.attempts.cancellation import on_a_thread
+from ksi.config.machine import awake_time
+from ksi.errors import Cancelled, KsiError
 from ksi.protocols import AttemptControl
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines
 from ksi.tasks.network import sandbox_spec_of
 
+T = TypeVar("T")
+
+_POLL_SEC = 0.25
+# A runtime that knows of the deadline gets time to wind up and return its steps.
+_GRACE_SEC = 10.0
 _TIME_IS_UP = CommandResult(124, "", "Not run: the attempt's time is up.\n", timed_out=True)
+
+
+class TimeIsUp(KsiError):
+    """The runtime did not return by the deadline."""
+
+
+class Deadline:
+    """The `control` that a runtime receives. Once the runtime is given up on, it allows no call."""
+
+    def __init__(self, control: AttemptControl) -> None:
+        self.has_journal = True
+        self.charge = control.charge
+        self.extend_deadline = control.extend_deadline
+        self.mark_waiting = control.mark_waiting
+        self.search = control.search
+        self._control = control
+        self._pauses: list[None] = []
+        self._is_watched = False
+        self._is_over = False
+
+    def seconds_left(self) -> float | None:
+        self._is_watched = True
+        return self._control.seconds_left()
+
+    def check(self) -> None:
+        with self._paused():
+            self._control.check()
+
+    def wait(self, seconds: float) -> None:
+        with self._paused():
+            self._control.wait(seconds)
+
+    def journal(self) -> list[Any]:
+        return self._control.journal() if self.has_journal else []
+
+    def record(self, step: int, entry: Any) -> None:
+        if self.has_journal and not self._is_over:
+            self._control.record(step, entry)
+
+    @contextmanager
+    def clock_paused(self) -> Iterator[None]:
+        """Stop the clock for a block whose time is not the agent's."""
+        started = awake_time()
+        with self._paused():
+            try:
+                yield
+            finally:
+                self._control.extend_deadline(awake_time() - started)
+
+    def enforce(self, work: Callable[[], T]) -> T:
+        """Run `work`, or raise `TimeIsUp` at the deadline and leave its thread behind."""
+        if self._control.seconds_left() is None:
+            return work()
+        outcome = on_a_thread(work)
+        while not wait([outcome], _POLL_SEC).done:
+            overdue_sec = -(self._control.seconds_left() or 0)
+            if not self._pauses and overdue_sec > (_GRACE_SEC if self._is_watched else 0):
+                self._is_over = True
+                raise TimeIsUp
+        return outcome.result()
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """The deadline moves only after a wait, so it must not be enforced during one."""
+        if self._is_over:
+            raise Cancelled("the attempt's time is up")
+        self._pauses.append(None)
+        try:
+            yield
+        finally:
+            self._pauses.pop()
 
 
 class SandboxLender:
@@ -104,11 +186,18 @@ class _StartsOnUse:
         return getattr(self._sandbox, name)
 
 
-class _LentSandbox(Proxy):
+class _LentSandbox:
+    """Runs no command past the deadline. The lender decides whether closing it ends it."""
+
     def __init__(
         self, sandbox: Sandbox, control: AttemptControl, give_back: Callable[[Sandbox], None]
     ) -> None:
-        super().__init__(sandbox, _control=control, _give_back=give_back)
+        self._sandbox = sandbox
+        self._control = control
+        self._give_back = give_back
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sandbox, name)
 
     def run(self, command: str, *, timeout_sec: float, **options: Any) -> CommandResult:
         left = self._control.seconds_left()
@@ -116,11 +205,10 @@ class _LentSandbox(Proxy):
             return _TIME_IS_UP
         # With `until`, the runtime watches the deadline itself, since that can move meanwhile.
         limit = timeout_sec if left is None or options.get("until") else min(timeout_sec, left)
-        result: CommandResult = self._target.run(command, timeout_sec=limit, **options)
-        return result
+        return self._sandbox.run(command, timeout_sec=limit, **options)
 
     def close(self) -> None:
-        self._give_back(self._target)
+        self._give_back(self._sandbox)
 
     def __enter__(self) -> "_LentSandbox":
         return self

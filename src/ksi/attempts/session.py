@@ -1,192 +1,182 @@
 """Runs a runtime inside a task's hooks: `prepare`, `on_submit`, `capture` and the time limit."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ksi.agent.loop import MAX_TOOL_OUTPUT_CHARS
 from ksi.agent.tool import SendBack
 from ksi.attempts.checks import blame, checked_attempt
-from ksi.attempts.deadline import Deadline, TimeIsUp
 from ksi.attempts.jobs import AttemptJob
-from ksi.attempts.lending import SandboxLender
+from ksi.attempts.lending import Deadline, SandboxLender, TimeIsUp
 from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.plugins.calling import Proxy, call_accepting, signature_of
+from ksi.plugins.calling import call_accepting, signature_of
 from ksi.protocols import AttemptControl, RuntimeExecutor
+from ksi.runtime.sessions import AgentSession, AttemptContext, ResumableRuntime
 from ksi.sandbox.base import Sandbox, SandboxFactory
 from ksi.tasks.environment import TaskEnvironment, defines
 from ksi.tasks.inline_folders import is_inline_folder
 from ksi.tasks.registry import source_of
-from ksi.text import well_formed
+from ksi.text import clip, well_formed
+from ksi.transcripts.transcript import Transcript
 from ksi.workspace.files import overlay, write_file
 
 _FILES_KEY = "workspace_solution_files"
 
 
-class Session:
-    """One attempt, from the first hook to the last."""
+def work_on(
+    job: AttemptJob,
+    runtime: RuntimeExecutor,
+    environment: TaskEnvironment,
+    workspace: Path,
+    sandboxes: SandboxFactory,
+    control: AttemptControl,
+) -> Attempt:
+    """Prepare the task, let the agent work until `on_submit` accepts, and capture the outcome.
 
-    def __init__(
-        self,
-        job: AttemptJob,
-        environment: TaskEnvironment,
-        workspace: Path,
-        sandboxes: SandboxFactory,
-        control: AttemptControl,
-    ) -> None:
-        self._job = job
-        self._environment = environment
-        self._workspace = workspace
-        self._control = Deadline(control)
-        self._lender = SandboxLender(sandboxes, workspace, environment, self._control)
-        self._hooks = _HooksOnce(environment, self._lender, sandboxes)
-
-    def run(self, runtime: RuntimeExecutor) -> Attempt:
-        with closing(self._lender):
-            if self._hooks_apply() and not _starts_its_sandbox(runtime):
-                self._lender.prepare()
-            attempt = self._turn(runtime, objections="")
-            if attempt.error or not self._hooks_apply():
+    `runtime` works in `workspace` under `control`, with sandboxes that `sandboxes` starts.
+    """
+    deadline = Deadline(control)
+    with closing(SandboxLender(sandboxes, workspace, environment, deadline)) as lender:
+        context = AttemptContext(
+            workspace, _prompt(job), environment, lender, job.seed, deadline, job.seed_package
+        )
+        if _hooks_apply(environment, lender) and not _starts_its_sandbox(runtime):
+            lender.prepare()
+        with _open_session(runtime, job, context, deadline) as session:
+            attempt = _checked(session.start(), runtime, context)
+            if attempt.error or not _hooks_apply(environment, lender):
                 return attempt
-            try:
-                return self._captured(self._submitted(attempt, runtime))
-            except InputError as error:
-                return replace(attempt, error=str(error))  # Its calls are still on the bill.
-
-    def _hooks_apply(self) -> bool:
-        """Where the work lies in an image, a runtime that starts no container has done none."""
-        environment = self._environment
-        if environment.answer_only or not defines(environment, "prepare", "on_submit", "capture"):
-            return False
-        if self._lender.has_started:
-            return True
-        try:
-            spec = environment.sandbox_spec()
-        except InputError:
-            return False  # A task that a program built for its own runtime may describe no sandbox.
-        return not spec.use_image_workdir and not (spec.workdir or "").startswith("/")
-
-    def _submitted(self, attempt: Attempt, runtime: RuntimeExecutor) -> Attempt:
-        """Each time that `on_submit` objects, the runtime is called again with the objection."""
-        objections, is_tainted = "", False
-        for _ in range(self._environment.args.max_steps):
-            if not self._awaits_review(attempt):
-                break
-            answer = attempt.result.output
-            if (send_back := self._hooks.review(answer)) is None:
-                break
-            is_tainted |= send_back.hidden
-            objections += send_back.as_addition_to_prompt(answer)
-            self._control.has_journal = False  # Its steps are those of the first call.
-            self._write_task_file(objections)
-            attempt = _joined(attempt, send_back, self._turn(runtime, objections), is_tainted)
-        return attempt
-
-    def _awaits_review(self, attempt: Attempt) -> bool:
-        finished = attempt.result.runtime_meta.get("stop_reason", "finished") == "finished"
-        left = self._control.seconds_left()
-        by_agent = not (attempt.error or self._job.stand_in or self._hooks.runtime_submits)
-        return by_agent and finished and (left is None or left > 0)
-
-    def _captured(self, attempt: Attempt) -> Attempt:
-        captured = self._hooks.captured()
-        result = replace(attempt.result, runtime_meta=captured | attempt.result.runtime_meta)
-        return replace(attempt, result=result, captured=list(captured))
-
-    def _turn(self, runtime: RuntimeExecutor, objections: str) -> Attempt:
-        job, task = self._job, self._task_for_runtime()
-
-        def call() -> object:
-            return call_accepting(
-                runtime.run_task,
-                generation=job.generation,
-                agent_id=job.agent_id,
-                task=replace(task, prompt=task.prompt + objections) if objections else task,
-                agent_seed_package=job.seed_package,
-                experiment_name=job.experiment_name,
-                workspace=self._workspace,
-                prompt=self._prompt() + objections,
-                environment=self._hooks,
-                sandbox_factory=self._lender,
-                seed=job.seed,
-                control=self._control,
-            )
-
-        try:
-            returned = call() if _keeps_deadline(runtime) else self._control.enforce(call)
-        except TimeIsUp:
-            returned = RuntimeResult("", runtime_meta={"stop_reason": "timeout"})
-        name = self._environment.args.runtime
-        attempt = checked_attempt(returned, runtime, name)
-        try:
-            _write_returned_files(attempt.result.runtime_meta, self._workspace / "repo")
-        except InputError as error:
-            fault = PluginError(f"runtime_meta[{_FILES_KEY!r}]: {error}")
-            return replace(attempt, error=attempt.error or blame("runtime", runtime, fault, name))
-        return attempt
-
-    def _task_for_runtime(self) -> TaskSpec:
-        """The user's own folder may hold the task file, ignored secrets and a later commit."""
-        task = self._job.task
-        if not (named := task.metadata.get("repo_path")):
-            return task
-        if not (
-            is_inline_folder(Path(named)) or self._environment.starting_folder() == Path(named)
-        ):
-            return task
-        return replace(task, metadata=task.metadata | {"repo_path": str(self._workspace / "repo")})
-
-    def _prompt(self) -> str:
-        job = self._job
-        builder: Callable[..., str] | None = source_of(job.task).execution_prompt_builder
-        if builder is None:
-            return job.statement
-        has_memory = bool(job.seed_package.get("memory_md"))
-        return builder(job.task, has_memory=has_memory, generation=job.generation)
-
-    def _write_task_file(self, objections: str) -> None:
-        text = well_formed(self._job.statement + objections)
-        write_file(self._workspace, "TASK.md", text.encode())
+            for _ in range(0 if job.stand_in else environment.args.max_steps):
+                if not _is_submitted(attempt, control):
+                    break
+                answer = attempt.result.output
+                try:
+                    send_back = environment.on_submit(lender.sandbox, answer, sandboxes)
+                    if send_back is None:
+                        break
+                    turn = _checked(session.resume(send_back, answer), runtime, context)
+                except InputError as error:
+                    return replace(attempt, error=str(error))  # Its calls are still on the bill.
+                attempt = _joined(attempt, send_back, turn)
+        return _with_capture(attempt, environment, lender.sandbox)
 
 
-class _HooksOnce(Proxy):
-    """The `environment` that a runtime receives. A hook that it calls itself still runs once."""
-
-    _target: TaskEnvironment
+class _PluginSession:
+    """Adapts `run_task`, which cannot resume: it is called anew, with the objections so far."""
 
     def __init__(
-        self, environment: TaskEnvironment, lender: SandboxLender, sandboxes: SandboxFactory
+        self, runtime: RuntimeExecutor, job: AttemptJob, context: AttemptContext, deadline: Deadline
     ) -> None:
-        super().__init__(
-            environment, _lender=lender, _sandboxes=sandboxes, _captured=None, runtime_submits=False
+        self._runtime = runtime
+        self._job = job
+        self._context = context
+        self._deadline = deadline
+        self._objections = ""
+
+    def start(self) -> RuntimeResult | str:
+        if getattr(self._runtime, "keeps_deadline", False) is True:
+            return self._run_task()
+        try:
+            return self._deadline.enforce(self._run_task)
+        except TimeIsUp:
+            return RuntimeResult("", runtime_meta={"stop_reason": "timeout"})
+
+    def resume(self, send_back: SendBack, answer: str) -> RuntimeResult | str:
+        self._objections += send_back.as_addition_to_prompt(answer)
+        self._deadline.has_journal = False  # Its steps are those of the first call.
+        statement = well_formed(self._job.statement + self._objections)
+        write_file(self._context.workspace, "TASK.md", statement.encode())
+        return self.start()
+
+    def _run_task(self) -> RuntimeResult | str:
+        job, context, objections = self._job, self._context, self._objections
+        task = _with_own_folder(job.task, context)
+        return call_accepting(
+            self._runtime.run_task,
+            generation=job.generation,
+            agent_id=job.agent_id,
+            task=replace(task, prompt=task.prompt + objections) if objections else task,
+            agent_seed_package=job.seed_package,
+            experiment_name=job.experiment_name,
+            workspace=context.workspace,
+            prompt=context.prompt + objections,
+            environment=context.environment,
+            sandbox_factory=context.sandbox_factory,
+            seed=job.seed,
+            control=context.control,
         )
 
-    def prepare(self, sandbox: Sandbox) -> None:
-        if not self._lender.has_started:
-            self._target.prepare(sandbox)
 
-    def on_submit(
-        self, sandbox: Sandbox, answer: str, sandbox_factory: SandboxFactory
-    ) -> SendBack | None:
-        self.runtime_submits = True
-        return self.review(answer)
+def _open_session(
+    runtime: RuntimeExecutor, job: AttemptJob, context: AttemptContext, deadline: Deadline
+) -> AbstractContextManager[AgentSession]:
+    """A subclass of a built-in runtime that has its own `run_task` counts as a plugin."""
+    run_task = getattr(runtime.run_task, "__func__", None)
+    if isinstance(runtime, ResumableRuntime) and run_task is ResumableRuntime.run_task:
+        return runtime.open_session(context)
+    return nullcontext(_PluginSession(runtime, job, context, deadline))
 
-    def capture(self, sandbox: Sandbox) -> dict[str, Any]:
-        if not self._lender.has_started:
-            self._captured = self._target.capture(sandbox)
-        may_be_sent_back = defines(self._target, "on_submit") and not self.runtime_submits
-        return {} if may_be_sent_back else self.captured()
 
-    def review(self, answer: str) -> SendBack | None:
-        return self._target.on_submit(self._lender.sandbox, answer, self._sandboxes)
+def _prompt(job: AttemptJob) -> str:
+    builder: Callable[..., str] | None = source_of(job.task).execution_prompt_builder
+    if builder is None:
+        return job.statement
+    has_memory = bool(job.seed_package.get("memory_md"))
+    return builder(job.task, has_memory=has_memory, generation=job.generation)
 
-    def captured(self) -> dict[str, Any]:
-        if self._captured is None:
-            self._captured = self._target.capture(self._lender.sandbox)
-        return dict(self._captured)
+
+def _with_own_folder(task: TaskSpec, context: AttemptContext) -> TaskSpec:
+    """Point `repo_path` at the attempt's copy of the starting files.
+
+    The user's own folder may hold the task file, ignored secrets and a later commit.
+    """
+    if not (named := task.metadata.get("repo_path")):
+        return task
+    if not (is_inline_folder(Path(named)) or context.environment.starting_folder() == Path(named)):
+        return task
+    return replace(task, metadata=task.metadata | {"repo_path": str(context.workspace / "repo")})
+
+
+def _hooks_apply(environment: TaskEnvironment, lender: SandboxLender) -> bool:
+    """Where the work lies in an image, a runtime that starts no container has done none."""
+    if environment.answer_only or not defines(environment, "prepare", "on_submit", "capture"):
+        return False
+    if lender.has_started:
+        return True
+    try:
+        spec = environment.sandbox_spec()
+    except InputError:
+        return False  # A task that a program built for its own runtime may describe no sandbox.
+    return not spec.use_image_workdir and not (spec.workdir or "").startswith("/")
+
+
+def _starts_its_sandbox(runtime: RuntimeExecutor) -> bool:
+    """Such a runtime may want mounts of its own, so `prepare` waits for its sandbox."""
+    named = signature_of(runtime.run_task).parameters
+    return "sandbox_factory" in named or "environment" in named
+
+
+def _is_submitted(attempt: Attempt, control: AttemptControl) -> bool:
+    """Whether the agent gave a final message, with time left to be sent back."""
+    finished = attempt.result.runtime_meta.get("stop_reason", "finished") == "finished"
+    left = control.seconds_left()
+    return finished and not attempt.error and (left is None or left > 0)
+
+
+def _checked(returned: object, runtime: RuntimeExecutor, context: AttemptContext) -> Attempt:
+    name = context.environment.args.runtime
+    attempt = checked_attempt(returned, runtime, name)
+    try:
+        _write_returned_files(attempt.result.runtime_meta, context.workspace / "repo")
+    except InputError as error:
+        fault = PluginError(f"runtime_meta[{_FILES_KEY!r}]: {error}")
+        return replace(attempt, error=attempt.error or blame("runtime", runtime, fault, name))
+    return attempt
 
 
 def _write_returned_files(meta: dict[str, Any], repo: Path) -> None:
@@ -200,25 +190,25 @@ def _write_returned_files(meta: dict[str, Any], repo: Path) -> None:
     meta.pop("host_workspace_repo_dir", None)
 
 
-def _starts_its_sandbox(runtime: RuntimeExecutor) -> bool:
-    """Such a runtime may want mounts of its own, so `prepare` waits for its sandbox."""
-    named = signature_of(runtime.run_task).parameters
-    return "sandbox_factory" in named or "environment" in named
-
-
-def _keeps_deadline(runtime: RuntimeExecutor) -> bool:
-    return getattr(runtime, "keeps_deadline", False) is True
-
-
-def _joined(first: Attempt, send_back: SendBack, second: Attempt, is_tainted: bool) -> Attempt:
+def _joined(first: Attempt, send_back: SendBack, second: Attempt) -> Attempt:
     before, after = first.result, second.result
-    later = [{"type": "send_back", "text": send_back.message}, *after.tool_trace]
-    steps = [*before.tool_trace, *({**it, "tainted": True} if is_tainted else it for it in later)]
+    transcript = Transcript(steps=list(before.tool_trace))
+    message = well_formed(clip(send_back.message, MAX_TOOL_OUTPUT_CHARS))
+    transcript.add_send_back(message, after.tool_trace, hidden=send_back.hidden)
     result = replace(
         after,
-        tool_trace=steps,
+        tool_trace=transcript.steps,
         runtime_meta=before.runtime_meta | after.runtime_meta,
         token_usage=before.token_usage + after.token_usage,
         usage=[*before.usage, *after.usage],
     )
     return replace(second, result=result)
+
+
+def _with_capture(attempt: Attempt, environment: TaskEnvironment, sandbox: Sandbox) -> Attempt:
+    try:
+        captured = dict(environment.capture(sandbox))
+    except InputError as error:
+        return replace(attempt, error=str(error))
+    result = replace(attempt.result, runtime_meta=captured | attempt.result.runtime_meta)
+    return replace(attempt, result=result, captured=list(captured))

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from ksi.agent.conversation import Conversation
 from ksi.agent.loop import AgentConfig
-from ksi.agent.tool import Tool, ToolOutput
-from ksi.agent.toolbox import Toolbox
+from ksi.agent.tool import Tool, Toolbox, ToolOutput
 from ksi.cli.findings import Finding
 from ksi.errors import KsiError, ModelError, RunStopped
 from ksi.knowledge.cases import Case

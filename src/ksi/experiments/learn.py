@@ -38,7 +38,7 @@ from ksi.text import CHARS_PER_TOKEN
 from ksi.text.redaction import scrub
 from ksi.tokens import Charge, TokenUsage
 from ksi.transcripts.files import TranscriptFiles
-from ksi.transcripts.transcript import Transcript
+from ksi.transcripts.logged import LoggedAttempt
 from ksi.workspace.temporary import temporary_folder
 
 _GENERATION_SIZE = 100
@@ -161,27 +161,27 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
     generations = [each.generation for each in experiment.attempts.scores()]
     first, finished = max(generations, default=0) + 1, experiment.finished_generations
     intake = Intake(files, waiting=sum(each > finished for each in generations))
-    for path, transcript in files:
-        if transcript.fingerprint in known:
+    for path, logged in files:
+        if logged.fingerprint in known:
             intake.known += 1
             continue
-        _check(transcript, path, model, position=len(known))
+        _check(logged, path, model, position=len(known))
         if not run.config.dry_run:
             generation = first + intake.new // _GENERATION_SIZE
             store_transcript(
                 experiment,
                 run.gate,
-                transcript,
+                logged,
                 path=path,
                 generation=generation,
                 position=len(known),
             )
-        known.add(transcript.fingerprint)
+        known.add(logged.fingerprint)
         intake.new += 1
-        intake.scored += transcript.score is not None
-        length = len(str(transcript.conversation.steps))
+        intake.scored += logged.score is not None
+        length = len(str(logged.transcript.steps))
         intake.characters += min(length, limits.excerpts // limits.fewest_cases)
-        intake.unknown_lessons |= set(transcript.lesson_ids) - lesson_ids
+        intake.unknown_lessons |= set(logged.lesson_ids) - lesson_ids
     if not known:
         raise InputError("the files hold no conversation with a reply")
     return intake
@@ -195,11 +195,11 @@ def _starting_lessons(run: Run) -> set[str]:
     return set(experiment.lessons.latest())
 
 
-def _check(transcript: Transcript, path: Path, model: ChatModel, *, position: int) -> None:
+def _check(logged: LoggedAttempt, path: Path, model: ChatModel, *, position: int) -> None:
     if position >= MAX_TASKS:
         raise InputError(f"{path}: one experiment holds at most {MAX_TASKS:,} transcripts")
     # Without a grader's words, the learner for small models would copy a customer's details.
-    if is_small_model(model.context_tokens) and not transcript.feedback:
+    if is_small_model(model.context_tokens) and not logged.feedback:
         raise InputError(
             f"{path}: a transcript has no `feedback`, and a model with a window of "
             f"{model.context_tokens:,} tokens can only copy facts from that. Use a larger model"

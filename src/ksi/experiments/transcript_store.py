@@ -18,7 +18,8 @@ from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Run
 from ksi.text import clip, well_formed
 from ksi.text.redaction import MASK, scrub_data, scrubber_for
-from ksi.transcripts.messages import Conversation, Json
+from ksi.transcripts.logged import LoggedAttempt
+from ksi.transcripts.messages import Json
 from ksi.transcripts.transcript import Transcript
 
 _STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200
@@ -32,24 +33,24 @@ _ABOUT_LOGS = (
 def store_transcript(
     experiment: Experiment,
     gate: Gate,
-    transcript: Transcript,
+    logged: LoggedAttempt,
     *,
     path: Path,
     generation: int,
     position: int,
 ) -> None:
     """Secrets go first, since half of one would not be recognised in a text that was cut."""
-    parts = _scrubbed(transcript.conversation, transcript.feedback, str(path), path.stem)
+    parts = _scrubbed(logged.transcript, logged.feedback, str(path), path.stem)
     said, feedback, origin, name = _shortened(parts)
-    conversation, database = Conversation(**said), experiment.database
-    task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{transcript.fingerprint[:10]}"
+    conversation, database = Transcript(**said), experiment.database
+    task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{logged.fingerprint[:10]}"
     prompt = "\n\n".join(conversation.prompt)
     spec = TaskSpec(task_id, prompt=prompt, metadata={"transcript_file": origin})
     task = StoredTask(
         id=task_id,
         position=position,
         holdout=False,
-        fingerprint=transcript.fingerprint,
+        fingerprint=logged.fingerprint,
         statement=clip(prompt, _STATEMENT_CHARS),
         keywords="",
         spec=database.put_json(vars(spec)),
@@ -57,7 +58,7 @@ def store_transcript(
     )
     meta = {"transcript_file": origin, "system_prompt": "\n\n".join(conversation.system)}
     result = RuntimeResult(conversation.answer, conversation.steps, meta)
-    grade = Grade(transcript.score, {"feedback": feedback} if feedback else {})
+    grade = Grade(logged.score, {"feedback": feedback} if feedback else {})
     trace = TaskTrace(
         generation,
         task.agent_id,
@@ -70,8 +71,8 @@ def store_transcript(
     experiment.tasks.add([task])
     experiment.attempts.add(generation, task_id, Attempt(result))
     experiment.attempts.grade(generation, task_id, grade, abridged(_admitted(gate, trace)))
-    if transcript.score is not None:
-        experiment.lessons.mark_shown(generation, task_id, scrub_data(transcript.lesson_ids))
+    if logged.score is not None:
+        experiment.lessons.mark_shown(generation, task_id, scrub_data(logged.lesson_ids))
 
 
 class TranscriptsState(GenerationState):
@@ -110,7 +111,7 @@ def _admitted(gate: Gate, trace: TaskTrace) -> VisibleAttempt:
     return visible
 
 
-def _scrubbed(conversation: Conversation, *texts: str) -> list[Any]:
+def _scrubbed(conversation: Transcript, *texts: str) -> list[Any]:
     """Some secrets are known only by the name of the tool's argument that holds them."""
     steps = [_with_text_arguments(step) for step in conversation.steps]
     inputs = [step["tool_input"] for step in steps if "tool_input" in step]

@@ -28,28 +28,6 @@ class Lazy:
         return self.load()(*args, **kwargs)
 
 
-class Proxy:
-    """Stands in for an object, also for `isinstance`. `own` are attributes that it keeps apart."""
-
-    _target: Any
-
-    def __init__(self, target: object, **own: object) -> None:
-        vars(self).update(own, _target=target)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self._target.__class__  # type: ignore[no-any-return]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("_target"), name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self):
-            vars(self)[name] = value
-        else:
-            setattr(self._target, name, value)
-
-
 def call_accepting(function: Callable[..., T], /, *args: Any, **offered: Any) -> T:
     """Call a plugin's function with those of the offered keywords that it takes."""
     return function(*args, **(offered and accepted(function, offered)))

@@ -14,6 +14,7 @@ from ksi.report.reading import outcome_of, task_spec, trees_of
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.text.redaction import scrubber_for
+from ksi.transcripts.transcript import is_hidden_send_back
 from ksi.workspace.patches import patch_between
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ class AttemptViewer:
     def _scrubber(self, trace: TaskTrace) -> Scrubber:
         if self._show_hidden:
             return Scrubber(trace=trace)
-        sent_back = [each.get("text") for each in trace.tool_trace if _is_hidden_send_back(each)]
+        sent_back = [each.get("text") for each in trace.tool_trace if is_hidden_send_back(each)]
         also_hidden = {HIDDEN_TEST_RUNNER_TAIL_KEYS[0]: sent_back}
         sources = (trace.eval_result, trace.runtime_meta, trace.tool_trace, also_hidden)
         return Scrubber(*sources, trace=trace)
@@ -106,7 +107,7 @@ class AttemptViewer:
             return scrub(_as_text(value), _TEXT_CHARS)
 
         if not self._show_hidden:
-            if _is_hidden_send_back(entry):
+            if is_hidden_send_back(entry):
                 return {"type": "send_back", "withheld": True}
             entry = without_hidden(entry)
         if entry.get("type") in ("message", "user_message", "send_back"):
@@ -122,10 +123,6 @@ class AttemptViewer:
             "output": text(entry.get("tool_output", "")),
             "is_error": bool(entry.get("is_error")),
         }
-
-
-def _is_hidden_send_back(entry: dict[str, Any]) -> bool:
-    return entry.get("type") == "send_back" and bool(entry.get("tainted"))
 
 
 def _as_text(value: Any) -> str:

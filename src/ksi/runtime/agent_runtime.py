@@ -2,23 +2,19 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
-from ksi.agent.conversation import Conversation
-from ksi.agent.journal import Journal
+from ksi.agent.conversation import Conversation, Journal
 from ksi.agent.loop import Agent, AgentConfig, output_limit
 from ksi.agent.standard_tools import SandboxTools, search_tool
-from ksi.agent.tool import SendBack, Tool
-from ksi.agent.toolbox import Toolbox
+from ksi.agent.tool import Tool, Toolbox
 from ksi.errors import InputError
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
-from ksi.models import RuntimeResult, TaskSpec
-from ksi.protocols import AttemptControl
+from ksi.models import TaskSpec
+from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.network import sandbox_spec_of
@@ -31,35 +27,10 @@ log = logging.getLogger(__name__)
 _MOST_BYTES_PER_TOKEN = 4
 
 
-@dataclass(frozen=True)
-class AttemptContext:
-    """What the engine gives a runtime for one attempt."""
-
-    workspace: Path
-    prompt: str
-    environment: TaskEnvironment
-    sandbox_factory: SandboxFactory
-    seed: int
-    control: AttemptControl
-    memory: str
-
-    @classmethod
-    def of(cls, keywords: dict[str, Any], memory: str) -> "AttemptContext":
-        given: dict[str, Any] = {**keywords, "memory": memory.strip()}
-        names = [each.name for each in fields(cls)]
-        if missing := [name for name in names if name not in given]:
-            raise InputError(
-                f"run_task lacks {missing[0]}=, which the engine supplies: pass this runtime to "
-                "ksi.run, and have a runtime that wraps it pass all its keywords on"
-            )
-        return cls(**{name: given[name] for name in names})
-
-
-class AgentRuntime:
+class AgentRuntime(ResumableRuntime):
     """Runs the agent's loop on the host, and its commands in a sandbox."""
 
     needs_container = False
-    keeps_deadline = True
 
     def __init__(
         self, args: Namespace, provider_env: dict[str, str], *, model: ChatModel | None = None
@@ -84,56 +55,36 @@ class AgentRuntime:
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))
 
-    def run_task(self, *, agent_seed_package: dict[str, Any], **given: Any) -> RuntimeResult:
-        """Attempt a task. At a limit it ends normally, and `stop_reason` says at which."""
-        context = AttemptContext.of(given, agent_seed_package.get("memory_md") or "")
-        if context.environment.answer_only:
-            system = render("ksi.agent", "answer_only.j2")
-            return self._converse(context, system, tools=(), replay=True)
-        return self._work(context, searchable=bool(agent_seed_package.get("searchable")))
-
-    def _work(self, context: AttemptContext, *, searchable: bool) -> RuntimeResult:
-        environment, factory = context.environment, context.sandbox_factory
+    @contextmanager
+    def open_session(self, context: AttemptContext) -> Iterator[Agent]:
+        environment = context.environment
+        if environment.answer_only:
+            yield self._agent(context, render("ksi.agent", "answer_only.j2"), (), replay=True)
+            return
         spec = sandbox_spec_of(environment)
         system = render(
             "ksi.agent", "system.j2", network=spec.network, max_steps=self._config.max_steps
         )
-        with factory(context.workspace, spec) as sandbox:
+        with context.sandbox_factory(context.workspace, spec) as sandbox:
             tools = [
                 *SandboxTools(sandbox, context.control, output_limit(self.model)).all(),
-                *([search_tool(context.control)] if searchable else []),
+                *([search_tool(context.control)] if context.seed_package.get("searchable") else []),
                 *environment.tools(sandbox),
             ]
-            return self._converse(
-                context,
-                system,
-                tools,
-                # With a network, running a command twice may have effects outside the sandbox.
-                replay=not spec.network,
-                on_submit=lambda answer: environment.on_submit(sandbox, answer, factory),
-            )
+            # With a network, running a command twice may have effects outside the sandbox.
+            yield self._agent(context, system, tools, replay=not spec.network)
 
-    def _converse(
-        self,
-        context: AttemptContext,
-        system: str,
-        tools: Sequence[Tool],
-        *,
-        replay: bool,
-        on_submit: Callable[[str], SendBack | None] = lambda answer: None,
-    ) -> RuntimeResult:
+    def _agent(
+        self, context: AttemptContext, system: str, tools: Sequence[Tool], *, replay: bool
+    ) -> Agent:
         task_text = render("ksi.agent", "task.j2", memory=context.memory, prompt=context.prompt)
         opening = self._config.opening(system, task_text, context.seed)
-        agent = Agent(
+        return Agent(
             Conversation(self.model, opening, Toolbox(tools), self._config.tool_protocol),
             context.control,
             Journal(context.control, replay=replay),
             self._config,
-            on_submit,
         )
-        stop_reason = agent.run()
-        meta = {"stop_reason": stop_reason, "steps": agent.steps, "model": self.model.name}
-        return RuntimeResult(agent.output, agent.transcript.entries, meta, agent.usage)
 
 
 def _check_can_be_shown(task: TaskSpec, environment: TaskEnvironment, model: ChatModel) -> None:

@@ -3,16 +3,19 @@
 import logging
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from ksi.agent.loop import Agent
 from ksi.config.machine import awake_time
 from ksi.config.settings import GenerationConfig
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
-from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl
 from ksi.runtime.agent_runtime import AgentRuntime
+from ksi.runtime.sessions import AttemptContext
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +47,11 @@ class KsiContainerExecutor(AgentRuntime):
         args = args or GenerationConfig(runtime_timeout_sec=timeout_sec).to_args()
         super().__init__(args, dict(env or provider_environment(args)), model=model)
 
-    def run_task(self, **given: Any) -> RuntimeResult:
-        if given.get("control") and self._cap_sec > 0:
-            given["control"] = _CappedControl(given["control"], self._cap_sec)
-        return super().run_task(**given)
+    def open_session(self, context: AttemptContext) -> AbstractContextManager[Agent]:
+        if self._cap_sec > 0:
+            capped = cast(AttemptControl, _CappedControl(context.control, self._cap_sec))
+            context = replace(context, control=capped)
+        return super().open_session(context)
 
 
 def build(

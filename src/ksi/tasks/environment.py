@@ -105,7 +105,7 @@ class TaskEnvironment:
 
 def defines(environment: TaskEnvironment, *hooks: str) -> bool:
     """Whether the environment's class overrides any of these methods."""
-    kind = environment.__class__
+    kind = type(environment)
     return any(getattr(kind, name) is not getattr(TaskEnvironment, name) for name in hooks)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ksi.errors import PluginError
-from ksi.plugins.calling import Proxy, blaming, call_accepting
-from ksi.tasks.environment import TaskEnvironment
+from ksi.plugins.calling import blaming, call_accepting
+from ksi.tasks.environment import TaskEnvironment, defines
 
 HOOK_RESULTS: dict[str, type] = {
     "environment": TaskEnvironment,
@@ -19,7 +19,9 @@ HOOK_RESULTS: dict[str, type] = {
     "submission": object,
     "wrap_runtime": object,
 }
-_ENVIRONMENT_METHODS = {name for name in vars(TaskEnvironment) if not name.startswith("_")}
+_ENVIRONMENT_METHODS = {name for name, it in vars(TaskEnvironment).items() if callable(it)} - {
+    "__init__"
+}
 
 
 def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., Any]:
@@ -33,17 +35,14 @@ def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., A
             got = type(result).__name__
             raise PluginError(f"{culprit} returned {got}; expected {expected.__name__}")
         if isinstance(result, TaskEnvironment):
-            return _GuardedEnvironment(result, source)
+            _guard_methods(result, source)
         return result
 
     return call
 
 
-class _GuardedEnvironment(Proxy):
-    def __init__(self, environment: TaskEnvironment, source: str) -> None:
-        super().__init__(environment, _source=source)
-
-    def __getattr__(self, name: str) -> Any:
-        found = super().__getattr__(name)
-        is_hook = name in _ENVIRONMENT_METHODS and callable(found)
-        return guarded(found, name, self._source) if is_hook else found
+def _guard_methods(environment: TaskEnvironment, source: str) -> None:
+    """Shadow each method that the environment's class overrides with its guarded form."""
+    for name in _ENVIRONMENT_METHODS - vars(environment).keys():
+        if defines(environment, name):
+            vars(environment)[name] = guarded(getattr(environment, name), name, source)

@@ -14,9 +14,9 @@ from typing import Any
 from ksi.errors import InputError
 from ksi.files.inputs import json_values, read_text
 from ksi.text import well_formed
+from ksi.transcripts.logged import LoggedAttempt, parse_score
 from ksi.transcripts.records import is_conversation, transcript_in
 from ksi.transcripts.sessions import Session, entry_in
-from ksi.transcripts.transcript import Transcript, parse_score
 
 MAX_VALUE_CHARS = 50_000_000
 """Of one line, or of a file that is not JSON lines: either is held in memory whole."""
@@ -51,14 +51,14 @@ class TranscriptFiles:
         self.damaged = Skipped()
         self.other_files = Skipped()
 
-    def __iter__(self) -> Iterator[tuple[Path, Transcript]]:
+    def __iter__(self) -> Iterator[tuple[Path, LoggedAttempt]]:
         for path in self._paths:
             if path.is_dir():
                 yield from self._in_folder(path)
             else:
                 yield from ((path, each) for each in self._in_file(path))
 
-    def _in_folder(self, folder: Path) -> Iterator[tuple[Path, Transcript]]:
+    def _in_folder(self, folder: Path) -> Iterator[tuple[Path, LoggedAttempt]]:
         found = False
         for path in sorted(folder.rglob("*")):
             is_json = path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
@@ -73,7 +73,7 @@ class TranscriptFiles:
         if not found:
             raise InputError(f"{folder}: no .json or .jsonl file in it holds {_FORMATS}")
 
-    def _in_file(self, path: Path) -> Iterator[Transcript]:
+    def _in_file(self, path: Path) -> Iterator[LoggedAttempt]:
         session, damaged, is_known = Session(), Skipped(), False
         with _opened(path) as file:
             for place, record in _records(file, path):
@@ -105,7 +105,7 @@ def _is_file_in(folder: Path, path: Path) -> bool:
     return path.is_file() and path.resolve().is_relative_to(folder.resolve())
 
 
-def _with_harbors_reward(transcript: Transcript, path: Path, folder: Path) -> Transcript:
+def _with_harbors_reward(transcript: LoggedAttempt, path: Path, folder: Path) -> LoggedAttempt:
     """Harbor keeps a trial's trajectory in `agent/`, and its score in `verifier/`."""
     reward = path.parent.parent / "verifier" / "reward.txt"
     if transcript.score is None and path.parent.name == "agent" and _is_file_in(folder, reward):

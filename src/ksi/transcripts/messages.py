@@ -5,11 +5,11 @@ The three formats use different keys, so one reader takes them all, as JSON or a
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from ksi.errors import InputError
 from ksi.tokens import Charge, TokenUsage
+from ksi.transcripts.transcript import Transcript
 
 Json = dict[str, Any]
 
@@ -18,25 +18,7 @@ _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
 _INPUT_KEYS = ("arguments", "input", "action", "operation")
 
 
-@dataclass
-class Conversation:
-    """`system` and `prompt` are what the model was told before its first reply.
-
-    `steps` are the entries of a `tool_trace`: a `message` for what the model said, a `tool_call`
-    with its output, and a `user_message` for what the model was told later.
-    """
-
-    system: list[str] = field(default_factory=list)
-    prompt: list[str] = field(default_factory=list)
-    steps: list[Json] = field(default_factory=list)
-
-    @property
-    def answer(self) -> str:
-        """The model's last words."""
-        return next((s["text"] for s in reversed(self.steps) if s["type"] == "message"), "")
-
-
-def read_messages(messages: Iterable[object]) -> Conversation:
+def read_messages(messages: Iterable[object]) -> Transcript:
     """A whole response may stand in the list, in place of the messages that it holds."""
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise InputError(f"messages must be a list of chat messages: got {messages!r:.80}")
@@ -48,7 +30,7 @@ def read_messages(messages: Iterable[object]) -> Conversation:
             raise InputError(
                 f"message {number} is not a chat message of OpenAI or Anthropic: {message!r:.120}"
             ) from error
-    return reader.conversation
+    return reader.transcript
 
 
 def are_messages(entries: list[Any]) -> bool:
@@ -77,7 +59,7 @@ def read_usage(reported: object) -> list[Charge]:
 
 class _Reader:
     def __init__(self) -> None:
-        self.conversation = Conversation()
+        self.transcript = Transcript()
         self._calls: dict[object, Json] = {}
 
     def read(self, item: Json) -> None:
@@ -115,27 +97,19 @@ class _Reader:
             self._call(call.get("id"), details["name"], details)
 
     def _say(self, role: str, text: str) -> None:
-        conversation = self.conversation
+        transcript = self.transcript
         if role == "assistant":
-            conversation.steps.append({"type": "message", "text": text})
+            transcript.add_message(text)
         elif role in _SYSTEM_ROLES:
-            conversation.system.append(text)
-        elif conversation.steps:
-            conversation.steps.append({"type": "user_message", "text": text})
+            transcript.system.append(text)
+        elif transcript.steps:
+            transcript.add_user_message(text)
         else:
-            conversation.prompt.append(text)
+            transcript.prompt.append(text)
 
     def _call(self, call_id: object, name: str, details: Json) -> None:
         written: Any = next((details[key] for key in _INPUT_KEYS if details.get(key)), {})
-        step = {
-            "type": "tool_call",
-            "tool_name": name,
-            "tool_input": _arguments(written),
-            "tool_output": "",
-            "is_error": False,
-        }
-        self._calls[call_id] = step
-        self.conversation.steps.append(step)
+        self._calls[call_id] = self.transcript.add_tool_call(name, _arguments(written))
 
     def _result(self, call_id: object, content: object, is_error: bool = False) -> None:
         """A result whose call is not in the list is kept as something that the model was told."""

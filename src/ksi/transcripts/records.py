@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ksi.errors import InputError
+from ksi.transcripts.logged import LoggedAttempt, fields_of
 from ksi.transcripts.messages import Json, read_messages
-from ksi.transcripts.transcript import Transcript, fields_of
 
 _MESSAGES_KEYS = ("messages", "traj", "trajectory", "conversation", "input")
 _ATIF_ROLES = {"system": "system", "user": "user", "agent": "assistant"}
@@ -19,10 +19,10 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and any(map(is_message, value))
 
 
-def transcript_in(record: Any) -> Transcript | None:
+def transcript_in(record: Any) -> LoggedAttempt | None:
     """None if the record is of no such format. Raises `InputError` if it is, but is damaged."""
     if is_conversation(record):
-        return Transcript.described_by({}, read_messages(record))
+        return LoggedAttempt.described_by({}, read_messages(record))
     if not isinstance(record, dict):
         return None
     fields = fields_of(record)
@@ -37,10 +37,10 @@ def transcript_in(record: Any) -> Transcript | None:
     if isinstance(reply, str):
         reply = {"role": "assistant", "content": reply}
     replies = reply if isinstance(reply, list) else [reply]
-    return Transcript.described_by(fields, read_messages([*system, *messages, *replies]))
+    return LoggedAttempt.described_by(fields, read_messages([*system, *messages, *replies]))
 
 
-def _atif(trajectory: Json) -> Transcript:
+def _atif(trajectory: Json) -> LoggedAttempt:
     try:
         steps = [step for step in trajectory["steps"] if not step.get("is_copied_context")]
         messages = [message for step in steps for message in _atif_messages(step)]
@@ -48,7 +48,7 @@ def _atif(trajectory: Json) -> Transcript:
         described = totals | trajectory
     except (AttributeError, LookupError, TypeError) as error:
         raise InputError(f"not a valid ATIF trajectory: {error!r}") from error
-    return Transcript.described_by(described, read_messages(messages))
+    return LoggedAttempt.described_by(described, read_messages(messages))
 
 
 def _atif_messages(step: Json) -> Iterator[Json]:

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from ksi.transcripts.logged import LoggedAttempt
 from ksi.transcripts.messages import Json, read_messages
 from ksi.transcripts.records import is_message
-from ksi.transcripts.transcript import Transcript
 
 # A long session is cut at the user's next message, or without one if the agent goes on and on.
 _USUAL_MESSAGES, _MOST_MESSAGES = 60, 300
@@ -90,7 +90,7 @@ class Session:
         self._messages: list[Json] = []
         self._prompt: list[str] = []
 
-    def add(self, entry: Entry) -> Transcript | None:
+    def add(self, entry: Entry) -> LoggedAttempt | None:
         """The part that ends before this entry, if one does. A damaged one raises `InputError`."""
         ended, self.has_begun = None, True
         alone = None if entry.message is None else read_messages([entry.message])
@@ -103,14 +103,14 @@ class Session:
             self._messages.append(entry.message)
         return ended
 
-    def end_part(self) -> Transcript | None:
+    def end_part(self) -> LoggedAttempt | None:
         conversation, self._messages = read_messages(self._messages), []
         conversation.prompt = self._prompt = conversation.prompt or self._prompt
         for step in conversation.steps:
             # Codex says only in the text that a command failed.
             if _FAILED_COMMAND.search(step.get("tool_output", "")[:_HEADER_CHARS]):
                 step["is_error"] = True
-        return Transcript(conversation) if conversation.steps else None
+        return LoggedAttempt(conversation) if conversation.steps else None
 
     def _is_full(self, message: Json, *, has_words: bool) -> bool:
         if _is_result(message):

@@ -1,80 +1,73 @@
-"""One conversation of a user's logs, and what its record says about it."""
+"""What an agent was told and what it did, as steps. Every `tool_trace` is built here."""
 
-import json
-import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from ksi.errors import InputError
-from ksi.files.inputs import normalize_key
-from ksi.text import digest
-from ksi.transcripts.messages import Conversation, Json
+Step = dict[str, Any]
+"""An entry of a `tool_trace`, as JSON. Its `type` says which other keys it has:
 
-_SCORE_KEYS = ("score", "reward")
-_LESSON_KEYS = ("lessons", "lesson_ids")
-_NESTED_KEYS = ("metadata", "extra")
+- `message`: the `text` that the model said
+- `user_message`: the `text` that the model was told after its first reply
+- `send_back`: the `text` with which the task returned the agent to its work
+- `tool_call`: `tool_name`, `tool_input`, `tool_output` and `is_error`. It is `recalled` if it
+  searched the memory
+
+A step is `tainted` if it shows hidden test output, or follows one that does. A plugin's runtime
+may return entries of any other shape, so readers must not rely on a key.
+"""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Transcript:
-    """`lesson_ids` name the lessons that the agent was served."""
+    """`system` and `prompt` are what the model was told before its first reply.
 
-    conversation: Conversation
-    score: float | None = None
-    feedback: str = ""
-    lesson_ids: tuple[str, ...] = ()
+    Stored fingerprints hash these fields and their steps, so their names must not change.
+    """
 
-    @classmethod
-    def described_by(cls, record: Json, conversation: Conversation) -> "Transcript":
-        """The score, feedback and lessons may stand in the record, its `metadata` or `extra`."""
-        if not conversation.steps:
-            raise InputError("the conversation has no reply")
-        fields = fields_of(record)
-        for key in _NESTED_KEYS:
-            if isinstance(fields.get(key), dict):
-                fields = fields_of(fields[key]) | fields
-        feedback = fields.get("feedback", "")
-        return cls(
-            conversation,
-            score=parse_score(_first(fields, _SCORE_KEYS)),
-            feedback=feedback if isinstance(feedback, str) else json.dumps(feedback),
-            lesson_ids=_lesson_ids(_first(fields, _LESSON_KEYS)),
-        )
+    system: list[str] = field(default_factory=list)
+    prompt: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """The same for the same content, in whatever file it stands."""
-        said = json.dumps(vars(self.conversation), sort_keys=True)
-        return digest(said, self.score, self.feedback, *self.lesson_ids)
+    @property
+    def answer(self) -> str:
+        """The model's last words."""
+        return next((s["text"] for s in reversed(self.steps) if s["type"] == "message"), "")
 
+    def add_message(self, text: str) -> None:
+        self.steps.append({"type": "message", "text": text})
 
-def fields_of(record: Json) -> Json:
-    """The record without its nulls, and with keys spelled as `lesson_ids`."""
-    return {normalize_key(key): value for key, value in record.items() if value is not None}
+    def add_user_message(self, text: str) -> None:
+        self.steps.append({"type": "user_message", "text": text})
 
+    def add_tool_call(
+        self,
+        name: str,
+        arguments: dict[str, Any] | str,
+        output: str = "",
+        *,
+        is_error: bool = False,
+        recalled: bool = False,
+    ) -> Step:
+        """Add a call, and return its step, so that an output that comes later can be filled in."""
+        step: Step = {
+            "type": "tool_call",
+            "tool_name": name,
+            "tool_input": arguments,
+            "tool_output": output,
+            "is_error": is_error,
+        }
+        if recalled:
+            step["recalled"] = True
+        self.steps.append(step)
+        return step
 
-def parse_score(value: Any) -> float | None:
-    """A number, `true` or `false`. An empty text and NaN are how tables say that there is none."""
-    if value is None or value == "":
-        return None
-    try:
-        score = float(value)
-    except (TypeError, ValueError, OverflowError):
-        score = math.inf
-    if math.isinf(score):
-        raise InputError(f"the score must be a number such as 0.5, true or false: {value!r:.40}")
-    return None if math.isnan(score) else score
-
-
-def _first(fields: Json, keys: tuple[str, ...]) -> Any:
-    return next((fields[key] for key in keys if key in fields), None)
+    def add_send_back(self, text: str, later: Iterable[Step], *, hidden: bool) -> None:
+        """Add a send-back and the steps after it. From a `hidden` one on, all are tainted."""
+        is_tainted = hidden or any(map(is_hidden_send_back, self.steps))
+        for step in ({"type": "send_back", "text": text}, *later):
+            self.steps.append(step | {"tainted": True} if is_tainted else step)
 
 
-def _lesson_ids(value: Any) -> tuple[str, ...]:
-    """Takes a list of ids or of lessons with an `id`, or ids in one text."""
-    named = value.replace(",", " ").split() if isinstance(value, str) else value
-    if not isinstance(named, list):
-        return ()
-    ids = (each.get("id") if isinstance(each, dict) else each for each in named)
-    return tuple(sorted({each for each in ids if isinstance(each, str)}))
+def is_hidden_send_back(step: Step) -> bool:
+    return step.get("type") == "send_back" and bool(step.get("tainted"))

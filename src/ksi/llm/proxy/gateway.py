@@ -16,7 +16,7 @@ from ksi.llm.proxy.policy import Call, Refusal, admit
 from ksi.llm.proxy.relay import Relay, error_body, send_error
 from ksi.llm.proxy.replay import Replay, Reply
 from ksi.llm.proxy.server import Request, Response
-from ksi.llm.proxy.transcript import Transcript
+from ksi.llm.proxy.transcript import CallLog
 from ksi.protocols import AttemptControl
 from ksi.tokens import Charge, TokenUsage
 
@@ -46,7 +46,7 @@ class Gateway:
         self, client: Client, control: AttemptControl, *, max_calls: int, replay: bool
     ) -> None:
         self.prefix = f"/{secrets.token_hex(12)}"
-        self.transcript = Transcript("")
+        self.call_log = CallLog("")
         self.usage = TokenUsage()
         self.calls = 0
         self.dropped_fields: set[str] = set()
@@ -114,7 +114,7 @@ class Gateway:
         call = admit(request, path, self._client.model, self._client.host.protocols)
         if earlier := call.body.get("previous_response_id"):
             self.settle()  # The agent sees a stream's end a moment before it is noted here.
-            if not self.transcript.has_response(earlier):
+            if not self.call_log.has_response(earlier):
                 raise Refusal(400, "previous_response_id names no response of this attempt.")
         self.dropped_fields.update(call.dropped)
         return call
@@ -125,7 +125,7 @@ class Gateway:
                 self._answer(call, response)
         except (LimitReached, AttemptCapReached) as limit:
             with self._state:
-                self.transcript.add_unanswered(call)
+                self.call_log.add_unanswered(call)
             if isinstance(limit, AttemptCapReached):
                 raise LimitReached("max_attempt_cost") from limit
             raise
@@ -180,7 +180,7 @@ class Gateway:
             self.calls += 1
             self.usage += reply.usage
             self._last_fault = None
-            self.transcript.add(call, reply.response)
+            self.call_log.add(call, reply.response)
 
     def _ask(self, call: Call, relay: Relay, meter: "_CallMeter") -> dict[str, Any] | None:
         """The provider's response, or None after a fault that the agent has been told of."""

@@ -8,7 +8,8 @@ from ksi.errors import InputError
 from ksi.llm.json_values import Json, objects
 from ksi.llm.proxy.policy import Call
 from ksi.text import digest
-from ksi.transcripts.messages import Conversation, read_messages
+from ksi.transcripts.messages import read_messages
+from ksi.transcripts.transcript import Transcript
 
 _QUOTED_CHARS = 200
 
@@ -44,7 +45,7 @@ class _Thread:
         self.answered, self.told, self.position = set(results), len(told), position
 
 
-class Transcript:
+class CallLog:
     """The calls of one start of an agent, which was given `prompt`.
 
     An agent also makes calls for titles, summaries and sub-agents. The main conversation is the
@@ -81,7 +82,7 @@ class Transcript:
     def main_calls(self) -> int:
         return sum(len(thread.numbers) for thread in self._main())
 
-    def conversation(self) -> Conversation:
+    def transcript(self) -> Transcript:
         return _read([message for thread in self._main() for message in thread.messages])
 
     def _thread_for(self, call: Call) -> _Thread:
@@ -149,7 +150,7 @@ def _system_of(call: Call) -> str:
     return " ".join(_read([{"role": "system", "content": given}]).system)
 
 
-def _read(messages: list[Json]) -> Conversation:
+def _read(messages: list[Json]) -> Transcript:
     """A provider may accept a message that the reader does not know. It is left out."""
     try:
         return read_messages(messages)

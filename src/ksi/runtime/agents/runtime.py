@@ -4,20 +4,20 @@ import re
 import threading
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ksi.errors import InputError
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosted import HostedModel
-from ksi.models import RuntimeResult, TaskSpec
-from ksi.runtime.agent_runtime import AttemptContext
-from ksi.runtime.agents.attempt import AgentAttempt
+from ksi.models import TaskSpec
+from ksi.runtime.agents.attempt import CommandLineSession, open_session
 from ksi.runtime.agents.installed import InstalledAgent
 from ksi.runtime.agents.recipe import Recipe
+from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines
@@ -33,10 +33,8 @@ _PROTOCOL_NAMES = {
 }
 
 
-class CommandLineRuntime:
+class CommandLineRuntime(ResumableRuntime):
     """Runs the agent inside the sandbox, where the model proxy is its only way out."""
-
-    keeps_deadline = True
 
     def __init__(
         self,
@@ -89,14 +87,8 @@ class CommandLineRuntime:
         self._installed(sandbox_factory, None if self.args.dry_run else spec)
         sandbox_factory.check(spec)
 
-    def run_task(
-        self, *, agent_seed_package: dict[str, Any], sandbox_factory: SandboxFactory, **given: Any
-    ) -> RuntimeResult:
-        """Attempt a task. At a limit it ends normally, and `stop_reason` says at which."""
-        memory = agent_seed_package.get("memory_md") or ""
-        context = AttemptContext.of({**given, "sandbox_factory": sandbox_factory}, memory)
-        agent = self._agent or self._installed(None)
-        return AgentAttempt(agent, context).run()
+    def open_session(self, context: AttemptContext) -> AbstractContextManager[CommandLineSession]:
+        return open_session(self._agent or self._installed(None), context)
 
     def _installed(
         self, sandbox_factory: SandboxFactory | None, spec: SandboxSpec | None = None
