@@ -91,6 +91,38 @@ class Post(FrozenModel):
         return "\n".join(f"{name}: {text}" for name, text in self.content.items() if text)
 
 
+class Trial(FrozenModel):
+    """What training tasks showed when they were attempted with a change and without it.
+
+    Scores and tokens are means over `task_ids`. They chose the change, so they flatter it.
+    `baseline` and `version` name the two sets of lessons.
+    """
+
+    generation: int
+    kept: bool
+    reason: str
+    baseline: str = ""
+    version: str = ""
+    task_ids: tuple[str, ...] = ()
+    better: int = 0
+    worse: int = 0
+    score_without: float = 0.0
+    score_with: float = 0.0
+    tokens_without: float = 0.0
+    tokens_with: float = 0.0
+
+
+class TriedChange(FrozenModel):
+    """A candidate's texts, and its trial. `form` says how it was proposed."""
+
+    form: str
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    trial: Trial
+    tokens_spent: int = 0
+    """On all proposals and trials of its generation, up to its verdict."""
+
+
 class Lesson(FrozenModel):
     """One version of a lesson. Without a `task_id`, it is a cross-task lesson.
 
@@ -121,6 +153,7 @@ class Lesson(FrozenModel):
     heading: str = ""
     files: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+    trials: tuple[Trial, ...] = ()
 
     @property
     def quotes(self) -> list[str]:

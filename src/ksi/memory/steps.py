@@ -31,6 +31,11 @@ def validation_key(generation: int) -> str:
     return f"validation/{generation}"
 
 
+def trials_key(generation: int) -> str:
+    """Holds the generation's `TriedChange` records, in the order of their verdicts."""
+    return f"trials/{generation}"
+
+
 def seed_package_key(generation: int, agent_id: str) -> str:
     return f"seed/{generation}/{agent_id}"
 
