@@ -14,8 +14,7 @@ from itertools import product
 import numpy as np
 from scipy.stats import norm
 
-from ksi.report.compare.interval import paired_interval
-from ksi.report.compare.power import detectable_points
+from ksi.report.compare.interval import detectable_points, paired_interval
 
 TRIALS = 2000
 TASK_COUNTS = (10, 20, 30, 40, 50, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 750, 1000)

@@ -15,6 +15,8 @@ RETRIES_KEY = "retry_attempts"
 """The key of `runtime_meta` that counts the tries that a fault of the machine ended."""
 METRICS_KEY = "metrics"
 """The key of an evaluator's result that holds named numbers beside the score."""
+EXAMPLE_KEY = "example_digest"
+"""In a task's metadata: tells apart an application's examples that have the same input."""
 COLUMNS_KEY = "columns"
 # In `runtime_meta`: what the model was told before its first reply, as `VisiblePrompt`s' fields.
 PROMPTS_KEY = "opening_prompts"

@@ -10,8 +10,7 @@ from ksi.cli import main
 from ksi.eval.registry import EVALUATORS, EvaluatorSpec
 from ksi.memory.store import NoSuchExperiment, open_experiment
 from ksi.models import RuntimeResult
-from ksi.report.compare.interval import paired_interval
-from ksi.report.compare.power import detectable_points
+from ksi.report.compare.interval import detectable_points, paired_interval
 from ksi.runtime.registry import RUNTIMES, RuntimeSpec
 from ksi.tokens import TokenUsage
 

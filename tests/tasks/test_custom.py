@@ -7,7 +7,7 @@ import pytest
 from ksi.config.options import Option
 from ksi.errors import InputError, PluginError
 from ksi.models import TaskSpec
-from ksi.report.compare.slices import groups_of
+from ksi.report.compare.slices import slices_of
 from ksi.tasks import registry
 from ksi.tasks.loaders import load_tasks_for_source
 
@@ -24,7 +24,7 @@ def load(*records):
 def test_tags_slice_the_tasks():
     tasks = load(TASK | {"tags": {"Kind": ["join", "date"]}}, TASK | {"task_id": "b"})
     slices = {"kind = (none)": {"b"}, "kind = date": {"a"}, "kind = join": {"a"}}
-    assert groups_of(tasks, ["kind"]) == slices
+    assert slices_of(tasks, ["kind"]) == slices
 
 
 def test_a_loosely_written_task_loads():

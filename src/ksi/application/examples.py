@@ -11,7 +11,7 @@ from typing import Any
 
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
-from ksi.models import COLUMNS_KEY, TaskSpec
+from ksi.models import COLUMNS_KEY, EXAMPLE_KEY, TaskSpec
 from ksi.orchestrator.setup.tasks import MAX_TASKS
 from ksi.text import describe, digest
 
@@ -36,12 +36,13 @@ class Examples:
         ids = []
         for position, example in enumerate(_listed(examples, name)):
             prompt, fields = self._prompt(example, f"{name}[{position}]"), fields_of(example)
-            task_id = "ex-" + digest(prompt, _stable_json(fields))[:8]
+            content = digest(prompt, _stable_json(fields))
+            task_id = f"ex-{content[:8]}"
             self._copies[task_id] += 1
             if self._copies[task_id] > 1:
                 task_id += f"-{self._copies[task_id]}"
             self.by_id[task_id] = example
-            metadata = {"answer_only": True, COLUMNS_KEY: _columns(fields)}
+            metadata = {"answer_only": True, COLUMNS_KEY: _columns(fields), EXAMPLE_KEY: content}
             self.tasks.append(TaskSpec(task_id, prompt=prompt, metadata=metadata))
             ids.append(task_id)
         return ids

@@ -32,7 +32,7 @@ from ksi.orchestrator.setup.options import all_options, checked_observer, comple
 from ksi.orchestrator.setup.placing import name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
-from ksi.report.compare.slices import groups_of
+from ksi.report.compare.slices import slices_of
 from ksi.report.knowledge import Knowledge
 from ksi.report.summary import print_plan
 from ksi.report.terminal import ProgressDisplay
@@ -155,8 +155,8 @@ class _Job:
         settings |= self._split(holdout, settings)
         if validation is not None:
             settings["validation_task_ids"] = self._examples.add(validation, "validation")
-        self._config = _config(settings)
-        groups_of(self._examples.tasks, self._by)  # A wrong key must show before money is spent.
+        self._config = _config(settings | {"by": list(self._by)})
+        slices_of(self._examples.tasks, self._by)  # A wrong key must show before money is spent.
         self._calls = calls
         self._application = Application(app, metric, self._examples.by_id, calls, max_app_calls)
         self._given: dict[str, Any] = {
@@ -194,7 +194,7 @@ class _Job:
         with lifecycle.execute(
             config, self._examples.tasks, self._observers, on_start=self._start, **self._given
         ) as experiment:
-            return improvement_of(experiment, self._examples.by_id, self._by)
+            return improvement_of(experiment, self._examples.by_id)
 
     def stop(self) -> None:
         self._is_stopped = True

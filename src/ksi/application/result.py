@@ -1,21 +1,18 @@
 """What `ksi.improve` returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ksi.application.runtime import APP_CALLS_KEY
-from ksi.cli.comparison import section_text
 from ksi.knowledge.lesson_set import LessonSet
-from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.report.compare.contrast import Means
-from ksi.report.compare.effect import effect_of
-from ksi.report.compare.wording import effect_section
 from ksi.report.knowledge import Knowledge
 from ksi.report.terminal import printable
-from ksi.text import counted, dollars
+from ksi.report.verdict import effect_of, run_verdict, spend_text
+from ksi.text import counted
 
 
 @dataclass(frozen=True)
@@ -55,15 +52,10 @@ class Improvement:
         return self.text
 
 
-def improvement_of(
-    experiment: Experiment, examples: Mapping[str, Any], by: Sequence[str]
-) -> Improvement:
+def improvement_of(experiment: Experiment, examples: Mapping[str, Any]) -> Improvement:
     lessons = Knowledge(LessonSet.of_run(experiment), experiment.tasks.by_id)
-    effect = effect_of(experiment, by)
-    verdict = "No hold-out was tried before and after learning, so the lessons are not measured."
-    if effect:
-        verdict = section_text(effect_section(effect, experiment))
-    text = printable(f"{verdict}\n{_bill(experiment, lessons)}")
+    effect, verdict = effect_of(experiment), run_verdict(experiment)
+    text = printable(f"{verdict.text()}\n{_footer(experiment, lessons)}")
     facts = (lessons, experiment.name, experiment.database.path, text)
     if effect is None:
         return Improvement(*facts)
@@ -90,21 +82,11 @@ def _changes(means: Means) -> dict[str, Change]:
     }
 
 
-def _bill(experiment: Experiment, lessons: Knowledge) -> str:
-    spends = experiment.ledger.by("phase")
-    of_app = [phase for phase in spends if phase == "attempt" or phase.startswith("validation")]
-    attempts = sum(map(spends.pop, of_app), Spend())
+def _footer(experiment: Experiment, lessons: Knowledge) -> str:
     general = sum(not each.task_id for each in lessons.lessons)
     calls = counted(experiment.steps.get(APP_CALLS_KEY) or 0, "call")
     return (
-        f"Application: {calls}, {_spent(attempts)}\n"
-        f"Learning: {counted(general, 'lesson')}, {_spent(sum(spends.values(), Spend()))}\n"
-        f"Experiment: {experiment.name}, in {experiment.database.path}"
+        f"In all: {calls} of the application, {spend_text(experiment.ledger.total())}\n"
+        f"Experiment: {experiment.name}, with {counted(general, 'lesson')}, "
+        f"in {experiment.database.path}"
     )
-
-
-def _spent(spend: Spend) -> str:
-    tokens = "" if spend.unreported else f"{spend.usage.total:,} tokens, "
-    is_partly_known = spend.cost_usd is None and spend.priced_usd
-    known = f", at least {dollars(spend.priced_usd)}" if is_partly_known else ""
-    return f"{tokens}cost {dollars(spend.cost_usd)}{known}"

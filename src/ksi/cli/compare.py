@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Any
 from ksi.cli.comparison import (
     SEEDS,
     add_comparison_flags,
-    add_slice_flag,
-    print_comparison,
     run_and_report,
 )
 from ksi.cli.demo import with_demo_defaults
 from ksi.cli.parser import add_run_flags, config_from
-from ksi.cli.run import load_tasks
+from ksi.cli.run import checked_tasks, load_tasks
 from ksi.config.options import parse_csv
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
@@ -33,7 +31,7 @@ if TYPE_CHECKING:
 
 _STRATEGIES = ("knowledge", "pooled", "retry", "raw_attempts")
 _NAME = "compare"
-_READING_FLAGS = {"knowledge_db_path", "experiment_name", "output_json", "plugin"}
+_READING_FLAGS = {"knowledge_db_path", "experiment_name", "output_json", "plugin", "by"}
 _ONE_ARM_FLAGS = ("improvement_strategy", "no_memory", "memory_seed_raw_attempts")
 _ONE_AGENT_FLAGS = ("runtime", "agent_version")
 
@@ -61,13 +59,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--demo", action="store_const", const=True, help="use the tasks and defaults of ksi demo"
     )
     add_comparison_flags(parser)
-    add_slice_flag(parser)
     add_run_flags(parser, defaults={"experiment_name": _NAME})
 
 
 def not_from_config(args: Namespace) -> set[str]:
     if args.names:
-        return {*all_options(), "strategies", "runtimes", "seeds", "demo"} - {"knowledge_db_path"}
+        return {*all_options(), "strategies", "runtimes", "seeds", "demo"} - {
+            "knowledge_db_path",
+            "by",
+        }
     varied = set(_ONE_AGENT_FLAGS) if args.runtimes else {"improvement_strategy"}
     return {"output_json", "experiment_name", *varied}
 
@@ -78,22 +78,22 @@ def execute(args: Namespace) -> int:
     from ksi.report.compare.arms import arms_named
 
     flags = {name: value for name, value in vars(args).items() if value is not None}
-    names, as_json, by = flags.pop("names"), flags.pop("json"), flags.pop("by", [])
+    names, as_json = flags.pop("names"), flags.pop("json")
     if to_run := sorted(flags.keys() - _READING_FLAGS):
         if names:
             flag = _flag(to_run[0])
             raise InputError(f"{flag} is for running a comparison, and names for reading one")
-        return _run({"experiment_name": _NAME} | flags, as_json, by)
+        return _run({"experiment_name": _NAME} | flags, as_json)
     if "experiment_name" in flags:
         names = [flags["experiment_name"], *names]
     with open_experiments(flags.get("knowledge_db_path")) as experiments:
         arms, output_json = arms_named(names, experiments), flags.get("output_json")
         for each in (each for runs in arms.values() for each in runs) if output_json else ():
             check_result_file(Path(flags["output_json"]).expanduser(), each.settings["args"])
-        return _report(arms, as_json, by, output_json)
+        return _report(arms, as_json, flags.get("by", []), output_json)
 
 
-def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
+def _run(flags: dict[str, Any], as_json: bool) -> int:
     from ksi.experiments.compare import placed
     from ksi.orchestrator.setup.placing import with_store
 
@@ -102,7 +102,7 @@ def _run(flags: dict[str, Any], as_json: bool, by: list[str]) -> int:
     config = config_from(with_demo_defaults(flags) if demo else flags)
     # A new comparison holds its name from the start, so that a second one gets another.
     with nullcontext(config) if config.resume else with_store(config) as named:
-        return _run_arms(placed(named), arms, seeds, as_json, by)
+        return _run_arms(placed(named), arms, seeds, as_json)
 
 
 def _run_arms(
@@ -110,20 +110,15 @@ def _run_arms(
     arms: dict[str, dict[str, Any]],
     seeds: int,
     as_json: bool,
-    by: list[str],
 ) -> int:
     from ksi.orchestrator.setup.placing import check_destinations
-    from ksi.report.compare.slices import groups_of
 
-    if config.output_json:
-        check_destinations(config, load_tasks(config))
-    if by:
-        groups_of(load_tasks(config), by)  # A wrong key must show before money is spent.
+    check_destinations(config, checked_tasks(config))
     configs = {name: replace(config, **changes) for name, changes in arms.items()}
     resume_flags = ["--resume", f"--experiment-name={config.experiment_name}"]
 
     def report(arms: Arms) -> int:
-        status = _report(arms, as_json, by, config.output_json)
+        status = _report(arms, as_json, config.by, config.output_json)
         if not as_json:
             say(f"Comparison: {config.experiment_name}\nStore:      {config.knowledge_db_path}")
         return status
@@ -167,12 +162,13 @@ def _runtime_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _report(arms: Arms, as_json: bool, by: list[str], output_json: str | Path | None) -> int:
     from ksi.report.compare.comparison import compare
+    from ksi.report.verdict import comparison_verdict
 
     comparison = compare(arms, by=by)
     if as_json:
         say_json(comparison.to_json())
     else:
-        print_comparison(comparison, arms)
+        say(comparison_verdict(comparison, arms).text())
     if output_json:
         with replacing(Path(output_json).expanduser(), private=True) as file:
             json.dump(comparison.to_json(), file, indent=2)

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING
 from ksi.config.options import parse_csv
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
-from ksi.report.terminal import TYPED, how_to_go_on, say, table_text
+from ksi.report.terminal import TYPED, how_to_go_on, say
 
 if TYPE_CHECKING:
     from ksi.experiments.compare import TaskLoader
     from ksi.orchestrator.setup.plan import Plan
     from ksi.report.compare.arms import Arms
-    from ksi.report.compare.comparison import Comparison
-    from ksi.report.compare.wording import Section
 
 SEEDS = 3
 
@@ -69,19 +67,3 @@ def run_and_report(
         error.add_note(how_to_go_on([*TYPED.get(), *added], error))
         raise
     return report_so_far()
-
-
-def print_comparison(comparison: Comparison, arms: Arms) -> None:
-    from ksi.report.compare.comparison import details
-    from ksi.report.compare.tables import notes_of, tables_of
-
-    say("\n\n".join(table_text(each.header, each.rows) for each in tables_of(comparison)))
-    for each in details(comparison, arms):
-        say(f"\n{section_text(each)}")
-    say()
-    for note in notes_of(comparison):
-        say(note)
-
-
-def section_text(section: Section) -> str:
-    return "\n".join([section.headline, table_text(section.header, section.rows), *section.lines])

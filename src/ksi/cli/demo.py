@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.parser import add_run_flags, config_from
@@ -23,13 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     flags = with_stored_flags(vars(args), str(RUN_DEFAULTS["experiment_name"]))
-    config = config_from(with_demo_defaults(flags))
-    status = run_experiment(config, epilogue=_print_lessons)
-    if not config.dry_run:
-        store = ["--knowledge-db-path", str(config.knowledge_db_path)]
-        command = command_line("report", *(store if config.knowledge_db_path else ()))
-        say(f"\nTo see each attempt and lesson in a browser, run: {command}")
-    return status
+    return run_experiment(config_from(with_demo_defaults(flags)), _print_ending)
 
 
 def with_demo_defaults(flags: dict[str, Any]) -> dict[str, Any]:
@@ -43,11 +36,15 @@ def with_demo_defaults(flags: dict[str, Any]) -> dict[str, Any]:
     return RUN_DEFAULTS | ({} if hosted else SMALL_MODEL_DEFAULTS) | flags
 
 
-def _print_lessons(experiment: Experiment) -> None:
+def _print_ending(experiment: Experiment) -> None:
+    """What was learned, what that gained, and the next step."""
+    from ksi.report.verdict import run_verdict
+
     lessons = [lesson for lesson in experiment.lessons.active() if lesson.task_id is None]
     if lessons:
-        say("\nCross-task lessons, each with the tasks that it came from:")
+        say("\nWhat it learned:")
     for lesson in lessons:
         say(f"- {lesson.text}")
-        say(indent("\n".join(lesson.situations), "    > "))
-    say()
+    say(f"\n{run_verdict(experiment).text(details=False)}")
+    say("\n`ksi report` shows each attempt in a browser, and `ksi export` writes the lessons out.")
+    say(f"To start on your own tasks, run:\n  {command_line('init', 'my-experiment')}")

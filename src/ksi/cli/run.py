@@ -14,7 +14,7 @@ from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, RunStopped
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
-from ksi.report.terminal import how_to_go_on, note
+from ksi.report.terminal import how_to_go_on, note, say
 from ksi.tasks.registry import get_task_source_spec
 
 if TYPE_CHECKING:
@@ -78,29 +78,29 @@ def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str
 
 
 def run_experiment(
-    config: GenerationConfig, epilogue: Callable[[Experiment], None] = lambda experiment: None
+    config: GenerationConfig, ending: Callable[[Experiment], None] | None = None
 ) -> int:
+    """`ending` prints what follows the summary, in place of the verdict and the next step."""
     from ksi.orchestrator import lifecycle
     from ksi.orchestrator.setup.placing import with_store
     from ksi.report.summary import print_plan
 
-    tasks = load_tasks(config)
+    tasks = checked_tasks(config)
     if get_task_source_spec(config.task_source).upstream_strict and not config.drop_solved:
         log.warning("--no-drop-solved carries answers forward, which the benchmark's rules forbid")
     with with_store(config) as placed:
         if placed.dry_run:
             print_plan(lifecycle.plan(placed, tasks))
             return 0
-        return _run(placed, tasks, epilogue)
+        return _run(placed, tasks, ending or _print_verdict)
 
 
 def _run(
-    config: GenerationConfig, tasks: list[TaskSpec], epilogue: Callable[[Experiment], None]
+    config: GenerationConfig, tasks: list[TaskSpec], ending: Callable[[Experiment], None]
 ) -> int:
     from ksi.memory.summary import summarise
     from ksi.orchestrator import lifecycle
-    from ksi.orchestrator.setup.stored_settings import comparison_arguments
-    from ksi.report.summary import price_lines, print_summary
+    from ksi.report.summary import experiment_flags, price_lines, print_summary
     from ksi.report.terminal import ProgressDisplay
 
     def announce(plan: Plan) -> None:
@@ -109,16 +109,36 @@ def _run(
     display = ProgressDisplay()
     try:
         with lifecycle.execute(config, tasks, [display], on_plan=announce) as experiment:
-            summary, comparison = summarise(experiment), comparison_arguments(experiment)
-            epilogue(experiment)
+            print_summary(experiment, config.output_json)
+            if fault := summarise(experiment).fault:
+                note(f"ksi: no attempt could be scored: {fault}")
+                return 1
+            ending(experiment)
     except (RunStopped, KeyboardInterrupt) as error:
         if display.latest and not isinstance(error, InputError):
-            error.add_note(how_to_go_on(_resume_flags(display.latest.experiment, config), error))
+            where = experiment_flags(display.latest.experiment, config.knowledge_db_path)
+            error.add_note(how_to_go_on(["--resume", *where], error))
         raise
-    print_summary(summary, comparison, config.output_json)
-    if summary.fault:
-        note(f"ksi: no attempt could be scored: {summary.fault}")
-    return 1 if summary.fault else 0
+    return 0
+
+
+def _print_verdict(experiment: Experiment) -> None:
+    from ksi.report.summary import next_step
+    from ksi.report.verdict import run_verdict
+
+    verdict = run_verdict(experiment)
+    say(f"\n{verdict.text(details=False)}")
+    if step := next_step(experiment, verdict):
+        say(f"\n{step}")
+
+
+def checked_tasks(config: GenerationConfig) -> list[TaskSpec]:
+    """The tasks. A wrong key in `--by` must show before money is spent."""
+    from ksi.report.compare.slices import slices_of
+
+    tasks = load_tasks(config)
+    slices_of(tasks, config.by)
+    return tasks
 
 
 def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
@@ -128,12 +148,3 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
         hint = "--config ksi.toml" if Path("ksi.toml").is_file() else "ksi demo"
         raise InputError(f"--tasks-path is required (see ksi --help, or try: {hint})")
     return load_tasks_for_source(**vars(config.to_args()))
-
-
-def _resume_flags(name: str, config: GenerationConfig) -> list[str]:
-    from ksi.memory.store import default_store_path
-
-    flag = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
-    if Path(config.knowledge_db_path or "") != default_store_path(name).absolute():
-        flag += ["--knowledge-db-path", str(config.knowledge_db_path)]
-    return ["--resume", *flag]

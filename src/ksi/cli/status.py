@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ksi.cli.comparison import add_slice_flag, section_text
+from ksi.cli.comparison import add_slice_flag
 from ksi.cli.parser import add_experiment_flags
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
@@ -15,7 +15,6 @@ from ksi.text import dollars, share
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
-    from ksi.report.compare.effect import Effect
 
 _HEADER = (
     "experiment",
@@ -37,8 +36,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     from ksi.memory.store import open_experiments
-    from ksi.report.compare.effect import effect_of
-    from ksi.report.status import status_of
+    from ksi.report.status import status_of, verdict_json
+    from ksi.report.summary import next_step, print_summary
+    from ksi.report.verdict import effect_of, run_verdict, verdict_of
 
     with ExitStack() as stack:
         experiments = stack.enter_context(open_experiments(args.knowledge_db_path))
@@ -46,20 +46,26 @@ def execute(args: Namespace) -> int:
             experiments = _named(args.experiment_name, experiments)
         for each in experiments:  # A live run must not move between one table and the next.
             stack.enter_context(each.database.transaction())
-        statuses = [status_of(each) for each in experiments]
-        effects = [effect_of(each, args.by or ()) for each in experiments]
-        for status, effect in zip(statuses, effects, strict=True):
+        by, statuses = args.by or (), [status_of(each) for each in experiments]
+        for each, status in zip(experiments, statuses, strict=True):
+            effect = effect_of(each, by)
             status["effect"] = effect and asdict(effect)
+        judge = run_verdict if len(experiments) == 1 else verdict_of
+        verdict = judge(experiments[-1], by) if experiments else None
         if args.json:
-            say_json({"experiments": statuses})
-        elif not statuses:
+            say_json({"experiments": statuses, "verdict": verdict and verdict_json(verdict)})
+        elif verdict is None:
             say(f"There is no experiment in {Path.cwd()} yet. Start one with `ksi run`.")
+        elif len(experiments) > 1:
+            say_table(_HEADER, map(_row, statuses))
+            say(f"\nThe latest:\n{verdict.text(details=bool(by))}")
         else:
             say_table(_HEADER, map(_row, statuses))
-            if len(experiments) == 1:
-                _print_details(experiments[0])
-            if len(experiments) == 1 or args.by:
-                _print_effects(experiments, effects)
+            say()
+            print_summary(experiments[0])
+            say(f"\n{verdict.text()}")
+            if step := next_step(experiments[0], verdict):
+                say(f"\n{step}")
     return 0
 
 
@@ -71,26 +77,6 @@ def _named(name: str, experiments: list["Experiment"]) -> list["Experiment"]:
         hint = suggest(name, [each.name for each in experiments])
         raise InputError(f"there is no experiment {name!r}{hint}")
     return found
-
-
-def _print_details(experiment: "Experiment") -> None:
-    from ksi.memory.summary import summarise
-    from ksi.orchestrator.setup.stored_settings import comparison_arguments
-    from ksi.report.summary import print_summary
-
-    say()
-    if experiment.settings["args"]["no_memory"]:
-        say("Memory was off (--no-memory).\n")
-    print_summary(summarise(experiment), comparison_arguments(experiment))
-
-
-def _print_effects(experiments: list["Experiment"], effects: list["Effect | None"]) -> None:
-    from ksi.report.compare.wording import effect_section
-
-    for experiment, effect in zip(experiments, effects, strict=True):
-        if effect and effect.had_memory:
-            say(f"\n{experiment.name}, generation {effect.generation} against generation 1")
-            say(section_text(effect_section(effect, experiment)))
 
 
 def _row(status: dict[str, Any]) -> tuple[str, ...]:

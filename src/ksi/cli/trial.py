@@ -12,12 +12,10 @@ from typing import TYPE_CHECKING
 from ksi.cli.comparison import (
     SEEDS,
     add_comparison_flags,
-    add_slice_flag,
-    print_comparison,
     run_and_report,
 )
 from ksi.cli.parser import PLUGINS, add_run_flags, config_from
-from ksi.cli.run import load_tasks
+from ksi.cli.run import checked_tasks
 from ksi.config.settings import ATTEMPTS, BUDGET, MODEL, TASKS, GenerationConfig
 from ksi.errors import InputError
 from ksi.files.outputs import check_expendable, replacing
@@ -35,7 +33,7 @@ if TYPE_CHECKING:
 REGRESSION = 4
 """The exit code of --fail-on-regression."""
 _NAME = "trial"
-_OWN_FLAGS = ("file", "other", "sections", "fail_on_regression", "seeds", "json", "by")
+_OWN_FLAGS = ("file", "other", "sections", "fail_on_regression", "seeds", "json")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,10 +41,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE", help="an instruction file, a skill or a lesson folder")
     add("other", type=Path, nargs="?", metavar="OTHER", help="set it against this, not nothing")
     add("--sections", action="store_true", help="also try it without each of its sections")
-    help = f"exit with {REGRESSION} if the file is found to do harm"
+    help = f"exit with {REGRESSION} if the file scores lower, or costs more and solves no more"
     add("--fail-on-regression", action="store_true", help=help)
     add_comparison_flags(parser)
-    add_slice_flag(parser)
     add_run_flags(
         parser,
         groups=(TASKS, MODEL, ATTEMPTS, BUDGET, PLUGINS),
@@ -65,7 +62,6 @@ def execute(args: Namespace) -> int:
     from ksi.experiments.instructions import read_subject
     from ksi.orchestrator.setup.placing import check_destinations
     from ksi.report.compare.arms import WITH
-    from ksi.report.compare.slices import groups_of
 
     subjects = [read_subject(path) for path in (args.file, args.other) if path]
     arms = trial.arms_of(subjects, sections=args.sections)
@@ -77,15 +73,13 @@ def execute(args: Namespace) -> int:
     config = replace(first, **{name: getattr(shared, name) for name in arms[WITH]})
 
     def tasks_for(config: GenerationConfig) -> list[TaskSpec]:
-        return [trial.without_subjects(task, subjects) for task in load_tasks(config)]
+        return [trial.without_subjects(task, subjects) for task in checked_tasks(config)]
 
     if config.output_json:
         check_destinations(config, tasks_for(config))
         check_expendable(
             Path(config.output_json), {it.path: "the file on trial" for it in subjects}
         )
-    if args.by:
-        groups_of(tasks_for(config), args.by)  # A wrong key must show before money is spent.
     return run_trial(
         {arm: replace(config, **own) for arm, own in arms.items()},
         SEEDS if args.seeds is None else args.seeds,
@@ -93,7 +87,6 @@ def execute(args: Namespace) -> int:
         Reporting(
             heading="\n".join(f"{arm}: {it.path}" for arm, it in zip(arms, subjects, strict=False)),
             as_json=args.json,
-            by=args.by or (),
             fail_on_regression=args.fail_on_regression,
         ),
         ["--resume", f"--experiment-name={config.experiment_name}"],
@@ -106,7 +99,6 @@ class Reporting:
 
     heading: str
     as_json: bool
-    by: Sequence[str] = ()
     fail_on_regression: bool = False
     lesson_id: str | None = None
 
@@ -125,7 +117,7 @@ def run_trial(
 
 def _announce(seeds: int, reporting: Reporting, plans: Sequence[Plan]) -> None:
     """Say what the trial can show and will cost, before it spends."""
-    from ksi.report.compare.power import detectable_points
+    from ksi.report.compare.interval import detectable_points
 
     plan = plans[0]
     longest = max(estimate_tokens(each.config.instructions) for each in plans)
@@ -155,18 +147,19 @@ def _announce(seeds: int, reporting: Reporting, plans: Sequence[Plan]) -> None:
 
 def _report(config: GenerationConfig, reporting: Reporting, arms: Arms) -> int:
     from ksi.experiments.lesson_trial import attempts_shown
-    from ksi.experiments.trial import has_regressed
-    from ksi.report.compare.comparison import compare_trial
+    from ksi.report.compare.comparison import compare
+    from ksi.report.verdict import comparison_verdict
 
-    comparison = compare_trial(arms, by=reporting.by)
-    result = comparison.to_json() | {"regression": has_regressed(comparison)}
+    comparison = compare(arms)
+    verdict = comparison_verdict(comparison, arms)
+    result = comparison.to_json() | {"regression": verdict.is_regression}
     if lesson_id := reporting.lesson_id:
         result |= {"lesson": lesson_id, "shown": attempts_shown(arms, lesson_id)}
     if reporting.as_json:
         say_json(result)
     else:
         say(f"{reporting.heading}\n")
-        print_comparison(comparison, arms)
+        say(verdict.text())
         if lesson_id:
             say(f"Attempts that were shown the lesson: {result['shown']}")
         say(f"Trial: {config.experiment_name}\nStore: {config.knowledge_db_path}")

@@ -73,6 +73,9 @@ class GenerationConfig:
         common=True,
     )
     holdout_seed: int = _flag(TASKS, 0, "seeds the draw of --holdout-fraction")
+    by: list[str] = _list(
+        TASKS, "also give results for each value of these columns or keys", on_resume="free"
+    )
     validation_task_ids: list[str] = _list(
         TASKS, "keep a generation's lessons only if they do these tasks no harm"
     )

@@ -11,7 +11,6 @@ from ksi.experiments.instructions import Subject, without_each_section
 from ksi.memory.store import DEFAULT_FOLDER
 from ksi.models import TaskSpec
 from ksi.report.compare.arms import WITH
-from ksi.report.compare.comparison import Comparison
 
 WITHOUT, OTHER = "without", "other"
 
@@ -53,8 +52,3 @@ def without_subjects(task: TaskSpec, subjects: Sequence[Subject]) -> TaskSpec:
         return task
     left_out = [*task.metadata.get("repo_left_out", ()), *map(str, paths)]
     return replace(task, metadata={**task.metadata, "repo_left_out": left_out})
-
-
-def has_regressed(comparison: Comparison) -> bool:
-    """Whether the rival is better: on the hold-outs, or if there are none on all tasks."""
-    return any(pair.better == pair.second for pair in comparison.pairs[:1])

@@ -9,6 +9,7 @@ from ksi.memory.store import Experiment
 from ksi.memory.summary import summarise
 from ksi.orchestrator.setup.stored_settings import comparison_command
 from ksi.report.compare.outcomes import measured_generation
+from ksi.report.verdict import Verdict
 from ksi.text.redaction import scrub
 
 
@@ -44,6 +45,10 @@ def status_of(experiment: Experiment) -> dict[str, Any]:
         "dropped_calls": summary.dropped_calls,
         "comparison_command": comparison_command(experiment),
     }
+
+
+def verdict_json(verdict: Verdict) -> dict[str, Any]:
+    return asdict(verdict) | {"regression": verdict.is_regression}
 
 
 def _strategy(args: dict[str, Any]) -> str:

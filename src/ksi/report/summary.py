@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ksi.knowledge.limits import is_small_model
 from ksi.memory.attempts import in_words
 from ksi.memory.ledger import Spend
-from ksi.memory.summary import GenerationSummary, Summary, model_labelled
+from ksi.memory.store import Experiment, default_store_path
+from ksi.memory.summary import GenerationSummary, Summary, model_labelled, summarise
+from ksi.orchestrator.setup.stored_settings import comparison_arguments
 from ksi.report.terminal import command_line, say, say_table
 from ksi.text import counted, dollars, share
 from ksi.text.redaction import scrub
@@ -18,22 +20,19 @@ if TYPE_CHECKING:
     from ksi.config.settings import GenerationConfig
     from ksi.llm.chat import ChatModel
     from ksi.orchestrator.setup.plan import Forecast, Plan
+    from ksi.report.verdict import Verdict
 
 _CHANCE = "The training rate counts each task's best try, so chance alone makes it rise."
-_NO_HOLDOUTS = "No task was held out, so this run does not measure what was learned."
 
 
-def print_summary(
-    summary: Summary, comparison: Sequence[str], output_json: str | Path | None = None
-) -> None:
-    """`comparison` holds the arguments of the command that would test the lessons."""
+def print_summary(experiment: Experiment, output_json: str | Path | None = None) -> None:
+    """Print the rates, the spend, what went wrong, and where the results are."""
+    summary = summarise(experiment)
     _print_rates(summary)
     if summary.judged_by:
         say(f"\n{model_labelled(summary.judged_by)}")
-    if summary.tries > 1:
-        say(f"\n{_CHANCE}" if summary.holdouts else f"\n{_NO_HOLDOUTS}\n{_CHANCE}")
-    if summary.tries > 1 and comparison:
-        say(f"To see whether lessons help, run:\n  {command_line(*comparison)}")
+    if summary.tries > 1 and not summary.holdouts:
+        say(f"\n{_CHANCE}")
     say()
     spends = [*summary.spend_by_phase.items(), ("total", summary.spend)]
     say_table(("phase", "calls", "tokens", "cost"), (_spend_row(*each) for each in spends))
@@ -48,6 +47,27 @@ def print_summary(
     say(f"Store:      {summary.store_path}")
     if output_json:
         say(f"Results:    {output_json}")
+
+
+def next_step(experiment: Experiment, verdict: Verdict) -> str | None:
+    """The command that most users want after this verdict, with its purpose."""
+    where = experiment_flags(experiment.name, experiment.database.path)
+    if verdict.contrast is None:
+        arguments = comparison_arguments(experiment) if summarise(experiment).tries > 1 else None
+        purpose = "To see whether lessons help"
+    elif verdict.is_gain:
+        arguments, purpose = ["export", *where, "--lessons", "lessons"], "To keep the lessons"
+    else:
+        arguments, purpose = ["report", *where], "To read the lessons and the attempts"
+    return f"{purpose}, run:\n  {command_line(*arguments)}" if arguments else None
+
+
+def experiment_flags(name: str, store: str | Path | None) -> list[str]:
+    """The flags that name an experiment."""
+    flags = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
+    if Path(store or "").absolute() != default_store_path(name).absolute():
+        flags += ["--knowledge-db-path", str(store)]
+    return flags
 
 
 def print_plan(plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -56,6 +56,19 @@ def without_twins(
         count = counted(len(left_out), "task")
         log.warning("%s left out of training, as equal to a hold-out: %s", count, _pairs(left_out))
     return [each for each in tasks if each.id not in left_out]
+
+
+def without_copies(experiment: Experiment, tasks: Sequence[StoredTask]) -> list[StoredTask]:
+    """The first of each set of tasks that read the same and differ in no file or detail."""
+    # Where all tasks read the same, a plugin tells them apart by their ids.
+    if len({each.visible_text for each in experiment.tasks.by_id.values()}) == 1:
+        return list(tasks)
+    readings = Counter(each.visible_text for each in tasks)
+    firsts: dict[str, StoredTask] = {}
+    for task in tasks:
+        details = _details(task, experiment.database) if readings[task.visible_text] > 1 else {}
+        firsts.setdefault(digest(task.visible_text, task.files, sorted(details.items())), task)
+    return list(firsts.values())
 
 
 def source_tasks(experiment: Experiment, lessons: Iterable[Lesson]) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from ksi.errors import InputError, WorkspaceError
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.models import TaskSpec
+from ksi.models import EXAMPLE_KEY, TaskSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.origins import ORIGIN_KEYS, origin_of
 from ksi.tasks.registry import source_of
@@ -194,7 +194,8 @@ def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) ->
 
 def _fingerprint(spec: Any, files: StoredFiles) -> str:
     """Where the starting files come from does not matter, only what they hold."""
-    metadata = {key: it for key, it in spec["metadata"].items() if key not in ORIGIN_KEYS}
+    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY)  # An example's id has its digest already.
+    metadata = {key: it for key, it in spec["metadata"].items() if key not in ignored}
     without_origin = {**spec, "metadata": {**metadata, "repo_path": None}}
     return digest(json.dumps(without_origin, sort_keys=True), files.content)
 

@@ -81,6 +81,11 @@ def arms_of(experiment: Experiment) -> Arms:
     return comparisons_in(experiments_in(experiment.database))[name.comparison]
 
 
+def is_trial(arms: Arms) -> bool:
+    """Whether the arms differ only in what their agents are told, and learn nothing."""
+    return next(iter(arms), None) == WITH
+
+
 def controls_of(experiment: Experiment) -> dict[str, Experiment]:
     """The other arms of an experiment's comparison, at the same seed."""
     return {

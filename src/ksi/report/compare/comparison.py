@@ -1,21 +1,26 @@
 """Each arm's rates and spend, and a verdict on each pair of arms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from statistics import fmean
 from typing import Any, Literal
 
 from ksi.memory.ledger import Spend
-from ksi.report.compare.arms import WITH, Arms
-from ksi.report.compare.contrast import Contrast, TaskOutcome, contrast
+from ksi.memory.store import Experiment
+from ksi.memory.summary import model_labelled
+from ksi.report.compare.arms import WITH, Arms, is_trial, seed_of
+from ksi.report.compare.contrast import Contrast, Slices, TaskOutcome, contrast
 from ksi.report.compare.interval import Interval
-from ksi.report.compare.outcomes import Outcomes, RunOutcome, Unit
-from ksi.report.compare.pairing import Round, caveats, rounds_of
-from ksi.report.compare.slices import Groups, groups_in
-from ksi.report.compare.wording import Section, exceptions, section, statements_of
+from ksi.report.compare.outcomes import Outcomes, RunOutcome, Unit, measured_generation
+from ksi.report.compare.slices import slices_in
+from ksi.report.compare.wording import cost_words, exceptions
 
 Measure = Literal["holdout", "training", "equal_spend"]
+Round = dict[str, RunOutcome]
+"""One run of each arm."""
+
+_SETTINGS = ("model", "evaluator", "solved_threshold", "generations")
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,8 @@ class Arm:
 class Pair:
     """`first` against `second`, on the `tasks` that all their runs share.
 
-    `difference` is that of the solve rates. The verdict goes by the mean score.
+    `difference` is that of the solve rates. The verdict goes by the mean score, and
+    `cost_verdict` tells what a task costs with `first`.
     """
 
     measure: Measure
@@ -56,6 +62,7 @@ class Pair:
     better: str | None
     verdict: str
     contrast: Contrast | None
+    cost_verdict: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,9 +84,12 @@ class Comparison:
         return asdict(self)
 
 
-def compare(arms: Arms, *, at_equal_spend: bool = True, by: Sequence[str] = ()) -> Comparison:
-    """Compare two or more arms, each a list of experiments that differ in their seed."""
-    rounds = rounds_of(arms)
+def compare(arms: Arms, by: Sequence[str] = ()) -> Comparison:
+    """Compare two or more arms, each a list of experiments that differ in their seed.
+
+    A trial gets only the pairs with its first arm, since each pair is a chance of a false alarm.
+    """
+    rounds, learns = _rounds_of(arms), not is_trial(arms)
     if not rounds or len(arms) < 2:
         return Comparison([], [], None, ["Cannot tell: the arms have not all run yet."])
     outcomes: dict[Measure, dict[str, list[Outcomes]]] = {
@@ -89,49 +99,25 @@ def compare(arms: Arms, *, at_equal_spend: bool = True, by: Sequence[str] = ()) 
     unit, equal_spend = _unit(rounds), None
     limits = [min(run.training_spend(unit) for run in each.values()) for each in rounds]
     reported = not any(run.spend.unreported for each in rounds for run in each.values())
-    if at_equal_spend and reported and all(limits):
+    if learns and reported and all(limits):
         equal_spend = EqualSpend(fmean(limits), unit)
         outcomes["equal_spend"] = {
             arm: [r[arm].solved_within(at, unit) for r, at in zip(rounds, limits, strict=True)]
             for arm in arms
         }
-    groups = groups_in(next(iter(rounds[0].values())).experiment, by)
+    slices = slices_in(next(iter(rounds[0].values())).experiment, by)
     return Comparison(
         arms=[_arm(arm, [each[arm] for each in rounds], outcomes) for arm in arms],
         pairs=[
-            _pair(measure, first, second, by_arm, groups)
+            _pair(measure, first, second, by_arm, slices, run_effects=learns)
             for measure, by_arm in outcomes.items()
             if any(map(any, by_arm.values()))
             for first, second in combinations(arms, 2)
+            if learns or first == WITH
         ],
         equal_spend=equal_spend,
-        notes=list(caveats(arms, rounds)),
+        notes=list(_caveats(arms, rounds)),
     )
-
-
-def compare_trial(arms: Arms, *, by: Sequence[str] = ()) -> Comparison:
-    """Only the pairs with the first arm, since each further pair is a chance of a false alarm."""
-    comparison = compare(arms, at_equal_spend=False, by=by)
-    return replace(comparison, pairs=[each for each in comparison.pairs if each.first == WITH])
-
-
-def details(comparison: Comparison, arms: Arms) -> list[Section]:
-    """The first arm against each other one: on the hold-outs, or else on the training tasks."""
-    if not comparison.pairs:
-        return []
-    lead = comparison.pairs[0]
-    statements = statements_of(arms[lead.first][0])
-    where = "hold-outs" if lead.measure == "holdout" else "training tasks"
-    return [
-        section(
-            f"{pair.first} against {pair.second}, on the {where}: {pair.verdict}.",
-            pair.contrast,
-            (pair.first, pair.second),
-            statements,
-        )
-        for pair in comparison.pairs
-        if pair.contrast and (pair.measure, pair.first) == (lead.measure, lead.first)
-    ]
 
 
 def _unit(rounds: Sequence[Round]) -> Unit:
@@ -154,7 +140,13 @@ def _arm(
 
 
 def _pair(
-    measure: Measure, first: str, second: str, outcomes: dict[str, list[Outcomes]], groups: Groups
+    measure: Measure,
+    first: str,
+    second: str,
+    outcomes: dict[str, list[Outcomes]],
+    slices: Slices,
+    *,
+    run_effects: bool,
 ) -> Pair:
     by_seed = [each for each in map(_side_by_side, outcomes[first], outcomes[second]) if each]
     every_id = {task.id for arm in (first, second) for run in outcomes[arm] for task in run}
@@ -164,9 +156,9 @@ def _pair(
         verdict = "cannot tell: no task is in all runs"
         return Pair(measure, first, second, *counts, None, None, verdict, None)
     paired = {task_id: [each[task_id] for each in by_seed] for task_id in shared}
-    found = contrast(paired, groups)
+    found = contrast(paired, slices, run_effects=run_effects)
     if len(by_seed) == 1:
-        found = replace(found, better=None)
+        found = replace(found, better=None, cost_verdict=None)
     names = {"first": first, "second": second}
     better = found.better and names[found.better]
     if better:
@@ -175,7 +167,9 @@ def _pair(
         verdict = "cannot tell" if len(by_seed) > 1 else "cannot tell from one seed"
         verdict += exceptions(found, names[found.favoured])
     difference = found.means.solve_rate.interval
-    return Pair(measure, first, second, *counts, difference, better, verdict, found)
+    return Pair(
+        measure, first, second, *counts, difference, better, verdict, found, cost_words(found)
+    )
 
 
 def _side_by_side(first: Outcomes, second: Outcomes) -> dict[str, tuple[TaskOutcome, TaskOutcome]]:
@@ -186,3 +180,55 @@ def _side_by_side(first: Outcomes, second: Outcomes) -> dict[str, tuple[TaskOutc
         for task, each in first.items()
         if (task.id, task.fingerprint) in other
     }
+
+
+def _rounds_of(arms: Arms) -> list[Round]:
+    """The rounds that all arms have finished; failing that, the first, as far as all have got."""
+    matched = _matched_runs(arms)
+    if finished := [runs for runs in matched if all(map(_is_finished, runs.values()))]:
+        every = [each for runs in finished for each in runs.values()]
+        final = all(measured_generation(each) > each.finished_generations for each in every)
+        return [
+            {
+                arm: RunOutcome.read(each, each.finished_generations, final=final)
+                for arm, each in runs.items()
+            }
+            for runs in finished
+        ]
+    reached = min(each.finished_generations for each in matched[0].values()) if matched else 0
+    if not reached:
+        return []
+    return [{arm: RunOutcome.read(each, reached) for arm, each in matched[0].items()}]
+
+
+def _caveats(arms: Arms, rounds: list[Round]) -> Iterator[str]:
+    """What a reader must know about the runs, besides the figures."""
+    used = [run for each in rounds for run in each.values()]
+    experiments = [run.experiment for run in used]
+    if left := [each.name for runs in arms.values() for each in runs if each not in experiments]:
+        yield f"Left out, as unfinished or with no finished run to pair with: {', '.join(left)}."
+    if not all(map(_is_finished, experiments)):
+        yield f"A run is unfinished, so all are compared after generation {used[0].generations}."
+    for name in _SETTINGS:
+        # The top-level settings say what the flags resolved to.
+        settings = (each.settings["args"] | each.settings for each in experiments)
+        if len(values := dict.fromkeys(str(each[name]) for each in settings)) > 1:
+            yield f"The runs differ in {name.replace('_', ' ')}: {', '.join(values)}."
+    judges = dict.fromkeys(each.settings.get("judged_by") for each in experiments)
+    yield from map(model_labelled, filter(None, judges))
+    if unscored := sum(run.unscored for run in used):
+        yield f"Unscored attempts, which count as not solved: {unscored}."
+
+
+def _matched_runs(arms: Arms) -> list[dict[str, Experiment]]:
+    """Runs are matched by seed. Arms that share no seed are matched in the order given."""
+    by_seed = [{seed_of(each): each for each in runs} for runs in arms.values()]
+    shared = [seed for seed in by_seed[0] if all(seed in each for each in by_seed)]
+    repeats = any(len(a) < len(b) for a, b in zip(by_seed, arms.values(), strict=True))
+    columns = [[each[seed] for seed in shared] for each in by_seed]
+    rows = zip(*(columns if shared and not repeats else arms.values()), strict=False)
+    return [dict(zip(arms, row, strict=True)) for row in rows]
+
+
+def _is_finished(experiment: Experiment) -> bool:
+    return experiment.state == "finished"

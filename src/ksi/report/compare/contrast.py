@@ -1,14 +1,22 @@
 """Sets two sides' outcomes on the same tasks against each other, metric by metric."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Literal
 
-from ksi.report.compare.interval import Interval, is_above_zero, paired_interval
-from ksi.report.compare.slices import Groups
+from ksi.report.compare.interval import Interval, is_above_zero, paired_interval, ratio_interval
 
 Side = Literal["first", "second"]
+CostVerdict = Literal["less", "more", "gives_up"]
+"""Of the first side. With `gives_up` it costs less, but only by leaving tasks unsolved."""
+Slices = Mapping[str, Collection[str]]
+"""Task ids, by a label such as `kind = join`."""
+
+COST_UNITS = ("dollars", "tokens", "turns", "seconds")
+_BILLED_UNITS = COST_UNITS[:2]
+# Attempts that are alike can differ by a token or two, on every task.
+_LEAST_COST_RATIO = 1.01
 
 # The slices share this chance of a false alarm. It lies below 1 in 20, since a test on a few whole
 # numbers can exceed its nominal level.
@@ -19,12 +27,16 @@ _SMALLEST_TESTED_SLICE = 5
 
 @dataclass(frozen=True)
 class TaskOutcome:
-    """`memory_tokens` is the size of the lessons and attempts that the agent was given."""
+    """`memory_tokens` is the size of the lessons and attempts that the agent was given.
+
+    `costs` has what the attempt took, in those of the `COST_UNITS` that are known and not zero.
+    """
 
     score: float | None
     solved: bool
     metrics: dict[str, float] = field(default_factory=dict)
     memory_tokens: int = 0
+    costs: dict[str, float] = field(default_factory=dict)
 
 
 Paired = dict[str, list[tuple[TaskOutcome, TaskOutcome]]]
@@ -52,10 +64,21 @@ class Means:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """Each side's mean for one attempt. `ratio` is first over second, on a typical task."""
+
+    tasks: int
+    first: float
+    second: float
+    ratio: Interval | None
+
+
+@dataclass(frozen=True)
 class Contrast:
     """`better` goes by the mean score. `fixed` and `broken` tell what the first side did.
 
-    `worse_slices` are those in which the `favoured` side scored lower.
+    `worse_slices` are those in which the `favoured` side scored lower. `cost_verdict` goes by the
+    first of the `costs`, if that is dollars or tokens.
     """
 
     means: Means
@@ -67,10 +90,26 @@ class Contrast:
     broken: list[str]
     added_tokens: float
     unscored: int
+    costs: dict[str, Cost]
+    cost_verdict: CostVerdict | None
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the first side scores lower, or costs more without scoring more for it."""
+        if self.better or self.cost_verdict != "more":
+            return self.better == "second"
+        score, cost = self.means.score, next(iter(self.costs.values()))
+        return score.first * cost.second <= score.second * cost.first
 
 
-def contrast(paired: Paired, groups: Groups, *, favoured: Side | None = None) -> Contrast:
-    """`paired` is not empty. By default the side that did better is favoured, or else the first."""
+def contrast(
+    paired: Paired, groups: Slices, *, favoured: Side | None = None, run_effects: bool = False
+) -> Contrast:
+    """Set the sides of `paired`, which is not empty, against each other.
+
+    Slices are tested for harm to the `favoured` side: by default the one that did better, or else
+    the first. `run_effects` says that each seed learned lessons of its own.
+    """
     sides: tuple[Side, Side] = ("first", "second")
     better = next((side for side in sides if _wins(paired, side)), None)
     favoured = favoured or better or "first"
@@ -79,6 +118,7 @@ def contrast(paired: Paired, groups: Groups, *, favoured: Side | None = None) ->
     tested = [label for label, part in slices.items() if len(part) >= _SMALLEST_TESTED_SLICE]
     pairs = [pair for row in paired.values() for pair in row]
     changes = {task_id: _change(row) for task_id, row in paired.items()}
+    costs = {unit: cost for unit in COST_UNITS if (cost := _cost(paired, unit, run_effects))}
     return Contrast(
         means=_means(paired),
         better=better,
@@ -89,7 +129,51 @@ def contrast(paired: Paired, groups: Groups, *, favoured: Side | None = None) ->
         broken=[task_id for task_id, change in changes.items() if change < 0],
         added_tokens=fmean(first.memory_tokens - second.memory_tokens for first, second in pairs),
         unscored=sum(each.score is None for pair in pairs for each in pair),
+        costs=costs,
+        cost_verdict=_cost_verdict(paired, costs),
     )
+
+
+def _cost(paired: Paired, unit: str, run_effects: bool) -> Cost | None:
+    table = _table(_with_cost(paired, unit), lambda each: each.costs[unit])
+    if not table:
+        return None
+    firsts, seconds = zip(*(pair for row in table for pair in row), strict=True)
+    ratios = [[first / second for first, second in row] for row in table]
+    ratio = ratio_interval(ratios, run_effects=run_effects)
+    return Cost(len(table), fmean(firsts), fmean(seconds), ratio)
+
+
+def _with_cost(paired: Paired, unit: str) -> Paired:
+    return {
+        task_id: row
+        for task_id, row in paired.items()
+        if all(unit in each.costs for pair in row for each in pair)
+    }
+
+
+def _cost_verdict(paired: Paired, costs: Mapping[str, Cost]) -> CostVerdict | None:
+    """The typical task and the whole bill must agree."""
+    unit = next((each for each in _BILLED_UNITS if each in costs), None)
+    if unit is None or (ratio := costs[unit].ratio) is None:
+        return None
+    bill = costs[unit].first / costs[unit].second
+    if ratio.low > 1 and bill > _LEAST_COST_RATIO:
+        return "more"
+    if ratio.high < 1 and bill < 1 / _LEAST_COST_RATIO:
+        return "gives_up" if _gives_up(_with_cost(paired, unit), unit, ratio.mean) else "less"
+    return None
+
+
+def _gives_up(paired: Paired, unit: str, ratio: float) -> bool:
+    """Whether the first side scores less, and its successes show under half of its saving."""
+    pairs = [pair for row in paired.values() for pair in row]
+    successes = [(a, b) for a, b in pairs if a.score and a.score >= (b.score or 0.0)]
+    if not successes:
+        return True
+    gain = sum((first.score or 0.0) - (second.score or 0.0) for first, second in pairs)
+    ratio_of_successes = geometric_mean(a.costs[unit] / b.costs[unit] for a, b in successes)
+    return gain < 0 and ratio_of_successes > ratio**0.5
 
 
 def _among(paired: Paired, task_ids: Collection[str]) -> Paired:

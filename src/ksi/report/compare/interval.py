@@ -1,19 +1,23 @@
-"""The interval of a paired difference, with tasks and runs both as random effects."""
+"""Intervals of paired differences and ratios, and how large a difference a comparison can find."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import cos, fsum, pi, sin, sqrt, tan
+from math import ceil, cos, exp, fsum, log, pi, sin, sqrt, tan
 from statistics import NormalDist, fmean
 
 TAIL = 0.025
 # Beyond this the quantile changes only in its third decimal.
 _MOST_DEGREES_OF_FREEDOM = 1000
+_MISSES = 0.2
+# For solve rates near 50%, where half of the variance is the tasks' difficulty: the variances of
+# a pair of attempts' difference, and of how much more one task gains than another.
+_ATTEMPT_VARIANCE, _TASK_EFFECT_VARIANCE = 1 / 3, 0.02
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A difference of two means."""
+    """An estimate, and the ends of its interval."""
 
     mean: float
     low: float
@@ -27,8 +31,9 @@ class Interval:
 def paired_interval(
     differences: Sequence[Sequence[float]], *, tail: float = TAIL, span: float = 1.0
 ) -> Interval:
-    """`differences` has a row for each task and a column for each seed, and is not empty.
+    """The interval of the mean difference, with tasks and seeds both as random effects.
 
+    `differences` has a row for each task and a column for each seed, and is not empty.
     No difference is larger than `span`. The truth lies beyond each end with the chance `tail`.
     With one seed the interval covers the tasks alone, and with one task the seeds alone.
     """
@@ -46,6 +51,46 @@ def paired_interval(
     low = min(mean - margin, mean - unseen * (span + mean))
     high = max(mean + margin, mean + unseen * (span - mean))
     return Interval(mean, max(low, -span), min(high, span))
+
+
+def ratio_interval(ratios: Sequence[Sequence[float]], *, run_effects: bool) -> Interval | None:
+    """The geometric mean of positive ratios with its 95% interval, or None if they are too few.
+
+    `ratios` is laid out as for `paired_interval`. Costs are so skewed that one long attempt would
+    decide a plain mean, hence the logarithms. With `run_effects`, luck may move a whole column,
+    as it does when each seed learns lessons of its own.
+    """
+    table = [[log(each) for each in row] for row in ratios]
+    if len(table) == 1:
+        table = [[each] for each in table[0]]
+    if unseen_share(len(table), TAIL) >= 0.5:
+        return None
+    task_means = [fmean(row) for row in table]
+    mean, tasks = fmean(task_means), len(table)
+    if run_effects and len(table[0]) > 1:
+        margin = _margin(table, mean, TAIL)
+    else:
+        margin = student_quantile(tasks - 1, TAIL) * sqrt(_variance(task_means, mean) / tasks)
+    return Interval(exp(mean), exp(mean - margin), exp(mean + margin))
+
+
+def detectable_points(tasks: int, seeds: int) -> int | None:
+    """The difference in solve rate that gets a verdict about four times in five, if any does."""
+    if seeds < 2:
+        return None
+    # A single task is judged over its seeds.
+    unseen = unseen_share(tasks if tasks > 1 else seeds, TAIL)
+    if unseen >= 0.5:
+        return None
+    noise, task_effect = _ATTEMPT_VARIANCE / tasks / seeds, _TASK_EFFECT_VARIANCE / tasks
+    over_seeds, over_tasks = _quantiles(seeds - 1), _quantiles(max(tasks, seeds) - 1)
+    beyond_margin = sqrt(over_seeds**2 * noise + over_tasks**2 * task_effect)
+    luck = NormalDist().inv_cdf(1 - _MISSES) * sqrt(noise + task_effect)
+    return min(ceil(100 * max(beyond_margin, unseen / (1 - unseen) + luck)), 100)
+
+
+def _quantiles(degrees_of_freedom: int) -> float:
+    return sum(student_quantile(degrees_of_freedom, tail) for tail in (TAIL, _MISSES))
 
 
 def is_above_zero(differences: Sequence[float], tail: float, span: float) -> bool:

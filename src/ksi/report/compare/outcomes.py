@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ksi.memory.attempts import Score
@@ -10,6 +10,7 @@ from ksi.memory.ledger import Spend
 from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
+from ksi.orchestrator.setup.holdouts import without_copies
 from ksi.report.compare.contrast import TaskOutcome
 from ksi.text import estimate_tokens
 
@@ -34,9 +35,16 @@ def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
 
 
 def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
+    """Of tasks that are copies of each other, only the first counts."""
     outcomes, threshold = {}, experiment.solved_threshold
-    for each in scores:
-        task = experiment.tasks.by_id[each.task_id]
+    by_task = {experiment.tasks.by_id[each.task_id]: each for each in scores}
+    spends = experiment.ledger.by_unit()
+    for task in without_copies(experiment, list(by_task)):
+        each = by_task[task]
+        seeding, attempt = (
+            spends.get((each.generation, phase, task.agent_id), Spend())
+            for phase in ("seed", "attempt")
+        )
         package = experiment.steps.get(seed_package_key(each.generation, task.agent_id))
         memory = experiment.database.get_json(package).get("memory_md", "") if package else ""
         outcomes[task] = TaskOutcome(
@@ -44,8 +52,14 @@ def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
             solved=each.score is not None and each.score >= threshold,
             metrics=experiment.attempts.metrics(each.generation, task.id),
             memory_tokens=estimate_tokens(memory),
+            costs={} if each.score is None else _costs(seeding + attempt, attempt.calls),
         )
     return outcomes
+
+
+def _costs(spend: Spend, turns: int) -> dict[str, float]:
+    costs = {"dollars": spend.cost_usd, "tokens": spend.usage.total, "turns": turns}
+    return {} if spend.unreported else {unit: it for unit, it in costs.items() if it}
 
 
 @dataclass(frozen=True)
@@ -78,11 +92,14 @@ class RunOutcome:
         solved = [each for each in scores if each.score is not None and each.score >= threshold]
         holdout = holdout_outcomes(experiment, measured)
         spends = experiment.ledger.by("generation")
+        training = _outcomes(experiment, best.values())
+        if generations > 1:  # The best of several tries does not tell what a task costs.
+            training = {task: replace(each, costs={}) for task, each in training.items()}
         return cls(
             experiment,
             generations,
             holdout,
-            training=_outcomes(experiment, best.values()),
+            training,
             solved_in={each.task_id: each.generation for each in reversed(solved)},
             unscored=sum(each.score is None for each in scores)
             + sum(each.score is None for each in holdout.values()),

@@ -1,31 +1,41 @@
-"""Groups an experiment's tasks by the value of a column or key."""
+"""Groups tasks by the value of a column or key."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ksi.errors import InputError
 from ksi.files.inputs import normalize_key, suggest
 from ksi.memory.store import Experiment
 from ksi.models import COLUMNS_KEY, TaskSpec
+from ksi.report.compare.contrast import Slices
 from ksi.report.reading import task_spec
-
-Groups = dict[str, set[str]]
-"""Task ids, by a label such as `kind = join`."""
 
 MAX_SLICES = 200
 
 
-def groups_in(experiment: Experiment, keys: Sequence[str]) -> Groups:
-    tasks = [task_spec(experiment, each) for each in experiment.tasks.by_id] if keys else []
-    return groups_of(tasks, keys)
+def slices_in(experiment: Experiment, keys: Sequence[str] = ()) -> Slices:
+    """The slices that the experiment was given, and those of `keys`."""
+    asked = set(map(normalize_key, keys))
+    stored = [
+        it for it in experiment.settings["args"].get("by", ()) if normalize_key(it) not in asked
+    ]
+    if not (keys or stored):
+        return {}
+    tasks = [task_spec(experiment, each) for each in experiment.tasks.by_id]
+    slices = dict(slices_of(tasks, keys))
+    for key in stored:
+        with suppress(InputError):  # The tasks that were selected may lack it.
+            slices |= slices_of(tasks, [key])
+    return slices
 
 
-def groups_of(tasks: Sequence[TaskSpec], keys: Sequence[str]) -> Groups:
+def slices_of(tasks: Sequence[TaskSpec], keys: Sequence[str]) -> Slices:
     """A task whose value is a list belongs to the slice of each item."""
-    fields = {task.id: _fields(task) for task in tasks}
+    fields = {task.id: _fields(task) for task in tasks} if keys else {}
     known = {name for each in fields.values() for name in each}
-    groups: Groups = {}
+    slices: dict[str, set[str]] = {}
     for key in keys:
         if normalize_key(key) not in known:
             hint = suggest(key, known) or f"; they have: {', '.join(sorted(known)) or 'none'}"
@@ -39,8 +49,8 @@ def groups_of(tasks: Sequence[TaskSpec], keys: Sequence[str]) -> Groups:
                 f"cannot slice by {key!r}: its {len(by_value):,} values are more than the limit "
                 f"of {MAX_SLICES}; choose a column that names kinds of task"
             )
-        groups |= {f"{key} = {value}": by_value[value] for value in sorted(by_value)}
-    return groups
+        slices |= {f"{key} = {value}": by_value[value] for value in sorted(by_value)}
+    return slices
 
 
 def _fields(task: TaskSpec) -> dict[str, Any]:

@@ -1,16 +1,20 @@
 """A contrast in words and table rows, which the terminal, the report and Python all show."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ksi.memory.store import Experiment
-from ksi.report.compare.contrast import Contrast, Difference, Means
-from ksi.report.compare.effect import Effect
+from ksi.report.compare.contrast import Contrast, Cost, Difference, Means
 from ksi.report.compare.interval import Interval
-from ksi.text import counted
+from ksi.text import counted, dollars
 from ksi.text.redaction import scrub
 
 _TASKS_LISTED, _TITLE_CHARS = 10, 70
+_COST_WORDS = {
+    "less": "costs less",
+    "more": "costs more",
+    "gives_up": "is cheaper only where it goes unsolved",
+}
 
 
 @dataclass(frozen=True)
@@ -23,23 +27,14 @@ class Section:
     lines: list[str]
 
 
-def effect_section(effect: Effect, experiment: Experiment) -> Section:
-    found = effect.contrast
-    verdict = {
-        "first": "better with the lessons",
-        "second": "worse with the lessons",
-        None: "cannot tell whether the lessons help",
-    }[found.better]
-    headline = f"On {counted(found.means.score.tasks, 'hold-out')}: {verdict}{exceptions(found)}."
-    before = "imported lessons" if effect.seeded else "no lessons"
-    return section(headline, found, ("with lessons", before), statements_of(experiment))
-
-
 def section(
     headline: str, found: Contrast, names: tuple[str, str], statements: Mapping[str, str]
 ) -> Section:
     """`names` are those of the first and the second side. `statements` are by task id."""
     rows = list(_rows("all", found.means))
+    for unit, cost in found.costs.items():
+        means = [amount(each, unit) for each in (cost.second, cost.first)]
+        rows.append(["", f"{unit} a task", str(cost.tasks), *means, *percentages(cost)])
     for label, means in found.slices.items():
         rows += _rows(label + (" (worse)" if label in found.worse_slices else ""), means)
     header = ["slice", "metric", "tasks", names[1], names[0], "change", "95% interval"]
@@ -67,6 +62,25 @@ def exceptions(found: Contrast, favoured_name: str = "") -> str:
     return f", {'and' if is_bad_already else 'but'} {', and '.join(said)}" if said else ""
 
 
+def cost_words(found: Contrast) -> str | None:
+    """What is said of a task's cost on the first side, as in "a task costs less"."""
+    return found.cost_verdict and _COST_WORDS[found.cost_verdict]
+
+
+def amount(value: float, unit: str) -> str:
+    if unit == "dollars":
+        return f"${value:.2g}" if value < 0.001 else dollars(value)
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def percentages(cost: Cost) -> list[str]:
+    """The change on a typical task, and its interval."""
+    if cost.ratio is None:
+        return ["-", "too few tasks"]
+    mean, low, high = (f"{each - 1:+z.0%}" for each in astuple(cost.ratio))
+    return [mean, f"{low} to {high}"]
+
+
 def statements_of(experiment: Experiment) -> dict[str, str]:
     return {task.id: task.statement for task in experiment.tasks.by_id.values()}
 
@@ -78,7 +92,7 @@ def points(interval: Interval) -> list[str]:
     ]
 
 
-def amounts(interval: Interval) -> list[str]:
+def differences(interval: Interval) -> list[str]:
     mean, low, high = (_number(each, "+") for each in (interval.mean, interval.low, interval.high))
     return [mean, f"{low} to {high}"]
 
@@ -94,7 +108,7 @@ def _rows(label: str, means: Means) -> Iterator[list[str]]:
 
 
 def _cells(each: Difference) -> list[str]:
-    return [str(each.tasks), _number(each.second), _number(each.first), *amounts(each.interval)]
+    return [str(each.tasks), _number(each.second), _number(each.first), *differences(each.interval)]
 
 
 def _number(value: float, sign: str = "") -> str:

@@ -10,11 +10,11 @@ from ksi.memory.attempts import Score, in_words
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.report.attempt_view import AttemptViewer
-from ksi.report.compare.arms import RunName
-from ksi.report.html.verdict import verdict_of
+from ksi.report.compare.arms import RunName, arms_of, is_trial
 from ksi.report.lesson_view import lesson_views
 from ksi.report.reading import attempts_by_task, outcome_of
-from ksi.report.status import status_of
+from ksi.report.status import status_of, verdict_json
+from ksi.report.verdict import verdict_of
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,8 @@ def index_of(
         "runtime": experiment.settings["args"]["runtime"],
         "from_transcripts": bool(experiment.settings.get("from_transcripts")),
         "controls": [_control(experiment, label, each) for label, each in controls.items()],
-        "verdict": verdict_of(experiment, by),
+        "verdict": verdict_json(verdict_of(experiment, by)),
+        "is_trial": is_trial(arms_of(experiment)),
         "turned_away": sum(each.operation == "refuse" for each in versions),
         "early_stops": {in_words(reason): n for reason, n in status["early_stops"].items()},
         "solved_threshold": experiment.solved_threshold,

@@ -5,7 +5,7 @@ const WITHOUT_STRATEGY = { no_memory: "memory off", memory_seed_raw_attempts: "o
 
 function overviewPage() {
   const { status, verdict } = index;
-  const isTrial = verdict.comparison?.is_trial;
+  const isTrial = index.is_trial;
   const isScored = (task) => Object.values(task.cells).some((it) => it.score !== null);
   const hasRates = !index.from_transcripts && index.tasks.some(isScored);
   const written = new Date(index.written_at).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
@@ -18,7 +18,7 @@ function overviewPage() {
     verdictCard(),
     el("div.stats", hasRates && rates(status), !isTrial && lessonCount(status), spending(status)),
     troubles(status),
-    verdict.comparison && comparisonSection(verdict.comparison),
+    verdict.tables.length > 0 && comparisonSection(verdict),
     hasRates && !isTrial && section("Learning curves", curves()),
     verdict.sections.length > 0 && section("What changed", verdict.sections.map(contrast)),
     section("Cost by phase", costs(status)),

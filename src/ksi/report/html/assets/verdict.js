@@ -1,39 +1,23 @@
-// Whether the lessons helped and what they cost, and the tables behind that.
+// The verdict, which is worded in Python, and the tables behind it.
 
-const SOLVING_PHASES = ["attempt", "grade"];
 const TONES = { first: "helped", second: "harmed" };
 
 function verdictCard() {
-  const { headline, better, figures, sections } = index.verdict;
+  const { headline, lines, contrast: found, regression, sections } = index.verdict;
+  const isMixed = found?.worse_slices.length > 0 && found.better !== "second";
+  const tone = regression ? "harmed" : (!isMixed && TONES[found?.better]) || "undecided";
   return el(
-    `div.card.verdict.${TONES[better] ?? "undecided"}`,
+    `div.card.verdict.${tone}`,
     el("p.headline", headline),
-    figures && el("p", figures),
+    lines.map((line) => el("p", line)),
     sections.slice(1).map((it) => el("p", it.headline)),
-    priceOfLessons(),
   );
 }
 
-function priceOfLessons() {
-  const { spend, spend_by_phase: byPhase } = index.status;
-  const learning = Object.entries(byPhase).filter(([phase]) => !SOLVING_PHASES.includes(phase));
-  const sum = (unit) => learning.reduce((total, [, it]) => total + it[unit], 0);
-  const [cost, tokens] = [dollars(sum("cost_usd")), number(sum("tokens"))];
-  let amount = `${tokens} of this run's ${number(spend.tokens)} tokens`;
-  if (spend.cost_usd) amount = `${cost} of this run's ${dollars(spend.cost_usd)}`;
-  else if (spend.unreported) amount = `${tokens} tokens`;
-  const added = index.verdict.added_tokens;
-  const said = [
-    sum("tokens") > 0 && `Learning took ${amount}.`,
-    added > 0 && `About ${number(added)} more tokens go into each request.`,
-  ].filter(Boolean);
-  return said.length > 0 && el("p", said.join(" "));
-}
-
-function comparisonSection({ is_trial: isTrial, tables, notes }) {
+function comparisonSection({ tables, notes }) {
   const [totals, leading, ...others] = tables.map(({ header, rows }) => table(header, rows));
   return section(
-    isTrial ? "The trial, over all seeds" : "The comparison, over all seeds",
+    index.is_trial ? "The trial, over all seeds" : "The comparison, over all seeds",
     el(
       "div.card.verdicts",
       totals,

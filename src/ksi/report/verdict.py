@@ -1,0 +1,289 @@
+"""The one verdict on a run or a comparison, which the terminal, the report and Python all show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import ceil
+
+from ksi.memory.ledger import Spend
+from ksi.memory.store import Experiment
+from ksi.report.compare.arms import Arms, arms_of, is_trial
+from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair, compare
+from ksi.report.compare.contrast import Contrast, contrast
+from ksi.report.compare.outcomes import holdout_outcomes, measured_generation
+from ksi.report.compare.slices import slices_in
+from ksi.report.compare.wording import (
+    Section,
+    amount,
+    cost_words,
+    differences,
+    exceptions,
+    percentages,
+    points,
+    section,
+    statements_of,
+)
+from ksi.report.terminal import printable, table_text
+from ksi.text import counted, dollars, share
+
+_TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
+_EFFECTS = {
+    "first": "better with the lessons",
+    "second": "worse with the lessons",
+    None: "cannot tell whether the lessons help",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether lessons or an arm helped, by how much, and at what cost.
+
+    `headline` and `lines` are the verdict in plain sentences. `sections`, `tables` and `notes` are
+    the details behind it. `contrast` has the figures, or is None if nothing was measured; its first
+    side has the lessons, or is the first arm. `version` is that of the lessons that were measured.
+    """
+
+    headline: str
+    lines: list[str] = field(default_factory=list)
+    contrast: Contrast | None = None
+    version: str | None = None
+    sections: list[Section] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.contrast is not None and self.contrast.is_regression
+
+    @property
+    def is_gain(self) -> bool:
+        """Whether the first side scores higher, or costs less and scores no lower."""
+        found = self.contrast
+        if found is None or found.worse_slices:
+            return False
+        return found.better == "first" or (found.better is None and found.cost_verdict == "less")
+
+    def text(self, *, details: bool = True) -> str:
+        """The verdict for a terminal."""
+        parts = ["\n".join([self.headline, *self.lines])]
+        if details:
+            parts += [table_text(each.header, each.rows) for each in self.tables]
+            parts += [self._section_text(each) for each in self.sections]
+            parts.append("\n".join(self.notes))
+        return printable("\n\n".join(filter(None, parts)))
+
+    def _section_text(self, part: Section) -> str:
+        title = [] if part.headline == self.headline else [part.headline]
+        return "\n".join([*title, table_text(part.header, part.rows), *part.lines])
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a run's lessons did to its hold-outs: `generation` against generation 1.
+
+    `seeded` means that generation 1 had imported lessons already.
+    """
+
+    generation: int
+    seeded: bool
+    contrast: Contrast
+
+
+def verdict_of(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
+    """The verdict on the comparison that the experiment belongs to, or else on its own lessons.
+
+    `by` names keys to slice by, besides those that the run was given.
+    """
+    arms = arms_of(experiment)
+    if len(arms) > 1:
+        return comparison_verdict(compare(arms, by), arms)
+    return run_verdict(experiment, by)
+
+
+def effect_of(experiment: Experiment, by: Sequence[str] = ()) -> Effect | None:
+    """None until the hold-outs have been tried in two generations."""
+    slices, generation = slices_in(experiment, by), measured_generation(experiment)
+    if generation < 2:
+        return None
+    before, after = (holdout_outcomes(experiment, each) for each in (1, generation))
+    paired = {task.id: [(after[task], before[task])] for task in after if task in before}
+    if not paired:
+        return None
+    seeded = any(each.memory_tokens for each in before.values())
+    return Effect(generation, seeded, contrast(paired, slices, favoured="first"))
+
+
+def run_verdict(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
+    """The verdict on one run's lessons, or the reason why there is none."""
+    effect = effect_of(experiment, by)
+    # If the hold-outs were given nothing, the contrast shows only chance.
+    if not (effect and (effect.seeded or effect.contrast.added_tokens > 0)):
+        headline = _why_unknown(experiment, is_measured=bool(effect))
+        return Verdict(headline, list(_learning_lines(experiment, None)))
+    found, version = effect.contrast, _version_measured(experiment, effect.generation)
+    tasks = found.means.score.tasks
+    headline = f"On {counted(tasks, 'hold-out')}: {_EFFECTS[found.better]}{exceptions(found)}."
+    if cost := cost_words(found):
+        headline += f" With them, a task {cost}."
+    before = "imported lessons" if effect.seeded else "no lessons"
+    named = f"Version {version}" if version else "The lessons"
+    lines = [
+        f"{named}, measured in generation {effect.generation}, against {before}.",
+        *_figures(found),
+        *_learning_lines(experiment, found),
+    ]
+    holdouts = sum(task.holdout for task in experiment.tasks.by_id.values())
+    copies = holdouts - len(holdout_outcomes(experiment, effect.generation))
+    if copies:
+        lines.append(f"Hold-outs that are copies of another, and are not counted: {copies:,}.")
+    details = section(headline, found, ("with lessons", before), statements_of(experiment))
+    return Verdict(headline, lines, found, version, [details])
+
+
+def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:
+    """The first arm against the second: on the hold-outs, or else on the other tasks.
+
+    Its sections set the first arm against each other one.
+    """
+    tables, notes = _tables(comparison), _notes(comparison)
+    measured = [(pair, pair.contrast) for pair in comparison.pairs if pair.contrast]
+    if not measured:
+        return Verdict("The arms cannot be compared yet.", tables=tables, notes=notes)
+    lead, found = measured[0]
+    statements = statements_of(arms[lead.first][0])
+    others = "tasks" if is_trial(arms) else "training tasks"
+    where = "hold-outs" if lead.measure == "holdout" else others
+    sections = [
+        section(
+            f"{pair.first} against {pair.second}, on the {where}: {_in_words(pair)}.",
+            each,
+            (pair.first, pair.second),
+            statements,
+        )
+        for pair, each in measured
+        if (pair.measure, pair.first) == (lead.measure, lead.first)
+    ]
+    size = f"{counted(lead.tasks, 'task')}, with {counted(lead.seeds, 'seed')}."
+    lines = [size, *_figures(found)]
+    return Verdict(sections[0].headline, lines, found, None, sections, tables, notes)
+
+
+def learning_spend(experiment: Experiment) -> Spend:
+    """What the lessons cost: all of the run but its hold-outs, which only measure them."""
+    holdouts = {task.agent_id for task in experiment.tasks.by_id.values() if task.holdout}
+    spends = experiment.ledger.by("agent_id")
+    return sum((each for agent, each in spends.items() if agent not in holdouts), Spend())
+
+
+def spend_text(spend: Spend) -> str:
+    """Tokens and dollars, as far as they are known."""
+    tokens = f"{'at least ' * bool(spend.unreported)}{spend.usage.total:,} tokens"
+    if not spend.priced_usd:
+        return tokens
+    return f"{tokens} and {'at least ' * (spend.cost_usd is None)}{dollars(spend.priced_usd)}"
+
+
+def _version_measured(experiment: Experiment, generation: int) -> str | None:
+    return None
+
+
+def _figures(found: Contrast) -> Iterator[str]:
+    score = found.means.score
+    change, interval = differences(score.interval)
+    means = f"{score.first:.2f} against {score.second:.2f}"
+    yield f"Mean score {means}: a change of {change} (95% interval {interval})."
+    for unit, cost in list(found.costs.items())[:1]:
+        first, second = (amount(each, unit) for each in (cost.first, cost.second))
+        change, interval = percentages(cost)
+        typical = f": {change} on a typical task (95% interval {interval})" if cost.ratio else ""
+        named = "" if unit == "dollars" else f" {unit}"
+        yield f"A task takes {first}{named} against {second}{typical}."
+
+
+def _learning_lines(experiment: Experiment, found: Contrast | None) -> Iterator[str]:
+    spend = learning_spend(experiment)
+    if not (spend.usage.total and experiment.lessons.latest()):
+        return
+    yield f"Learning took {spend_text(spend)}, with the attempts that it learned from."
+    if found and found.cost_verdict == "less":
+        unit, cost = next(iter(found.costs.items()))
+        paid = spend.priced_usd if unit == "dollars" else spend.usage.total
+        tasks = ceil(paid / (cost.second - cost.first))
+        yield f"The saving pays that back in about {counted(tasks, 'task')}."
+
+
+def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
+    if experiment.settings["args"]["no_memory"]:
+        return "Memory was off, so this run has no lessons."
+    if not experiment.lessons.latest():
+        return "This run has no lessons" + ("." if experiment.state == "finished" else " yet.")
+    if experiment.settings.get("from_transcripts"):
+        return "These lessons come from transcripts. Export them, and ksi trial will test them."
+    if not any(task.holdout for task in experiment.tasks.by_id.values()):
+        return "No task was held out, so this run does not measure whether the lessons help."
+    if is_measured:
+        return "No lesson reached a hold-out, so this run does not measure whether they help."
+    return "Whether the lessons help is not known until the hold-outs have had two generations."
+
+
+def _in_words(pair: Pair) -> str:
+    return pair.verdict + (
+        f"; under {pair.first!r} a task {pair.cost_verdict}" if pair.cost_verdict else ""
+    )
+
+
+def _tables(comparison: Comparison) -> list[Table]:
+    """The arms' totals, and then the verdicts by each measure."""
+    if not comparison.arms:
+        return []
+    measures = list(dict.fromkeys(pair.measure for pair in comparison.pairs))
+    by_measure = ([it for it in comparison.pairs if it.measure == each] for each in measures)
+    return [_totals(comparison.arms, measures), *map(_pairs, by_measure)]
+
+
+def _notes(comparison: Comparison) -> list[str]:
+    if not (spend := comparison.equal_spend):
+        return comparison.notes
+    amount = dollars(spend.amount) if spend.unit == "dollars" else f"{spend.amount:,.0f} tokens"
+    meaning = f"Equal spend is what the cheapest arm spent on training: {amount} a run."
+    return [meaning, *comparison.notes]
+
+
+def _totals(arms: Sequence[Arm], measures: Sequence[Measure]) -> Table:
+    def row(arm: Arm) -> list[str]:
+        rates = (_rate(arm, each) for each in measures)
+        tokens = f"{arm.tokens:,}" if arm.tokens or arm.cost_usd is not None else "unknown"
+        return [arm.name, str(len(arm.experiments)), *rates, tokens, dollars(arm.cost_usd)]
+
+    header = ["arm", "runs", *(_TITLES[each] for each in measures), "tokens", "cost"]
+    return Table(header, list(map(row, arms)))
+
+
+def _rate(arm: Arm, measure: Measure) -> str:
+    """The mean score is added where it is not the solve rate over again."""
+    rate, mean = arm.rates[measure], arm.mean_scores.get(measure)
+    is_the_rate = mean is None or mean == rate.solved / rate.scored
+    return share(rate.solved, rate.scored) + ("" if is_the_rate else f", mean {mean:.2f}")
+
+
+def _pairs(pairs: Sequence[Pair]) -> Table:
+    means = [pair.contrast.means for pair in pairs if pair.contrast]
+    with_scores = any(each.score != each.solve_rate for each in means)
+    columns = ["points", "95% interval", *(["mean score", "95% interval"] if with_scores else [])]
+
+    def row(pair: Pair) -> list[str]:
+        figures = ["-"] * len(columns)
+        if found := pair.contrast:
+            figures = points(found.means.solve_rate.interval) + differences(
+                found.means.score.interval
+            )
+        left_out = f" ({pair.tasks_left_out} left out)" if pair.tasks_left_out else ""
+        names = f"{pair.first} - {pair.second}"
+        return [names, *figures[: len(columns)], f"{pair.tasks}{left_out}", _in_words(pair)]
+
+    return Table([_TITLES[pairs[0].measure], *columns, "tasks", "verdict"], list(map(row, pairs)))
