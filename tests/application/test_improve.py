@@ -4,6 +4,7 @@ travel and are measured, and not that anything learns."""
 import asyncio
 import contextvars
 import json
+import re
 import subprocess
 import sys
 from collections import Counter, namedtuple
@@ -61,8 +62,15 @@ def test_one_call_gives_the_numbers_the_lessons_and_an_ordinary_experiment(capsy
     assert result.added_tokens > 0
     assert not any(word in each.text for each in model.prompts for word in ("private", "Riddle 9"))
     assert "attempt 14/14" in capsys.readouterr().err
-    assert main(["status", "--by", "kind"]) == main(["report"]) == 0
-    assert "kind = odd" in capsys.readouterr().out
+    assert main(["status"]) == main(["report"]) == 0
+    assert str(result).partition("In all: ")[0] in capsys.readouterr().out
+    assert "kind = odd" in str(result)
+
+
+def test_copies_of_a_hold_out_count_once_and_other_examples_of_one_input_do_not():
+    assert improve(holdout=[TEST[0]] * 12).better is None
+    others = [{**TEST[0], "document": f"{n} " * 100} for n in range(12)]
+    assert improve(holdout=others).better is True
 
 
 @dataclass(slots=True)
@@ -128,7 +136,8 @@ def test_lessons_that_harm_the_validation_examples_are_not_returned():
 
     result = improve(metric=harmed, holdout=TEST[:2], validation=TEST[2:], price="1,1")
 
-    assert str(result).count("cost unknown") == 1  # The application's, and not the learner's.
+    assert str(result).startswith("No lesson was kept: validation tried 1, and refused")
+    assert "Learning took at least" in str(result)  # The application reports no usage.
     assert (result.before, result.after, result.lessons.lessons) == (1, 1, [])
 
 
@@ -189,7 +198,7 @@ def test_a_call_that_raises_has_an_unknown_cost_and_ends_no_capped_run():
 
     result = improve(failing_once, max_cost_usd=1, price="1,1")
     assert result.after == 1
-    assert "Application: 26 calls, cost unknown, at least $0.000" in str(result)
+    assert re.search(r"26 calls of the application, at least .* and at least \$0.00", str(result))
 
 
 def test_what_an_app_adds_to_an_example_is_gone_in_the_next_attempt():

@@ -5,7 +5,9 @@ import pytest
 
 from ksi.report.compare.contrast import TaskOutcome, contrast
 
-SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/ship_decision.py"))
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+SIMULATION = runpy.run_path(str(BENCHMARKS / "ship_decision.py"))
+cost_verdicts = runpy.run_path(str(BENCHMARKS / "cost_verdicts.py"))["verdicts"]
 
 
 def solved(after, before):
@@ -28,3 +30,9 @@ def test_a_slice_that_falls_from_fifteen_to_nine_is_called_worse_beside_a_gain()
 
     assert (found.better, found.worse_slices) == ("first", ["kind 0"])
     assert (len(found.fixed), found.broken) == (60, [f"t{n}" for n in range(9, 15)])
+
+
+def test_a_saving_is_found_among_skewed_costs_and_giving_up_is_none():
+    assert cost_verdicts(0.4, 0.25, trials=200)["less"] >= 0.8
+    assert cost_verdicts(0.4, 0, trials=200)["less"] <= 0.05
+    assert cost_verdicts(0.4, 0, gives_up=0.3, trials=200)["less"] <= 0.05

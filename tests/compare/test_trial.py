@@ -27,7 +27,8 @@ class Reciter:
     def run_task(self, *, agent_seed_package, workspace, **kwargs):
         self.told.append(agent_seed_package.get("memory_md", ""))
         found = [path.read_text() for path in (workspace / "repo").glob("*.md")]
-        return RuntimeResult(" ".join([self.told[-1], *found]), token_usage=TokenUsage(100))
+        tokens = {"Be thorough.": 500, "Give up.": 10, "Say swordfish.": 75}.get(self.told[-1], 100)
+        return RuntimeResult(" ".join([self.told[-1], *found]), token_usage=TokenUsage(tokens))
 
     def evaluate(self, *, model_output, **kwargs):
         return {"native_score": float("swordfish" in model_output)}
@@ -77,6 +78,22 @@ def test_only_a_worse_file_fails_and_a_resume_pays_nothing_again(trial, reciter)
 
     Path("idle.md").write_text("Be long.")
     assert "--instructions was 'Be brief.'" in trial("idle.md AGENTS.md --resume", 2)[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "said"),
+    [
+        ("Be thorough.", 4, "a task costs more. 6 tasks, with 2 seeds."),
+        ("Be thorough.", 4, "500 tokens against 100: +400% on a typical task (95% interval +400%"),
+        ("Say swordfish.", 0, "with is better; in the arm 'with', a task costs less."),
+        ("Give up.", 0, "a task is cheaper only where it goes unsolved"),
+    ],
+)
+def test_what_a_task_costs_is_part_of_the_verdict(capsys, text, status, said):
+    Path("AGENTS.md").write_text(text)
+
+    assert main(f"trial AGENTS.md {RUN} --fail-on-regression".split()) == status
+    assert said in " ".join(capsys.readouterr().out.split())
 
 
 def test_the_control_does_not_find_the_file_in_the_repository(trial):

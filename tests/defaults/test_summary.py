@@ -35,7 +35,7 @@ def test_the_summary_leads_with_hold_outs_and_calls_the_rest_what_it_is(calls, c
     assert out.index("hold-out") < out.index("training")
     assert "0/2 (0%), best of 3 tries" in out
     assert "$" not in out
-    assert out.splitlines()[-4].split() == ["total", "unknown", "unknown", "unknown"]
+    assert "total unknown unknown unknown" in " ".join(out.split())
     command = shlex.split(next(line for line in out.splitlines() if "ksi compare" in line))
     with ModelServer() as server:
         assert main([*command[1:], "--dry-run", *server.flags()]) == 0

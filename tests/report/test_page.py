@@ -235,7 +235,7 @@ def test_it_says_what_the_lessons_changed_slice_by_slice(page):
     page.set_viewport_size(PHONE)
     expect(page.locator(".verdict.helped")).to_be_in_viewport(ratio=1)
     expect(page.locator(".verdict")).to_contain_text("Mean score 1.00 against 0.00")
-    expect(page.locator(".verdict")).to_contain_text("more tokens go into each request")
+    expect(page.locator(".verdict")).to_contain_text("Learning took")
 
 
 class Builder:

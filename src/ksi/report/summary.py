@@ -11,7 +11,7 @@ from ksi.memory.attempts import in_words
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment, default_store_path
 from ksi.memory.summary import GenerationSummary, Summary, model_labelled, summarise
-from ksi.orchestrator.setup.stored_settings import comparison_arguments
+from ksi.report.status import comparison_arguments
 from ksi.report.terminal import command_line, say, say_table
 from ksi.text import counted, dollars, share
 from ksi.text.redaction import scrub

@@ -220,7 +220,11 @@ def _learning_lines(experiment: Experiment, found: Contrast | None) -> Iterator[
 def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
     if experiment.settings["args"]["no_memory"]:
         return "Memory was off, so this run has no lessons."
-    if not experiment.lessons.latest():
+    lessons = experiment.lessons.latest().values()
+    general = [each for each in lessons if not each.task_id]
+    if general and all(not each.active and each.operation == "refuse" for each in general):
+        return f"No lesson was kept: validation tried {len(general):,}, and refused them all."
+    if not lessons:
         return "This run has no lessons" + ("." if experiment.state == "finished" else " yet.")
     if experiment.settings.get("from_transcripts"):
         return "These lessons come from transcripts. Export them, and ksi trial will test them."
@@ -232,9 +236,8 @@ def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
 
 
 def _in_words(pair: Pair) -> str:
-    return pair.verdict + (
-        f"; under {pair.first!r} a task {pair.cost_verdict}" if pair.cost_verdict else ""
-    )
+    cost = f"; in the arm {pair.first!r}, a task {pair.cost_verdict}" if pair.cost_verdict else ""
+    return pair.verdict + cost
 
 
 def _tables(comparison: Comparison) -> list[Table]:

@@ -8,11 +8,11 @@ from typing import Any
 from ksi.errors import InputError, PluginError
 from ksi.files.outputs import replacing
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.stored_settings import comparison_command
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.export import ExportOptions
 from ksi.report.export.destinations import check_own
 from ksi.report.reading import attempts_by_task, best_attempts, task_spec
+from ksi.report.status import comparison_command
 from ksi.tasks.registry import source_of
 from ksi.text import clip, counted
 
