@@ -18,9 +18,9 @@ METRICS_KEY = "metrics"
 EXAMPLE_KEY = "example_digest"
 """In a task's metadata: tells apart an application's examples that have the same input."""
 COLUMNS_KEY = "columns"
-# In `runtime_meta`: what the model was told before its first reply, as `VisiblePrompt`s' fields.
-PROMPTS_KEY = "opening_prompts"
 """The key of a task's metadata that holds the other fields of its row, for `--by`."""
+PROMPTS_KEY = "opening_prompts"
+"""The key of `runtime_meta` that lists what the model was told before its first reply."""
 
 
 @dataclass
