@@ -78,9 +78,8 @@ class _FirstThatWorks:
 
 def _isolating_backends(args: Namespace) -> dict[str, _Isolating]:
     private = [path for name in PRIVATE_PATHS if (path := getattr(args, name))]
-    return {"bubblewrap": BubblewrapFactory(private)} | {
-        name: ContainerFactory(name, args) for name in ENGINES
-    }
+    bubblewrap = BubblewrapFactory(private, args.container_memory_mb, args.container_pids)
+    return {"bubblewrap": bubblewrap} | {name: ContainerFactory(name, args) for name in ENGINES}
 
 
 def _problem_of(backend: _Isolating) -> str | None:

@@ -1,21 +1,26 @@
 """The back end that isolates commands in Linux namespaces, through bubblewrap."""
 
+import json
 import os
 import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
-from ksi.sandbox.base import WORKSPACE, Sandbox, SandboxSpec
+from ksi.sandbox.base import WORKSPACE, CommandResult, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.installations import Installation
-from ksi.sandbox.setups import Setups, run_setup
+from ksi.sandbox.limits import Limits, Watch
+from ksi.sandbox.package_settings import PackageSettings
+from ksi.sandbox.setups import Setups, online, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
 from ksi.workspace import disk
 from ksi.workspace.temporary import temporary_folder, temporary_workspace
@@ -40,6 +45,7 @@ _NETWORK_ETC = (
     "ca-certificates",
     "hosts",
     "pki/ca-trust",
+    "pki/java",
     "pki/tls/cert.pem",
     "pki/tls/certs",
     "resolv.conf",
@@ -53,10 +59,18 @@ class BubblewrapFactory:
     """Starts sandboxes that see only their workspace, the system's programs and a Python.
 
     The folders of the `private` paths stay out of sight, even among the system's programs.
+    `memory_mb` and `processes` limit each sandbox, unless its spec says otherwise.
     """
 
-    def __init__(self, private: Sequence[str | Path] = ()) -> None:
+    def __init__(
+        self,
+        private: Sequence[str | Path] = (),
+        memory_mb: int | None = None,
+        processes: int | None = None,
+    ) -> None:
         self._private = private
+        self._memory_mb = memory_mb
+        self._processes = processes
         self._setups = Setups()
         self._lock = threading.Lock()
         self._probed = False
@@ -86,17 +100,48 @@ class BubblewrapFactory:
                 home = root / _HOME.lstrip("/")
                 stack.enter_context(self._installation(spec).lent_to(workspace, home))
             channel = _start(root, workspace, spec, self._private)
-            return ShellSandbox(channel, WORKSPACE, spec, stack.pop_all().close)
+            stack.callback(channel.close)
+            limits = Limits.of(root, spec.memory_mb or self._memory_mb, self._processes)
+            try:
+                pid = json.loads(_info_file(root).read_text())["child-pid"]
+                watch = Watch(pid, limits, [root, workspace])
+            except (OSError, ValueError) as error:
+                raise SandboxError(f"Cannot set the sandbox's limits: {error}") from error
+            stack.callback(watch.close)
+            return _WatchedSandbox(channel, spec, watch, stack.pop_all().close)
 
     def _installation(self, spec: SandboxSpec) -> Installation:
         return self._setups.get(spec, f"bubblewrap {host.identity()}", self._install)
 
     def _install(self, installation: Installation, spec: SandboxSpec) -> None:
+        settings = PackageSettings(mounted=True)
+        spec = online(spec, settings)
         with temporary_folder() as private:
             root = private / "root"
             channel = _start(root, installation.workspace, spec, self._private, installation.home)
             with ShellSandbox(channel, WORKSPACE, spec) as sandbox:
-                run_setup(sandbox, spec)
+                run_setup(sandbox, spec, settings, installation)
+
+
+class _WatchedSandbox(ShellSandbox):
+    """Tells the command that was ended by a limit, or else the next one, why that happened."""
+
+    def __init__(
+        self, channel: Channel, spec: SandboxSpec, watch: Watch, cleanup: Callable[[], object]
+    ) -> None:
+        super().__init__(channel, WORKSPACE, spec, cleanup)
+        self._watch = watch
+
+    def run(self, command: str, **options: Any) -> CommandResult:
+        result = super().run(command, **options)
+        if breach := self._watch.take_breach():
+            return replace(result, stderr=f"{result.stderr}\n{breach}\n".lstrip("\n"))
+        return result
+
+
+def _info_file(root: Path) -> Path:
+    """Where bubblewrap writes the id of the sandbox's first process."""
+    return root.with_name("info.json")
 
 
 def _probe() -> str | None:
@@ -149,7 +194,9 @@ def _start(
     """`root` becomes `/`. By default, all that commands write there would be held in memory."""
     with disk.writing(root):
         (root / "tmp").mkdir(parents=True)
-    argv = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--hostname", "sandbox"]
+    argv = ["/bin/sh", "-c", 'exec "$@" 9>"$0"', str(_info_file(root))]
+    argv += [shutil.which("bwrap") or "bwrap", "--info-fd", "9"]
+    argv += ["--unshare-all", "--hostname", "sandbox"]
     argv += ["--share-net"] if spec.network else []
     # As process 1 the shell is deaf to the commands' signals, and its end is theirs.
     argv += ["--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]

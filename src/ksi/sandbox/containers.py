@@ -22,7 +22,8 @@ from ksi.sandbox.engines import Engine, container_name, machine_label
 from ksi.sandbox.images import Images, platform_flag
 from ksi.sandbox.installations import Installation
 from ksi.sandbox.output import HeadAndTail
-from ksi.sandbox.setups import Setups
+from ksi.sandbox.package_settings import PackageSettings
+from ksi.sandbox.setups import Setups, online, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of
 from ksi.workspace.temporary import temporary_workspace
 
@@ -34,6 +35,8 @@ set -- $(ls -nd {workspace})
 export KSI_OWNER="$3:$4"
 trap 'kill -9 -1; chown -hR "$KSI_OWNER" {workspace}; exit $?' EXIT
 """
+DEFAULT_MEMORY_MB = 4096
+_DEFAULT_PROCESSES = 1024
 _EMPTY_MOUNT = "no-repo"
 _SURVEY = 'echo "$KSI_OWNER"; echo "$(id -u):$(id -g)"; pwd'
 _SURVEY_SEC = 60
@@ -106,22 +109,21 @@ class ContainerFactory:
 
     def _install(self, installation: Installation, spec: SandboxSpec) -> None:
         engine, images = self._connect()
-        image = _image_of(installation)
-        images.set_up(spec, installation.workspace, image)
-        # What the setup added to repo/ lies in the image, where a workspace's mount would hide it.
-        beside = SandboxSpec(user=spec.user, platform=spec.platform, workspace_target="/ksi-setup")
-        container = _Container(engine, image, installation.workspace, beside)
-        with container.start(self._limits(spec)) as sandbox:
-            copy = f"rm -rf ./* ./.[!.]* ./..?*; cp -RPp {spec.workspace_target}/repo/. ."
-            if (result := sandbox.run(copy, timeout_sec=spec.build_timeout_sec)).exit_code:
-                raise SandboxError(f"Cannot keep the files that the setup made: {result.output}")
+        settings = PackageSettings(mounted=True)
+        settings.trust_as_the_host_does()
+        spec = replace(online(spec, settings), use_image_workdir=False)
+        container = _Container(engine, images.of(spec), installation.workspace, spec)
+        # The user's proxy or index may be on the host's loopback, or behind its VPN.
+        with container.start(["--network=host", "--cap-drop=NET_RAW"]) as sandbox:
+            run_setup(sandbox, spec, settings, installation, also_kept=["/"])
+            container.save_as(_image_of(installation))
 
     def _limits(self, spec: SandboxSpec) -> list[str]:
         engine, _ = self._connect()
         return engine.limits(
-            memory_mb=spec.memory_mb or self._args.container_memory_mb,
+            memory_mb=spec.memory_mb or self._args.container_memory_mb or DEFAULT_MEMORY_MB,
             cpus=spec.cpus or self._args.container_cpus,
-            pids=self._args.container_pids,
+            pids=self._args.container_pids or _DEFAULT_PROCESSES,
         )
 
     def _connect(self) -> tuple[Engine, Images]:
@@ -154,9 +156,9 @@ class _Container:
         self._owner: str | None = None
         self._user = ""
 
-    def start(self, limits: list[str], installation: Installation | None = None) -> Sandbox:
+    def start(self, flags: list[str], installation: Installation | None = None) -> Sandbox:
         spec = self._spec
-        words = self._run(self._name, "--interactive", *limits, *_surroundings(spec))
+        words = self._run(self._name, "--interactive", *flags, *_surroundings(spec))
         on_exit = _ON_EXIT.format(workspace=spec.workspace_target)
         with ExitStack() as stack:
             if installation:
@@ -173,6 +175,10 @@ class _Container:
             elif spec.use_image_workdir:
                 spec = replace(spec, workdir=image_workdir)
             return _ContainerSandbox(self, self._channel, spec, stack.pop_all().close)
+
+    def save_as(self, image: str) -> None:
+        """Make an image of the running container. Its mounts are no part of that."""
+        self._engine.commit(self._name, image, self._spec.build_timeout_sec)
 
     def mount_problem(self) -> str | None:
         """Other faults are the image's own, and show when a task uses it."""

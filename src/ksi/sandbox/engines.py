@@ -13,6 +13,7 @@ from typing import Any
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.text import clip
 from ksi.workspace.owners import is_alive, machine_id
+from ksi.workspace.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,27 @@ class Engine:
     def user_of(self, image: str) -> str:
         config = self.call("image", "inspect", "--format={{json .Config}}", "--", image)
         return (json.loads(config) or {}).get("User") or "0"
+
+    def commit(self, container: str, image: str, timeout_sec: float) -> None:
+        """Save a container's files and settings as an image."""
+        try:
+            self.call("commit", container, image, timeout_sec=timeout_sec)
+        except SandboxError as error:
+            # Podman 4 cannot read this one request from a recent Docker client.
+            if "Decode(): EOF" not in str(error):
+                raise
+            self._export_and_import(container, image, timeout_sec)
+
+    def _export_and_import(self, container: str, image: str, timeout_sec: float) -> None:
+        base = self.call("container", "inspect", "--format={{.Image}}", container)
+        config = json.loads(self.call("image", "inspect", "--format={{json .Config}}", base))
+        changes = [f"ENV {each}" for each in config.get("Env") or ()]
+        changes += [f"USER {self.user_of(base)}", f"WORKDIR {config.get('WorkingDir') or '/'}"]
+        with temporary_folder() as folder:
+            archive = str(folder / "files.tar")
+            self.call("export", f"--output={archive}", container, timeout_sec=timeout_sec)
+            flags = [f"--change={each}" for each in changes]
+            self.call("import", *flags, archive, image, timeout_sec=timeout_sec)
 
     def remove(self, name: str) -> None:
         """Remove a container that may be gone already."""

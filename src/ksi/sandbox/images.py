@@ -1,7 +1,6 @@
 """Finds, pulls and builds the images that containers start from."""
 
 import hashlib
-import json
 import logging
 import os
 import re
@@ -10,12 +9,10 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from shlex import quote
 
 from ksi.errors import InputError, SandboxError
 from ksi.sandbox.base import SandboxSpec
 from ksi.sandbox.engines import Engine
-from ksi.sandbox.host import PROXY_VARIABLES
 from ksi.text import digest
 
 log = logging.getLogger(__name__)
@@ -55,29 +52,6 @@ class Images:
         name = spec.image or self._default
         key = ("at hand", bool(spec.image))
         return self._once(key, lambda: name if self.holds(name) else "") == name
-
-    def set_up(self, spec: SandboxSpec, workspace: Path, name: str) -> None:
-        """Build `name`: the spec's image, after its setup has run in a copy of `workspace`."""
-        base, target = self.of(spec), spec.workspace_target
-        user = spec.user or self._engine.user_of(base)
-        # As build arguments, proxies and their passwords stay out of the image's history.
-        proxies = [each for each in spec.env if each in PROXY_VARIABLES]
-        exports = [f"export {k}={quote(v)}" for k, v in spec.env.items() if k not in proxies]
-        script = "\n".join([f"cd {target}/repo || exit", *exports, spec.setup or ""])
-        in_best_shell = 'exec "$(command -v bash || echo sh)" -c "$0"'
-        steps = [
-            f"FROM {base}",
-            *([f"USER {spec.user}"] if spec.user else []),
-            f"COPY --chown={user} {workspace.name} {target}",
-            f"RUN {json.dumps(['/bin/sh', '-c', in_best_shell, script])}",
-        ]
-        dockerfile = workspace.with_name("Dockerfile")
-        dockerfile.write_text("\n".join(steps))
-        flags = ["--no-cache", *(f"--build-arg={each}={spec.env[each]}" for each in proxies)]
-        try:
-            self._build_as(name, dockerfile, dockerfile.parent, spec, *flags)
-        except SandboxError as error:
-            raise InputError(f"The setup command {spec.setup!r:.200} failed. {error}") from error
 
     def _once(self, key: object, make: Callable[[], str]) -> str:
         with self._locks.setdefault(key, threading.Lock()):
@@ -131,10 +105,8 @@ class Images:
 
         return _BASE_IMAGE.sub(in_full, text)
 
-    def _build_as(
-        self, name: str, dockerfile: Path, context: Path, spec: SandboxSpec, *flags: str
-    ) -> None:
-        words = ["build", "--force-rm", f"--tag={name}", f"--file={dockerfile}", *flags]
+    def _build_as(self, name: str, dockerfile: Path, context: Path, spec: SandboxSpec) -> None:
+        words = ["build", "--force-rm", f"--tag={name}", f"--file={dockerfile}"]
         words += [*platform_flag(spec), str(context)]
         self._engine.call(*words, timeout_sec=spec.build_timeout_sec)
 

@@ -11,7 +11,8 @@ from ksi.sandbox import host
 from ksi.sandbox.base import Mount, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel
 from ksi.sandbox.installations import Installation
-from ksi.sandbox.setups import Setups, run_setup
+from ksi.sandbox.package_settings import PackageSettings
+from ksi.sandbox.setups import Setups, online, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
 from ksi.workspace.temporary import temporary_folder
 
@@ -66,8 +67,10 @@ def _install(installation: Installation, spec: SandboxSpec) -> None:
     # Otherwise pip would change the host's own Python. A virtual environment refuses it.
     if "venv" not in (spec.setup or ""):
         env["PIP_USER"] = "1"
-    with ShellSandbox(Channel(["/bin/sh"], env), str(installation.workspace), spec) as sandbox:
-        run_setup(sandbox, spec)
+    settings = PackageSettings(mounted=False)
+    workspace = str(installation.workspace)
+    with ShellSandbox(Channel(["/bin/sh"], env), workspace, online(spec, settings)) as sandbox:
+        run_setup(sandbox, spec, settings, installation)
 
 
 def _link(mounts: tuple[Mount, ...], folder: Path) -> None:

@@ -2,17 +2,21 @@
 
 import logging
 import os
+import posixpath
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from shlex import join, quote
 
 from ksi.config.machine import cache_folder
-from ksi.errors import InputError, WorkspaceError
-from ksi.sandbox import host
+from ksi.errors import InputError, SandboxError, SandboxFileError, WorkspaceError
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.installations import Installation, reporting
+from ksi.sandbox.output import HeadAndTail
+from ksi.sandbox.package_settings import PackageSettings
 from ksi.text import clip, digest
 from ksi.workspace import folders
 from ksi.workspace.blobs import Blobs, BlobsInMemory
@@ -22,6 +26,18 @@ from ksi.workspace.trees import Tree
 from ksi.workspace.writing import materialise_with_git
 
 log = logging.getLogger(__name__)
+
+_SETUP_VARIABLES = {
+    # A distribution's pip would refuse to install, although nothing of the host's is at stake.
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    # Otherwise npm prints nothing while it waits for a registry.
+    "NPM_CONFIG_LOGLEVEL": "http",
+}
+_CHORE_SEC = 600
+_MAX_ERASED_BYTES = 2**28
+_SHORTEST_SECRET = 5
+# A shorter password, such as "changeit", also occurs by chance in the packages' own files.
+_DISTINCT_LENGTH = 12
 
 
 class Setups:
@@ -38,7 +54,7 @@ class Setups:
         install: Callable[[Installation, SandboxSpec], None],
         is_intact: Callable[[Installation], bool] = lambda installation: True,
     ) -> Installation:
-        """`system` names what the setup builds on. `install` runs it in a sandbox of that spec."""
+        """`system` names what the setup builds on. `install` runs it, with `run_setup`."""
         recipe = (system, spec.setup, spec.user, spec.mounts, sorted(spec.env.items()))
         key = digest(*recipe, spec.setup_folder, spec.setup_files)
         with self._locks.setdefault(key, threading.Lock()):
@@ -60,20 +76,136 @@ class Setups:
             return self._found[key]
 
 
-def run_setup(sandbox: Sandbox, spec: SandboxSpec) -> None:
-    result = sandbox.run(spec.setup or "", timeout_sec=spec.build_timeout_sec)
+def online(spec: SandboxSpec, settings: PackageSettings) -> SandboxSpec:
+    """The spec of the sandbox in which `spec`'s setup runs."""
+    return replace(spec, network=True, runtime_mounts=tuple(settings.mounts), workdir=None)
+
+
+def run_setup(
+    sandbox: Sandbox,
+    spec: SandboxSpec,
+    settings: PackageSettings,
+    installation: Installation,
+    also_kept: Sequence[str] = (),
+) -> None:
+    """Run the setup with the user's settings, and then remove their credentials.
+
+    `also_kept` names the sandbox's folders that outlast it, besides its home and workspace.
+    """
+    began = time.time()
+    home = sandbox.run('printf %s "$HOME"', timeout_sec=_CHORE_SEC).stdout
+    lent = [name for name, text in settings.files.items() if _lend(sandbox, f"{home}/{name}", text)]
+    _run_and_show(sandbox, spec, settings, installation.workspace)
+    for name in lent:
+        _take_back(
+            sandbox, f"{home}/{name}", settings.files[name], settings.offline_files.get(name)
+        )
+    _erase(sandbox, settings.credentials, [home, sandbox.workspace, *also_kept], began)
+
+
+def _lend(sandbox: Sandbox, path: str, text: str) -> bool:
+    """Write a settings file, unless the image has its own or gives its user no home."""
+    file, folder = quote(path), quote(posixpath.dirname(path))
+    create = f"[ ! -e {file} ] && mkdir -p {folder} && umask 077 && : >{file}"
+    if sandbox.run(create, timeout_sec=_CHORE_SEC).exit_code:
+        return False
+    sandbox.write(path, text.encode())
+    return True
+
+
+def _take_back(sandbox: Sandbox, path: str, lent: str, offline: str | None) -> None:
+    """Replace a lent file with its offline version, and the lines that the setup added."""
+    try:
+        now = sandbox.read(path, max_bytes=_MAX_ERASED_BYTES).decode(errors="replace")
+    except SandboxFileError:
+        return
+    added = now.removeprefix(lent) if now.startswith(lent) else ""
+    if offline or added:
+        sandbox.write(path, f"{offline or ''}{added}".encode())
+    else:
+        sandbox.run(f"rm -f {quote(path)}", timeout_sec=_CHORE_SEC)
+
+
+def _run_and_show(
+    sandbox: Sandbox, spec: SandboxSpec, settings: PackageSettings, workspace: Path
+) -> None:
+    variables = _SETUP_VARIABLES | settings.variables
+    exports = [f"export {k}={quote(v)}\n" for k, v in variables.items() if k not in spec.env]
+    # In a command, the credentials would show in the machine's list of processes.
+    script, output = f"{sandbox.workspace}/setup.env", f"{sandbox.workspace}/setup.log"
+    sandbox.write(script, os.fsencode("".join(exports)))
+    opening = f". {quote(script)}; rm {quote(script)}; exec >{quote(output)} 2>&1"
+    shown = _Output(workspace / "setup.log", settings.credentials)
+    result = sandbox.run(
+        f"{opening}\n{spec.setup}", timeout_sec=spec.build_timeout_sec, until=shown.follow
+    )
+    shown.follow(to_the_end=True)
+    sandbox.run(f"rm -f {quote(output)}", timeout_sec=_CHORE_SEC)
     if result.exit_code:
         how = "took too long" if result.timed_out else f"ended with exit code {result.exit_code}"
-        raise InputError(
-            f"The setup command {spec.setup!r:.200} {how}:\n{clip(result.output, 2000)}"
-        )
+        said = f"{shown.kept.text()}{result.output}".rstrip()
+        raise InputError(f"The setup command {spec.setup!r:.200} {how}:\n{said}")
 
 
-def _online(spec: SandboxSpec) -> SandboxSpec:
-    proxies = {name: os.environ[name] for name in host.PROXY_VARIABLES if name in os.environ}
-    # A distribution's pip would refuse to install, although nothing of the host's is at stake.
-    env = {"PIP_BREAK_SYSTEM_PACKAGES": "1", **proxies, **spec.env}
-    return replace(spec, network=True, env=env, runtime_mounts=())
+class _Output:
+    """Logs the lines of a file as it grows, without the credentials."""
+
+    def __init__(self, path: Path, credentials: set[str]) -> None:
+        self.kept = HeadAndTail(2000)
+        self._path = path
+        self._credentials = credentials
+        self._position = 0
+
+    def follow(self, to_the_end: bool = False) -> bool:
+        """Log the new lines. Returns False, so that as a command's `until` it never stops it."""
+        # The setup could put a link to one of the host's files here.
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with suppress(OSError), os.fdopen(os.open(self._path, flags), "rb") as file:
+            file.seek(self._position)
+            for line in file:
+                if line.endswith(b"\n") or to_the_end:
+                    self._position += len(line)
+                    self._show(_masked(line, self._credentials))
+        return False
+
+    def _show(self, line: bytes) -> None:
+        self.kept.write(line)
+        # A progress bar redraws its line.
+        if text := line.decode(errors="replace").rstrip().rpartition("\r")[2]:
+            log.info("setup: %.300s", text)
+
+
+def _erase(sandbox: Sandbox, credentials: set[str], places: list[str], since: float) -> None:
+    """Overwrite the credentials wherever the setup copied them, as into a lock file or a log."""
+    distinct = {it for it in credentials if len(it) >= _DISTINCT_LENGTH or it.endswith("@")}
+    if not distinct:
+        return
+    patterns = f"{sandbox.workspace}/setup.patterns"
+    sandbox.write(patterns, os.fsencode("\n".join(distinct)))
+    minutes = int(time.time() - since) // 60 + 2
+    search = (
+        f"find {join(places)} -xdev -type f -mmin -{minutes} "
+        f"-exec grep -lF -f {quote(patterns)} {{}} + 2>/dev/null; rm {quote(patterns)}"
+    )
+    found = sandbox.run(search, timeout_sec=_CHORE_SEC, max_output_bytes=2**24)
+    if found.exit_code:
+        raise SandboxError(f"Cannot search the setup's files for credentials: {found.stderr}")
+    for path in set(found.stdout.splitlines()) - {patterns}:
+        try:
+            data = sandbox.read(path, max_bytes=_MAX_ERASED_BYTES)
+            sandbox.run(f"chmod u+w {quote(path)}", timeout_sec=_CHORE_SEC)
+            sandbox.write(path, _masked(data, distinct))
+        except SandboxFileError as error:
+            raise InputError(f"The setup left a credential of yours in a file. {error}") from error
+
+
+def _masked(data: bytes, credentials: set[str]) -> bytes:
+    """Each credential keeps its length, so that a binary file stays whole."""
+    for credential in sorted(credentials, key=len, reverse=True):
+        if len(secret := os.fsencode(credential.removesuffix("@"))) >= _SHORTEST_SECRET:
+            end = b"@" if credential.endswith("@") else b""
+            data = data.replace(secret + end, b"x" * len(secret) + end)
+    return data
 
 
 def _starting_tree(spec: SandboxSpec, blobs: Blobs) -> Tree:
@@ -104,5 +236,9 @@ def _install(
     installation.home.mkdir(parents=True)
     materialise_with_git(tree, installation.workspace / "repo", blobs)
     began_ns = time.time_ns()
-    install(installation, _online(spec))
+    try:
+        install(installation, spec)
+    except BaseException:
+        folders.remove(str(installation.folder))  # It may hold credentials.
+        raise
     installation.finish(tree, began_ns)

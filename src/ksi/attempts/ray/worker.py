@@ -15,6 +15,7 @@ from ksi.attempts.ray.worker_setup import WorkerSetup
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.sandbox.base import SandboxSpec
+from ksi.sandbox.containers import DEFAULT_MEMORY_MB
 from ksi.tasks.environment import GradesApart
 from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.registry import source_of
@@ -86,5 +87,5 @@ def _needs(executor: LocalExecutor, task: TaskSpec) -> tuple[Needs, Needs]:
 def _needs_of(spec: SandboxSpec, args: Namespace) -> Needs:
     usual = Needs()
     if spec.needs_container or args.container_image:
-        usual = Needs(args.container_cpus, args.container_memory_mb)
+        usual = Needs(args.container_cpus, args.container_memory_mb or DEFAULT_MEMORY_MB)
     return Needs(spec.cpus or usual.cpus, spec.memory_mb or usual.memory_mb)

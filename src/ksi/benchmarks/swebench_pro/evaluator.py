@@ -76,7 +76,7 @@ class SwebenchProEvaluator:
         return replace(
             container_spec(instance, args, network=not blocked),
             cpus=max(_OFFICIAL_CPUS, args.container_cpus),
-            memory_mb=max(_OFFICIAL_MEMORY_MB, args.container_memory_mb),
+            memory_mb=max(_OFFICIAL_MEMORY_MB, args.container_memory_mb or 0),
         )
 
     def _grade(self, task: TaskSpec, harness: Harness, patch: Patch) -> dict[str, Any]:

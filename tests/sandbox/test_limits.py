@@ -1,0 +1,46 @@
+"""Under bubblewrap, a runaway command is ended and told why, and the sandbox lives on."""
+
+from argparse import Namespace
+
+import pytest
+from support.sandboxes import needs_bubblewrap
+
+from ksi.sandbox.backends import sandbox_factory
+from ksi.sandbox.limits import Limits
+
+pytestmark = needs_bubblewrap
+HOLD = "python -c 'import time; held = b\"x\" * 30_000_000; time.sleep(60)'"
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        (f"for n in 1 2 3; do {HOLD} & done; wait", "64 MB of memory (--container-memory-mb)"),
+        ("for n in $(seq 40); do sleep 60 & done; wait", "32 processes and threads"),
+    ],
+)
+def test_the_flags_limit_all_the_commands_together(command, reason, workspace):
+    options = Namespace(sandbox="bubblewrap", container_memory_mb=64, container_pids=32)
+    with sandbox_factory(options)(workspace) as sandbox:
+        result = sandbox.run(command, timeout_sec=50)
+        assert (result.exit_code, reason in result.stderr) == (137, True)
+        assert sandbox.run("echo alive", timeout_sec=60).output == "alive"
+
+
+def test_memory_that_is_shared_or_only_reserved_does_not_count_twice(workspace):
+    script = (
+        "import mmap, os, time; reserved = mmap.mmap(-1, 2**30); held = b'x' * 30_000_000; "
+        "os.fork(); os.fork(); time.sleep(0.7)"
+    )
+    options = Namespace(sandbox="bubblewrap", container_memory_mb=64)
+    with sandbox_factory(options)(workspace) as sandbox:
+        assert sandbox.run(f'python -c "{script}"', timeout_sec=60).exit_code == 0
+
+
+def test_disk_space_is_limited_for_one_file_and_for_all(workspace, monkeypatch):
+    monkeypatch.setattr(Limits, "of", lambda *_: Limits(4096, 4096, disk_mb=4))
+    with sandbox_factory(Namespace(sandbox="bubblewrap"))(workspace) as sandbox:
+        one = sandbox.run("truncate -s 5M big; rm big", timeout_sec=60)
+        assert "File size limit exceeded" in one.stderr
+        fill = "for n in $(seq 200); do head -c 2M /dev/zero >/tmp/$n; sleep 0.05; done"
+        assert "more than 4 MB of disk space" in sandbox.run(fill, timeout_sec=60).stderr
