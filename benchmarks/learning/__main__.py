@@ -29,7 +29,7 @@ import figures
 from arms import Result, Trial
 from families import FAMILIES
 
-from ksi.cli.parser import Parser, add_run_flags
+from ksi.cli.parser import Parser, add_settings
 from ksi.config.options import parse_csv
 from ksi.errors import InputError, KsiError
 from ksi.files.outputs import replacing
@@ -83,7 +83,7 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     args, rest = parser.parse_known_args(argv)
     load_plugins(args.plugin)
     run_parser = Parser(prog="ksi run", description="")
-    add_run_flags(run_parser)
+    add_settings(run_parser)
     return args, vars(run_parser.parse_args(rest))
 
 

@@ -119,7 +119,9 @@ def test_version_and_help(capsys):
     assert main(["--version"]) == 0
     assert capsys.readouterr().out == f"ksi {version('ksi')}\n"
     assert main(["--help"]) == 0
-    assert "take the lessons away:\n  export" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "take the lessons away:\n  export" in shown
+    assert len(shown.splitlines()) <= 24 and max(map(len, shown.splitlines())) <= 80
 
 
 def test_the_help_of_run_is_short_and_says_how_to_see_the_rest(capsys):
@@ -127,6 +129,32 @@ def test_the_help_of_run_is_short_and_says_how_to_see_the_rest(capsys):
     short = capsys.readouterr().out
     assert "--max-cost-usd" in short and "ksi run --help-all" in short
     assert "--ray-address" not in short
-    for arguments in (["run", "--help-all"], ["--help"]):
+    for arguments in (["run", "--help-all"], ["--help-all"]):
         assert main(arguments) == 0
         assert "--ray-address" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "evaluator"),
+    [
+        ("q.csv", "question,answer\nOne?,1\nTwo?,2", "exact"),
+        ("q.jsonl", '{"question": "One?", "answer": "1"}', "exact"),
+        (
+            "t.jsonl",
+            '{"task_id": "a", "prompt": "Go.", "answer_only": true, "rubric": "?"}',
+            "judge",
+        ),
+    ],
+)
+def test_a_run_takes_a_task_file_or_a_table_as_its_argument(name, text, evaluator, capsys):
+    Path(name).write_text(text)
+    chosen = ["--evaluator", "judge"] if evaluator == "judge" else []
+    with ModelServer() as server:
+        assert main(["run", name, "--dry-run", *chosen, *server.flags()]) == 0
+    assert f"Evaluator:   {evaluator}" in capsys.readouterr().out
+
+
+def test_the_key_that_was_meant_is_named(capsys):
+    Path("t.jsonl").write_text('{"id": "a", "prompt": "Go.", "eval": {"command": "true"}}')
+    assert main(["validate", "t.jsonl"]) == 2
+    assert "did you mean 'task_id'" in capsys.readouterr().err

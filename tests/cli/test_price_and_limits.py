@@ -8,7 +8,7 @@ from support.model_server import KEY, Call, Fail, ModelServer, Say
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
-from ksi.cli.demo import with_demo_defaults
+from ksi.cli.starting import with_demo_defaults
 
 QUESTION = {"task_id": "q", "prompt": "Say 41.", "answer_only": True, "eval": {"command": "false"}}
 

@@ -1,5 +1,6 @@
 import json
 import random
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,16 @@ def test_what_a_task_costs_is_part_of_the_verdict(capsys, text, status, said):
 
     assert main(f"trial AGENTS.md {RUN} --fail-on-regression".split()) == status
     assert said in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_report_after_a_trial_is_the_trials_and_git_sees_neither(trial, capsys):
+    commit(".", {"README.md": "An app."})
+    trial("AGENTS.md")
+
+    assert main(["report"]) == main(["status"]) == main(["show", "t0"]) == 0
+    assert "with is better" in capsys.readouterr().out
+    assert Path("runtime_state/reports/trial.with.seed0_report.html").exists()
+    assert "runtime_state" not in subprocess.check_output(["git", "status", "-s"], text=True)
 
 
 def test_the_control_does_not_find_the_file_in_the_repository(trial):

@@ -53,7 +53,7 @@ def stored_text():
 
 
 def report_text():
-    page = Path("ksi_report.html").read_text()
+    page = Path("runtime_state/reports/ksi_report.html").read_text()
     chunks = [gzip.decompress(base64.b64decode(e)) for e in re.findall(r"H4sI[\w+/=]+", page)]
     assert chunks
     return "\n".join([page, *map(bytes.decode, chunks)])

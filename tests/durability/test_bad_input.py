@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from support.loop_rig import STORE, run_loop, tasks_named
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
-from ksi.cli.commands import COMMANDS
+from ksi.cli.commands import COMMANDS, function_of
 from ksi.cli.parser import Parser
 from ksi.errors import InputError
 from ksi.orchestrator.setup import tasks as task_setup
@@ -58,7 +57,7 @@ def test_too_large_a_workspace_is_refused_before_any_call(server, capsys):
 
 def flags_of(command):
     parser = Parser(prog="ksi", description="")
-    import_module(f"ksi.cli.{command}").add_arguments(parser)
+    function_of(command, "add_{}_flags")(parser)
     return [action for action in parser._actions if action.option_strings and action.nargs != 0]
 
 
@@ -95,7 +94,7 @@ def test_a_loop_of_links_or_an_overlong_path_is_a_usage_error(capsys):
 
 
 def test_even_a_bug_shows_its_traceback_only_with_v(monkeypatch, capsys):
-    monkeypatch.setattr("ksi.cli.list.execute", lambda args: json.loads("{"))
+    monkeypatch.setattr("ksi.cli.starting.list_command", lambda args: json.loads("{"))
     assert main(["list"]) == 1
     assert capsys.readouterr().err.startswith("ksi: unexpected JSONDecodeError")
     assert main(["list", "-v"]) == 1

@@ -52,7 +52,7 @@ def test_options_are_overrides_and_config_values(built):
 
 
 def test_the_help_shows_them(built, capsys):
-    main(["--help"])
+    main(["--help-all"])
     assert "100% of the score (default: 0.5)" in " ".join(capsys.readouterr().out.split())
 
 

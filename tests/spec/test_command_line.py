@@ -12,7 +12,7 @@ from support.served_loop import results, with_citing_forums
 
 import ksi
 from ksi.cli import main
-from ksi.cli.parser import Parser, add_run_flags
+from ksi.cli.parser import Parser, add_settings
 from ksi.orchestrator.setup.options import args_with
 from ksi.providers import ProviderConfigError, load_provider_profile
 
@@ -70,7 +70,7 @@ IGNORED_BARE = "--no-runtime-db --disable-memory-mcp --swebench-pro-use-local-do
 
 def parse(*flags):
     parser = Parser(prog="ksi", description="")
-    add_run_flags(parser)
+    add_settings(parser)
     return vars(parser.parse_args(flags))
 
 
@@ -113,7 +113,7 @@ class TestFlags:
         traces = run_bare(*flags, *IGNORED_BARE.split())["traces"]
         notices = capsys.readouterr().err
         assert traces == run_bare()["traces"]
-        main(["--help"])
+        main(["--help-all"])
         shown = capsys.readouterr().out
         for flag in f"{IGNORED_WITH_VALUE} {IGNORED_BOOL} {IGNORED_BARE}".split():
             assert notices.count(f"{flag} has no effect") == 1

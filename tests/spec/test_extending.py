@@ -201,7 +201,7 @@ class TestPattern:
         ksi.register_evaluator(EvaluatorSpec("new_e", lambda args: Evaluator()))
         ksi.register_runtime(ksi.RuntimeSpec("new_r", lambda args, env: Runtime(), ("r",)))
         ksi.register_strategy(ksi.StrategySpec("new_s", RetryStrategy))
-        assert main(["--help"]) == 0
+        assert main(["--help-all"]) == 0
         assert {"new_e", "new_r", "new_s"} <= set(capsys.readouterr().out.split())
 
         flags = ["--evaluator", "NEW_E", "--runtime", "r", "--improvement-strategy", "new_s"]
@@ -282,7 +282,7 @@ class TestBuildingFromPython:
         assert isinstance(runtime, ksi.runtime.KsiContainerExecutor)
 
     def test_each_flag_in_the_help_is_an_override_with_underscores(self, calls, capsys):
-        main(["--help"])
+        main(["--help-all"])
         lines = capsys.readouterr().out.splitlines()
         flags = {line.split()[0] for line in lines if line.startswith("  --")}
         ksi.build_evaluator("spy")

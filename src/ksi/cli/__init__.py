@@ -1,4 +1,4 @@
-"""The command line: one module for each subcommand, imported when it is used."""
+"""The command line: parses a command, calls it, and turns its errors into exit codes."""
 
 import io
 import logging
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from ksi.cli.commands import module_of, parser_of
+from ksi.cli.commands import function_of, overview, parser_of
 from ksi.cli.config_file import ConfigFile
 from ksi.cli.parser import take_flag
 from ksi.errors import BudgetExhausted, InputError, KsiError
@@ -30,8 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _terminate_as_interrupt():
-            # Not `list(...)`: here that name is a submodule, once `ksi list` has run.
-            return _dispatch([*(sys.argv[1:] if argv is None else argv)])
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except SystemExit as exit:
         if isinstance(exit.code, int | None):
             return exit.code or 0
@@ -59,15 +58,19 @@ def _exit_code(error: KsiError) -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     TYPED.set(tuple(arguments))
+    if arguments in (["-h"], ["--help"], ["help"]):
+        print(overview())
+        return 0
     named = bool(arguments) and not arguments[0].startswith("-")
     name = arguments.pop(0) if named else "run"
-    command = module_of(name)
+    command = function_of(name, "{}_command")
+    assert command
     with logging_to_stderr("INFO"):
-        args = _parse(name, arguments, with_overview=not named)
+        args = _parse(name, arguments)
     verbose, level = vars(args).pop("verbose"), vars(args).pop("log_level", "INFO")
     with logging_to_stderr("DEBUG" if verbose else level):
         try:
-            code = int(command.execute(args))
+            code = int(command(args))
             sys.stdout.flush()
             return code
         except Exception:
@@ -75,18 +78,19 @@ def _dispatch(arguments: list[str]) -> int:
             raise
 
 
-def _parse(name: str, arguments: list[str], *, with_overview: bool) -> Namespace:
+def _parse(name: str, arguments: list[str]) -> Namespace:
     """Plugins are loaded first, since they bring flags and choices of their own."""
     paths, arguments = take_flag("--config", "a file", arguments)
     plugins, arguments = take_flag("--plugin", "a module or a file", arguments)
     files = [ConfigFile(path) for path in reversed(paths)]
     load_installed()
     plugins = load_plugins([*(each for file in files for each in file.load_plugins()), *plugins])
-    parser = parser_of(name, with_overview=with_overview)
+    parser = parser_of(name)
     args = parser.parse_args(arguments, Namespace(plugin=plugins) if plugins else Namespace())
-    skipped = getattr(module_of(name), "not_from_config", lambda args: ())(args)
+    ignores = function_of(name, "{}_ignores_in_config")
+    skipped = ignores(args) if ignores else ()
     for file in files:
-        file.require_known({*parser.flags, *parser_of("compare").flags})  # It has all of run's.
+        file.require_known({*parser.flags, *parser_of("run").flags, *parser_of("compare").flags})
         file.fill_in(args, parser, skipped)
     return args
 

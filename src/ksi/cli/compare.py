@@ -14,9 +14,9 @@ from ksi.cli.comparison import (
     add_comparison_flags,
     run_and_report,
 )
-from ksi.cli.demo import with_demo_defaults
-from ksi.cli.parser import add_run_flags, config_from
+from ksi.cli.parser import add_settings, config_from
 from ksi.cli.run import checked_tasks, load_tasks
+from ksi.cli.starting import with_demo_defaults
 from ksi.config.options import parse_csv
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
@@ -36,7 +36,7 @@ _ONE_ARM_FLAGS = ("improvement_strategy", "no_memory", "memory_seed_raw_attempts
 _ONE_AGENT_FLAGS = ("runtime", "agent_version")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_compare_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "names",
         nargs="*",
@@ -59,10 +59,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--demo", action="store_const", const=True, help="use the tasks and defaults of ksi demo"
     )
     add_comparison_flags(parser)
-    add_run_flags(parser, defaults={"experiment_name": _NAME})
+    add_settings(parser, without=["add_tasks"], defaults={"experiment_name": _NAME})
 
 
-def not_from_config(args: Namespace) -> set[str]:
+def compare_ignores_in_config(args: Namespace) -> set[str]:
     if args.names:
         return {*all_options(), "strategies", "runtimes", "seeds", "demo"} - {
             "knowledge_db_path",
@@ -72,7 +72,7 @@ def not_from_config(args: Namespace) -> set[str]:
     return {"output_json", "experiment_name", *varied}
 
 
-def execute(args: Namespace) -> int:
+def compare_command(args: Namespace) -> int:
     from ksi.memory.store import open_experiments
     from ksi.orchestrator.setup.placing import check_result_file
     from ksi.report.compare.arms import arms_named

@@ -6,7 +6,6 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ksi.config.options import parse_csv
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
 from ksi.report.terminal import TYPED, how_to_go_on, say
@@ -23,11 +22,6 @@ def add_comparison_flags(parser: ArgumentParser, usual_seeds: object = SEEDS) ->
     help = f"runs of each arm, each with the next seed (default: {usual_seeds})"
     parser.add_argument("--seeds", type=int, metavar="N", help=help)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-
-
-def add_slice_flag(parser: ArgumentParser) -> None:
-    help = "split the scores by this column or key of the tasks (comma-separated)"
-    parser.add_argument("--by", type=parse_csv, action="extend", metavar="KEY", help=help)
 
 
 def run_and_report(

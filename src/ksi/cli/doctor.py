@@ -9,7 +9,7 @@ from itertools import chain
 from ksi import cli
 from ksi.cli.findings import Finding
 from ksi.cli.ignored_flags import Ignored
-from ksi.cli.parser import add_run_flags, config_from
+from ksi.cli.parser import add_settings, config_from
 from ksi.config.settings import MODEL
 from ksi.errors import KsiError, MissingExtraError
 from ksi.plugins.loading import load_installed
@@ -31,9 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     return cli.main(["doctor", *(sys.argv[1:] if argv is None else argv)])
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_doctor_flags(parser: ArgumentParser) -> None:
     of_runtimes = [option.name for spec in RUNTIMES.specs() for option in spec.options]
-    add_run_flags(parser, groups=[MODEL], also=[*_AGENT_FLAGS, *of_runtimes])
+    add_settings(parser, groups=[MODEL], also=[*_AGENT_FLAGS, *of_runtimes])
     parser.add_argument(
         "--call", action="store_true", help="try the model with a few calls, for a few cents"
     )
@@ -41,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--knowledge-db", action=Ignored, default=SUPPRESS, help=SUPPRESS)
 
 
-def execute(args: Namespace) -> int:
+def doctor_command(args: Namespace) -> int:
     flags = {name: value for name, value in vars(args).items() if name != "call"}
     options = config_from(flags).to_args()
     model = _model_calls(options) if args.call else [_model(options)]

@@ -26,7 +26,7 @@ _SWITCHES = {
 }
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_export_flags(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
     for flag, (metavar, help, _) in _FORMATS.items():
         parser.add_argument(flag, dest=flag, type=Path, metavar=metavar, help=help)
@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(flag, action="store_true", help=help)
 
 
-def execute(args: Namespace) -> int:
+def export_command(args: Namespace) -> int:
     from ksi.report.choosing import open_chosen
     from ksi.report.export import ExportOptions
     from ksi.report.export.destinations import check_destination

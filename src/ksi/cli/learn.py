@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ksi.cli.parser import add_run_flags, config_from
+from ksi.cli.parser import add_settings, config_from
 from ksi.errors import InputError, RunStopped
 from ksi.report.terminal import command_line, how_to_go_on, note, say
 from ksi.text import counted, dollars
@@ -34,7 +34,7 @@ _OTHER_FLAGS = (
 _FIXED_FLAGS = ("solved_threshold", "seed_bundle_path")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_learn_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE... [flags]"
     help = "chat messages, logs of Claude Code or Codex, ATIF trajectories, or folders of them"
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help=help)
@@ -42,15 +42,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--experiment-name", metavar="NAME", help=help)
     help = "finish the transcripts that are stored; no FILE is needed"
     parser.add_argument("--resume", action="store_true", help=help)
-    add_run_flags(parser, groups=(), also=(*_MODEL_FLAGS, *_OTHER_FLAGS, "knowledge_db_path"))
+    add_settings(parser, groups=(), also=(*_MODEL_FLAGS, *_OTHER_FLAGS, "knowledge_db_path"))
 
 
-def not_from_config(args: Namespace) -> tuple[str, ...]:
+def learn_ignores_in_config(args: Namespace) -> tuple[str, ...]:
     """The name in a run's settings is that of the run."""
     return ("experiment_name",)
 
 
-def execute(args: Namespace) -> int:
+def learn_command(args: Namespace) -> int:
     from ksi.experiments.learn import learn
     from ksi.memory.store import default_store_path
     from ksi.report.terminal import ProgressDisplay

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ksi.cli.comparison import SEEDS, add_comparison_flags
-from ksi.cli.parser import add_experiment_flags, add_run_flags, config_from
+from ksi.cli.parser import add_experiment_flags, add_settings, config_from
 from ksi.cli.run import over_stored_flags
 from ksi.cli.trial import Reporting, run_trial
 from ksi.config.options import parse_csv
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--resume", action="store_true", help="continue this lesson's last test")
     add_comparison_flags(parser, f"{SEEDS}, or {_SEEDS_FOR_ONE_TASK} for a single task")
-    add_run_flags(parser, groups=[BUDGET])
+    add_settings(parser, groups=[BUDGET])
 
 
 def execute(args: Namespace) -> int:

@@ -58,7 +58,7 @@ class _ActionParser(Parser):
                 action.default = argparse.SUPPRESS
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_lessons_flags(parser: ArgumentParser) -> None:
     _add_shared_flags(parser, positional=False)
     actions = parser.add_subparsers(
         dest="action",
@@ -101,7 +101,7 @@ def _add_shared_flags(parser: ArgumentParser, *, positional: bool) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def execute(args: Namespace) -> int:
+def lessons_command(args: Namespace) -> int:
     from ksi.report.choosing import open_chosen
     from ksi.report.lesson_view import lesson_views
 

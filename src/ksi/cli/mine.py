@@ -10,7 +10,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from ksi.cli.parser import add_run_flags, config_from
+from ksi.cli.parser import add_settings, config_from
 from ksi.errors import InputError, RunStopped
 from ksi.report.terminal import TYPED, command_line, how_to_go_on, say, say_table
 from ksi.text import counted, dollars
@@ -31,7 +31,7 @@ _NO_EFFECT = (
 )
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_mine_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("repository", type=Path, metavar="REPO", help="a git checkout, which is only read")
     add("--test-command", required=True, metavar="CMD", help="the command that runs the tests")
@@ -68,15 +68,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="X",
         help="propose this share, the newest tasks, as hold-outs (default: 0.3)",
     )
-    add_run_flags(parser, groups=(), also=_RUN_FLAGS, defaults=_DEFAULTS)
+    add_settings(parser, groups=(), also=_RUN_FLAGS, defaults=_DEFAULTS)
 
 
-def not_from_config(args: Namespace) -> set[str]:
+def mine_ignores_in_config(args: Namespace) -> set[str]:
     """A run's model is no request to pay for rewritten prompts."""
     return {"model", "max_concurrent_tasks"}
 
 
-def execute(args: Namespace) -> int:
+def mine_command(args: Namespace) -> int:
     from ksi.experiments.mining.mine import MiningOptions, mine
 
     _check(args)

@@ -12,19 +12,27 @@ from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.files.inputs import suggest
-from ksi.orchestrator.setup.options import all_options, complete, plugin_options
+from ksi.orchestrator.setup.options import all_options, complete
 from ksi.orchestrator.strategy import STRATEGIES
 from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 
-PLUGINS = "options of task sources, evaluators, runtimes and strategies"
+GRADING_PLUGINS = "options of task sources and evaluators"
+RUNTIME_PLUGINS, STRATEGY_PLUGINS = "options of runtimes", "options of strategies"
+_PLUGIN_GROUPS: list[tuple[str, Registry[Any]]] = [
+    (GRADING_PLUGINS, TASK_SOURCES),
+    (GRADING_PLUGINS, EVALUATORS),
+    (RUNTIME_PLUGINS, RUNTIMES),
+    (STRATEGY_PLUGINS, STRATEGIES),
+]
 _CHOICES: dict[str, Registry[Any]] = {
     "task_source": TASK_SOURCES,
     "evaluator": EVALUATORS,
     "runtime": RUNTIMES,
     "improvement_strategy": STRATEGIES,
 }
+_FLAGS_IN_SHORT_HELP = 30
 _NUMBERS: dict[object, str] = {int: "a whole number", float: "a number"}
 _METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH", parse_csv: "A,B"}
 
@@ -47,7 +55,7 @@ class Parser(argparse.ArgumentParser):
         return self._option_string_actions
 
     def shorten_help(self, hidden: Collection[str]) -> None:
-        """Leave these options out of `--help`, and add `--help-all`, which shows them."""
+        """Add `--help-all`. A long `--help` leaves the options that are `hidden` to that."""
         self.add_argument(
             "--help-all",
             action=_FullHelp,
@@ -55,7 +63,8 @@ class Parser(argparse.ArgumentParser):
             default=argparse.SUPPRESS,
             help="show every flag and exit",
         )
-        self.rare = [action for action in self._actions if action.dest in hidden]
+        is_long = len(self._actions) > _FLAGS_IN_SHORT_HELP
+        self.rare = [action for action in self._actions if is_long and action.dest in hidden]
 
     def format_help(self) -> str:
         if not self.rare:
@@ -140,23 +149,44 @@ def add_experiment_flags(parser: argparse.ArgumentParser, *, positional: bool = 
     parser.add_argument("--knowledge-db-path", metavar="PATH", help="the store that holds it")
 
 
-def add_run_flags(
+def add_task_file(parser: argparse.ArgumentParser) -> None:
+    """The tasks as the first argument, which `with_task_file` turns into `tasks_path`."""
+    parser.usage = "%(prog)s [FILE] [flags]"
+    help = "a task file, or a table of questions and answers (the same as --tasks-path)"
+    parser.add_argument("task_file", nargs="?", type=Path, metavar="FILE", help=help)
+
+
+def with_task_file(args: argparse.Namespace) -> dict[str, Any]:
+    flags = dict(vars(args))
+    file = flags.pop("task_file", None)
+    if file and flags.setdefault("tasks_path", file) != file:
+        raise InputError(f"{file} and --tasks-path both name the tasks; give one")
+    return flags
+
+
+def add_settings(
     parser: argparse.ArgumentParser,
     *,
     groups: Collection[str] | None = None,
     also: Collection[str] = (),
+    without: Collection[str] = (),
     defaults: dict[str, Any] | None = None,
 ) -> None:
-    """Add the options of `groups` and those named in `also`, or all of them.
+    """Add the options of `groups`, or all, with those named in `also` and none in `without`.
 
     Only flags that are given appear in the namespace. `defaults` are those of the command, for
     its help text.
     """
     grouped = [(group, option) for _, group, option in declared_options()]
-    grouped += [(PLUGINS, option) for option in plugin_options().values()]
+    for group, registry in _PLUGIN_GROUPS:
+        grouped += [(group, option) for spec in registry.specs() for option in spec.options]
     sections: dict[str, Any] = {}
+    skipped = {"plugin", *without}
     for group, option in grouped:
-        if option.name != "plugin" and (groups is None or group in groups or option.name in also):
+        if option.name not in skipped and (
+            groups is None or group in groups or option.name in also
+        ):
+            skipped.add(option.name)  # Several plugins may share one.
             if group not in sections:
                 sections[group] = parser.add_argument_group(group)
             default = (defaults or {}).get(option.name, option.default)
@@ -166,6 +196,11 @@ def add_run_flags(
 
 
 def config_from(flags: dict[str, Any]) -> GenerationConfig:
+    """The settings that the flags give. A table of questions needs no `--task-source`."""
+    from ksi.tasks.custom import is_table
+
+    if "task_source" not in flags and flags.get("tasks_path") and is_table(flags["tasks_path"]):
+        flags = flags | {"task_source": "table"}
     return complete(GenerationConfig.from_flags(flags))
 
 

@@ -1,36 +1,62 @@
-"""`ksi run`: the loop, on the tasks of a source."""
+"""`ksi run`, and the commands that only grade: `validate` and `regrade`."""
 
 from __future__ import annotations
 
+import json
 import logging
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksi.cli.ignored_flags import warn_of_ignored_variables
-from ksi.cli.parser import add_run_flags, config_from
-from ksi.config.settings import GenerationConfig
+from ksi.cli.parser import (
+    GRADING_PLUGINS,
+    add_experiment_flags,
+    add_settings,
+    add_task_file,
+    config_from,
+    with_task_file,
+)
+from ksi.config.settings import ATTEMPTS, TASKS, GenerationConfig
 from ksi.errors import InputError, RunStopped
+from ksi.files.outputs import replacing
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
-from ksi.report.terminal import how_to_go_on, note, say
+from ksi.report.terminal import how_to_go_on, note, say, say_table
 from ksi.tasks.registry import get_task_source_spec
 
 if TYPE_CHECKING:
+    from ksi.experiments.regrade import Regraded
     from ksi.memory.store import Experiment
     from ksi.orchestrator.setup.plan import Plan
+    from ksi.orchestrator.task_check import TaskCheck
 
 log = logging.getLogger(__name__)
 
+_ONLY_FOR_AGENTS = ("runtime", "max_steps", "runtime_timeout_sec", "executor", "ray_address")
+_NOT_FOR_VALIDATE = (
+    *_ONLY_FOR_AGENTS,
+    *("by", "validation_task_ids", "validation_fraction", "skip_task_check", "drop_solved"),
+)
+_FOR_REGRADE = (
+    *("tasks_path", "evals_path", "evaluator", "solved_threshold"),
+    *("max_cost_usd", "max_tokens", "price"),
+)
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_run_flags(parser)
+
+def add_run_flags(parser: ArgumentParser) -> None:
+    add_task_file(parser)
+    add_settings(parser)
 
 
-def execute(args: Namespace) -> int:
+def run_ignores_in_config(args: Namespace) -> set[str]:
+    return {"tasks_path"} if args.task_file else set()
+
+
+def run_command(args: Namespace) -> int:
     warn_of_ignored_variables()
-    return run_experiment(config_from(with_stored_flags(vars(args))))
+    return run_experiment(config_from(with_stored_flags(with_task_file(args))))
 
 
 def with_stored_flags(
@@ -146,5 +172,94 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
 
     if not config.tasks_path and get_task_source_spec(config.task_source).needs_tasks_path:
         hint = "--config ksi.toml" if Path("ksi.toml").is_file() else "ksi demo"
-        raise InputError(f"--tasks-path is required (see ksi --help, or try: {hint})")
+        raise InputError(
+            f"--tasks-path is required, or a file as in `ksi run FILE` (or try: {hint})"
+        )
     return load_tasks_for_source(**vars(config.to_args()))
+
+
+def add_validate_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--output-json", metavar="PATH", help="write each task's two scores here")
+    parser.add_argument(
+        "--seed", type=int, metavar="N", default=SUPPRESS, help="for a source that draws its tasks"
+    )
+    add_task_file(parser)
+    add_settings(parser, groups=(TASKS, ATTEMPTS, GRADING_PLUGINS), without=_NOT_FOR_VALIDATE)
+
+
+def validate_ignores_in_config(args: Namespace) -> set[str]:
+    return {"output_json", *run_ignores_in_config(args)}
+
+
+def validate_command(args: Namespace) -> int:
+    from ksi.experiments.validate import validate
+    from ksi.orchestrator.setup.placing import check_destinations
+
+    config = config_from(with_task_file(args))
+    tasks = load_tasks(config)
+    check_destinations(config, tasks)
+    results = validate(config, tasks)
+    if config.output_json:
+        _write_checks(results, Path(config.output_json))
+    faulty = 0
+    for each in results:
+        problems = [*each.problems(), *each.doubts()]
+        faulty += bool(problems)
+        for text in [*problems, *(f"warning: {it}" for it in each.warnings())]:
+            say(f"{each.task.id}: {text}")
+    say(f"Tasks checked: {len(results)}. With a problem: {faulty}.")
+    if lacking := sum(each.reference is None for each in results):
+        say(f"Without a reference, so not shown to be solvable: {lacking}.")
+    return 1 if faulty else 0
+
+
+def _write_checks(results: Sequence[TaskCheck], path: Path) -> None:
+    tasks = [
+        {
+            "task_id": each.task.id,
+            "untouched_score": each.untouched.score,
+            "reference_score": each.reference.score if each.reference else None,
+        }
+        for each in results
+    ]
+    with replacing(path) as file:
+        file.write(json.dumps({"tasks": tasks}, indent=2) + "\n")
+
+
+def add_regrade_flags(parser: ArgumentParser) -> None:
+    add_experiment_flags(parser)
+    parser.add_argument("--dry-run", action="store_true", help="show the changes, and keep none")
+    groups = (ATTEMPTS, GRADING_PLUGINS)
+    add_settings(parser, groups=groups, also=_FOR_REGRADE, without=_ONLY_FOR_AGENTS)
+
+
+def regrade_command(args: Namespace) -> int:
+    from ksi.experiments.regrade import regrade
+    from ksi.memory.store import open_experiment
+
+    flags = dict(vars(args))
+    name, path = flags.pop("experiment_name"), flags.pop("knowledge_db_path")
+    with open_experiment(name, path, writable=True) as experiment:
+        config = config_from(over_stored_flags(experiment, flags))
+        _print_regraded(regrade(experiment, config, load_tasks(config)))
+    say("Nothing was changed." if config.dry_run else "The old verdicts are kept in the store.")
+    return 0
+
+
+def _print_regraded(regraded: Regraded) -> None:
+    say(f"Graded {regraded.attempts} attempts again. Verdicts changed: {len(regraded.changed)}.")
+    if regraded.changed:
+        say_table(
+            ("generation", "task", "before", "now"),
+            (
+                (v.old.generation, v.old.task_id, _shown(v.old.score), _shown(v.grade.score))
+                for v in regraded.changed
+            ),
+        )
+    if regraded.lessons:
+        say("\nThese lessons rest on changed verdicts (see ksi lessons --help to retire one):")
+        say_table(("lesson", "text"), ((lesson.id, lesson.text) for lesson in regraded.lessons))
+
+
+def _shown(score: float | None) -> str:
+    return "unscored" if score is None else f"{score:g}"

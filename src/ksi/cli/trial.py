@@ -14,7 +14,7 @@ from ksi.cli.comparison import (
     add_comparison_flags,
     run_and_report,
 )
-from ksi.cli.parser import PLUGINS, add_run_flags, config_from
+from ksi.cli.parser import GRADING_PLUGINS, RUNTIME_PLUGINS, add_settings, config_from
 from ksi.cli.run import checked_tasks
 from ksi.config.settings import ATTEMPTS, BUDGET, MODEL, TASKS, GenerationConfig
 from ksi.errors import InputError
@@ -36,7 +36,7 @@ _NAME = "trial"
 _OWN_FLAGS = ("file", "other", "sections", "fail_on_regression", "seeds", "json")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_trial_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="an instruction file, a skill or a lesson folder")
     add("other", type=Path, nargs="?", metavar="OTHER", help="set it against this, not nothing")
@@ -44,29 +44,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     help = f"exit with {REGRESSION} if the file scores lower, or costs more and solves no more"
     add("--fail-on-regression", action="store_true", help=help)
     add_comparison_flags(parser)
-    add_run_flags(
+    add_settings(
         parser,
-        groups=(TASKS, MODEL, ATTEMPTS, BUDGET, PLUGINS),
+        groups=(TASKS, MODEL, ATTEMPTS, BUDGET, GRADING_PLUGINS, RUNTIME_PLUGINS),
+        without=("validation_task_ids", "validation_fraction", "drop_solved", "llm_temperature"),
         also=("experiment_name", "resume", "knowledge_db_path", "output_json", "memory_tokens"),
         defaults={"experiment_name": _NAME},
     )
 
 
-def not_from_config(args: Namespace) -> set[str]:
+def trial_ignores_in_config(args: Namespace) -> set[str]:
     return {"output_json", "experiment_name", "knowledge_db_path"}
 
 
-def execute(args: Namespace) -> int:
+def trial_command(args: Namespace) -> int:
     from ksi.experiments import trial
     from ksi.experiments.compare import placed
     from ksi.experiments.instructions import read_subject
     from ksi.orchestrator.setup.placing import check_destinations
-    from ksi.report.compare.arms import WITH
+    from ksi.report.compare.arms import TRIALS_STORE, WITH
 
     subjects = [read_subject(path) for path in (args.file, args.other) if path]
     arms = trial.arms_of(subjects, sections=args.sections)
     flags = {name: value for name, value in vars(args).items() if name not in _OWN_FLAGS}
-    usual = {"experiment_name": _NAME, "knowledge_db_path": trial.STORE}
+    usual = {"experiment_name": _NAME, "knowledge_db_path": TRIALS_STORE}
     shared = config_from(usual | flags | trial.ONE_TRY)
     # Among the trials of one name, --resume means the one that tried this file.
     first = placed(replace(shared, **arms[WITH]))

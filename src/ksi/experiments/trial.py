@@ -8,14 +8,10 @@ from typing import Any
 
 from ksi.errors import InputError
 from ksi.experiments.instructions import Subject, without_each_section
-from ksi.memory.store import DEFAULT_FOLDER
 from ksi.models import TaskSpec
 from ksi.report.compare.arms import WITH
 
 WITHOUT, OTHER = "without", "other"
-
-STORE = DEFAULT_FOLDER.with_name("trials") / "store.sqlite"
-"""Apart from the experiments, so that a trial's run is never taken for the latest of them."""
 
 ONE_TRY: dict[str, Any] = {
     "generations": 1,

@@ -206,7 +206,9 @@ def normalize_id(value: object, where: str) -> str:
 
 def suggest(word: str, choices: Collection[str]) -> str:
     """The end of a message that names the nearest choice, or nothing if none is near."""
-    nearest = get_close_matches(word, choices, n=1)
+    nearest = get_close_matches(word, choices, n=1) or [
+        each for each in choices if each.endswith(f"_{word}")
+    ]
     return f"; did you mean {nearest[0]!r}?" if nearest else ""
 
 

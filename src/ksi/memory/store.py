@@ -122,8 +122,14 @@ def experiments_in(database: Database) -> list[Experiment]:
     return [Experiment(database, *row) for row in rows]
 
 
-def _hide_from_git(folder: Path) -> None:
-    """A store holds hidden tests, so `git add .` must not take it."""
+def _is_in_own_folder(store: Path) -> bool:
+    """Whether KSI, and not the user, made the store's folder."""
+    folder = store.absolute().parent
+    return any(map(folder.match, (f"{DEFAULT_FOLDER}/*", "runtime_state/trials", "*_lesson_tests")))
+
+
+def hide_from_git(folder: Path) -> None:
+    """Stores and reports hold hidden tests or solutions, so `git add .` must not take them."""
     with suppress(OSError), (folder / ".gitignore").open("x") as file:
         file.write("*\n")
 
@@ -133,8 +139,8 @@ class Store:
 
     def __init__(self, path: str | Path, *, writable: bool = True) -> None:
         self.database = Database(Path(path), writable=writable)
-        if writable and Path(path).absolute().parent.parent.match(str(DEFAULT_FOLDER)):
-            _hide_from_git(Path(path).parent)
+        if writable and _is_in_own_folder(Path(path)):
+            hide_from_git(Path(path).parent)
 
     def __enter__(self) -> Self:
         return self

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ksi.memory.store import Experiment, open_experiment, open_experiments, own_store
-from ksi.report.compare.arms import RunName, comparisons_in
+from ksi.report.compare.arms import TRIALS_STORE, RunName, comparisons_in
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,27 @@ def open_chosen(
         if guessed:
             log.info("using the experiment %s; ksi status lists the others", experiment.name)
         yield experiment
+
+
+def store_of_trial(name: str | None, *, if_latest: bool = True) -> Path | None:
+    """The trials' store, if `name` is a trial's and no experiment's.
+
+    Without a name it is that store if nothing else was run, or `if_latest`, if a trial ran last.
+    """
+    if not TRIALS_STORE.is_file():
+        return None
+    with open_experiments(TRIALS_STORE) as trials, open_experiments() as others:
+        if name:
+            is_meant = _has_name(trials, name) and not _has_name(others, name)
+        elif trials and others:
+            is_meant = if_latest and trials[-1].updated_at > others[-1].updated_at
+        else:
+            is_meant = bool(trials)
+    return TRIALS_STORE if is_meant else None
+
+
+def _has_name(experiments: list[Experiment], name: str) -> bool:
+    return name in comparisons_in(experiments) or any(each.name == name for each in experiments)
 
 
 def _leading_run(name: str | None, experiments: list[Experiment]) -> Experiment | None:

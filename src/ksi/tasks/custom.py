@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.files.inputs import Record, normalize_id, normalize_key, parse_records, read_text
+from ksi.files.inputs import (
+    Record,
+    json_values,
+    normalize_id,
+    normalize_key,
+    parse_records,
+    read_text,
+)
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.tasks.custom_environment import CustomEnvironment
@@ -29,6 +36,8 @@ from ksi.workspace.trees import LINK, files_of, folders_of, safe_relative_path
 FileContent = str | bytes | None
 """None stands for a file that is deleted."""
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
+_ANSWER_KEYS = {"answer", "target", "label"}
 _TABLE_HINT = "For a table of questions and answers, pass --task-source table"
 
 
@@ -67,12 +76,26 @@ def tasks_of(
     return [*tasks.values()]
 
 
+def is_table(path: str | Path) -> bool:
+    """Whether the file holds rows of questions and answers, and not tasks of this source."""
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~typo)
+    if path.suffix.lower() in _TABLE_SUFFIXES:
+        return True
+    try:
+        _, first = next(json_values(read_text(path), path), (0, None))
+    except InputError:
+        return False
+    row = first[0] if first and isinstance(first, list) else first
+    keys = set(map(normalize_key, row)) if isinstance(row, dict) else {"eval"}
+    return "eval" not in keys and bool(keys & _ANSWER_KEYS or not keys & {"prompt", "task_id"})
+
+
 def _read_records(path: str | Path) -> list[Record]:
     text = read_text(path)
     if text.lstrip("\ufeff \t\n")[:1] not in ("{", "[", ""):
         raise InputError(f"{path}: not JSON, since it starts with {text[:20]!r}. {_TABLE_HINT}")
     records = parse_records(text, path, TaskFields.model_fields)
-    if records and {"answer", "target", "label"} & set(map(normalize_key, records[0].data)):
+    if records and _ANSWER_KEYS & set(map(normalize_key, records[0].data)):
         raise InputError(
             f"{records[0].where}: a custom task has `eval`, not an answer. {_TABLE_HINT}"
         )

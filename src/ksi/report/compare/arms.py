@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
-from ksi.memory.store import Experiment, experiments_in
+from ksi.memory.store import DEFAULT_FOLDER, Experiment, experiments_in
 
 Arms = dict[str, list[Experiment]]
 
 WITH = "with"
 """The name of a trial's first arm."""
+TRIALS_STORE = DEFAULT_FOLDER.with_name("trials") / "store.sqlite"
+"""Apart from the experiments, so that no export takes a trial's run for the latest of them."""
 
 _RUN_NAME = re.compile(r"(.+)\.([^.]+)\.seed(-?\d+)")
 
