@@ -25,7 +25,7 @@ from ksi.errors import (
     UnknownOptionError,
 )
 from ksi.files.inputs import suggest
-from ksi.knowledge.lesson_set import LessonSet, ServingSettings
+from ksi.knowledge.lesson_set import LessonSet
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.options import all_options, checked_observer, complete
@@ -33,6 +33,7 @@ from ksi.orchestrator.setup.placing import name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
 from ksi.report.compare.slices import slices_of
+from ksi.report.export.lesson_folder import History
 from ksi.report.knowledge import Knowledge
 from ksi.report.summary import print_plan
 from ksi.report.terminal import ProgressDisplay
@@ -187,7 +188,7 @@ class _Job:
         plan = lifecycle.plan(config, self._examples.tasks, **self._given)
         print_plan(plan)
         store = Path(config.knowledge_db_path or "")
-        lessons = Knowledge(LessonSet({}, ServingSettings()))
+        lessons = Knowledge(History({}, LessonSet()))
         return Improvement(lessons, plan.experiment, store, "A dry run learns nothing.")
 
     def _execute(self, config: GenerationConfig) -> Improvement:

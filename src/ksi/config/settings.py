@@ -222,12 +222,21 @@ class GenerationConfig:
         minimum=0,
     )
     memory_tokens: int | None = _flag(
-        LEARNING, None, "the size of MEMORY.md (default: by context window)", type=int, minimum=32
+        LEARNING, None, "the room for lessons (default: by context window)", type=int, minimum=32
+    )
+    most_lessons: int | None = _flag(
+        LEARNING, None, "give a task at most so many lessons, by search", type=int, minimum=1
+    )
+    lesson_form: str | None = _flag(
+        LEARNING,
+        None,
+        "how lessons are written (default: list)",
+        choices=("list", "plain", "answer"),
     )
     memory_as_served: bool = _flag(
         LEARNING,
         False,
-        "give agents only what load_knowledge would serve: no quotations or earlier attempts",
+        "give agents only what load_knowledge would serve: no earlier attempts",
         on_resume="fixed",
     )
     seed_bundle_path: str | Path | None = _path(

@@ -17,7 +17,12 @@ RUN_DEFAULTS: dict[str, object] = {
 }
 """The defaults of `ksi demo`, by flag name."""
 
-SMALL_MODEL_DEFAULTS: dict[str, object] = {"context_tokens": 2048, "max_output_tokens": 96}
+SMALL_MODEL_DEFAULTS: dict[str, object] = {
+    "context_tokens": 2048,
+    "max_output_tokens": 96,
+    "most_lessons": 1,
+    "lesson_form": "plain",
+}
 """Added unless the model is a hosted one, which needs room to reason."""
 
 register_task_source(

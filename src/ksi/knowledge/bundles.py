@@ -16,6 +16,8 @@ from ksi.memory.records import LESSON_KINDS, Lesson
 _ITEM_KEYS = {"id", "text", "applies_when", "does_not_apply_when", "confidence", "evidence"}
 # Written only where they are set.
 _OPTIONAL_KEYS = {"situations", "pinned", "always"}
+_FIRST_FIELDS = _ITEM_KEYS | {"kind", "task_id", "pinned", "active", "generation"}
+_FIRST_FIELDS |= {"operation", "reason"}
 _BUNDLE_KEYS = ("per_task_bundle", "distilled_knowledge")
 _OWN_ID = re.compile("L[0-9a-f]{10}")
 
@@ -83,7 +85,7 @@ def _as_first_imported(lesson: Lesson) -> Lesson:
 
 
 def _unset_later_fields(lesson: Lesson) -> set[str]:
-    return {name for name in ("situations", "always") if not getattr(lesson, name)}
+    return {name for name, value in lesson if name not in _FIRST_FIELDS and not value}
 
 
 def _object(value: Any, where: str, keys: Collection[str], content: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.names import names_in, tasks_with_name, with_names
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
-from ksi.knowledge.situations import SharedWording
+from ksi.knowledge.search_keys import SharedWording
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Evidence, Lesson
 from ksi.memory.search import IndexBuilder

@@ -16,7 +16,7 @@ import yaml
 from ksi.errors import InputError
 from ksi.files.exported import GENERATOR, LESSON_SETTINGS, is_lesson_file
 from ksi.files.inputs import normalize_key, normalize_keys, read_text
-from ksi.knowledge.lesson_set import ServingSettings
+from ksi.knowledge.lesson_set import LessonSet, Retrieval, memory_tokens_for
 from ksi.knowledge.operations import DELETED, lesson_id, words_of
 from ksi.memory.records import Lesson
 from ksi.tasks.records import validated
@@ -32,7 +32,7 @@ _KEYS: tuple[str, ...] = (
     "pinned",
     "always",
 )
-_KEYS += ("situations", "evidence")
+_KEYS += ("step", "heading", "situations", "search_keys", "evidence")
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} .*^>{7} ", re.DOTALL | re.MULTILINE)
 _OWN_ID = re.compile("L[0-9a-f]{10}")
@@ -84,11 +84,16 @@ def deleted_among(recorded: Iterable[Lesson], present: Iterable[Lesson]) -> list
     return [each for each in recorded if each.text and not {each.id, words_of(each)} & kept]
 
 
-def read_settings(folder: Path) -> ServingSettings:
+def read_settings(folder: Path) -> LessonSet:
+    """A set with no lessons, presented as the folder says."""
     path = folder / SETTINGS
-    if not path.is_file():
-        return ServingSettings()
-    return validated(ServingSettings, _parse(path)[0], str(path))
+    given = _parse(path)[0] if path.is_file() else {}
+    given.setdefault("for_each_task", given.get("cross_task_distill_target_conditioning", True))
+    given["memory_tokens"] = given.get("memory_tokens") or memory_tokens_for(
+        given.get("context_tokens")
+    )
+    retrieval = validated(Retrieval, given, str(path))
+    return LessonSet((), given.get("most_lessons"), given.get("form", "list"), retrieval)
 
 
 def front_matter_of(lesson: Lesson) -> dict[str, Any]:

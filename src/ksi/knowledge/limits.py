@@ -1,10 +1,8 @@
 """How much each prompt may hold. No limit grows with the number of tasks or generations."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
-
-from ksi.text import CHARS_PER_TOKEN
 
 T = TypeVar("T")
 
@@ -18,23 +16,11 @@ def is_small_model(context_tokens: int) -> bool:
 
 @dataclass(frozen=True)
 class MemoryLimits:
-    """What an agent is given: at most `chars` characters, and `most_lessons` lessons.
-
-    `plain` memory is for small models: bare facts chosen by search, and no wrong answer to copy.
-    """
-
-    chars: int = 12_000
-    most_lessons: int = 100
-    candidates: int = 24
-    plain: bool = False
+    """Unused: the budget for lessons is `Retrieval.memory_tokens`."""
 
     @classmethod
     def for_window(cls, context_tokens: int, memory_tokens: int | None = None) -> "MemoryLimits":
-        limits = cls(chars=min(cls.chars, context_tokens * CHARS_PER_TOKEN // 10))
-        if is_small_model(context_tokens):
-            # Shown two facts where one applies, the smallest models mix them up.
-            limits = replace(limits, most_lessons=max(1, context_tokens // 2_048), plain=True)
-        return replace(limits, chars=memory_tokens * CHARS_PER_TOKEN) if memory_tokens else limits
+        return cls()
 
 
 @dataclass(frozen=True)

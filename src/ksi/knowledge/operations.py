@@ -7,8 +7,8 @@ rewrite of the same lesson only adds its evidence, and a later retirement is ign
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from ksi.knowledge.library import MOST_SITUATIONS
 from ksi.knowledge.names import names_in, with_names
+from ksi.knowledge.search_keys import MOST_SITUATIONS
 from ksi.memory.records import Confidence, Evidence, FrozenModel, Lesson, LessonKind
 from ksi.text import digest
 

@@ -138,10 +138,6 @@ class QuotedLesson(BaseModel):
     text: Claim
 
 
-class Choice(BaseModel):
-    lessons: LessonNumbers
-
-
 def json_schema_of(
     reply: type[BaseModel], counts: dict[str, int], field_chars: int | None
 ) -> dict[str, Any]:

@@ -18,11 +18,11 @@ from ksi.knowledge.excerpts import (
     fitting,
     paragraphs,
 )
-from ksi.knowledge.library import MOST_SITUATIONS
 from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.names import names_in, with_names
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.reply_shapes import QuotedLesson
+from ksi.knowledge.search_keys import MOST_SITUATIONS
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Evidence, Lesson
 from ksi.text import CHARS_PER_TOKEN

@@ -128,7 +128,8 @@ class Lesson(FrozenModel):
 
     `generation`, `operation` and `reason` say when and why this version came to be. The distiller
     cannot change a `pinned` lesson, and every task is given one marked `always`. `situations` are
-    the texts of the tasks that it came from: searches match them, and no agent is shown them.
+    the texts of the tasks that it came from. They never leave the store: outside it, searches match
+    `search_keys`. `sources` has a hash of each task that its author read.
 
     A lesson with a `step` is for that prompt of an application alone. `heading` is its topic in
     an export. `files` and `commands` are those of a repository that it rests on.
@@ -153,6 +154,8 @@ class Lesson(FrozenModel):
     heading: str = ""
     files: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+    search_keys: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
     trials: tuple[Trial, ...] = ()
 
     @property

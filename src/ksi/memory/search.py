@@ -11,9 +11,12 @@ import unicodedata
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ksi.errors import MissingExtraError
+
+if TYPE_CHECKING:
+    from ksi.memory.vectors import Embedder
 
 _MAX_QUERY_WORDS = 400
 _MAX_QUERY_TERMS = 48
@@ -43,12 +46,12 @@ class Index(Protocol):
         """The positions of the documents that match, best first."""
 
 
-Document = str | Sequence[str]
-"""A text, or several texts that all stand for one thing."""
+Document = str | Sequence[str | bytes]
+"""A text, or several parts that all stand for one thing. Bytes are an embedding's signs."""
 IndexBuilder = Callable[[Iterable[Document]], Index]
 
 
-def parts_of(document: Document) -> Sequence[str]:
+def parts_of(document: Document) -> Sequence[str | bytes]:
     return [document] if isinstance(document, str) else document
 
 
@@ -56,12 +59,18 @@ def index_builder(require_vector: bool) -> IndexBuilder:
     """What builds a run's indexes. If embeddings are required and unavailable, it fails now."""
     if not require_vector:
         return TextIndex
+    embed = embedder()
+    from ksi.memory.vectors import VectorIndex
+
+    return lambda documents: VectorIndex(map(parts_of, documents), embed)
+
+
+def embedder() -> "Embedder":
     try:
-        from ksi.memory.vectors import Embedder, VectorIndex
+        from ksi.memory.vectors import shared_embedder
     except ImportError as error:
         raise MissingExtraError.needed_by("--require-vector", "vector") from error
-    embedder = Embedder()
-    return lambda documents: VectorIndex(map(parts_of, documents), embedder)
+    return shared_embedder()
 
 
 class TextIndex:
@@ -73,7 +82,8 @@ class TextIndex:
         self._connection.execute(
             "CREATE VIRTUAL TABLE texts USING fts5(body, content='', tokenize='porter ascii')"
         )
-        bodies = (" ".join(words_of("\n".join(parts_of(each)))) for each in documents)
+        texts = ("\n".join(p for p in parts_of(each) if isinstance(p, str)) for each in documents)
+        bodies = (" ".join(words_of(each)) for each in texts)
         # FTS5 gives no weight to a word that half of the rows hold. With an empty row added,
         # a word that one of two documents holds still counts.
         self._connection.executemany(

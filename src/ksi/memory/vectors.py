@@ -32,6 +32,10 @@ class Embedder:
     def __call__(self, text: str) -> Vector:
         return self._cached(well_formed(text[:_MAX_CHARS]))
 
+    def signs(self, text: str) -> bytes:
+        """One bit for each number of the text's vector, which keeps most of its direction."""
+        return np.packbits(self(text) > 0).tobytes()
+
     def _embed(self, text: str) -> Vector:
         # One window at a time: in a batch, a vector would depend on its neighbours.
         start, *tokens, end = self._tokenizer.encode(text, padding=None, truncation=None).ids
@@ -51,12 +55,13 @@ class Embedder:
 class VectorIndex:
     """A document of several texts stands at their centre."""
 
-    def __init__(self, documents: Iterable[Sequence[str]], embed: Embedder) -> None:
+    def __init__(self, documents: Iterable[Sequence[str | bytes]], embed: Embedder) -> None:
         self._embed = embed
         self._positions: list[int] = []
         centres = []
-        for position, document in enumerate(documents):
-            if vectors := [embed(text) for text in document if text.strip()]:
+        for position, parts in enumerate(documents):
+            texts = [embed(part) for part in parts if isinstance(part, str) and part.strip()]
+            if vectors := texts + [_from_signs(part) for part in parts if isinstance(part, bytes)]:
                 self._positions.append(position)
                 centres.append(_direction(np.array(vectors)))
         self._centres = np.array(centres)
@@ -69,6 +74,11 @@ class VectorIndex:
         return [self._positions[row] for row in best if similarity[row] >= _LEAST_SIMILARITY]
 
 
+def _from_signs(signs: bytes) -> Vector:
+    bits = np.unpackbits(np.frombuffer(signs, dtype=np.uint8)).astype(np.float32)
+    return _direction(np.array([bits - 0.5]))
+
+
 def _direction(rows: Vector) -> Vector:
     """The mean of the rows, scaled to a length of 1."""
     mean = rows.mean(axis=0)
@@ -76,6 +86,10 @@ def _direction(rows: Vector) -> Vector:
 
 
 @cache
+def shared_embedder() -> Embedder:
+    return Embedder()
+
+
 def _load_model() -> tuple[CompiledTokenizer, onnxruntime.InferenceSession]:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()

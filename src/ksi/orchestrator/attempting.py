@@ -8,7 +8,7 @@ from typing import Any
 
 from ksi.attempts.jobs import AttemptJob, stored_tree
 from ksi.attempts.pipeline import JobContext, attempt_and_grade
-from ksi.knowledge.recall import Recall
+from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.memory.attempts import Grade
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, RuntimeResult, TaskTrace
@@ -33,7 +33,7 @@ class AttemptRunner:
     """Runs one agent's attempt at one task. Whatever is stored of it already is not repeated."""
 
     run: Run
-    recall: Recall
+    recall: MemoryBuilder
     task: StoredTask
     agent: AgentState
 

@@ -8,7 +8,7 @@ from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempting import AttemptRunner, side_attempt
-from ksi.orchestrator.learning.seeding import recall_for, seed_package, stored_package
+from ksi.orchestrator.learning.seeding import generation_memory, seed_package, stored_package
 from ksi.orchestrator.learning.stalls import check_stall, stop_if_nothing_can_be_learned
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.results import metrics_of
@@ -84,7 +84,7 @@ def _attempt_all(
 ) -> list[AgentState]:
     _reset_progress(run, generation)
     fresh = _carry_solved_forward(run, generation, tasks)
-    recall = recall_for(run, generation, memory_policy_of(strategy))
+    recall = generation_memory(run, generation, memory_policy_of(strategy))
     packages = run.phase(
         "seed", lambda t: seed_package(run, recall, t), fresh, run.knowledge_workers
     )

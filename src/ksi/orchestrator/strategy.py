@@ -1,7 +1,7 @@
 """Improvement strategies: what happens between one generation's attempts and the next's."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
 from ksi.config.options import Option
@@ -111,9 +111,6 @@ class DirectStrategy(DefaultKnowledgeStrategy):
     """No forums: batches of attempts go straight to the distiller, for cross-task lessons."""
 
     holds_forums = False
-
-    def memory_policy(self) -> MemoryPolicy:
-        return replace(super().memory_policy(), model_chooses=False)
 
     def per_task_forum(self, ctx: GenerationContext) -> None:
         pass

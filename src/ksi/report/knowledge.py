@@ -1,99 +1,71 @@
 """An experiment's lessons, for use outside a run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ksi.errors import InputError
 from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.lesson_files import read_settings
-from ksi.knowledge.lesson_set import LessonSet, ServingSettings, as_saved
+from ksi.knowledge.lesson_set import LessonSet, memory_tokens_for
 from ksi.knowledge.library import LessonLibrary
-from ksi.knowledge.limits import MemoryLimits
-from ksi.knowledge.render import memory_markdown
-from ksi.knowledge.select import choose
+from ksi.knowledge.selector import LessonText, Selection, Selector, library_of
 from ksi.memory.database import is_database
 from ksi.memory.records import Lesson
-from ksi.memory.search import index_builder
-from ksi.memory.tasks import StoredTask
 from ksi.report.choosing import open_chosen
-from ksi.text import USUAL_CONTEXT_TOKENS, counted, digest
-from ksi.text.redaction import scrub
-
-_VERSIONED = {"id", "text", "kind", "applies_when", "does_not_apply_when", "confidence", "always"}
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The lessons chosen for one text. `version` names the whole set, and changes with any edit."""
-
-    text: str
-    ids: tuple[str, ...]
-    version: str
+from ksi.report.export import ExportOptions
+from ksi.report.export.lesson_folder import History, save
+from ksi.text import counted
 
 
 class Knowledge:
     """The active lessons of an experiment, a folder or a bundle. See `load_knowledge`."""
 
-    def __init__(
-        self,
-        lessons: LessonSet,
-        tasks: Mapping[str, StoredTask] | None = None,
-        *,
-        evidence: bool = False,
-    ) -> None:
-        settings = lessons.settings
-        self.lessons = lessons.active
-        self._set = lessons
-        build_index = index_builder(settings.require_vector)
-        if settings.memory_as_served and not evidence:
-            self._library = LessonLibrary(as_saved(self.lessons), {}, build_index)
-        else:
-            self._library = LessonLibrary(self.lessons, tasks, build_index)
-        self._limits = MemoryLimits.for_window(
-            settings.context_tokens or USUAL_CONTEXT_TOKENS, settings.memory_tokens
-        )
+    def __init__(self, history: History, *, evidence: bool = False) -> None:
+        self.lesson_set = history.served
+        self.lessons = list(history.served.lessons)
+        self.version = history.served.version
+        self._history = history
+        self._selector = Selector(history.served, evidence=evidence)
         self._evidence = evidence
-        served = (each.model_dump_json(include=_VERSIONED) for each in self._library.cross_task)
-        self.version = digest(*sorted(served))[:12]
 
     def __repr__(self) -> str:
         return f"<Knowledge: {counted(len(self.lessons), 'lesson')}, version {self.version}>"
 
-    def select(self, prompt: str) -> Selection:
+    def select(self, prompt: str, step: str | None = None) -> Selection:
         """The lessons for a new task, with what a log needs to tell them. No model is called."""
-        if not isinstance(prompt, str):
-            raise InputError(f"the prompt must be text, not {type(prompt).__name__}")
-        query = prompt if self._set.settings.cross_task_distill_target_conditioning else ""
-        lessons = choose(self._library, query, self._limits)
-        text = self.text_of(lessons, plain=self._limits.plain)
-        while self._evidence and len(lessons) > 1 and len(text) > self._limits.chars:
-            lessons = lessons[:-1]
-            text = self.text_of(lessons, plain=self._limits.plain)
-        return Selection(text, tuple(each.id for each in lessons), self.version)
+        return self._selector.select(prompt, step)
 
-    def for_task(self, prompt: str) -> str:
-        """The text that `select` chooses, to put into a prompt."""
-        return self.select(prompt).text
+    def for_task(self, prompt: str) -> LessonText:
+        """The text that `select` chooses, to put into a prompt. It has `for_step(name)`."""
+        return self._selector.text_for(prompt)
+
+    def for_step(self, step: str, prompt: str = "") -> str:
+        """The text for one step of an application."""
+        return self.select(prompt, step).text
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Write a Markdown file for each lesson.
 
         `force` replaces the files that were edited, and the lessons of an unrelated run.
         """
-        from ksi.report.export import ExportOptions
-        from ksi.report.export.lesson_folder import save
-
         options = ExportOptions(force=force, evidence=self._evidence)
-        save(self._set, Path(folder).expanduser(), options)
+        save(self._history, Path(folder).expanduser(), options)
 
-    def text_of(self, lessons: Sequence[Lesson], *, plain: bool = False) -> str:
-        """The lessons as Markdown for a prompt, without secrets."""
-        return scrub(memory_markdown(lessons, plain=plain, evidence=self._evidence))
+    def text_of(self, lessons: Sequence[Lesson]) -> str:
+        """The lessons as text for a prompt."""
+        return self._selector.text_of(list(lessons))
 
     def search(self, query: str, limit: int = 10) -> list[Lesson]:
         """The lessons that match, best first. Those about a single task are among them."""
-        return self._library.search(query, limit)
+        by_id = {each.id: each for each in self.lessons}
+        return [by_id[each.id] for each in self._library.search(query, limit)]
+
+    @cached_property
+    def _library(self) -> LessonLibrary:
+        searchable = self.lesson_set.searchable
+        return library_of(searchable, list(searchable.lessons))
 
 
 def load_knowledge(
@@ -116,14 +88,18 @@ def load_knowledge(
     for name, size in sizes.items():
         if not (isinstance(size, int) and size > 0):
             raise InputError(f"{name} must be a whole number above zero: got {size!r}")
-    lessons, tasks = _read(Path(path).expanduser() if path else None, experiment)
-    lessons = replace(lessons, settings=lessons.settings.model_copy(update=sizes))
-    return Knowledge(lessons, tasks, evidence=evidence)
+    history = _read(Path(path).expanduser() if path else None, experiment)
+    if sizes:
+        budget = {"memory_tokens": memory_tokens or memory_tokens_for(context_tokens)}
+        retrieval = history.served.settings.model_copy(update=budget)
+        history = replace(history, served=replace(history.served, retrieval=retrieval))
+    return Knowledge(history, evidence=evidence)
 
 
-def _read(path: Path | None, experiment: str | None) -> tuple[LessonSet, dict[str, StoredTask]]:
+def _read(path: Path | None, experiment: str | None) -> History:
     if path and (path.is_dir() or not is_database(path)):
-        settings = read_settings(path) if path.is_dir() else ServingSettings()
-        return LessonSet.of_lessons(read_bundle(path), settings, path.absolute()), {}
+        lessons = read_bundle(path)
+        served = replace(read_settings(path) if path.is_dir() else LessonSet(), lessons=lessons)
+        return History({each.id: [each] for each in lessons}, served, path.absolute())
     with open_chosen(experiment, path) as stored:
-        return LessonSet.of_run(stored), stored.tasks.by_id
+        return History.of_run(stored)

@@ -70,6 +70,5 @@ def citing_reply(prompt: Prompt) -> str | dict[str, Any]:
         "Distillation": {"operations": [addition] if numbers else []},
         "QuotedLesson": {"text": claim},
         "Duplicates": {"groups": []},
-        "Choice": {"lessons": numbers},
     }
     return replies.get(prompt.schema, "Done.")

@@ -21,8 +21,6 @@ class MemoryPolicy:
     own_attempts: bool = False
     all_attempts: bool = False
     imported_lessons: bool = False
-    model_chooses: bool = True
-    """Where a task's lessons do not all fit, whether one call ranks them, or search alone."""
 
 
 @dataclass(frozen=True)

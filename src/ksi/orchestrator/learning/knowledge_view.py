@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ksi.errors import PluginError
+from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import lesson_id
+from ksi.knowledge.versions import forget_presentation, presented, set_presentation
 from ksi.memory.records import Evidence, Forum, Lesson, Post, VisibleAttempt
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.text import digest
@@ -19,6 +21,8 @@ class KnowledgeView:
         self._experiment = state.run.experiment
         self._generation = state.generation
         self._writes: Counter[str] = Counter()
+        # After a resume the hooks run again, and must first see what they saw the first time.
+        forget_presentation(self._experiment, self._generation)
 
     def attempts(self, task_id: str | None = None) -> list[VisibleAttempt]:
         """The scored training attempts up to this generation, oldest first."""
@@ -33,6 +37,16 @@ class KnowledgeView:
     def lessons(self) -> list[Lesson]:
         """The lessons in force."""
         return [lesson for lesson in self._state.lessons.values() if lesson.active]
+
+    def lesson_set(self) -> LessonSet:
+        """The lessons in force, with their presentation."""
+        return presented(self._experiment, self._generation, self.lessons())
+
+    def present(self, **presentation: Any) -> None:
+        """Set how the run's lessons are served from now on: `most_lessons`, `form`, or both."""
+        if unknown := presentation.keys() - {"most_lessons", "form"}:
+            raise PluginError(f"present takes most_lessons and form, not {min(unknown)!r}")
+        set_presentation(self._experiment, self._generation, **presentation)
 
     def add_post(
         self,

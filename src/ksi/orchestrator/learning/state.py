@@ -11,7 +11,7 @@ from functools import cached_property
 
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author
-from ksi.knowledge.situations import SharedWording
+from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.run import Run

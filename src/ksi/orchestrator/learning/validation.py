@@ -10,7 +10,7 @@ from ksi.memory.steps import validation_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskTrace
 from ksi.orchestrator.learning.context import MemoryPolicy
-from ksi.orchestrator.learning.seeding import recall_of, side_package
+from ksi.orchestrator.learning.seeding import memory_for
 from ksi.orchestrator.run import Run
 from ksi.text import counted, digest
 
@@ -70,7 +70,7 @@ def _scores(
     active = [each for each in lessons.values() if each.active]
 
     def measure() -> list[float]:
-        recall = recall_of(run, generation + 1, policy, active)
+        recall = memory_for(run, active)
 
         def score(task: StoredTask) -> float:
             trace = attempt(
@@ -78,7 +78,7 @@ def _scores(
                 task,
                 generation=generation,
                 phase=phase,
-                seed_package=side_package(run, recall, task, generation, phase),
+                seed_package=recall.package(task)[0],
                 search=lambda query: recall.search(task, query)[0],
             )
             return trace.native_score or 0.0

@@ -14,7 +14,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.budget import SpendLimit
 from ksi.orchestrator.components import Components
-from ksi.orchestrator.strategy import holds_forums, memory_policy_of
+from ksi.orchestrator.strategy import holds_forums
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
 from ksi.text import counted, estimate_tokens
@@ -93,7 +93,6 @@ def plan_of(
             "task_forum": (authors * config.per_task_forum_rounds,) * 2,
             "cross_task_forum": (min(posts, authors), posts),
             "distill": (0, distillations if config.distill_enabled else 0),
-            "seed": (0, attempts if memory_policy_of(components.strategy).model_chooses else 0),
         }
         if selection.validation:
             calls["validation"] = (0, 2 * _most_calls(selection.validation, config))

@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ksi.knowledge.lesson_files import (
 )
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import DELETED, words_of
+from ksi.knowledge.versions import current_lessons
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.report.export import ExportOptions
@@ -28,11 +30,26 @@ from ksi.text.redaction import scrub_data
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class History:
+    """Every version of each lesson of a set, and the path that they started from."""
+
+    histories: Mapping[str, Sequence[Lesson]]
+    served: LessonSet
+    origin: Path | None = None
+
+    @classmethod
+    def of_run(cls, experiment: Experiment) -> "History":
+        seeds = experiment.settings["args"].get("seed_bundle_path")
+        origin = Path(seeds) if seeds else None
+        return cls(experiment.lessons.histories(), current_lessons(experiment), origin)
+
+
 def write_lessons(experiment: Experiment, folder: Path, options: ExportOptions) -> str:
-    return save(LessonSet.of_run(experiment), folder, options)
+    return save(History.of_run(experiment), folder, options)
 
 
-def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
+def save(lessons: History, folder: Path, options: ExportOptions) -> str:
     """Lessons about a single task are left out: no new task would be given them."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and lessons need a folder")
@@ -44,9 +61,12 @@ def save(lessons: LessonSet, folder: Path, options: ExportOptions) -> str:
         for versions in lessons.histories.values():
             if not versions[-1].task_id:
                 writer.write(versions)
+        served = replace(lessons.served, lessons=())
+        settings = served.settings.model_dump(mode="json")
+        settings |= {"most_lessons": served.most_lessons, "form": served.form}
         if options.force or not (folder / SETTINGS).exists():
-            _write(folder / SETTINGS, document(lessons.settings.model_dump(exclude_defaults=True)))
-        elif lesson_files.read_settings(folder) != lessons.settings:
+            _write(folder / SETTINGS, document(settings))
+        elif lesson_files.read_settings(folder) != served:
             log.warning("%s has other settings than this run, and is kept", folder / SETTINGS)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
@@ -70,11 +90,11 @@ class _Writer:
         self._present_words = set(map(words_of, present))
         self._deleted_words = set(map(words_of, deleted))
 
-    def clear_of_other_runs(self, lessons: LessonSet) -> None:
+    def clear_of_other_runs(self, lessons: History) -> None:
         """Beside the lessons of an unrelated run, the folder would not serve what was measured."""
         if not self._records.keys().isdisjoint(lessons.histories):
             return
-        own_words = set(map(words_of, lessons.active))
+        own_words = set(map(words_of, lessons.served.lessons))
         others = [
             file
             for lesson_id, file in self.files.items()

@@ -12,8 +12,8 @@ from ksi.errors import InputError
 from ksi.files.exported import GENERATOR
 from ksi.files.outputs import replacing
 from ksi.knowledge.bundles import bundle_of
-from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import take
+from ksi.knowledge.versions import current_lessons
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.orchestrator.setup.holdouts import SOURCE_TASKS, source_tasks
@@ -110,7 +110,7 @@ def _sifted(experiment: Experiment, options: ExportOptions, document: str = "") 
     """The cross-task lessons, the best established first."""
     if experiment.settings["args"]["learn_from_hidden_output"]:
         log.warning("this run learned from hidden output, which its lessons may repeat")
-    ranked = LessonLibrary(experiment.lessons.active(), {}).cross_task
+    ranked = current_lessons(experiment).cross_task
     if not ranked:
         raise InputError(f"{experiment.name} has no cross-task lesson to export")
     lessons = shareable(ranked, evidence=options.evidence)

@@ -1,0 +1,119 @@
+"""What a search knows of the tasks that a lesson came from.
+
+In the store, that is each task's situation: its text, less the wording that all tasks share.
+Outside the store, it is search keys, from which no task's text can be read back: short hashes of
+single words, pooled and sorted, and for a search by meaning one bit of each number of an embedding.
+"""
+
+import re
+import zlib
+from base64 import b64decode, b64encode
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from ksi.memory.records import Lesson
+from ksi.memory.search import UNSPACED, embedder, words_of
+from ksi.text import clip
+
+MOST_SITUATIONS = 8
+
+_TOKEN = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
+_SAMPLED_TEXTS, _READ_CHARS = 100, 20_000
+_FEWEST_TEXTS, _SHARED_BY = 3, 0.8
+_SITUATION_CHARS = 600
+# With so few keys, each stands for many words, and for countless account numbers.
+_WORD_KEYS = 2**14
+_WORDS, _VECTOR = "words:", "vector:"
+
+
+class SharedWording:
+    """The pairs of neighbouring words that nearly all texts of a group hold, such as a template.
+
+    `hashes` names the pairs. Those that were found earlier can be given as `known`.
+    """
+
+    def __init__(self, *groups: Iterable[str], known: Iterable[str] = ()) -> None:
+        self.hashes = frozenset(known).union(*map(_shared_pairs, groups))
+
+    def removed_from(self, text: str) -> str:
+        """The rest of the text, or all of it if nothing would be left."""
+        if not self.hashes:
+            return text
+        tokens = _tokens(text)
+        shared = [pair in self.hashes for pair in _pairs(tokens)]
+        kept = (token for at, token in enumerate(tokens) if not (shared[at] or shared[at + 1]))
+        return "".join(kept).strip() or text
+
+    def situation(self, text: str) -> str:
+        """What a lesson keeps of a task that it came from."""
+        text = text.strip()
+        if len(text) <= _SITUATION_CHARS:
+            return text
+        return clip(self.removed_from(text), _SITUATION_CHARS)
+
+
+def with_search_keys(lesson: Lesson, shared: SharedWording, *, vectors: bool) -> Lesson:
+    """Replace the lesson's situations with search keys. Those that it has already are kept."""
+    if not lesson.situations:
+        return lesson
+    texts = [_without_contacts(shared.removed_from(each)) for each in lesson.situations]
+    words = [*word_keys(lesson).split(), *(key for text in texts for key in keys_of_words(text))]
+    keys = {each for each in lesson.search_keys if each.startswith(_VECTOR)}
+    if vectors:
+        signs = (embedder().signs(text) for text in texts if text)
+        keys.update(_VECTOR + b64encode(each).decode() for each in signs)
+    search_keys = (_WORDS + " ".join(sorted(words)), *sorted(keys))
+    return lesson.model_copy(update={"situations": (), "search_keys": search_keys})
+
+
+def word_keys(lesson: Lesson) -> str:
+    """The keys of words that the lesson has, with spaces between them."""
+    return " ".join(_of_kind(lesson, _WORDS))
+
+
+def vector_keys(lesson: Lesson) -> list[bytes]:
+    return [b64decode(each) for each in _of_kind(lesson, _VECTOR)]
+
+
+def keys_of_words(text: str) -> list[str]:
+    """A key for each distinct word of the text."""
+    return list(dict.fromkeys(map(_key_of, words_of(text))))
+
+
+def _of_kind(lesson: Lesson, prefix: str) -> list[str]:
+    return [each.removeprefix(prefix) for each in lesson.search_keys if each.startswith(prefix)]
+
+
+@lru_cache(50_000)
+def _key_of(word: str) -> str:
+    from snowballstemmer import stemmer
+
+    stem = stemmer("porter").stemWord(word)  # A stemmer has state, so threads cannot share one.
+    return f"zq{zlib.crc32(stem.encode()) % _WORD_KEYS}"
+
+
+def _without_contacts(text: str) -> str:
+    """Leave out e-mail addresses and numbers, whose short parts could be found by trying all."""
+    tokens = (each for each in _tokens(text) if "@" not in each)
+    return "".join(each for each in tokens if not any(map(str.isdigit, words_of(each)))).strip()
+
+
+def _shared_pairs(group: Iterable[str]) -> list[str]:
+    texts = sorted(set(group))
+    if len(texts) < _FEWEST_TEXTS:
+        return []
+    sample = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
+    counts = Counter(pair for text in sample for pair in set(_pairs(_tokens(text))))
+    return [pair for pair, count in counts.items() if count >= _SHARED_BY * len(sample)]
+
+
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(clip(text, _READ_CHARS).rstrip())
+
+
+def _pairs(tokens: Sequence[str]) -> Iterable[str]:
+    """The start and the end count as words, so that a template of one word is found too."""
+    pairs = pairwise(["", *map(str.lstrip, tokens), ""])
+    return (f"{zlib.crc32(' '.join(pair).encode(errors='replace')):08x}" for pair in pairs)
