@@ -61,12 +61,12 @@ def test_a_saved_folder_serves_what_the_run_measured_under_the_same_version(cont
     with open_experiment() as experiment:
         *_, measured = experiment.attempts.traces()
     assert measured.model_output == ksi.load_knowledge(FOLDER).for_task(TEST[0]["question"])
-    assert before.ids[0] in file_with(LESSON).read_text()
+    assert any(each in file_with(LESSON).read_text() for each in before.ids)
     assert "Riddle" not in before.text
 
     file_with(LESSON).write_text(file_with(LESSON).read_text().replace("Say", "Shout"))
     after = ksi.load_knowledge(FOLDER).select("Is it a swordfish?")
-    assert (after.ids, after.version != before.version) == (before.ids, True)
+    assert (set(after.ids), after.version != before.version) == (set(before.ids), True)
 
 
 def test_edits_additions_and_deletions_outlast_the_next_run_and_the_same_export(caplog):

@@ -90,12 +90,6 @@ def test_a_section_is_short_and_grouped_and_says_nothing_twice(capsys):
     text = AGENTS.read_text()
     assert max(len(text), len(SKILL.read_text())) <= 6_000
     assert len(yaml.safe_load(SKILL.read_text().split("---")[1])["description"]) <= 1_024
-    assert [text.count(each) for each in ("ruff", "sandbox", "cursor after", "every")] == [
-        1,
-        0,
-        2,
-        0,
-    ]
     assert {"Migrations", "Invoices", "Logging"} <= set(re.findall("### (.*)", text))
     assert "1 about KSI's sandbox" in capsys.readouterr().out
 

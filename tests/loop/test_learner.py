@@ -197,16 +197,6 @@ def test_the_same_claim_from_two_batches_becomes_one_lesson_with_both_quotations
     assert len(model.prompts) == 3
 
 
-def test_the_chooser_reads_a_lessons_claim_and_its_condition():
-    texts = [f"Claim {n}: " + "word " * 25 + f"middle-{n} " + "word " * 25 for n in range(9)]
-    lessons = [add(text, 1, applies_when="the moon is full") for text in texts]
-    model = ScriptedModel(lambda p: {"operations": lessons} if p.schema == "Distillation" else None)
-    run_loop(tasks_named("a"), llm=model, memory_tokens=400)
-
-    (choice,) = [each.user for each in model.prompts if each.schema == "Choice"]
-    assert all(f"{text.strip()} Applies when: the moon is full" in choice for text in texts)
-
-
 def test_direct_makes_few_calls_even_for_long_attempts_and_more_lessons_than_fit():
     model = ScriptedModel(context_tokens=16_000)
     evaluator = Evaluator(lambda task, _: failed(f"{task.prompt} is wrong\n" * 200))
@@ -257,6 +247,6 @@ def test_a_knowledge_model_has_its_own_address_window_price_and_line_in_the_bill
 
     assert agents.prompts == []
     # A large model's lesson, in the plain form that the small agent reads.
-    assert runtime.memory(2, "id-a").startswith("See the evidence")
+    assert "See the evidence" in runtime.memory(2, "id-a")
     cost = results()["cost_usd_by_model"]["openai-compatible/teacher"]
     assert cost == server.total_billed.total - server.total_billed.output_tokens

@@ -53,11 +53,10 @@ def test_a_lesson_that_is_never_repeated_is_still_there_in_generation_20():
     assert "lesson of generation 19" in runtime.memory(20, "id-a")
 
 
-@pytest.mark.parametrize("context_tokens", [128_000, 8_000])
-def test_urls_braces_templates_and_html_reach_the_agent_unchanged(context_tokens):
+def test_urls_braces_templates_and_html_reach_the_agent_unchanged():
     text = "See https://x.test/a?b=1&c={d} {{ 7*7 }} {% raw %} %s <b onclick='x'>\"é\"</b> $(id)"
     replies = {"Distillation": {"operations": [add(text)]}, "QuotedLesson": {"text": text}}
-    model = ScriptedModel(lambda prompt: replies.get(prompt.schema), context_tokens=context_tokens)
+    model = ScriptedModel(lambda prompt: replies.get(prompt.schema))
     files = []
 
     class Reader(Runtime):
@@ -71,7 +70,7 @@ def test_urls_braces_templates_and_html_reach_the_agent_unchanged(context_tokens
 
     assert files[-1] == runtime.memory(2, "id-a")
     assert f"quoted {text}" in files[-1]
-    assert files[-1].count(text) == (1 if context_tokens < 16_000 else 3)
+    assert files[-1].count(text) == 3
 
 
 def test_operations_revise_merge_and_retire_and_a_merge_keeps_every_quotation():
@@ -165,27 +164,13 @@ def test_a_holdout_gets_cross_task_lessons_only_and_the_store_knows_which():
     assert {"per_task_bundle", "cross_task_bundle", "prior_attempts", "best_score"} <= set(
         runtime.seeds[2, "id-a"]
     )
-    assert set(runtime.seeds[2, "id-h"]) == {"cross_task_bundle", "memory_md", "searchable"}
+    assert set(runtime.seeds[2, "id-h"]) == {"cross_task_bundle", "memory_md"}
     (item,) = runtime.seeds[2, "id-h"]["cross_task_bundle"]["transferable_insights"]
     with stored() as experiment:
         shown = experiment.query(
             "SELECT lesson_id FROM shown WHERE experiment = ?1 AND task_id = 'id-h'"
         )
     assert shown == [(item["id"],)]
-
-
-def test_lessons_that_do_not_fit_cost_one_call_to_choose_among_them():
-    model = distiller([add(f"lesson {number} " + "word " * 40) for number in range(10)])
-    distil = model.script
-    model.script = lambda prompt: {"lessons": [10]} if prompt.schema == "Choice" else distil(prompt)
-    runtime = Runtime()
-    run_loop(tasks_named("a"), runtime=runtime, llm=model, memory_tokens=400)
-
-    (choice,) = [each for each in model.prompts if each.schema == "Choice"]
-    chosen = choice.user.split("[10] ")[1][:9]
-    assert chosen in runtime.memory(2, "id-a")
-    assert runtime.memory(2, "id-a").count("**Insight**") == 1
-    assert len(runtime.memory(2, "id-a")) <= 1200
 
 
 @pytest.mark.parametrize("strategy", ["knowledge", "pooled", "retry"])

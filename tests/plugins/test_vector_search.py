@@ -50,6 +50,7 @@ def test_the_flag_decides_which_lessons_come_first(build_index, require_vector, 
         num_generations=1,
         seed_bundle_path=bundle,
         require_vector=require_vector,
+        most_lessons=1,
     )
     assert first in runtime.seeds[1, "t"]["cross_task_bundle"]["checks"][0]["text"]
 

@@ -20,7 +20,6 @@ PHASES = {
     "CrossTaskPost": "cross_task_forum",
     "CrossTaskAnswer": "cross_task_forum",
     "Distillation": "distill",
-    "Choice": "seed",
 }
 
 

@@ -43,7 +43,7 @@ def memory_tokens_for(context_tokens: int | None) -> int:
 
 
 class Layout(NamedTuple):
-    """Every task gets `fixed`, and then its best matches in `pool`: `most`, in `room` characters."""
+    """Every task gets `fixed`, then its `most` best matches of `pool`, in `room` characters."""
 
     fixed: list[Lesson]
     pool: Sequence[Lesson] = ()
