@@ -17,7 +17,7 @@ from ksi.config.options import parse_csv
 from ksi.errors import InputError, MissingExtraError
 from ksi.files.inputs import suggest
 from ksi.report.terminal import say, say_json, say_table
-from ksi.text import USUAL_CONTEXT_TOKENS, dollars, share
+from ksi.text import dollars, share
 
 if TYPE_CHECKING:
     from ksi.memory.store import Experiment
@@ -253,7 +253,6 @@ def mcp_command(args: Namespace) -> int:
     knowledge = load_knowledge(
         args.knowledge_db_path,
         experiment=args.experiment_name,
-        context_tokens=USUAL_CONTEXT_TOKENS,  # The client's model is not the one that ran.
         evidence=args.evidence,
     )
     server_for(knowledge).run("stdio")
