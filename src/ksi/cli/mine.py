@@ -1,4 +1,4 @@
-"""`ksi mine`: makes tasks from a repository's history."""
+"""`ksi mine`: makes tasks from a repository's history, and from its present code."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from ksi.report.terminal import TYPED, command_line, how_to_go_on, say, say_tabl
 from ksi.text import counted, dollars
 
 if TYPE_CHECKING:
+    from ksi.experiments.mining.files import Outcome
     from ksi.experiments.mining.mine import Mined
 
 _RUN_FLAGS = (
@@ -24,9 +26,8 @@ _RUN_FLAGS = (
     *("sandbox", "container_image", "toolchains", "allow_network"),
 )
 _DEFAULTS = {"max_concurrent_tasks": os.cpu_count() or 1}
-_SHORT_WORDS = 8
 _NO_EFFECT = (
-    "If a fix changes no test's result, the tests may be importing an installed copy of the code. "
+    "If nothing changes a test's result, the tests may be importing an installed copy of the code. "
     "Install it in place, as with --setup 'pip install -e .'"
 )
 
@@ -47,6 +48,25 @@ def add_mine_flags(parser: ArgumentParser) -> None:
         metavar="CMD",
         help="installs dependencies, with the network; '' for none (default: such as npm install)",
     )
+    add(
+        "--at-head",
+        action="store_true",
+        help="make tasks from today's code, by undoing old fixes and removing functions' bodies "
+        "(default: only if the commits give too few tasks for a verdict)",
+    )
+    add(
+        "--max-tasks",
+        type=int,
+        metavar="N",
+        help="stop when the file has N tasks (default: all commits, or 60 with today's code)",
+    )
+    add(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="remove none of today's code from these files, such as those that the setup runs",
+    )
     add("--max-commits", type=int, default=200, metavar="N", help="the newest N (default: 200)")
     add(
         "--test-timeout-sec",
@@ -66,14 +86,14 @@ def add_mine_flags(parser: ArgumentParser) -> None:
         type=float,
         default=0.3,
         metavar="X",
-        help="propose this share, the newest tasks, as hold-outs (default: 0.3)",
+        help="propose this share of the tasks as hold-outs (default: 0.3)",
     )
     add_settings(parser, groups=(), also=_RUN_FLAGS, defaults=_DEFAULTS)
 
 
 def mine_ignores_in_config(args: Namespace) -> set[str]:
-    """A run's model is no request to pay for rewritten prompts."""
-    return {"model", "max_concurrent_tasks"}
+    """A run's model is no request to pay for rewritten prompts, and its limits are its own."""
+    return {"model", "max_concurrent_tasks", "max_tasks"}
 
 
 def mine_command(args: Namespace) -> int:
@@ -89,6 +109,9 @@ def mine_command(args: Namespace) -> int:
         args.test_timeout_sec,
         args.feedback,
         args.holdout_fraction,
+        args.at_head,
+        args.max_tasks,
+        args.exclude,
     )
     flags = {name: value for name, value in vars(args).items() if name in _RUN_FLAGS}
     try:
@@ -98,7 +121,7 @@ def mine_command(args: Namespace) -> int:
         raise
     _print_drops(mined)
     if mined.tasks:
-        _print_tasks(mined, is_rewritten="model" in flags)
+        _print_tasks(mined)
     else:
         _print_why_none(mined)
     return 0 if mined.tasks else 1
@@ -107,8 +130,9 @@ def mine_command(args: Namespace) -> int:
 def _check(args: Namespace) -> None:
     if not args.test_command.strip():
         raise InputError("--test-command must not be empty")
-    if args.max_commits < 1:
-        raise InputError(f"--max-commits must be at least 1: got {args.max_commits}")
+    for flag, number in (("--max-commits", args.max_commits), ("--max-tasks", args.max_tasks)):
+        if number is not None and number < 1:
+            raise InputError(f"{flag} must be at least 1: got {number}")
     if not 0 < args.test_timeout_sec < math.inf:
         raise InputError(f"--test-timeout-sec must be above 0: got {args.test_timeout_sec:g}")
     if not 0 <= args.holdout_fraction < 1:
@@ -116,35 +140,49 @@ def _check(args: Namespace) -> None:
 
 
 def _print_drops(mined: Mined) -> None:
-    outcomes = Counter(each.reason or "kept" for each in mined.verdicts.values())
-    say_table(("commits", "outcome"), ((number, why) for why, number in outcomes.most_common()))
-    say(f"\nEach commit's outcome: {mined.files.journal_path}")
+    for heading, outcomes in (("commits", mined.commits), ("at head", mined.at_head)):
+        if reasons := Counter(each.reason or "kept" for each in outcomes):
+            say_table((heading, "outcome"), ((number, it) for it, number in reasons.most_common()))
+            say("")
+    say(f"Each outcome: {mined.files.journal_path}")
 
 
-def _print_tasks(mined: Mined, *, is_rewritten: bool) -> None:
+def _print_tasks(mined: Mined) -> None:
     files, spend = mined.files, mined.files.journal.spend
+    if not any(it.task for it in mined.at_head):
+        _print_failures(mined.at_head[-1:])
     say(f"{counted(len(mined.tasks), 'task')}: {files.tasks}")
     flags = ["--tasks-path", str(files.tasks)]
     if mined.holdouts:
-        say(f"The newest {len(mined.holdouts)}, as hold-outs: {files.holdouts}")
+        say(f"{len(mined.holdouts)} of them, as hold-outs: {files.holdouts}")
+        _print_power(len(mined.holdouts))
         flags += ["--holdout-task-ids-file", str(files.holdouts)]
     if spend.calls:
         say(f"Rewriting prompts has taken {spend.usage.total:,} tokens: {dollars(spend.cost_usd)}")
-    short = sum(len(str(it.get("prompt")).split()) < _SHORT_WORDS for it in mined.tasks)
-    if short and not is_rewritten:
-        say(
-            f"Prompts of fewer than {_SHORT_WORDS} words: {short}. They may say too little for the "
-            "tests. Edit them, or run this again with --model"
-        )
     say(f"Next: {command_line('run', *flags, '--dry-run')} --model PROVIDER/NAME")
 
 
-def _print_why_none(mined: Mined) -> None:
-    from ksi.experiments.mining.checking import NO_TEST_MENDED, PASSES_BEFORE
+def _print_power(holdouts: int) -> None:
+    from ksi.experiments.mining.mine import USUAL_SEEDS
+    from ksi.report.compare.interval import detectable_points
 
-    say("No commit gave a task.")
-    newest = {each.reason: each for each in mined.verdicts.values()}
-    for verdict in (each for each in newest.values() if each.detail):
-        say(f"\n{verdict.subject}: {verdict.reason}\n{indent(verdict.detail, '    ')}")
-    if newest.keys() & {NO_TEST_MENDED, PASSES_BEFORE}:
+    if points := detectable_points(holdouts, USUAL_SEEDS):
+        say(f"With {USUAL_SEEDS} seeds, they can detect a change of {points} points in solve rate.")
+    else:
+        say("They are too few for any verdict on the solve rate.")
+    say("For more tasks, add --at-head and raise --max-tasks, or raise --max-commits.")
+
+
+def _print_why_none(mined: Mined) -> None:
+    from ksi.experiments.mining.checking import NO_TEST_MENDED, NOT_TESTED, PASSES_BEFORE
+
+    say("No candidate gave a task.")
+    newest = {each.reason: each for each in (*mined.commits, *mined.at_head)}
+    _print_failures(newest.values())
+    if newest.keys() & {NO_TEST_MENDED, NOT_TESTED, PASSES_BEFORE}:
         say(f"\n{_NO_EFFECT}")
+
+
+def _print_failures(outcomes: Iterable[Outcome]) -> None:
+    for each in (it for it in outcomes if it.detail):
+        say(f"\n{each.subject}: {each.reason}\n{indent(each.detail, '    ')}")

@@ -42,12 +42,27 @@ _ENDED_EARLY = re.compile(
     r"|\[build failed\]|to rerun pass|error: test failed"
 )
 _CARGO_WENT_ON = re.compile(r"^error: \d+ targets? failed", re.M)
+_PYTEST_ID = r"([^\s(]\S*?(?:\[.*?\])?)(?: - .*)?$"
+# The lines of pytest's short summary, and the headings that name the same tests without it.
+_PYTEST_FAILURES = [
+    (re.compile(summary, re.M), re.compile(heading, re.M))
+    for summary, heading in (
+        (
+            rf"^(?:FAILED |SUBFAILED(\S.*? )(?=\S+::)){_PYTEST_ID}",
+            r"^_+ (?!ERROR |_ )(\S.*) _+$",
+        ),
+        (rf"^ERROR (){_PYTEST_ID}", r"^_+ (ERROR \S.*) _+$"),
+    )
+]
+_PYTEST_FAILURE_SECTION = re.compile(r"^=+ (?:FAILURES|ERRORS) =+$", re.M)
+_MOCHA_FAILURE = re.compile(r"^  \d+\) (.+(?:\n {7}.+)*?):$", re.M)
 _FAILED_TESTS = [
     re.compile(line, re.M)
     for line in (
-        r"^(?:FAILED|ERROR) ([^\s(]\S*?(?:\[.*?\])?)(?: - .*)?$",  # pytest
         r"^(?:FAIL|ERROR): (\w+ \([\w.]+\).*)$",  # unittest
         r"^test (.+) \.\.\. FAILED$",  # cargo
+        r"^(\S.*) --- FAILED$",  # cargo test -q
+        r"^\[ERROR\] (\S+?)(?<!:) +(?:-- )?Time elapsed: .* <<< (?:FAILURE|ERROR)!$",  # Maven
         r"^ *--- FAIL: (\S+)",  # go test -v
         r"^ *not ok \d+ - (.+)$",  # node --test
         r"^ *\u2716 (.+) \([\d.]+ms\)$",  # node --test, in its other form
@@ -90,7 +105,10 @@ def read_report(output: str) -> Report | None:
 def failed_tests(output: str) -> list[str]:
     """The names that a known runner gives for its failures."""
     output = without_colour(output)
-    return sorted(name for pattern in _FAILED_TESTS for name in pattern.findall(output))
+    names = [name for pattern in _FAILED_TESTS for name in pattern.findall(output)]
+    details = output.partition(" failing\n")[2]
+    names += [" ".join(name.split()) for name in _MOCHA_FAILURE.findall(details)]
+    return sorted([*names, *_pytest_failures(output)])
 
 
 def fails_only(
@@ -105,6 +123,13 @@ def fails_only(
 def is_summary(line: str) -> bool:
     is_unittests = re.match(r"Ran \d+ tests? in |(OK|FAILED)( \(|$)", line)
     return bool(is_unittests) or any(pattern.match(line) for pattern, _ in _SUMMARIES)
+
+
+def _pytest_failures(output: str) -> Iterator[str]:
+    section = _PYTEST_FAILURE_SECTION.search(output)
+    for summary, heading in _PYTEST_FAILURES:
+        listed = [f"{test} {subtest}".strip() for subtest, test in summary.findall(output)]
+        yield from listed or (heading.findall(output, section.end()) if section else ())
 
 
 def _summaries(output: str) -> Iterator[Counter[str]]:

@@ -16,6 +16,7 @@ from ksi.workspace.trees import GIT_EXCLUDE, LINK, START_NS, Tree, files_of
 
 # After every starting file, and before any edit of an agent, whenever the setup really ran.
 _SETUP_NS = START_NS + 365 * 86_400 * 10**9
+_OUTDATED_NS = START_NS - 365 * 86_400 * 10**9
 _MAX_SCRIPT_BYTES = 2**20
 _CHANGED_BY_AGENT = "the setup makes it, so every sandbox gets it afresh"
 
@@ -48,13 +49,17 @@ class Installation:
     def is_complete(self) -> bool:
         return self._listing_file.exists()
 
-    def finish(self, start: Tree, began_ns: int) -> None:
-        """Record how `repo/` differs from `start`, now that the setup has run."""
+    def finish(self, start: Tree, began_ns: int, *, is_outdated: bool = False) -> None:
+        """Record how `repo/` differs from `start`, now that the setup has run.
+
+        What `is_outdated` was built from other sources than a task's. It is dated before them, so
+        that build tools make it again.
+        """
         repo, before = self.workspace / "repo", files_of(start)
         found = list(_entries(repo, skip=".git" if GIT_EXCLUDE in start else ""))
         for path in found:
             if (time := (repo / path).lstat().st_mtime_ns) >= began_ns - 10**9:
-                time += _SETUP_NS - began_ns
+                time += (_OUTDATED_NS if is_outdated else _SETUP_NS) - began_ns
                 os.utime(repo / path, ns=(time, time), follow_symlinks=False)
         listing = _Listing(
             added=[path for path in found if path not in before],

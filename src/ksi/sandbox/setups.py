@@ -241,4 +241,4 @@ def _install(
     except BaseException:
         folders.remove(str(installation.folder))  # It may hold credentials.
         raise
-    installation.finish(tree, began_ns)
+    installation.finish(tree, began_ns, is_outdated=bool(spec.setup_folder and spec.setup_files))

@@ -1,9 +1,11 @@
 """Lets a sandbox use a toolchain of the host's, such as cargo or a virtual environment."""
 
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,6 +18,15 @@ _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _PARTS_OF_ITS_OWN_FOLDER = ("share", "conf", "release", "jmods", "ssl")
 _PARTS_OF_GO = ("pkg", "src", "go.env", "VERSION")
 _ASK_SEC = 60
+# Python's tools are not here: a setup installs those, and the user's hold a copy of the code.
+_NEEDED_BY = {
+    **{name: (name,) for name in ("cargo", "rustc", "go", "node", "deno", "bun", "java", "javac")},
+    **{name: (name,) for name in ("uv", "ruby", "php", "dotnet", "zig", "swift", "cmake")},
+    **{name: (name, "node") for name in ("npm", "npx", "yarn", "pnpm", "corepack")},
+    **{name: (name, "java") for name in ("mvn", "gradle", "sbt")},
+    **dict.fromkeys(("mvnw", "gradlew"), ("java",)),
+    "bundle": ("bundle", "ruby"),
+}
 
 
 def with_toolchains(spec: SandboxSpec, names: Iterable[str], *, mounted: bool) -> SandboxSpec:
@@ -25,6 +36,17 @@ def with_toolchains(spec: SandboxSpec, names: Iterable[str], *, mounted: bool) -
     mounts = tuple(Mount(part, part) for part in parts if mounted)
     path = tuple(dict.fromkeys(map(str, folders)))
     return replace(spec, mounts=spec.mounts + mounts, path=spec.path + path)
+
+
+def toolchains_for(*commands: str) -> list[str]:
+    """The compilers and package managers that these commands name and a sandbox would lack."""
+    words: list[str] = []
+    for command in commands:
+        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+        with suppress(ValueError):  # The shell will report the open quotation mark.
+            words += (part.removeprefix("./") for word in lexer for part in word.split())
+    names = dict.fromkeys(name for word in words for name in _NEEDED_BY.get(word, ()))
+    return [it for it in names if shutil.which(it) and _program_folders(it, os.environ["PATH"])]
 
 
 @cache

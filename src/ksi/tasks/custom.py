@@ -113,10 +113,14 @@ class _Reader:
     def task(self) -> TaskSpec:
         fields = parse(TaskFields, self._record.data, self._where)
         task_id = normalize_id(fields.task_id, f"{self._where}: task_id")
-        for one, other in (("files", "workspace_dir"), ("image", "dockerfile")):
-            if getattr(fields, one) and getattr(fields, other):
-                raise InputError(f"{self._where}: give {one} or {other}, not both")
-        for key in (*COMMIT_KEYS, "include_ignored"):
+        if fields.image and fields.dockerfile:
+            raise InputError(f"{self._where}: give image or dockerfile, not both")
+        if fields.files and fields.workspace_dir and not fields.commit:
+            raise InputError(
+                f"{self._where}: give files or workspace_dir, not both, unless the files are laid "
+                "over a commit"
+            )
+        for key in (*COMMIT_KEYS, "include_ignored", "setup_files"):
             if getattr(fields, key) and not fields.workspace_dir:
                 raise InputError(f"{self._where}: {key} needs a workspace_dir, the repository")
         given = {
@@ -137,6 +141,8 @@ class _Reader:
             "setup_commit": fields.setup_commit,
             "mounts": self._mounts(fields.mounts),
         }
+        if fields.setup_files:
+            given["setup_files"] = self._secret_files(fields.setup_files, "setup_files", fields)
         if fields.answer_only and isinstance(fields.reference, str):
             given["reference_answer"] = fields.reference
         else:

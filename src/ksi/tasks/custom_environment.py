@@ -41,7 +41,8 @@ class CustomEnvironment(TaskEnvironment):
         origin = origin_of(self)
         if origin and (commit := metadata.get("setup_commit")):
             origin = replace(origin, commit=commit)
-        return replace(spec, setup_files=self.starting_files(), setup_folder=origin)
+        files = metadata.get("setup_files") or self.starting_files()
+        return replace(spec, setup_files=files, setup_folder=origin)
 
     def host_paths(self) -> Sequence[Path]:
         return [*super().host_paths(), *self._mounted_or_built()]

@@ -12,7 +12,7 @@ from ksi.sandbox.base import WORKSPACE
 from ksi.tasks.records import ModelT, validated
 
 COMMIT_KEYS = ("commit", "solution_commit", "setup_commit")
-_TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "source")
+_TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "setup_files")
 
 SecretFiles = dict[str, str | None] | str | list[str]
 """Files with their text, the name of a folder, or paths in the task's `solution_commit`."""
@@ -21,7 +21,7 @@ SecretFiles = dict[str, str | None] | str | list[str]
 class _Fields(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    @field_validator(*_TEXTS, *COMMIT_KEYS, check_fields=False)
+    @field_validator(*_TEXTS, *COMMIT_KEYS, "source", check_fields=False)
     @classmethod
     def _is_usable_text(cls, text: str) -> str:
         if not text.strip():
@@ -125,6 +125,7 @@ class TaskFields(_Fields):
     dockerfile: str | None = None
     network: bool = False
     setup: str | None = None
+    setup_files: str | None = None
     mounts: list[dict[str, Any]] = []
     reference: SecretFiles = {}
 

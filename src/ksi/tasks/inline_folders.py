@@ -14,7 +14,7 @@ _HOLDER = "ksi-inline-files"
 
 def add_inline_folder(task: TaskSpec) -> None:
     """The folder lasts as long as the process, and a second load of the task gets the same one."""
-    if files := task.metadata.get("files"):
+    if (files := task.metadata.get("files")) and "repo_commit" not in task.metadata:
         folder = _holder() / digest(json.dumps([task.id, files]))[:32]
         if not folder.is_dir():
             folder.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ksi.workspace.ignored import lines_of
 log = logging.getLogger(__name__)
 
 _SUBMODULE = 0o160000
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 class Committed(NamedTuple):
@@ -72,6 +74,7 @@ def resolve_commit(folder: Path, name: str) -> str:
 
 def files_at(folder: Path, commit: str) -> dict[str, Committed]:
     """The files of a commit below `folder`, which may also be a git folder."""
+    require_content(folder, commit)
     files: dict[str, Committed] = {}
     for line in _paths(git.in_checkout(folder, "ls-tree", "-r", "-z", "--long", commit)):
         details, _, path = line.partition("\t")
@@ -86,7 +89,29 @@ def files_at(folder: Path, commit: str) -> dict[str, Committed]:
     return files
 
 
+def require_content(folder: Path, commit: str, count: int = 1) -> None:
+    """Raise a `WorkspaceError` if a partial clone lacks files of the `count` commits up to this.
+
+    Git would fetch them one by one, into the user's clone.
+    """
+    if not _is_partial_clone(folder):
+        return
+    words = ("rev-list", "--objects", "--missing=print", f"--max-count={count}", commit, "--")
+    if missing := git.in_checkout(folder, *words).count(b"\n?"):
+        raise WorkspaceError(
+            f"it is a partial clone, and lacks {missing:,} of the objects that are needed. "
+            "To fetch them at once, run there: git fetch --refetch --no-filter"
+        )
+
+
+@cache
+def _is_partial_clone(folder: Path) -> bool:
+    keys = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+    return bool(git.in_checkout(folder, "config", "--get-regexp", keys, fine=(0, 1)))
+
+
 def contents(files: dict[str, Committed]) -> Iterator[tuple[str, bytes]]:
+    """A file in Git LFS stays a pointer only if the clone does not have its content."""
     for repository in {file.repository for file in files.values()}:
         with git.start_in_checkout(repository, "cat-file", "--batch") as process:
             assert process.stdin and process.stdout
@@ -97,7 +122,18 @@ def contents(files: dict[str, Committed]) -> Iterator[tuple[str, bytes]]:
                 process.stdin.flush()
                 if b" blob " not in process.stdout.readline():
                     raise WorkspaceError(f"git cannot read {path!r} in {repository}")
-                yield path, process.stdout.read(file.size + 1)[:-1]
+                data = process.stdout.read(file.size + 1)[:-1]
+                yield path, _from_lfs(repository, data) if data.startswith(LFS_POINTER) else data
+
+
+def _from_lfs(repository: Path, pointer: bytes) -> bytes:
+    name = pointer.partition(b"\noid sha256:")[2][:64].decode(errors="replace")
+    stored = _common_folder(repository) / "lfs/objects" / name[:2] / name[2:4] / name
+    return stored.read_bytes() if name.isalnum() and stored.is_file() else pointer
+
+
+def _common_folder(folder: Path) -> Path:
+    return folder / os.fsdecode(git.in_checkout(folder, "rev-parse", "--git-common-dir")).strip()
 
 
 def inherited_patterns(root: Path, folder: Path) -> list[str]:
@@ -132,9 +168,8 @@ def _seen_from(parts: tuple[str, ...], line: str) -> str | None:
 
 def _submodule_files(folder: Path, path: str, commit: str) -> dict[str, Committed]:
     """From whichever clone of a submodule holds the commit. A new worktree has none of its own."""
-    common = folder / os.fsdecode(git.in_checkout(folder, "rev-parse", "--git-common-dir")).strip()
     clones = [folder / path] if has_git(folder / path) else []
-    for clone in (*clones, *_git_folders_in(common / "modules")):
+    for clone in (*clones, *_git_folders_in(_common_folder(folder) / "modules")):
         found = git.in_checkout(clone, "rev-list", "--ignore-missing", "--no-walk", commit, "--")
         if found:
             return files_at(clone, commit)

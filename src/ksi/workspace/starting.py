@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 
 _MAX_WARNINGS = 10
 _BESIDE_A_STORE = re.compile(r"-(wal|shm|journal|\d+\.lock)$")
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def starting_tree(origin: Origin | None, more: Mapping[str, str | bytes], blobs: Blobs) -> Tree:
@@ -102,8 +101,8 @@ class TreeReader:
     def _read_committed(self, files: dict[str, Committed], dropped: Dropped) -> Tree:
         unread = {path: it for path, it in files.items() if it.object_id not in self._digests}
         for path, data in checkouts.contents(unread):
-            if data.startswith(_LFS_POINTER):
-                dropped[path] = "its content is in Git LFS, and not in the commit"
+            if data.startswith(checkouts.LFS_POINTER):
+                dropped[path] = "its content is in Git LFS. Run `git lfs fetch --all` there"
             elif digest := self._store(path, data, dropped):
                 self._digests[files[path].object_id] = digest
         return {

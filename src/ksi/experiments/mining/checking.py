@@ -1,5 +1,6 @@
 """Finds out whether a commit's tests fail before it and pass after it."""
 
+import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,13 +19,17 @@ from ksi.eval.baseline import OBSERVED_KEY
 from ksi.eval.command import CommandEvaluator
 from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import Report, fails_only
-from ksi.files.inputs import Record
+from ksi.files.inputs import parse_records
 from ksi.memory.attempts import Grade
 from ksi.models import TaskSpec
 from ksi.orchestrator.task_check import check_task
+from ksi.sandbox.base import Sandbox
 from ksi.tasks.custom import tasks_of
+from ksi.tasks.network import sandbox_spec_of
+from ksi.tasks.registry import source_of
 from ksi.text.redaction import scrub
 from ksi.workspace.blobs import BlobsInMemory
+from ksi.workspace.forks import fork
 from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree
 
@@ -33,11 +38,13 @@ TaskRecord = dict[str, Any]
 
 PASSES_BEFORE = "its tests pass before the fix"
 NO_TEST_MENDED = "no failing test passes after the fix"
+NOT_TESTED = "the tests pass without it"
+_FLAKY = "a second run of its tests ended differently"
 _DETAIL_CHARS = 600
 
 
 class Dropped(Exception):
-    """A commit gives no task. Unless that `is_final`, the next run tries it again."""
+    """A candidate gives no task. Unless that `is_final`, the next run tries it again."""
 
     def __init__(self, reason: str, detail: str = "", *, is_final: bool = True) -> None:
         super().__init__(reason)
@@ -47,70 +54,128 @@ class Dropped(Exception):
 
 
 @dataclass(frozen=True)
-class _TestRun:
+class TestRun:
+    """`said` is the gist of the output, and `obstacle` what kept the command from starting."""
+
     passes: bool
     report: Report | None
     failed: list[str]
     obstacle: str | None
     said: str
+    has_build_error: bool
 
     @classmethod
-    def of(cls, grade: Grade) -> "_TestRun":
-        tails = (grade.result.get(key, "") for key in ("stdout_tail", "stderr_tail"))
-        said = feedback_from("\n".join(tails), _DETAIL_CHARS)
+    def of(cls, grade: Grade) -> "TestRun":
+        output = "\n".join(grade.result.get(key, "") for key in ("stdout_tail", "stderr_tail"))
+        said = feedback_from(output, _DETAIL_CHARS)
         if grade.score is None:
             raise Dropped("the tests gave no verdict", f"{grade.error}\n{said}", is_final=False)
         seen = grade.result[OBSERVED_KEY]
         report = Report(**seen["report"]) if seen["report"] else None
         failed = seen.get("failed_tests", [])
-        return cls(grade.score == 1, report, failed, seen.get("obstacle"), said)
+        obstacle = seen.get("obstacle")
+        return cls(grade.score == 1, report, failed, obstacle, said, "[build failed]" in output)
+
+    def known_failures(self, reason: str = "its tests fail after the fix") -> dict[str, Any]:
+        """The keys of `eval` under which this run passes. Without any, it drops for `reason`."""
+        if self.passes:
+            return {}
+        if self.obstacle and not (self.report and self.report.passed):
+            detail = f"{self.obstacle}\n{self.said}"
+            raise Dropped("the test command cannot start", detail, is_final=False)
+        if not (self.report and fails_only(self.failed, 1, self.report, self.failed)):
+            raise Dropped(reason, self.said)
+        return {"known_failures": sorted(set(self.failed)), "min_passed": self.report.passed}
+
+    def has_more_failures_than(self, other: "TestRun") -> bool:
+        """For a run that failed. A runner that counts nothing is taken at its exit code."""
+        if set(self.failed) - set(other.failed):
+            return True
+        if not other.report:
+            return not self.has_build_error
+        return bool(self.report and self.report.failed > other.report.failed)
 
 
 class Checker:
-    """Runs a commit's tests twice before its fix and twice after, as a run would grade them."""
+    """Runs a task's tests twice without its solution and twice with it, as a run would."""
 
     def __init__(self, config: GenerationConfig, tasks_path: Path) -> None:
-        args = config.to_args()
+        self._args = config.to_args()
         self._config = config
         self._tasks_path = tasks_path
         runtime = stand_in(with_reference=True)
-        self._executor = LocalExecutor(args, runtime, CommandEvaluator(args=args))
-        self._setup_locks: dict[str | None, threading.Lock] = {}
-        self._failed_setups: dict[str | None, str] = {}
+        self._executor = LocalExecutor(self._args, runtime, CommandEvaluator(args=self._args))
+        self._setup_locks: dict[str, threading.Lock] = {}
+        self._failed_setups: dict[str, str] = {}
         self.cancellation = Cancellation(self._executor.abort)
 
     def checked(self, record: TaskRecord) -> TaskRecord:
-        """The record, with the tests that fail in any case. Raises `Dropped`."""
+        """A commit's record, with the tests that fail in any case. Raises `Dropped`."""
+        job, context = self._job(record)
+        before = TestRun.of(attempt_and_grade(job, context)[1])
+        if before.passes:
+            raise Dropped(PASSES_BEFORE)
+        after = TestRun.of(attempt_and_grade(replace(job, stand_in="reference"), context)[1])
+        record = record | {"eval": record["eval"] | _known_failures(before, after)}
+
+        again = check_task(self._task(record), job.files, context, self._config)
+        for grade in filter(None, (again.untouched, again.reference)):
+            TestRun.of(grade)
+        if problems := [*again.problems(), *again.doubts()]:
+            raise Dropped(_FLAKY, problems[0])
+        return record
+
+    def unchanged(self, record: TaskRecord) -> TestRun:
+        """Test today's code twice. Every task that is made from it ends there with its solution."""
+        job, context = self._job(record)
+        first, second = (TestRun.of(attempt_and_grade(job, context)[1]) for _ in range(2))
+        first.known_failures("the tests fail on today's code")
+        if (first.passes, first.failed) != (second.passes, second.failed):
+            raise Dropped(_FLAKY, f"{first.said}\n{second.said}", is_final=False)
+        return first
+
+    def checked_against(self, record: TaskRecord, today: TestRun, *, must_run: bool) -> TaskRecord:
+        """As `checked`, for a record whose solution gives today's code.
+
+        With `must_run`, a test must fail, and not only the build.
+        """
+        record = record | {"eval": record["eval"] | today.known_failures()}
+        job, context = self._job(record)
+        first = TestRun.of(attempt_and_grade(job, context)[1])
+        if first.passes:
+            raise Dropped(NOT_TESTED)
+        if must_run and not first.has_more_failures_than(today):
+            raise Dropped("no test runs without it", first.said)
+        if TestRun.of(attempt_and_grade(job, context)[1]).passes:
+            raise Dropped(_FLAKY)
+        return record
+
+    @contextmanager
+    def sandbox(self, record: TaskRecord) -> Iterator[Sandbox]:
+        """The task's sandbox, as an agent would find it."""
+        job, context = self._job(record)
+        spec = sandbox_spec_of(source_of(job.task).environment(job.task, self._args))
+        with fork(job.files, context.blobs) as it, self._executor.sandboxes(it.path, spec) as box:
+            yield box
+
+    def _job(self, record: TaskRecord) -> tuple[AttemptJob, JobContext]:
         blobs = BlobsInMemory()
-        harness = JobContext(
-            self._executor, blobs, self._config.max_task_retries, self.cancellation
-        )
         with _dropping_bad_input():
             task = self._task(record)
             origin = Origin(Path(task.metadata["repo_path"]), record["commit"])
-            files = starting_tree(origin, {}, blobs)
-        self._set_up(task)
-        job = AttemptJob.without_agent(task, files)
-        before = _TestRun.of(attempt_and_grade(job, harness)[1])
-        if before.passes:
-            raise Dropped(PASSES_BEFORE)
-        after = _TestRun.of(attempt_and_grade(replace(job, stand_in="reference"), harness)[1])
-        record = record | {"eval": record["eval"] | _known_failures(before, after)}
-
-        again = check_task(self._task(record), files, harness, self._config)
-        for grade in filter(None, (again.untouched, again.reference)):
-            _TestRun.of(grade)
-        if problems := [*again.problems(), *again.doubts()]:
-            raise Dropped("a second run of its tests ended differently", problems[0])
-        return record
+            files = starting_tree(origin, record.get("files", {}), blobs)
+        self._set_up(task, record.get("setup_commit") or record.get("setup_files", ""))
+        retries = self._config.max_task_retries
+        context = JobContext(self._executor, blobs, retries, self.cancellation)
+        return AttemptJob.without_agent(task, files), context
 
     def _task(self, record: TaskRecord) -> TaskSpec:
-        line = Record(record, self._tasks_path, record["task_id"])
-        return tasks_of([line], self._tasks_path, {})[0]
+        """By way of the task file's text, so that what its reader would refuse is refused now."""
+        lines = parse_records(json.dumps([record]), self._tasks_path, ())
+        return tasks_of(lines, self._tasks_path, {})[0]
 
-    def _set_up(self, task: TaskSpec) -> None:
+    def _set_up(self, task: TaskSpec, key: str) -> None:
         """A setup that fails is not run again for the other commits that share it."""
-        key = task.metadata.get("setup_commit")
         with self._setup_locks.setdefault(key, threading.Lock()):
             if key not in self._failed_setups:
                 try:
@@ -120,21 +185,16 @@ class Checker:
         raise Dropped("the setup failed", self._failed_setups[key], is_final=False)
 
 
-def _known_failures(before: _TestRun, after: _TestRun) -> dict[str, Any]:
+def _known_failures(before: TestRun, after: TestRun) -> dict[str, Any]:
     """The keys of `eval` that keep tests which fail with the fix too from counting."""
-    if after.passes:
+    if not (keys := after.known_failures()):
         return {}
-    if after.obstacle and not (after.report and after.report.passed):
-        detail = f"{after.obstacle}\n{after.said}"
-        raise Dropped("the test command cannot start", detail, is_final=False)
-    if not (after.report and fails_only(after.failed, 1, after.report, after.failed)):
-        raise Dropped("its tests fail after the fix", after.said)
     if fails_only(after.failed, 0, before.report, before.failed):
         raise Dropped(NO_TEST_MENDED, after.said)
     has_run_all = before.report and before.report.is_complete
     if has_run_all and (broken := set(after.failed) - set(before.failed)):
         raise Dropped("the fix breaks a test", min(broken))
-    return {"known_failures": sorted(set(after.failed)), "min_passed": after.report.passed}
+    return keys
 
 
 @contextmanager

@@ -13,16 +13,24 @@ from ksi.experiments.mining.checking import TaskRecord
 from ksi.files.inputs import parse_records, read_json, read_text
 from ksi.files.outputs import check_expendable, replacing
 from ksi.memory.ledger import Spend
+from ksi.text import digest
+from ksi.workspace import disk
+from ksi.workspace.files import overlay
 
 
-class Verdict(BaseModel):
-    """A commit's task, or the reason why it has none."""
+class Outcome(BaseModel):
+    """A candidate's task, or the reason why it has none.
+
+    One from today's code has the commit that was `head` then, and the ids of its `functions`.
+    """
 
     subject: str
     task: TaskRecord | None = None
     reason: str = ""
     detail: str = ""
     is_final: bool = True
+    head: str = ""
+    functions: list[str] = []
 
 
 class Statement(BaseModel):
@@ -33,12 +41,13 @@ class Statement(BaseModel):
 
 
 class Journal(BaseModel):
-    """`verdicts` hold for one hash of `settings`. They and `statements` go by commit."""
+    """`verdicts` hold for one hash of `settings`, and go by candidate. `statements`, by commit."""
 
     settings: str
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, Outcome] = {}
     statements: dict[str, Statement] = {}
     written: dict[str, TaskRecord] = {}
+    holdouts: list[str] = []
     spend: Spend = Spend()
 
 
@@ -81,6 +90,16 @@ class MinedFiles:
     def write_holdouts(self, ids: Sequence[str]) -> None:
         with replacing(self.holdouts) as file:
             file.writelines(f"{each}\n" for each in ids)
+        self.journal.holdouts = [*ids]
+        self.update()
+
+    def write_setup_files(self, files: Mapping[str, str]) -> str:
+        """Return their folder, as a task names it. Earlier tasks keep theirs."""
+        name = f"{self.tasks.stem}.setup/{digest(*sorted(files.items()))[:12]}"
+        with disk.writing(folder := self.tasks.parent / name):
+            folder.mkdir(parents=True, exist_ok=True)
+            overlay(files, folder)
+        return name
 
     def _present(self) -> dict[str, TaskRecord]:
         text = read_text(self.tasks) if self.tasks.exists() and self.tasks.stat().st_size else ""

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 
+from ksi.experiments.mining.functions import Function, stub_for
 from ksi.experiments.mining.history import Commit, History
 from ksi.llm.chat import ChatModel, ChatRequest, UserTurn
 from ksi.protocols import Meter
@@ -19,10 +20,14 @@ _REPLY_TOKENS = 1000
 _MOST_NAMES = 20
 _MOST_SEARCHED = 2000
 _QUOTED_CHARS = 30
-# Trailers and pointers to the tracker, where the fix can be read.
+_SHORT_WORDS = 8
+_TESTS_CHARS = 6000
+# Trailers, what a squash leaves, and pointers to the tracker, where the fix can be read.
 _POINTERS = re.compile(
     r"^(?:[\w-]+-by|change-id|pr-url): .*$|^\(cherry picked from .*$| ?\(#\d+\)"
     r"|^(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?|refs?|see):?(?:[ ,]+(?:#\d+|https?://\S+))+\.?$"
+    r"|^-{3,}$|^Squashed commit of the following:$|^commit [\da-f]{40}$|^(?:author|date): .*$"
+    r"|^# (?:This is (?:a combination|the .*commit message)|Conflicts:).*$|^#\t.*$"
     r"|https?://\S+/(?:pull|commit|merge_requests)/\S+",
     re.I | re.M,
 )
@@ -31,11 +36,29 @@ _SPELT_AS_CODE = re.compile(r"_|[a-z][A-Z]")
 _DECLARED = re.compile(r"\b(?:def|class|fn|func|function|struct|enum|type|const) +(\w+)")
 _PARAMETER = re.compile(r"^\s*(\w+)\??: |[(,] ?(\w+)(?:=|\??: )", re.M)
 _EXCEPTION = re.compile(r"\w+(?:Error|Warning|Exception)")
+_BOUND = re.compile(r"\b(?:let|var|for|as) +(\w+)|^\s*(\w+) +:?= ", re.M)
+_PHRASE = re.compile(r"""(["'])(\w[^"'\n]* [^"'\n]+)\1""")
 _SIGNATURE = re.compile(r"(?:(?:export|pub|async) )*(?:def|class|fn|func|function)\b")
 
 
 def from_message(history: History, commit: Commit) -> str:
-    return _with_names(_cleaned(commit.message), _needed_names(history, commit))
+    """The commit's message. Where that says too little to pass the tests, it shows their diff."""
+    message, tests = _cleaned(commit.message), history.diff(commit, commit.tests)
+    fix = _added(history.diff(commit, commit.source))
+    demanded = (phrase for _, phrase in _PHRASE.findall(_added(tests)) if phrase in fix)
+    if len(message.split()) < _SHORT_WORDS or any(it not in message for it in demanded):
+        changes = "\n".join(it for it in tests.splitlines() if not it.startswith(("diff", "index")))
+        shown = clip(scrub(changes), _TESTS_CHARS)
+        message = f"{message}\n\nWith these changes, the tests must pass:\n\n{shown}"
+    return _with_names(message, _needed_names(history, commit))
+
+
+def for_body(function: Function) -> str:
+    return (
+        f"Implement `{function.name}`, on line {function.line} of `{function.path}`. Its body is "
+        f"only `{stub_for(function.path)}`. Its documentation, its callers and the repository's "
+        "tests show what it must do."
+    )
 
 
 def rewritten(history: History, commit: Commit, model: ChatModel, meter: Meter) -> str:
@@ -79,6 +102,8 @@ def _needed_names(history: History, commit: Commit) -> list[str]:
     """What the fix introduces or raises, and the tests use. No solver could guess these."""
     fix, tests = (_added(history.diff(commit, it)) for it in (commit.source, commit.tests))
     shared = set(_WORD.findall(fix)) & set(_WORD.findall(tests))
+    tests_own = {*_DECLARED.findall(tests), *map("".join, _BOUND.findall(tests))}
+    shared -= {it for it in tests_own if f".{it}" not in tests and f"{it}=" not in tests}
     declared = {*_DECLARED.findall(fix), *map("".join, _PARAMETER.findall(fix))}
     code = sorted(it for it in shared if it in declared or _SPELT_AS_CODE.search(it))
     old = history.words_found(commit.parent, code[:_MOST_SEARCHED])
