@@ -33,7 +33,7 @@ VALUES = st.sampled_from(
 
 @pytest.fixture(scope="module")
 def parser():
-    return parser_of("run", with_overview=False)
+    return parser_of("run")
 
 
 def read(text, parser):

@@ -288,7 +288,7 @@ class TestBuildingFromPython:
         ksi.build_evaluator("spy")
         names = {"--" + name.replace("_", "-") for name in vars(calls[0][0])}
         assert len(flags) > 50
-        no_settings = {"--config", "--version"}
+        no_settings = {"--config", "--version", "--help-all"}
         assert {flag for flag in flags - names if not flag.startswith("--no-")} == no_settings
 
     @pytest.mark.parametrize("build", [ksi.build_evaluator, ksi.build_runtime])

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_ONLY_FOR_AGENTS = ("runtime", "max_steps", "runtime_timeout_sec", "executor", "ray_address")
+_ONLY_FOR_AGENTS = ("runtime", "max_steps", "executor", "ray_address")
 _NOT_FOR_VALIDATE = (
     *_ONLY_FOR_AGENTS,
     *("by", "validation_task_ids", "validation_fraction", "skip_task_check", "drop_solved"),
@@ -230,7 +230,9 @@ def add_regrade_flags(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and keep none")
     groups = (ATTEMPTS, GRADING_PLUGINS)
-    add_settings(parser, groups=groups, also=_FOR_REGRADE, without=_ONLY_FOR_AGENTS)
+    add_settings(
+        parser, groups=groups, also=_FOR_REGRADE, without=(*_ONLY_FOR_AGENTS, "runtime_timeout_sec")
+    )
 
 
 def regrade_command(args: Namespace) -> int:
