@@ -16,7 +16,7 @@ from typing import Any
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import WORKSPACE, CommandResult, Sandbox, SandboxSpec
-from ksi.sandbox.channel import Channel
+from ksi.sandbox.channel import Channel, DirectChannel
 from ksi.sandbox.installations import Installation
 from ksi.sandbox.limits import Limits, Watch
 from ksi.sandbox.package_settings import PackageSettings
@@ -26,6 +26,7 @@ from ksi.workspace import disk
 from ksi.workspace.temporary import temporary_folder, temporary_workspace
 
 _HOME = "/home/agent"
+_PIPES = "/dev/ksi"
 _PYTHON_LINKS = "/opt/ksi/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _SYSTEM_PARTS = ("", "bin", "include", "lib", "lib64", "libexec", "sbin", "share")
@@ -192,8 +193,10 @@ def _start(
     home: Path | None = None,
 ) -> Channel:
     """`root` becomes `/`. By default, all that commands write there would be held in memory."""
+    pipes = root.with_name("pipes")
     with disk.writing(root):
         (root / "tmp").mkdir(parents=True)
+        pipes.mkdir(mode=0o300)  # A command that reads every file must not find these.
     argv = ["/bin/sh", "-c", 'exec "$@" 9>"$0"', str(_info_file(root))]
     argv += [shutil.which("bwrap") or "bwrap", "--info-fd", "9"]
     argv += ["--unshare-all", "--hostname", "sandbox"]
@@ -203,7 +206,8 @@ def _start(
     argv += ["--bind", str(root), "/"]
     # Root may write the kernel's settings in /proc even without capabilities.
     argv += ["--proc", "/proc", "--remount-ro", "/proc"]
-    argv += ["--dev", "/dev", "--bind", str(root / "tmp"), "/dev/shm", "--remount-ro", "/dev"]
+    argv += ["--dev", "/dev", "--bind", str(root / "tmp"), "/dev/shm"]
+    argv += ["--ro-bind", str(pipes), _PIPES, "--remount-ro", "/dev"]
     argv += ["--dir", "/var/tmp"]
     argv += ["--bind", str(home), _HOME] if home else ["--dir", _HOME]
     argv += [*_programs(_private_folders(private)), *_configuration(spec.network)]
@@ -213,7 +217,7 @@ def _start(
     argv += ["--chdir", "/", "/bin/sh", "-c", f"{_write_etc()}exec /bin/sh"]
     path = [_PYTHON_LINKS, *host.with_python(host.system_path())]
     env = host.clean_environment(path=path, home=_HOME, temporary="/tmp")
-    return Channel(argv, env)
+    return DirectChannel(argv, env, pipes, _PIPES)
 
 
 def _programs(private: set[Path]) -> list[str]:

@@ -3,14 +3,16 @@
 import itertools
 import os
 import secrets
-import selectors
+import select
 import shlex
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +24,8 @@ _ANSWER_SEC = 60
 _CLOSE_SEC = 10
 _POLL_SEC = 0.1
 _KILLED = 137
+_READ_BYTES = 2**16
+_FULLEST_PIPE_BYTES = 2**20
 _PRINTF_ESCAPES = [
     chr(byte) if 32 <= byte < 127 and byte not in b"%\\'-" else f"\\{byte:03o}"
     for byte in range(256)
@@ -31,7 +35,21 @@ _RELEASE = b"\n\n"
 _STOP = b":\n\n"
 
 
-class Channel:
+@dataclass(frozen=True)
+class _Job:
+    number: int
+    script: str
+    escaped_input: str
+    timeout_sec: float
+    until: Callable[[], bool]
+
+    def request(self, function: str) -> bytes:
+        """The braces keep a request that is cut short from running."""
+        arguments = f"{self.number} {shlex.quote(self.script)} '{self.escaped_input}'"
+        return os.fsencode(f"{{ {function} {arguments}; }}\n")
+
+
+class Channel(ABC):
     """Starts `argv`, which must lead to a POSIX shell that reads its standard input.
 
     The shell ends at the end of its input, so it also ends when this process is killed.
@@ -41,6 +59,7 @@ class Channel:
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], opening: str = "") -> None:
         self._lock = threading.Lock()
         self._closed = False
+        self._has_job = False
         self._numbers = itertools.count()
         self._preamble = f"{opening}\nksi_id={secrets.token_hex(8)}\n".encode() + _supervisor()
         try:
@@ -69,17 +88,20 @@ class Channel:
         stdin: bytes = b"",
         until: Callable[[], bool] | None = None,
     ) -> int | None:
-        """Run a short `sh` script, whose `$1` is the best shell there. `None` is a timeout."""
-        token = secrets.token_hex(16)
+        """Run a short `sh` script, and return its exit code, or None if it was stopped.
+
+        The script may end in `ksi_command COMMAND`, which supervisor.sh defines.
+        """
         data = stdin.decode("latin-1").translate(_PRINTF_ESCAPES)
-        # The braces keep a request that is cut short from running.
-        request = os.fsencode(
-            f"{{ ksi_job {token} {next(self._numbers)} {shlex.quote(script)} '{data}'; }}\n"
-        )
-        out, err = MarkedStream(token.encode(), stdout), MarkedStream(token.encode(), stderr)
         try:
             with self._lock:
-                return self._exchange(request, out, err, timeout_sec, until)
+                if self._closed:
+                    raise ConnectionError
+                job = _Job(next(self._numbers), script, data, timeout_sec, until or (lambda: False))
+                self._has_job = True
+                code = self._exchange(job, stdout, stderr)
+                self._has_job = False
+                return code
         except BaseException as error:
             reason = "was closed" if self._closed else f"died: {error}"
             self.close()
@@ -107,7 +129,7 @@ class Channel:
         out = MarkedStream(token, complaint.write)
         try:
             self._main.sendall(self._preamble + b"ksi_token=" + token + b"; ksi_mark open\n")
-            self._expect(lambda: out.opened, out.feed, complaint.write)
+            self._expect(lambda: out.opened, self._streams(out.feed, complaint.write))
         except BaseException as error:
             with suppress(OSError):
                 complaint.write(self._errors.recv(2000, socket.MSG_DONTWAIT))
@@ -117,47 +139,131 @@ class Channel:
                 raise SandboxError(f"The sandbox did not start: {reason}") from error
             raise
 
-    def _exchange(
-        self,
-        request: bytes,
-        out: MarkedStream,
-        err: MarkedStream,
-        timeout_sec: float,
-        until: Callable[[], bool] | None,
-    ) -> int | None:
-        self._main.sendall(request)
+    @abstractmethod
+    def _exchange(self, job: _Job, stdout: Sink, stderr: Sink) -> int | None:
+        """Run one job to its end, with the lock held."""
+
+    def _streams(self, out: Sink, err: Sink) -> dict[int, Sink]:
+        return {self._main.fileno(): out, self._errors.fileno(): err}
+
+    def _expect(self, done: Callable[[], bool], sinks: Mapping[int, Sink]) -> None:
+        if not _receive(done, sinks, _ANSWER_SEC):
+            raise TimeoutError(f"its shell did not answer within {_ANSWER_SEC} seconds")
+
+
+class DirectChannel(Channel):
+    """For a shell on this kernel: each job writes straight to named pipes that the host reads.
+
+    The pipes are made in the folder `pipes`, which the shell sees at `seen_at`.
+    """
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], pipes: Path, seen_at: str | None = None
+    ) -> None:
+        self._out, self._err = pipes / "out", pipes / "err"
+        try:
+            os.mkfifo(self._out)
+            os.mkfifo(self._err)
+        except OSError as error:
+            raise SandboxError(f"The sandbox did not start: {error}") from error
+        super().__init__(argv, env, f"ksi_pipes={shlex.quote(seen_at or str(pipes))}")
+
+    def close(self) -> None:
+        self._closed = True
+        if not (self._lock.locked() or self._has_job):
+            with suppress(OSError):
+                self._errors.sendall(b"\n")  # There is no job for the watcher to stop.
+        super().close()
+
+    def _exchange(self, job: _Job, stdout: Sink, stderr: Sink) -> int | None:
+        said = bytearray()
+
+        def reported(event: bytes) -> int | None:
+            lines = (line.partition(b" ") for line in said.split(b"\n")[:-1])
+            return next((int(number) for word, _, number in lines if word == event), None)
+
+        with _reading(self._out, stdout) as out, _reading(self._err, stderr) as err:
+            sinks = {self._main.fileno(): said.extend, out: stdout, err: stderr}
+            self._main.sendall(job.request("ksi_direct"))
+            _receive(lambda: reported(b"ended") is not None or job.until(), sinks, job.timeout_sec)
+            if (code := reported(b"ended")) is not None:
+                return code
+            self._expect(lambda: reported(b"started") is not None, sinks)
+            self._errors.sendall(f"{job.number} {reported(b'started')}\n".encode())
+            self._expect(lambda: None not in (reported(b"ended"), reported(b"stopped")), sinks)
+            return None
+
+
+class RelayedChannel(Channel):
+    """For a shell in a container: the supervisor copies each job's output to its own streams."""
+
+    def _exchange(self, job: _Job, stdout: Sink, stderr: Sink) -> int | None:
+        token = secrets.token_hex(16)
+        out, err = MarkedStream(token.encode(), stdout), MarkedStream(token.encode(), stderr)
+        sinks = self._streams(out.feed, err.feed)
+        self._main.sendall(job.request(f"ksi_relayed {token}"))
         # Until the job opens, the shell could read ahead and take the relays' lines.
-        self._expect(lambda: out.opened, out.feed, err.feed)
-
-        def is_over() -> bool:
-            return (out.ended and err.ended) or bool(until and until())
-
-        self._receive(is_over, out.feed, err.feed, timeout_sec)
+        self._expect(lambda: out.opened, sinks)
+        _receive(lambda: (out.ended and err.ended) or job.until(), sinks, job.timeout_sec)
         ended = out.ended and err.ended
         self._main.sendall(_RELEASE if ended else _STOP)
-        self._expect(lambda: out.idle and err.idle, out.feed, err.feed)
+        self._expect(lambda: out.idle and err.idle, sinks)
         if not ended:
             return None
         return _KILLED if out.exit_code is None else out.exit_code
 
-    def _expect(self, done: Callable[[], bool], out: Sink, err: Sink) -> None:
-        if not self._receive(done, out, err, _ANSWER_SEC):
-            raise TimeoutError(f"its shell did not answer within {_ANSWER_SEC} seconds")
 
-    def _receive(self, done: Callable[[], bool], out: Sink, err: Sink, seconds: float) -> bool:
-        deadline = awake_time() + seconds
-        with selectors.PollSelector() as selector:
-            selector.register(self._main, selectors.EVENT_READ, (self._main, out))
-            selector.register(self._errors, selectors.EVENT_READ, (self._errors, err))
-            while not done():
-                if (left := deadline - awake_time()) <= 0:
-                    return False
-                for key, _ in selector.select(min(left, _POLL_SEC)):
-                    source, sink = key.data
-                    if not (data := source.recv(2**16)):
-                        raise ConnectionError("its shell ended")
-                    sink(data)
-        return True
+def _receive(done: Callable[[], bool], sinks: Mapping[int, Sink], seconds: float) -> bool:
+    """Pass what each descriptor delivers to its sink. Returns whether it was `done` in time."""
+    deadline = awake_time() + seconds
+    poll = select.poll()
+    for descriptor in sinks:
+        poll.register(descriptor, select.POLLIN)
+    while not done():
+        if (left := deadline - awake_time()) <= 0:
+            return False
+        for descriptor, _ in poll.poll(1000 * min(left, _POLL_SEC)):
+            try:
+                data = os.read(descriptor, _READ_BYTES)
+            except BlockingIOError:
+                continue
+            if not data:
+                raise ConnectionError("its shell ended")
+            sinks[descriptor](data)
+    return True
+
+
+@contextmanager
+def _reading(pipe: Path, sink: Sink) -> Iterator[int]:
+    """Open a named pipe for one job, and pass on what it still holds at the job's end.
+
+    If a background process keeps it open, its later output is discarded, and the next job gets
+    a new pipe.
+    """
+    with ExitStack() as stack:
+        reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        stack.callback(os.close, reader)
+        # While this end is open too, the pipe does not end.
+        writer = os.open(pipe, os.O_WRONLY)
+        try:
+            yield reader
+        finally:
+            os.close(writer)
+        with suppress(BlockingIOError):
+            for _ in range(_FULLEST_PIPE_BYTES // _READ_BYTES + 1):
+                if not (data := os.read(reader, _READ_BYTES)):
+                    return
+                sink(data)
+        pipe.unlink()
+        os.mkfifo(pipe)
+        threading.Thread(target=_discard, args=[os.dup(reader)], daemon=True).start()
+
+
+def _discard(descriptor: int) -> None:
+    os.set_blocking(descriptor, True)
+    while os.read(descriptor, _READ_BYTES):
+        pass
+    os.close(descriptor)
 
 
 @cache

@@ -17,7 +17,7 @@ from shlex import quote
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
-from ksi.sandbox.channel import Channel
+from ksi.sandbox.channel import Channel, RelayedChannel
 from ksi.sandbox.engines import Engine, container_name, machine_label
 from ksi.sandbox.images import Images, platform_flag
 from ksi.sandbox.installations import Installation
@@ -164,7 +164,7 @@ class _Container:
             if installation:
                 stack.enter_context(installation.lent_to(self._workspace))
             stack.callback(self._clean_up)
-            self._channel = Channel(self._engine.argv(*words), dict(os.environ), on_exit)
+            self._channel = RelayedChannel(self._engine.argv(*words), dict(os.environ), on_exit)
             stack.callback(self._channel.close)
             self._owner, self._user, image_workdir = _ask(self._channel, _SURVEY).split("\n", 2)
             if not self._is_root and self._user != self._owner:
@@ -194,7 +194,7 @@ class _Container:
         """Another shell in the running container."""
         user = self._engine.user_of(self._image) if user is None else user
         words = ("exec", "--interactive", f"--user={user}", self._name, "/bin/sh")
-        return Channel(self._engine.argv(*words), dict(os.environ))
+        return RelayedChannel(self._engine.argv(*words), dict(os.environ))
 
     @property
     def _is_root(self) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Mount, Sandbox, SandboxSpec
-from ksi.sandbox.channel import Channel
+from ksi.sandbox.channel import DirectChannel
 from ksi.sandbox.installations import Installation
 from ksi.sandbox.package_settings import PackageSettings
 from ksi.sandbox.setups import Setups, online, run_setup
@@ -52,7 +52,7 @@ class LocalFactory:
             if spec.setup:
                 stack.enter_context(self._installation(spec).lent_to(workspace, private / "home"))
             _link(spec.runtime_mounts, private / "runtime")
-            channel = Channel(["/bin/sh"], _furnish(private, private / "home"))
+            channel = DirectChannel(["/bin/sh"], _furnish(private, private / "home"), private)
             sandbox = ShellSandbox(channel, str(workspace.resolve()), spec, stack.pop_all().close)
             sandbox.runtime_folder = str(private / "runtime")
             return sandbox
@@ -69,8 +69,10 @@ def _install(installation: Installation, spec: SandboxSpec) -> None:
         env["PIP_USER"] = "1"
     settings = PackageSettings(mounted=False)
     workspace = str(installation.workspace)
-    with ShellSandbox(Channel(["/bin/sh"], env), workspace, online(spec, settings)) as sandbox:
-        run_setup(sandbox, spec, settings, installation)
+    with temporary_folder() as pipes:
+        channel = DirectChannel(["/bin/sh"], env, pipes)
+        with ShellSandbox(channel, workspace, online(spec, settings)) as sandbox:
+            run_setup(sandbox, spec, settings, installation)
 
 
 def _link(mounts: tuple[Mount, ...], folder: Path) -> None:

@@ -57,7 +57,7 @@ class ShellSandbox(Sandbox):
         command, stdin = well_formed(command), b""
         if len(command.encode()) > _INLINE_COMMAND_BYTES:
             command, stdin = 'eval "$(cat)" </dev/null', command.encode()
-        script = f'{self._prelude}exec "$1" -c -- {quote(command)} "${{1##*/}}"'
+        script = f"{self._prelude}ksi_command {quote(command)}"
         out, err = HeadAndTail(max_output_bytes), HeadAndTail(max_output_bytes)
         code = self._channel.run(
             script, out.write, err.write, timeout_sec=timeout_sec, stdin=stdin, until=until
