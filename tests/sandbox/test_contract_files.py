@@ -5,6 +5,7 @@ import os
 import pytest
 
 from ksi.errors import SandboxFileError
+from ksi.workspace.scanning import MAX_FILE_BYTES
 
 
 @pytest.mark.parametrize("data", [b"", b"-n", bytes(range(256)) * 5000], ids=len)
@@ -53,7 +54,7 @@ def test_copying_out_leaves_behind_what_could_harm_the_host(sandbox, tmp_path):
 
 
 def test_copying_a_huge_file_or_a_missing_folder_is_an_error(sandbox, tmp_path):
-    sandbox.run(f'python -c \'open("huge", "w").truncate({2**40})\'', timeout_sec=30)
+    sandbox.run(f'python -c \'open("huge", "w").truncate({MAX_FILE_BYTES + 1})\'', timeout_sec=30)
     with pytest.raises(SandboxFileError, match="too large"):
         sandbox.copy_out(".", tmp_path / "copy")
     with pytest.raises(SandboxFileError, match="gone"):
