@@ -8,6 +8,7 @@ from support.served_loop import with_citing_forums, write_tasks
 
 import ksi
 from ksi.cli import main
+from ksi.files.exported import BEGIN, END
 from ksi.memory.store import open_experiment
 
 SECRET = "ghp_" + "a1B2c3D4e5" * 4
@@ -24,7 +25,7 @@ def write(name, *records):
 
 
 def distillations(server):
-    return [asked.text for asked in server.requests if "<attempt>" in asked.text]
+    return [asked.text for asked in server.requests if "--- Attempt" in asked.text]
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_transcripts_become_an_ordinary_experiment_with_lessons(server, capsys):
     assert learn(server, "a.jsonl") == 0
 
     (prompt,) = distillations(server)
-    for expected in ("Outcome: solved", "Outcome: not solved", "Outcome: unknown", "Wrong depot."):
+    for expected in (": solved", ": not solved", ": outcome unknown", "Wrong depot."):
         assert prompt.count(expected) == 1
     assert policy["system"] in prompt
     out = capsys.readouterr().out
@@ -63,12 +64,25 @@ def test_more_files_cost_only_what_is_new_and_see_the_earlier_lessons(server):
 
     assert main(["learn", "a.jsonl", write("b.jsonl", chat(1), chat(2))]) == 0
     _, second = distillations(server)
-    lessons, _, attempts = second.partition("<attempt>")
+    lessons, _, attempts = second.partition("--- Attempt")
     assert ("depot 1" in lessons, "depot 1" in attempts, "depot 2" in attempts) == (
         True,
         False,
         True,
     )
+
+
+@pytest.mark.parametrize(
+    "form", ["## Lessons from other tasks\n\n- {}\n  More.", BEGIN + "\n{}\n" + END]
+)
+def test_lessons_that_were_served_in_the_logs_are_not_read(server, form):
+    served = [form.format(f"served lesson {number}") for number in range(2)]
+    records = [chat(n, system=f"Be kind.\n\n{text}\n\nSign off.") for n, text in enumerate(served)]
+    assert learn(server, write("a.jsonl", *records)) == 0
+
+    (prompt,) = distillations(server)
+    assert "served lesson" not in prompt and "Task: Where is parcel 1?" in prompt
+    assert prompt.count("Be kind.") == prompt.count("Sign off.") == 1
 
 
 def test_a_dry_run_calls_and_stores_nothing(server, capsys):
@@ -91,7 +105,7 @@ def test_a_cap_stops_it_and_resuming_reads_each_transcript_once(server, capsys):
     Path("a.jsonl").unlink()
 
     assert main(["learn", "--resume", "--max-tokens", "1000000"]) == 0
-    assert sum(prompt.count("<attempt>") for prompt in distillations(server)) == 110
+    assert sum(prompt.count("--- Attempt") for prompt in distillations(server)) == 110
     with open_experiment("learned") as experiment:
         assert (experiment.state, experiment.finished_generations) == ("finished", 2)
         assert experiment.ledger.total().usage == server.total_billed
@@ -156,7 +170,6 @@ def test_a_secret_is_neither_sent_nor_stored(server):
         (["--resume"], "nothing to resume"),
         (["a.jsonl", "missing.jsonl"], "missing.jsonl: cannot read it"),
         (["a.jsonl", "notes.txt"], "notes.txt, line 1: not valid JSON"),
-        (["a.jsonl", "--context-tokens", "4096"], "Use a larger model"),
     ],
 )
 def test_bad_input_is_named_and_leaves_nothing(server, arguments, message, capsys):

@@ -6,13 +6,13 @@ from support.model_server import ModelServer
 from support.served_loop import results, with_citing_forums
 
 from ksi.errors import InputError, InternalError
-from ksi.knowledge.cases import Batch, Case, PresentLessons
-from ksi.knowledge.learner import learner_for
+from ksi.knowledge.cases import Case, group_cases
+from ksi.knowledge.learner import Batch, PresentLessons, learner_for
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.structured import StructuredCaller
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.chat import Unmetered
-from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.memory.records import Lesson, VisibleAttempt, VisibleStep
 from ksi.testing import ScriptedModel
 
 
@@ -57,63 +57,51 @@ def test_a_slip_is_forgiven_or_costs_only_its_own_operation(slip, stands):
     assert calls == 1
 
 
+@pytest.mark.parametrize("context_tokens", [2_048, 4_096, 200_000])
+def test_every_lesson_is_kept_as_it_was_written_after_one_call(context_tokens):
+    texts = [f"Rule {n}: use the table of excerpt 1. " + "It matters. " * 120 for n in range(20)]
+    cases = [case(name, "Wrong. The correct label is c0.city_name.") for name in "ab"]
+    reply = {"operations": [add(text, 1, 2) for text in texts]}
+    operations, calls = proposed(cases, reply, context_tokens=context_tokens)
+    assert ([each.text for each in operations], calls) == ([each.strip() for each in texts], 1)
+
+
 @pytest.mark.parametrize(
-    ("example", "added"), [("0042", " Example: 0042"), ("42.0", ""), ("7", "")]
+    ("written", "meant"),
+    [
+        (r"Write \boxed{\frac{a}{b}}.", r"Write \boxed{\frac{a}{b}}."),
+        (r"Match \d+ in C:\Users, not \\w.", r"Match \d+ in C:\Users, not \w."),
+        ("One.\nTwo.\\nthree", "One.\nTwo.\nthree"),
+        ('Say "yes" first.', 'Say "yes" first.'),
+        (r"It is 2 \times 3.", None),
+        (r"Use \sqrt{2}\neq 1.", None),
+        ('Say "a": "b", "c d": "e" first.', None),
+    ],
 )
-def test_an_example_joins_the_text_only_if_the_grader_gave_it(example, added):
-    reply = {"operations": [add("Pad to four digits.", 1, example=example)]}
-    (operation,), _ = proposed([case("a", "It is 0042", answer="42.0")], reply)
-    assert operation.text == "Pad to four digits." + added
+def test_a_badly_escaped_text_is_read_as_meant_or_asked_for_again(written, meant):
+    first = '{"operations": [{"op": "add", "text": "%s", "evidence": [1]},]}' % written  # noqa: UP031
+    replies = iter([first, {"operations": [add("mended", 1)]}])
+    (operation,), _ = proposed([case("a", "wrong")], lambda: next(replies))
+    assert operation.text == (meant or "mended")
+
+
+def test_a_lesson_can_be_for_all_tasks_or_one_step_and_name_what_it_rests_on():
+    steps = (VisibleStep(action="bash: make", tool="bash", step="draft"),)
+    worked = Case(case("a", "wrong").attempt.model_copy(update={"steps": steps}), "Do a.")
+    given = {"always": True, "step": "draft", "heading": "Builds", "files": ["Makefile"]}
+    reply = {"operations": [add("Run make.", 1, **given), add("Lost.", 1, step="drfat")]}
+    (added,), _ = proposed([worked], reply)
+    assert added.model_dump(mode="json").items() >= given.items()
+
+    revision = {"operations": [{"op": "revise", "lessons": [1], "text": "Run make -j."}]}
+    (revised,), _ = proposed([worked], revision, lessons=[Lesson(id="L1", **added.wording)])
+    assert revised.wording == added.wording | {"text": "Run make -j."}
 
 
 def test_a_claim_without_evidence_is_kept_only_as_something_to_try():
     claim = add("a guess", kind="confirmed_constraints", confidence="high")
     (operation,), _ = proposed([case("a", "wrong")], {"operations": [claim]})
     assert (operation.kind, operation.confidence, operation.evidence) == ("next_steps", "low", ())
-
-
-@pytest.mark.parametrize(
-    ("text", "cited", "added"),
-    [
-        ("Use the right table.", (1, 2), " Exact names: fleet_188"),
-        ("Use fleet_188.", (1, 2), ""),
-        ("Use the right table.", (1,), ""),
-        ("Use the table in excerpt 1.", (1,), " Exact names: fleet_188, order-77"),
-    ],
-)
-def test_a_lesson_gets_the_names_that_it_needs_and_no_tasks_own_data(text, cited, added):
-    cases = [case("a", "fleet_188 lacks order-77 of jo_1@x.test"), case("b", "try fleet_188")]
-    (operation, *_), _ = proposed(cases, {"operations": [add(text, *cited)]})
-    assert operation.text == text + added
-    assert operation.situations == ("Do a.", "Do b.")[: len(cited)]
-
-
-@pytest.mark.parametrize(
-    ("second", "added"),
-    [({"operations": [add("Use K7.", 1)]}, ["Use K7."]), ({"operations": []}, []), ("?", [])],
-)
-def test_a_name_that_the_grader_keeps_giving_is_asked_for_once_more(second, added):
-    replies = iter([{"operations": [add("It varies.", 1)]}, second])
-    cases = [case("a", "The code is K7"), case("b", "Its code is K7")]
-    operations, calls = proposed(cases, lambda: next(replies))
-    assert ([each.text for each in operations], calls) == (["It varies.", *added], 2)
-
-
-@pytest.mark.parametrize(
-    ("written", "calls"),
-    [("Tools have K7.", 2), ("Tools have K7. Write a tag as city, slash and code.", 1)],
-)
-def test_a_rule_that_the_grader_repeats_beside_a_name_is_asked_for_too(written, calls):
-    rule = "A tag is the city, a slash, then the code."
-    cases = [case(city, f"It is {city}/K7\n{rule} Tools have K7.") for city in ("Rome", "Oslo")]
-    assert proposed(cases, {"operations": [add(written, 1)]})[1] == calls
-
-
-def test_a_lesson_gets_no_names_that_another_of_the_same_reply_explains():
-    texts = ["Put the city first.", "Tools have K7."]
-    cases = [case(name, "Tools have K7.") for name in "ab"]
-    operations, _ = proposed(cases, {"operations": [add(text, 1, 2) for text in texts]})
-    assert [each.text for each in operations] == texts
 
 
 @pytest.mark.parametrize(
@@ -132,45 +120,46 @@ def test_a_failed_agents_claim_of_success_gives_no_confidence(solved, cited, kin
     assert operation.confidence == confidence
 
 
-def test_no_call_is_spent_on_a_formula_that_the_grader_repeats():
-    cases = [case(name, "That answer is wrong.") for name in "ab"]
-    assert proposed(cases, {"operations": [add("Sort it.", 1)]})[1] == 1
+def test_a_failure_is_read_with_both_sides_of_its_confusion():
+    labels = [f"{a}_{b}" for a in ("card", "cash", "fee", "top_up") for b in "stuvwxyz"] + ["card"]
+    chosen = {label: labels[at * 5 % 31] for at, label in enumerate(labels)}
+    rows = [(label, answer) for label in labels for answer in (label, label, chosen[label])]
+    cases = [
+        case(
+            f"n{at}",
+            "" if right == answer else f"Not {answer}. The label is {right}.",
+            answer=answer,
+            solved=right == answer,
+        )
+        for at, (right, answer) in enumerate(rows)
+    ]
+    groups = group_cases(cases, 20_000)
+
+    assert {each for group in groups for each in group} == set(range(len(rows)))
+    assert sum(map(len, groups)) < 1.5 * len(rows)
+    for at, (right, answer) in enumerate(rows):
+        others = (
+            {rows[each][0] for each in group if each != at} for group in groups if at in group
+        )
+        assert right == answer or any({right, answer} <= each for each in others)
 
 
-def test_no_call_is_spent_on_the_names_in_a_test_runners_log():
-    log = "E   AssertionError: the output differs\n" * 20
-    _, calls = proposed([case("a", log), case("b", log)], {"operations": [add("Sort it.", 1)]})
-    assert calls == 1
+def test_opposite_rules_of_two_batches_are_settled_in_the_models_words():
+    wordings = iter(["A late card is arrival.", "A late card is estimate."])
+    settled = {"lessons": [1, 2], "text": "A card is arrival only once it is overdue."}
 
+    def script(prompt):
+        if prompt.schema == "Duplicates":
+            assert "feedback on problem" in prompt.user
+            return {"groups": [], "contradictions": [settled]}
+        return {"operations": [add(next(wordings), 1, always=True)]}
 
-def test_names_are_asked_for_while_each_reply_supplies_some():
-    replies = iter({"operations": [add(f"Use {name}.", 1)]} for name in ("K7", "M8", "Q3"))
-    operations, calls = proposed([case(each, "K7 M8 Q3") for each in "ab"], lambda: next(replies))
-    assert len(operations) == calls == 3
+    tasks = tasks_named(*map(str, range(20)))
+    run_loop(tasks, llm=ScriptedModel(script), strategy="direct", num_generations=1)
 
-
-def test_a_small_model_keeps_a_short_fact_as_it_is_and_a_win_supports_it():
-    failure = case("a", "No such key: old_name\nThe key is new_name.", answer="old_name")
-    (added,), calls = proposed([failure], context_tokens=2_048)
-    lesson = Lesson(id="L1", text=added.text)
-    win = case("b", answer="get(new_name)", solved=True)
-    (support,), _ = proposed([win], lessons=[lesson], context_tokens=2_048)
-
-    assert (added.text, calls) == ("The key is new_name.", 0)
-    assert (support.op, support.targets, support.situations) == ("support", ("L1",), ("Do b.",))
-
-
-@pytest.mark.parametrize("contact", ["jo.b@x.test", "+44 20 7946 0000", "(202) 555-0100"])
-def test_a_small_models_lesson_keeps_a_contact_only_if_several_tasks_gave_it(contact):
-    cases = [case(name, f"Ask {contact} first.") for name in "ab"]
-    texts = [proposed(cases[:count], context_tokens=2_048)[0][0].text for count in (1, 2)]
-    assert texts == ["Ask [contact] first.", f"Ask {contact} first."]
-
-
-def test_a_small_model_shortens_a_long_fact_and_loses_no_name():
-    long = case("a", "Set retry_limit. " + "It matters. " * 30)
-    (added,), _ = proposed([long], {"text": "Set it."}, context_tokens=8_000)
-    assert added.text == "Set it. Exact names: retry_limit"
+    with stored() as experiment:
+        (lesson,) = experiment.lessons.active()
+    assert (lesson.text, lesson.always, len(lesson.quotes)) == (settled["text"], True, 2)
 
 
 def test_batches_put_wins_beside_failures():
@@ -246,7 +235,6 @@ def test_a_knowledge_model_has_its_own_address_window_price_and_line_in_the_bill
         )
 
     assert agents.prompts == []
-    # A large model's lesson, in the plain form that the small agent reads.
     assert "See the evidence" in runtime.memory(2, "id-a")
     cost = results()["cost_usd_by_model"]["openai-compatible/teacher"]
     assert cost == server.total_billed.total - server.total_billed.output_tokens

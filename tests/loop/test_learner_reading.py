@@ -4,6 +4,9 @@ import pytest
 from support.loop_rig import Evaluator, Runtime, failed, run_loop, tasks_named
 
 import ksi
+from ksi.knowledge.cases import Case
+from ksi.knowledge.reading import render_cases
+from ksi.memory.records import VisibleAttempt
 from ksi.models import RuntimeResult
 from ksi.testing import ScriptedModel
 
@@ -49,16 +52,18 @@ def test_what_fits_is_read_whole_and_otherwise_what_matters(strategy):
 
     assert all(f"look {number}\n" in whole for number in range(40) if number not in (9, 14))
     assert len(part) < 15_000
+    assert "left out" in part and "left out" not in whole
     for prompt in (whole, part):
         assert "(diff of dates.py)" in prompt and "+written_in_generation = 1" in prompt
         assert " keep = 1\n-end <= start\n+end < start" in prompt
         assert "(step 15, failed) bash: make\nld: cannot find -lzq" in prompt
         assert "feedback on problem a" in prompt
+        assert "40 tool calls. Steps that failed: 15." in prompt
 
 
 def test_a_flag_sets_the_share_and_a_short_attempt_costs_little():
     assert len(first_prompt(learner_context_share=0.02)) < 12_000
-    assert len(first_prompt(runtime=Runtime())) < 2_500
+    assert len(first_prompt(runtime=Runtime())) < 3_000
 
 
 def test_a_long_line_is_cut_between_its_words():
@@ -121,3 +126,61 @@ def test_a_template_is_shown_once():
     )
     assert prompt.count("Which queue is it?") == 1
     assert "Task: message 2\n" in prompt
+
+
+def test_a_short_case_costs_little_more_than_its_three_lines():
+    attempt = VisibleAttempt(
+        generation=1, task_id="a", score=0, solved=False, answer="5", feedback="It is 4."
+    )
+    text = render_cases([Case(attempt, "2 + 2?")], 1_000).text
+    assert text == "--- Attempt 1: not solved\nTask: 2 + 2?\nAnswer: 5\nFeedback: It is 4."
+
+
+@pytest.mark.parametrize("strategy", ["knowledge", "direct"])
+def test_a_long_input_is_read_whole_if_the_window_has_room(strategy):
+    def contract(name):
+        return ksi.TaskSpec(name, prompt="\n".join(f"{name} clause {n}." for n in range(1_800)))
+
+    tasks = [contract("a"), contract("b")]
+    prompt = first_prompt(
+        strategy,
+        200_000,
+        Runtime(lambda *_: "x"),
+        tasks=tasks,
+        evaluator=Evaluator(lambda *_: failed()),
+    )
+    assert any(all(line in prompt for line in task.prompt.splitlines()) for task in tasks)
+
+
+@pytest.mark.parametrize("context_tokens", [2_048, 4_096])
+def test_every_call_and_its_reply_fit_a_small_window(context_tokens):
+    model = ScriptedModel(context_tokens=context_tokens)
+    tasks = [ksi.TaskSpec(name, prompt=f"{name} is long. " * 900) for name in "abc"]
+    run_loop(tasks, runtime=LongAttempt(), llm=model, background="Prices are in cents. " * 200)
+
+    assert {each.schema for each in model.prompts} >= {"TaskPost", "Distillation", "Duplicates"}
+    # Instructions are prose, which has over four characters a token.
+    assert max(len(e.system) / 4 + len(e.user) / 3 for e in model.prompts) < 0.75 * context_tokens
+
+
+def test_an_applications_prompt_is_read_once_and_what_it_retrieved_for_each_attempt():
+    def answer(task, generation, memory):
+        system = f"You answer for Acme's help desk. Never promise a refund.\n{memory}"
+        user = f"Answer from this page of the manual, and from no other:\npage on {task.id}\n"
+        said = [("system", system), ("user", user + task.prompt), ("assistant", "No.")]
+        return RuntimeResult("No.", messages=[{"role": r, "content": text} for r, text in said])
+
+    lesson = {"op": "add", "text": "Be brief.", "evidence": [1]}
+    model = ScriptedModel(lambda prompt: {"operations": [lesson]})
+    run_loop(tasks_named(*"abc"), runtime=Runtime(answer), llm=model, strategy="direct")
+
+    prompt = model.prompts[-1].user
+    for once in ("Never promise a refund.", "from no other", "page on id-b", "Be brief."):
+        assert prompt.count(once) == 1
+
+
+@pytest.mark.parametrize("start", ["data:image/png;base64,", "iVBORw0KGgo"])
+def test_an_image_is_named_and_not_read_as_text(start):
+    tasks = [ksi.TaskSpec("a", prompt=f'What is this? {{"image": "{start}{"QUJD" * 900}"}}')]
+    prompt = first_prompt(tasks=tasks, runtime=Runtime())
+    assert "left out]" in prompt and "QUJD" not in prompt

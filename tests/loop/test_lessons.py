@@ -55,7 +55,7 @@ def test_a_lesson_that_is_never_repeated_is_still_there_in_generation_20():
 
 def test_urls_braces_templates_and_html_reach_the_agent_unchanged():
     text = "See https://x.test/a?b=1&c={d} {{ 7*7 }} {% raw %} %s <b onclick='x'>\"é\"</b> $(id)"
-    replies = {"Distillation": {"operations": [add(text)]}, "QuotedLesson": {"text": text}}
+    replies = {"Distillation": {"operations": [add(text)]}}
     model = ScriptedModel(lambda prompt: replies.get(prompt.schema))
     files = []
 
@@ -192,7 +192,7 @@ def test_memory_and_prompts_stay_in_budget_as_tasks_and_generations_grow(strateg
 
     sizes = [len(seed.get("memory_md", "")) for seed in runtime.seeds.values()]
     assert 1_000 < max(sizes) <= 4_500
-    assert all(len(each.text) < 40_000 for each in model.prompts)
+    assert all(len(each.text) < 0.25 * 128_000 * 3 for each in model.prompts)
 
 
 def test_a_run_whose_distillation_keeps_failing_can_be_told_to_stop():

@@ -12,7 +12,6 @@ _SCHEMA_MARKS = {
     "assumption": "TaskPost",
     "operations": "Distillation",
     "groups": "Duplicates",
-    "text": "QuotedLesson",
 }
 
 

@@ -117,17 +117,18 @@ class Application:
         except (_Raised, _NoVerdict):
             control.charge(CUT_SHORT)
             raise
-        answer = self._read(returned, control)
+        answer = self._read(returned, lessons, control)
         if _survives_the_store(answer.output):
             kept = ("output", "tool_trace", "runtime_meta")
             result = {key: value for key, value in asdict(answer.result).items() if key in kept}
             control.record(0, {"output": answer.output, "result": result})
         return answer
 
-    def _read(self, returned: Any, control: AttemptControl) -> _Answer:
+    def _read(self, returned: Any, lessons: str, control: AttemptControl) -> _Answer:
         if not isinstance(returned, RuntimeResult):
             return _Answer(returned, RuntimeResult(as_text(returned)))
-        attempt = checked_attempt(replace(returned, output=as_text(returned.output)), self)
+        with_text = replace(returned, output=as_text(returned.output))
+        attempt = checked_attempt(with_text, self, memory=lessons)
         result, run = attempt.result, self._run
         usual_model = str(result.runtime_meta.get("model") or (run.model and run.model.name) or "")
         for charge in result.usage or ():

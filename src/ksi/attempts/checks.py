@@ -6,17 +6,21 @@ from typing import Any
 
 from ksi.errors import InputError, PluginError
 from ksi.memory.attempts import Attempt
-from ksi.models import RuntimeResult
+from ksi.models import PROMPTS_KEY, RuntimeResult
 from ksi.protocols import RuntimeExecutor
-from ksi.text import describe
+from ksi.text import describe, without_attachments, without_lines_of
 from ksi.tokens import TokenUsage
 from ksi.transcripts.messages import are_messages, read_messages, read_usage
+from ksi.transcripts.transcript import Transcript
 
 
-def checked_attempt(returned: object, runtime: RuntimeExecutor, name: str = "") -> Attempt:
+def checked_attempt(
+    returned: object, runtime: RuntimeExecutor, name: str = "", *, memory: str = ""
+) -> Attempt:
     """Keep what is sound of a runtime's result, since it was paid for, and name what is not.
 
     The kept result's `usage` is a list of charges, one for each model call that it reported.
+    Its prompts are kept without the `memory` that the runtime was given.
     """
     result = RuntimeResult(returned) if isinstance(returned, str) else returned
     if not isinstance(result, RuntimeResult):
@@ -25,21 +29,36 @@ def checked_attempt(returned: object, runtime: RuntimeExecutor, name: str = "") 
     try:
         kept.usage = read_usage(result.token_usage if result.usage is None else result.usage)
         kept.token_usage = sum((charge.usage for charge in kept.usage), TokenUsage())
-        steps = as_json(_steps(result), "tool_trace")
+        transcript = _transcript(result)
+        steps = as_json(transcript.steps, "tool_trace")
         kept.tool_trace = [_of_type(step, dict, "a step") for step in steps]
         meta = _of_type(result.runtime_meta, dict, "runtime_meta")
         kept.runtime_meta = as_json(meta, "runtime_meta")
+        if prompts := opening_prompts(transcript, memory):
+            kept.runtime_meta[PROMPTS_KEY] = prompts
     except InputError as error:
         return Attempt(kept, error=blame("runtime", runtime, PluginError(error), name))
     return Attempt(kept, error=str(result.error) if result.error else None)
 
 
-def _steps(result: RuntimeResult) -> list[Any]:
+def opening_prompts(transcript: Transcript, memory: str, step: str = "") -> list[dict[str, str]]:
+    """Return what the model was told before its first reply, less the memory that KSI served."""
+    texts = {"system": transcript.system, "user": transcript.prompt}
+    return [
+        {"role": role, "text": text, "step": step}
+        for role, parts in texts.items()
+        if (text := without_lines_of(memory, without_attachments("\n\n".join(parts))))
+    ]
+
+
+def _transcript(result: RuntimeResult) -> Transcript:
     """Chat messages become steps, also where they were given as the `tool_trace`."""
     given = _of_type(result.tool_trace, list, "tool_trace")
-    if are_messages(given):
-        given = read_messages(given).steps
-    return [*given, *read_messages(result.messages or ()).steps]
+    traced = read_messages(given) if are_messages(given) else Transcript(steps=given)
+    said = read_messages(result.messages or ())
+    return Transcript(
+        traced.system + said.system, traced.prompt + said.prompt, traced.steps + said.steps
+    )
 
 
 def _of_type(value: Any, expected: type, what: str) -> Any:

@@ -170,7 +170,7 @@ def _is_submitted(attempt: Attempt, control: AttemptControl) -> bool:
 
 def _checked(returned: object, runtime: RuntimeExecutor, context: AttemptContext) -> Attempt:
     name = context.environment.args.runtime
-    attempt = checked_attempt(returned, runtime, name)
+    attempt = checked_attempt(returned, runtime, name, memory=context.memory)
     try:
         _write_returned_files(attempt.result.runtime_meta, context.workspace / "repo")
     except InputError as error:

@@ -11,7 +11,7 @@ from ksi.cli.findings import Finding
 from ksi.errors import KsiError, ModelError, RunStopped
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, write_task_post
-from ksi.knowledge.learner import learner_for
+from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.structured import StructuredCaller, UnusableReply
 from ksi.llm.chat import ChatModel, ToolResult, Unmetered, UserTurn
 from ksi.llm.pricing import Price, cost_usd
@@ -111,7 +111,7 @@ class ModelCheck:
         return Finding(subject, True, f"made in {form} form, and its result accepted{thinks}")
 
     def _knowledge_call(self, subject: str) -> Finding:
-        learner = learner_for(self._window)
+        limits = PromptLimits(self._window)
         attempt = VisibleAttempt(
             generation=1,
             task_id="code",
@@ -123,10 +123,10 @@ class ModelCheck:
         task = StoredTask("code", 0, False, "", "What is the code?", "", "", "")
         options = self._options
         caller = StructuredCaller(
-            self._model, self._meter, learner.limits, options.llm_temperature, options.seed
+            self._model, self._meter, limits, options.llm_temperature, options.seed
         )
         try:
-            write_task_post(learner, caller, Author(task, 1, Case(attempt, task.statement)), 1, [])
+            write_task_post(caller, Author(task, 1, Case(attempt, task.statement)), 1, [])
         except UnusableReply as error:
             remedy = "A run would learn little, unless --knowledge-model names a better model."
             return Finding(subject, False, f"its reply was unusable: {error}\n{remedy}")

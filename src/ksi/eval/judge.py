@@ -11,13 +11,13 @@ from ksi.errors import InputError, ModelError
 from ksi.models import TaskSpec
 from ksi.protocols import LLMCaller
 from ksi.text import clip, digest, well_formed
+from ksi.text.json_replies import read_json_object
 from ksi.text.redaction import redact
 from ksi.text.templates import render
 
 _BEST = 4
 _PART_CHARS = 60_000
 _TRIES = 2
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 _FILE_NAME = re.compile(r"\S+\.\w{1,8}")
 
 
@@ -86,13 +86,14 @@ class JudgeEvaluator:
         for _ in range(_TRIES):
             user = render(__package__, "judge.user.j2", parts=parts, mark=mark, problem=problem)
             reply = llm.call(system, user, json_schema=schema, model=self.judge_model).text.strip()
-            # Only a whole reply counts: JSON inside prose may be a quotation from the work.
-            fenced = _FENCED.fullmatch(reply)
             try:
-                return Verdict.model_validate_json(fenced[1] if fenced else reply)
+                # Only a whole reply counts: JSON inside prose may be a quotation from the work.
+                return Verdict.model_validate(read_json_object(reply, whole=True))
             except ValidationError as error:
                 first = error.errors()[0]
                 problem = ": ".join([*map(str, first["loc"]), first["msg"]])
+            except ValueError as error:
+                problem = str(error)
         raise ModelError(problem)
 
 

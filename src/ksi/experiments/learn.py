@@ -17,8 +17,9 @@ from ksi.errors import DistillationStalledError, InputError
 from ksi.eval.registry import NoopEvaluator
 from ksi.experiments.transcript_store import TranscriptsState, store_transcript
 from ksi.knowledge.bundles import read_bundle
+from ksi.knowledge.cases import FEWEST_CASES
 from ksi.knowledge.learner import learner_for
-from ksi.knowledge.limits import MemoryLimits, is_small_model
+from ksi.knowledge.limits import MemoryLimits
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
@@ -38,7 +39,6 @@ from ksi.text import CHARS_PER_TOKEN
 from ksi.text.redaction import scrub
 from ksi.tokens import Charge, TokenUsage
 from ksi.transcripts.files import TranscriptFiles
-from ksi.transcripts.logged import LoggedAttempt
 from ksi.workspace.temporary import temporary_folder
 
 _GENERATION_SIZE = 100
@@ -165,7 +165,7 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
         if logged.fingerprint in known:
             intake.known += 1
             continue
-        _check(logged, path, model, position=len(known))
+        _check_room(path, position=len(known))
         if not run.config.dry_run:
             generation = first + intake.new // _GENERATION_SIZE
             store_transcript(
@@ -180,7 +180,7 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
         intake.new += 1
         intake.scored += logged.score is not None
         length = len(str(logged.transcript.steps))
-        intake.characters += min(length, limits.excerpts // limits.fewest_cases)
+        intake.characters += min(length, limits.cases // FEWEST_CASES)
         intake.unknown_lessons |= set(logged.lesson_ids) - lesson_ids
     if not known:
         raise InputError("the files hold no conversation with a reply")
@@ -195,15 +195,9 @@ def _starting_lessons(run: Run) -> set[str]:
     return set(experiment.lessons.latest())
 
 
-def _check(logged: LoggedAttempt, path: Path, model: ChatModel, *, position: int) -> None:
+def _check_room(path: Path, *, position: int) -> None:
     if position >= MAX_TASKS:
         raise InputError(f"{path}: one experiment holds at most {MAX_TASKS:,} transcripts")
-    # Without a grader's words, the learner for small models would copy a customer's details.
-    if is_small_model(model.context_tokens) and not logged.feedback:
-        raise InputError(
-            f"{path}: a transcript has no `feedback`, and a model with a window of "
-            f"{model.context_tokens:,} tokens can only copy facts from that. Use a larger model"
-        )
 
 
 def _record_settings(run: Run, model: ChatModel) -> None:
@@ -219,8 +213,8 @@ def _record_settings(run: Run, model: ChatModel) -> None:
 def _plan(run: Run, model: ChatModel, intake: Intake) -> LearningPlan:
     """A waiting transcript is taken to be as long as a full batch allows."""
     limits, count = run.learner.limits, intake.new + intake.waiting
-    characters = intake.characters + intake.waiting * limits.excerpts // limits.batch_cases
-    calls = max(-(-count // limits.batch_cases), -(-characters // limits.excerpts))
+    characters = intake.characters + intake.waiting * limits.cases // limits.batch_cases
+    calls = max(-(-count // limits.batch_cases), -(-characters // limits.cases))
     read = characters // CHARS_PER_TOKEN // max(calls, 1) + _TOKENS_BESIDE_THE_TRANSCRIPTS
     usage = TokenUsage(read, _REPLY_TOKENS)
     each = run.spend_limit.priced(Charge(usage, model.name)).cost_usd

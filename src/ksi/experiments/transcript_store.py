@@ -3,26 +3,30 @@
 import json
 import re
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ksi.files.exported import BEGIN, END
 from ksi.knowledge.forums import Author
 from ksi.memory.attempts import Attempt, Grade, Score
 from ksi.memory.parity import Gate
-from ksi.memory.records import VisibleAttempt
+from ksi.memory.records import VisibleAttempt, VisiblePrompt
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
 from ksi.orchestrator.gating import abridged
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Run
-from ksi.text import clip, well_formed
+from ksi.text import clip, well_formed, without_attachments, without_lines_of
 from ksi.text.redaction import MASK, scrub_data, scrubber_for
 from ksi.transcripts.logged import LoggedAttempt
 from ksi.transcripts.messages import Json
 from ksi.transcripts.transcript import Transcript
 
 _STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200
+_SERVED_HEADINGS = ("## Lessons from earlier tasks", "## Lessons from other tasks")
 _ABOUT_LOGS = (
     "These attempts are logs of real work, and most have no grader's feedback. Where an outcome "
     "is unknown, go by what the user corrected, and by the commands that failed and what mended "
@@ -44,7 +48,7 @@ def store_transcript(
     said, feedback, origin, name = _shortened(parts)
     conversation, database = Transcript(**said), experiment.database
     task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{logged.fingerprint[:10]}"
-    prompt = "\n\n".join(conversation.prompt)
+    prompt = _without_served_sections("\n\n".join(conversation.prompt))
     spec = TaskSpec(task_id, prompt=prompt, metadata={"transcript_file": origin})
     task = StoredTask(
         id=task_id,
@@ -83,23 +87,45 @@ class TranscriptsState(GenerationState):
         run.tasks = {task_id: TaskSpec(task_id) for task_id in self.attempts}
 
     def whole(self, author: Author) -> Author:
-        """The system prompt is shown with the task, but is too long to keep with each."""
+        """The user's message is the task, and the system prompt is read beside it."""
         case = author.case
         trace = self.run.experiment.attempts.trace(
             Score(self.generation, author.task.id, self._score_of(author.task.id), None, None)
         )
-        system_prompt = trace.runtime_meta["system_prompt"]
+        system_prompt = self._without_lessons(trace.runtime_meta["system_prompt"])
+        prompts = (VisiblePrompt(role="system", text=system_prompt),) if system_prompt else ()
+        task = self.run.experiment.database.get_json(author.task.spec)
         whole = replace(
             case,
-            attempt=_admitted(self.run.gate, trace),
-            statement=f"{system_prompt}\n\n{case.statement}".strip(),
+            attempt=_admitted(self.run.gate, trace).model_copy(update={"prompts": prompts}),
+            statement=self._without_lessons(task["prompt"]),
             background=f"{_ABOUT_LOGS}\n{case.background}".strip(),
         )
         return replace(author, case=whole)
 
+    def _without_lessons(self, text: str) -> str:
+        return without_lines_of(self._lesson_texts, _without_served_sections(text))
+
+    @cached_property
+    def _lesson_texts(self) -> str:
+        versions = chain(*self.run.experiment.lessons.histories().values())
+        return "\n".join(each.text for each in versions if each.generation < self.generation)
+
     def _score_of(self, task_id: str) -> float | None:
         attempt = self.attempts[task_id]
         return attempt.score if attempt.graded else None
+
+
+def _without_served_sections(text: str) -> str:
+    """Remove an exported section, and a list of lessons under the heading that KSI gives it."""
+    before, _, rest = text.partition(BEGIN)
+    kept, in_list = [], False
+    for line in (before + (rest.partition(END)[2] if END in rest else rest)).splitlines():
+        is_entry = not line.strip() or line.startswith(("- ", "  "))
+        in_list = line.rstrip().endswith(_SERVED_HEADINGS) or (in_list and is_entry)
+        if not (in_list and is_entry):
+            kept.append(line.rpartition("## ")[0] if in_list else line)
+    return "\n".join(kept).strip()
 
 
 def _admitted(gate: Gate, trace: TaskTrace) -> VisibleAttempt:
@@ -140,4 +166,6 @@ def _shortened(value: Any) -> Any:
         return {well_formed(key): _shortened(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_shortened(item) for item in value]
-    return clip(well_formed(value), _TEXT_CHARS) if isinstance(value, str) else value
+    return (
+        clip(well_formed(without_attachments(value)), _TEXT_CHARS) if type(value) is str else value
+    )

@@ -1,91 +1,153 @@
-"""Cuts an attempt into the excerpts that a model may cite by number."""
+"""Splits an attempt into excerpts, and chooses those that a reviewer would look at first."""
 
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, zip_longest
 
 from ksi.knowledge.cases import Case
 from ksi.knowledge.limits import take
-from ksi.memory.records import Evidence, VisibleAttempt, VisibleStep
-from ksi.text import clip
+from ksi.memory.records import VisibleAttempt, VisibleStep
+from ksi.text import clip, counted, without_attachments
 
-FEEDBACK, ANSWER = "grader feedback", "final answer"
-_PARAGRAPH_CHARS, _BLOCK_CHARS = 500, 1_000
-_LAST_STEPS = 2
+TASK, FEEDBACK, ANSWER = "task", "grader feedback", "final answer"
+LONGEST_EXCERPT = 2_000
+_FEEDBACK_CHARS, _STEP_CHARS = 500, 1_000
+_LABEL_CHARS, _GAP_CHARS = 10, 60
+_LAST_STEPS, _LONG_OUTPUT, _STEPS_NAMED = 2, 2_000, 8
 _FILE_IN_DIFF = re.compile(r'^diff --git .* "?b/(.*?)"?$(?:\n(?:index|---|\+\+\+) .*)*', re.M)
-_CHANGES_FILES = re.compile("edit|write|patch|replace|create", re.IGNORECASE)
+_EDITING_TOOLS = ("edit", "write", "patch", "replace", "create")
+_SEARCH_COMMANDS = {"find", "grep", "rg", "ls", "glob", "tree", "which", "locate"}
+_PLAIN_STATUSES = ("passed", "failed", "ok", "judged", "scored")
 _WITHHELD = (
     ". It went on after the grader had sent it back. That part is withheld, so the score and "
     "the feedback are for work that is not shown"
 )
 
 
-def excerpts_of(case: Case, limit: int) -> list[Evidence]:
-    """All of the attempt if it fits, and otherwise what a reviewer would look at first."""
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """A piece of a text, with the white space after it: joined, the pieces are the text again."""
+
+    origin: str
+    text: str
+
+    @property
+    def quote(self) -> str:
+        return self.text.rstrip().lstrip("\n")
+
+
+@dataclass(frozen=True)
+class Excerpts:
+    """The excerpts of a task or an attempt, `in_order` of reading and `by_interest`."""
+
+    in_order: Sequence[Excerpt]
+    by_interest: Sequence[Excerpt]
+
+    @property
+    def size(self) -> int:
+        return sum(map(_size, self.in_order))
+
+    def within(self, limit: int) -> set[Excerpt]:
+        """Return all of them if they fit, and else leave room to say what is left out."""
+        if self.size <= limit:
+            return set(self.in_order)
+        ranked = dict.fromkeys(self.by_interest)
+        return set(take(ranked, limit - _GAP_CHARS, lambda each: _size(each) + _GAP_CHARS // 2))
+
+
+def text_excerpts(origin: str, text: str, size: int) -> Excerpts:
+    """Split a text into pieces of at most `size`. Its start and its end matter most."""
+    pieces = split(origin, text, size)
+    return Excerpts(pieces, _from_both_ends(pieces))
+
+
+def attempt_excerpts(
+    case: Case, given: Sequence[Excerpt], size: int, *, feedback_first: bool
+) -> Excerpts:
+    """Split an attempt into pieces of at most `size`. `given` is what its prompts alone held."""
     if (attempt := case.attempt) is None:
-        return []
-    size = max(min(_BLOCK_CHARS, limit // 8), min(limit, 200))
-    feedback = paragraphs(attempt, FEEDBACK, attempt.feedback, size)
-    answer = paragraphs(attempt, ANSWER, attempt.answer, size)
-    summary = paragraphs(attempt, "summary", attempt.summary, size)
-    diff = _diff(attempt, size)
-    news = _blocks(attempt, "since the last attempt", _news(attempt, case.previous), size)
-    reference = _blocks(attempt, "reference solution", case.reference, size)
-    steps = [
-        _blocks(attempt, _step_name(number, step), f"{step.action}\n{step.printed}", size)
-        for number, step in enumerate(attempt.steps, 1)
-    ]
-    # Each part has a share at first, so that a long one cannot crowd out the others.
-    shares = [(feedback, 2), (diff, 4), (reference, 6), (answer, 8), (news, 10), (summary, 10)]
-    firsts = [each for part, share in shares for each in part[:1] + fitting(part, limit // share)]
-    by_interest = [steps[position] for position in _by_interest(attempt.steps)]
-    starts_and_ends = [each for step in by_interest for each in step[:1] + step[-1:]]
-    rest = [*feedback, *diff, *reference, *answer, *news, *summary, *chain(*by_interest)]
-    kept = set(fitting(distinct([*firsts, *starts_and_ends, *rest]), limit))
-    in_order = [*feedback, *answer, *summary, *diff, *news, *reference, *chain(*steps)]
-    chosen = distinct(each for each in in_order if each in kept)
-    return chosen or [_evidence(attempt, "outcome", outcome_in_words(attempt)[:limit])]
+        return Excerpts((), ())
+    step_size = min(size, _STEP_CHARS)
+    feedback = split(FEEDBACK, attempt.feedback, min(size, _FEEDBACK_CHARS))
+    answer = split(ANSWER, attempt.answer, size)
+    summary = split("summary", attempt.summary, size)
+    diff = _diff(attempt, step_size)
+    news = split("since the last attempt", _news(attempt, case.previous), step_size)
+    reference = split("reference solution", case.reference, step_size)
+    steps = [split(name, text, step_size) for name, text in step_texts(attempt.steps)]
+    ranked_steps = [steps[position] for position in steps_by_interest(attempt.steps)]
+    step_ends = [each for step in ranked_steps for each in step[:1] + step[-1:]]
+    parts = [_from_both_ends(feedback), answer, diff, step_ends, reference, given, news, summary]
+    # The parts take turns, so that a long one cannot crowd out the others.
+    by_interest = [each for each in chain(*zip_longest(*parts), *ranked_steps) if each]
+    verdict = [*feedback, *answer] if feedback_first else [*answer, *feedback]
+    in_order = [*verdict, *given, *summary, *diff, *news, *reference, *chain(*steps)]
+    return Excerpts(in_order, by_interest)
 
 
-def cited_in_posts(case: Case) -> list[Evidence]:
-    return distinct(each for post in case.posts for each in post.evidence)
+def split(origin: str, text: str, size: int) -> list[Excerpt]:
+    """Break a text after a paragraph, a line, a sentence or a word, so that no name is cut."""
+    text = without_attachments(text).rstrip().lstrip("\n")
+    pieces, start = [], 0
+    while start < len(text):
+        end = start + size
+        if end < len(text):
+            marks = ("\n\n", "\n", ". ", " ")
+            breaks = ((text.rfind(mark, start + size // 8, end), mark) for mark in marks)
+            end = next((at + len(mark) for at, mark in breaks if at >= 0), end)
+        pieces.append(Excerpt(origin, text[start:end]))
+        start = end
+    return pieces
 
 
 def outcome_in_words(attempt: VisibleAttempt | None) -> str:
+    """Say whether it was solved, with the score and the facts if they say more than that."""
     if attempt is None or not attempt.graded:
-        return "unknown"
+        return "outcome unknown"
     verdict = "solved" if attempt.solved else "not solved"
     facts = "".join(f", {key} {value}" for key, value in attempt.facts.items() if _adds(key, value))
-    note = _WITHHELD if attempt.withheld else ""
-    return clip(f"{verdict} (score {attempt.score:g}{facts})", 1_000) + note
+    if facts or attempt.score != attempt.solved:
+        verdict = clip(f"{verdict} (score {attempt.score:g}{facts})", 1_000)
+    return verdict + (_WITHHELD if attempt.withheld else "")
 
 
-def distinct(evidence: Iterable[Evidence]) -> list[Evidence]:
-    """The first of each quotation."""
-    first: dict[str, Evidence] = {}
-    for each in evidence:
-        first.setdefault(each.quote, each)
-    return list(first.values())
+def cost_in_words(attempt: VisibleAttempt | None) -> str:
+    """Say what an attempt with tools cost, and which steps a lesson might have saved."""
+    if attempt is None or not any(step.tool for step in attempt.steps):
+        return ""
+    numbered = [(number, step) for number, step in enumerate(attempt.steps, 1) if step.tool]
+    first_seen = {(step.action, step.printed): number for number, step in reversed(numbered)}
+    kinds = {
+        "failed": [number for number, step in numbered if step.failed],
+        "searched for files or text": [number for number, step in numbered if _searches(step)],
+        "repeated an earlier one": [
+            number for number, step in numbered if first_seen[step.action, step.printed] < number
+        ],
+        "printed long output, which each later turn read again": [
+            number for number, step in numbered if len(step.printed) > _LONG_OUTPUT
+        ],
+    }
+    amounts = {"token": attempt.tokens, "turn": attempt.turns, "tool call": len(numbered)}
+    total = ", ".join(counted(amount, unit) for unit, amount in amounts.items() if amount)
+    where = (f" Steps that {kind}: {_listed(found)}." for kind, found in kinds.items() if found)
+    return f"Cost: {total}.{''.join(where)}"
 
 
-def fitting(evidence: Iterable[Evidence], limit: int) -> list[Evidence]:
-    return take(evidence, limit, lambda each: len(each.quote))
+def step_texts(steps: Sequence[VisibleStep]) -> Iterator[tuple[str, str]]:
+    """Yield each step's name and text. Long output that was printed before is only referred to."""
+    first_printed: dict[str, int] = {}
+    for number, step in enumerate(steps, 1):
+        first, printed = first_printed.setdefault(step.printed, number), step.printed
+        if first < number and len(printed) > _GAP_CHARS:
+            printed = f"[the same output as step {first}]"
+        notes = [f'in "{step.step}"'] * bool(step.step) + ["failed"] * step.failed
+        yield ", ".join([f"step {number}", *notes]), f"{step.action}\n{printed}"
 
 
-def paragraphs(attempt: VisibleAttempt, origin: str, text: str, limit: int) -> list[Evidence]:
-    size = min(_PARAGRAPH_CHARS, limit)
-    parts = re.split(r"\n\s*\n", text)
-    return [each for part in parts for each in _blocks(attempt, origin, part, size)]
-
-
-def _adds(key: str, value: object) -> bool:
-    """Whether a fact says more than "solved" or "not solved" does."""
-    return key != "resolved" and not (key == "status" and value in ("passed", "failed"))
-
-
-def _by_interest(steps: Sequence[VisibleStep]) -> list[int]:
-    """Failures, a user's words and the last steps, what followed a failure, edits, and the rest."""
+def steps_by_interest(steps: Sequence[VisibleStep]) -> list[int]:
+    """Rank failures, a user's words and the last steps, then what followed a failure, and edits."""
 
     def rank(position: int) -> int:
         step = steps[position]
@@ -93,63 +155,58 @@ def _by_interest(steps: Sequence[VisibleStep]) -> list[int]:
             return 0
         if position and steps[position - 1].failed:
             return 1
-        return 2 if _CHANGES_FILES.search(step.tool) else 3
+        return 2 if any(word in step.tool.lower() for word in _EDITING_TOOLS) else 3
 
     return sorted(range(len(steps)), key=lambda position: (rank(position), -position))
 
 
-def _step_name(number: int, step: VisibleStep) -> str:
-    return f"step {number}, failed" if step.failed else f"step {number}"
+def _size(excerpt: Excerpt) -> int:
+    return len(excerpt.text) + len(excerpt.origin) + _LABEL_CHARS
 
 
-def _diff(attempt: VisibleAttempt, size: int) -> list[Evidence]:
-    """Short changes first, so that a generated file cannot push out the edit that matters."""
+def _from_both_ends(pieces: Sequence[Excerpt]) -> list[Excerpt]:
+    return list(dict.fromkeys(chain(*zip(pieces, reversed(pieces), strict=True))))
+
+
+def _adds(key: str, value: object) -> bool:
+    """Whether a fact says more than "solved" or "not solved" does."""
+    return key != "resolved" and not (key == "status" and value in _PLAIN_STATUSES)
+
+
+def _searches(step: VisibleStep) -> bool:
+    first_words = step.action.lower().replace(":", " ", 1).split(maxsplit=2)[:2]
+    return not _SEARCH_COMMANDS.isdisjoint(first_words)
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    more = len(numbers) - _STEPS_NAMED
+    return ", ".join(map(str, numbers[:_STEPS_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+def _diff(attempt: VisibleAttempt, size: int) -> list[Excerpt]:
+    """Short changes come first, so that a generated file cannot push out the edit that matters."""
     _, *parts = _FILE_IN_DIFF.split(attempt.diff)
     files = sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda file: len(file[1]))
-    return [
-        each for path, text in files for each in _blocks(attempt, f"diff of {path}", text, size)
-    ]
+    return [each for path, text in files for each in split(f"diff of {path}", text, size)]
 
 
 def _news(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:
-    """How the work and the feedback differ from those of the task's last attempt."""
+    """Say how the work and the feedback differ from those of the task's last attempt."""
     if previous is None:
         return ""
     lines = [f"That one was {outcome_in_words(previous)}."]
-    for part, old, new in (
-        ("work", _work(previous), _work(attempt)),
-        ("feedback", previous.feedback.splitlines(), attempt.feedback.splitlines()),
-    ):
-        changes = list(difflib.unified_diff(old, new, n=0))[2:]
-        labels = {"-": f"Its {part} had: ", "+": f"This {part} has: "}
-        changed = [labels[line[0]] + line[1:] for line in changes if line[0] in labels]
-        lines += changed or ([f"The {part} is the same."] if new else [])
+    lines += _changes("work", _work(previous), _work(attempt))
+    lines += _changes("feedback", previous.feedback.splitlines(), attempt.feedback.splitlines())
     return "\n".join(lines)
+
+
+def _changes(part: str, old: list[str], new: list[str]) -> Iterable[str]:
+    changes = list(difflib.unified_diff(old, new, n=0))[2:]
+    labels = {"-": f"Its {part} had: ", "+": f"This {part} has: "}
+    changed = [labels[line[0]] + line[1:] for line in changes if line[0] in labels]
+    return changed or ([f"The {part} is the same."] if new else [])
 
 
 def _work(attempt: VisibleAttempt) -> list[str]:
     changed = re.findall(r"^[-+](?![-+]{2} ).*", attempt.diff, re.MULTILINE)
     return (changed or attempt.answer.splitlines())[:1_000]
-
-
-def _blocks(attempt: VisibleAttempt, origin: str, text: str, size: int) -> list[Evidence]:
-    return [_evidence(attempt, origin, piece) for piece in _pieces(text.strip(), size)]
-
-
-def _evidence(attempt: VisibleAttempt, origin: str, quote: str) -> Evidence:
-    return Evidence(
-        quote=quote, task_id=attempt.task_id, generation=attempt.generation, origin=origin
-    )
-
-
-def _pieces(text: str, size: int) -> Iterator[str]:
-    """A long text breaks after a line, a sentence or a word, so that no name is cut in two."""
-    start = 0
-    while start < len(text):
-        end = start + size
-        if end < len(text):
-            breaks = ((text.rfind(mark, start + 1, end), mark) for mark in ("\n", ". ", " "))
-            end = next((at + len(mark) for at, mark in breaks if at >= 0), end)
-        if piece := text[start:end].rstrip().lstrip("\n"):
-            yield piece
-        start = end

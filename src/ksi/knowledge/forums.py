@@ -1,20 +1,18 @@
 """The two forums: each attempt reflects on itself, then tells the others what should transfer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ksi.knowledge.cases import Case
-from ksi.knowledge.excerpts import distinct, fitting, outcome_in_words
-from ksi.knowledge.learner import Learner
-from ksi.knowledge.limits import take
+from ksi.knowledge.learner import background_of
+from ksi.knowledge.reading import POST, render_cases
 from ksi.knowledge.reply_shapes import CrossTaskAnswer, CrossTaskPost, TaskPost
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Evidence, Forum, Post
 from ksi.memory.search import IndexBuilder
 from ksi.memory.tasks import StoredTask
-from ksi.text import clip
 
-_MOST_CITATIONS = 4
+_EARLIER_POSTS = 6
 
 
 @dataclass(frozen=True)
@@ -31,56 +29,74 @@ class Author:
 
 
 def write_task_post(
-    learner: Learner, caller: StructuredCaller, author: Author, round: int, thread: Sequence[Post]
-) -> Post:
-    """`thread` holds the earlier posts on this task, oldest first."""
+    caller: StructuredCaller, author: Author, round: int, thread: Sequence[Post]
+) -> Post | None:
+    """Ask for a post on the author's attempt. Return None if it has nothing to add.
+
+    `thread` holds the earlier posts on this task, oldest first.
+    """
     limits = caller.limits
-    excerpts = learner.excerpts(author.case, limits.excerpts)
+    # An earlier attempt's excerpts would read as facts about this one.
+    posts = [
+        post if post.generation == author.generation else _from_earlier_attempt(post)
+        for post in thread[-_EARLIER_POSTS:]
+    ]
+    reading = render_cases(
+        [replace(author.case, posts=posts)],
+        limits.cases,
+        numbered=True,
+        number_all=True,
+        post_budget=limits.posts + limits.lessons,
+        names=["The attempt"],
+    )
     previous = thread[-1] if thread and round > 1 else None
-    recent = (clip(post.text, limits.post) for post in reversed(thread[-6:]))
-    history = take(recent, max(limits.history, limits.post if previous else 0), len)
     reply = caller.ask(
         "task_post",
         TaskPost,
-        background=author.case.background,
-        statement=clip(author.task.statement, limits.statement),
-        outcome=outcome_in_words(author.case.attempt),
-        history=history[::-1],
-        excerpts=excerpts,
+        background=background_of([author.case], limits),
+        case=reading.text,
+        excerpts=reading.excerpts,
         answering=previous is not None,
     )
-    return _post(author, "task", round, reply, excerpts, previous)
+    if not reply.assumption:
+        return None
+    return _post(author, "task", round, reply, reading.excerpts, previous)
 
 
 def write_cross_task_post(
-    learner: Learner,
-    caller: StructuredCaller,
-    author: Author,
-    round: int,
-    own: Post | None,
-    peers: Sequence[Post],
-) -> Post:
-    """`own` is the author's latest post. From round 2 on, the new one answers a peer's."""
+    caller: StructuredCaller, author: Author, round: int, peers: Sequence[Case]
+) -> Post | None:
+    """Ask for a finding that should transfer. Return None if the author has nothing to add.
+
+    The author's case holds its own posts, and each of the `peers` the post that may be answered.
+    """
     limits = caller.limits
-    excerpts = _cross_task_excerpts(learner, author.case, own, peers)
+    reading = render_cases(
+        [author.case, *map(_without_steps, peers)],
+        limits.cases,
+        numbered=True,
+        number_all=True,
+        post_budget=limits.posts + limits.lessons,
+        names=["Your attempt", *(f"Peer {number}" for number in range(1, len(peers) + 1))],
+    )
     reply = caller.ask(
         "cross_task_post",
         CrossTaskAnswer if round > 1 else CrossTaskPost,
-        background=author.case.background,
-        statement=clip(author.task.statement, limits.brief_statement),
-        outcome=outcome_in_words(author.case.attempt),
-        own_post=clip(own.text, limits.post) if own else "",
-        peers=[clip(post.text, limits.post) for post in peers],
-        excerpts=excerpts,
-        own_task_id=author.task.id,
+        background=background_of([author.case], limits),
+        cases=reading.text,
+        excerpts=reading.excerpts,
+        peers=peers,
         answering=round > 1,
     )
-    answered = peers[reply.reply_to - 1] if isinstance(reply, CrossTaskAnswer) else None
-    return _post(author, "cross_task", round, reply, excerpts, answered)
+    if not reply.claim:
+        return None
+    number = reply.reply_to if isinstance(reply, CrossTaskAnswer) else 0
+    answered = peers[number - 1].posts[-1] if number else None
+    return _post(author, "cross_task", round, reply, reading.excerpts, answered)
 
 
 class PeerFinder:
-    """Finds, among the posts of one finished round, those most relevant to an author."""
+    """Finds, among the posts of finished rounds, those most relevant to an author."""
 
     def __init__(
         self, posts: Sequence[Post], tasks: dict[str, StoredTask], build_index: IndexBuilder
@@ -91,8 +107,8 @@ class PeerFinder:
             for post in posts
         )
 
-    def peers(self, author: Author, own: Post | None, count: int) -> list[Post]:
-        query = f"{_searchable(own) if own else ''}\n{author.task.visible_text}"
+    def peers(self, author: Author, count: int) -> list[Post]:
+        query = "\n".join([*map(_searchable, author.case.posts[-1:]), author.task.visible_text])
         # Neighbours fill up a short list, so that authors without a match read different posts.
         neighbours = range(author.task.position, author.task.position + count + 1)
         positions = self._index.search(query, count + 1)
@@ -105,13 +121,15 @@ def _searchable(post: Post) -> str:
     return "\n".join([*post.content.values(), *(each.quote for each in post.evidence)])
 
 
-def _cross_task_excerpts(
-    learner: Learner, case: Case, own: Post | None, peers: Sequence[Post]
-) -> list[Evidence]:
-    limits, cited = learner.limits, own.evidence if own else ()
-    mine = distinct([*cited, *learner.excerpts(case, limits.own_excerpts)])
-    theirs = [post.evidence[0] for post in peers if post.evidence][: limits.peer_excerpts]
-    return distinct([*fitting(mine, limits.own_excerpts), *theirs])
+def _from_earlier_attempt(post: Post) -> Post:
+    content = {"about": f"an earlier attempt, in generation {post.generation}", **post.content}
+    return post.model_copy(update={"content": content, "evidence": ()})
+
+
+def _without_steps(peer: Case) -> Case:
+    """Keep enough to judge a peer's post: its task, its verdict and answer, and what it cites."""
+    attempt = peer.attempt and peer.attempt.model_copy(update={"steps": (), "summary": ""})
+    return replace(peer, attempt=attempt)
 
 
 def _post(
@@ -123,8 +141,9 @@ def _post(
     answered: Post | None,
 ) -> Post:
     post_id = author.post_id(forum, round)
-    cited = distinct(excerpts[number - 1] for number in reply.evidence)[:_MOST_CITATIONS]
-    content = reply.model_dump(exclude={"evidence", "reply_to"})
+    cited = [excerpts[number - 1] for number in dict.fromkeys(reply.evidence)]
+    unused = set() if answered else {"stance"}
+    content = reply.model_dump(exclude={"evidence", "reply_to", *unused})
     return Post(
         id=post_id,
         generation=author.generation,
@@ -132,6 +151,9 @@ def _post(
         round=round,
         task_id=author.task.id,
         content=content if cited else content | {"confidence": "low"},
-        evidence=tuple(each.model_copy(update={"post_id": post_id}) for each in cited),
+        evidence=tuple(
+            each if each.origin == POST else each.model_copy(update={"post_id": post_id})
+            for each in cited
+        ),
         reply_to=answered.id if answered else None,
     )

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ksi.text import CHARS_PER_TOKEN
+
 T = TypeVar("T")
 
-_SMALL_WINDOW_TOKENS = 16_000
-
-
-def is_small_model(context_tokens: int) -> bool:
-    """Whether to expect a model that copies facts well and follows rules badly."""
-    return context_tokens < _SMALL_WINDOW_TOKENS
+_INSTRUCTION_TOKENS, _OPERATION_TOKENS, _MOST_REPLY_TOKENS = 700, 90, 8_000
+_MOST_COMPARED, _LESSON_CHARS = 20, 400
+_MOST_WORDS, _MOST_PEERS, _PEER_CHARS = 120, 3, 1_500
 
 
 @dataclass(frozen=True)
@@ -25,26 +24,62 @@ class MemoryLimits:
 
 @dataclass(frozen=True)
 class PromptLimits:
-    """What the model that writes posts and lessons is given. Sizes are in characters."""
+    """What one call of the model that writes posts and lessons may hold. Sizes are in characters.
 
-    excerpts: int
-    """Of the attempt that a post is about, or of all the attempts of one batch."""
-    statement: int = 3_000
-    brief_statement: int = 700
-    own_excerpts: int = 1_200
-    history: int = 1_200
-    post: int = 700
-    peers: int = 3
-    peer_excerpts: int = 3
+    The window decides how much is read and written, and nothing else.
+    """
+
+    context_tokens: int
+    share: float = 0.2
+    """The part of the window that tasks and attempts may take."""
     batch_cases: int = 10
-    fewest_cases: int = 4
-    """A batch has room for this many attempts, however long they are."""
-    batch_lessons: int = 7_000
-    task_lessons: int = 2_000
-    reply_tokens: int = 8_000
-    reply_field: int | None = None
-    """If set, the schema itself keeps each text this short, and each citation real."""
-    prompt_folder: str = ""
+
+    @property
+    def cases(self) -> int:
+        return int(self.context_tokens * self.share * CHARS_PER_TOKEN)
+
+    @property
+    def lessons(self) -> int:
+        return self._spare // 2
+
+    @property
+    def posts(self) -> int:
+        return self._spare // 3
+
+    @property
+    def background(self) -> int:
+        return self._spare // 6
+
+    @property
+    def lessons_compared(self) -> int:
+        return min(max((self.cases + self.lessons) // _LESSON_CHARS, 2), _MOST_COMPARED)
+
+    @property
+    def peers(self) -> int:
+        return min(max(self.cases // _PEER_CHARS, 1), _MOST_PEERS)
+
+    @property
+    def reply_tokens(self) -> int:
+        return min(self.context_tokens // 4, _MOST_REPLY_TOKENS)
+
+    @property
+    def lesson_words(self) -> int:
+        return min(self.reply_tokens // 12, _MOST_WORDS)
+
+    @property
+    def post_words(self) -> int:
+        return min(self.reply_tokens // 12, 2 * _MOST_WORDS)
+
+    @property
+    def operations(self) -> int:
+        """As many as a reply has room for, at two tokens a word and with their other fields."""
+        return max(self.reply_tokens // (2 * self.lesson_words + _OPERATION_TOKENS), 1)
+
+    @property
+    def _spare(self) -> int:
+        """What the instructions, the cases and the reply leave of the window, up to a fifth."""
+        tokens = self.context_tokens * (1 - self.share) - self.reply_tokens - _INSTRUCTION_TOKENS
+        return int(max(min(tokens, self.context_tokens / 5), 0) * CHARS_PER_TOKEN)
 
 
 def take(items: Iterable[T], limit: int, size: Callable[[T], int]) -> list[T]:

@@ -7,12 +7,14 @@ rewrite of the same lesson only adds its evidence, and a later retirement is ign
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from ksi.knowledge.names import names_in, with_names
 from ksi.knowledge.search_keys import MOST_SITUATIONS
 from ksi.memory.records import Confidence, Evidence, FrozenModel, Lesson, LessonKind
 from ksi.text import digest
 
-_WORDING = {"text", "kind", "applies_when", "does_not_apply_when", "confidence"}
+_WORDING = {
+    *("text", "kind", "applies_when", "does_not_apply_when", "confidence"),
+    *("always", "step", "heading", "files", "commands"),
+}
 DELETED = "deleted from the lessons folder"
 """The reason of a retired lesson that may not be added again."""
 
@@ -27,15 +29,22 @@ class Operation(FrozenModel):
     applies_when: str = ""
     does_not_apply_when: str = ""
     confidence: Confidence = "medium"
+    always: bool = False
+    step: str = ""
+    heading: str = ""
+    files: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     situations: tuple[str, ...] = ()
 
     @classmethod
-    def merging(cls, lessons: Sequence[Lesson]) -> "Operation":
-        """Keeps the first lesson's wording, and the exact names of all."""
-        text = with_names(lessons[0].text, (n for each in lessons for n in names_in(each.text)))
-        wording: dict[str, Any] = lessons[0].model_dump(include=_WORDING) | {"text": text}
-        return cls(op="merge", targets=tuple(each.id for each in lessons), **wording)
+    def merging(cls, lessons: Sequence[Lesson], **wording: Any) -> "Operation":
+        """Merge into the first lesson's wording, or the given one, to reach all that each did."""
+        kept = lessons[0].model_dump(include=_WORDING) | {
+            "always": any(each.always for each in lessons),
+            "step": lessons[0].step if len({each.step for each in lessons}) == 1 else "",
+        }
+        return cls(op="merge", targets=tuple(each.id for each in lessons), **kept | wording)
 
     @property
     def wording(self) -> dict[str, Any]:
@@ -127,8 +136,9 @@ class Revision:
         self._by_claim[_claim(version)] = version.id
 
 
-def _claim(lesson: Lesson) -> tuple[str | None, str, str]:
-    return lesson.task_id, " ".join(lesson.text.split()).rstrip("."), lesson.applies_when
+def _claim(lesson: Lesson) -> tuple[str | None, ...]:
+    text = " ".join(lesson.text.split()).rstrip(".")
+    return lesson.task_id, text, lesson.applies_when, lesson.does_not_apply_when, lesson.step
 
 
 def _sources(*parts: Lesson | Operation) -> dict[str, Any]:

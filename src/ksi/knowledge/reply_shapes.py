@@ -1,6 +1,7 @@
 """The shapes of the replies that knowledge calls ask for."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, partial
 from typing import Annotated, Any, Literal, Self
@@ -10,30 +11,28 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     StringConstraints,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
     model_validator,
 )
 
 from ksi.memory.records import LESSON_KINDS, Confidence, LessonKind
-from ksi.text import clip, well_formed
-
-_FIELD_CHARS = 700
+from ksi.text import well_formed
 
 
 def _is_listed(listing: str, number: int, info: ValidationInfo) -> int:
-    count = (info.context or {})[listing]
+    count = len((info.context or {})[listing])
     if not 1 <= number <= count:
         raise ValueError(f"there is no number {number} among the {count} {listing}")
     return number
 
 
-def _cites(listing: str) -> Any:
-    return Field(json_schema_extra={"cites": listing})
+def _is_peer_or_none(number: int, info: ValidationInfo) -> int:
+    return number and _is_listed("peers", number, info)
 
 
 def _usable_items(items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -57,53 +56,76 @@ def _kind_or_default(kind: Any) -> Any:
 def _tidy(text: Any) -> Any:
     if text is None:
         return ""
-    return clip(well_formed(text).strip(), _FIELD_CHARS) if isinstance(text, str) else text
+    return well_formed(text).strip() if isinstance(text, str) else text
 
 
 _FORGIVING, _ANY_CASE = WrapValidator(_usable_items), BeforeValidator(_lower_case)
 Text = Annotated[str, BeforeValidator(_tidy)]
 Claim = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_tidy)]
-ExcerptNumber = Annotated[int, _cites("excerpts"), AfterValidator(partial(_is_listed, "excerpts"))]
-PeerNumber = Annotated[int, _cites("peers"), AfterValidator(partial(_is_listed, "peers"))]
-LessonNumber = Annotated[int, _cites("lessons"), AfterValidator(partial(_is_listed, "lessons"))]
+ExcerptNumber = Annotated[int, AfterValidator(partial(_is_listed, "excerpts"))]
+PeerNumber = Annotated[int, BeforeValidator(lambda n: n or 0), AfterValidator(_is_peer_or_none)]
+LessonNumber = Annotated[int, AfterValidator(partial(_is_listed, "lessons"))]
 Citations = Annotated[list[ExcerptNumber], _FORGIVING]
 LessonNumbers = Annotated[list[LessonNumber], _FORGIVING]
+Texts = Annotated[list[Text], _FORGIVING, AfterValidator(lambda texts: list(filter(None, texts)))]
+StatedConfidence = Annotated[Confidence, BeforeValidator(lambda word: _lower_case(word) or "low")]
+
+
+def _asking_for(*names: str) -> ConfigDict:
+    """A model leaves out what the schema lets it. A reply without these fields is still read."""
+    return ConfigDict(json_schema_extra={"required": list(names)})
 
 
 class TaskPost(BaseModel):
-    evidence: Citations
-    assumption: Claim
-    next_change: Claim
-    prediction: Claim
-    confidence: Annotated[Confidence, _ANY_CASE]
+    """Without an assumption, nothing is posted."""
+
+    model_config = _asking_for("evidence", "assumption", "next_change", "prediction", "confidence")
+
+    evidence: Citations = []
+    assumption: Text
+    next_change: Text = ""
+    prediction: Text = ""
+    confidence: StatedConfidence = "medium"
 
 
 class CrossTaskPost(BaseModel):
-    evidence: Citations
-    subject: Claim
-    claim: Claim
-    helps_when: Claim
-    confidence: Annotated[Confidence, _ANY_CASE]
+    """Without a claim, nothing is posted."""
+
+    model_config = _asking_for("evidence", "subject", "claim", "helps_when", "confidence")
+
+    evidence: Citations = []
+    subject: Text = ""
+    claim: Text
+    helps_when: Text = ""
+    confidence: StatedConfidence = "medium"
 
 
 class CrossTaskAnswer(CrossTaskPost):
-    reply_to: PeerNumber
-    stance: Annotated[Literal["agree", "disagree", "synthesize"], _ANY_CASE]
+    model_config = _asking_for(*CrossTaskPost.model_fields, "reply_to", "stance")
+
+    reply_to: PeerNumber = 0
+    stance: Annotated[
+        Literal["agree", "disagree", "synthesize", "none"],
+        BeforeValidator(lambda word: _lower_case(word) or "none"),
+    ] = "none"
 
 
 class ProposedOperation(BaseModel):
-    # A model leaves out what the schema lets it. A reply without these is still read.
-    model_config = ConfigDict(json_schema_extra={"required": ["op", "text", "example", "evidence"]})
+    model_config = _asking_for("op", "text", "evidence", "always")
 
     op: Annotated[Literal["add", "revise", "merge", "retire"], _ANY_CASE]
     lessons: LessonNumbers = []
     text: Claim
-    example: Text = ""
     evidence: Citations = []
     applies_when: Text = ""
     does_not_apply_when: Text = ""
+    always: Annotated[bool, BeforeValidator(lambda given: given or False)] = False
+    heading: Text = ""
+    step: Text = ""
+    files: Texts = []
+    commands: Texts = []
     kind: Annotated[LessonKind, BeforeValidator(_kind_or_default)] = "transferable_insights"
-    confidence: Annotated[Confidence, _ANY_CASE] = "medium"
+    confidence: StatedConfidence = "medium"
 
     @model_validator(mode="before")
     @classmethod
@@ -113,6 +135,15 @@ class ProposedOperation(BaseModel):
             return given
         needless = _lower_case(given.get("op")) == "add" or not (info.context or {})["lessons"]
         return given | {"lessons": []} if needless else given
+
+    @field_validator("step")
+    @classmethod
+    def _is_a_step(cls, step: str, info: ValidationInfo) -> str:
+        """A lesson for a step that does not exist would never be served."""
+        steps = (info.context or {})["steps"]
+        if step and steps and step not in steps:
+            raise ValueError(f"the steps are {', '.join(steps)}")
+        return step
 
     @model_validator(mode="after")
     def _named_for_what_it_does(self) -> Self:
@@ -128,36 +159,27 @@ class Distillation(BaseModel):
     operations: Annotated[list[ProposedOperation], _FORGIVING]
 
 
-class Duplicates(BaseModel):
-    groups: Annotated[list[LessonNumbers], _FORGIVING]
-
-
-class QuotedLesson(BaseModel):
-    """A small model's whole distillation: what one quotation shows."""
-
+class Contradiction(BaseModel):
+    lessons: LessonNumbers
     text: Claim
+    applies_when: Text = ""
+    does_not_apply_when: Text = ""
 
 
-def json_schema_of(
-    reply: type[BaseModel], counts: dict[str, int], field_chars: int | None
-) -> dict[str, Any]:
-    """With `field_chars`, the schema itself keeps texts short and citations real.
+class Duplicates(BaseModel):
+    model_config = _asking_for("groups", "contradictions")
 
-    Without, it is the same every time, which providers cache.
-    """
+    groups: Annotated[list[LessonNumbers], _FORGIVING]
+    contradictions: Annotated[list[Contradiction], _FORGIVING] = []
 
-    def adapt(node: Any) -> None:
-        if isinstance(node, list):
-            for item in node:
-                adapt(item)
-        elif isinstance(node, dict):
-            listing = node.pop("cites", None)
-            if field_chars:
-                node.update(_limits(node, counts.get(listing, 0), field_chars))
-            adapt(list(node.values()))
 
+def json_schema_of(reply: type[BaseModel], without_fields: Collection[str] = ()) -> dict[str, Any]:
+    """Return the reply's name and schema, less the fields that this call has no use for."""
     schema = json.loads(_schema_text(reply))
-    adapt(schema)
+    for shape in [schema, *schema.get("$defs", {}).values()]:
+        shape["required"] = [name for name in shape["required"] if name not in without_fields]
+        for name in without_fields:
+            shape["properties"].pop(name, None)
     return {"name": reply.__name__, "schema": schema}
 
 
@@ -165,13 +187,3 @@ def json_schema_of(
 def _schema_text(reply: type[BaseModel]) -> str:
     """Pydantic is slow to make a schema. As text, it gives each caller a copy to change."""
     return json.dumps(reply.model_json_schema())
-
-
-def _limits(node: dict[str, Any], count: int, field_chars: int) -> dict[str, Any]:
-    if count:
-        return {"enum": list(range(1, count + 1))}
-    if node.get("type") == "array":
-        return {"minItems": 1, "maxItems": 3}
-    if node.get("type") == "string" and "enum" not in node:
-        return {"maxLength": field_chars}
-    return {}

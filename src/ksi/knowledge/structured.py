@@ -1,7 +1,6 @@
 """A typed model call: validated against a schema, repaired once, and otherwise dropped."""
 
-from collections.abc import Callable, Sequence, Sized
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -10,15 +9,14 @@ from pydantic import BaseModel, ValidationError
 from ksi.errors import ModelError
 from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.reply_shapes import json_schema_of
-from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn, find_json_object
+from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn
 from ksi.protocols import Meter
 from ksi.text import clip
+from ksi.text.json_replies import read_json_object
 from ksi.text.redaction import scrub
 from ksi.text.templates import render
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
-
-_REPEATED_CHARS = 12_000
 
 
 class UnusableReply(ModelError):
@@ -34,57 +32,49 @@ class StructuredCaller:
     seed: int = 0
     timeout_sec: float | None = None
 
-    def ask(self, prompt: str, reply_type: type[ReplyT], /, **variables: Any) -> ReplyT:
-        """Fill the templates named `prompt`. The reply may cite any list among the variables."""
-        return self.ask_until_complete(prompt, reply_type, lambda replies: (), **variables)[0]
-
-    def ask_until_complete(
+    def ask(
         self,
         prompt: str,
         reply_type: type[ReplyT],
-        missing: Callable[[list[ReplyT]], Sequence[object]],
         /,
+        without_fields: Collection[str] = (),
         **variables: Any,
-    ) -> list[ReplyT]:
-        """As `ask`. Further replies are asked for what is `missing`, while each supplies some."""
-        counts = {name: len(value) for name, value in variables.items() if isinstance(value, Sized)}
-        request = self._request(prompt, reply_type, counts, variables)
+    ) -> ReplyT:
+        """Make the call, and return its validated reply.
+
+        Args:
+            prompt: The name of a pair of templates, `NAME.system.j2` and `NAME.user.j2`.
+            reply_type: The reply's shape. Its numbers refer to the lists among the variables.
+            without_fields: Fields of the shape that the model is not asked for.
+            **variables: What the templates are filled with, besides `limits`.
+        """
+        schema = json_schema_of(reply_type, without_fields)
+        request = self._request(prompt, variables)
+        if self.model.supports_json_schema:
+            request = replace(request, json_schema=schema)
         reply = self.model.chat(request, self.meter)
-
-        def again(template: str, **about: object) -> ReplyT:
-            nonlocal request, reply
-            said = Reply(clip(reply.text, _REPEATED_CHARS) or "(nothing)")
-            turns = [*request.turns, said, UserTurn(render(__package__, template, **about))]
-            request = replace(request, turns=turns)
-            reply = self.model.chat(request, self.meter)
-            return _validated(reply, reply_type, counts)
-
         try:
-            replies = [_validated(reply, reply_type, counts)]
+            return _validated(reply, reply_type, variables)
         except UnusableReply as problem:
             if _is_all_thinking(reply):
                 raise  # A repair would have no more room, and would cost as much again.
-            return [again("repair.j2", problem=problem)]
-        asked: Sequence[object] = ()
-        with suppress(UnusableReply):
-            while (statements := missing(replies)) and statements != asked:
-                replies.append(again("left_out.j2", statements=statements))
-                asked = statements
-        return replies
+            said = Reply(clip(reply.text, self.limits.posts) or "(nothing)")
+            repair = UserTurn(render(__package__, "repair.j2", problem=problem))
+        request = replace(request, turns=[*request.turns, said, repair])
+        return _validated(self.model.chat(request, self.meter), reply_type, variables)
 
-    def _request(
-        self,
-        prompt: str,
-        reply_type: type[BaseModel],
-        counts: dict[str, int],
-        variables: dict[str, Any],
-    ) -> ChatRequest:
-        name = self.limits.prompt_folder + prompt
-        schema = json_schema_of(reply_type, counts, self.limits.reply_field)
+    def ask_for_text(self, prompt: str, /, **variables: Any) -> str:
+        """Make a call as `ask` does, whose reply is plain text."""
+        return _finished_text(self.model.chat(self._request(prompt, variables), self.meter))
+
+    def _request(self, prompt: str, variables: dict[str, Any]) -> ChatRequest:
+        system, user = (
+            scrub(render(__package__, f"{prompt}.{role}.j2", limits=self.limits, **variables))
+            for role in ("system", "user")
+        )
         return ChatRequest(
-            system=scrub(render(__package__, f"{name}.system.j2", **variables)),
-            turns=[UserTurn(scrub(render(__package__, f"{name}.user.j2", **variables)))],
-            json_schema=schema if self.model.supports_json_schema else None,
+            system=system,
+            turns=[UserTurn(user)],
             max_output_tokens=self.limits.reply_tokens,
             temperature=self.temperature,
             seed=self.seed,
@@ -97,7 +87,7 @@ def _is_all_thinking(reply: Reply) -> bool:
     return reply.stop == "length" and not reply.text.strip()
 
 
-def _validated(reply: Reply, reply_type: type[ReplyT], counts: dict[str, int]) -> ReplyT:
+def _finished_text(reply: Reply) -> str:
     if _is_all_thinking(reply):
         raise UnusableReply(
             "the model spent its whole reply limit on thinking; "
@@ -105,11 +95,15 @@ def _validated(reply: Reply, reply_type: type[ReplyT], counts: dict[str, int]) -
         )
     if reply.stop == "length":
         raise UnusableReply("it was cut off at the token limit; write less")
-    found = find_json_object(reply.text)
-    if found is None:
-        raise UnusableReply("it holds no JSON object")
+    return reply.text.strip()
+
+
+def _validated(reply: Reply, reply_type: type[ReplyT], variables: dict[str, Any]) -> ReplyT:
+    text = _finished_text(reply)
     try:
-        return reply_type.model_validate(found, context=counts)
+        return reply_type.model_validate(read_json_object(text), context=variables)
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
         raise UnusableReply("; ".join(problems)) from error
+    except ValueError as error:
+        raise UnusableReply(str(error)) from error

@@ -4,11 +4,13 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ksi.errors import ModelError
 from ksi.protocols import Meter
+from ksi.text.json_replies import read_json_object
 from ksi.tokens import Charge, LLMResponse, TokenUsage
 
 StopReason = Literal["end", "length", "refusal"]
@@ -143,7 +145,9 @@ class ChatModel(ABC):
         )
         model = self.sibling(kwargs["model"]) if kwargs.get("model") else self
         reply = model.chat(request, kwargs.get("meter") or Unmetered())
-        parsed = find_json_object(reply.text) if json_schema else None
+        parsed = None
+        with suppress(ValueError):
+            parsed = read_json_object(reply.text) if json_schema else None
         return LLMResponse(reply.text, reply.usage, parsed, truncated=reply.stop == "length")
 
 

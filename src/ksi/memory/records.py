@@ -48,7 +48,8 @@ class VisibleAttempt(FrozenModel):
     """The part of a scored training attempt that passed the gate.
 
     `diff` is what it changed in its files. If `withheld`, the attempt went on after its last step.
-    A transcript that came without a score is not `graded`, and its `score` means nothing.
+    One that got no score is not `graded`, and its `score` means nothing. `key` names it in the
+    store, `turns` counts its model calls, and a cost or a time that is not known is None.
     """
 
     generation: int
@@ -63,6 +64,13 @@ class VisibleAttempt(FrozenModel):
     diff: str = ""
     withheld: bool = False
     graded: bool = True
+    key: str = ""
+    repeat: int = 0
+    lessons_shown: tuple[str, ...] = ()
+    tokens: int = 0
+    turns: int = 0
+    cost_usd: float | None = None
+    seconds: float | None = None
     prompts: tuple[VisiblePrompt, ...] = ()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ksi.knowledge.limits import is_small_model
 from ksi.memory.attempts import in_words
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment, default_store_path
@@ -113,10 +112,8 @@ def cap_line(config: GenerationConfig) -> str:
 
 
 def window_text(model: ChatModel) -> str:
-    is_small = is_small_model(model.context_tokens)
-    mode = "small-model mode (short prompts, one fact a lesson)" if is_small else "ordinary mode"
     note = f" ({model.window_note})" if model.window_note else ""
-    return f"{model.context_tokens:,} tokens{note}, {mode}"
+    return f"{model.context_tokens:,} tokens{note}"
 
 
 def _typical_cost(forecast: Forecast, generations: int, price: str | None) -> Iterator[str]:

@@ -57,18 +57,17 @@ class ScriptedModel:
 
 def citing_reply(prompt: Prompt) -> str | dict[str, Any]:
     """A valid reply to any built-in call. It cites excerpts, and a lesson repeats their start."""
-    numbers = list(range(1, len(set(re.findall(r"^\[(\d+)\] ", prompt.user, re.MULTILINE))) + 1))
+    excerpts = re.findall(r"^\[(\d+)\] \((?!task\)|post\)).*?\)\s(.{0,100})", prompt.user, re.M)
+    numbers, starts = [int(each) for each, _ in excerpts], [start for _, start in excerpts]
     claim = f"See the evidence ({digest(prompt.user)[:8]})."
     post = {"evidence": numbers[:4], "confidence": "medium"}
     cross_task_post = post | {"subject": "the excerpts", "claim": claim, "helps_when": "always"}
-    starts = re.findall(r"^\[\d+\] \(.*?\) (.{0,100})", prompt.user, re.MULTILINE)
     addition = {"op": "add", "text": " ".join([claim, *starts[:4]]), "evidence": numbers}
     replies: dict[str, str | dict[str, Any]] = {
         "TaskPost": post | {"assumption": claim, "next_change": "none", "prediction": "the same"},
         "CrossTaskPost": cross_task_post,
         "CrossTaskAnswer": cross_task_post | {"reply_to": 1, "stance": "agree"},
         "Distillation": {"operations": [addition] if numbers else []},
-        "QuotedLesson": {"text": claim},
         "Duplicates": {"groups": []},
     }
     return replies.get(prompt.schema, "Done.")

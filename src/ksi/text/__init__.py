@@ -1,11 +1,17 @@
 """Small helpers that keep text inside a budget."""
 
 import hashlib
+import re
 
 # Code and JSON run near three characters a token, so prose errs on the safe side.
 CHARS_PER_TOKEN = 3
 # What is assumed of a model whose context window is not known.
 USUAL_CONTEXT_TOKENS = 128_000
+_SHORT_LINE = 20
+# A data URL, or bare base64 that starts as a PNG, JPEG, GIF, WebP or PDF file does.
+_ATTACHMENT = re.compile(
+    r"(?:data:([\w/+.-]+);base64,|iVBORw0KGgo|/9j/|R0lGOD|UklGR|JVBERi0)[A-Za-z0-9+/]{40,}=*"
+)
 
 
 def estimate_tokens(text: str) -> int:
@@ -21,6 +27,21 @@ def clip(text: str, limit: int) -> str:
     if room < 2:
         return text[: max(limit, 0)]
     return text[: room - room // 2] + notice + text[-(room // 2) :]
+
+
+def without_attachments(text: str) -> str:
+    """Name each image or file that the text holds as base64, in place of its content."""
+    return _ATTACHMENT.sub(lambda found: f"[{found[1] or 'image or file'}, left out]", text)
+
+
+def without_lines_of(served: str, text: str) -> str:
+    """Remove from the text each line that `served` has, as it is or inside a longer line."""
+    lines = set(filter(None, map(str.strip, served.splitlines())))
+    text = text.replace(served.strip(), "") if len(lines) > 1 else text
+    kept = "".join(each for each in text.splitlines(keepends=True) if each.strip() not in lines)
+    for line in sorted((each for each in lines if len(each) > _SHORT_LINE), key=len, reverse=True):
+        kept = kept.replace(line, "")
+    return kept.strip()
 
 
 def well_formed(text: str) -> str:

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ksi.errors import ModelError
-from ksi.knowledge.cases import Batch, Case, PresentLessons
-from ksi.knowledge.grouping import related_groups
+from ksi.knowledge.cases import Case, related_groups
+from ksi.knowledge.learner import Batch, PresentLessons
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.operations import DELETED, Operation, Revision
 from ksi.knowledge.structured import StructuredCaller
@@ -21,7 +20,7 @@ from ksi.text import digest
 
 log = logging.getLogger(__name__)
 
-_COMPARED_AT_ONCE, _COMPARISON_ROUNDS = 20, 3
+_COMPARISON_ROUNDS = 3
 
 
 def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
@@ -40,7 +39,7 @@ def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
         cross_task_batches += bool(operations and not batch["task_id"])
     versions = revision.versions
     if cross_task_batches > 1:
-        versions += _merge_duplicates(state, key, versions)
+        versions += _reconcile(state, key, versions)
     state.commit(key, versions)
     if proposals and all(operations is None for operations in proposals):
         experiment.steps.put(stalled_key(state.generation), True)
@@ -60,22 +59,17 @@ def _present_lessons(state: GenerationState) -> PresentLessons:
 
 def _plan(state: GenerationState, task_ids: Sequence[str]) -> list[dict[str, Any]]:
     """Each batch's scope, and the names of its cases: task ids, or those of posts with no task."""
-    everything = [*state.authors, *state.notes()]
-    scopes = [(None, everything), *((each, [each]) for each in task_ids if each in state.authors)]
-    return [
-        {"task_id": scope, "cases": [names[position] for position in positions]}
-        for scope, names in scopes
-        for positions in state.run.learner.batches([_case(state, n, scope) for n in names], scope)
-    ]
+    names = [*state.authors, *state.notes()]
+    groups = state.run.learner.batches([_case(state, name) for name in names])
+    shared = [{"task_id": None, "cases": [names[each] for each in group]} for group in groups]
+    return shared + [{"task_id": e, "cases": [e]} for e in task_ids if e in state.authors]
 
 
-def _case(state: GenerationState, name: str, scope: str | None, *, whole: bool = False) -> Case:
-    """Where a forum is off or a post was dropped, the stage before it stands in."""
+def _case(state: GenerationState, name: str, *, whole: bool = False) -> Case:
     if name not in state.authors:
         return Case(None, posts=[state.notes()[name]])
-    posts = (not scope and state.thread(name, "cross_task")) or state.thread(name, "task")
     author = state.authors[name]
-    return replace((state.whole(author) if whole and not posts else author).case, posts=posts)
+    return state.with_posts((state.whole(author) if whole else author).case)
 
 
 def _propose(
@@ -85,7 +79,7 @@ def _propose(
     run, scope = state.run, planned["task_id"]
 
     def ask(caller: StructuredCaller) -> list[Operation]:
-        cases = [_case(state, name, scope, whole=True) for name in _case_names(planned)]
+        cases = [_case(state, name, whole=True) for name in _case_names(planned)]
         return run.learner.propose(Batch(cases, scope), present, caller)
 
     model = run.config.distill_per_task_model if scope else run.config.distill_cross_task_model
@@ -98,20 +92,21 @@ def _case_names(planned: dict[str, Any]) -> list[str]:
     return planned.get("cases") or list(dict.fromkeys(filter(None, cited)))
 
 
-def _merge_duplicates(state: GenerationState, key: str, new: Sequence[Lesson]) -> list[Lesson]:
-    """Batches do not see each other's lessons, so several may have added the same claim."""
+def _reconcile(state: GenerationState, key: str, new: Sequence[Lesson]) -> list[Lesson]:
+    """Batches do not see each other's lessons, so they may repeat or contradict each other."""
     run = state.run
-    added = {e.id: e for e in new if e.active and not e.task_id and e.id not in state.lessons}
+    added = {e.id: e for e in new if e.active and not e.task_id and e.operation != "support"}
     merged: dict[str, Lesson] = {}
+    size = run.learner.limits.lessons_compared
 
     def compare(keyed_group: tuple[str, list[Lesson]]) -> list[Operation] | None:
         group_key, group = keyed_group
-        ask = partial(run.learner.duplicates, group)
+        ask = partial(run.learner.reconcile, group)
         return _once(state, group_key, run.config.distill_cross_task_model, ask)
 
     for round in range(_COMPARISON_ROUNDS):
         lessons = [each for each in (added | merged).values() if each.active]
-        groups = related_groups([e.text for e in lessons], _COMPARED_AT_ONCE, run.build_index)
+        groups = related_groups([e.text for e in lessons], size, run.build_index)
         keyed = [
             (f"{key}/duplicates/{round}/{number}", [lessons[each] for each in group])
             for number, group in enumerate(groups)

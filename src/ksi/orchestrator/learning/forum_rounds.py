@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ksi.errors import ModelError
@@ -25,7 +26,7 @@ def hold_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:
         if round > 1 and not fresh:
             return None
         thread = [post for post in earlier if post.forum == "task"] + fresh
-        return write_task_post(state.run.learner, caller, state.whole(author), round, thread)
+        return write_task_post(caller, state.whole(author), round, thread)
 
     for round in range(1, config.per_task_forum_rounds + 1):
         _hold_round(state, "task", round, authors, write, config.forum_timeout_sec)
@@ -37,19 +38,21 @@ def hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) -> 
     def write(
         finder: PeerFinder, caller: StructuredCaller, author: Author, round: int
     ) -> Post | None:
-        task_id = author.task.id
-        mine = state.thread(task_id, "cross_task") or state.thread(task_id, "task")
-        own = mine[-1] if mine else None
-        peers = finder.peers(author, own, run.learner.limits.peers)
+        author = replace(author, case=state.with_posts(author.case))
+        peers = [
+            replace(state.authors[post.task_id].case, posts=[post])
+            for post in finder.peers(author, caller.limits.peers)
+            if post.task_id
+        ]
         if round > 1 and not peers:
             return None
-        return write_cross_task_post(run.learner, caller, author, round, own, peers)
+        return write_cross_task_post(caller, author, round, peers)
 
-    previous = [post for each in authors for post in state.thread(each.task.id, "task")[-1:]]
     for round in range(1, run.config.cross_task_forum_rounds + 1):
-        writer = partial(write, PeerFinder(previous, run.experiment.tasks.by_id, run.build_index))
+        latest = [post for each in authors for post in state.with_posts(each.case).posts[-1:]]
+        writer = partial(write, PeerFinder(latest, run.experiment.tasks.by_id, run.build_index))
         timeout_sec = run.config.cross_task_forum_timeout_sec
-        previous = _hold_round(state, "cross_task", round, authors, writer, timeout_sec)
+        _hold_round(state, "cross_task", round, authors, writer, timeout_sec)
 
 
 def _hold_round(
@@ -59,13 +62,14 @@ def _hold_round(
     authors: Sequence[Author],
     write: Writer,
     timeout_sec: float,
-) -> list[Post]:
+) -> None:
     run, phase = state.run, f"{forum}_forum"
     posts, steps = run.experiment.posts, run.experiment.steps
 
     def post_once(author: Author) -> Post | None:
         post_id = author.post_id(forum, round)
-        if (stored := posts.get(post_id)) or steps.is_dropped(post_id):
+        passed = f"nothing-to-add/{post_id}"
+        if (stored := posts.get(post_id)) or steps.is_dropped(post_id) or steps.has(passed):
             return stored
         meter = UnitMeter(run, state.generation, phase, author.task.agent_id)
         try:
@@ -77,11 +81,12 @@ def _hold_round(
         if post:
             posts.add(post)
             _announce(post, meter)
+        elif meter.spend.calls:
+            steps.put(passed, True)
         return posts.get(post_id)
 
     written = [post for post in run.phase(phase, post_once, authors, run.knowledge_workers) if post]
     state.publish(written)
-    return written
 
 
 def _announce(post: Post, meter: UnitMeter) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ksi.errors import PluginError
+from ksi.knowledge.cases import Case
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import lesson_id
 from ksi.knowledge.versions import forget_presentation, presented, set_presentation
@@ -28,6 +29,10 @@ class KnowledgeView:
         """The scored training attempts up to this generation, oldest first."""
         attempts = self._experiment.attempts
         return attempts.visible(through_generation=self._generation, task_id=task_id)
+
+    def case(self, attempt: VisibleAttempt, *, whole: bool = True) -> Case:
+        """An attempt with its task, for `render_cases`. If `whole`, nothing of it is abridged."""
+        return self._state.case_of(attempt, whole=whole)
 
     def posts(self, task_id: str | None = None) -> list[Post]:
         """The posts of finished rounds, oldest first."""

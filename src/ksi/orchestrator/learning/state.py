@@ -42,34 +42,45 @@ class GenerationState:
 
     @cached_property
     def authors(self) -> dict[str, Author]:
-        run, tasks = self.run, self.run.experiment.tasks.by_id
-        shared = SharedWording(task.visible_text for task in tasks.values())
-        authors = {}
-        for task_id, attempt in self.attempts.items():
-            task = tasks[task_id]
-            case = Case(
-                attempt,
-                statement=task.statement,
-                situation=shared.situation(task.visible_text),
-                background=_background(run, run.tasks[task_id]),
-            )
-            authors[task_id] = Author(task, self.generation, case)
-        return authors
+        tasks = self.run.experiment.tasks.by_id
+        return {
+            task_id: Author(tasks[task_id], self.generation, self.case_of(attempt, whole=False))
+            for task_id, attempt in self.attempts.items()
+        }
+
+    def case_of(self, attempt: VisibleAttempt, *, whole: bool = True) -> Case:
+        """Return the case of any attempt that passed the gate, a trial's included.
+
+        A `whole` case has every step, the diff, the prompts and any reference that may be read.
+        It can be large. The other kind is enough to group cases by.
+        """
+        run, task = self.run, self.run.experiment.tasks.by_id[attempt.task_id]
+        reads_reference = whole and run.config.learn_from_references
+        return Case(
+            self._read_whole(attempt) if whole else attempt,
+            statement=task.statement,
+            situation=self._shared_wording.situation(task.visible_text),
+            reference=_reference(run, run.tasks[task.id]) if reads_reference else "",
+            background=_background(run, run.tasks[task.id]),
+        )
 
     def whole(self, author: Author) -> Author:
-        """The author with all that the learner may read. It is large, so it is not kept."""
-        run, task_id = self.run, author.task.id
-        attempts = run.experiment.attempts
+        """Return the author with its whole case, and its task's attempt before this one."""
+        attempts, task_id = self.run.experiment.attempts, author.task.id
         earlier = attempts.visible(through_generation=self.generation - 1, task_id=task_id)
-        case = replace(
-            author.case,
-            attempt=self._read_whole(self.attempts[task_id]),
-            previous=self._read_whole(earlier[-1]) if earlier else None,
-            reference=_reference(run, run.tasks[task_id])
-            if run.config.learn_from_references
-            else "",
+        previous = self._read_whole(earlier[-1]) if earlier else None
+        return replace(
+            author, case=replace(self.case_of(self.attempts[task_id]), previous=previous)
         )
-        return replace(author, case=case)
+
+    @cached_property
+    def _shared_wording(self) -> SharedWording:
+        return SharedWording(task.visible_text for task in self.run.experiment.tasks.by_id.values())
+
+    def with_posts(self, case: Case) -> Case:
+        """Return the case with this generation's posts on its task."""
+        thread = self._posts.get(case.attempt.task_id, {}) if case.attempt else {}
+        return replace(case, posts=list(thread.values()))
 
     def notes(self) -> dict[str, Post]:
         """This generation's posts that are about no task, by id."""

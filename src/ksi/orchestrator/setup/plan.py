@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from ksi.config.settings import GenerationConfig
+from ksi.knowledge.cases import FEWEST_CASES
 from ksi.knowledge.limits import PromptLimits
 from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
@@ -86,7 +87,7 @@ def plan_of(
     if components.learns:
         authors = training if holds_forums(components.strategy) else 0
         posts = authors * config.cross_task_forum_rounds
-        batches = -(-training // limits.fewest_cases)
+        batches = -(-training // min(FEWEST_CASES, limits.batch_cases))
         # One more call for every batch but the first is room for merging their duplicates.
         distillations = authors + max(2 * batches - 1, 0)
         calls |= {

@@ -18,7 +18,7 @@ from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.origins import ORIGIN_KEYS, origin_of
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
-from ksi.text import clip, digest
+from ksi.text import clip, digest, without_attachments
 from ksi.text.redaction import redact
 from ksi.workspace import checkouts
 from ksi.workspace.blobs import BinaryFile, digest_of
@@ -136,7 +136,10 @@ def describe_tasks(
                 position=position,
                 holdout=task.id in holdout_ids,
                 fingerprint=_fingerprint(spec, files),
-                statement=storable(builder(task) if builder else task.prompt, keep_dummy_keys=True),
+                statement=storable(
+                    without_attachments(builder(task) if builder else task.prompt),
+                    keep_dummy_keys=True,
+                ),
                 keywords=storable(environment.keywords()) or files.keywords,
                 spec=database.put_json(spec),
                 files=files.digest,
