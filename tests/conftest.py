@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 PROVIDER_VARIABLES = ("MODEL", "REASONING_EFFORT", "ANTHROPIC_", "OPENAI_", "KSI_")
 PROVIDER_VARIABLES += ("AZURE_", "DEEPSEEK_", "GEMINI_", "GOOGLE_API_", "OLLAMA_", "OPENROUTER_")
+PROVIDER_VARIABLES += ("AWS_", "BEDROCK_", "VERTEX_", "CLOUD_ML_", "GOOGLE_CLOUD_")
 HAS_IMAGE = bool(os.environ.get("KSI_TEST_IMAGE"))
 FAIL_ON_SKIP = bool(os.environ.get("KSI_FAIL_ON_SKIP"))
 

@@ -50,9 +50,11 @@ class Charge:
 
     `model` is `PROVIDER/NAME`, or empty when unknown. `estimated` marks counts that the provider
     did not report. Give `cost_usd` only if you know it better than the price table does.
+    `price_factor` scales the table's price, as a service tier or a region does.
     """
 
     usage: TokenUsage
     model: str = ""
     estimated: bool = False
     cost_usd: float | None = None
+    price_factor: float = 1.0

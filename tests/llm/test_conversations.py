@@ -144,7 +144,7 @@ def test_a_server_that_refuses_tools_switches_them_off(server, meter):
 @pytest.mark.parametrize(
     ("provider", "name", "samples", "reasons"),
     [
-        ("anthropic", "claude-sonnet-4-6", True, True),
+        ("anthropic", "claude-sonnet-4-6", False, True),
         ("anthropic", "claude-opus-5", False, True),
         ("openai", "gpt-4o-mini", True, False),
         ("openai", "o3", False, True),

@@ -60,7 +60,7 @@ def test_naming_no_model_is_fine_until_one_is_needed():
     ("flags", "fix"),
     [
         ({}, "--model PROVIDER/NAME"),
-        ({"model": "antropic/claude"}, "anthropic, openai"),
+        ({"model": "antropic/claude"}, "anthropic, bedrock"),
         ({"model": "openai/"}, "no model is named"),
         ({"model": "anthropic/claude"}, "set ANTHROPIC_API_KEY"),
         ({"model": "openai-compatible/m"}, "--base-url"),

@@ -67,7 +67,28 @@ class Anthropic:
         require(block["text"].strip(), "text content blocks must contain non-whitespace text")
         return block["text"]
 
+    def check_thinking_settings(self, body):
+        """As the models' migration guides on platform.claude.com give them."""
+        model, thinking = body["model"], body.get("thinking", {})
+        kind = thinking.get("type")
+        if "haiku-4-5" in model:
+            require(kind != "adaptive", "adaptive thinking is not supported on this model")
+            has_effort = "effort" in body.get("output_config", {})
+            require(not has_effort, "This model does not support the effort parameter.")
+        refused = {"enabled"} if re.search(r"claude-[a-z]+-(4-[78]|5)", model) else set()
+        refused |= {"disabled", "between_tools"} if "opus-5-5" in model else set()
+        require(
+            kind not in refused,
+            f'"thinking.type.{kind}" is not supported for this model. Use "thinking.type.adaptive" '
+            'and "output_config.effort" to control thinking behavior.',
+        )
+        if kind in ("enabled", "adaptive"):
+            require("temperature" not in body, "`temperature` may only be 1 with thinking")
+        if kind == "enabled":
+            require(1024 <= thinking["budget_tokens"] < body["max_tokens"], "budget_tokens: range")
+
     def check_thinking(self, body):
+        self.check_thinking_settings(body)
         for index, turn in enumerate(body["messages"]):
             for block in turn["content"]:
                 if block["type"] == "thinking":

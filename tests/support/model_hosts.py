@@ -12,6 +12,9 @@ from support.model_server import KEY, ModelServer
 from support.model_streams import chat_events, event_stream
 
 WINDOW = 150_000
+VERTEX_PATH = re.compile(
+    r"(.*/v1)/projects/ours/locations/[\w-]+/publishers/anthropic/models/(.+):(raw|streamRaw)Predict"
+)
 CLAUDE = "anthropic/claude-haiku-4.5"
 
 
@@ -133,12 +136,39 @@ def listing(**facts):
     return {"/v1/models": {"data": [{"id": "m", **facts}]}}
 
 
+def takes_temperature_in_its_first_version(body, headers):
+    version = headers.get("anthropic-version")
+    refused = not version or (version != "2023-06-01" and "temperature" in body)
+    return refused and "temperature is not a field of this anthropic-version"
+
+
+VERSIONS = Rule(
+    "platform.claude.com/docs/en/api/versioning", takes_temperature_in_its_first_version
+)
 MOCK_HOSTS = {
+    "bedrock": MockHost(
+        "bedrock/global.anthropic.claude-haiku-5-5",
+        root="/anthropic/v1",
+        window=1_000_000,
+        rules=(
+            VERSIONS,
+            Rule(
+                "docs.aws.amazon.com/bedrock/latest/userguide/inference-messages-api.html",
+                lambda body, headers: "x-api-key" not in headers and "the key is missing",
+            ),
+        ),
+    ),
+    "vertex": MockHost(
+        "vertex/claude-haiku-5-5",
+        window=1_000_000,
+        settings={"ANTHROPIC_VERTEX_PROJECT_ID": "ours"},
+    ),
     "anthropic": MockHost(
         "anthropic/claude-haiku-4-5",
         pages={"/v1/models/claude-haiku-4-5": {"max_input_tokens": WINDOW, "max_tokens": 64_000}},
         settings={"ANTHROPIC_WORKSPACE_ID": "wrkspc_1"},
         rules=(
+            VERSIONS,
             Rule(
                 "platform.claude.com/docs/en/manage-claude/authentication",
                 lambda body, headers: (
@@ -163,9 +193,9 @@ MOCK_HOSTS = {
         ),
     ),
     "gemini": MockHost(
-        "gemini/gemini-2.5-flash",
+        "gemini/gemini-3.8-flash",
         root="/v1beta/openai",
-        pages={"/v1beta/models/gemini-2.5-flash": {"inputTokenLimit": WINDOW}},
+        pages={"/v1beta/models/gemini-3.8-flash": {"inputTokenLimit": WINDOW}},
         whole_calls=True,
         rules=(
             Rule(
@@ -177,7 +207,7 @@ MOCK_HOSTS = {
         ),
     ),
     "deepseek": MockHost(
-        "deepseek/deepseek-v4-flash",
+        "deepseek/deepseek-flash",
         window=1_000_000,
         rules=(
             Rule("api-docs.deepseek.com/guides/thinking_mode", needs_reasoning_content),
@@ -241,6 +271,13 @@ class HostServer(ModelServer):
         return self.base_url.removesuffix("/v1") + self.host.root
 
     def respond(self, path, headers, body):
+        if vertex := VERTEX_PATH.fullmatch(path):
+            version = body.pop("anthropic_version", None)
+            if "model" in body or version != "vertex-2023-10-16":
+                self.rejected.append("platform.claude.com: Claude on Vertex AI")
+                return 400, {}, {"error": {"message": "model or anthropic_version is wrong"}}
+            assert bool(body.get("stream")) == (vertex[3] == "streamRaw")
+            path, body = f"{vertex[1]}/messages", body | {"model": vertex[2]}
         if not re.search(r"/(completions|messages|responses)$", path):
             return super().respond(path, headers, body)
         if KEY not in str(headers):

@@ -51,8 +51,15 @@ class ModelServer:
     """
 
     def __init__(
-        self, script=lambda asked: "ok", *, context_tokens=200_000, max_tokens=64_000, pages=None
+        self,
+        script=lambda asked: "ok",
+        *,
+        context_tokens=200_000,
+        max_tokens=64_000,
+        pages=None,
+        tls=None,
     ):
+        self._tls = tls
         self.script = script
         self.context_tokens = context_tokens
         self.max_tokens = max_tokens
@@ -71,7 +78,10 @@ class ModelServer:
     def __enter__(self):
         self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        self.base_url = f"http://127.0.0.1:{self._http.server_port}{self._prefix}/v1"
+        if self._tls:
+            self._http.socket = self._tls.wrap_socket(self._http.socket, server_side=True)
+        self.port, scheme = self._http.server_port, "https" if self._tls else "http"
+        self.base_url = f"{scheme}://127.0.0.1:{self.port}{self._prefix}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.005,), daemon=True).start()
         return self
 

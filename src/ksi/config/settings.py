@@ -103,12 +103,18 @@ class GenerationConfig:
     model: str | None = _flag(
         MODEL,
         None,
-        "PROVIDER/NAME; providers: anthropic, openai, openrouter, gemini, deepseek, azure, "
-        "ollama, openai-compatible, embedded",
+        "PROVIDER/NAME; providers: anthropic, bedrock, vertex, openai, openrouter, gemini, "
+        "deepseek, azure, ollama, openai-compatible, embedded",
         on_resume="fixed",
         common=True,
     )
     base_url: str | None = _flag(MODEL, None, "the address of the provider's API", common=True)
+    api_key_command: str | None = _flag(
+        MODEL, None, "a command that prints a token, run again when that expires", on_resume="free"
+    )
+    service_tier: str | None = _flag(
+        MODEL, None, "flex: slower, at half price", choices=("default", "flex"), on_resume="free"
+    )
     provider_profile: str | Path | None = _path(
         MODEL,
         "a dotenv file with provider, model and key",

@@ -13,6 +13,12 @@ from ksi.llm.thinking import split_thinking
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
+# These take a budget for their thinking, and no effort.
+_BUDGET_ONLY = re.compile(r"claude-(3|(haiku|sonnet|opus)-4(-[015]\b|-\d{8}|@|$))")
+_THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
+_LARGEST_THINKING_BUDGET = 24_000
+_THINKING_ON, _THINKING_OFF = ("adaptive", "enabled"), ("disabled", "between_tools")
+_REFUSES_THINKING = r"thinking\.type|adaptive thinking|^thinking:|not support.{0,12} thinking"
 _STOPS: dict[str, StopReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -24,6 +30,7 @@ _STOPS: dict[str, StopReason] = {
 class AnthropicModel(HostedModel):
     protocol = "messages"
     optional: ClassVar[Mapping[str, str]] = {
+        **{f"thinking_{kind}": _REFUSES_THINKING for kind in (*_THINKING_ON, *_THINKING_OFF)},
         "temperature": "temperature",
         "effort": "effort",
         "schema": r"schema|output.format|output_config|grammar|structured output",
@@ -49,18 +56,35 @@ class AnthropicModel(HostedModel):
                 }
                 for tool in request.tools
             ]
+        if thinking := self._thinking(request, without):
+            body["thinking"] = thinking
+        kind = thinking.get("type")
         samples = "temperature" not in without and not _FIXED_SAMPLING.search(self.model)
-        if request.temperature is not None and samples:
+        if request.temperature is not None and samples and kind not in _THINKING_ON:
             body["temperature"] = min(request.temperature, 1.0)
-        if config := self._output_config(request, without):
+        if config := self._output_config(request, without, kind):
             body["output_config"] = config
         return body
 
-    def _output_config(self, request: ChatRequest, without: Set[str]) -> Json:
+    def _thinking(self, request: ChatRequest, without: Set[str]) -> Json:
+        """The first way that the model takes to switch its thinking on, or off for `none`."""
+        effort = self.reasoning_effort
+        kinds: Sequence[str] = _THINKING_OFF if effort == "none" else _THINKING_ON
+        if effort != "none" and _BUDGET_ONLY.search(self.model):
+            kinds = ["enabled"]
+        kind = next((each for each in kinds if effort and f"thinking_{each}" not in without), None)
+        if kind != "enabled":
+            return {"type": kind} if kind else {}
+        # The budget is part of the reply's limit, and the answer needs the rest.
+        budget = min(thinking_budget(effort), request.max_output_tokens * 3 // 4)
+        is_enough = budget >= thinking_budget("minimal")
+        return {"type": kind, "budget_tokens": budget} if is_enough else {}
+
+    def _output_config(self, request: ChatRequest, without: Set[str], thinking: str | None) -> Json:
         config: Json = {}
-        if self.reasoning_effort and "effort" not in without:
-            below_low = self.reasoning_effort in ("none", "minimal")
-            config["effort"] = "low" if below_low else self.reasoning_effort
+        takes_effort = "effort" not in without and not _BUDGET_ONLY.search(self.model)
+        if self.reasoning_effort and takes_effort and thinking in ("adaptive", None):
+            config["effort"] = claude_effort(self.reasoning_effort)
         if request.json_schema and "schema" not in without:
             schema = strict_schema(request.json_schema["schema"])
             config["format"] = {"type": "json_schema", "schema": schema}
@@ -97,6 +121,16 @@ class AnthropicModel(HostedModel):
         if (thought or restart) and (text or calls):
             return self._keep(reply, blocks=blocks, restart=restart)
         return reply
+
+
+def claude_effort(effort: str) -> str:
+    """Claude's name for a `REASONING_EFFORT`. It has none below `low`."""
+    return "low" if effort in ("none", "minimal") else effort
+
+
+def thinking_budget(effort: str) -> int:
+    """The tokens of thinking that a `REASONING_EFFORT` stands for, where a budget is needed."""
+    return 0 if effort == "none" else _THINKING_BUDGETS.get(effort, _LARGEST_THINKING_BUDGET)
 
 
 def _user_blocks(turn: UserTurn) -> list[Json]:

@@ -26,14 +26,14 @@ def charge_for(model: str, request: ApiRequest, received: Received) -> Charge | 
     # Counts that come early in a stream are not the last word, though those beside an error are.
     is_partial = received.cut_short and (request.protocol == "messages" or not host_gave_up)
     if (usage.total or cost is not None) and not is_partial:
-        return Charge(usage, model, cost_usd=cost)
+        return Charge(usage, model, cost_usd=cost, price_factor=received.price_factor)
     written = _tokens_in([received.response.get(key) for key in _WRITTEN])
     if not (usage.total or written or (received.cut_short and not host_gave_up)):
         return None
     if not usage.total:
         usage = TokenUsage(_tokens_in([request.body.get(key) for key in _PROMPT]))
     usage = replace(usage, output_tokens=max(usage.output_tokens, written))
-    return Charge(usage, model, estimated=True)
+    return Charge(usage, model, estimated=True, price_factor=received.price_factor)
 
 
 def usage_of(protocol: ApiProtocol, reported: Any) -> TokenUsage:

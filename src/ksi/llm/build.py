@@ -8,12 +8,13 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ksi.errors import ProviderConfigError
+from ksi.llm.access import Key
 from ksi.llm.anthropic_messages import AnthropicModel
 from ksi.llm.chat import ChatModel
 from ksi.llm.client import Client
 from ksi.llm.endpoint import PATHS, Endpoint
 from ksi.llm.hosted import HostedModel
-from ksi.llm.hosts import HOSTS, ApiProtocol, Host
+from ksi.llm.hosts import CUSTOM_HEADERS, HOSTS, KEY_COMMAND, SERVICE_TIER, ApiProtocol, Host
 from ksi.llm.openai_compatible import CompatibleModel
 from ksi.llm.openai_responses import OpenAIModel
 from ksi.llm.settings import (
@@ -23,7 +24,7 @@ from ksi.llm.settings import (
     split_model,
     under_usual_names,
 )
-from ksi.text.redaction import register_url
+from ksi.text.redaction import register_settings, register_url
 
 _MODELS: dict[ApiProtocol, type[HostedModel]] = {
     "messages": AnthropicModel,
@@ -93,13 +94,41 @@ def _effort(settings: Mapping[str, str]) -> str:
 
 
 def _endpoint(host: Host, settings: Mapping[str, str]) -> Endpoint:
-    url = _base_url(settings.get(host.url_variable) or host.default_url, host)
-    headers = {h: settings[name] for h, name in host.header_variables.items() if name in settings}
-    for header, value in headers.items():
-        if not (value.isascii() and value.isprintable()):
-            variable = host.header_variables[header]
+    url = settings.get(host.url_variable) or host.default_url
+    if host.locate:
+        url = host.locate(url, *(settings.get(names[0], "") for names in host.place_variables))
+    url = _base_url(url, host)
+    key = Key(api_key(settings, host), settings.get(host.variable(KEY_COMMAND), ""))
+    return Endpoint(host, url, key, _headers(host, settings), is_flex=_is_flex(host, settings))
+
+
+def _headers(host: Host, settings: Mapping[str, str]) -> dict[str, str]:
+    """The headers that the user adds. Their values may be keys, so no message quotes one."""
+    custom = host.variable(CUSTOM_HEADERS)
+    lines = [(custom, line) for line in settings.get(custom, "").splitlines() if line.strip()]
+    named = host.header_variables.items()
+    lines += [(name, f"{header}: {settings[name]}") for header, name in named if name in settings]
+    headers = {}
+    for variable, line in lines:
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not (line.isascii() and line.isprintable()):
             raise ProviderConfigError(f"{variable} holds a stray character; copy it again")
-    return Endpoint(host, url, api_key(settings, host), headers)
+        if not (colon and value and name.replace("-", "").replace("_", "").isalnum()):
+            raise ProviderConfigError(f"{variable} must hold one `Name: value` on each line")
+        kind = "key" if name.lower().endswith("authorization") else name
+        register_settings({kind: value.split()[-1]})
+        headers[name] = value
+    return headers
+
+
+def _is_flex(host: Host, settings: Mapping[str, str]) -> bool:
+    tier = settings.get(host.variable(SERVICE_TIER), "default").lower()
+    if tier != "default" and not (tier == "flex" and host.has_flex):
+        having = ", ".join(name for name, each in HOSTS.items() if each.has_flex)
+        raise ProviderConfigError(
+            f"{host.name} has no service tier {tier!r}. These hosts have the tier flex: {having}"
+        )
+    return tier == "flex"
 
 
 def _base_url(url: str, host: Host) -> str:
@@ -113,10 +142,11 @@ def _base_url(url: str, host: Host) -> str:
     except ValueError:
         usable = False
     if not usable or not url.isprintable() or " " in url:
+        variable = host.place_variables[-1][0] if host.place_variables else host.url_variable
         raise ProviderConfigError(
             f"{host.name} needs the server's address, such as "
             f"{host.default_url or host.example_url}: "
-            f"pass it as --base-url, or set {host.url_variable}"
+            f"pass it as --base-url, or set {variable}"
         )
     path, query = parts.path.rstrip("/"), parts.query
     for ending in PATHS.values():
@@ -125,6 +155,8 @@ def _base_url(url: str, host: Host) -> str:
         # The portal shows the address of one deployment, in an older and dated API.
         path = path.partition("/openai")[0] + host.api_path
         query = urlencode([pair for pair in parse_qsl(query) if pair[0] != "api-version"])
-    elif not path or (host.protocols[0] == "messages" and not path.endswith("/v1")):
-        path += host.api_path
+    elif not path:
+        path = host.api_path
+    elif host.protocols[0] == "messages" and not (host.model_path or path.endswith("/v1")):
+        path += "/v1"
     return parts._replace(path=path, query=query, fragment="").geturl()

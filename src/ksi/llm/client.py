@@ -3,6 +3,7 @@
 KSI's own calls and the proxy's both go through it.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar, overload
@@ -15,14 +16,14 @@ from ksi.errors import (
     ProviderUnavailable,
     TransientError,
 )
-from ksi.llm.billing import charge_for
+from ksi.llm.billing import charge_for, usage_of
 from ksi.llm.chat import CallTimeout
 from ksi.llm.endpoint import ApiRequest, Endpoint, Received
 from ksi.llm.faults import Fault
-from ksi.llm.hosts import ApiProtocol
+from ksi.llm.hosts import OLLAMA_WINDOW, ApiProtocol
 from ksi.llm.json_values import Json
 from ksi.llm.pricing import note_served_model
-from ksi.llm.retry import Limiter, Retries
+from ksi.llm.retry import PATIENCE_SEC, Limiter, Retries
 from ksi.protocols import Meter
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ _REPLY_KEY: dict[ApiProtocol, str] = {
 }
 _CONVERSATION = ("system", "instructions", "messages", "input")
 _TEST_SILENCE_SEC = 30.0
+_FLEX_PATIENCE_SEC = 3600.0
 
 
 class _Unanswered(CallTimeout, TransientError):
@@ -48,13 +50,15 @@ class Client:
         self.host = endpoint.host
         self.model = model
         self.name = f"{self.host.name}/{model}"
+        self.cuts_prompts_at = 0
+        """The window of a server that cuts a longer prompt without an error."""
         self._limiter = Limiter()
 
     def send_once(
         self, request: ApiRequest, meter: Meter, on_chunk: Callable[[bytes], None] | None = None
     ) -> Json | Fault:
         """Make one request and charge for it. `on_chunk` sees the response's bytes arrive."""
-        received = Received()
+        received, started = Received(), time.monotonic()
         try:
             self.endpoint.exchange(request, received, on_chunk)
         finally:
@@ -68,7 +72,16 @@ class Client:
         written = received.response.get(_REPLY_KEY[request.protocol])
         if not isinstance(written, list) or (request.protocol == "chat" and not written):
             return Fault.malformed()
-        return received.response
+        if self.endpoint.is_flex:  # The wait in the host's queue is not the agent's doing.
+            meter.extend_deadline(time.monotonic() - started)
+        return self._cut_prompt(request, received.response) or received.response
+
+    def _cut_prompt(self, request: ApiRequest, response: Json) -> Fault | None:
+        usage, window = usage_of(request.protocol, response.get("usage")), self.cuts_prompts_at
+        if not window or usage.total - usage.output_tokens < window - 1:
+            return None
+        said = f"The server cut the prompt to its window of {window:,} tokens. {OLLAMA_WINDOW}"
+        return Fault(400, said, "overflow", body={"error": {"message": said}}, window=window)
 
     @overload
     def send(self, request: ApiRequest, meter: Meter) -> Json | Fault: ...
@@ -82,7 +95,8 @@ class Client:
         self, request: ApiRequest, meter: Meter, try_once: Callable[[], Any] | None = None
     ) -> Any:
         """Try until there is a response or a refusal. A fault that does not pass is raised."""
-        retries = Retries(self._limiter, meter, lambda: self._answers(request, meter))
+        patience = _FLEX_PATIENCE_SEC if self.endpoint.is_flex else PATIENCE_SEC
+        retries = Retries(self._limiter, meter, lambda: self._answers(request, meter), patience)
         outcome = retries.run(try_once or (lambda: self.send_once(request, meter)))
         if not isinstance(outcome, Fault) or not outcome.may_pass:
             return outcome
@@ -110,7 +124,8 @@ class Client:
                 return AuthenticationFailure(f"{self.name} needs a valid {variable}. {fault}")
         if fault.kind == "key" or fault.status == 403:
             where = f", from {self.host.key_page}" if self.host.key_page else ""
-            remedy = f"check {self.host.key_variable}{where}"
+            source = "the key command" if self.endpoint.key.command else self.host.key_variable
+            remedy = f"check {source}{'' if self.endpoint.key.command else where}"
             return AuthenticationFailure(f"{self.name} refused the key; {remedy}. {fault}")
         hint = "; if it is the tools, try --tool-protocol text" if "tools" in request.body else ""
         return ProviderUnavailable(f"{self.name} refuses every request{hint}. {fault}")
@@ -129,11 +144,18 @@ class Client:
         address = f"check its address (--base-url, or {self.host.url_variable})"
         if fault.kind == "over_rate":
             return (
-                f"takes only {fault.largest_request:,} tokens a minute from this account; "
-                f"raise that limit, or pass --context-tokens {fault.largest_request}"
+                f"takes only {fault.tokens_per_minute:,} tokens a minute from this account; "
+                f"raise that limit, or pass --context-tokens {fault.tokens_per_minute}"
             )
         if fault.kind == "malformed":
             return f"sends no replies; {address}"
+        if "CERTIFICATE_VERIFY_FAILED" in fault.message:
+            return (
+                "has a certificate that this machine does not trust; "
+                "name your certificate authority's file in SSL_CERT_FILE"
+            )
+        if fault.status is None and self.endpoint.proxy:
+            return "cannot be reached; check the proxy (HTTPS_PROXY or ALL_PROXY), and NO_PROXY"
         if fault.status is None and fault.kind == "outage":
             return f"cannot be reached; {address}, and that the server is running"
         if fault.retry_after:

@@ -1,4 +1,4 @@
-"""HTTP to one host, through the official SDKs."""
+"""HTTP to one host."""
 
 import json
 import threading
@@ -6,17 +6,20 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from itertools import chain
-from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, quote, urlencode
 
+from ksi.llm.access import Key, http_client, proxy_for
 from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol, Host
 from ksi.llm.json_values import Json, amount, json_object
 from ksi.llm.streams import READERS, StreamReader
 from ksi.text import describe
 from ksi.text.redaction import scrub, without_credentials
+
+if TYPE_CHECKING:
+    import httpx2
 
 PATHS: dict[ApiProtocol, str] = {
     "messages": "/messages",
@@ -27,8 +30,14 @@ _CONNECT_TIMEOUT_SEC = 5.0
 _LOOKUP_TIMEOUT_SEC = 15.0
 # Keep-alive lines end a silence, but must not hold a call for ever.
 _LONGEST_KEEP_ALIVE_SEC = 3600.0
-# Threads that import the two SDKs at once can deadlock on the modules that they share.
-_setup = threading.Lock()
+_TOKENS_FOR_ONE_REQUEST = 3
+_FLEX_PRICE_FACTOR = 0.5
+_USUAL_HEADERS = {
+    "accept": "application/json",
+    "accept-encoding": "gzip, deflate",
+    "content-type": "application/json",
+    "user-agent": "ksi",
+}
 
 
 @dataclass(frozen=True)
@@ -51,45 +60,84 @@ class Received:
     cut_short: bool = False
     """The host took the request, and its account of the cost may never have arrived."""
     cost_in_header: float | None = None
+    price_factor: float = 1.0
 
 
 class Endpoint:
-    """One connection pool for all threads. The SDK supplies it, the headers and the event decoder.
+    """One connection pool for all threads. Bodies are plain JSON both ways.
 
-    Bodies are plain JSON both ways. The SDKs' own request methods cost as much as all the rest of
-    a call, and their reply classes hide what a malformed reply lacks.
+    The providers' SDKs would cost as much as all the rest of a call, hide what a malformed reply
+    lacks, and choose the version of the API.
     """
 
-    def __init__(self, host: Host, url: str, key: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, host: Host, url: str, key: Key, headers: Mapping[str, str], *, is_flex: bool = False
+    ) -> None:
         address, _, query = url.partition("?")
         self.host = host
         self.base_url = address.rstrip("/")
         self.key = key
+        self.is_flex = is_flex
         self._query = dict(parse_qsl(query))
-        self._headers = _lower_case(headers)
-        self._sdk_name = "anthropic" if host.protocols[0] == "messages" else "openai"
-        self._client: Any = None
+        self._own_headers = _lower_case(headers)
+        self.proxy: str | None = None
+        self._client: httpx2.Client | None = None
+        self._lock = threading.Lock()
 
     def exchange(
         self, request: ApiRequest, received: Received, on_chunk: Callable[[bytes], None] | None
     ) -> None:
         """Make one request. `received` is filled in even if `on_chunk` raises."""
         silence = min(request.silence_sec or self.host.silence_sec, self.host.silence_sec)
-        self._connect()
-        url = self._url(PATHS[request.protocol], request.query)
-        headers = self._headers | _lower_case(request.headers)
-        response = self._open(url, request.body, silence, headers)
+        path, body = self._as_the_host_takes_it(request)
+        response = self._open(self._url(path, request.query), body, silence, request.headers)
         if isinstance(response, Fault):
             received.fault, received.cut_short = response, response.kind == "silent"
-            return
+        else:
+            self._receive(response, READERS[request.protocol](), received, on_chunk)
+        # A host says so when it has served another tier than the one that was asked for.
+        if (received.response.get("service_tier") or body.get("service_tier")) == "flex":
+            received.price_factor = _FLEX_PRICE_FACTOR
+        elif not self.base_url.endswith("/global"):
+            received.price_factor = self.host.regional_price_factor
+
+    def look_up(
+        self,
+        url: str,
+        body: Json | None = None,
+        *,
+        timeout: float = _LOOKUP_TIMEOUT_SEC,
+        key_header: str = "",
+    ) -> Json:
+        """Ask for facts that a server may not offer. Any failure gives an empty object."""
+        carriers = (key_header,) if key_header and not self.key.command else ()
+        response = self._open(self._url(url, {}), body, timeout, {}, carriers, stream=False)
+        return {} if isinstance(response, Fault) else json_object(response.content)
+
+    def _as_the_host_takes_it(self, request: ApiRequest) -> tuple[str, Json]:
+        body = {**request.body, **self.host.fields}
+        if self.is_flex and request.protocol != "messages":
+            body["service_tier"] = "flex"
+        if not self.host.model_path:
+            return PATHS[request.protocol], body
+        model = quote(body.pop("model"), safe="@")
+        method = "streamRawPredict" if body.get("stream") else "rawPredict"
+        return self.host.model_path.format(model=model, method=method), body
+
+    def _receive(
+        self,
+        response: "httpx2.Response",
+        reader: StreamReader,
+        received: Received,
+        on_chunk: Callable[[bytes], None] | None,
+    ) -> None:
         received.cut_short = True
         received.cost_in_header = amount(response.headers.get("x-litellm-response-cost"))
-        reader = READERS[request.protocol]()
         try:
             with closing(response):
                 chunks = response.iter_bytes()
                 self._read(_shown(chunks, on_chunk) if on_chunk else chunks, reader, received)
-        except self._connection_errors as error:
+        except _connection_errors() as error:
             received.fault = replace(self._lost(error), status=200)
         except (AttributeError, LookupError, TypeError, RecursionError) as error:
             received.fault = Fault.malformed(f"its stream cannot be read ({describe(error)})")
@@ -102,23 +150,6 @@ class Endpoint:
             received.fault, received.cut_short = None, False
         elif received.cut_short and not received.fault:
             received.fault = Fault(200, "the stream ended before the reply did", "outage")
-
-    def look_up(
-        self,
-        url: str,
-        body: Json | None = None,
-        *,
-        timeout: float = _LOOKUP_TIMEOUT_SEC,
-        key_header: str = "",
-    ) -> Json:
-        """Ask for facts that a server may not offer. Any failure gives an empty object."""
-        self._connect()
-        headers = dict(self._headers)
-        if key_header:
-            headers.pop("authorization", None)
-            headers[key_header] = self.key
-        response = self._open(self._url(url, {}), body, timeout, headers, stream=False)
-        return {} if isinstance(response, Fault) else json_object(response.content)
 
     def _read(self, chunks: Iterator[bytes], reader: StreamReader, received: Received) -> None:
         start = next((chunk for chunk in chunks if chunk.strip()), b"")
@@ -135,7 +166,7 @@ class Endpoint:
                     raise TimeoutError("nothing but keep-alive lines for an hour")
                 yield chunk
 
-        for event in self._decoder().iter_bytes(while_alive()):
+        for event in _events_in(while_alive()):
             if event.event == "ping" or not event.data:
                 continue
             heard_at = time.monotonic()
@@ -156,71 +187,97 @@ class Endpoint:
         return url
 
     def _open(
-        self, url: str, body: Json | None, timeout: float, headers: Json, *, stream: bool = True
-    ) -> Any:
-        """A response whose status is good, or a fault."""
-        limit = self._http.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_SEC))
+        self,
+        url: str,
+        body: Json | None,
+        timeout: float,
+        headers: Mapping[str, str],
+        key_headers: tuple[str, ...] = (),
+        *,
+        stream: bool = True,
+    ) -> "httpx2.Response | Fault":
+        """A response whose status is good, or a fault. A token that has expired is replaced."""
+        import httpx2
+
+        limit = httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT_SEC))
         method, content = "GET", None
         if body is not None:
             method, content = "POST", json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        request = self._http.Request(
-            method, url, headers=headers, content=content, extensions={"timeout": limit.as_dict()}
-        )
+        key = self.key.current()
+        for _ in range(_TOKENS_FOR_ONE_REQUEST):
+            signed = self._headers(key, key_headers) | _lower_case(headers)
+            request = httpx2.Request(
+                method,
+                url,
+                headers=signed,
+                content=content,
+                extensions={"timeout": limit.as_dict()},
+            )
+            outcome = self._send(request, stream)
+            if not (isinstance(outcome, Fault) and outcome.may_blame_the_key):
+                break
+            refused, key = key, self.key.renewed(key)
+            if key == refused:
+                break
+        return outcome
+
+    def _headers(self, key: str, key_headers: tuple[str, ...]) -> dict[str, str]:
+        host, key = self.host, key or "none"
+        names = key_headers or (self.key.command and host.token_headers) or host.key_headers
+        keys = {name: f"Bearer {key}" if name == "authorization" else key for name in names}
+        return {**_USUAL_HEADERS, **host.headers, **keys, **self._own_headers}
+
+    def _send(self, request: "httpx2.Request", stream: bool) -> "httpx2.Response | Fault":
+        with self._lock:
+            if self._client is None:
+                self.proxy = proxy_for(self.base_url)
+                self._client = http_client(self.proxy)
         try:
             response = self._client.send(request, stream=stream)
             if response.is_success:
                 return response
             with closing(response):
                 response.read()
-        except self._connection_errors as error:
+        except _connection_errors() as error:
             return self._lost(error)
         try:
-            said = json.loads(response.content)
+            said: Any = json.loads(response.content)
         except (ValueError, RecursionError):
             said = response.text.strip()
         return Fault.from_response(response.status_code, said, response.headers, self._secrets)
 
-    @property
-    def _connection_errors(self) -> tuple[type[Exception], ...]:
-        """A stream that is cut inside a character fails to decode."""
-        return self._http.RequestError, OSError, UnicodeDecodeError
-
     def _lost(self, error: BaseException) -> Fault:
-        message = scrub(f"{without_credentials(self.base_url)}: {describe(error)}", self._secrets)
-        is_silence = isinstance(error, self._http.ReadTimeout | TimeoutError)
-        return Fault(None, message, "silent" if is_silence else "outage")
+        import httpx2
+
+        way = f" through the proxy {without_credentials(self.proxy)}" if self.proxy else ""
+        message = f"{without_credentials(self.base_url)}{way}: {describe(error)}"
+        is_silence = isinstance(error, httpx2.ReadTimeout | TimeoutError)
+        return Fault(None, scrub(message, self._secrets), "silent" if is_silence else "outage")
 
     @property
     def _secrets(self) -> list[str]:
-        return [self.key, *(value for name, value in self._query.items() if "key" in name.lower())]
-
-    def _connect(self) -> None:
-        if self._client is not None:
-            return
-        with _setup:
-            if self._client is None:
-                sdk, self._http = import_module(self._sdk_name), import_module("httpx2")
-                self._decoder = import_module(f"{self._sdk_name}._streaming").SSEDecoder
-                client = sdk.DefaultHttpxClient()
-                own = self._headers_of(sdk, client)
-                self._headers = _lower_case(client.headers) | own | self._headers
-                self._client = client
-
-    def _headers_of(self, sdk: Any, client: Any) -> dict[str, str]:
-        key = self.key or "none"
-        if self.host.name != self._sdk_name:
-            # What the SDK reads from the environment for OpenAI itself must reach no other host.
-            headers = {"authorization": f"Bearer {key}", "user-agent": "ksi"}
-            headers |= {"accept": "application/json", "content-type": "application/json"}
-            return headers | ({self.host.key_header: key} if self.host.key_header else {})
-        api = sdk.OpenAI if self._sdk_name == "openai" else sdk.Anthropic
-        configured = api(api_key=key, base_url=self.base_url, http_client=client)
-        return _lower_case(configured.auth_headers | configured.default_headers)
+        in_query = (value for name, value in self._query.items() if "key" in name.lower())
+        return [self.key.value, *in_query]
 
 
-def _lower_case(headers: Mapping[str, Any]) -> dict[str, str]:
-    """The SDKs mark a header that is left out with a value that is no text."""
-    return {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
+def _connection_errors() -> tuple[type[Exception], ...]:
+    import httpx2
+    import socksio
+
+    return httpx2.RequestError, socksio.SOCKSError, OSError
+
+
+def _events_in(chunks: Iterator[bytes]) -> "httpx2.EventSource":
+    """Servers mislabel their streams, so the decoder gets the bytes under the right label."""
+    import httpx2
+
+    label, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "")
+    stream = httpx2.Response(200, headers=label, content=chunks, request=request)
+    return httpx2.EventSource(stream, max_event_size=None)
+
+
+def _lower_case(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in headers.items()}
 
 
 def _shown(chunks: Iterator[bytes], on_chunk: Callable[[bytes], None]) -> Iterator[bytes]:

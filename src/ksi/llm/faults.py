@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from ksi.llm.json_values import Json, objects, value_at
+from ksi.llm.json_values import Json, amount, count, objects, value_at
 from ksi.text import clip, well_formed
 from ksi.text.redaction import scrub
 
@@ -46,12 +46,15 @@ _NO_CREDIT_CODES = {
     "insufficient_quota",
 }
 _BAD_KEY = re.compile(r"API key (not valid|expired)|Please pass a valid API key|Incorrect API key")
-_NO_MODEL = re.compile(r"\S+ is not a valid model ID|Model Not Exist|Invalid model name")
+_NO_MODEL = re.compile(
+    r"\S+ is not a valid model ID|Model Not Exist|Invalid model name"
+    r"|The provided model identifier is invalid|Invocation of model ID .* with on-demand"
+)
 _UNKNOWN_ITEM = "Item with id"  # OpenAI's 404 for a part of the conversation, not for the model.
 _FLAGGED = re.compile(r"\bflagged\b|content (management|filtering) policy|Content Exists Risk")
 _FLAGGED_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _OVERFLOW = re.compile(
-    r"prompt is too long|^request too large|maximum (context|prompt|input) (length|limit)"
+    r"(prompt|input) is too long|^request too large|maximum (context|prompt|input) (length|limit)"
     r"|(exceeds?|longer than|greater than) .{0,30}context (length|limit|size|window)"
     r"|input token count .{0,20}exceeds|input tokens exceed|reduce the length of the messages"
     r"|Trying to keep the first \d+ tokens|truncate prompt with n_keep|input_too_large"
@@ -68,7 +71,10 @@ _BAD_TOOL_CALL = re.compile(r"error parsing tool call|Failed to parse (tool call
 # Local servers answer 500 when a model's chat template refuses the conversation.
 _TEMPLATE = re.compile(r"Jinja|raise_exception|roles must alternate|param requires --jinja")
 _RATE = re.compile(r"per min.{0,20}Limit:? (\d+), Requested:? (\d+)")
-_WINDOW = re.compile(r"maximum context length (?:is|of) (\d+)")
+_WINDOW = re.compile(
+    r"(?:maximum (?:context|prompt|input) length (?:is|of)|context (?:size|length) (?:\(|of only)"
+    r"|while limit is|n_ctx \(|must be <=|tokens allowed \(?|tokens >) ?(\d+)"
+)
 _WAIT = re.compile(r"(?:retry|try again) (?:in|after) ([\d.]+) ?s", re.IGNORECASE)
 _REQUEST_ID = re.compile(r"\b(?:req_\w{8,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")
 _STATUS_OF_CODE = {
@@ -92,6 +98,10 @@ class Fault:
     retry_after: float | None = None
     body: Json = field(default_factory=dict)
     """The host's own error, without secrets."""
+    window: int = 0
+    """The model's context window, if the refusal names it."""
+    tokens_per_minute: int = 0
+    """What the account may send, with the limits of its replies, if the refusal names that."""
 
     @classmethod
     def malformed(cls, problem: str = "its response held no reply") -> "Fault":
@@ -117,22 +127,27 @@ class Fault:
         status = _true_status(status, codes)
         wait = _retry_after(headers, error, message)
         kind = _kind(status, codes, message, error, wait)
-        return cls(
-            status, message, kind, wait, body if isinstance(body, dict) else {"error": error}
-        )
+        body = body if isinstance(body, dict) else {"error": error}
+        window = count(error, "n_ctx") or _number(_WINDOW, message) if kind == "overflow" else 0
+        rate = _number(_RATE, message) or int(amount(headers.get("x-ratelimit-limit-tokens")) or 0)
+        return cls(status, message, kind, wait, body, window, rate)
 
     @property
     def may_pass(self) -> bool:
         return self.kind in ("crowded", "outage", "silent", "malformed", "over_rate")
 
     @property
-    def largest_request(self) -> int:
-        """The most tokens of prompt and reply together, if the refusal names that."""
-        named = _RATE.search(self.message) or _WINDOW.search(self.message)
-        return int(named[1]) if named else 0
+    def may_blame_the_key(self) -> bool:
+        """Bedrock and some gateways answer an expired token with 403."""
+        return self.kind == "key" or (self.kind == "refused" and self.status == 403)
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.message}" if self.status else self.message
+
+
+def _number(pattern: re.Pattern[str], message: str) -> int:
+    found = pattern.search(message)
+    return int(found[1]) if found else 0
 
 
 def _kind(status: int, codes: set[str], message: str, error: Json, wait: float | None) -> Kind:

@@ -16,6 +16,7 @@ from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol
 from ksi.llm.json_values import Json
 from ksi.llm.model_facts import ModelLimits, find_limits
+from ksi.llm.retry import PATIENCE_SEC
 from ksi.llm.schemas import schema_name
 from ksi.llm.thinking import ReplyRoom, room_for_reply
 from ksi.protocols import Meter
@@ -70,7 +71,7 @@ class HostedModel(ChatModel):
         self._stated_context = context_tokens
         self._room = ReplyRoom(self.model, reasoning_effort, max_output_tokens)
         self._limits: ModelLimits | None = None
-        self._largest_request = 0
+        self._tokens_per_minute = 0
         self._on_responses = on_responses
         self._successor: HostedModel | None = None
         self._lock = threading.Lock()
@@ -159,12 +160,11 @@ class HostedModel(ChatModel):
             if not isinstance(response, Fault):
                 return self._read(response, request, without)
             self._learn_limits(response, request.max_output_tokens)
-            if response.kind != "over_rate":
-                return response
             # Once the window is set within the rate, such a request is simply too long.
-            is_within = self.context_tokens <= response.largest_request
-            is_overflow = is_within or self._fitted(request) != request
-            return replace(response, kind="overflow") if is_overflow else response
+            rate = response.tokens_per_minute
+            is_too_long = response.kind == "over_rate" and self.context_tokens <= rate
+            can_shrink = response.may_pass and self._fitted(request) != request
+            return replace(response, kind="overflow") if is_too_long or can_shrink else response
 
         return self.client.send(sent, meter, try_once)
 
@@ -174,7 +174,7 @@ class HostedModel(ChatModel):
             text = well_formed(reply.text)
         except (AttributeError, LookupError, TypeError):
             return Fault.malformed()
-        if len(key := self.client.endpoint.key) >= _SHORTEST_REAL_KEY:
+        if len(key := self.client.endpoint.key.value) >= _SHORTEST_REAL_KEY:
             text = text.replace(key, MASK)
         if reply.stop != "end":
             # A call that was cut off can still parse, and must not be run.
@@ -202,9 +202,13 @@ class HostedModel(ChatModel):
         return "schema" if has_schema and fault.status in (400, 422) else None
 
     def _learn_limits(self, fault: Fault, asked: int) -> None:
-        """A refusal may name the largest request, or the longest reply, that the host takes."""
-        if fault.kind in ("overflow", "over_rate"):
-            self._largest_request = fault.largest_request or self._largest_request
+        """A refusal may name the window, the account's rate, or the longest reply."""
+        if fault.window:
+            self._take_window(fault.window)
+        elif fault.may_pass and fault.tokens_per_minute not in (0, self._tokens_per_minute):
+            self._tokens_per_minute = fault.tokens_per_minute
+        elif _asks_too_much_at_once(fault) and asked // 2 >= _SHORTEST_USEFUL_REPLY:
+            self._limits = replace(self._known_limits(), output=asked // 2)
         elif (
             fault.kind == "refused"
             and _REPLY_LIMIT.search(fault.message)
@@ -215,10 +219,18 @@ class HostedModel(ChatModel):
             if allowed := max((number for number in numbers if number < asked), default=0):
                 self._limits = replace(self._known_limits(), output=allowed)
 
+    def _take_window(self, window: int) -> None:
+        limits = self._known_limits()
+        if not limits.context or window < limits.context:
+            log.warning("%s has a window of %d tokens, by its refusal", self.name, window)
+            self._limits = replace(limits, context=window)
+        self._stated_context = self._stated_context and min(self._stated_context, window)
+
     def _known_refusals(self, request: ChatRequest) -> set[str]:
+        refused = self._refused | self._known_limits().refused
         if request.json_schema and schema_name(request.json_schema) in self._refused_schemas:
-            return self._refused | {"schema"}
-        return set(self._refused)
+            refused.add("schema")
+        return refused
 
     def _remember_refusals(self, request: ChatRequest, without: set[str]) -> None:
         """Called once going without has worked, so that a misread refusal changes nothing."""
@@ -254,7 +266,7 @@ class HostedModel(ChatModel):
             )
 
     def _fitted(self, request: ChatRequest) -> ChatRequest:
-        window = min(self.context_tokens, self._largest_request or self.context_tokens)
+        window = min(self.context_tokens, self._tokens_per_minute or self.context_tokens)
         room = room_for_reply(request, window)
         limit = min(request.max_output_tokens, room, self._known_limits().output or room)
         return replace(request, max_output_tokens=max(limit, _SHORTEST_REPLY_LIMIT))
@@ -271,6 +283,12 @@ class HostedModel(ChatModel):
 
     def _fingerprint(self, reply: Reply) -> list[Any]:
         return [self.name, len(reply.text), *(len(call.arguments) for call in reply.tool_calls)]
+
+
+def _asks_too_much_at_once(fault: Fault) -> bool:
+    """Azure tells a request that can never fit its rate to come back in a day."""
+    is_endless = (fault.retry_after or 0) > 2 * PATIENCE_SEC
+    return fault.kind == "crowded" and is_endless and "token rate limit" in fault.message
 
 
 def filled(text: str) -> str:

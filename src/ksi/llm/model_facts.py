@@ -24,6 +24,8 @@ class ModelLimits:
 
     context: int = 0
     output: int = 0
+    refused: frozenset[str] = frozenset()
+    """The optional features of a request that the model is said not to take."""
 
 
 def find_limits(client: Client) -> ModelLimits:
@@ -41,7 +43,14 @@ def _price_table(client: Client) -> ModelLimits:
 
 def _anthropic_models(client: Client) -> ModelLimits:
     facts = client.endpoint.look_up(f"/models/{quote(client.model, safe='')}")
-    return ModelLimits(count(facts, "max_input_tokens"), count(facts, "max_tokens"))
+    kinds = value_at(facts, "capabilities", "thinking", "types")
+    refused = [
+        f"thinking_{kind}"
+        for kind in (kinds if isinstance(kinds, dict) else ())
+        if value_at(kinds, kind, "supported") is False
+    ]
+    window, output = count(facts, "max_input_tokens"), count(facts, "max_tokens")
+    return ModelLimits(window, output, frozenset(refused))
 
 
 def _model_list(client: Client) -> ModelLimits:
@@ -107,6 +116,7 @@ def _ollama(client: Client) -> ModelLimits:
     if not loaded(running):
         look_up(f"{root}/api/generate", {"model": client.model}, timeout=_LOADING_SEC)
         running = look_up(f"{root}/api/ps")
+    client.cuts_prompts_at = loaded(running)
     return ModelLimits(loaded(running)) if loaded(running) else _ollama_model_page(client)
 
 

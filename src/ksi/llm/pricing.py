@@ -70,9 +70,9 @@ def cost_usd(charge: Charge) -> float | None:
     if _runs_here(charge.model):
         return 0.0
     if charge.model in _listed_prices:
-        return _listed_prices[charge.model].of(charge.usage)
+        return _listed_prices[charge.model].of(charge.usage) * charge.price_factor
     price = _price(charge.model, charge.usage)
-    return float(price.total_price) if price else None
+    return float(price.total_price) * charge.price_factor if price else None
 
 
 def reports_its_cost(model: str) -> bool:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_PATIENCE_SEC = 300.0
+PATIENCE_SEC = 300.0
 _TRIES: dict[Kind, int] = {"outage": 8, "malformed": 4, "over_rate": 4, "silent": 3}
 _TRIES_OF_A_NEW_ADDRESS = 4
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
@@ -66,7 +66,10 @@ class Limiter:
 class Retries:
     """The tries of one call. `host_answers` sends a tiny request, to test the host itself."""
 
-    def __init__(self, limiter: Limiter, meter: Meter, host_answers: Callable[[], bool]) -> None:
+    def __init__(
+        self, limiter: Limiter, meter: Meter, host_answers: Callable[[], bool], patience_sec: float
+    ) -> None:
+        self._patience_sec = patience_sec
         self.request_is_to_blame = False
         self._limiter = limiter
         self._meter = meter
@@ -114,7 +117,7 @@ class Retries:
     def _is_hopeless(self, state: "RetryCallState") -> bool:
         fault = _fault_of(state)
         self._faults[fault.kind] += 1
-        if (fault.retry_after or 0) > 2 * _PATIENCE_SEC:
+        if (fault.retry_after or 0) > 2 * self._patience_sec:
             return True
         if fault.kind == "outage" and fault.status is None and not self._limiter.replies:
             return self._faults[fault.kind] >= _TRIES_OF_A_NEW_ADDRESS
@@ -126,7 +129,7 @@ class Retries:
         waited = max(state.idle_for, state.seconds_since_start or 0)
         if self._limiter.replies > self._last_reply[0]:
             self._last_reply = (self._limiter.replies, waited)
-        return waited - self._last_reply[1] >= _PATIENCE_SEC
+        return waited - self._last_reply[1] >= self._patience_sec
 
 
 def _may_pass(outcome: object) -> bool:

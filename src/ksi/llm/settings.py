@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ksi.errors import InputError, ProviderConfigError
 from ksi.files.inputs import read_text
-from ksi.llm.hosts import HOSTS, Host
+from ksi.llm.hosts import COMMON_SETTINGS, HOSTS, KEY_COMMAND, SERVICE_TIER, Host
 from ksi.text.redaction import register_secret, register_settings
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,10 @@ _CHOICE_VARIABLES = ("MODEL_PROVIDER", "MODEL", "REASONING_EFFORT")
 _USUAL_NAMES = {
     name: names[0]
     for host in HOSTS.values()
-    for names in (host.key_variables, host.url_variables, *zip(host.header_variables.values()))
+    for names in (
+        *(host.key_variables, host.url_variables, *host.place_variables),
+        *zip([*host.header_variables.values(), *map(host.variable, COMMON_SETTINGS)]),
+    )
     for name in names
 }
 _OTHER_NAMES = [name for name, usual in _USUAL_NAMES.items() if name != usual]
@@ -62,9 +65,15 @@ def provider_environment(args: Namespace) -> dict[str, str]:
     """The flags' settings, then the profile's, then the environment's. No model need be named."""
     path = getattr(args, "provider_profile", None)
     settings = _merge(_read_profile(path) if path else {}, getattr(args, "model", None))
-    base_url = getattr(args, "base_url", None)
-    if base_url and settings.get("MODEL_PROVIDER") in HOSTED_PROVIDERS:
-        settings[url_variable(settings["MODEL_PROVIDER"])] = base_url.strip()
+    if host := HOSTS.get(settings.get("MODEL_PROVIDER", "")):
+        variables = {
+            "base_url": host.url_variable,
+            "api_key_command": host.variable(KEY_COMMAND),
+            "service_tier": host.variable(SERVICE_TIER),
+        }
+        for flag, variable in variables.items():
+            if value := getattr(args, flag, None):
+                settings[variable] = value.strip()
     return settings
 
 
@@ -89,7 +98,9 @@ def chosen_model(settings: Mapping[str, str]) -> tuple[str, str]:
 
 
 def api_key(settings: Mapping[str, str], host: Host) -> str:
-    """The host's own key. Each has its own variable, so no key reaches another's server."""
+    """The host's own key, unless a command supplies it. No key reaches another host's server."""
+    if settings.get(host.variable(KEY_COMMAND)):
+        return ""
     variable = host.key_variable
     key = settings.get(variable, "").strip()
     where = f" Keys come from {host.key_page}" if host.key_page else ""

@@ -1,8 +1,4 @@
-"""Puts a streamed response together again, in the shape that it would have had unstreamed.
-
-The SDKs split the bytes into events. The events stay plain JSON: building the SDKs' typed
-events costs more than all the rest of a call, and they drop the fields that other hosts add.
-"""
+"""Puts a streamed response together again, in the shape that it would have had unstreamed."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -135,8 +131,7 @@ class ChatReader(StreamReader):
         for holder in (event.get("x_groq") or {}, *(event.get("choices") or ()), event):
             if holder.get("usage"):
                 self._response["usage"] = holder["usage"]
-        if event.get("model"):
-            self._response["model"] = event["model"]
+        self._response |= {key: event[key] for key in ("model", "service_tier") if event.get(key)}
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
