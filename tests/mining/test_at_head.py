@@ -130,7 +130,7 @@ SOURCES = {
 @pytest.mark.parametrize("path", SOURCES)
 def test_bodies_are_removed_in_each_language(path):
     source, names = SOURCES[path]
-    functions = functions_in(path, source)
+    functions = [it for it in functions_in(path, source) if not it.is_test]
     stubbed = without_bodies(source, functions)
 
     assert [it.id for it in functions] == [f"{path}::{name}" for name in names]
@@ -138,4 +138,6 @@ def test_bodies_are_removed_in_each_language(path):
     assert [stubbed.count(it) for it in ("open", "why")] == [
         source.count(it) for it in ("open", "why")
     ]
-    assert [it.id for it in functions_in(path, stubbed)] == [it.id for it in functions]
+    assert [it.id for it in functions_in(path, stubbed) if not it.is_test] == [
+        it.id for it in functions
+    ]

@@ -78,7 +78,7 @@ def test_commits_become_tasks_or_are_dropped_with_a_reason():
         "Break": "the fix breaks a test",
     }
     assert (git("app", "status", "--porcelain"), git("app", "reflog")) == before
-    assert sorted(Path("log").read_text().split()) == ["run"] * (2 * 4 + 2 * 2) + ["setup"] * 2
+    assert sorted(Path("log").read_text().split()) == ["run"] * (2 * 4 + 2 * 2 + 1) + ["setup"] * 2
     greet, part = load_tasks("tasks.jsonl")
     assert greet.prompt == f"Greet\n\n{BODY}\n\nThe tests use these names: `say_hello`."
     assert part.prompt.startswith("Part\n\nWith these changes, the tests must pass:")
@@ -99,7 +99,7 @@ def test_mining_again_tests_only_new_commits_and_keeps_edits():
 
     assert mine("--max-commits=2")["add  ANOTHER"] == "another task has its title"
     assert [each["prompt"].split("\n")[0] for each in tasks()] == ["My words", "Add another"]
-    assert sorted(Path("log").read_text().split()) == ["run"] * 12 + ["setup"]
+    assert sorted(Path("log").read_text().split()) == ["run"] * (3 * 4 + 1) + ["setup"]
 
 
 def test_a_flaky_commit_is_dropped(capsys):

@@ -49,6 +49,11 @@ def add_mine_flags(parser: ArgumentParser) -> None:
         help="installs dependencies, with the network; '' for none (default: such as npm install)",
     )
     add(
+        "--lint-command",
+        metavar="CMD",
+        help="for the lessons to name, if it passes in the sandbox (default: the project's linter)",
+    )
+    add(
         "--at-head",
         action="store_true",
         help="make tasks from today's code, by undoing old fixes and removing functions' bodies "
@@ -112,6 +117,7 @@ def mine_command(args: Namespace) -> int:
         args.at_head,
         args.max_tasks,
         args.exclude,
+        args.lint_command,
     )
     flags = {name: value for name, value in vars(args).items() if name in _RUN_FLAGS}
     try:
@@ -157,6 +163,10 @@ def _print_tasks(mined: Mined) -> None:
         say(f"{len(mined.holdouts)} of them, as hold-outs: {files.holdouts}")
         _print_power(len(mined.holdouts))
         flags += ["--holdout-task-ids-file", str(files.holdouts)]
+    if commands := files.journal.commands:
+        say("Seen to work:")
+        for purpose, command in commands.items():
+            say(f"  {purpose}: {command}")
     if spend.calls:
         say(f"Rewriting prompts has taken {spend.usage.total:,} tokens: {dollars(spend.cost_usd)}")
     say(f"Next: {command_line('run', *flags, '--dry-run')} --model PROVIDER/NAME")

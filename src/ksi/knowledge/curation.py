@@ -1,5 +1,7 @@
 """A user's own changes to an experiment's lessons. They hold from the next attempt on."""
 
+from collections.abc import Mapping
+
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
 from ksi.knowledge.operations import lesson_id
@@ -20,6 +22,23 @@ def add_lesson(experiment: Experiment, text: str, **details: str | None) -> Less
         raise InputError(f"{task_id} is a hold-out task, which never gets lessons of its own")
     fields = {"id": lesson_id("user", task_id, text.strip()), "text": text.strip(), **given}
     return _commit(experiment, Lesson.model_validate({**fields, "pinned": True}), "added by you")
+
+
+def commands_lesson(commands: Mapping[str, str], generation: int) -> Lesson:
+    """The lesson that lists a repository's commands, which are given by their purpose."""
+    lines = (f"{purpose}: `{command}`" for purpose, command in commands.items())
+    return Lesson(
+        id=lesson_id("commands", None, ""),
+        text="\n".join(["These commands work, from the top folder.", *lines]),
+        kind="checks",
+        confidence="high",
+        pinned=True,
+        always=True,
+        generation=generation,
+        reason="seen to work when the tasks were made",
+        heading="Commands",
+        commands=tuple(commands.values()),
+    )
 
 
 def retire_lesson(experiment: Experiment, lesson: Lesson, reason: str = "") -> Lesson:

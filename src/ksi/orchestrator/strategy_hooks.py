@@ -14,18 +14,22 @@ from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Run, UnitMeter
-from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan
+from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan, memory_policy_of
 from ksi.tokens import LLMResponse
 
 
 def learn(run: Run, generation: int, strategy: ImprovementStrategy) -> SeedSchedulePlan:
     """Return the strategy's plan, with the training tasks of the next generation filled in."""
-    ctx = _context(run, generation)
+    state = GenerationState(run, generation, partial(whole_attempt, run))
+    learns = not (run.config.no_memory or run.config.memory_seed_raw_attempts)
+    if learns and generation == 1 and memory_policy_of(strategy).imported_lessons:
+        state.add_known_commands()
+    ctx = _context(state)
     stored = run.experiment.tasks.by_id.values()
     remaining = ctx.next_remaining_tasks(run.tasks[task.id] for task in stored if not task.holdout)
     ctx = replace(ctx, next_task_pool_size=len(remaining))
     try:
-        if not (run.config.no_memory or run.config.memory_seed_raw_attempts):
+        if learns:
             strategy.per_task_forum(ctx)
             strategy.cross_task_forum(ctx)
             strategy.distill(ctx)
@@ -58,8 +62,8 @@ class _StrategyCaller:
         return model.call(system, user, json_schema=json_schema, meter=self._meter, **options)
 
 
-def _context(run: Run, generation: int) -> GenerationContext:
-    state = GenerationState(run, generation, partial(whole_attempt, run))
+def _context(state: GenerationState) -> GenerationContext:
+    run, generation = state.run, state.generation
     best = run.experiment.attempts.best(generation).values()
 
     def step(key: str, compute: Callable[[], Any]) -> Any:

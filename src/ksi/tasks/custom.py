@@ -120,7 +120,7 @@ class _Reader:
                 f"{self._where}: give files or workspace_dir, not both, unless the files are laid "
                 "over a commit"
             )
-        for key in (*COMMIT_KEYS, "include_ignored", "setup_files"):
+        for key in (*COMMIT_KEYS, "include_ignored", "setup_files", "mined"):
             if getattr(fields, key) and not fields.workspace_dir:
                 raise InputError(f"{self._where}: {key} needs a workspace_dir, the repository")
         given = {
@@ -139,6 +139,7 @@ class _Reader:
             "network": fields.network,
             "setup": fields.setup,
             "setup_commit": fields.setup_commit,
+            "mined": fields.mined and fields.mined.model_dump(),
             "mounts": self._mounts(fields.mounts),
         }
         if fields.setup_files:

@@ -10,6 +10,7 @@ from ksi.errors import InputError
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import Mount, SandboxFactory, SandboxSpec
 from ksi.sandbox.images import reads_its_folder
+from ksi.tasks import mined
 from ksi.tasks.environment import Reference, TaskEnvironment
 from ksi.tasks.inline_folders import is_inline_folder
 from ksi.tasks.origins import origin_of
@@ -77,6 +78,23 @@ class CustomEnvironment(TaskEnvironment):
         files = self.task.metadata.get("reference_files") or {}
         answer = self.task.metadata.get("reference_answer") or ""
         return Reference(files=files, output=answer) if files or answer else None
+
+    def reference_text(self, *, with_solution: bool) -> str:
+        metadata = self.task.metadata
+        if "mined" not in metadata:
+            return super().reference_text(with_solution=with_solution)
+        solved, commit = metadata.get("reference_files", {}), metadata.get("repo_commit", "HEAD")
+        start = mined.texts_at(Path(metadata["repo_path"]), commit, solved)
+        start |= metadata.get("files", {})
+        message = metadata["mined"]["message"]
+        return mined.real_change(message, start, solved, with_code=with_solution)
+
+    def background(self) -> str:
+        metadata = self.task.metadata
+        return mined.background(Path(metadata["repo_path"])) if "mined" in metadata else ""
+
+    def commands(self) -> Mapping[str, str]:
+        return dict(self.task.metadata.get("mined", {}).get("commands", {}))
 
 
 def _reads_no_file(setup: str) -> bool:

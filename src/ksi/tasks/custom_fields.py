@@ -106,6 +106,11 @@ class MountFields(_Fields):
         return place
 
 
+class MinedFields(_Fields):
+    message: str = ""
+    commands: dict[str, str] = {}
+
+
 class TaskFields(_Fields):
     task_id: Any
     prompt: str
@@ -128,6 +133,7 @@ class TaskFields(_Fields):
     setup_files: str | None = None
     mounts: list[dict[str, Any]] = []
     reference: SecretFiles = {}
+    mined: MinedFields | None = None
 
     @field_validator("toolchains", "include_ignored", mode="before")
     @classmethod

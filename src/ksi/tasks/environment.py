@@ -102,6 +102,24 @@ class TaskEnvironment:
     def reference(self) -> Reference | None:
         return None
 
+    def reference_text(self, *, with_solution: bool) -> str:
+        """What the learner reads of the reference, beside an attempt.
+
+        `with_solution` is `--learn-from-references`. Without it, nothing may give the task away.
+        """
+        if not (with_solution and (reference := self.reference())):
+            return ""
+        files = (f"{path}:\n{it}" for path, it in reference.files.items() if isinstance(it, str))
+        return "\n".join([reference.output, *files])
+
+    def background(self) -> str:
+        """What the learner should know of where this task comes from. No agent reads it."""
+        return ""
+
+    def commands(self) -> Mapping[str, str]:
+        """Commands that were seen to work here, by purpose. They become a run's first lesson."""
+        return {}
+
 
 def defines(environment: TaskEnvironment, *hooks: str) -> bool:
     """Whether the environment's class overrides any of these methods."""

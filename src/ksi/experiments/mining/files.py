@@ -48,6 +48,9 @@ class Journal(BaseModel):
     statements: dict[str, Statement] = {}
     written: dict[str, TaskRecord] = {}
     holdouts: list[str] = []
+    commands: dict[str, str] = {}
+    commands_tried: list[str | None] = []
+    """The settings and the lint command under which `commands` were found."""
     spend: Spend = Spend()
 
 

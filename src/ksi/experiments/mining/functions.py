@@ -71,6 +71,7 @@ class Function:
     start: int
     end: int
     body: str
+    is_test: bool
 
 
 def stub_for(path: str) -> str:
@@ -78,7 +79,7 @@ def stub_for(path: str) -> str:
 
 
 def functions_in(path: str, source: str) -> list[Function]:
-    """The named functions that have a body and are no tests, each before those inside it."""
+    """The named functions that have a body, each before those inside it."""
     if not (language := _LANGUAGES.get(PurePosixPath(path).suffix)):
         return []
     from ast_grep_py import SgRoot
@@ -89,14 +90,13 @@ def functions_in(path: str, source: str) -> list[Function]:
         statements = _statements(node)
         if not (statements and _own_name(node)):
             continue
-        if language.name == "rust" and _is_rust_test(node):
-            continue
         name = ".".join(_qualified_name(node, language))
         seen[name] += 1
         start, end = statements[0].range().start.index, statements[-1].range().end.index
         key = f"{path}::{name}" + (f"#{seen[name]}" if seen[name] > 1 else "")
         line = node.range().start.line + 1
-        found.append(Function(key, path, name, line, node.text(), start, end, source[start:end]))
+        body, is_test = source[start:end], _is_test(node, language)
+        found.append(Function(key, path, name, line, node.text(), start, end, body, is_test))
     return found
 
 
@@ -146,6 +146,14 @@ def _qualified_name(node: SgNode, language: _Language) -> Iterator[str]:
     if (receiver := node.field("receiver")) and (owner := receiver.find(kind="type_identifier")):
         yield owner.text()
     yield _own_name(node)
+
+
+def _is_test(node: SgNode, language: _Language) -> bool:
+    if language.name == "rust":
+        return _is_rust_test(node)
+    if language.name == "java":
+        return node.has(kind="modifiers", regex="@Test")
+    return _own_name(node).startswith({"python": "test_", "go": "Test"}.get(language.name, ()))
 
 
 def _is_rust_test(node: SgNode) -> bool:

@@ -9,12 +9,12 @@ from fnmatch import translate
 from pathlib import Path
 
 from ksi.errors import InputError, WorkspaceError
+from ksi.tasks.mined import is_documentation
 from ksi.tasks.protection import folder_of_tests, is_hook, is_named_like_a_test
 from ksi.text import digest, well_formed
 from ksi.workspace import checkouts, git
 from ksi.workspace.trees import REGULAR
 
-_PROSE = (".md", ".rst", ".adoc")
 _MANIFESTS = (
     *("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "Pipfile", "*.lock"),
     *("package.json", "package-lock.json", "pnpm-lock.yaml", "Cargo.toml", "go.mod", "go.sum"),
@@ -55,7 +55,7 @@ class Commit:
     @property
     def source(self) -> list[str]:
         """The fix, without documentation such as a changelog."""
-        return [it for it in self.fix if not (it.endswith(_PROSE) or it.startswith("docs/"))]
+        return [it for it in self.fix if not is_documentation(it)]
 
     def why_unfit(self) -> str | None:
         if len(self.parents) != 1:

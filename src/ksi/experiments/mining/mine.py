@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -15,6 +16,7 @@ from ksi.attempts.cancellation import Cancellation, run_all
 from ksi.config.settings import GenerationConfig
 from ksi.experiments.mining import statements
 from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord, TestRun
+from ksi.experiments.mining.commands import working_commands
 from ksi.experiments.mining.copies import copied
 from ksi.experiments.mining.files import MinedFiles, Outcome, Statement
 from ksi.experiments.mining.functions import changed_functions
@@ -62,6 +64,7 @@ class MiningOptions:
     at_head: bool = False
     max_tasks: int | None = None
     exclude: Sequence[str] = ()
+    lint_command: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ def mine(options: MiningOptions, config: GenerationConfig) -> Mined:
         elif not detectable_points(_holdout_count(from_commits, options), USUAL_SEEDS):
             log.info("%s from commits are too few for a verdict", counted(from_commits, "task"))
             miner.test_todays_code()
+        miner.try_commands()
     finally:
         remove_idle_templates()
     return miner.write()
@@ -163,6 +167,28 @@ class _Miner:
         else:
             self._test(candidates, most)
             self._drop_repeats()
+
+    def try_commands(self) -> None:
+        """On today's code, in the sandbox of the latest task, so that no other setup is needed."""
+        options, journal = self._options, self._files.journal
+        outcomes = self.commit_outcomes() | self.head_outcomes()
+        tasks = [it.task for it in outcomes.values() if it.task]
+        if not tasks or journal.commands_tried == [journal.settings, options.lint_command]:
+            return
+        shared = {key: it for key, it in tasks[-1].items() if key.startswith("setup")}
+        record = self._record(_TODAY, "No change", self._history.head, ()) | shared
+        with suppress(Dropped), self._checker.sandbox(record) as sandbox:
+            journal.commands = working_commands(
+                sandbox,
+                self._history.texts(self._history.head),
+                setup=self._common.get("setup", ""),
+                tests=options.test_command,
+                lint=options.lint_command,
+                timeout_sec=options.timeout_sec,
+            )
+            journal.commands_tried = [journal.settings, options.lint_command]
+        if options.lint_command and options.lint_command not in journal.commands.values():
+            log.warning("--lint-command fails on today's code in the sandbox, so it is left out")
 
     def commit_outcomes(self) -> dict[str, Outcome]:
         return {key: self._known[key] for key in reversed(self._commits) if key in self._known}
@@ -322,14 +348,17 @@ class _Miner:
 
     def _finished(self, key: str, task: TaskRecord) -> TaskRecord:
         commit_id = key.removeprefix("undo:")
-        if self._writer and commit_id in self._commits:
-            self._writer.rewrite(self._history, self._commits[commit_id])
+        commit = None if key.startswith("body:") else self._history.commit(commit_id)
+        if self._writer and commit:
+            self._writer.rewrite(self._history, commit)
         statement = self._files.journal.statements.get(commit_id)
         prompt = statement.text if statement else task["prompt"]
         # Where the agent can run the tests itself, their output hides nothing.
         feedback = self._options.feedback if "hidden_files" in task["eval"] else "output"
         grading = {"timeout_sec": self._options.timeout_sec, "feedback": feedback}
-        return task | {"prompt": prompt, "eval": task["eval"] | grading}
+        message = statements.cleaned(commit.message) if commit else ""
+        mined = {"message": message, "commands": self._files.journal.commands}
+        return task | {"prompt": prompt, "eval": task["eval"] | grading, "mined": mined}
 
 
 def _outcome(subject: str, reason: str = "", **details: Any) -> Outcome:

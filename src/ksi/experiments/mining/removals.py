@@ -145,7 +145,7 @@ class Head:
         found, covered_to = [], 0
         for function in functions_in(path, self._texts[path]):
             fits = _LEAST_LINES <= function.body.count("\n") + 1 <= _MOST_LINES
-            if fits and function.start >= covered_to:
+            if fits and not function.is_test and function.start >= covered_to:
                 covered_to = function.end
                 found.append(function)
         yield from sorted(

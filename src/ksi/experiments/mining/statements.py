@@ -43,7 +43,7 @@ _SIGNATURE = re.compile(r"(?:(?:export|pub|async) )*(?:def|class|fn|func|functio
 
 def from_message(history: History, commit: Commit) -> str:
     """The commit's message. Where that says too little to pass the tests, it shows their diff."""
-    message, tests = _cleaned(commit.message), history.diff(commit, commit.tests)
+    message, tests = cleaned(commit.message), history.diff(commit, commit.tests)
     fix = _added(history.diff(commit, commit.source))
     demanded = (phrase for _, phrase in _PHRASE.findall(_added(tests)) if phrase in fix)
     if len(message.split()) < _SHORT_WORDS or any(it not in message for it in demanded):
@@ -70,7 +70,7 @@ def rewritten(history: History, commit: Commit, model: ChatModel, meter: Meter) 
     question = render(
         __package__,
         "statement.user.j2",
-        message=clip(_cleaned(commit.message), room),
+        message=clip(cleaned(commit.message), room),
         tests=clip(tests, room),
         fix=clip(fix, room),
         names=names,
@@ -93,7 +93,8 @@ def rewritten(history: History, commit: Commit, model: ChatModel, meter: Meter) 
     return from_message(history, commit)
 
 
-def _cleaned(message: str) -> str:
+def cleaned(message: str) -> str:
+    """A commit's message without its trailers and links."""
     text = re.sub(r"\n{3,}", "\n\n", _POINTERS.sub("", message.replace("\r\n", "\n")))
     return clip(scrub(text).strip(), _MESSAGE_CHARS)
 

@@ -10,11 +10,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from ksi.knowledge.cases import Case
+from ksi.knowledge.curation import commands_lesson
 from ksi.knowledge.forums import Author
 from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.run import Run
+from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import source_of
 from ksi.text import well_formed
 from ksi.text.redaction import scrub
@@ -55,12 +57,11 @@ class GenerationState:
         It can be large. The other kind is enough to group cases by.
         """
         run, task = self.run, self.run.experiment.tasks.by_id[attempt.task_id]
-        reads_reference = whole and run.config.learn_from_references
         return Case(
             self._read_whole(attempt) if whole else attempt,
             statement=task.statement,
             situation=self._shared_wording.situation(task.visible_text),
-            reference=_reference(run, run.tasks[task.id]) if reads_reference else "",
+            reference=_reference(run, run.tasks[task.id]) if whole else "",
             background=_background(run, run.tasks[task.id]),
         )
 
@@ -97,6 +98,16 @@ class GenerationState:
         for post in posts:
             self._posts[post.task_id][post.id] = post
 
+    def add_known_commands(self) -> None:
+        """Make a pinned lesson of the commands that were seen to work, if the tasks agree on them.
+
+        It is in force before anything is learned, so it is tried and measured with the rest.
+        """
+        tasks = (self.run.tasks[task_id] for task_id in self.attempts)
+        known = {tuple(_environment(self.run, task).commands().items()) for task in tasks}
+        if len(known) == 1 and (commands := dict(known.pop())):
+            self.commit("commands", [commands_lesson(commands, self.generation)])
+
     def commit(self, change_key: str, versions: Iterable[Lesson]) -> None:
         for lesson in self.run.experiment.lessons.commit(change_key, versions):
             was_active = lesson.id in self.lessons and self.lessons[lesson.id].active
@@ -108,18 +119,19 @@ class GenerationState:
                 )
 
 
+def _environment(run: Run, task: TaskSpec) -> TaskEnvironment:
+    return source_of(task).environment(task, run.config.to_args())
+
+
 def _background(run: Run, task: TaskSpec) -> str:
     hint = source_of(task).distill_domain_hint
-    return "\n".join(filter(None, [hint() if callable(hint) else hint, run.config.background]))
+    texts = [hint() if callable(hint) else hint, run.config.background]
+    return "\n".join(filter(None, [*texts, _environment(run, task).background()]))
 
 
 def _reference(run: Run, task: TaskSpec) -> str:
-    """A known solution's answer and text files. One that only runs commands shows nothing."""
-    reference = source_of(task).environment(task, run.config.to_args()).reference()
-    if reference is None:
-        return ""
-    files = (f"{path}:\n{text}" for path, text in reference.files.items() if isinstance(text, str))
-    return scrub(well_formed("\n".join([reference.output, *files]))).strip()
+    text = _environment(run, task).reference_text(with_solution=run.config.learn_from_references)
+    return scrub(well_formed(text)).strip()
 
 
 def _insight(lesson: Lesson) -> Insight:

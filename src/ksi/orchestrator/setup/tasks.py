@@ -197,7 +197,8 @@ def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) ->
 
 def _fingerprint(spec: Any, files: StoredFiles) -> str:
     """Where the starting files come from does not matter, only what they hold."""
-    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY)  # An example's id has its digest already.
+    # An example's id has its digest already, and no attempt depends on `mined`.
+    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined")
     metadata = {key: it for key, it in spec["metadata"].items() if key not in ignored}
     without_origin = {**spec, "metadata": {**metadata, "repo_path": None}}
     return digest(json.dumps(without_origin, sort_keys=True), files.content)

@@ -1,0 +1,89 @@
+"""Finds the commands that work in a repository, by trying the likely ones in its sandbox."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+
+from ksi.eval.reports import Report, read_report
+from ksi.experiments.mining.functions import functions_in
+from ksi.experiments.mining.history import is_test
+from ksi.sandbox.base import Sandbox
+
+# A file, words that it holds if the project uses the linter, and the linter's command.
+_LINTERS = (
+    ("Makefile", "\nlint:", "make lint"),
+    ("package.json", '"lint":', "npm run lint"),
+    (".pre-commit-config.yaml", "ruff-format", "ruff check . && ruff format --check ."),
+    ("pyproject.toml", "[tool.ruff", "ruff check ."),
+    ("ruff.toml", "", "ruff check ."),
+    (".flake8", "", "flake8"),
+    ("setup.cfg", "[flake8]", "flake8"),
+    ("tox.ini", "[flake8]", "flake8"),
+    ("Cargo.toml", "", "cargo clippy --offline"),
+    ("go.mod", "", "go vet ./..."),
+)
+_MOST_TRIES = 3
+_MAX_OUTPUT_BYTES = 2 * 1024**2
+
+
+def working_commands(
+    sandbox: Sandbox,
+    texts: Mapping[str, str],
+    *,
+    setup: str,
+    tests: str,
+    lint: str | None,
+    timeout_sec: float,
+) -> dict[str, str]:
+    """The commands that were seen to work, by their purpose.
+
+    Args:
+        sandbox: Holds today's code, after the setup.
+        texts: Today's text files.
+        setup: The command that has installed the dependencies, or "".
+        tests: The command that runs all tests.
+        lint: The user's command. Without one, those of the project's linters are tried.
+        timeout_sec: For each command.
+    """
+
+    def run(command: str) -> tuple[bool, Report]:
+        result = sandbox.run(command, timeout_sec=timeout_sec, max_output_bytes=_MAX_OUTPUT_BYTES)
+        return result.exit_code == 0, read_report(result.output) or Report()
+
+    def runs_fewer_tests(command: str) -> bool:
+        passes, report = run(command)
+        return passes and 0 < report.passed < whole.passed
+
+    passes, whole = run(tests)
+    if not (passes or whole.passed):
+        return {}
+    narrower = [*_narrower(tests, texts)][:_MOST_TRIES] if whole.passed else []
+    linters = [it for path, sign, it in _LINTERS if path in texts and sign in f"\n{texts[path]}"]
+    found = {
+        "Set up, in a new checkout only": setup,
+        "All tests": tests,
+        "One test": next(filter(runs_fewer_tests, narrower), ""),
+        "Lint": next((it for it in ([lint] if lint else linters) if run(it)[0]), ""),
+    }
+    return {purpose: command for purpose, command in found.items() if command}
+
+
+def _narrower(command: str, texts: Mapping[str, str]) -> Iterator[str]:
+    """Ways to run a single test, or else a single file of tests, in the usual runners."""
+    paths = sorted(it for it in texts if it.endswith(".rs") or is_test(it))
+    for path in paths:
+        file = PurePosixPath(path)
+        tests = (it for it in functions_in(path, texts[path]) if it.is_test)
+        if test := next(tests, None):
+            owner, _, name = test.name.rpartition(".")
+            module = ".".join(file.with_suffix("").parts)
+            selectors = {
+                ".py": [f"{path}::{test.name.replace('.', '::')}", f"{module}.{test.name}"],
+                ".go": [f"-run=^{name}$"],
+                ".rs": [name],
+                ".java": [f"-Dtest={owner.replace('.', '$')}#{name}", f"--tests=*{name}"],
+            }
+            yield from (f"{command} {shlex.quote(it)}" for it in selectors.get(file.suffix, ()))
+        elif file.suffix.endswith(("js", "ts", "jsx", "tsx")):
+            runner = " ".join(word for word in command.split(" ") if not is_test(word))
+            yield f"{runner}{' --' * runner.startswith('npm ')} {shlex.quote(path)}"
