@@ -175,7 +175,7 @@ def _print_attempt(attempt: dict[str, Any]) -> None:
     _section(
         "Flagged: it changed files that decide the grade", "\n".join(attempt["tampered_files"])
     )
-    _section("Feedback", attempt["feedback"])
+    _section("Feedback", attempt["feedback"] or attempt["hint"])
     _section("Error", attempt["error"])
     if "hidden" in attempt:
         _section("Hidden", json.dumps(attempt["hidden"], indent=2, ensure_ascii=False))

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _TEXT_CHARS, _PATCH_CHARS = 30_000, 300_000
 _WITHHELD = "The grader gave no verdict. Its message may hold hidden output: use --show-hidden."
+_NO_FEEDBACK = "The grader gave no feedback. To see what it returned, use --show-hidden."
 
 
 class AttemptViewer:
@@ -43,6 +44,7 @@ class AttemptViewer:
             "transcript": self._transcript(trace, scrub),
             "patch": clip(patch_text, _PATCH_CHARS),
             "pictures": self.pictures(score.task_id, trace),
+            "metrics": self._experiment.attempts.metrics(score.generation, score.task_id),
             **({"hidden": hidden} if self._show_hidden else {}),
         }
 
@@ -61,10 +63,13 @@ class AttemptViewer:
         readable = self._show_hidden or (trace.generation, trace.task_id) in self._never_graded
         tampered = trace.eval_result.get(TAMPERED_KEY)
         stop_reason = early_stop_of(trace.runtime_meta)
+        outcome = outcome_of(trace.native_score, self._gate.solved_threshold)
+        is_explained = outcome == "solved" or trace.error or (visible and visible.feedback)
         return {
             "generation": trace.generation,
             "score": trace.native_score,
-            "outcome": outcome_of(trace.native_score, self._gate.solved_threshold),
+            "outcome": outcome,
+            "hint": None if is_explained or self._show_hidden else _NO_FEEDBACK,
             "error": trace.error and (scrub(trace.error, _TEXT_CHARS) if readable else _WITHHELD),
             "stop_reason": stop_reason,
             "ended_early": stop_reason and f"The attempt {in_words(stop_reason)}.",

@@ -25,6 +25,7 @@ from ksi.report.compare.wording import (
 from ksi.report.terminal import printable, table_text
 from ksi.text import counted, dollars, share
 
+_TASKS_LISTED = 10
 _TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
 _EFFECTS = {
     "first": "better with the lessons",
@@ -79,7 +80,8 @@ class Verdict:
 
     def _section_text(self, part: Section) -> str:
         title = [] if part.headline == self.headline else [part.headline]
-        return "\n".join([*title, table_text(part.header, part.rows), *part.lines])
+        changed = [line for each in part.changed.items() for line in _task_lines(*each)]
+        return "\n".join([*title, table_text(part.header, part.rows), *changed, *part.lines])
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,14 @@ def spend_text(spend: Spend) -> str:
     return f"{tokens} and {'at least ' * (spend.cost_usd is None)}{dollars(spend.priced_usd)}"
 
 
+def _task_lines(name: str, titles: dict[str, str]) -> Iterator[str]:
+    yield f"{name}: {counted(len(titles), 'task')}"
+    for task_id, title in list(titles.items())[:_TASKS_LISTED]:
+        yield f"  {task_id}  {title}"
+    if len(titles) > _TASKS_LISTED:
+        yield f"  and {len(titles) - _TASKS_LISTED:,} more, which `ksi report` lists"
+
+
 def _version_measured(experiment: Experiment, generation: int) -> str | None:
     return None
 
@@ -246,7 +256,15 @@ def _tables(comparison: Comparison) -> list[Table]:
         return []
     measures = list(dict.fromkeys(pair.measure for pair in comparison.pairs))
     by_measure = ([it for it in comparison.pairs if it.measure == each] for each in measures)
-    return [_totals(comparison.arms, measures), *map(_pairs, by_measure)]
+    tables = [_totals(comparison.arms, measures), *map(_pairs, by_measure)]
+    return tables + ([_pass_at_k(comparison.arms)] if len(comparison.arms[0].pass_at_k) > 1 else [])
+
+
+def _pass_at_k(arms: Sequence[Arm]) -> Table:
+    header = ["arm", *(f"pass@{k}" for k in arms[0].pass_at_k)]
+    return Table(
+        header, [[arm.name, *map("{:.0%}".format, arm.pass_at_k.values())] for arm in arms]
+    )
 
 
 def _notes(comparison: Comparison) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
+from math import comb
 from statistics import fmean
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from ksi.memory.summary import model_labelled
 from ksi.report.compare.arms import WITH, Arms, is_trial, seed_of
 from ksi.report.compare.contrast import Contrast, Slices, TaskOutcome, contrast
 from ksi.report.compare.interval import Interval
-from ksi.report.compare.outcomes import Outcomes, RunOutcome, Unit, measured_generation
+from ksi.report.compare.outcomes import Outcomes, Point, RunOutcome, Unit, measured_generation
 from ksi.report.compare.slices import slices_in
 from ksi.report.compare.wording import cost_words, exceptions
 
@@ -36,12 +37,21 @@ class Rate:
 
 @dataclass(frozen=True)
 class Arm:
+    """`curve` is the mean over the seeds, in the comparison's `unit`.
+
+    `pass_at_k` is the chance that one of k independent runs solves a hold-out, or if there are none
+    a training task. `task_cost` is the mean for one attempt at such a task, where it is known.
+    """
+
     name: str
     experiments: list[str]
     rates: dict[Measure, Rate]
     mean_scores: dict[Measure, float]
     tokens: int
     cost_usd: float | None
+    task_cost: float | None
+    curve: list[Point]
+    pass_at_k: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Comparison:
     pairs: list[Pair]
     equal_spend: EqualSpend | None
     notes: list[str]
+    unit: Unit = "tokens"
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -107,7 +118,7 @@ def compare(arms: Arms, by: Sequence[str] = ()) -> Comparison:
         }
     slices = slices_in(next(iter(rounds[0].values())).experiment, by)
     return Comparison(
-        arms=[_arm(arm, [each[arm] for each in rounds], outcomes) for arm in arms],
+        arms=[_arm(arm, [each[arm] for each in rounds], outcomes, unit) for arm in arms],
         pairs=[
             _pair(measure, first, second, by_arm, slices, run_effects=learns)
             for measure, by_arm in outcomes.items()
@@ -117,6 +128,7 @@ def compare(arms: Arms, by: Sequence[str] = ()) -> Comparison:
         ],
         equal_spend=equal_spend,
         notes=list(_caveats(arms, rounds)),
+        unit=unit,
     )
 
 
@@ -126,7 +138,10 @@ def _unit(rounds: Sequence[Round]) -> Unit:
 
 
 def _arm(
-    name: str, runs: Sequence[RunOutcome], outcomes: dict[Measure, dict[str, list[Outcomes]]]
+    name: str,
+    runs: Sequence[RunOutcome],
+    outcomes: dict[Measure, dict[str, list[Outcomes]]],
+    unit: Unit,
 ) -> Arm:
     spend = sum((run.spend for run in runs), Spend())
     rates, mean_scores = {}, {}
@@ -136,7 +151,49 @@ def _arm(
         if every:
             mean_scores[measure] = fmean(each.score or 0.0 for each in every)
     names = [run.experiment.name for run in runs]
-    return Arm(name, names, rates, mean_scores, spend.usage.total, spend.cost_usd)
+    judged = [run.holdout or run.training for run in runs]
+    costs = [each.costs[unit] for run in judged for each in run.values() if unit in each.costs]
+    return Arm(
+        name,
+        names,
+        rates,
+        mean_scores,
+        tokens=spend.usage.total,
+        cost_usd=spend.cost_usd,
+        task_cost=fmean(costs) if costs else None,
+        curve=_mean_curve([run.curve(unit) for run in runs]),
+        pass_at_k=_pass_at_k(judged),
+    )
+
+
+def _mean_curve(curves: Sequence[list[Point]]) -> list[Point]:
+    """A run that ended early stays at its last point."""
+
+    def mean(values: list[float | None]) -> float | None:
+        return None if None in values else fmean(each or 0.0 for each in values)
+
+    def mean_point(done: int) -> Point:
+        points = [curve[min(done, len(curve) - 1)] for curve in curves]
+        return Point(
+            generations=done,
+            spent=fmean(each.spent for each in points),
+            holdout_score=mean([each.holdout_score for each in points]),
+            training_score=mean([each.training_score for each in points]),
+        )
+
+    return [mean_point(done) for done in range(max(map(len, curves)))]
+
+
+def _pass_at_k(runs: Sequence[Outcomes]) -> dict[str, float]:
+    """The unbiased estimate, on the tasks that all runs have. Retries are not independent."""
+    by_id = [{task.id: each.solved for task, each in run.items()} for run in runs]
+    shared = set(by_id[0]).intersection(*by_id)
+    failures = [sum(not run[task_id] for run in by_id) for task_id in shared]
+    return {
+        str(k): fmean(1 - comb(failed, k) / comb(len(runs), k) for failed in failures)
+        for k in range(1, len(runs) + 1)
+        if failures
+    }
 
 
 def _pair(

@@ -1,8 +1,9 @@
 """What one run achieved on each task, and what it had spent by then."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Literal
 
 from ksi.memory.attempts import Score
@@ -34,6 +35,10 @@ def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
     return _outcomes(experiment, scores)
 
 
+def mean_score(outcomes: Collection[TaskOutcome]) -> float | None:
+    return fmean(each.score or 0.0 for each in outcomes) if outcomes else None
+
+
 def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
     """Of tasks that are copies of each other, only the first counts."""
     outcomes, threshold = {}, experiment.solved_threshold
@@ -60,6 +65,19 @@ def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
 def _costs(spend: Spend, turns: int) -> dict[str, float]:
     costs = {"dollars": spend.cost_usd, "tokens": spend.usage.total, "turns": turns}
     return {} if spend.unreported else {unit: it for unit, it in costs.items() if it}
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a run stood once it had learned from `generations`. Hold-outs' cost is left out.
+
+    The scores are means: of the hold-outs with those lessons, and of each training task's best.
+    """
+
+    generations: int
+    spent: float
+    holdout_score: float | None
+    training_score: float | None
 
 
 @dataclass(frozen=True)
@@ -105,6 +123,23 @@ class RunOutcome:
             + sum(each.score is None for each in holdout.values()),
             spend=sum((each for n, each in spends.items() if n <= measured), Spend()),
         )
+
+    def curve(self, unit: Unit) -> list[Point]:
+        experiment, spent_after = self.experiment, dict(self._running_spend(unit))
+        measured = measured_generation(experiment)
+        tasks = sum(not each.holdout for each in experiment.tasks.by_id.values())
+
+        def point(done: int) -> Point:
+            holdouts = holdout_outcomes(experiment, done + 1) if done < measured else {}
+            best = sum(each.score or 0.0 for each in experiment.attempts.best(done).values())
+            return Point(
+                generations=done,
+                spent=spent_after.get((done, "learning"), 0.0),
+                holdout_score=mean_score(holdouts.values()),
+                training_score=best / tasks if done and tasks else None,
+            )
+
+        return [point(done) for done in range(self.generations + 1)]
 
     def training_spend(self, unit: Unit) -> float:
         return max((spent for _, spent in self._running_spend(unit)), default=0.0)

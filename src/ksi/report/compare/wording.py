@@ -1,15 +1,17 @@
 """A contrast in words and table rows, which the terminal, the report and Python all show."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
+from itertools import pairwise
 
 from ksi.memory.store import Experiment
 from ksi.report.compare.contrast import Contrast, Cost, Difference, Means
 from ksi.report.compare.interval import Interval
-from ksi.text import counted, dollars
+from ksi.text import dollars
 from ksi.text.redaction import scrub
 
-_TASKS_LISTED, _TITLE_CHARS = 10, 70
+_TITLE_CHARS = 70
 _COST_WORDS = {
     "less": "costs less",
     "more": "costs more",
@@ -19,11 +21,12 @@ _COST_WORDS = {
 
 @dataclass(frozen=True)
 class Section:
-    """`lines` follow the table."""
+    """Two sides' means. `changed` has the fixed and the broken tasks' titles, by their ids."""
 
     headline: str
     header: list[str]
     rows: list[list[str]]
+    changed: dict[str, dict[str, str]]
     lines: list[str]
 
 
@@ -38,16 +41,17 @@ def section(
     for label, means in found.slices.items():
         rows += _rows(label + (" (worse)" if label in found.worse_slices else ""), means)
     header = ["slice", "metric", "tasks", names[1], names[0], "change", "95% interval"]
-    lines = [
-        *_listed("Fixed", found.fixed, statements),
-        *_listed("Broken", found.broken, statements),
-    ]
+    changed = {
+        name: titles_of({each: statements.get(each, "") for each in task_ids}, _TITLE_CHARS)
+        for name, task_ids in {"Fixed": found.fixed, "Broken": found.broken}.items()
+    }
+    lines = []
     if added := round(found.added_tokens):
         lines.append(f"Tokens added to each request: about {added:,}")
     if found.unscored:
         lines.append(f"Unscored attempts, which count as 0: {found.unscored}")
     start = 0 if found.slices else 1
-    return Section(headline, header[start:], [row[start:] for row in rows], lines)
+    return Section(headline, header[start:], [row[start:] for row in rows], changed, lines)
 
 
 def exceptions(found: Contrast, favoured_name: str = "") -> str:
@@ -115,11 +119,19 @@ def _number(value: float, sign: str = "") -> str:
     return format(value, f"{sign}.2g" if 1e-9 < abs(value) < 0.005 else f"{sign}z,.2f")
 
 
-def _listed(title: str, task_ids: list[str], statements: Mapping[str, str]) -> Iterator[str]:
-    yield f"{title}: {counted(len(task_ids), 'task')}"
-    for task_id in task_ids[:_TASKS_LISTED]:
-        # Scrubbed before it is cut, since half a secret would not be recognised.
-        statement = " ".join(scrub(statements.get(task_id, "")).split())
-        yield f"  {task_id}  {statement[:_TITLE_CHARS]}"
-    if len(task_ids) > _TASKS_LISTED:
-        yield f"  and {len(task_ids) - _TASKS_LISTED:,} more"
+def titles_of(statements: Mapping[str, str], width: int) -> dict[str, str]:
+    """One line for each statement. Where several start alike, it skips to where they differ."""
+    # Scrubbed before they are cut, since half a secret would not be recognised.
+    texts = {key: " ".join(scrub(each).split()) for key, each in statements.items()}
+    shared: dict[str, int] = {}
+    for one, other in pairwise(sorted(set(texts.values()))):
+        length = len(os.path.commonprefix([one, other]))  # noqa: RUF071 (these are no paths)
+        shared[one], shared[other] = max(shared.get(one, 0), length), length
+
+    def title(text: str) -> str:
+        differs_at = shared.get(text, 0)
+        if differs_at < width * 3 // 4 or len(text) <= width:
+            return text[:width]
+        return f"{text[: width // 4]} ... {text[differs_at - width // 4 :]}"[:width]
+
+    return {key: title(text) for key, text in texts.items()}

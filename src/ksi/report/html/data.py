@@ -8,13 +8,16 @@ from typing import Any
 
 from ksi.memory.attempts import Score, in_words
 from ksi.memory.store import Experiment
-from ksi.memory.tasks import StoredTask
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.compare.arms import RunName, arms_of, is_trial
+from ksi.report.compare.comparison import Comparison, compare
+from ksi.report.compare.outcomes import Point, RunOutcome, Unit
+from ksi.report.compare.slices import slices_in
+from ksi.report.compare.wording import statements_of, titles_of
 from ksi.report.lesson_view import lesson_views
 from ksi.report.reading import attempts_by_task, outcome_of
 from ksi.report.status import status_of, verdict_json
-from ksi.report.verdict import verdict_of
+from ksi.report.verdict import Verdict, comparison_verdict, run_verdict
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,9 @@ def index_of(
     by: Sequence[str],
 ) -> dict[str, Any]:
     status, stops = status_of(experiment), experiment.attempts.stop_reasons()
-    tasks = {task.id: _row(task) for task in experiment.tasks.by_id.values()}
+    tasks, arms = _rows(experiment, by), arms_of(experiment)
+    comparison = compare(arms, by) if len(arms) > 1 else None
+    verdict = comparison_verdict(comparison, arms) if comparison else run_verdict(experiment, by)
     for each in experiment.attempts.scores():
         stop_reason = stops.get((each.generation, each.task_id))
         tasks[each.task_id]["cells"][each.generation] = _cell(experiment, each, stop_reason)
@@ -55,8 +60,12 @@ def index_of(
         "runtime": experiment.settings["args"]["runtime"],
         "from_transcripts": bool(experiment.settings.get("from_transcripts")),
         "controls": [_control(experiment, label, each) for label, each in controls.items()],
-        "verdict": verdict_json(verdict_of(experiment, by)),
-        "is_trial": is_trial(arms_of(experiment)),
+        "verdict": verdict_json(verdict),
+        "plots": list(
+            _plots_of_arms(comparison) if comparison else _plots_of_run(experiment, verdict)
+        ),
+        "seed": run_name.seed if run_name and comparison else None,
+        "is_trial": is_trial(arms),
         "turned_away": sum(each.operation == "refuse" for each in versions),
         "early_stops": {in_words(reason): n for reason, n in status["early_stops"].items()},
         "solved_threshold": experiment.solved_threshold,
@@ -75,9 +84,66 @@ def _cell(experiment: Experiment, score: Score, stop_reason: str | None) -> dict
     }
 
 
-def _row(task: StoredTask) -> dict[str, Any]:
-    title = " ".join(task.statement[: 4 * _TITLE_CHARS].split())[:_TITLE_CHARS]
-    return {"id": task.id, "holdout": task.holdout, "title": title, "cells": {}}
+def _rows(experiment: Experiment, by: Sequence[str]) -> dict[str, dict[str, Any]]:
+    titles = titles_of(statements_of(experiment), _TITLE_CHARS)
+    rows: dict[str, dict[str, Any]] = {
+        it.id: {
+            "id": it.id,
+            "holdout": it.holdout,
+            "title": titles[it.id],
+            "slices": [],
+            "cells": {},
+        }
+        for it in experiment.tasks.by_id.values()
+    }
+    for label, task_ids in slices_in(experiment, by).items():
+        for task_id in task_ids:
+            rows[task_id]["slices"].append(label)
+    return rows
+
+
+def _plots_of_arms(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    arms = comparison.arms
+    if arms and all(arm.task_cost for arm in arms):
+        measure = comparison.pairs[0].measure
+        points = {arm.name: [(arm.task_cost, arm.mean_scores[measure])] for arm in arms}
+        yield _plot("what a task costs", comparison.unit, points)
+    yield from _spend_plot({arm.name: arm.curve for arm in arms}, comparison.unit)
+
+
+def _plots_of_run(experiment: Experiment, verdict: Verdict) -> Iterator[dict[str, Any]]:
+    if verdict.contrast is None:
+        return
+    score = verdict.contrast.means.score
+    for name, cost in list(verdict.contrast.costs.items())[:1]:
+        points = {
+            "with the lessons": [(cost.first, score.first)],
+            "generation 1": [(cost.second, score.second)],
+        }
+        yield _plot("what a task costs", name, points)
+    run = RunOutcome.read(experiment, experiment.finished_generations)
+    unit: Unit = "dollars" if run.spend.cost_usd else "tokens"
+    yield from _spend_plot({"hold-outs": run.curve(unit)}, unit)
+
+
+def _spend_plot(curves: Mapping[str, Sequence[Point]], unit: Unit) -> Iterator[dict[str, Any]]:
+    """The hold-outs' curves, or if there are none those of the training tasks."""
+    has_holdouts = any(it.holdout_score is not None for each in curves.values() for it in each)
+    series = {
+        label: [
+            (it.spent, score)
+            for it in curve
+            if (score := it.holdout_score if has_holdouts else it.training_score) is not None
+        ]
+        for label, curve in curves.items()
+    }
+    if any(len(points) > 1 and points[-1][0] for points in series.values()):
+        yield _plot("what learning cost", unit, series)
+
+
+def _plot(cost: str, unit: str, series: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    lines = [{"label": label, "points": points} for label, points in series.items()]
+    return {"title": f"Mean score against {cost}", "unit": unit, "series": lines}
 
 
 def _control(experiment: Experiment, label: str, control: Experiment) -> dict[str, Any]:

@@ -9,6 +9,7 @@ async function attemptPage(taskNumber, generation) {
   const attempt = details.attempts.find((it) => it.generation === +generation) ?? details.attempts.at(-1);
   return [
     el("h1", task.id, task.holdout && holdoutTag()),
+    task.slices.length > 0 && note(dotted(...task.slices)),
     el("nav.attempts", { "aria-label": "Attempts" }, details.attempts.map((it) => tab(task, it, attempt))),
     section("Statement", statement(details)),
     attempt ? el("div.attempt", await attemptSections(task, attempt)) : note("No attempt has been graded yet."),
@@ -48,6 +49,7 @@ async function attemptSections(task, attempt) {
       labelled("Why there is no verdict", block(attempt.error, "prose")),
       quotable("final answer", labelled(attempt.ended_early ? "Last message" : "Final answer", block(attempt.answer))),
       quotable("grader feedback", labelled("Grader's feedback", block(attempt.feedback))),
+      attempt.hint && note(attempt.hint),
       pictures(attempt.pictures),
     ),
     shown.length > 0 && section("Lessons it was shown", lessonList("shown", shown, attempt.generation)),
@@ -60,8 +62,8 @@ async function attemptSections(task, attempt) {
   ];
 }
 
-function facts({ score, outcome, tokens, facts: known }) {
-  const listed = Object.entries(known)
+function facts({ score, outcome, tokens, facts: known, metrics }) {
+  const listed = Object.entries({ ...known, ...metrics })
     .filter(([name, value]) => name !== "resolved" && value !== outcome)
     .map(([name, value]) => `${words(name)} ${value}`);
   const judged = index.status.model_labelled_by ? " (model-labelled)" : "";

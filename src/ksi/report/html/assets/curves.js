@@ -1,7 +1,7 @@
-// Learning curves, for this experiment and its controls.
+// Learning curves, for this experiment and its controls, and score against cost.
 
 const CHART = { width: 460, height: 220, left: 42, right: 14, top: 10, bottom: 28 };
-const SERIES_STYLES = 5;
+const SERIES_STYLES = 6;
 const SERIES_GAP = 7;
 const MEASURES = [
   {
@@ -37,7 +37,7 @@ function curves() {
     unfinished && note("A hollow point marks a generation that is not finished."),
     unscored > 0 &&
       note(`The curves count ${counted(unscored, "unscored attempt")} as not solved.`),
-    runs.length === 1 &&
+    runs.length === 1 && !index.verdict.contrast &&
       note(
         "No control is drawn. More generations also mean more tries, so a rising training curve ",
         "alone does not show learning.",
@@ -55,20 +55,18 @@ function seriesClass(at) {
   return at ? `series-${1 + ((at - 1) % (SERIES_STYLES - 1))}` : "series-0";
 }
 
+function sample(at) {
+  return el(`svg.series.${seriesClass(at)}`, { width: 26, height: 10 }, el("polyline", { points: "0,5 26,5" }));
+}
+
 function legendEntry(run, at) {
-  const stroke = el("polyline", { points: "0,5 26,5" });
-  const sample = el(`svg.series.${seriesClass(at)}`, { width: 26, height: 10 }, stroke);
-  return el("span", sample, run.label, !at && " (this run)");
+  return el("span", sample(at), run.label, !at && " (this run)");
 }
 
 function chart(measure, runs, last) {
   const { width, height, left, right, top, bottom } = CHART;
   const x = (generation) => left + ((generation - 0.5) / last) * (width - left - right);
   const y = (rate) => top + (1 - rate) * (height - top - bottom);
-  const rules = [0, 0.25, 0.5, 0.75, 1].map((rate) => [
-    el("line", { x1: left, x2: width - right, y1: y(rate), y2: y(rate) }),
-    el("text", { x: left - 8, y: y(rate) + 4, "text-anchor": "end" }, percent(rate)),
-  ]);
   const ticks = range(last)
     .filter((generation) => (generation - 1) % Math.ceil(last / 12) === 0)
     .map((it) => el("text", { x: x(it), y: height - 8, "text-anchor": "middle" }, it));
@@ -80,8 +78,52 @@ function chart(measure, runs, last) {
   return el(
     "figure.card",
     el("figcaption", el("b", measure.title), el("div.muted", measure.about)),
-    el("svg.chart", frame, rules, ticks, lines),
+    el("svg.chart", frame, rules(y, percent), ticks, lines),
     el("div.axis", "generation"),
+  );
+}
+
+function rules(y, label) {
+  const { width, left, right } = CHART;
+  return [0, 0.25, 0.5, 0.75, 1].map((share) => [
+    el("line", { x1: left, x2: width - right, y1: y(share), y2: y(share) }),
+    el("text", { x: left - 8, y: y(share) + 4, "text-anchor": "end" }, label(share)),
+  ]);
+}
+
+/** Mean score against dollars or tokens. Both axes start at zero. */
+function costPlot({ title, unit, series: lines }) {
+  const { width, height, left, right, top, bottom } = CHART;
+  const points = lines.flatMap((it) => it.points);
+  const dearest = 1.1 * Math.max(...points.map(([cost]) => cost));
+  const best = Math.max(1, ...points.map(([, score]) => score));
+  const x = (cost) => left + (cost / dearest) * (width - left - right);
+  const y = (share) => top + (1 - share) * (height - top - bottom);
+  const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 2 });
+  const costText = (cost) => (unit === "dollars" ? "$" : "") + short.format(cost);
+  const step = +(dearest / 3.5).toPrecision(1);
+  const ticks = [0, ...range(Math.floor(dearest / step))].map((it) =>
+    el("text", { x: x(it * step), y: height - 8, "text-anchor": "middle" }, costText(it * step)),
+  );
+  const line = ({ label, points: own }, at) =>
+    el(
+      `g.series.${seriesClass(at)}`,
+      el("polyline", { points: own.map(([cost, score]) => `${x(cost)},${y(score / best)}`).join(" ") }),
+      own.map(([cost, score]) =>
+        el(
+          "circle",
+          { cx: x(cost), cy: y(score / best), r: own.length > 1 ? 3 : 5 },
+          el("title", `${label}: ${score.toFixed(2)} for ${costText(cost)}`),
+        ),
+      ),
+    );
+  const frame = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title };
+  return el(
+    "figure.card",
+    el("figcaption", el("b", title)),
+    el("svg.plot", frame, rules(y, (share) => (share * best).toFixed(2)), ticks, lines.map(line)),
+    el("div.axis", unit),
+    el("p.key", lines.map(({ label }, at) => el("span", sample(at), label))),
   );
 }
 

@@ -5,23 +5,39 @@ const MARKABLE = "h1, pre, p.text, dd, blockquote, .tool";
 // What the learner's excerpts put before an attempt's own words.
 const EXCERPT_PREFIX = /^(The agent was told: |(Its|This) \w+ ha[sd]: |[\w.-]+: |[-+])/;
 
-function phrasePattern(phrases) {
-  const longestFirst = phrases.toSorted((a, b) => b.length - a.length);
-  return new RegExp(`(${longestFirst.map((it) => it.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")).join("|")})`, "i");
+/** The text, with each match of the patterns marked. */
+function marked(text, patterns) {
+  const longestFirst = patterns.map((it) => it.source).toSorted((a, b) => b.length - a.length);
+  if (!patterns.length) return [text];
+  const pieces = text.split(new RegExp(`(${longestFirst.join("|")})`, "iu"));
+  return pieces.map((piece, at) => (at % 2 ? el("mark", piece) : piece));
 }
 
-/** The text, with each occurrence of the phrases marked. */
-function marked(text, phrases) {
-  if (!phrases.length) return [text];
-  return text.split(phrasePattern(phrases)).map((piece, at) => (at % 2 ? el("mark", piece) : piece));
-}
-
-function markWithin(root, phrases) {
+function markableTexts(root) {
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const nodes = [];
   while (walker.nextNode()) nodes.push(walker.currentNode);
-  for (const node of nodes.filter((it) => it.parentElement.closest(MARKABLE))) {
-    node.replaceWith(...marked(node.data, phrases));
+  return nodes.filter((it) => it.parentElement.closest(MARKABLE));
+}
+
+/** Marks each phrase once, where they stand in their order and closest together. */
+function markInOrder(root, phrases) {
+  const nodes = markableTexts(root);
+  const text = nodes.map((it) => it.data).join("");
+  let end = 0;
+  const found = phrases.filter((phrase) => {
+    const at = text.indexOf(phrase, end);
+    if (at >= 0) end = at + phrase.length;
+    return at >= 0;
+  });
+  let [node, nodeStart] = [null, text.length];
+  // From the last to the first, since splitting a node moves only what follows.
+  for (const phrase of found.toReversed()) {
+    end = text.lastIndexOf(phrase, end - phrase.length);
+    while (nodeStart > end) nodeStart -= (node = nodes.pop()).length;
+    const piece = node.splitText(end - nodeStart);
+    if (piece.length > phrase.length) piece.splitText(phrase.length);
+    piece.replaceWith(el("mark", piece.data));
   }
 }
 
@@ -30,7 +46,8 @@ function markPage(page, query) {
   if (query.has("quote")) return markQuotation(page, query.get("quote"), query.get("origin") ?? "");
   if (!query.has("find")) return null;
   const scope = (query.has("attempt") && page.querySelector(".attempt")) || page;
-  markWithin(scope, termsOf(query.get("find")));
+  const terms = termsOf(query.get("find"));
+  for (const node of markableTexts(scope)) node.replaceWith(...marked(node.data, terms));
   return scope.querySelector("mark");
 }
 
@@ -50,7 +67,7 @@ function markQuotation(page, quote, origin) {
   }
   const file = [...best.part.querySelectorAll("[data-file]")].find((it) => origin === `diff of ${it.dataset.file}`);
   best.part.classList.add("quoted");
-  markWithin(file ?? best.part, best.phrases);
+  markInOrder(file ?? best.part, best.phrases);
   const marks = [...best.part.querySelectorAll("mark")];
   const longest = Math.max(...marks.map((it) => it.textContent.length));
   return marks.find((it) => it.textContent.length === longest) ?? best.part;
@@ -66,7 +83,7 @@ function phrasesIn(part, quote) {
     return [line, bare].find(isThere) ?? bare.split(/(?:^| )\w+=/).filter(isThere);
   });
   const telling = phrases.filter((it) => it.length >= SHORTEST_MARKED);
-  return [...new Set(telling.length ? telling : phrases)];
+  return telling.length ? telling : phrases;
 }
 
 function reveal(target) {

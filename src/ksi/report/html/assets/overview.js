@@ -9,6 +9,15 @@ function overviewPage() {
   const isScored = (task) => Object.values(task.cells).some((it) => it.score !== null);
   const hasRates = !index.from_transcripts && index.tasks.some(isScored);
   const written = new Date(index.written_at).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+  const thisRunsFigures = [
+    el("div.stats", hasRates && rates(status), !isTrial && lessonCount(status), spending(status)),
+    troubles(status),
+  ];
+  const overAll = [
+    verdict.tables.length > 0 && comparisonSection(verdict),
+    index.plots.length > 0 && section("Score and cost", el("div.columns", index.plots.map(costPlot))),
+    verdict.sections.length > 0 && section("What changed", verdict.sections.map(contrast)),
+  ];
   return [
     el("h1", status.experiment, el("span.tag", status.state)),
     note(dotted(status.model, ...method(status, isTrial), `as of ${written}`)),
@@ -16,13 +25,17 @@ function overviewPage() {
     status.model_labelled_by &&
       el("p.notice", `The scores are model-labelled: ${status.model_labelled_by} gave them.`),
     verdictCard(),
-    el("div.stats", hasRates && rates(status), !isTrial && lessonCount(status), spending(status)),
-    troubles(status),
-    verdict.tables.length > 0 && comparisonSection(verdict),
+    index.seed === null ? [thisRunsFigures, overAll] : [overAll, oneRunHeading(), thisRunsFigures],
     hasRates && !isTrial && section("Learning curves", curves()),
-    verdict.sections.length > 0 && section("What changed", verdict.sections.map(contrast)),
     section("Cost by phase", costs(status)),
     section("Tasks by generation", taskGrid()),
+  ];
+}
+
+function oneRunHeading() {
+  return [
+    el("h2.one-run", `One run: ${thisRun()}`),
+    note("All that follows is about this run alone. For another, give ", el("code", "ksi report"), " its name."),
   ];
 }
 

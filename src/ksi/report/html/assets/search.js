@@ -1,11 +1,26 @@
-// Search. A result holds every word of the query.
+// Search. A result holds every word and every quoted phrase of the query.
 
 const SNIPPET_BEFORE = 60;
 const SNIPPET_CHARS = 240;
 let lastSearch = null;
 
+const withoutAccents = (text) => text.normalize("NFD").replace(/[\u0300-\u036f]/g, "").normalize("NFC");
+const LATIN_LETTERS = [0x0c0, 0x180, 0x1e00].flatMap((first) => range(256).map((it) => String.fromCharCode(first + it - 1)));
+
+/** A pattern for each word, and for each phrase in quotation marks. */
 function termsOf(query) {
-  return query.toLowerCase().split(/\s+/).filter(Boolean);
+  const terms = [...query.matchAll(/["“]([^"“”]+)["”]|\S+/g)].map(([word, phrase]) => (phrase ?? word).trim());
+  const pattern = (term) => term.split(/\s+/).map((word) => [...withoutAccents(word)].map(spellings).join("")).join("\\s+");
+  return terms.filter(Boolean).map((term) => new RegExp(pattern(term), "iu"));
+}
+
+/** A character with any accent, and as JSON escapes it. */
+function spellings(character) {
+  const accented = LATIN_LETTERS.filter((it) => withoutAccents(it).toLowerCase() === character.toLowerCase());
+  const forms = [character, ...accented];
+  const escaped = (form) => form.split("").map((it) => `\\\\u${it.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
+  const literal = forms.map((it) => `\\u{${it.codePointAt(0).toString(16)}}`).join("");
+  return `(?:[${literal}][\\u0300-\\u036f]*|${forms.map(escaped).join("|")})`;
 }
 
 async function searchPage(query = "") {
@@ -30,12 +45,11 @@ function postTitle({ task_id: taskId, generation }) {
 }
 
 function matches(text, terms) {
-  const lower = text.toLowerCase();
-  return terms.every((term) => lower.includes(term));
+  return terms.every((term) => term.test(text));
 }
 
 function hit(href, title, text, terms) {
-  const start = Math.max(0, text.toLowerCase().indexOf(terms[0]) - SNIPPET_BEFORE);
+  const start = Math.max(0, text.search(terms[0]) - SNIPPET_BEFORE);
   const snippet = (start ? "…" : "") + text.slice(start, start + SNIPPET_CHARS);
   return el("a.card.entry", { href }, el("b.text", title), el("div.snippet", marked(snippet, terms)));
 }

@@ -29,10 +29,29 @@ function comparisonSection({ tables, notes }) {
 }
 
 /** Two sides' means, slice by slice, and the tasks on which they differ. */
-function contrast({ headline, header, rows, lines }) {
-  const linked = (line) => {
-    const [, id, statement] = line.match(/^ {2}(.+?)( {2}.*)/) ?? [];
-    return el("div", id ? ["  ", taskLink(id), statement] : line);
+function contrast({ headline, header, rows, changed, lines }, at) {
+  const list = ([name, titles]) => {
+    const tasks = Object.entries(titles);
+    const heading = `${name}: ${counted(tasks.length, "task")}`;
+    if (!tasks.length) return note(heading);
+    return el("details", el("summary", heading), paged(`${name} ${at}`, tasks, changedTask));
   };
-  return el("div.card.contrast", el("p", el("b", headline)), table(header, rows), el("div.muted.text", lines.map(linked)));
+  return el(
+    "div.card.contrast",
+    el("p", el("b", headline)),
+    table(header, rows),
+    Object.entries(changed).map(list),
+    lines.map((line) => note(line)),
+  );
+}
+
+/** In a comparison a task changed on most seeds, and this report holds only one run. */
+function changedTask([id, title]) {
+  const last = Object.values(taskById(id)?.cells ?? {}).at(-1);
+  const here = index.seed !== null && last && `${OUTCOMES[last.outcome].label} in ${thisRun()}`;
+  return el("div.muted", dotted(taskLink(id), title, here));
+}
+
+function thisRun() {
+  return `the arm “${index.label}”, seed ${index.seed}`;
 }
