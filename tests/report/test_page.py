@@ -18,6 +18,7 @@ import ksi
 from ksi.models import RuntimeResult
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.testing import ScriptedModel
+from ksi.tokens import TokenUsage
 
 expect.set_options(timeout=60_000)
 PHONE = {"width": 360, "height": 700}
@@ -138,7 +139,7 @@ def test_it_fits_a_phone_and_follows_or_overrides_the_dark_setting(page, store):
     expect(page.locator("body")).to_have_css("background-color", "rgb(248, 248, 246)")
 
 
-def test_a_comparison_brings_its_controls_and_verdicts(page, comparison_store, store, capsys):
+def test_a_comparison_brings_its_controls_and_verdicts(page, comparison_store, store):
     page.goto(write(comparison_store, "--control", store).as_uri())
 
     expect(page.locator(".legend").first.locator("> span")).to_have_text(
@@ -150,14 +151,6 @@ def test_a_comparison_brings_its_controls_and_verdicts(page, comparison_store, s
     points = page.locator(".chart circle").evaluate_all("all => all.map(it => it.outerHTML)")
     places = [re.search(r'cx=".*?" cy=".*?"', each)[0] for each in points[:6]]
     assert len(set(places)) == 6
-
-    capsys.readouterr()
-    assert ksi_on(comparison_store, "compare") == 0
-    printed = [line.split() for line in capsys.readouterr().out.splitlines()]
-    cells = "rows => rows.map(row => [...row.cells].map(it => it.textContent).join(' '))"
-    rows = page.locator(".verdicts tr").evaluate_all(cells)
-    assert len(rows) >= 7
-    assert [row for row in rows if row.split() not in printed] == []
 
 
 @pytest.mark.with_benchmarks
@@ -223,19 +216,85 @@ def test_hidden_output_is_not_in_the_file_unless_asked_for(store):
     assert [each for each in SECRETS if each not in content] == []
 
 
-def test_it_says_what_the_lessons_changed_slice_by_slice(page):
-    holdout = [{**each, "kind": "<b>usual</b>"} for each in rig.TEST]
-    given = {"input": "question", "model": rig.teacher(), "generations": 1, "progress": False}
-    result = ksi.improve(rig.app, rig.metric, rig.TRAIN, holdout=holdout, **given)
-    page.goto(write(result.store, "--by", "kind").as_uri())
+LAPTOP = {"width": 1280, "height": 800}
+LONG_NAME = "<b>refunds</b> of orders that were paid for with a gift card and returned"
+CELLS = "rows => rows.map(row => [...row.cells].map(it => it.textContent).join(' '))"
+CUT_OFF = """cells => cells.filter(cell => {
+    const own = cell.getBoundingClientRect(), card = cell.closest('.card').getBoundingClientRect();
+    return own.width && (own.right > card.right || cell.scrollWidth > cell.clientWidth + 1);
+}).map(cell => cell.textContent)"""
 
-    expect(page.locator(".contrast")).to_contain_text("On 12 hold-outs: better with the lessons.")
-    expect(page.locator(".contrast td").nth(14)).to_have_text("kind = <b>usual</b>")
-    expect(page.locator(".stats")).to_contain_text("12 of 12, from 0 in generation 1")
-    page.set_viewport_size(PHONE)
-    expect(page.locator(".verdict.helped")).to_be_in_viewport(ratio=1)
-    expect(page.locator(".verdict")).to_contain_text("Mean score 1.00 against 0.00")
-    expect(page.locator(".verdict")).to_contain_text("Learning took")
+
+def assert_it_shows(page, printed, name):
+    """The page has the terminal's verdict and rows, and cuts none off at either width."""
+    lines = [line.split() for line in printed.splitlines()]
+    expect(page.locator(".verdict p").first).to_have_text(printed.splitlines()[0])
+    shown = page.locator(".verdict p").all_inner_texts()
+    shown += page.locator(".verdicts tr, .contrast tr").evaluate_all(CELLS)
+    assert len(shown) >= 10
+    assert [each for each in shown if each.split() not in lines] == []
+    for size in (LAPTOP, PHONE):
+        page.set_viewport_size(size)
+        expect(page.locator(".verdict .headline")).to_be_in_viewport(ratio=1)
+        assert page.locator(".verdicts td, .contrast td").evaluate_all(CUT_OFF) == []
+        assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+        page.screenshot(path=f"{name}-{size['width']}.png", full_page=True)
+
+
+def test_a_plain_report_says_what_the_result_of_improve_says(page):
+    def app(example, lessons):
+        return RuntimeResult(lessons or "?", token_usage=TokenUsage(200 + len(lessons)))
+
+    def metric(example, output):
+        if example["question"].endswith("case 99?"):
+            raise ValueError("no such order")
+        told, is_harmed = "swordfish" in output, example["kind"] == LONG_NAME
+        return {"score": told != is_harmed, "feedback": rig.LESSON, "words": len(output.split())}
+
+    opening = "Dear team, I write to you about the order that I placed with you some time last week"
+    holdout = [
+        {"question": f"{opening}, case {n}?", "kind": LONG_NAME if n < 12 else "usual"}
+        for n in [*range(50), 99]
+    ]
+    given = {"input": "question", "model": rig.teacher(), "generations": 1, "progress": False}
+    result = ksi.improve(app, metric, rig.TRAIN, holdout=holdout, by="kind", **given)
+    page.goto(write(result.store).as_uri())
+
+    assert f"better with the lessons, but worse where kind = {LONG_NAME}" in str(result)
+    assert_it_shows(page, str(result), "improve")
+    expect(page.locator(".plot")).to_have_count(2)
+    page.get_by_text("Broken: 12 tasks").click()
+    broken = page.locator("details[open] .list > div")
+    assert len({each.partition("·")[2] for each in broken.all_inner_texts()}) == 12
+    broken.last.get_by_role("link").click()
+    expect(page.locator("h1 + p")).to_have_text(f"kind = {LONG_NAME}")
+    expect(page.locator(".attempt")).to_contain_text("words ")
+    page.go_back()
+    page.get_by_label("generation 2: unscored").click()
+    expect(page.locator(".attempt")).to_contain_text("use --show-hidden")
+
+
+def test_the_report_of_a_comparison_says_what_ksi_compare_says(page, comparison_store, capsys):
+    assert ksi_on(comparison_store, "compare") == 0
+    printed = capsys.readouterr().out
+    page.goto(write(comparison_store).as_uri())
+
+    assert_it_shows(page, printed, "compare")
+    expect(page.locator(".one-run")).to_have_text("One run: the arm “knowledge”, seed 0")
+    expect(page.locator(".one-run ~ .stats")).to_have_count(1)
+    page.get_by_text("Fixed: 1 task").click()
+    expect(page.locator("details[open]")).to_contain_text("solved in the arm “knowledge”, seed 0")
+
+
+@pytest.mark.parametrize(
+    ("query", "marks"),
+    [('"linked at last"', ["linked at last"]), ("cafe", ["Café"]), ("退款", [r"\u9000\u6b3e"])],
+)
+def test_search_finds_phrases_accents_and_escapes(page, builder_store, query, marks):
+    page.goto(write(builder_store).as_uri())
+    page.fill("#search", query)
+    page.locator("a.entry:has(mark)", has_text="generation 1").first.click()
+    expect(page.locator(".attempt mark")).to_have_text(marks)
 
 
 class Builder:
@@ -249,7 +308,7 @@ class Builder:
         Path(workspace, "repo", "query.sql").write_text("SELECT 1;\n++ narwhal\n")
         steps = [
             {"type": "send_back", "text": "This is no step."},
-            call("bash", "2 errors", command="make all"),
+            call("bash", json.dumps("退款") + " at the Café", command="make all"),
             *(call("bash", "a line\n" * 20, command=f"cat part{n}") for n in range(6)),
             call("bash", "waiting\n" * 40 + "linked at last", command="make all"),
             call("edit", "", path="query.sql", old="-- note", new="++ narwhal"),
@@ -302,6 +361,9 @@ def test_each_quotation_is_marked_where_it_came_from(page, builder_store):
             expect(page.locator("li:has(mark) h3")).to_contain_text(f"{origin.title()} ·")
         if origin == "step 8":
             expect(page.locator("mark", has_text="linked at last")).to_be_in_viewport()
+            with loop_rig.stored(builder_store) as experiment:
+                quote = experiment.lessons.latest()[lesson_id].evidence[0].quote
+            assert page.locator("mark", has_text="waiting").count() <= quote.count("waiting")
 
 
 @pytest.mark.parametrize("word", ["okapi", "axolotl", "select"])
@@ -322,6 +384,7 @@ def test_an_attempt_is_told_truly_also_on_a_phone(page, builder_store):
 
     last.click()
     expect(page.locator(".attempt")).to_contain_text("score 0.9996")
+    expect(page.locator(".attempt")).to_contain_text("use --show-hidden")
     expect(page.locator(".patch .removed")).to_have_text("--- note")
     expect(page.locator(".patch .added")).to_have_text("+++ narwhal")
     expect(page.locator(".steps li").last).to_have_text("Step 10 · The agent was toldTry harder.")
@@ -337,6 +400,7 @@ def test_lessons_that_validation_turned_away_are_listed_with_the_reason(page):
     run_loop(tasks, validation_task_ids=validation, num_generations=1, **given)
 
     page.goto(write(loop_rig.STORE).as_uri())
+    expect(page.locator(".verdict")).to_contain_text("validation tried 1, and refused")
     expect(page.locator(".stats")).to_contain_text("1 change turned away")
     page.get_by_role("link", name="Read them").click()
     page.get_by_role("button", name="Turned away (1)").click()

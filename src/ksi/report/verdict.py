@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
+from ksi.knowledge.versions import lessons_after
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.report.compare.arms import Arms, arms_of, is_trial
@@ -127,15 +128,14 @@ def run_verdict(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
     if not (effect and (effect.seeded or effect.contrast.added_tokens > 0)):
         headline = _why_unknown(experiment, is_measured=bool(effect))
         return Verdict(headline, list(_learning_lines(experiment, None)))
-    found, version = effect.contrast, _version_measured(experiment, effect.generation)
+    found, version = effect.contrast, lessons_after(experiment, effect.generation - 1).version
     tasks = found.means.score.tasks
     headline = f"On {counted(tasks, 'hold-out')}: {_EFFECTS[found.better]}{exceptions(found)}."
     if cost := cost_words(found):
         headline += f" With them, a task {cost}."
     before = "imported lessons" if effect.seeded else "no lessons"
-    named = f"Version {version}" if version else "The lessons"
     lines = [
-        f"{named}, measured in generation {effect.generation}, against {before}.",
+        f"Version {version}, as learned by generation {effect.generation - 1}, against {before}.",
         *_figures(found),
         *_learning_lines(experiment, found),
     ]
@@ -172,7 +172,10 @@ def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:
     ]
     size = f"{counted(lead.tasks, 'task')}, with {counted(lead.seeds, 'seed')}."
     lines = [size, *_figures(found)]
-    return Verdict(sections[0].headline, lines, found, None, sections, tables, notes)
+    on_trial = lessons_after(arms[lead.first][0], 0) if is_trial(arms) else None
+    version = on_trial.version if on_trial and on_trial.lessons else None
+    lines[:0] = [f"Version {version} of the lessons."] if version else []
+    return Verdict(sections[0].headline, lines, found, version, sections, tables, notes)
 
 
 def learning_spend(experiment: Experiment) -> Spend:
@@ -196,10 +199,6 @@ def _task_lines(name: str, titles: dict[str, str]) -> Iterator[str]:
         yield f"  {task_id}  {title}"
     if len(titles) > _TASKS_LISTED:
         yield f"  and {len(titles) - _TASKS_LISTED:,} more, which `ksi report` lists"
-
-
-def _version_measured(experiment: Experiment, generation: int) -> str | None:
-    return None
 
 
 def _figures(found: Contrast) -> Iterator[str]:
