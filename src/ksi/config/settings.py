@@ -267,6 +267,9 @@ class GenerationConfig:
     learn_from_references: bool = _flag(
         LEARNING, False, "let the learner read training tasks' known solutions", on_resume="fixed"
     )
+    verbatim_examples: bool = _flag(
+        LEARNING, False, "let lessons quote your tasks, if these hold nothing private"
+    )
     measure_final_lessons: bool = _flag(
         LEARNING,
         False,

@@ -36,6 +36,7 @@ class Operation(FrozenModel):
     commands: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     situations: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
 
     @classmethod
     def merging(cls, lessons: Sequence[Lesson], **wording: Any) -> "Operation":
@@ -147,4 +148,10 @@ def _sources(*parts: Lesson | Operation) -> dict[str, Any]:
     for each in (each for part in parts for each in part.evidence):
         evidence.setdefault((each.task_id, each.quote), each)
     situations = tuple(dict.fromkeys(each for part in parts for each in part.situations))
-    return {"evidence": tuple(evidence.values()), "situations": situations[-MOST_SITUATIONS:]}
+    keys = {each for part in parts if isinstance(part, Lesson) for each in part.search_keys}
+    return {
+        "evidence": tuple(evidence.values()),
+        "situations": situations[-MOST_SITUATIONS:],
+        "search_keys": tuple(sorted(keys)),
+        "sources": tuple(sorted({each for part in parts for each in part.sources})),
+    }

@@ -41,7 +41,7 @@ class SharedWording:
         """The rest of the text, or all of it if nothing would be left."""
         if not self.hashes:
             return text
-        tokens = _tokens(text)
+        tokens = tokens_of(clip(text, _READ_CHARS))
         shared = [pair in self.hashes for pair in _pairs(tokens)]
         kept = (token for at, token in enumerate(tokens) if not (shared[at] or shared[at + 1]))
         return "".join(kept).strip() or text
@@ -96,7 +96,7 @@ def _key_of(word: str) -> str:
 
 def _without_contacts(text: str) -> str:
     """Leave out e-mail addresses and numbers, whose short parts could be found by trying all."""
-    tokens = (each for each in _tokens(text) if "@" not in each)
+    tokens = (each for each in tokens_of(text) if "@" not in each)
     return "".join(each for each in tokens if not any(map(str.isdigit, words_of(each)))).strip()
 
 
@@ -104,13 +104,14 @@ def _shared_pairs(group: Iterable[str]) -> list[str]:
     texts = sorted(set(group))
     if len(texts) < _FEWEST_TEXTS:
         return []
-    sample = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
-    counts = Counter(pair for text in sample for pair in set(_pairs(_tokens(text))))
+    sample = [clip(each, _READ_CHARS) for each in texts[:: len(texts) // _SAMPLED_TEXTS + 1]]
+    counts = Counter(pair for text in sample for pair in set(_pairs(tokens_of(text))))
     return [pair for pair, count in counts.items() if count >= _SHARED_BY * len(sample)]
 
 
-def _tokens(text: str) -> list[str]:
-    return _TOKEN.findall(clip(text, _READ_CHARS).rstrip())
+def tokens_of(text: str) -> list[str]:
+    """Split at white space, which each token keeps, and between characters of unspaced scripts."""
+    return _TOKEN.findall(text.rstrip())
 
 
 def _pairs(tokens: Sequence[str]) -> Iterable[str]:

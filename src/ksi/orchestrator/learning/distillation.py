@@ -80,7 +80,10 @@ def _propose(
 
     def ask(caller: StructuredCaller) -> list[Operation]:
         cases = [_case(state, name, whole=True) for name in _case_names(planned)]
-        return run.learner.propose(Batch(cases, scope), present, caller)
+        operations = run.learner.propose(Batch(cases, scope), present, caller)
+        read = [case.attempt.task_id for case in cases if case.attempt]
+        read += [e.task_id or "" for case in cases for post in case.posts for e in post.evidence]
+        return [state.task_data.with_sources(each, read) for each in operations]
 
     model = run.config.distill_per_task_model if scope else run.config.distill_cross_task_model
     return _once(state, key, model, ask)

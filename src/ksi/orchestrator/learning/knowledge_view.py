@@ -10,6 +10,7 @@ from ksi.errors import PluginError
 from ksi.knowledge.cases import Case
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import lesson_id
+from ksi.knowledge.privacy import TaskData
 from ksi.knowledge.versions import forget_presentation, presented, set_presentation
 from ksi.memory.records import Evidence, Forum, Lesson, Post, VisibleAttempt
 from ksi.orchestrator.learning.state import GenerationState
@@ -42,6 +43,11 @@ class KnowledgeView:
     def lessons(self) -> list[Lesson]:
         """The lessons in force."""
         return [lesson for lesson in self._state.lessons.values() if lesson.active]
+
+    @property
+    def task_data(self) -> TaskData:
+        """Says whether a lesson holds a task's own data, and records what its author read."""
+        return self._state.task_data
 
     def lesson_set(self) -> LessonSet:
         """The lessons in force, with their presentation."""
@@ -80,10 +86,12 @@ class KnowledgeView:
         """Write a lesson for one task, or for all. Writing the same text again changes nothing.
 
         `fields`: `kind`, `applies_when`, `does_not_apply_when`, `confidence` and `evidence`.
+        A lesson for all that holds one task's data comes back inactive, with the `reason`.
         """
         self._check_task(task_id)
         new_id = lesson_id("written", task_id, text)
         if new_id not in self._state.lessons:
+            fields.setdefault("sources", () if task_id else self.task_data.all_sources)
             self._write({**fields, "id": new_id, "text": text, "task_id": task_id})
         return self._state.lessons[new_id]
 
@@ -92,6 +100,9 @@ class KnowledgeView:
         if lesson_id not in self._state.lessons:
             raise PluginError(f"there is no lesson {lesson_id!r}")
         current = dict(self._state.lessons[lesson_id])
+        if "text" in fields and not current["task_id"]:
+            read = fields.get("sources", self.task_data.all_sources)
+            fields["sources"] = sorted({*current["sources"], *read})
         self._write({**current, "operation": "revise", **fields, "id": lesson_id})
         return self._state.lessons[lesson_id]
 

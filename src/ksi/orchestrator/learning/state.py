@@ -12,6 +12,7 @@ from functools import cached_property
 from ksi.knowledge.cases import Case
 from ksi.knowledge.curation import commands_lesson
 from ksi.knowledge.forums import Author
+from ksi.knowledge.privacy import TaskData, without_private_data
 from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.models import Insight, TaskSpec
@@ -78,6 +79,23 @@ class GenerationState:
     def _shared_wording(self) -> SharedWording:
         return SharedWording(task.visible_text for task in self.run.experiment.tasks.by_id.values())
 
+    @cached_property
+    def task_data(self) -> TaskData:
+        config, experiment = self.run.config, self.run.experiment
+        given = [*experiment.lessons.active(0), *(e for e in self.lessons.values() if e.pinned)]
+        public = "\n".join([config.background, config.instructions, *(e.text for e in given)])
+        return TaskData(experiment.tasks.by_id, public, config.verbatim_examples)
+
+    def _privacy_problem(self, lesson: Lesson) -> str | None:
+        read = []
+        for task_id in self.task_data.source_ids(lesson):
+            if attempt := self.attempts.get(task_id):
+                read.append(attempt)
+            else:
+                attempts = self.run.experiment.attempts
+                read += attempts.visible(through_generation=self.generation, task_id=task_id)
+        return self.task_data.problem(lesson, read)
+
     def with_posts(self, case: Case) -> Case:
         """Return the case with this generation's posts on its task."""
         thread = self._posts.get(case.attempt.task_id, {}) if case.attempt else {}
@@ -109,7 +127,9 @@ class GenerationState:
             self.commit("commands", [commands_lesson(commands, self.generation)])
 
     def commit(self, change_key: str, versions: Iterable[Lesson]) -> None:
-        for lesson in self.run.experiment.lessons.commit(change_key, versions):
+        """Store the versions, but refuse any that holds the data of a task."""
+        kept = without_private_data(versions, self.lessons, self._privacy_problem)
+        for lesson in self.run.experiment.lessons.commit(change_key, kept):
             was_active = lesson.id in self.lessons and self.lessons[lesson.id].active
             self.run.progress.lessons += lesson.active - was_active
             self.lessons[lesson.id] = lesson

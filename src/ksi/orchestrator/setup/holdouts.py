@@ -11,6 +11,7 @@ from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.files.inputs import read_json
+from ksi.knowledge.privacy import task_hash
 from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
@@ -38,11 +39,11 @@ def without_twins(
     holdouts: dict[str, list[StoredTask]] = defaultdict(list)
     for task in tasks:
         if task.holdout and task.visible_text.strip():
-            holdouts[_hash(task.visible_text)].append(task)
+            holdouts[task_hash(task.visible_text)].append(task)
     training = [each for each in tasks if not each.holdout] if holdouts else []
     twins = {}
     for task in training:
-        alike = holdouts.get(_hash(task.visible_text), [])
+        alike = holdouts.get(task_hash(task.visible_text), [])
         if twin := next((each for each in alike if _equal(task, each, blobs)), None):
             twins[task.id] = twin.id
     # Where all tasks read the same, a plugin tells them apart by their ids.
@@ -75,7 +76,10 @@ def source_tasks(experiment: Experiment, lessons: Iterable[Lesson]) -> dict[str,
     """What lets another run know these lessons' tasks, under any id."""
     tasks = experiment.tasks.by_id
     ids = sorted({each for lesson in lessons for each in _source_ids(lesson)} & tasks.keys())
-    return {each: [_hash(tasks[each].statement), _hash(tasks[each].visible_text)] for each in ids}
+    return {
+        each: [task_hash(tasks[each].statement), task_hash(tasks[each].visible_text)]
+        for each in ids
+    }
 
 
 def without_lessons_of_holdouts(
@@ -85,20 +89,24 @@ def without_lessons_of_holdouts(
     holdouts = {each.id: each for each in tasks if each.holdout}
     if not (lessons and holdouts):
         return list(lessons)
-    by_text = {_hash(each.visible_text): each.id for each in holdouts.values()}
+    by_text = {task_hash(each.visible_text): each.id for each in holdouts.values()}
     recorded = _recorded(config.seed_bundle_path) | _recorded(config.seed_per_task_bundles_path)
 
     def holdout_of(task_id: str) -> str | None:
         statement, text = recorded.get(task_id) or (None, "")
         # With a record, an id that another set of tasks happens to share is no match.
-        if task_id in holdouts and statement in (None, _hash(holdouts[task_id].statement)):
+        if task_id in holdouts and statement in (None, task_hash(holdouts[task_id].statement)):
             return task_id
         return by_text.get(text)
 
     kept = []
     for lesson in lessons:
-        by_situation = (by_text.get(_hash(each)) for each in lesson.situations)
-        sources = [*map(holdout_of, _source_ids(lesson)), *by_situation]
+        by_situation = (by_text.get(task_hash(each)) for each in lesson.situations)
+        sources = [
+            *map(holdout_of, _source_ids(lesson)),
+            *by_situation,
+            *map(by_text.get, lesson.sources),
+        ]
         if holdout := next(filter(None, sources), None):
             log.warning(
                 "the seeded lesson %s is left out, since it was learned from the hold-out %s: %s",
@@ -118,10 +126,6 @@ def _recorded(path: str | Path | None) -> dict[str, list[str]]:
     found = document.get(SOURCE_TASKS) if isinstance(document, dict) else None
     entries = found.items() if isinstance(found, dict) else ()
     return {key: each for key, each in entries if isinstance(each, list) and len(each) == 2}
-
-
-def _hash(text: str) -> str:
-    return digest(*text.casefold().split())[:16]
 
 
 def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:

@@ -1,0 +1,169 @@
+"""Recognises contacts, account numbers, addresses and people's names in a text."""
+
+import pkgutil
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from importlib import import_module
+from itertools import pairwise
+from typing import NamedTuple
+
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}\b")
+_NOBODYS_DOMAINS = ("example.com", "example.org", "example.net", "@github.com", "@gitlab.com")
+_IBAN = re.compile(r"\b[A-Za-z]{2}\d\d(?:[ -]?[A-Za-z0-9]){11,30}")
+# Digits in groups, as people write them. Single digits in a row are a list or a grid.
+_NUMBER = re.compile(r"(?<![\d+])\+?\(?\d+\)?(?:[ ./-]?\(?\d\)?(?=[ .-]?\d\d)|[ ./-]?\(?\d\d+\)?)*")
+_STREETS = (
+    "street|st|road|rd|avenue|ave|lane|ln|drive|dr|way|court|ct|place|pl|square|terrace|crescent"
+    "|boulevard|blvd|close|gardens|grove|highway|parkway|circle|row|walk|hill|mews|park|trail"
+)
+_STREETS_BEFORE = "rue|avenue|boulevard|calle|avenida|carrer|via|viale|piazza|rua|ulica|jalan"
+_STREET_ENDINGS = "stra(?:ß|ss)e|str\\.|weg|gasse|allee|platz|straat|laan|gracht|gatan|vej|katu"
+_PROPER = r"(?:[^\W\d_a-z][\w'.-]*|\d+(?:st|nd|rd|th))"
+_ADDRESS = re.compile(
+    rf"\b\d{{1,5}}[A-Za-z]?,? (?:{_PROPER} ){{1,3}}(?i:{_STREETS})\b"
+    rf"|\b\d{{1,5}},? (?i:{_STREETS_BEFORE}) (?:[a-z']{{1,3}} ?){{0,2}}{_PROPER}"
+    rf"|\b(?=[A-Z])(?i:{_STREETS_BEFORE}) (?:[a-z']{{1,3}} ){{0,2}}"
+    rf"(?:{_PROPER},? ){{1,3}}\d{{1,4}}\b"
+    rf"|\b{_PROPER} ?(?i:{_STREET_ENDINGS}) \d{{1,4}}\b|\b(?i:p\.? ?o\.? box) \d+"
+)
+_WORD = re.compile(r"(?<![\w@/.-])[^\W\d_]+(?:['\u2019-][^\W\d_]{2,})*(?![\w@/]|\.\w)")
+_TITLES = frozenset({"mr", "mrs", "ms", "miss", "dr", "prof", "herr", "frau", "dear"})
+_INTRODUCTIONS = ("name is", "name:", "i am", "i'm", "i\u2019m", "this is", "regards,", "signed,")
+_OWNED = ("account", "acct", "konto", "card", "customer", "member", "policy", "passport", "licen")
+_OWNED_TOO = ("phone", "call", "ssn", "birth", "born", "dob")
+_FEWEST_DIGITS, _ACCOUNT_DIGITS = 6, 8
+
+
+class Detail(NamedTuple):
+    """Something in a text that may be a person's. If it is `certain`, its form alone says so."""
+
+    kind: str
+    text: str
+    certain: bool = True
+
+
+def contacts_and_numbers(text: str) -> Iterator[Detail]:
+    for address in _EMAIL.findall(text) if "@" in text else ():
+        yield Detail("an e-mail address", address, not address.lower().endswith(_NOBODYS_DOMAINS))
+    for match in _ADDRESS.finditer(text):
+        yield Detail("a postal address", match[0])
+    for match in _IBAN.finditer(text):
+        if iban := _iban_at_start_of(match[0]):
+            yield Detail("an account number", iban)
+    for match in _NUMBER.finditer(text):
+        if len(_digits_of(match[0])) >= _FEWEST_DIGITS:
+            yield _number(match[0], text[max(match.start() - 30, 0) : match.start()].lower())
+
+
+def _digits_of(text: str) -> str:
+    return "".join(filter(str.isdigit, text))
+
+
+def _iban_at_start_of(text: str) -> str | None:
+    from stdnum import iban
+
+    starts = (text[:end] for end in range(len(text), 14, -1))
+    return next((each for each in starts if iban.is_valid(each, check_country=False)), None)
+
+
+def _number(text: str, words_before: str) -> Detail:
+    from phonenumbers import Leniency, PhoneNumberMatcher
+    from stdnum import luhn
+    from stdnum.us import ssn
+
+    digits = _digits_of(text)
+    # A card's number is often followed by its date.
+    if any(len(digits) >= n and luhn.is_valid(digits[:n]) for n in (15, 16)) and "." not in text:
+        return Detail("a card number", text)
+    if "-" in text and ssn.is_valid(text):
+        return Detail("a social security number", text)
+    # Bare digits, such as 2147483647, can be anything.
+    is_grouped = not text.replace(".", "", 1).isdigit() and text.count(".") != 3
+    region = "GB" if text.lstrip("(").startswith("0") else "US"
+    if is_grouped and len(digits) > _ACCOUNT_DIGITS:
+        matcher = PhoneNumberMatcher(text, region, leniency=Leniency.POSSIBLE)
+        if matcher.has_next():
+            return Detail("a phone number", text)
+    is_owned = any(word in words_before for word in (*_OWNED, *_OWNED_TOO))
+    return Detail("a number", text, is_owned and len(digits) >= _ACCOUNT_DIGITS)
+
+
+@lru_cache(4_096)
+def names_in(text: str) -> tuple[Detail, ...]:
+    """People's names. One is `certain` if it has a title, or a known first and last name."""
+    words = list(_WORD.finditer(text))
+    found = []
+    for word in words:
+        if _is_proper(word[0]) and _is_introduced(text[max(word.start() - 12, 0) : word.start()]):
+            found.append(Detail("a person's name", word[0]))
+    for first, second in pairwise(each for each in words if len(each[0]) > 1):
+        between = text[first.end() : second.start()]
+        is_adjacent = between == " " or (len(between) <= 4 and between.strip(" .").isupper())
+        if is_adjacent and (name := _full_name(first[0], second[0])):
+            found.append(name)
+    return tuple(dict.fromkeys(found))
+
+
+def is_first_name(word: str) -> bool:
+    return _is_proper(word) and word.casefold() in _vocabulary().first_names
+
+
+def proper_words(text: str) -> list[str]:
+    """The capitalised words that are not everyday English ones."""
+    return [each for each in _WORD.findall(text) if _is_proper(each)]
+
+
+def _full_name(first: str, last: str) -> Detail | None:
+    known = _vocabulary()
+    first_name = first.casefold().partition("-")[0]
+    last_names = last.casefold().split("-")
+    is_first, is_last = first_name in known.first_names, not known.last_names.isdisjoint(last_names)
+    everyday = [each in known.everyday_words for each in (first_name, last_names[0])]
+    name = Detail("a person's name", f"{first} {last}")
+    if not (first[0].isupper() and last[0].isupper()):
+        return name._replace(certain=False) if is_first and is_last and not any(everyday) else None
+    if is_first and is_last and not all(everyday):
+        return name
+    if _is_proper(first) and _is_proper(last):
+        return name._replace(certain=is_first)
+    return None
+
+
+def _is_proper(word: str) -> bool:
+    is_capitalised = word[0].isupper() and not word.isupper()
+    return is_capitalised and word.casefold() not in _vocabulary().everyday_words
+
+
+def _is_introduced(before: str) -> bool:
+    lowered = before.lower().rstrip()
+    title = lowered.removesuffix(".").rpartition(" ")[2]
+    return title in _TITLES or lowered.endswith(_INTRODUCTIONS)
+
+
+class _Vocabulary(NamedTuple):
+    first_names: frozenset[str]
+    last_names: frozenset[str]
+    everyday_words: frozenset[str]
+
+
+@cache
+def _vocabulary() -> _Vocabulary:
+    """The usual names of some eighty countries, and English words, from Faker's lists."""
+    from faker.providers import person
+    from faker.providers.address.en import Provider as Places
+    from faker.providers.lorem.en_US import Provider as English
+
+    locales = (each.name for each in pkgutil.iter_modules(person.__path__))
+    providers = [import_module(f"{person.__name__}.{each}").Provider for each in locales]
+
+    def listed(attribute: str) -> frozenset[str]:
+        lists = (getattr(each, attribute) for each in providers)
+        return frozenset(
+            n.casefold() for each in lists if not isinstance(each, property) for n in each
+        )
+
+    words = [*English.word_list, *(w for each in English.parts_of_speech.values() for w in each)]
+    words += [word for country in Places.countries for word in country.split()]
+    everyday = frozenset(map(str.casefold, words)) | _TITLES | {"hi", "hello", "thanks", "please"}
+    return _Vocabulary(listed("first_names"), listed("last_names"), everyday)
