@@ -28,6 +28,7 @@ _MODEL_FLAGS = (
 )
 _OTHER_FLAGS = (
     *("solved_threshold", "llm_temperature", "seed", "max_concurrent_forum_tasks", "background"),
+    "verbatim_examples",
     *("seed_bundle_path", "learner_context_share", "require_vector", "max_cost_usd", "max_tokens"),
     "dry_run",
 )

@@ -142,7 +142,9 @@ def _new_run(
         executor=LocalExecutor(config.to_args(), stand_in(with_reference=False), NoopEvaluator()),
         model=model,
         gate=Gate(config.solved_threshold),
-        learner=learner_for(window, config.learner_context_share, build_index),
+        learner=learner_for(
+            window, config.learner_context_share, build_index, config.verbatim_examples
+        ),
         memory_limits=MemoryLimits(),
         observers=CompositePersistence(observers),
         progress=Progress(experiment.name, generations=0, tasks=0, holdouts=0),

@@ -125,10 +125,13 @@ class Learner:
 
 
 def learner_for(
-    context_tokens: int, share: float = 0.2, build_index: IndexBuilder = TextIndex
+    context_tokens: int,
+    share: float = 0.2,
+    build_index: IndexBuilder = TextIndex,
+    verbatim: bool = False,
 ) -> Learner:
     """Return a learner that reads `share` of a window of this size in one call."""
-    return Learner(PromptLimits(context_tokens, share), build_index)
+    return Learner(PromptLimits(context_tokens, share), build_index, verbatim)
 
 
 def background_of(cases: Sequence[Case], limits: PromptLimits) -> str:

@@ -19,7 +19,8 @@ _VALIDATION_TASKS = "validation-tasks"
 def learner_of(components: Components, agents_window: int, build_index: IndexBuilder) -> Learner:
     model = components.knowledge_model
     window = model.context_tokens if model else agents_window
-    return learner_for(window, components.config.learner_context_share, build_index)
+    config = components.config
+    return learner_for(window, config.learner_context_share, build_index, config.verbatim_examples)
 
 
 def imported_lessons(components: Components) -> list[Lesson]:
