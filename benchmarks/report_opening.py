@@ -55,8 +55,7 @@ def add_attempt(experiment, generation, task):
     change = tree_of({"solution.txt": lines}, experiment.database)
     (score,) = random.Random(key).choices([0.0, 0.5, 1.0, None], [78, 12, 8, 2])
     grade = Grade(score, {"feedback": prose(f"feedback {key}", 500)})
-    experiment.attempts.add(generation, task.id, Attempt(result, change))
-    experiment.attempts.grade(generation, task.id, grade, None)
+    experiment.attempts.add_graded(generation, task.id, Attempt(result, change), grade, None)
 
 
 def add_knowledge(experiment, generation, task):

@@ -14,7 +14,7 @@ from support import long_run
 from support.long_run import phase_of, receipt_of
 
 DEADLINE_SEC = 300
-_UNGRADED = "SELECT generation, task_id FROM attempts EXCEPT SELECT generation, task_id FROM grades"
+_UNGRADED = "SELECT key FROM attempts WHERE result IS NULL"
 
 # Most of a short life would go to imports, so processes fork from one that has done them.
 _processes = multiprocessing.get_context("forkserver")

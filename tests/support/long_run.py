@@ -103,7 +103,7 @@ def kept_receipts(folder="."):
 
 
 def _without_times(experiment, score):
-    change = experiment.attempts.change(score.generation, score.task_id)
+    change = experiment.attempts.change(score.key)
     return {path: entry and entry[:2] for path, entry in change.items()}
 
 
@@ -113,12 +113,15 @@ def outcome(folder="."):
         [experiment] = store.experiments()
         return {
             "state": experiment.state,
-            "scores": experiment.attempts.scores(),
+            "scores": [each[:5] for each in experiment.attempts.scores()],
             "attempts": [
                 (trace.model_output, trace.tool_trace, trace.eval_result)
                 for trace in experiment.attempts.traces()
             ],
-            "seen by forums": experiment.attempts.visible(through_generation=3),
+            "seen by forums": [
+                each.model_dump(exclude={"key", "tokens", "turns", "cost_usd", "seconds"})
+                for each in experiment.attempts.visible(through_generation=3)
+            ],
             "changes": [_without_times(experiment, each) for each in experiment.attempts.scores()],
             "posts": experiment.posts.all(),
             "lessons": experiment.lessons.latest(),

@@ -138,8 +138,7 @@ def _strategy_arms(flags: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _without_seeds(strategy: str) -> dict[str, Any]:
     """A control that is given no lessons is given no seed bundle either."""
-    from ksi.orchestrator.components import make_strategy
-    from ksi.orchestrator.strategy import memory_policy_of
+    from ksi.orchestrator.strategy import make_strategy, memory_policy_of
 
     if memory_policy_of(make_strategy(strategy)).imported_lessons:
         return {}

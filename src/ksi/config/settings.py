@@ -1,8 +1,8 @@
 """Every option of a run, with its default and its help text."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +27,28 @@ def _list(group: str, help: str, **details: Any) -> list[str]:
 
 def _path(group: str, help: str, **details: Any) -> str | Path | None:
     return _flag(group, None, help, type=Path, **details)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The flags of one model: the agents', or with the `prefix` "knowledge-" the learner's."""
+
+    model: str | None
+    base_url: str | None
+    provider_profile: str | Path | None
+    context_tokens: int | None
+    max_output_tokens: int | None
+    price: str | None
+    prefix: str = ""
+
+    def flag(self, name: str) -> str:
+        return f"--{self.prefix}{name}"
+
+    def with_own_flags(self, message: str) -> str:
+        """A message about the agents' model, with this model's flags in the place of theirs."""
+        for name in ("model", "base-url", "provider-profile", "price"):
+            message = message.replace(f"--{name}", self.flag(name))
+        return message
 
 
 @dataclass
@@ -370,6 +392,29 @@ class GenerationConfig:
         others = {name: value for name, value in values.items() if name not in attributes}
         return cls(**own, options=others)
 
+    @property
+    def agent_model_settings(self) -> ModelSettings:
+        return ModelSettings(
+            self.model,
+            self.base_url,
+            self.provider_profile,
+            self.context_tokens,
+            self.max_output_tokens,
+            self.price,
+        )
+
+    @property
+    def knowledge_model_settings(self) -> ModelSettings:
+        return ModelSettings(
+            self.knowledge_model,
+            self.knowledge_base_url,
+            self.knowledge_provider_profile,
+            self.knowledge_context_tokens,
+            self.max_output_tokens,
+            self.knowledge_price,
+            prefix="knowledge-",
+        )
+
     def is_solved(self, score: float | None) -> bool:
         return score is not None and score >= self.solved_threshold
 
@@ -379,9 +424,20 @@ class GenerationConfig:
         return Namespace(**{**self.options, **own})
 
 
-def declared_options() -> Iterator[tuple[str, str, Option]]:
-    """Yield the attribute, the help group and the option of each field that is a flag."""
-    for each in fields(GenerationConfig):
-        if each.metadata:
-            option = Option(**{"name": each.name, **each.metadata["option"]})
-            yield each.name, each.metadata["group"], option
+@cache
+def declared_options() -> tuple[tuple[str, str, Option], ...]:
+    """The attribute, the help group and the option of each field that is a flag."""
+    flags = ((each.name, each.metadata) for each in fields(GenerationConfig) if each.metadata)
+    return tuple(
+        (name, it["group"], Option(**{"name": name, **it["option"]})) for name, it in flags
+    )
+
+
+def attempt_options() -> list[Option]:
+    """KSI's own options that say how a task is attempted and graded."""
+    others = ("evaluator", "solved_threshold", "max_attempt_cost_usd")
+    return [
+        option
+        for _, group, option in declared_options()
+        if group in (MODEL, ATTEMPTS) or option.name in others
+    ]

@@ -5,41 +5,27 @@ as in a run, so it sees the lessons of those before it, and a stop loses nothing
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ksi.attempts.cancellation import Cancellation
-from ksi.attempts.executor import LocalExecutor
-from ksi.attempts.stand_in import stand_in
 from ksi.config.settings import GenerationConfig
 from ksi.errors import DistillationStalledError, InputError
-from ksi.eval.registry import NoopEvaluator
 from ksi.experiments.transcript_store import TranscriptsState, store_transcript
 from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.cases import FEWEST_CASES
-from ksi.knowledge.learner import learner_for
-from ksi.knowledge.limits import MemoryLimits
-from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
-from ksi.llm.settings import provider_environment
-from ksi.memory.parity import Gate
-from ksi.memory.search import index_builder
-from ksi.memory.steps import Replies, generation_key, seeded_key, stalled_key
+from ksi.memory.steps import generation_key, seeded_key, stalled_key
 from ksi.memory.store import Experiment, Store
-from ksi.orchestrator.budget import SpendLimit
 from ksi.orchestrator.learning.distillation import distil_lessons
-from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.placing import check_destinations
 from ksi.orchestrator.setup.stored_settings import common_settings
 from ksi.orchestrator.setup.tasks import MAX_TASKS
 from ksi.text import CHARS_PER_TOKEN
 from ksi.text.redaction import scrub
 from ksi.tokens import Charge, TokenUsage
 from ksi.transcripts.files import TranscriptFiles
-from ksi.workspace.temporary import temporary_folder
 
 _GENERATION_SIZE = 100
 _TOKENS_BESIDE_THE_TRANSCRIPTS, _REPLY_TOKENS = 4_000, 1_000
@@ -82,41 +68,28 @@ def learn(
 
     A dry run ends after `on_plan`, and changes nothing.
     """
-    check_destinations(config)
-    args = config.to_args()
-    model = model_from_env(provider_environment(args), args)
-    model.look_up()
-    spend_limit = SpendLimit(config, model.name)
-    spend_limit.require_prices([model.name])
-    with ExitStack() as stack:
-        store, earlier = _open(config, stack)
-        with store.database.transaction():
-            experiment = earlier or store.create(config.experiment_name)
-            run = _new_run(config, experiment, model, spend_limit, observers)
-            if not config.dry_run:
-                stack.enter_context(experiment.locked())
+    path = Path(config.knowledge_db_path or "")
+    config = replace(config, resume=_has_experiment(path, config.experiment_name))
+    with open_run(config, (), observers, read_only=config.dry_run) as run:
+        model = run.components.knowledge_model
+        run.components.check_model(model)
+        if run.resumed:
+            require_learned(run.resumed)
+        with run.blobs.transaction():
             intake = _take_in(run, model, TranscriptFiles(paths))
             if not config.dry_run:
                 _record_settings(run, model)
         on_plan(_plan(run, model, intake))
         if not config.dry_run:
             _distil_all(run)
-        yield experiment
+        yield run.experiment
 
 
-def _open(config: GenerationConfig, stack: ExitStack) -> tuple[Store, Experiment | None]:
-    """The store, and the experiment if it exists. A dry run starts a new one in a scratch store."""
-    path = Path(config.knowledge_db_path or "")
-    if not config.dry_run or path.exists():
-        store = stack.enter_context(Store(path, writable=not config.dry_run))
-        earlier = store.find(config.experiment_name)
-        if earlier and earlier.is_running_or_has_work:
-            require_learned(earlier)
-            return store, earlier
-        if not config.dry_run:
-            return store, None
-    scratch = Path(stack.enter_context(temporary_folder()), "store")
-    return stack.enter_context(Store(scratch)), None
+def _has_experiment(path: Path, name: str) -> bool:
+    if not path.is_file():
+        return False
+    with Store(path, writable=False) as store:
+        return store.find(name) is not None
 
 
 def require_learned(experiment: Experiment) -> None:
@@ -125,34 +98,6 @@ def require_learned(experiment: Experiment) -> None:
             f"{experiment.name!r} is a run on tasks, and takes no transcripts. Choose another "
             "--experiment-name. To build on its lessons, export them and pass --seed-bundle-path"
         )
-
-
-def _new_run(
-    config: GenerationConfig,
-    experiment: Experiment,
-    model: ChatModel,
-    spend_limit: SpendLimit,
-    observers: Sequence[object],
-) -> Run:
-    build_index, window = index_builder(config.require_vector), model.context_tokens
-    return Run(
-        config=config,
-        experiment=experiment,
-        tasks={},
-        executor=LocalExecutor(config.to_args(), stand_in(with_reference=False), NoopEvaluator()),
-        model=model,
-        gate=Gate(config.solved_threshold),
-        learner=learner_for(
-            window, config.learner_context_share, build_index, config.verbatim_examples
-        ),
-        memory_limits=MemoryLimits(),
-        observers=CompositePersistence(observers),
-        progress=Progress(experiment.name, generations=0, tasks=0, holdouts=0),
-        cancellation=Cancellation(on_interrupt=lambda: None),
-        spend_limit=spend_limit,
-        replies=Replies(experiment.database, experiment.experiment_id),
-        build_index=build_index,
-    )
 
 
 def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:

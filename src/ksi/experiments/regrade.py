@@ -16,7 +16,7 @@ from ksi.eval.baseline import Baseline
 from ksi.eval.registry import EVALUATORS, judge_of, visible_keys_of
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.database import storable
-from ksi.memory.ledger import Spend
+from ksi.memory.ledger import Account, Spend
 from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.steps import generation_key, seeded_key
@@ -75,7 +75,7 @@ class _Billed(Unsupervised, pipeline.AttemptRecorder):
     def charge(self, charge: Charge) -> None:
         charge = self._limit.priced(charge)
         agent_id = self._experiment.tasks.by_id[self._attempt.task_id].agent_id
-        self._experiment.ledger.add(self._attempt.generation, "regrade", agent_id, charge)
+        self._experiment.ledger.add(Account(self._attempt.generation, "regrade", agent_id), charge)
         self._limit.add(self, Spend.of(charge))
 
 
@@ -143,7 +143,8 @@ def _grade_all(
 ) -> list[Verdict]:
     stop = Cancellation(executor.abort)
     harness = pipeline.JobContext(executor, experiment.database, config.max_task_retries, stop)
-    spend_limit = SpendLimit(config, experiment.settings["model"])
+    spend_limit = SpendLimit(config, stop)
+    spend_limit.add_model(experiment.settings["model"], config.agent_model_settings)
     spend_limit.spend = experiment.ledger.total()
 
     def baseline_of(task: StoredTask) -> Baseline:
@@ -155,7 +156,7 @@ def _grade_all(
         return check.baseline
 
     def grade_one(old: Score) -> Verdict | None:
-        attempt = experiment.attempts.get(old.generation, old.task_id)
+        attempt = experiment.attempts.get(old.key)
         if attempt is None or attempt.error:
             return None
         task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]

@@ -73,8 +73,8 @@ def store_transcript(
         tool_trace=result.tool_trace,
     )
     experiment.tasks.add([task])
-    experiment.attempts.add(generation, task_id, Attempt(result))
-    experiment.attempts.grade(generation, task_id, grade, abridged(_admitted(gate, trace)))
+    visible = abridged(_admitted(gate, trace))
+    experiment.attempts.add_graded(generation, task_id, Attempt(result), grade, visible)
     if logged.score is not None:
         experiment.lessons.mark_shown(generation, task_id, scrub_data(logged.lesson_ids))
 
@@ -89,8 +89,9 @@ class TranscriptsState(GenerationState):
     def whole(self, author: Author) -> Author:
         """The user's message is the task, and the system prompt is read beside it."""
         case = author.case
+        task_id, key = author.task.id, self.attempts[author.task.id].key
         trace = self.run.experiment.attempts.trace(
-            Score(self.generation, author.task.id, self._score_of(author.task.id), None, None)
+            Score(self.generation, task_id, self._score_of(task_id), None, None, key)
         )
         system_prompt = self._without_lessons(trace.runtime_meta["system_prompt"])
         prompts = (VisiblePrompt(role="system", text=system_prompt),) if system_prompt else ()

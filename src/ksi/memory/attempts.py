@@ -3,8 +3,8 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ksi.memory.database import Database, Table, encode, storable
@@ -15,8 +15,25 @@ from ksi.text.redaction import redact, redact_data
 from ksi.tokens import TokenUsage
 from ksi.workspace.trees import Change, change_from
 
-_THIS = "experiment = ?1 AND generation = ?2 AND task_id = ?3"
-_GRADED = "attempts JOIN grades USING (experiment, generation, task_id)"
+GENERATION = "generation"
+"""The purpose of the attempts that give a run its scores."""
+
+_THIS = "experiment = ?1 AND key = ?2"
+_USED = "uses JOIN attempts USING (experiment, key)"
+_SCORE = (
+    "generation, task_id, score, grade_error, carried_from, key, purpose, repeat, lessons_version,"
+    " tokens, turns, cost_usd, seconds"
+)
+_SHOWN = """coalesce(lessons_shown, (
+    SELECT json_group_array(lesson_id) FROM shown
+    WHERE (experiment, task_id, generation) = (uses.experiment, uses.task_id, uses.generation)
+    AND purpose = 'generation'
+))"""
+_IS_BEGUN = """(
+    EXISTS (SELECT 1 FROM attempts WHERE (experiment, key) = (uses.experiment, uses.key))
+    OR EXISTS (SELECT 1 FROM journal WHERE (experiment, key) = (uses.experiment, uses.key))
+)"""
+_CONTENT = "transcript, change, usage, error, stop_reason, tokens, turns, cost_usd, seconds, origin"
 
 _WORDS = {
     "max_steps": "reached --max-steps",
@@ -54,12 +71,42 @@ class Grade:
     error: str | None = None
 
 
+class Effort(NamedTuple):
+    """What an attempt took, besides its tokens. `turns` counts its model calls."""
+
+    turns: int = 0
+    cost_usd: float | None = None
+    seconds: float | None = None
+
+
+class Use(NamedTuple):
+    """One request for the attempt that has `key`. `memory` is a hash of what its agent is given."""
+
+    purpose: str
+    generation: int
+    task_id: str
+    key: str
+    memory: str = ""
+    repeat: int = 0
+    lessons_version: str | None = None
+
+
 class Score(NamedTuple):
+    """A graded attempt in one of its uses. Its figures are the same, whoever paid for it."""
+
     generation: int
     task_id: str
     score: float | None
     error: str | None
     carried_from: int | None
+    key: str
+    purpose: str = GENERATION
+    repeat: int = 0
+    lessons_version: str | None = None
+    tokens: int = 0
+    turns: int = 0
+    cost_usd: float | None = None
+    seconds: float | None = None
 
 
 class Attempts(Table):
@@ -67,37 +114,99 @@ class Attempts(Table):
         super().__init__(database, experiment_id)
         self._tasks = tasks
 
-    def add(self, generation: int, task_id: str, attempt: Attempt) -> None:
+    def request(self, use: Use, lessons_shown: Sequence[str] | None = None) -> None:
+        """Record why an attempt is wanted, before it is made."""
+        shown = None if lessons_shown is None else json.dumps(lessons_shown)
+        self.insert("uses", **use._asdict(), lessons_shown=shown)
+
+    def mark_found(self, use: Use, lesson_ids: Sequence[str]) -> None:
+        """Add the lessons that an agent's search found to those that its use was shown."""
+        self.query(
+            "UPDATE uses SET lessons_shown = (SELECT json_group_array(value) FROM ("
+            "SELECT value FROM json_each(lessons_shown) UNION SELECT value FROM json_each(?6)"
+            ")) WHERE (experiment, purpose, generation, task_id, key) = (?1, ?2, ?3, ?4, ?5)",
+            *use[:4],
+            json.dumps(lesson_ids),
+        )
+
+    def begun(self, generation: int, purpose: str = GENERATION) -> dict[str, Use]:
+        """By task, the uses whose attempt has left something."""
+        rows = self.query(
+            f"SELECT {', '.join(Use._fields)} FROM uses"
+            f" WHERE experiment = ?1 AND generation = ?2 AND purpose = ?3 AND {_IS_BEGUN}",
+            generation,
+            purpose,
+        )
+        return {use.task_id: use for use in map(Use._make, rows)}
+
+    def forget_requests(self, generation: int, purpose: str) -> None:
+        """Drop the uses whose attempt never began."""
+        here = "experiment = ?1 AND generation = ?2 AND purpose = ?3"
+        self.query(f"DELETE FROM uses WHERE {here} AND NOT {_IS_BEGUN}", generation, purpose)
+
+    def next_repeats(self) -> dict[tuple[str, str], int]:
+        """By task and memory, the first repeat that no use has taken."""
+        sql = "SELECT task_id, memory, max(repeat) FROM uses WHERE experiment = ?1 GROUP BY 1, 2"
+        return {(task_id, memory): last + 1 for task_id, memory, last in self.query(sql)}
+
+    def add(
+        self, key: str, attempt: Attempt, effort: Effort | None = None, origin: str | None = None
+    ) -> None:
+        """Store an attempt, and drop its journal. Experiments of the same `origin` may share it."""
         result = attempt.redacted().result
         parts = [result.output, result.tool_trace, result.runtime_meta]
-        transcript = self.database.put_json(parts, keep_dummy_keys=True)
         with self.database.transaction():
             self.insert(
                 "attempts",
-                generation=generation,
-                task_id=task_id,
-                transcript=transcript,
+                key=key,
+                transcript=self.database.put_json(parts, keep_dummy_keys=True),
                 change=self.database.put_json(attempt.change, keep_dummy_keys=True),
-                usage=encode(asdict(result.token_usage)),
+                usage=json.dumps(vars(result.token_usage)),
                 error=attempt.error and storable(attempt.error),
+                stop_reason=early_stop_of(result.runtime_meta),
+                tokens=result.token_usage.total,
+                origin=origin,
+                **(effort or Effort())._asdict(),
             )
-            self.query(f"DELETE FROM journal WHERE {_THIS}", generation, task_id)
-            if reason := early_stop_of(result.runtime_meta):
-                self.insert("steps", key=f"stopped/{generation}/{task_id}", value=encode(reason))
+            self.query(f"DELETE FROM journal WHERE {_THIS}", key)
 
-    def stop_reasons(self) -> dict[tuple[int, str], str]:
-        """Of the attempts that ended early. They are kept apart from the large transcripts."""
-        sql = "SELECT key, value FROM steps WHERE experiment = ?1 AND key GLOB 'stopped/*'"
-        rows = ((*key.split("/", 2), reason) for key, reason in self.query(sql))
-        return {(int(number), task_id): json.loads(reason) for _, number, task_id, reason in rows}
+    def add_graded(
+        self,
+        generation: int,
+        task_id: str,
+        attempt: Attempt,
+        grade: Grade,
+        visible: VisibleAttempt | None,
+    ) -> None:
+        """Store a generation's attempt that was made outside KSI."""
+        key = f"given/{generation}/{task_id}"
+        self.request(Use(GENERATION, generation, task_id, key))
+        self.add(key, attempt)
+        self.grade(key, grade, visible)
 
-    def early_stops(self) -> dict[str, int]:
-        """How many attempts ended for each reason, the commonest first."""
-        return dict(Counter(sorted(self.stop_reasons().values())).most_common())
+    def take_shared(self, key: str, origin: str) -> tuple[int, Grade] | None:
+        """Copy another experiment's scored attempt. Returns that experiment's id, and the grade."""
+        found = self.query(
+            "SELECT experiment, score, result FROM attempts"
+            " WHERE experiment != ?1 AND key = ?2 AND origin = ?3 AND score IS NOT NULL LIMIT 1",
+            key,
+            origin,
+        )
+        if not found or self.query(f"SELECT 1 FROM attempts WHERE {_THIS}", key):
+            return None
+        ((other, score, result),) = found
+        self.query(
+            f"INSERT INTO attempts (experiment, key, {_CONTENT})"
+            f" SELECT ?1, key, {_CONTENT} FROM attempts WHERE experiment = ?3 AND key = ?2",
+            key,
+            other,
+        )
+        self.query(f"DELETE FROM journal WHERE {_THIS}", key)
+        return other, Grade(score, self.database.get_json(result))
 
-    def get(self, generation: int, task_id: str) -> Attempt | None:
+    def get(self, key: str) -> Attempt | None:
         sql = f"SELECT transcript, change, usage, error FROM attempts WHERE {_THIS}"
-        rows = self.query(sql, generation, task_id)
+        rows = self.query(sql, key)
         if not rows:
             return None
         transcript, change, usage, error = rows[0]
@@ -105,102 +214,102 @@ class Attempts(Table):
         result = RuntimeResult(output, tool_trace, meta, TokenUsage(**json.loads(usage)))
         return Attempt(result, change_from(self.database.get_json(change)), error)
 
-    def change(self, generation: int, task_id: str) -> Change:
+    def change(self, key: str) -> Change:
         """The attempt's `change` alone, which spares reading its transcript."""
-        ((digest,),) = self.query(f"SELECT change FROM attempts WHERE {_THIS}", generation, task_id)
+        ((digest,),) = self.query(f"SELECT change FROM attempts WHERE {_THIS}", key)
         return change_from(self.database.get_json(digest))
 
-    def usage(self, generation: int, task_id: str) -> TokenUsage:
-        ((usage,),) = self.query(f"SELECT usage FROM attempts WHERE {_THIS}", generation, task_id)
+    def usage(self, key: str) -> TokenUsage:
+        ((usage,),) = self.query(f"SELECT usage FROM attempts WHERE {_THIS}", key)
         return TokenUsage(**json.loads(usage))
 
-    def metrics(self, generation: int, task_id: str) -> dict[str, float]:
+    def metrics(self, key: str) -> dict[str, float]:
         """The named numbers that the evaluator gave beside the score."""
-        ((digest,),) = self.query(f"SELECT result FROM grades WHERE {_THIS}", generation, task_id)
+        ((digest,),) = self.query(f"SELECT result FROM attempts WHERE {_THIS}", key)
         named = self.database.get_json(digest).get(METRICS_KEY)
         items = named.items() if isinstance(named, dict) else ()
         return {name: float(value) for name, value in items if isinstance(value, int | float)}
 
-    def grade(
-        self, generation: int, task_id: str, grade: Grade, visible: VisibleAttempt | None
-    ) -> None:
-        self.insert(
-            "grades",
-            generation=generation,
-            task_id=task_id,
-            score=grade.score,
-            error=grade.error and storable(grade.error),
-            result=self.database.put_json(grade.result),
-            visible=visible and encode(visible.model_dump()),
-        )
-
-    def regrade(self, old: Score, grade: Grade, visible: VisibleAttempt | None) -> None:
-        """Replace a verdict, also where it was carried forward, and keep the old one."""
-        keys = (old.generation, old.task_id)
+    def grade(self, key: str, grade: Grade, visible: VisibleAttempt | None) -> None:
         with self.database.transaction():
             self.query(
-                "INSERT INTO old_grades SELECT experiment, generation, task_id, score, error,"
-                f" result, ?4 FROM grades WHERE {_THIS}",
-                *keys,
-                time.time(),
+                "UPDATE attempts SET (score, grade_error, result, visible) = (?3, ?4, ?5, ?6)"
+                f" WHERE {_THIS}",
+                key,
+                grade.score,
+                grade.error and storable(grade.error),
+                self.database.put_json(grade.result),
+                visible and encode(visible.model_dump(exclude_defaults=True)),
             )
-            copies = self.query(
-                "SELECT generation FROM attempts"
-                " WHERE experiment = ?1 AND carried_from = ?2 AND task_id = ?3",
-                *keys,
-            )
-            for (generation,) in [(old.generation,), *copies]:
-                self.query(f"DELETE FROM grades WHERE {_THIS}", generation, old.task_id)
-                fresh = generation == old.generation
-                self.grade(generation, old.task_id, grade, visible if fresh else None)
 
-    def withdraw(self, generation: int, task_id: str) -> None:
+    def graded(self, keys: Iterable[str]) -> set[str]:
+        """Those of the keys whose attempt has its grade."""
+        rows = self.query(
+            "SELECT key FROM attempts WHERE experiment = ?1 AND result IS NOT NULL"
+            " AND key IN (SELECT value FROM json_each(?2))",
+            json.dumps(list(keys)),
+        )
+        return {key for (key,) in rows}
+
+    def regrade(self, old: Score, grade: Grade, visible: VisibleAttempt | None) -> None:
+        """Replace a verdict, and keep the old one. The key no longer describes the new one."""
+        with self.database.transaction():
+            self.query(
+                "INSERT INTO old_grades SELECT experiment, ?3, ?4, score, grade_error, result, ?5"
+                f" FROM attempts WHERE {_THIS}",
+                *(old.key, old.generation, old.task_id, time.time()),
+            )
+            self.query(f"UPDATE attempts SET origin = NULL WHERE {_THIS}", old.key)
+            self.grade(old.key, grade, visible)
+
+    def withdraw(self, key: str) -> None:
         """Forget an unscored grade, and its attempt too if that failed, so that both are redone."""
-        self.query(f"DELETE FROM grades WHERE {_THIS} AND score IS NULL", generation, task_id)
-        self.query(f"DELETE FROM attempts WHERE {_THIS} AND error IS NOT NULL", generation, task_id)
+        forgotten = "result = NULL, grade_error = NULL"
+        self.query(f"UPDATE attempts SET {forgotten} WHERE {_THIS} AND score IS NULL", key)
+        self.query(f"DELETE FROM attempts WHERE {_THIS} AND error IS NOT NULL", key)
 
     def exist(self) -> bool:
         """Whether any attempt was begun and has left something."""
-        return any(
-            self.query(f"SELECT 1 FROM {table} WHERE experiment = ?1 LIMIT 1")
-            for table in ("attempts", "journal")
-        )
-
-    def begun(self, generation: int) -> set[str]:
-        """The tasks whose attempt in this generation has left something."""
-        here = "WHERE experiment = ?1 AND generation = ?2"
-        sql = f"SELECT task_id FROM attempts {here} UNION SELECT task_id FROM journal {here}"
-        return {task_id for (task_id,) in self.query(sql, generation)}
-
-    def faulted(self) -> set[tuple[int, str]]:
-        """The generation and task of each attempt that failed before a grader saw it."""
-        sql = "SELECT generation, task_id FROM attempts WHERE experiment = ?1 AND error IS NOT NULL"
-        return set(self.query(sql))
+        return bool(self.query(f"SELECT 1 FROM uses WHERE experiment = ?1 AND {_IS_BEGUN} LIMIT 1"))
 
     def carry_forward(self, best: Score, generation: int) -> None:
         """Repeat a solved attempt in a later generation, at no cost and unseen by forums."""
-        keys = (best.generation, best.task_id, generation)
-        with self.database.transaction():
-            self.query(
-                "INSERT OR IGNORE INTO attempts SELECT experiment, ?4, task_id, transcript, change,"
-                f" '{{}}', error, generation FROM attempts WHERE {_THIS}",
-                *keys,
-            )
-            self.query(
-                "INSERT OR IGNORE INTO grades SELECT experiment, ?4, task_id, score, error, result,"
-                f" NULL FROM grades WHERE {_THIS}",
-                *keys,
-            )
+        use = Use(GENERATION, generation, best.task_id, best.key, best.key)
+        self.insert("uses", **use._asdict(), carried_from=best.generation)
 
     def scores(self, generation: int | None = None) -> list[Score]:
-        """The graded attempts, by generation and then in the order of the tasks."""
-        rows = self.query(
-            f"SELECT generation, task_id, score, grades.error, carried_from FROM {_GRADED}"
-            " WHERE experiment = ?1 AND generation = coalesce(?2, generation)",
-            generation,
-        )
+        """The generations' graded attempts, by generation and then in the order of the tasks."""
+        found = self._scores("purpose = ?2 AND generation = coalesce(?3, generation)", generation)
         tasks = self._tasks.by_id
-        return sorted(map(Score._make, rows), key=lambda s: (s[0], tasks[s.task_id].position))
+        return sorted(found, key=lambda each: (each.generation, tasks[each.task_id].position))
+
+    def trials(self) -> list[Score]:
+        """The graded attempts of every other purpose. A validation task's are among them."""
+        found = self._scores("purpose != ?2")
+        return sorted(found, key=lambda it: (it.generation, it.purpose, it.task_id, it.repeat))
+
+    def _scores(self, condition: str, *values: object) -> Iterator[Score]:
+        sql = f"SELECT {_SCORE} FROM {_USED} WHERE experiment = ?1 AND result IS NOT NULL"
+        return map(Score._make, self.query(f"{sql} AND {condition}", GENERATION, *values))
+
+    def stop_reasons(self) -> dict[tuple[int, str], str]:
+        """By generation and task, why each attempt that ended early did so."""
+        return {row[:2]: row[2] for row in self._of_generations("stop_reason")}
+
+    def early_stops(self) -> dict[str, int]:
+        """How many attempts ended for each reason, the commonest first."""
+        return dict(Counter(sorted(self.stop_reasons().values())).most_common())
+
+    def faulted(self) -> set[tuple[int, str]]:
+        """The generation and task of each attempt that failed before a grader saw it."""
+        return {row[:2] for row in self._of_generations("error")}
+
+    def _of_generations(self, column: str) -> list[Any]:
+        return self.query(
+            f"SELECT generation, task_id, {column} FROM {_USED} WHERE experiment = ?1"
+            f" AND purpose = ?2 AND carried_from IS NULL AND {column} IS NOT NULL",
+            GENERATION,
+        )
 
     def best(self, through_generation: int) -> dict[str, Score]:
         """Each training task's earliest best attempt, among those that were scored."""
@@ -216,29 +325,46 @@ class Attempts(Table):
     def visible(
         self, *, through_generation: int, since_generation: int = 1, task_id: str | None = None
     ) -> list[VisibleAttempt]:
-        """What passed the gate. Prompts and searches read attempts through this alone."""
-        sql = (
-            "SELECT visible FROM grades"
-            " WHERE experiment = ?1 AND generation BETWEEN ?2 AND ?3 AND visible IS NOT NULL"
-        )
-        if task_id is None:
-            rows = self.query(sql, since_generation, through_generation)
-        else:
-            rows = self.query(
-                f"{sql} AND task_id = ?4", since_generation, through_generation, task_id
-            )
-        found = (VisibleAttempt.model_validate_json(body) for (body,) in rows)
+        """What passed the gate of the generations' attempts. Prompts and searches read this."""
+        condition = "generation BETWEEN ?3 AND ?4 AND visible IS NOT NULL AND carried_from IS NULL"
+        values: list[object] = [GENERATION, since_generation, through_generation]
+        if task_id is not None:
+            condition, values = f"{condition} AND task_id = ?5", [*values, task_id]
+        found = self._visible(f"purpose = ?2 AND {condition}", *values)
         return sorted(found, key=lambda a: (a.generation, self._tasks.by_id[a.task_id].position))
+
+    def outcome(self, use: Use, solved_threshold: float) -> VisibleAttempt:
+        """What may be read of a graded use. Where the gate let nothing through, only its score."""
+        here = "(purpose, generation, task_id, key) = (?2, ?3, ?4, ?5)"
+        (found,) = self._visible(here, *use[:4], solved_threshold=solved_threshold)
+        return found
+
+    def _visible(
+        self, condition: str, *values: object, solved_threshold: float = 1.0
+    ) -> Iterator[VisibleAttempt]:
+        names = ("generation", "task_id", "key", "repeat", "tokens", "turns", "cost_usd", "seconds")
+        rows = self.query(
+            f"SELECT visible, score, {_SHOWN}, {', '.join(names)} FROM {_USED}"
+            f" WHERE experiment = ?1 AND {condition}",
+            *values,
+        )
+        for body, score, shown, *figures in rows:
+            graded = score is not None
+            solved = graded and score >= solved_threshold
+            fields = {"score": score or 0.0, "solved": solved, "graded": graded}
+            fields = json.loads(body) if body else fields
+            fields.update(zip(names, figures, strict=True), lessons_shown=json.loads(shown))
+            yield VisibleAttempt.model_validate(fields)
 
     def trace(self, score: Score) -> TaskTrace:
         """The whole attempt, hidden output included: for people and observers, not for models."""
-        keys = (score.generation, score.task_id)
         task = self._tasks.by_id[score.task_id]
-        sql = f"SELECT transcript, usage, result FROM {_GRADED} WHERE {_THIS}"
-        transcript, usage, result = self.query(sql, *keys)[0]
+        sql = f"SELECT transcript, usage, result FROM attempts WHERE {_THIS}"
+        transcript, usage, result = self.query(sql, score.key)[0]
         output, tool_trace, meta = self.database.get_json(transcript)
         if score.carried_from is not None:
             meta |= {"carry_forward": True, "carried_from_generation": score.carried_from}
+            usage = "{}"
         if task.holdout:
             meta["holdout"] = True
         return TaskTrace(
@@ -258,22 +384,15 @@ class Attempts(Table):
     def traces(self) -> Iterator[TaskTrace]:
         return map(self.trace, self.scores())
 
-    def journal(self, generation: int, task_id: str) -> list[Any]:
+    def journal(self, key: str) -> list[Any]:
         sql = f"SELECT entry FROM journal WHERE {_THIS} ORDER BY step"
-        return [json.loads(entry) for (entry,) in self.query(sql, generation, task_id)]
+        return [json.loads(entry) for (entry,) in self.query(sql, key)]
 
-    def record(self, generation: int, task_id: str, step: int, entry: Any) -> None:
+    def record(self, key: str, step: int, entry: Any) -> None:
+        """Add a step to an attempt's journal, and forget any later ones."""
         with self.database.transaction():
-            self.query(
-                f"DELETE FROM journal WHERE {_THIS} AND step >= ?4", generation, task_id, step
-            )
-            self.insert(
-                "journal",
-                generation=generation,
-                task_id=task_id,
-                step=step,
-                entry=encode(entry, keep_dummy_keys=True),
-            )
+            self.query(f"DELETE FROM journal WHERE {_THIS} AND step >= ?3", key, step)
+            self.insert("journal", key=key, step=step, entry=encode(entry, keep_dummy_keys=True))
 
 
 def early_stop_of(runtime_meta: Mapping[str, Any]) -> str | None:

@@ -10,18 +10,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from ksi.errors import StoreError
+from ksi.memory.migrations import FORMAT_VERSION, migrate
 from ksi.text import well_formed
 from ksi.text.redaction import redact, redact_data
 
 APPLICATION_ID = 0x4B534931
-# Script N takes a store from format N - 1 to format N.
-MIGRATIONS = ("schema.sql",)
-FORMAT_VERSION = len(MIGRATIONS)
 _JSON_IS_NO_STORE = (
     "a bundle or a result file is no store. Name the run's .sqlite file, or start a run from a "
     "bundle with --seed-bundle-path"
@@ -138,7 +135,7 @@ class Database:
         ((verdict,),) = self.query("PRAGMA quick_check(1)")
         if verdict != "ok":
             raise StoreError(f"cannot use the store {self.path}: {_DAMAGED}")
-        with suppress(OSError):  # The first release let everybody read its stores.
+        with suppress(OSError):  # It holds hidden tests, however it was made or copied.
             self.path.chmod(self.path.stat().st_mode & 0o700)
         self._choose_journal()
         self._migrate()
@@ -191,10 +188,9 @@ class Database:
     def _migrate(self) -> None:
         if self._format_version() < FORMAT_VERSION:
             with self.transaction():
-                version = self._format_version()  # Another process may have come first.
-                for name in MIGRATIONS[version:]:
-                    for statement in _statements(files(__package__).joinpath(name).read_text()):
-                        self.query(statement)
+                # Another process may have come first.
+                if (version := self._format_version()) < FORMAT_VERSION:
+                    migrate(self, version)
                 self.query(f"PRAGMA user_version = {FORMAT_VERSION}")
                 self.query(f"PRAGMA application_id = {APPLICATION_ID}")
 
@@ -263,16 +259,6 @@ def _address(path: Path, writable: bool) -> str:
     # Even a reader makes files beside the store, unless it is told that nobody writes.
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     return f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
-
-
-def _statements(script: str) -> Iterator[str]:
-    """One by one, since `executescript` would end the transaction."""
-    statement = ""
-    for line in script.splitlines(keepends=True):
-        statement += line
-        if sqlite3.complete_statement(statement):
-            yield statement
-            statement = ""
 
 
 def _advice(error: Exception, path: Path) -> str:

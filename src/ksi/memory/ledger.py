@@ -1,8 +1,8 @@
 """One row for each billed model call."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from ksi.memory.database import Table
 from ksi.tokens import Charge, TokenUsage
@@ -11,6 +11,8 @@ UNREPORTED = Charge(TokenUsage(), "(not reported)")
 """Stands for whatever an attempt spent without saying so. It counts as no call."""
 CUT_SHORT = Charge(TokenUsage(), "(ended before it reported)")
 """The same, for an attempt that raised or ran out of time. Its runtime may well report usage."""
+
+_TOKENS = "input_tokens, output_tokens, cache_creation_input_tokens, cache_read_input_tokens"
 
 
 @dataclass(frozen=True)
@@ -58,17 +60,47 @@ class Spend:
         )
 
 
+class Account(NamedTuple):
+    """What a call is charged to. `attempt` is the key of the attempt that it makes or grades."""
+
+    generation: int
+    phase: str
+    agent_id: str
+    attempt: str = ""
+
+
 class Ledger(Table):
-    def add(self, generation: int, phase: str, agent_id: str, charge: Charge) -> None:
+    """The experiment's bill. It leaves out attempts that another experiment paid for."""
+
+    _counts = "NOT shared"
+
+    @property
+    def with_shared(self) -> "Ledger":
+        """What the experiment would have cost in a store of its own, for comparing it."""
+        ledger = Ledger(self.database, self.experiment_id)
+        ledger._counts = "TRUE"
+        return ledger
+
+    def add(self, account: Account, charge: Charge) -> None:
         self.insert(
             "calls",
-            generation=generation,
-            phase=phase,
-            agent_id=agent_id,
+            **account._asdict(),
             model=charge.model,
             estimated=charge.estimated,
             cost_usd=charge.cost_usd,
-            **asdict(charge.usage),
+            shared=False,
+            **vars(charge.usage),
+        )
+
+    def share(self, payer: int, account: Account, grading_phase: str) -> None:
+        """Copy the calls of an attempt that the experiment with the id `payer` has."""
+        self.query(
+            "INSERT INTO calls SELECT NULL, ?1, ?2, CASE phase WHEN 'grade' THEN ?6 ELSE ?3 END,"
+            f" ?4, model, {_TOKENS}, estimated, cost_usd, attempt, TRUE"
+            " FROM calls WHERE experiment = ?7 AND attempt = ?5",
+            *account,
+            grading_phase,
+            payer,
         )
 
     def by(self, column: Literal["generation", "phase", "agent_id", "model"]) -> dict[Any, Spend]:
@@ -81,16 +113,15 @@ class Ledger(Table):
     def total(self) -> Spend:
         return sum(self.by("phase").values(), Spend())
 
-    def of_unit(self, generation: int, phase: str, agent_id: str) -> Spend:
+    def of_attempt(self, key: str) -> Spend:
         """Tries that were interrupted count too."""
-        spends = self._grouped(["phase"], "generation = ?2 AND agent_id = ?3", generation, agent_id)
-        return spends.get((phase,), Spend())
+        spends = self._grouped(["attempt"], "attempt = ?2 AND phase != 'grade'", key)
+        return spends.get((key,), Spend())
 
     def fill_in_prices(self, priced: Callable[[Charge], Charge]) -> None:
         """Price the calls whose price was unknown when they were made."""
         rows = self.query(
-            "SELECT id, model, input_tokens, output_tokens, cache_creation_input_tokens,"
-            " cache_read_input_tokens FROM calls WHERE experiment = ?1 AND cost_usd IS NULL"
+            f"SELECT id, model, {_TOKENS} FROM calls WHERE experiment = ?1 AND cost_usd IS NULL"
         )
         with self.database.transaction():
             for call_id, model, *counts in rows:
@@ -109,7 +140,8 @@ class Ledger(Table):
             " total(cost_usd), sum(cost_usd IS NULL AND input_tokens + output_tokens"
             " + cache_creation_input_tokens + cache_read_input_tokens = 0),"
             f" sum(model = '{CUT_SHORT.model}'), {key}"
-            f" FROM calls WHERE experiment = ?1 AND {condition} GROUP BY {key} ORDER BY {key}",
+            f" FROM calls WHERE experiment = ?1 AND {self._counts} AND {condition}"
+            f" GROUP BY {key} ORDER BY {key}",
             *values,
         )
         return {row[10:]: Spend(TokenUsage(*row[:4]), *row[4:10]) for row in rows}

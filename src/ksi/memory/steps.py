@@ -21,6 +21,11 @@ def seeded_key(generation: int) -> str:
     return f"seeded/{generation}"
 
 
+def state_key(generation: int) -> str:
+    """Holds the strategy's `ctx.state` as the generation left it."""
+    return f"state/{generation}"
+
+
 def stalled_key(generation: int) -> str:
     """Marks that every distillation of the generation failed."""
     return f"stalled/{generation}"

@@ -1,158 +1,293 @@
-"""The attempt phase: each task is attempted, stored, graded and stored again."""
+"""Attempts tasks with a memory, under keys of their content, and pays for no key twice."""
 
 import json
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from ksi.attempts.jobs import AttemptJob, stored_tree
-from ksi.attempts.pipeline import JobContext, attempt_and_grade
+from ksi.attempts.jobs import NO_MEMORY, AttemptJob, GradeJob, stored_tree
+from ksi.attempts.pipeline import JobContext, attempt_and_grade, grade
+from ksi.eval.baseline import Baseline
 from ksi.knowledge.memory_builder import MemoryBuilder
-from ksi.memory.attempts import Grade
+from ksi.memory.attempts import GENERATION, Attempt, Grade, Use
+from ksi.memory.ledger import Account
+from ksi.memory.records import Lesson
+from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.models import AgentState, RuntimeResult, TaskTrace
+from ksi.models import RuntimeResult, TaskSpec, TaskTrace
+from ksi.orchestrator.components import Components
+from ksi.orchestrator.faults import FaultWatch
 from ksi.orchestrator.gating import admit
+from ksi.orchestrator.progress import Workers
 from ksi.orchestrator.recording import (
-    AttemptRecord,
+    AttemptLimits,
     Control,
-    GenerationRecord,
-    RunSupervisor,
-    SideRecord,
+    GradingMeter,
+    GradingRecorder,
+    RunRecorder,
 )
-from ksi.orchestrator.run import Run
 from ksi.tasks.registry import source_of
-from ksi.text import digest
+from ksi.text import counted, digest
 from ksi.text.redaction import redact
 
 log = logging.getLogger(__name__)
 
+_KEY_CHARS = 24
+
 
 @dataclass(frozen=True)
-class AttemptRunner:
-    """Runs one agent's attempt at one task. Whatever is stored of it already is not repeated."""
+class TaskMemory:
+    """What one task's agent is given.
 
-    run: Run
-    recall: MemoryBuilder
+    Args:
+        package: The seed package that its runtime receives.
+        lesson_ids: The lessons in the package.
+        version: That of the set of lessons from which they were chosen.
+        search: Answers the agent's query with a text, and the lessons in that.
+    """
+
+    package: dict[str, Any]
+    lesson_ids: Sequence[str] = ()
+    version: str | None = None
+    search: Callable[[str], tuple[str, list[Lesson]]] | None = None
+
+    @classmethod
+    def of(cls, builder: MemoryBuilder, task: StoredTask) -> "TaskMemory":
+        package, shown = builder.package(task)
+        ids = [lesson.id for lesson in shown]
+        return cls(package, ids, builder.version, partial(builder.search, task))
+
+    @cached_property
+    def digest(self) -> str:
+        """Empty for no memory at all. What the agent can search for is a part of its memory."""
+        if not any(self.package.values()):
+            return ""
+        searched = self.version if self.package.get("searchable") else None
+        return digest(json.dumps(self.package, sort_keys=True), searched)[:_KEY_CHARS]
+
+
+class Request(NamedTuple):
     task: StoredTask
-    agent: AgentState
+    memory: TaskMemory
+    use: Use
 
-    def attempt_and_grade(self) -> None:
-        run, task, generation = self.run, self.task, self.recall.generation
-        record = GenerationRecord(run.experiment.attempts, generation, task.id)
-        control = _control(run, task, generation, "attempt", record, self._search)
-        job = _job(run, task, generation, self.agent.seed_package)
-        supervisor = RunSupervisor(control, record, self._report)
-        attempt, grade = attempt_and_grade(job, harness_of(run), supervisor)
-        trace = _trace(run, task, generation, attempt.result, grade)
-        visible = admit(run.gate, job.task, trace, holdout=task.holdout)
-        run.experiment.attempts.grade(generation, task.id, grade, visible)
-        self._announce(trace)
-        run.faults.note(generation, task.id, grade)
 
-    def _search(self, query: str) -> str:
-        text, lessons = self.recall.search(self.task, query)
-        shown = [lesson.id for lesson in lessons]
-        self.run.experiment.lessons.mark_shown(self.recall.generation, self.task.id, shown)
-        return text
+@dataclass
+class Attempter:
+    """The attempting part of a run. Its methods may be called from several threads.
 
-    def _announce(self, trace: TaskTrace) -> None:
-        run = self.run
-        self.agent.tasks_completed, self.agent.token_usage = 1, trace.token_usage.total
-        if trace.error:
-            log.warning("%s is unscored: %s", self.task.id, redact(trace.error))
-        if run.config.is_solved(trace.native_score):
-            with run.lock:
-                run.progress.count_solved(holdout=self.task.holdout)
-        run.observers.on_task_trace(trace)
-        if run.observers.listens_to("on_native_memory"):
-            steps = [json.dumps(step) for step in trace.tool_trace] or [trace.model_output or ""]
-            run.observers.on_native_memory(
-                generation=trace.generation, agent_id=self.agent.id, content="\n".join(steps)
-            )
-        self._report("failed" if trace.error else "completed")
+    `specs` are the tasks as runtimes get them, and `baselines` is what the task check saw.
+    """
 
-    def _report(self, status: str) -> None:
-        self.run.observers.on_task_status(
-            generation=self.recall.generation,
-            agent_id=self.agent.id,
-            task_id=self.task.id,
-            status=status,
+    components: Components
+    experiment: Experiment
+    jobs: JobContext
+    workers: Workers
+    specs: Mapping[str, TaskSpec]
+    baselines: Mapping[str, Baseline]
+
+    def __post_init__(self) -> None:
+        self.faults = FaultWatch(self.experiment)
+        self._config = self.components.config
+        self._spend_limit = self.components.spend_limit
+        self._places = threading.Semaphore(self._config.max_concurrent_tasks)
+        self._key_locks = WeakValueDictionary[str, threading.Lock]()
+        self._lock = threading.Lock()
+
+    def repeated(
+        self,
+        wanted: Sequence[tuple[StoredTask, TaskMemory]],
+        repeats: int,
+        purpose: str,
+        generation: int,
+    ) -> list[Use]:
+        """Have repeats 0 to `repeats - 1` of each task with its memory. Stored ones are free."""
+        requests = [
+            Request(task, memory, self._use(task, memory, repeat, purpose, generation))
+            for task, memory in wanted
+            for repeat in range(repeats)
+        ]
+        return self._fulfil(requests, purpose)
+
+    def once(
+        self, wanted: Sequence[tuple[StoredTask, TaskMemory]], purpose: str, generation: int
+    ) -> list[Use]:
+        """Have one attempt at each task for this purpose and generation.
+
+        One that was begun is finished, even if its memory or settings have changed since. A
+        generation takes a repeat that nothing has seen yet, since a strategy may have chosen its
+        lessons by the others.
+        """
+        attempts = self.experiment.attempts
+        attempts.forget_requests(generation, purpose)
+        begun = attempts.begun(generation, purpose)
+        unseen = attempts.next_repeats() if purpose == GENERATION else {}
+        requests = []
+        for task, memory in wanted:
+            repeat = unseen.get((task.id, memory.digest), 0)
+            use = begun.get(task.id) or self._use(task, memory, repeat, purpose, generation)
+            requests.append(Request(task, memory, use))
+        return self._fulfil(requests, purpose)
+
+    def grade(self, task: StoredTask, attempt: Attempt, account: Account) -> Grade:
+        """Grade an attempt, with any model call billed to `account`. The grade is not stored."""
+        files = stored_tree(self.experiment.database, task)
+        job = GradeJob(self.specs[task.id], files, attempt, self.baselines.get(task.id))
+        meter = GradingMeter(self._spend_limit, self.experiment.ledger, account)
+        try:
+            return grade(job, self.jobs, GradingRecorder(meter))
+        finally:
+            meter.release()
+
+    def _use(
+        self, task: StoredTask, memory: TaskMemory, repeat: int, purpose: str, generation: int
+    ) -> Use:
+        settings = self.components.settings_digest
+        key = digest(task.fingerprint, task.statement, memory.digest, settings, repeat)[:_KEY_CHARS]
+        return Use(purpose, generation, task.id, key, memory.digest, repeat, memory.version)
+
+    def _fulfil(self, requests: Sequence[Request], purpose: str) -> list[Use]:
+        attempts, uses = self.experiment.attempts, [each.use for each in requests]
+        with self.experiment.database.transaction():
+            for _, memory, use in requests:
+                attempts.request(use, None if purpose == GENERATION else memory.lesson_ids)
+        graded = attempts.graded(use.key for use in uses)
+        waiting = [each for each in requests if each.use.key not in graded]
+        if waiting:
+            workers = self._config.max_concurrent_tasks
+            were_shared = self.workers.phase(_phase_of(purpose), self._obtain, waiting, workers)
+            if count := sum(were_shared):
+                taken = counted(count, "attempt")
+                log.info("%s came free from another experiment with the same --seed", taken)
+        return uses
+
+    def _obtain(self, request: Request) -> bool:
+        """Store the attempt and its grade. Returns whether another experiment had paid for them."""
+        key = request.use.key
+        with self._lock:
+            key_lock = self._key_locks.setdefault(key, threading.Lock())
+        with key_lock, self._places:
+            if self.experiment.attempts.graded([key]):  # Another thread wanted it too.
+                return False
+            shared = self._take_shared(request)
+            trace, verdict = shared or self._make(request)
+        if request.use.purpose == GENERATION:
+            self._announce(request, trace)
+        self.faults.note(request.use, verdict)
+        return bool(shared)
+
+    def _take_shared(self, request: Request) -> tuple[TaskTrace, Grade] | None:
+        experiment, key, origin = self.experiment, request.use.key, self.components.origin
+        if origin is None:
+            return None
+        with experiment.database.transaction():
+            if not (found := experiment.attempts.take_shared(key, origin)):
+                return None
+            (payer, verdict), (account, grading) = found, _accounts(request)
+            experiment.ledger.share(payer, account, grading.phase)
+            attempt = experiment.attempts.get(key)
+            assert attempt is not None
+            trace = self._store_grade(request, attempt.result, verdict)
+        self._report(request, "started")
+        return trace, verdict
+
+    def _make(self, request: Request) -> tuple[TaskTrace, Grade]:
+        (account, grading_account), model = _accounts(request), self.components.model
+        limits, search = self._limits(request.task), partial(self._search, request)
+        control = Control(self._spend_limit, self.experiment, account, limits, search)
+        grading = GradingMeter(self._spend_limit, self.experiment.ledger, grading_account)
+        report, origin = partial(self._report, request), self.components.origin
+        recorder = RunRecorder(control, grading, model.name if model else "", origin, report)
+        try:
+            attempt, verdict = attempt_and_grade(self._job(request), self.jobs, recorder)
+        finally:
+            grading.release()
+        return self._store_grade(request, attempt.result, verdict), verdict
+
+    def _job(self, request: Request) -> AttemptJob:
+        task, memory, use = request
+        sampling = [self._config.seed, use.repeat + 1, task.id, *filter(None, [use.memory])]
+        return AttemptJob(
+            experiment_name=self.experiment.name,
+            generation=use.generation,
+            agent_id=task.agent_id,
+            task=self.specs[task.id],
+            statement=task.statement,
+            files=stored_tree(self.experiment.database, task),
+            seed_package=memory.package,
+            seed=int(digest(*sampling)[:7], 16),
+            baseline=self.baselines.get(task.id),
         )
 
+    def _limits(self, task: StoredTask) -> AttemptLimits:
+        config, spec = self._config, self.specs[task.id]
+        seconds = config.runtime_timeout_sec or None
+        if config.runtime_timeout_sec < 0:
+            seconds = source_of(spec).environment(spec, self.components.args).time_limit_sec()
+        return AttemptLimits(seconds, config.max_attempt_cost_usd)
 
-def side_attempt(
-    run: Run,
-    task: StoredTask,
-    *,
-    generation: int,
-    phase: str,
-    seed_package: dict[str, Any],
-    search: Callable[[str], str] | None = None,
-) -> TaskTrace:
-    """An attempt that only measures: it counts toward no score, and nothing learns from it.
+    def _search(self, request: Request, query: str) -> str:
+        task, memory, use = request
+        text, lessons = memory.search(query) if memory.search else (NO_MEMORY, [])
+        found = [lesson.id for lesson in lessons]
+        if use.purpose == GENERATION:
+            self.experiment.lessons.mark_shown(use.generation, task.id, found)
+        else:
+            self.experiment.attempts.mark_found(use, found)
+        return text
 
-    It is charged to `phase`, and made once for each phase, generation and task.
-    """
-    record = SideRecord(run.experiment.steps, f"side/{phase}/{generation}/{task.agent_id}")
-    attempt, grade = record.load(), record.load_grade()
-    if attempt is None or grade is None:
-        control = _control(run, task, generation, phase, record, search)
-        job = _job(run, task, generation, seed_package)
-        attempt, grade = attempt_and_grade(job, harness_of(run), RunSupervisor(control, record))
-        record.save_grade(grade)
-    return _trace(run, task, generation, attempt.result, grade)
+    def _store_grade(self, request: Request, result: RuntimeResult, verdict: Grade) -> TaskTrace:
+        task, spec = request.task, self.specs[request.task.id]
+        trace = TaskTrace(
+            generation=request.use.generation,
+            agent_id=task.agent_id,
+            task_id=task.id,
+            model_output=result.output,
+            eval_result=verdict.result,
+            native_score=verdict.score,
+            tool_trace=result.tool_trace,
+            runtime_meta=result.runtime_meta | ({"holdout": True} if task.holdout else {}),
+            token_usage=result.token_usage,
+            error=verdict.error,
+            repo=spec.repo,
+        )
+        visible = admit(self.components.gate, spec, trace, holdout=task.holdout)
+        self.experiment.attempts.grade(request.use.key, verdict, visible)
+        if trace.error:
+            log.warning("%s is unscored: %s", task.id, redact(trace.error))
+        return trace
 
+    def _announce(self, request: Request, trace: TaskTrace) -> None:
+        observers = self.workers.observers
+        if self._config.is_solved(trace.native_score):
+            self.workers.count_solved(holdout=request.task.holdout)
+        observers.on_task_trace(trace)
+        if observers.listens_to("on_native_memory"):
+            steps = [json.dumps(step) for step in trace.tool_trace] or [trace.model_output or ""]
+            observers.on_native_memory(
+                generation=trace.generation, agent_id=trace.agent_id, content="\n".join(steps)
+            )
+        self._report(request, "failed" if trace.error else "completed")
 
-def harness_of(run: Run) -> JobContext:
-    retries = run.config.max_task_retries
-    return JobContext(run.executor, run.experiment.database, retries, run.cancellation)
-
-
-def _job(run: Run, task: StoredTask, generation: int, seed_package: dict[str, Any]) -> AttemptJob:
-    return AttemptJob(
-        experiment_name=run.experiment.name,
-        generation=generation,
-        agent_id=task.agent_id,
-        task=run.tasks[task.id],
-        statement=task.statement,
-        files=stored_tree(run.experiment.database, task),
-        seed_package=seed_package,
-        seed=int(digest(run.config.seed, generation, task.id)[:7], 16),
-        baseline=run.baselines.get(task.id),
-    )
-
-
-def _control(
-    run: Run,
-    task: StoredTask,
-    generation: int,
-    phase: str,
-    record: AttemptRecord,
-    search: Callable[[str], str] | None,
-) -> Control:
-    config, spec = run.config, run.tasks[task.id]
-    limit = config.runtime_timeout_sec or None
-    if config.runtime_timeout_sec < 0:
-        limit = source_of(spec).environment(spec, config.to_args()).time_limit_sec()
-    return Control(
-        run, generation, phase, task.agent_id, time_limit_sec=limit, record=record, search=search
-    )
+    def _report(self, request: Request, status: str) -> None:
+        """Observers hear only of the attempts that give the run its scores."""
+        task, _, use = request
+        if use.purpose == GENERATION:
+            self.workers.observers.on_task_status(
+                generation=use.generation, agent_id=task.agent_id, task_id=task.id, status=status
+            )
 
 
-def _trace(
-    run: Run, task: StoredTask, generation: int, result: RuntimeResult, grade: Grade
-) -> TaskTrace:
-    return TaskTrace(
-        generation=generation,
-        agent_id=task.agent_id,
-        task_id=task.id,
-        model_output=result.output,
-        eval_result=grade.result,
-        native_score=grade.score,
-        tool_trace=result.tool_trace,
-        runtime_meta=result.runtime_meta | ({"holdout": True} if task.holdout else {}),
-        token_usage=result.token_usage,
-        error=grade.error,
-        repo=run.tasks[task.id].repo,
-    )
+def _phase_of(purpose: str) -> str:
+    return "attempt" if purpose == GENERATION else purpose
+
+
+def _accounts(request: Request) -> tuple[Account, Account]:
+    """Those of the attempt and of its grading, which only a generation bills apart."""
+    task, _, use = request
+    account = Account(use.generation, _phase_of(use.purpose), task.agent_id, use.key)
+    return account, account._replace(phase="grade") if use.purpose == GENERATION else account

@@ -1,171 +1,253 @@
-"""The components of a run: each is taken as given, or built from its name."""
+"""The components of a run. Each is taken as given, or built from its name on first use."""
 
-import re
+import inspect
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
-from ksi.attempts.factories import (
-    check_protocol,
-    choose_runtime,
-    close_runtime,
-    make_component,
-    make_evaluator,
-)
-from ksi.config.settings import GenerationConfig
+from ksi.attempts.cancellation import Cancellation
+from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.factories import check_protocol, choose_runtime, close_runtime, make_evaluator
+from ksi.attempts.jobs import Executor
+from ksi.attempts.stand_in import stand_in
+from ksi.config.options import Option
+from ksi.config.settings import GenerationConfig, ModelSettings, attempt_options
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import model_from_env
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment, split_model
-from ksi.orchestrator.strategy import (
-    STRATEGIES,
-    DeclaresModelUse,
-    ImprovementStrategy,
-    holds_forums,
-)
+from ksi.memory.parity import Gate
+from ksi.models import TaskSpec
+from ksi.orchestrator.budget import SpendLimit
 from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.registry import TaskSourceSpec, get_task_source_spec, source_of
-from ksi.tasks.selection import Selection
+from ksi.tasks.registry import TASK_SOURCES, get_task_source_spec, source_of
+from ksi.text import digest
+
+# A run may be resumed with other values of these, and still has the attempts that it paid for.
+_NOT_IN_THE_KEY = ("base_url", "llm_temperature", "max_task_retries")
 
 
-@dataclass(frozen=True)
 class Components:
-    """`given` names the runtime or evaluator that came as an object: `config` has its class."""
+    """`config` has the names of the components, or the class of one that came as an object.
 
-    config: GenerationConfig
-    source: TaskSourceSpec
-    given: tuple[str, ...]
-    runtime: RuntimeExecutor
-    evaluator: Evaluator
-    strategy: ImprovementStrategy
-    model: ChatModel | None
-    visible_keys: tuple[str, ...]
-    learns: bool
-    """Whether the strategy calls the model."""
-    knowledge_model: ChatModel | None = None
+    Args:
+        config: The run's settings.
+        tasks: All that the run may attempt.
+        cleanup: Closes what is built here.
+        with_agent: If false, no runtime is built, and a model only for a judge.
+        runtime, evaluator, llm: An object or a name, in the place of the one in `config`.
+    """
+
+    def __init__(
+        self,
+        config: GenerationConfig,
+        tasks: Sequence[TaskSpec],
+        cleanup: ExitStack,
+        *,
+        with_agent: bool = True,
+        runtime: RuntimeExecutor | str | None = None,
+        evaluator: Evaluator | str | None = None,
+        llm: LLMCaller | str | None = None,
+    ) -> None:
+        source = source_of(tasks[0]) if tasks else None
+        self.source = source if source and source.name else get_task_source_spec(config.task_source)
+        if evaluator is None:
+            evaluator = config.evaluator or self.source.default_evaluator
+        runtime = config.runtime if runtime is None else runtime
+        self.config = replace(
+            config,
+            evaluator=name_of(evaluator, EVALUATORS, Evaluator),
+            runtime=name_of(runtime, RUNTIMES, RuntimeExecutor) if with_agent else config.runtime,
+            model=llm if isinstance(llm, str) else config.model,
+        )
+        self.args = self.config.to_args()
+        self.cancellation = Cancellation(on_interrupt=self._abort)
+        self.spend_limit = SpendLimit(self.config, self.cancellation)
+        self._tasks, self._cleanup, self._with_agent = tasks, cleanup, with_agent
+        named = {"runtime": runtime if with_agent else stand_in(with_reference=True)}
+        self._given: dict[str, Any] = {
+            seam: part
+            for seam, part in (named | {"evaluator": evaluator, "llm": llm}).items()
+            if not (part is None or isinstance(part, str))
+        }
+        if "runtime" in self._given:
+            cleanup.callback(close_runtime, self._given["runtime"])
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        if "evaluator" in self._given:
+            return self._given["evaluator"]  # type: ignore[no-any-return]
+        return make_evaluator(self.args.evaluator, self.args)
+
+    @cached_property
+    def gate(self) -> Gate:
+        is_given, config = "evaluator" in self._given, self.config
+        declared = () if is_given else EVALUATORS.get(self.args.evaluator).visible_keys
+        visible_keys = (*declared, *visible_keys_of(self.evaluator))
+        return Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
+
+    @cached_property
+    def model(self) -> ChatModel | None:
+        """The agents' model. A run may leave it to its runtime, unless a judge needs it."""
+        # Reading the environment also makes its keys known as secrets.
+        is_named = provider_environment(self.args).get("MODEL")
+        if "llm" in self._given or (is_named and self._with_agent):
+            return self._required_model
+        return self._required_model if isinstance(self.evaluator, GradesByModel) else None
+
+    @cached_property
+    def knowledge_model(self) -> ChatModel:
+        """The model that writes posts and lessons: `--knowledge-model`, or else the agents'."""
+        settings = self.config.knowledge_model_settings
+        if not settings.model:
+            return self._required_model
+        agents_provider, _ = split_model(self.model.name if self.model else "")
+        provider, name = split_model(settings.model, agents_provider)
+        # It has the agents' address only if it has their provider, and no settings of its own.
+        shares_address = provider == agents_provider and not settings.provider_profile
+        settings = replace(
+            settings,
+            model=f"{provider}/{name}" if provider else name,
+            base_url=settings.base_url or (self.config.base_url if shares_address else None),
+            provider_profile=settings.provider_profile or self.config.provider_profile,
+        )
+        try:
+            return self._priced(_build_model(settings), settings)
+        except ProviderConfigError as error:
+            problem = settings.with_own_flags(str(error))
+            raise ProviderConfigError(f"the knowledge model: {problem}") from error
 
     @property
     def judge(self) -> ChatModel | None:
         """The model that gives the scores, if one does."""
-        if not (self.model and isinstance(self.evaluator, GradesByModel)):
+        if not (isinstance(self.evaluator, GradesByModel) and self.model):
             return None
         name = self.evaluator.judge_model
         return self.model.sibling(name) if name else self.model
 
+    @cached_property
+    def runtime(self) -> RuntimeExecutor:
+        if "runtime" in self._given:
+            return self._given["runtime"]  # type: ignore[no-any-return]
+        environment = provider_environment(self.args)
+        runtime = choose_runtime(self.args, environment, source=self.source, model=self.model)
+        self._cleanup.callback(close_runtime, runtime)
+        return runtime
 
-@contextmanager
-def assemble(
-    config: GenerationConfig,
-    selection: Selection,
-    *,
-    runtime: RuntimeExecutor | str | None = None,
-    evaluator: Evaluator | str | None = None,
-    llm: LLMCaller | str | None = None,
-    strategy: ImprovementStrategy | str | None = None,
-) -> Iterator[Components]:
-    source = source_of(selection.tasks[0])
-    if not source.name:
-        source = get_task_source_spec(config.task_source)
-    if evaluator is None:
-        evaluator = config.evaluator or source.default_evaluator
-    runtime = config.runtime if runtime is None else runtime
-    strategy = config.improvement_strategy if strategy is None else strategy
-    parts = {"runtime": runtime, "evaluator": evaluator}
-    given = tuple(seam for seam, part in parts.items() if not isinstance(part, str))
-    config = replace(
-        config,
-        evaluator=_name(evaluator, EVALUATORS, Evaluator),
-        runtime=_name(runtime, RUNTIMES, RuntimeExecutor),
-        improvement_strategy=_name(strategy, STRATEGIES, ImprovementStrategy),
-        model=llm if isinstance(llm, str) else config.model,
-    )
-    args = config.to_args()
-    visible_keys: tuple[str, ...] = ()
-    if isinstance(strategy, str):
-        strategy = make_strategy(strategy)
-    if isinstance(evaluator, str):
-        visible_keys = EVALUATORS.get(evaluator).visible_keys
-        evaluator = make_evaluator(evaluator, args)
-    visible_keys = (*visible_keys, *visible_keys_of(evaluator))
-    learns = _learns(config, strategy)
-    needed = (learns and not config.knowledge_model) or isinstance(evaluator, GradesByModel)
-    model = _model(config, llm, needed=needed)
-    knowledge_model = _knowledge_model(config, model) if learns else None
-    if isinstance(runtime, str):
-        runtime = choose_runtime(args, provider_environment(args), source=source, model=model)
-    try:
-        yield Components(
-            config,
-            source,
-            given,
-            runtime,
-            evaluator,
-            strategy,
-            model,
-            visible_keys,
-            learns,
-            knowledge_model,
+    @cached_property
+    def executor(self) -> Executor:
+        """Building it finds out whether the tasks can run here."""
+        evaluator, model, runtime = self.evaluator, self.model, self.runtime
+        if judge := self.judge:
+            self.check_model(judge)
+        if self.config.executor == "threads":
+            executor: Executor = LocalExecutor(self.args, runtime, evaluator, model)
+        else:
+            executor = self._ray_executor()
+        executor.check(self._tasks)
+        return executor
+
+    def check_model(self, model: ChatModel) -> None:
+        """Have a missing key or price show before any money is spent."""
+        model.look_up()
+        self.spend_limit.require_prices([model.name])
+
+    @cached_property
+    def settings_digest(self) -> str:
+        """A hash of the settings that describe an attempt. Those at their default are left out."""
+        values = self._attempt_settings()
+        chosen = {name: value for name, value in values.items() if name not in _NOT_IN_THE_KEY}
+        model = self.model
+        resolved = {"model": model and model.name, "effort": getattr(model, "reasoning_effort", "")}
+        return digest(*sorted((chosen | resolved).items()))
+
+    @cached_property
+    def origin(self) -> str | None:
+        """A hash of the code, files and host behind an attempt, which its key does not cover.
+
+        Experiments share only attempts of the same origin. Nothing tells two objects of one class
+        apart, so a run that was given one has no origin.
+        """
+        if self._given:
+            return None
+        named = (getattr(self.args, it.name, None) for it in _spec_options() if it.parser is Path)
+        paths = [*self.config.plugin, *filter(None, named)]
+        for component in (self.runtime, self.evaluator):
+            with suppress(TypeError):
+                paths.append(inspect.getfile(type(component)))
+        files = (Path(each).stat() for each in paths if Path(each).exists())
+        stamps = [(each.st_size, each.st_mtime_ns) for each in files]
+        return digest(_release(), sorted(self._attempt_settings().items()), stamps)[:16]
+
+    @cached_property
+    def _required_model(self) -> ChatModel:
+        settings = self.config.agent_model_settings
+        if "llm" in self._given:
+            return self._priced(
+                as_chat_model(self._given["llm"], settings.max_output_tokens), settings
+            )
+        return self._priced(_build_model(settings), settings)
+
+    def _priced(self, model: ChatModel, settings: ModelSettings) -> ChatModel:
+        self.spend_limit.add_model(model.name, settings)
+        return model
+
+    def _attempt_settings(self) -> dict[str, Any]:
+        values = ((it, getattr(self.args, it.name, it.default)) for it in options_of_attempts())
+        return {it.name: value for it, value in values if value not in (it.default, None, [])}
+
+    def _ray_executor(self) -> Executor:
+        from ksi.attempts.ray.connection import connected
+
+        started_here = self._cleanup.enter_context(connected(self.config.ray_address))
+        from ksi.attempts.ray.executor import RayExecutor
+
+        given = {seam: part for seam, part in self._given.items() if seam != "llm"}
+        source = self.source.name
+        return RayExecutor(
+            self.args, source, given, self.model, self._tasks, may_grow=not started_here
         )
-    finally:
-        close_runtime(runtime)
+
+    def _abort(self) -> None:
+        if "executor" in vars(self):
+            self.executor.abort()
 
 
-def make_strategy(name: str) -> ImprovementStrategy:
-    strategy: ImprovementStrategy = make_component(STRATEGIES, name, ImprovementStrategy)
-    return strategy
+def options_of_attempts() -> list[Option]:
+    """The options, KSI's and its plugins', that bear on what an attempt does or scores."""
+    options = [*attempt_options(), *_spec_options()]
+    return [each for each in options if each.on_resume not in ("free", "reset")]
 
 
-def _learns(config: GenerationConfig, strategy: ImprovementStrategy) -> bool:
-    if config.no_memory or config.memory_seed_raw_attempts:
-        return False
-    if isinstance(strategy, DeclaresModelUse) and not strategy.needs_model:
-        return False
-    has_rounds = bool(config.per_task_forum_rounds or config.cross_task_forum_rounds)
-    return config.distill_enabled or (has_rounds and holds_forums(strategy))
-
-
-def _model(
-    config: GenerationConfig, llm: LLMCaller | str | None, *, needed: bool
-) -> ChatModel | None:
-    """The run's model. A run whose strategy calls none may leave the model to its runtime."""
-    args = config.to_args()
-    provider_env = provider_environment(args)  # This also makes its keys known as secrets.
-    if llm is not None and not isinstance(llm, str):
-        return as_chat_model(llm, config.max_output_tokens)
-    if not needed and not provider_env.get("MODEL"):
-        return None
-    return model_from_env(provider_env, args)
-
-
-def _knowledge_model(config: GenerationConfig, agents_model: ChatModel | None) -> ChatModel | None:
-    """It shares the agents' address only if it has their provider, and no settings of its own."""
-    if not config.knowledge_model:
-        return None
-    agents_provider, _ = split_model(agents_model.name if agents_model else "")
-    provider, name = split_model(config.knowledge_model, agents_provider)
-    shares_address = provider == agents_provider and not config.knowledge_provider_profile
-    args = Namespace(
-        model=f"{provider}/{name}" if provider else name,
-        base_url=config.knowledge_base_url or (config.base_url if shares_address else None),
-        provider_profile=config.knowledge_provider_profile or config.provider_profile,
-        context_tokens=config.knowledge_context_tokens,
-        max_output_tokens=config.max_output_tokens,
-    )
-    try:
-        return model_from_env(provider_environment(args), args)
-    except ProviderConfigError as error:
-        problem = re.sub(r"--(model|base-url|provider-profile)", r"--knowledge-\1", str(error))
-        raise ProviderConfigError(f"the knowledge model: {problem}") from error
-
-
-def _name(component: object, registry: Registry[Any], protocol: type) -> str:
+def name_of(component: object, registry: Registry[Any], protocol: type) -> str:
+    """The registered name of a component, or the class of one that is given as an object."""
     if isinstance(component, str):
         return str(registry.get(component).name)
     check_protocol(component, protocol, f"the {registry.seam} is")
     return type(component).__name__
+
+
+def _spec_options() -> Iterator[Option]:
+    registries: tuple[Registry[Any], ...] = (TASK_SOURCES, RUNTIMES, EVALUATORS)
+    return (option for each in registries for spec in each.specs() for option in spec.options)
+
+
+def _build_model(settings: ModelSettings) -> ChatModel:
+    args = Namespace(**vars(settings))
+    return model_from_env(provider_environment(args), args)
+
+
+def _release() -> str:
+    try:
+        return version("ksi")
+    except PackageNotFoundError:
+        return ""

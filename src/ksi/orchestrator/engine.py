@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 
-from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
+from ksi.memory.attempts import GENERATION, Score
+from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
-from ksi.orchestrator.attempting import AttemptRunner, side_attempt
+from ksi.orchestrator.attempting import TaskMemory
 from ksi.orchestrator.learning.seeding import generation_memory, seed_package, stored_package
 from ksi.orchestrator.learning.stalls import check_stall, stop_if_nothing_can_be_learned
 from ksi.orchestrator.learning.validation import validate_changes
@@ -51,58 +52,65 @@ def _measure_final_lessons(
     steps, last = run.experiment.steps, run.experiment.finished_generations
     if steps.get(generation_key(last))["action"] == "stop":
         steps.put(seeded_key(last), True)
-    agents = _attempt_all(run, last + 1, strategy, holdouts)
-    _announce_end(run, last + 1, agents)
+    _attempt_all(run, last + 1, strategy, holdouts)
+    _announce_end(run, last + 1)
 
 
 def _run_generation(
     run: Run, generation: int, strategy: ImprovementStrategy, tasks: list[StoredTask]
 ) -> None:
-    agents = _attempt_all(run, generation, strategy, tasks)
-    run.faults.check_generation(generation, is_last=generation == run.config.num_generations)
-    plan = learn(run, generation, strategy)
+    _attempt_all(run, generation, strategy, tasks)
+    is_last = generation == run.config.num_generations
+    run.attempter.faults.check_generation(generation, is_last=is_last)
+    plan, state = learn(run, generation, strategy)
     stop_if_nothing_can_be_learned(run, generation)
-    validate_changes(run, generation, memory_policy_of(strategy), side_attempt)
+    validate_changes(run, generation)
     next_ids = [task.id for task in plan.next_tasks]
     outcome = {"action": plan.action, "next": next_ids, "reason": plan.reason}
     with run.experiment.database.transaction():
         run.experiment.steps.put(generation_key(generation), outcome)
+        run.experiment.steps.put(state_key(generation), state)
         run.replies.clear()
-    _announce_end(run, generation, agents)
+    _announce_end(run, generation)
 
 
-def _announce_end(run: Run, generation: int, agents: list[AgentState]) -> None:
+def _announce_end(run: Run, generation: int) -> None:
     if run.observers.listens_to("on_metrics"):
         metrics = metrics_of(run.experiment, generation)
         run.observers.on_metrics(generation=generation, metrics=metrics)
-    agents = [replace(it, seed_package=stored_package(run, generation, it.id)) for it in agents]
-    run.observers.on_generation_end(generation=generation, agents=agents)
+    if run.observers.listens_to("on_generation_end"):
+        fresh = (it for it in run.experiment.attempts.scores(generation) if not it.carried_from)
+        agents = [_finished_agent(run, each) for each in fresh]
+        run.observers.on_generation_end(generation=generation, agents=agents)
+
+
+def _finished_agent(run: Run, attempt: Score) -> AgentState:
+    agent_id = run.experiment.tasks.by_id[attempt.task_id].agent_id
+    return AgentState(
+        agent_id,
+        attempt.generation,
+        seed_package=stored_package(run, attempt.generation, agent_id),
+        tasks_completed=1,
+        token_usage=attempt.tokens,
+    )
 
 
 def _attempt_all(
     run: Run, generation: int, strategy: ImprovementStrategy, tasks: list[StoredTask]
-) -> list[AgentState]:
+) -> None:
     _reset_progress(run, generation)
     fresh = _carry_solved_forward(run, generation, tasks)
-    recall = generation_memory(run, generation, memory_policy_of(strategy))
-    packages = run.phase(
-        "seed", lambda t: seed_package(run, recall, t), fresh, run.knowledge_workers
-    )
-    runners = [
-        AttemptRunner(
-            run, recall, task, AgentState(task.agent_id, generation, seed_package=package)
-        )
+    builder = generation_memory(run, generation, memory_policy_of(strategy))
+    packages = run.phase("seed", partial(seed_package, run, builder), fresh, run.knowledge_workers)
+    wanted = [
+        (task, TaskMemory(package, (), builder.version, partial(builder.search, task)))
         for task, package in zip(fresh, packages, strict=True)
     ]
-    agents = [runner.agent for runner in runners]
+    agents = [AgentState(task.agent_id, generation, seed_package=it.package) for task, it in wanted]
     assigned = [Assignment(generation, task.agent_id, task.id) for task in fresh]
     run.observers.on_generation_start(generation=generation, agents=agents)
     run.observers.on_assignment(generation=generation, assigned=assigned, total_tasks=len(tasks))
-    graded = {each.task_id for each in run.experiment.attempts.scores(generation)}
-    waiting = [runner for runner in runners if runner.task.id not in graded]
-    run.phase("attempt", AttemptRunner.attempt_and_grade, waiting, run.config.max_concurrent_tasks)
-    # Learning is when memory peaks, so the packages wait in the store meanwhile.
-    return [replace(agent, seed_package={}) for agent in agents]
+    run.attempter.once(wanted, GENERATION, generation)
 
 
 def _carry_solved_forward(run: Run, generation: int, tasks: list[StoredTask]) -> list[StoredTask]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 
 from ksi.errors import RunStopped
 from ksi.eval.score import ABOVE_THE_SCALE
-from ksi.memory.attempts import Grade, Score
+from ksi.memory.attempts import Grade, Score, Use
 from ksi.memory.store import Experiment
 from ksi.models import RETRY_KEY
 from ksi.text.redaction import scrub
@@ -28,6 +28,7 @@ class RepeatedFault(RunStopped):
 class _Fault(NamedTuple):
     generation: int
     task_id: str
+    attempt_key: str
     error: str
 
     @property
@@ -47,18 +48,18 @@ class FaultWatch:
         self._streak: list[_Fault] = []
         self._lock = threading.Lock()
 
-    def note(self, generation: int, task_id: str, grade: Grade) -> None:
+    def note(self, use: Use, grade: Grade) -> None:
         """Call it once the grade is stored."""
         with self._lock:
             if not (grade.error and (not grade.result or grade.result.get(RETRY_KEY))):
                 self._streak.clear()
                 return
-            fault = _Fault(generation, task_id, grade.error)
+            fault = _Fault(use.generation, use.task_id, use.key, grade.error)
             if self._is_the_tasks_own(fault):
                 return
             self._streak = [*(it for it in self._streak if it.cause == fault.cause), fault]
             if len(self._streak) >= _IN_A_ROW:
-                self._stop(generation)
+                self._stop(use.generation)
 
     def check_generation(self, generation: int, *, is_last: bool) -> None:
         """Call it when a generation's attempts are graded. A run may have very few tasks."""
@@ -88,7 +89,7 @@ class FaultWatch:
     def _stop(self, generation: int) -> NoReturn:
         with self._experiment.database.transaction():
             for fault in (it for it in self._streak if it.generation == generation):
-                self._experiment.attempts.withdraw(generation, fault.task_id)
+                self._experiment.attempts.withdraw(fault.attempt_key)
                 self._experiment.steps.once(fault.key, lambda: True)
         error = self._streak[-1].error
         remedy = next((it for sign, it in _REMEDIES.items() if sign in error), "Mend that.")

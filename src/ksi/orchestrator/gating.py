@@ -8,13 +8,12 @@ from ksi.attempts.jobs import stored_tree
 from ksi.memory.attempts import Score
 from ksi.memory.parity import Gate, Scrubber
 from ksi.memory.records import VisibleAttempt, VisibleStep
+from ksi.memory.store import Experiment
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.run import Run
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.tokens import TokenUsage
 from ksi.workspace.patches import readable_diff
-from ksi.workspace.trees import change_from
 
 log = logging.getLogger(__name__)
 
@@ -38,19 +37,22 @@ def admit(gate: Gate, task: TaskSpec, trace: TaskTrace, *, holdout: bool) -> Vis
     return visible.model_copy(update={"summary": scrub(summary, _SUMMARY_CHARS)})
 
 
-def whole_attempt(run: Run, stored: VisibleAttempt) -> VisibleAttempt:
+def whole_attempt(
+    gate: Gate, experiment: Experiment, task: TaskSpec, stored: VisibleAttempt
+) -> VisibleAttempt:
     """Take a stored attempt through the gate again, this time with every step and its diff."""
-    source = source_of(run.tasks[stored.task_id])
-    score = Score(stored.generation, stored.task_id, stored.score, None, None)
-    trace = run.experiment.attempts.trace(score)
+    source = source_of(task)
+    score = Score(stored.generation, stored.task_id, stored.score, None, None, stored.key)
+    trace = experiment.attempts.trace(score)
     meta = _try_hook(source.attempt_meta_builder, source.name, dict, trace)
-    whole = run.gate.admit(trace, holdout=False, attempt_meta=meta, diff=_diff(run, stored))
-    return whole.model_copy(update={"summary": stored.summary}) if whole else stored
+    whole = gate.admit(trace, holdout=False, attempt_meta=meta, diff=_diff(experiment, stored))
+    if whole is None:
+        return stored
+    return stored.model_copy(update={name: getattr(whole, name) for name in whole.model_fields_set})
 
 
-def _diff(run: Run, attempt: VisibleAttempt) -> str:
-    experiment = run.experiment
-    change = change_from(experiment.attempts.change(attempt.generation, attempt.task_id))
+def _diff(experiment: Experiment, attempt: VisibleAttempt) -> str:
+    change = experiment.attempts.change(attempt.key)
     if not change:
         return ""
     start = stored_tree(experiment.database, experiment.tasks.by_id[attempt.task_id])

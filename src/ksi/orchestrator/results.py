@@ -149,7 +149,7 @@ def _means(experiment: Experiment, prefix: str, scores: list[Score]) -> dict[str
             "solved": float(each.score is not None and each.score >= threshold),
             "unscored": float(each.score is None),
         }
-        named = experiment.attempts.metrics(each.generation, each.task_id)
+        named = experiment.attempts.metrics(each.key)
         for name, value in (named | own).items():
             values[f"{prefix}/{name}"].append(value)
     return {name: fmean(each) for name, each in values.items()}

@@ -1,92 +1,246 @@
-"""What all phases of one run share, and the meter around their model calls."""
+"""A run: its store, budget and observers, and the parts that attempt and learn."""
 
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
-from ksi.attempts.cancellation import Cancellation, run_all
-from ksi.attempts.jobs import Executor
-from ksi.config.settings import GenerationConfig
-from ksi.errors import ProviderConfigError
+from ksi.attempts.pipeline import JobContext
+from ksi.errors import InputError
 from ksi.eval.baseline import Baseline
-from ksi.knowledge.learner import Learner
-from ksi.knowledge.limits import MemoryLimits
+from ksi.knowledge.learner import Learner, learner_for
+from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.knowledge.structured import StructuredCaller
+from ksi.knowledge.versions import in_run, presented
 from ksi.llm.chat import ChatModel
-from ksi.memory.ledger import Spend
+from ksi.memory.attempts import Attempt, Grade, Use
+from ksi.memory.database import Database
+from ksi.memory.ledger import Account
 from ksi.memory.parity import Gate
-from ksi.memory.search import IndexBuilder, TextIndex
+from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.memory.search import IndexBuilder, index_builder
 from ksi.memory.steps import Replies
-from ksi.memory.store import Experiment
+from ksi.memory.store import Experiment, Store
 from ksi.memory.tasks import StoredTask
-from ksi.models import TaskSpec
-from ksi.orchestrator.budget import ReplayingModel, SpendLimit
-from ksi.orchestrator.faults import FaultWatch
+from ksi.orchestrator.attempting import Attempter, TaskMemory
+from ksi.orchestrator.budget import ReplayingModel, UnitMeter
+from ksi.orchestrator.components import Components
+from ksi.orchestrator.gating import whole_attempt
 from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.progress import Progress
-from ksi.tokens import Charge, TokenUsage
+from ksi.orchestrator.progress import Progress, Workers
+from ksi.tasks.selection import Selection
+from ksi.workspace.templates import remove_idle_templates
+from ksi.workspace.temporary import temporary_folder
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+Memory = str | Sequence[Lesson] | LessonSet | None
+"""What agents are told: a text, lessons that are chosen for each task, or nothing."""
 
-@dataclass
+
 class Run:
-    config: GenerationConfig
-    experiment: Experiment
-    tasks: dict[str, TaskSpec]
-    executor: Executor
-    model: ChatModel | None
-    gate: Gate
-    learner: Learner
-    memory_limits: MemoryLimits
-    observers: CompositePersistence
-    progress: Progress
-    cancellation: Cancellation
-    spend_limit: SpendLimit
-    replies: Replies
-    build_index: IndexBuilder = TextIndex
-    knowledge_model: ChatModel | None = None
-    """Writes posts and lessons in the place of `model`."""
-    validation_tasks: Sequence[StoredTask] = ()
-    """They are in `tasks`, but not among the experiment's: no score or report counts them."""
-    baselines: dict[str, Baseline] = field(default_factory=dict)
-    """What the task check saw, by task id."""
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    """One experiment at work. `open_run` makes it, and each part is built on first use.
 
-    def __post_init__(self) -> None:
-        self.faults = FaultWatch(self.experiment)
+    `tasks` holds the tasks as runtimes get them, and `experiment.tasks` as they are stored.
+    `validation_tasks` are not among the stored ones, so that no score or report counts them.
+    `baselines` is what the task check saw, by task id.
+    """
+
+    def __init__(
+        self,
+        components: Components,
+        selection: Selection,
+        observers: Iterable[object],
+        cleanup: ExitStack,
+        *,
+        read_only: bool = False,
+    ) -> None:
+        self.components = components
+        self.config = components.config
+        self.selection = selection
+        self.read_only = read_only
+        self.tasks = {task.id: task for task in [*selection.tasks, *selection.validation]}
+        self.validation_tasks: Sequence[StoredTask] = ()
+        self.baselines: dict[str, Baseline] = {}
+        self.cancellation = components.cancellation
+        self.spend_limit = components.spend_limit
+        self.observers = CompositePersistence(observers)
+        self.progress = Progress(self.config.experiment_name, self.config.num_generations, 0, 0)
+        self._workers = Workers(self.progress, self.observers, self.spend_limit)
+        self._cleanup = cleanup
+        self._experiment: Experiment | None = None
+
+    # The store
+
+    @cached_property
+    def store(self) -> Store:
+        """The store at `knowledge_db_path`, or a temporary one."""
+        path = self.config.knowledge_db_path
+        if not path or (self.read_only and not Path(path).exists()):
+            return self._scratch_store
+        self._cleanup.callback(remove_idle_templates)
+        return self._cleanup.enter_context(Store(path, writable=not self.read_only))
+
+    @property
+    def blobs(self) -> Database:
+        """Where the tasks' files are put. A run that only reads keeps them out of its store."""
+        return (self._scratch_store if self.read_only else self.store).database
+
+    @cached_property
+    def resumed(self) -> Experiment | None:
+        """The experiment that goes on. One that has no stored work is made anew instead."""
+        name = self.config.experiment_name
+        if not self.config.resume:
+            return None
+        experiment = self.store.find(name)
+        if experiment is None and (others := self.store.experiments()):
+            names = ", ".join(each.name for each in others)
+            raise InputError(f"no experiment {name!r} to resume; there is: {names}")
+        return experiment if experiment and experiment.is_running_or_has_work else None
+
+    @property
+    def experiment(self) -> Experiment:
+        """The resumed experiment or a new one. It is locked, unless the run only reads."""
+        if self._experiment is None:
+            self._experiment = self._open_experiment()
+        return self._experiment
+
+    def discard_if_blank(self) -> None:
+        """Remove an experiment that this run made, if nothing is lost with it."""
+        is_new = self._experiment and not (self.resumed or self.read_only)
+        if is_new and self.experiment.is_blank:
+            self.store.delete(self.experiment)
+
+    def _open_experiment(self) -> Experiment:
+        name = self.config.experiment_name
+        if self.read_only:
+            experiment = self.resumed or self._scratch_store.create(self.store.free_name(name))
+        else:
+            with self.store.database.transaction():
+                experiment = self.resumed or self.store.create(name)
+                self._cleanup.enter_context(experiment.locked())
+        self.config = replace(self.config, experiment_name=experiment.name)
+        self.progress.experiment = experiment.name
+        self.spend_limit.spend = experiment.ledger.total()
+        self.replies = Replies(experiment.database, experiment.experiment_id)
+        return experiment
+
+    @cached_property
+    def _scratch_store(self) -> Store:
+        folder = self._cleanup.enter_context(temporary_folder())
+        self._cleanup.callback(remove_idle_templates)
+        return self._cleanup.enter_context(Store(Path(folder, "store")))
+
+    # Attempting
+
+    def attempt(
+        self,
+        tasks: Iterable[StoredTask],
+        memory: Memory | Callable[[StoredTask], Memory] = None,
+        repeats: int = 1,
+        *,
+        purpose: str = "trial",
+    ) -> list[VisibleAttempt]:
+        """Attempt and grade tasks, and return what the gate lets through, task by task.
+
+        An attempt that the store has is not paid for again. Of a hold-out or a validation task,
+        only the score and the costs pass the gate. Several threads may call this at once.
+
+        Args:
+            tasks: Stored tasks of the experiment, or its validation tasks.
+            memory: What the agents are told, or a function that says so for each task.
+            repeats: How many attempts each task gets.
+            purpose: Why they are made. It is stored with them, and is their phase on the bill.
+        """
+        wanted = self.with_memory(tasks, memory)
+        generation = self.progress.generation
+        return self.outcomes(self.attempter.repeated(wanted, repeats, purpose, generation))
+
+    def outcomes(self, uses: Iterable[Use]) -> list[VisibleAttempt]:
+        threshold = self.config.solved_threshold
+        return [self.experiment.attempts.outcome(use, threshold) for use in uses]
+
+    def grade(self, task: StoredTask, attempt: Attempt, *, generation: int, phase: str) -> Grade:
+        """Grade a stored attempt again, on the bill and under the caps. Nothing else is stored."""
+        return self.attempter.grade(task, attempt, Account(generation, phase, task.agent_id))
+
+    def whole_attempt(self, attempt: VisibleAttempt) -> VisibleAttempt:
+        """A scored training attempt with every step and its diff, where the stored one is cut."""
+        return whole_attempt(self.gate, self.experiment, self.tasks[attempt.task_id], attempt)
+
+    @cached_property
+    def attempter(self) -> Attempter:
+        parts = (self.components, self.experiment, self.jobs, self._workers)
+        return Attempter(*parts, self.tasks, self.baselines)
+
+    @cached_property
+    def jobs(self) -> JobContext:
+        """Runs attempts and gradings that need no record, such as those of the task check."""
+        executor, retries = self.components.executor, self.config.max_task_retries
+        return JobContext(executor, self.blobs, retries, self.cancellation)
+
+    @property
+    def gate(self) -> Gate:
+        return self.components.gate
+
+    @property
+    def model(self) -> ChatModel | None:
+        return self.components.model
+
+    def memory_builder(self, memory: Memory) -> MemoryBuilder:
+        """What agents are given who get this memory, and no earlier attempts.
+
+        A text is served as it is, and a sequence of lessons as the run's own lessons are.
+        """
+        experiment, config = self.experiment, self.config
+        if isinstance(memory, str):
+            lessons = LessonSet([Lesson(id="", text=memory, always=True)], form="plain")
+        elif isinstance(memory, LessonSet):
+            lessons = in_run(experiment, memory)
+        else:
+            lessons = presented(experiment, experiment.finished_generations + 1, memory or ())
+        as_served = config.memory_as_served or isinstance(memory, str)
+        instructions = config.instructions
+        return MemoryBuilder(experiment, lessons, as_served=as_served, instructions=instructions)
+
+    def with_memory(
+        self, tasks: Iterable[StoredTask], memory: Memory | Callable[[StoredTask], Memory]
+    ) -> list[tuple[StoredTask, TaskMemory]]:
+        """Each task, and what its agent is given."""
+        pairs = [(task, memory(task) if callable(memory) else memory) for task in tasks]
+        distinct = {id(each): each for _, each in pairs}
+        builders = {key: self.memory_builder(each) for key, each in distinct.items()}
+        return [(task, TaskMemory.of(builders[id(each)], task)) for task, each in pairs]
+
+    # Learning
+
+    @cached_property
+    def learner(self) -> Learner:
+        window = self.components.knowledge_model.context_tokens
+        share, verbatim = self.config.learner_context_share, self.config.verbatim_examples
+        return learner_for(window, share, self.build_index, verbatim)
+
+    @cached_property
+    def build_index(self) -> IndexBuilder:
+        return index_builder(self.config.require_vector)
 
     @property
     def knowledge_workers(self) -> int:
         return self.config.max_concurrent_forum_tasks or self.config.max_concurrent_tasks
 
-    def phase(self, name: str, work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-        """Run one unit of work for each item, side by side, and report the progress."""
-
-        def unit(item: T) -> R:
-            result = work(item)
-            with self.lock:
-                self.progress.done += 1
-                self._report_progress()
-            return result
-
-        if items:
-            self.progress.phase, self.progress.done, self.progress.total = name, 0, len(items)
-            self._report_progress()
-        return run_all(unit, items, workers, self.cancellation)
-
-    def _report_progress(self) -> None:
-        self.observers.on_progress(progress=replace(self.progress, spend=self.spend_limit.spend))
-
     def require_model(self, name: str | None = None) -> ChatModel:
-        if (model := self.knowledge_model or self.model) is None:
-            raise ProviderConfigError("the strategy needs a model: pass --model PROVIDER/NAME")
-        return ReplayingModel(model.sibling(name) if name else model, self.replies)
+        """The model for knowledge calls, or its sibling `name`. A resume replays their replies."""
+        model = self.components.knowledge_model
+        return ReplayingModel(
+            model.sibling(name) if name else model, self.replies, self.spend_limit
+        )
 
     def structured_caller(
-        self, meter: "UnitMeter", *, model: str | None = None, timeout_sec: float | None = None
+        self, meter: UnitMeter, *, model: str | None = None, timeout_sec: float | None = None
     ) -> StructuredCaller:
         config = self.config
         return StructuredCaller(
@@ -98,32 +252,13 @@ class Run:
             timeout_sec,
         )
 
+    # Both
 
-class UnitMeter:
-    """Meters the model calls of one unit of work. `spend` is what the unit has spent."""
+    def meter(self, generation: int, phase: str, agent_id: str) -> UnitMeter:
+        """A meter that bills one unit of work's model calls."""
+        account = Account(generation, phase, agent_id)
+        return UnitMeter(self.spend_limit, self.experiment.ledger, account)
 
-    def __init__(self, run: Run, generation: int, phase: str, agent_id: str) -> None:
-        self.run = run
-        self.generation = generation
-        self.phase = phase
-        self.agent_id = agent_id
-        self.spend = Spend()
-
-    @property
-    def usage(self) -> TokenUsage:
-        return self.spend.usage
-
-    def check(self) -> None:
-        self.run.cancellation.check()
-        self.run.spend_limit.check()
-
-    def wait(self, seconds: float) -> None:
-        self.run.cancellation.wait(seconds)
-
-    def extend_deadline(self, seconds: float) -> None:
-        """Only attempts have a deadline."""
-
-    def charge(self, charge: Charge) -> None:
-        charge = self.run.spend_limit.priced(charge)
-        self.run.experiment.ledger.add(self.generation, self.phase, self.agent_id, charge)
-        self.run.spend_limit.add(self, Spend.of(charge))
+    def phase(self, name: str, work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
+        """Do `work` for each item, on at most `workers` threads, and report the progress."""
+        return self._workers.phase(name, work, items, workers)

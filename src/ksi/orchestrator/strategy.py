@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
+from ksi.attempts.factories import make_component
 from ksi.config.options import Option
+from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.models import TaskSpec
 from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
@@ -155,6 +157,48 @@ class PooledStrategy(RetryStrategy):
 
     def memory_policy(self) -> MemoryPolicy:
         return MemoryPolicy(own_attempts=True, all_attempts=True)
+
+
+class _PlanOnly(RawAttemptsStrategy):
+    """Learns nothing, and leaves to another strategy only the plan for the next generation."""
+
+    def __init__(self, planner: ImprovementStrategy, *, own_attempts: bool) -> None:
+        self._planner = planner
+        self._own_attempts = own_attempts
+
+    def should_enrich(self) -> bool:
+        return self._own_attempts
+
+    def plan_seed_next_generation(
+        self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
+    ) -> SeedSchedulePlan:
+        return self._planner.plan_seed_next_generation(ctx, remaining_tasks=remaining_tasks)
+
+    def seed_next_generation(self, ctx: GenerationContext) -> None:
+        pass
+
+
+def as_configured(
+    strategy: ImprovementStrategy, config: GenerationConfig
+) -> tuple[ImprovementStrategy, str]:
+    """The strategy that runs, and what a message should name as the cause of its memory."""
+    if config.no_memory:
+        return _PlanOnly(strategy, own_attempts=False), "--no-memory"
+    if config.memory_seed_raw_attempts:
+        return _PlanOnly(strategy, own_attempts=True), "--memory-seed-raw-attempts"
+    return strategy, f"the strategy {config.improvement_strategy}"
+
+
+def make_strategy(name: str) -> ImprovementStrategy:
+    strategy: ImprovementStrategy = make_component(STRATEGIES, name, ImprovementStrategy)
+    return strategy
+
+
+def calls_a_model(strategy: ImprovementStrategy, config: GenerationConfig) -> bool:
+    if isinstance(strategy, DeclaresModelUse) and not strategy.needs_model:
+        return False
+    has_rounds = bool(config.per_task_forum_rounds or config.cross_task_forum_rounds)
+    return config.distill_enabled or (has_rounds and holds_forums(strategy))
 
 
 def holds_forums(strategy: ImprovementStrategy) -> bool:

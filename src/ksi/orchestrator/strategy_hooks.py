@@ -1,49 +1,106 @@
 """Runs a strategy's hooks after a generation's attempts."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ksi.attempts.checks import as_json, blame
 from ksi.errors import KsiError, PluginError
-from ksi.models import TaskTrace
-from ksi.orchestrator.gating import gated_trace, whole_attempt
+from ksi.knowledge.lesson_set import LessonSet
+from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.memory.steps import state_key
+from ksi.memory.tasks import StoredTask
+from ksi.models import TaskSpec, TaskTrace
+from ksi.orchestrator.gating import gated_trace
 from ksi.orchestrator.learning.context import GenerationContext
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.learning.state import GenerationState
-from ksi.orchestrator.run import Run, UnitMeter
+from ksi.orchestrator.run import Memory, Run
 from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan, memory_policy_of
 from ksi.tokens import LLMResponse
 
 
-def learn(run: Run, generation: int, strategy: ImprovementStrategy) -> SeedSchedulePlan:
-    """Return the strategy's plan, with the training tasks of the next generation filled in."""
-    state = GenerationState(run, generation, partial(whole_attempt, run))
-    learns = not (run.config.no_memory or run.config.memory_seed_raw_attempts)
-    if learns and generation == 1 and memory_policy_of(strategy).imported_lessons:
+def learn(
+    run: Run, generation: int, strategy: ImprovementStrategy
+) -> tuple[SeedSchedulePlan, dict[str, Any]]:
+    """Return the strategy's plan, with the next generation's tasks filled in, and its state."""
+    state = GenerationState(run, generation, run.whole_attempt)
+    if generation == 1 and memory_policy_of(strategy).imported_lessons:
         state.add_known_commands()
     ctx = _context(state)
-    stored = run.experiment.tasks.by_id.values()
-    remaining = ctx.next_remaining_tasks(run.tasks[task.id] for task in stored if not task.holdout)
+    remaining = ctx.next_remaining_tasks(_gated_task(run, each) for each in ctx.training_task_ids)
     ctx = replace(ctx, next_task_pool_size=len(remaining))
     try:
-        if learns:
-            strategy.per_task_forum(ctx)
-            strategy.cross_task_forum(ctx)
-            strategy.distill(ctx)
+        strategy.per_task_forum(ctx)
+        strategy.cross_task_forum(ctx)
+        strategy.distill(ctx)
         plan = strategy.plan_seed_next_generation(ctx, remaining_tasks=list(remaining))
         if not isinstance(plan, SeedSchedulePlan):
             raise PluginError(f"its plan is {type(plan).__name__}; expected a SeedSchedulePlan")
-        if plan.action == "seed" and not run.config.no_memory:
+        plan = replace(plan, next_tasks=list(plan.next_tasks or remaining))
+        _check_next_tasks(plan, remaining)
+        if plan.action == "seed":
             strategy.seed_next_generation(ctx)
-        chosen = {task.id for task in plan.next_tasks or remaining}
+        return plan, as_json(ctx.state, "ctx.state")
     except Exception as error:
         if isinstance(error, KsiError) and not isinstance(error, PluginError):
             raise
         raise PluginError(blame("strategy", strategy, error)) from error
-    return SeedSchedulePlan(plan.action, [t for t in remaining if t.id in chosen], plan.reason)
+
+
+def _gated_task(run: Run, task_id: str) -> TaskSpec:
+    """A task's metadata may hold its answer, so only the name of its source passes."""
+    task = run.tasks[task_id]
+    metadata = {key: it for key, it in task.metadata.items() if key == "task_source"}
+    return TaskSpec(task.id, task.repo, task.prompt, metadata)
+
+
+def _check_next_tasks(plan: SeedSchedulePlan, remaining: Sequence[TaskSpec]) -> None:
+    allowed = {task.id for task in remaining}
+    for task_id, count in Counter(task.id for task in plan.next_tasks).items():
+        if count > 1 or task_id not in allowed:
+            problem = " twice" if count > 1 else ", which is not among the remaining tasks"
+            raise PluginError(
+                f"its next_tasks name {task_id!r}{problem}. A generation attempts each remaining "
+                "task at most once; for more attempts, use ctx.attempt"
+            )
+
+
+def _training_task(run: Run, task_id: str) -> StoredTask:
+    task = run.experiment.tasks.by_id.get(task_id)
+    if task is None or task.holdout:
+        raise PluginError(f"{task_id!r} is not a training task")
+    return task
+
+
+def _attempt(
+    run: Run,
+    task_ids: Iterable[str],
+    memory: Memory | Callable[[str], Memory] = None,
+    repeats: int = 1,
+) -> list[VisibleAttempt]:
+    if isinstance(task_ids, str):
+        raise PluginError(f"ctx.attempt takes a list of task ids: got {task_ids!r}")
+    if not (isinstance(repeats, int) and repeats >= 1):
+        raise PluginError(f"repeats must be a whole number from 1: got {repeats!r}")
+    validation = {task.id: task for task in run.validation_tasks}
+    tasks = [validation.get(each) or _training_task(run, each) for each in task_ids]
+    if callable(memory):
+        return run.attempt(tasks, lambda task: _checked(memory(task.id)), repeats)
+    return run.attempt(tasks, _checked(memory), repeats)
+
+
+def _checked(memory: Any) -> Memory:
+    if memory is None or isinstance(memory, str | LessonSet):
+        return memory
+    if not (isinstance(memory, Sequence) and all(isinstance(each, Lesson) for each in memory)):
+        raise PluginError(
+            f"memory must be a text, a list of lessons, a LessonSet or None: got {memory!r:.80}"
+        )
+    return memory
 
 
 class _StrategyCaller:
@@ -51,7 +108,7 @@ class _StrategyCaller:
 
     def __init__(self, run: Run, generation: int) -> None:
         self._run = run
-        self._meter = UnitMeter(run, generation, "strategy", "strategy")
+        self._meter = run.meter(generation, "strategy", "strategy")
 
     def call(
         self, system: str, user: str, *, json_schema: dict[str, Any] | None = None, **kwargs: Any
@@ -65,6 +122,7 @@ class _StrategyCaller:
 def _context(state: GenerationState) -> GenerationContext:
     run, generation = state.run, state.generation
     best = run.experiment.attempts.best(generation).values()
+    tasks = run.experiment.tasks.by_id.values()
 
     def step(key: str, compute: Callable[[], Any]) -> Any:
         return run.experiment.steps.once(
@@ -79,6 +137,11 @@ def _context(state: GenerationState) -> GenerationContext:
         phases=Phases(state),
         llm=_StrategyCaller(run, generation),
         step=step,
+        attempt=partial(_attempt, run),
+        statement=lambda task_id: _training_task(run, task_id).statement,
+        state=run.experiment.steps.get(state_key(generation - 1)) or {},
+        training_task_ids=tuple(task.id for task in tasks if not task.holdout),
+        validation_task_ids=tuple(task.id for task in run.validation_tasks),
         solved_task_ids=frozenset(
             each.task_id for each in best if run.config.is_solved(each.score)
         ),
@@ -91,7 +154,7 @@ def _fresh_traces(state: GenerationState) -> list[TaskTrace]:
     for each in experiment.attempts.scores(state.generation):
         task = experiment.tasks.by_id[each.task_id]
         if attempt := state.attempts.get(task.id):
-            usage = experiment.attempts.usage(state.generation, task.id)
+            usage = experiment.attempts.usage(each.key)
             repo = state.run.tasks[task.id].repo
             traces.append(gated_trace(attempt, task.agent_id, usage, repo))
         elif not task.holdout and each.carried_from is None:

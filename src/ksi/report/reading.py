@@ -39,7 +39,7 @@ def best_attempts(experiment: Experiment) -> dict[str, Score]:
 
 def trees_of(experiment: Experiment, score: Score) -> tuple[Tree, Tree]:
     """The task's files before and after the attempt."""
-    change = experiment.attempts.change(score.generation, score.task_id)
+    change = experiment.attempts.change(score.key)
     before = stored_tree(experiment.database, experiment.tasks.by_id[score.task_id])
     return before, apply(before, change)
 

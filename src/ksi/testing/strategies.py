@@ -11,8 +11,7 @@ from ksi.api import run
 from ksi.config.settings import GenerationConfig
 from ksi.errors import Cancelled
 from ksi.models import TaskSpec
-from ksi.orchestrator.components import make_strategy
-from ksi.orchestrator.strategy import GenerationContext, ImprovementStrategy
+from ksi.orchestrator.strategy import GenerationContext, ImprovementStrategy, make_strategy
 from ksi.testing.contract import HIDDEN_OUTPUT, FailingEvaluator, require, require_absent
 from ksi.testing.scripted import Script, ScriptedModel
 

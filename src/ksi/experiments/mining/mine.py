@@ -405,7 +405,8 @@ class _Writer(Unmetered):
         self._model.look_up()
         self._files = files
         self._stop = stop
-        self._limit = SpendLimit(config, self._model.name)
+        self._limit = SpendLimit(config, stop)
+        self._limit.add_model(self._model.name, config.agent_model_settings)
         self._limit.require_prices([self._model.name])
         self._limit.spend = files.journal.spend
 

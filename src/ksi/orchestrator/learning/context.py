@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from ksi.config.settings import GenerationConfig
+    from ksi.memory.records import VisibleAttempt
     from ksi.models import TaskSpec, TaskTrace
     from ksi.orchestrator.learning.knowledge_view import KnowledgeView
     from ksi.orchestrator.learning.phases import Phases
+    from ksi.orchestrator.run import Memory
     from ksi.protocols import LLMCaller
 
 
@@ -21,6 +23,25 @@ class MemoryPolicy:
     own_attempts: bool = False
     all_attempts: bool = False
     imported_lessons: bool = False
+
+
+class Attempting(Protocol):
+    def __call__(
+        self,
+        task_ids: Iterable[str],
+        memory: Memory | Callable[[str], Memory] = None,
+        repeats: int = 1,
+    ) -> list[VisibleAttempt]:
+        """Attempt and grade tasks, and return `repeats` gated attempts for each, task by task.
+
+        They are billed and capped like any attempt. One that the store has is free.
+
+        Args:
+            task_ids: Training or validation tasks.
+            memory: A text, lessons, a `LessonSet` or None; or a function of a task's id that
+                returns one of these.
+            repeats: How many attempts each task gets.
+        """
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,16 @@ class GenerationContext:
     """The run's model. Its calls go on the bill."""
     step: Callable[[str, Callable[[], Any]], Any]
     """`step(key, fn)` runs `fn` once in this generation, resumes included, and stores its JSON."""
+    attempt: Attempting
+    """Attempts tasks with a memory of the strategy's choice. They count toward no score."""
+    statement: Callable[[str], str]
+    """`statement(task_id)` is what the solver is told of a training task."""
+    state: dict[str, Any]
+    """JSON that lasts across generations. A resumed hook finds it as its generation began."""
+    training_task_ids: tuple[str, ...]
+    """All of them, solved or not."""
+    validation_task_ids: tuple[str, ...] = ()
+    """These may be attempted too, but only their scores and costs pass the gate."""
     solved_task_ids: frozenset[str] = frozenset()
     next_task_pool_size: int | None = None
     """How many training tasks go on to the next generation, unless the plan chooses fewer."""

@@ -15,7 +15,6 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import stalled_key
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
 from ksi.orchestrator.learning.validation import refused_changes
-from ksi.orchestrator.run import UnitMeter
 from ksi.text import digest
 
 log = logging.getLogger(__name__)
@@ -79,7 +78,7 @@ def _propose(
     run, scope = state.run, planned["task_id"]
 
     def ask(caller: StructuredCaller) -> list[Operation]:
-        cases = [_case(state, name, whole=True) for name in _case_names(planned)]
+        cases = [_case(state, name, whole=True) for name in planned["cases"]]
         operations = run.learner.propose(Batch(cases, scope), present, caller)
         read = [case.attempt.task_id for case in cases if case.attempt]
         read += [e.task_id or "" for case in cases for post in case.posts for e in post.evidence]
@@ -87,12 +86,6 @@ def _propose(
 
     model = run.config.distill_per_task_model if scope else run.config.distill_cross_task_model
     return _once(state, key, model, ask)
-
-
-def _case_names(planned: dict[str, Any]) -> list[str]:
-    """The first release planned a batch as copies of its reports."""
-    cited = (each["task_id"] for one in planned.get("reports", ()) for each in one["evidence"])
-    return planned.get("cases") or list(dict.fromkeys(filter(None, cited)))
 
 
 def _reconcile(state: GenerationState, key: str, new: Sequence[Lesson]) -> list[Lesson]:
@@ -134,7 +127,7 @@ def _once(
     run, steps = state.run, state.run.experiment.steps
     if steps.is_dropped(key):
         return None
-    meter = UnitMeter(run, state.generation, "distill", DISTILLER)
+    meter = run.meter(state.generation, "distill", DISTILLER)
     caller = run.structured_caller(meter, model=model)
     try:
         stored = steps.once(key, lambda: [operation.model_dump() for operation in ask(caller)])

@@ -9,8 +9,9 @@ from ksi.errors import ModelError
 from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, write_task_post
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Forum, Post
+from ksi.orchestrator.budget import UnitMeter
 from ksi.orchestrator.learning.state import GenerationState
-from ksi.orchestrator.run import UnitMeter
+from ksi.orchestrator.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ def _hold_round(
         passed = f"nothing-to-add/{post_id}"
         if (stored := posts.get(post_id)) or steps.is_dropped(post_id) or steps.has(passed):
             return stored
-        meter = UnitMeter(run, state.generation, phase, author.task.agent_id)
+        meter = run.meter(state.generation, phase, author.task.agent_id)
         try:
             post = write(run.structured_caller(meter, timeout_sec=timeout_sec), author, round)
         except ModelError as error:
@@ -80,7 +81,7 @@ def _hold_round(
             return None
         if post:
             posts.add(post)
-            _announce(post, meter)
+            _announce(run, post, meter)
         elif meter.spend.calls:
             steps.put(passed, True)
         return posts.get(post_id)
@@ -89,11 +90,11 @@ def _hold_round(
     state.publish(written)
 
 
-def _announce(post: Post, meter: UnitMeter) -> None:
-    meter.run.observers.on_forum_message(
+def _announce(run: Run, post: Post, meter: UnitMeter) -> None:
+    run.observers.on_forum_message(
         generation=post.generation,
         round_num=post.round,
-        agent_id=meter.agent_id,
+        agent_id=meter.account.agent_id,
         message_type=f"{post.forum}_post",
         content_json=post.model_dump(mode="json"),
         token_usage=meter.usage.to_dict(),

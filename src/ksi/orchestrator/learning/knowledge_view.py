@@ -83,14 +83,15 @@ class KnowledgeView:
         return post
 
     def add_lesson(self, text: str, *, task_id: str | None = None, **fields: Any) -> Lesson:
-        """Write a lesson for one task, or for all. Writing the same text again changes nothing.
+        """Write a lesson for one task, or for all. A text that is in force is not added twice.
 
         `fields`: `kind`, `applies_when`, `does_not_apply_when`, `confidence` and `evidence`.
         A lesson for all that holds one task's data comes back inactive, with the `reason`.
         """
         self._check_task(task_id)
         new_id = lesson_id("written", task_id, text)
-        if new_id not in self._state.lessons:
+        known = self._state.lessons.get(new_id)
+        if not (known and known.active):
             fields.setdefault("sources", () if task_id else self.task_data.all_sources)
             self._write({**fields, "id": new_id, "text": text, "task_id": task_id})
         return self._state.lessons[new_id]

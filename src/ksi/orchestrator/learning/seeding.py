@@ -1,31 +1,22 @@
 """The seed phase: decides, and stores, what each agent starts with."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.memory_builder import MemoryBuilder
-from ksi.knowledge.versions import in_run, lessons_after, presented
-from ksi.memory.records import Lesson
+from ksi.knowledge.versions import lessons_after
 from ksi.memory.steps import seed_package_key, seeded_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.learning.context import MemoryPolicy
 from ksi.orchestrator.run import Run
 
-Memory = str | Sequence[Lesson] | LessonSet | None
-
 
 def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> MemoryBuilder:
     """What the agents of a generation are given."""
-    config, experiment = run.config, run.experiment
+    experiment = run.experiment
     lessons = lessons_after(experiment, generation - 1)
-    if config.no_memory or config.memory_seed_raw_attempts:
-        policy = MemoryPolicy(own_attempts=not config.no_memory)
-        passes_on_learned = False
-    else:
-        passes_on_learned = experiment.steps.has(seeded_key(generation - 1))
+    passes_on_learned = experiment.steps.has(seeded_key(generation - 1))
     imported = {lesson.id for lesson in experiment.lessons.active(0)}
     served = [
         each
@@ -33,27 +24,11 @@ def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> Memory
         if (policy.imported_lessons if each.pinned or each.id in imported else passes_on_learned)
     ]
     return replace(
-        memory_for(run, replace(lessons, lessons=served)),
+        run.memory_builder(replace(lessons, lessons=served)),
         generation=generation,
         own_attempts=policy.own_attempts,
         all_attempts=policy.all_attempts,
     )
-
-
-def memory_for(run: Run, memory: Memory) -> MemoryBuilder:
-    """What agents are given who get this memory, and no earlier attempts.
-
-    A text is served as it is, and a sequence of lessons as the run's own lessons are.
-    """
-    experiment, config = run.experiment, run.config
-    if isinstance(memory, str):
-        lessons = LessonSet([Lesson(id="", text=memory, always=True)], form="plain")
-    elif isinstance(memory, LessonSet):
-        lessons = in_run(experiment, memory)
-    else:
-        lessons = presented(experiment, experiment.finished_generations + 1, memory or ())
-    as_served = config.memory_as_served or isinstance(memory, str)
-    return MemoryBuilder(experiment, lessons, as_served=as_served, instructions=config.instructions)
 
 
 def seed_package(run: Run, memory: MemoryBuilder, task: StoredTask) -> dict[str, Any]:

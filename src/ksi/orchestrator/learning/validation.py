@@ -1,28 +1,22 @@
 """Tries a generation's changes on the validation tasks, and takes them back if they do harm."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from ksi.knowledge.acceptance import judge
 from ksi.memory.records import Lesson
 from ksi.memory.steps import validation_key
-from ksi.memory.tasks import StoredTask
-from ksi.models import TaskTrace
-from ksi.orchestrator.learning.context import MemoryPolicy
-from ksi.orchestrator.learning.seeding import memory_for
 from ksi.orchestrator.run import Run
 from ksi.text import counted, digest
 
 log = logging.getLogger(__name__)
 
-SideAttempt = Callable[..., TaskTrace]
-
 _WORDING = {"id", "text", "kind", "applies_when", "does_not_apply_when", "confidence", "active"}
 _REMEMBERED_GENERATIONS = 3
 
 
-def validate_changes(run: Run, generation: int, policy: MemoryPolicy, attempt: SideAttempt) -> None:
+def validate_changes(run: Run, generation: int) -> None:
     """Only cross-task lessons are on trial, since no other kind reaches a validation task."""
     lessons, steps = run.experiment.lessons, run.experiment.steps
     if not run.validation_tasks or steps.has(validation_key(generation)):
@@ -35,8 +29,8 @@ def validate_changes(run: Run, generation: int, policy: MemoryPolicy, attempt: S
     if not changed:
         return
     verdict = judge(
-        _scores(run, generation, policy, attempt, before, "validation_baseline"),
-        _scores(run, generation, policy, attempt, after, "validation"),
+        _scores(run, generation, before, "validation_baseline"),
+        _scores(run, generation, after, "validation"),
     )
     changes = [each.model_dump(include=_WORDING) for each in changed]
     with run.experiment.database.transaction():
@@ -59,31 +53,16 @@ def refused_changes(run: Run, generation: int) -> list[Lesson]:
 
 
 def _scores(
-    run: Run,
-    generation: int,
-    policy: MemoryPolicy,
-    attempt: SideAttempt,
-    lessons: Mapping[str, Lesson],
-    phase: str,
+    run: Run, generation: int, lessons: Mapping[str, Lesson], purpose: str
 ) -> Sequence[float]:
     """A set of lessons is measured once, so the last generation's result is this one's baseline."""
     active = [each for each in lessons.values() if each.active]
 
     def measure() -> list[float]:
-        recall = memory_for(run, active)
-
-        def score(task: StoredTask) -> float:
-            trace = attempt(
-                run,
-                task,
-                generation=generation,
-                phase=phase,
-                seed_package=recall.package(task)[0],
-                search=lambda query: recall.search(task, query)[0],
-            )
-            return trace.native_score or 0.0
-
-        return run.phase(phase, score, run.validation_tasks, run.config.max_concurrent_tasks)
+        wanted = run.with_memory(run.validation_tasks, active)
+        return [
+            each.score for each in run.outcomes(run.attempter.once(wanted, purpose, generation))
+        ]
 
     key = f"validation-scores/{digest(*sorted(map(_wording, active)))[:16]}"
     return list(run.experiment.steps.once(key, measure))

@@ -12,7 +12,7 @@ from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
 from ksi.memory.store import Experiment, Store
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.setup.learning import validation_ids
+from ksi.orchestrator.setup.holdouts import validation_ids
 from ksi.tasks.selection import HOLDOUT_KEY, Selection, select_tasks
 from ksi.text import counted
 

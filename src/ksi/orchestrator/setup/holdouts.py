@@ -1,10 +1,11 @@
-"""Keeps what equals a hold-out task, or was learned from one, out of training."""
+"""Keeps hold-out and validation tasks, and what equals them or came from them, out of training."""
 
 import json
 import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ksi.attempts.jobs import stored_tree
@@ -18,7 +19,7 @@ from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.setup.tasks import differing_files
 from ksi.tasks.origins import ORIGIN_KEYS
-from ksi.tasks.selection import HOLDOUT_KEY
+from ksi.tasks.selection import HOLDOUT_KEY, Selection
 from ksi.text import clip, counted, digest
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ SOURCE_TASKS = "source_tasks"
 _LABELS = {HOLDOUT_KEY, "repo_path", "columns", "split", "tags", "title", "source", "date"}
 _LABELS |= set(ORIGIN_KEYS)
 _NAMED = 20
+
+_VALIDATION_TASKS = "validation-tasks"
 
 
 def without_twins(
@@ -155,3 +158,36 @@ def _details(task: StoredTask, blobs: Database) -> dict[str, str]:
 def _pairs(twins: Mapping[str, str]) -> str:
     named = [f"{one} (= {other})" for one, other in list(twins.items())[:_NAMED]]
     return ", ".join(named) + (f" and {len(twins) - _NAMED} more" if len(twins) > _NAMED else "")
+
+
+def with_validation_held_out(selection: Selection) -> Selection:
+    """Validation tasks are checked, described and kept from training just as hold-outs are."""
+    return replace(selection, holdout=[*selection.holdout, *selection.validation])
+
+
+def split_off_validation(
+    experiment: Experiment, described: list[StoredTask], selection: Selection
+) -> tuple[list[StoredTask], list[StoredTask]]:
+    """The experiment's own tasks, and the validation tasks, which a resume may not change."""
+    ids = {task.id for task in selection.validation}
+    validation = [task for task in described if task.id in ids]
+    stored = experiment.steps.get(_VALIDATION_TASKS)
+    if stored and stored != _fingerprints(validation):
+        raise InputError(
+            f"cannot resume {experiment.name!r} with other validation tasks. "
+            "Restore them, or start a new experiment"
+        )
+    return [task for task in described if task.id not in ids], validation
+
+
+def record_validation(experiment: Experiment, validation: Sequence[StoredTask]) -> None:
+    if validation:
+        experiment.steps.put(_VALIDATION_TASKS, _fingerprints(validation))
+
+
+def validation_ids(experiment: Experiment) -> list[str]:
+    return [task_id for task_id, _ in experiment.steps.get(_VALIDATION_TASKS) or ()]
+
+
+def _fingerprints(validation: Sequence[StoredTask]) -> list[list[str]]:
+    return [[task.id, task.fingerprint] for task in validation]

@@ -6,18 +6,15 @@ from typing import Protocol, runtime_checkable
 
 from ksi.config.settings import GenerationConfig
 from ksi.knowledge.cases import FEWEST_CASES
-from ksi.knowledge.limits import PromptLimits
 from ksi.llm.chat import ChatModel
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import generation_key
-from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.budget import SpendLimit
 from ksi.orchestrator.components import Components
-from ksi.orchestrator.strategy import holds_forums
+from ksi.orchestrator.run import Run
+from ksi.orchestrator.strategy import ImprovementStrategy, calls_a_model, holds_forums
 from ksi.tasks.registry import source_of
-from ksi.tasks.selection import Selection
 from ksi.text import counted, estimate_tokens
 from ksi.tokens import Charge, TokenUsage
 
@@ -62,16 +59,11 @@ class Plan:
         return max(self.config.num_generations - self.generations_done, 0)
 
 
-def plan_of(
-    experiment: Experiment,
-    components: Components,
-    limits: PromptLimits,
-    selection: Selection,
-    spend_limit: SpendLimit,
-    new: Sequence[StoredTask],
-) -> Plan:
+def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] = ()) -> Plan:
     """`new` are tasks that are about to be added."""
-    config, tasks = components.config, experiment.tasks.by_id | {task.id: task for task in new}
+    config, components, experiment = run.config, run.components, run.experiment
+    selection, learns = run.selection, calls_a_model(strategy, config)
+    tasks = experiment.tasks.by_id | {task.id: task for task in new}
     holdout_ids = [task.id for task in tasks.values() if task.holdout]
     done = experiment.finished_generations
     training_ids = [task.id for task in tasks.values() if not task.holdout]
@@ -84,10 +76,10 @@ def plan_of(
     calls = {"attempt": (attempts, _most_calls([task for task, _ in attempted], config))}
     if components.judge:
         calls["grade"] = (attempts, attempts)
-    if components.learns:
-        authors = training if holds_forums(components.strategy) else 0
+    if learns:
+        authors = training if holds_forums(strategy) else 0
         posts = authors * config.cross_task_forum_rounds
-        batches = -(-training // min(FEWEST_CASES, limits.batch_cases))
+        batches = -(-training // min(FEWEST_CASES, run.learner.limits.batch_cases))
         # One more call for every batch but the first is room for merging their duplicates.
         distillations = authors + max(2 * batches - 1, 0)
         calls |= {
@@ -101,13 +93,13 @@ def plan_of(
         experiment=experiment.name,
         config=config,
         model=components.model,
-        knowledge_model=components.knowledge_model,
+        knowledge_model=components.knowledge_model if learns and config.knowledge_model else None,
         tasks=training,
         holdouts=holdouts,
         generations_done=done,
         calls=calls,
         spend=experiment.ledger.total(),
-        forecast=forecast_of(components, attempted, calls, spend_limit),
+        forecast=forecast_of(components, attempted, calls),
     )
 
 
@@ -129,7 +121,6 @@ def forecast_of(
     components: Components,
     tasks: Sequence[tuple[TaskSpec, StoredTask]],
     calls: Mapping[str, tuple[int, int]],
-    spend_limit: SpendLimit,
 ) -> Forecast | None:
     """`tasks` are those of the next generation, and `calls` is the plan's. None without a model."""
     config, model = components.config, components.model
@@ -150,12 +141,14 @@ def forecast_of(
         + (", mostly cached" if max(steps, default=0) > 2 else "")
     ]
     if knowledge_calls := sum(calls[phase][1] for phase in _KNOWLEDGE_PHASES if phase in calls):
-        parts.append((knowledge_calls, _KNOWLEDGE_CALL, (components.knowledge_model or model).name))
+        parts.append((knowledge_calls, _KNOWLEDGE_CALL, components.knowledge_model.name))
         assumed.append(f"{counted(knowledge_calls, 'knowledge call')} of {_KNOWLEDGE_CALL.total:,}")
     if judge := components.judge:
         parts.append((len(tasks), _JUDGE_CALL, judge.name))
         assumed.append(f"a judge's call of {_JUDGE_CALL.total:,} for each attempt")
-    costs = [(n, spend_limit.priced(Charge(usage, name)).cost_usd) for n, usage, name in parts]
+    costs = [
+        (n, components.spend_limit.priced(Charge(usage, name)).cost_usd) for n, usage, name in parts
+    ]
     is_priced = all(cost is not None for count, cost in costs if count)
     return Forecast(
         tokens=sum(count * usage.total for count, usage, _ in parts),

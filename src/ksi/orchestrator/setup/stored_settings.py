@@ -40,7 +40,7 @@ def settings_of(
     return common_settings(components.config, model) | {
         "judged_by": judge_of(components.evaluator, model.name if model else None),
         "task_map": selection.task_map,
-        "visible_keys": list(components.visible_keys),
+        "visible_keys": list(components.gate.visible_keys),
         "seed_lessons": digest(*seeds)[:12] if seeds else None,
     }
 

@@ -43,7 +43,7 @@ def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
     """Of tasks that are copies of each other, only the first counts."""
     outcomes, threshold = {}, experiment.solved_threshold
     by_task = {experiment.tasks.by_id[each.task_id]: each for each in scores}
-    spends = experiment.ledger.by_unit()
+    spends = experiment.ledger.with_shared.by_unit()
     for task in without_copies(experiment, list(by_task)):
         each = by_task[task]
         seeding, attempt = (
@@ -55,7 +55,7 @@ def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
         outcomes[task] = TaskOutcome(
             score=each.score,
             solved=each.score is not None and each.score >= threshold,
-            metrics=experiment.attempts.metrics(each.generation, task.id),
+            metrics=experiment.attempts.metrics(each.key),
             memory_tokens=estimate_tokens(memory),
             costs={} if each.score is None else _costs(seeding + attempt, attempt.calls),
         )
@@ -109,7 +109,7 @@ class RunOutcome:
         best = {each.task_id: each for each in scores} | experiment.attempts.best(generations)
         solved = [each for each in scores if each.score is not None and each.score >= threshold]
         holdout = holdout_outcomes(experiment, measured)
-        spends = experiment.ledger.by("generation")
+        spends = experiment.ledger.with_shared.by("generation")
         training = _outcomes(experiment, best.values())
         if generations > 1:  # The best of several tries does not tell what a task costs.
             training = {task: replace(each, costs={}) for task, each in training.items()}
@@ -160,7 +160,11 @@ class RunOutcome:
         Hold-outs only measure the run, so what they cost is left out.
         """
         charges: dict[tuple[int, str], float] = defaultdict(float)
-        for (generation, phase, agent), spend in self.experiment.ledger.by_unit().items():
+        for (
+            generation,
+            phase,
+            agent,
+        ), spend in self.experiment.ledger.with_shared.by_unit().items():
             key = (generation, agent if phase in ("seed", "attempt", "grade") else "learning")
             charges[key] += spend.priced_usd if unit == "dollars" else spend.usage.total
         agents = [t.agent_id for t in self.experiment.tasks.by_id.values() if not t.holdout]
