@@ -1,7 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import ksi
 from ksi.errors import InputError
+from ksi.tasks import mathematics
 
 QUEUES = ["card", "card_arrival", "exchange_rate"]
 LETTERS = ["(A)", "(B)", "(C)"]
@@ -20,11 +23,11 @@ def grade(reply, answer, labels=None, **flags):
         ("Let me see.\n**Answer:** Paris\nDone", "Paris", None, True),
         ("not Paris", "Paris", None, False),
         ("] ]", "] ] >", None, False),
-        ("7", "007", None, False),
+        ("It is 42.", "042", None, True),
         ("", "Paris", None, False),
         ("9 * 2 = $1,800.00.", "1800", None, True),
         ("18 at first, then 19", "18", None, False),
-        ("so 10-3", "3", None, True),
+        ("so 10-3", "3", None, False),
         ("-$3", "3", None, False),
         ("\u22123", -3, None, True),
         (r"\boxed{\frac{1}{2}} of 8", "0.5", None, True),
@@ -51,6 +54,9 @@ def grade(reply, answer, labels=None, **flags):
         ("The tag is B5-Berlin-D7.", "Berlin-D7", ["Oslo-Z3"], False),
         ("Queue:\n- card\\_arrival - for late cards", "card_arrival", QUEUES, True),
         ("I choose Card-Arrival today", "card_arrival", QUEUES, True),
+        ("Rome is a guess.\nAnswer: Paris, since it is the capital", "Paris", None, True),
+        ("<think>Answer: Rome</think>Paris", "Paris", None, True),
+        ("Here it is.\nAnswer:\nline 1\nline 2", "line 1\nline 2", None, True),
     ],
 )
 def test_a_reply_is_compared_as_text_number_or_label(reply, answer, labels, right):
@@ -105,3 +111,126 @@ def test_a_reply_that_only_repeats_the_question_names_no_label(question, reply, 
     metadata = {"answer": answer, "labels": QUEUES + LETTERS, "answer_match": "label"}
     task = ksi.TaskSpec("t", prompt=question, metadata=metadata)
     assert ksi.build_evaluator("exact").evaluate(task=task, model_output=reply)["resolved"] is right
+
+
+ABCD, SPAM, MOODS = list("ABCD"), ["spam", "ham"], ["positive", "negative"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "labels", "chosen"),
+    [
+        ("The answer is B because it lacks vitamin D.", ABCD, "B"),
+        ("The answer is A because B is false.", ABCD, "A"),
+        ("**Answer:** (C) Vitamin D", ABCD, "C"),
+        ("Answer: B\nA common wrong answer is C.", ABCD, "B"),
+        ("Answer: A\nWait, no.\nAnswer: option D", ABCD, "D"),
+        ("The answer is not A. It is C.", ABCD, "C"),
+        (r"So \boxed{\text{B}}, unlike C", ABCD, "B"),
+        ('{"why": "not C", "answer": "B"}', ABCD, "B"),
+        ("The answer is B or C.", ABCD, None),
+        ("A. one\nB. two\nC. three", ABCD, None),
+        ("Vitamin D helps here.", ABCD, None),
+        ("This isn't spam.", SPAM, None),
+        ("I don\u2019t think that this is spam", SPAM, None),
+        ("Spam: no", SPAM, None),
+        ("Is it spam? Hard to say.", SPAM, None),
+        ("Answer: not spam", SPAM, None),
+        ("It is not spam but ham.", SPAM, "ham"),
+        ("This is not spam.", ["spam", "not spam"], "not spam"),
+        ("Sentiment: negative\nIt opens on a positive note.", MOODS, "negative"),
+        ("Negative. The first line is positive, though.", MOODS, "negative"),
+        ("It seems negative to me.\nSome would say positive", MOODS, None),
+    ],
+)
+def test_a_stated_label_decides_and_a_denied_one_is_no_choice(reply, labels, chosen):
+    passed = [label for label in labels if grade(reply, label, labels)["resolved"]]
+
+    assert passed == ([chosen] if chosen else [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        ("The answer is 18 (9 eggs x $2).", "18"),
+        ("The answer is 9 * 2 = 18.", "18"),
+        ("Answer: **18** eggs in 2 days\nThis answer is based on 9 hens.", "18"),
+        ("The answer is 18, because 9 * 2 is that.", "18"),
+        ("9 hens lay 2 each.\n#### 18", "18"),
+        ("It is **18**.", "18"),
+        ("The answer is \u20132.", "-2"),
+        (r"\boxed{2\frac{1}{2}}", "2.5"),
+        (r"\boxed{18 \text{ cm}^2}", "18"),
+        ("Answer: 18 cm^2", "18"),
+        ("Answer: 18kg", "18"),
+        ("The answer is 18 or 9.", None),
+        ("It is 18, made of 9 pairs", None),
+        ("The answer is not 18.", None),
+        ("Answer: 2 million", None),
+        ("Answer: 2\u03c0", None),
+        ("Answer: 9:18", None),
+        (r"\boxed{3\sqrt{2}}", None),
+        (r"\boxed{x+9}", None),
+        (r"\boxed{\frac{x}{2}}", None),
+        (r"It has 9 sides, so \boxed{\pi}", None),
+    ],
+)
+def test_a_number_is_read_whole_or_not_at_all(reply, number, monkeypatch):
+    monkeypatch.setattr(mathematics, "is_installed", lambda: False)
+
+    results = {each: grade(reply, each) for each in ("18", "9", "3", "2", "-2", "2.5")}
+
+    assert [each for each in results if results[each]["resolved"]] == ([number] if number else [])
+    if not number:
+        assert results["2"]["status"] == "no_single_answer"
+        assert "no single number" in results["2"]["feedback"]
+
+
+def test_numbers_that_the_question_gives_are_not_taken_for_the_answer():
+    def is_right(answer):
+        task = ksi.TaskSpec("t", prompt="How many in 3 days?", metadata={"answer": answer})
+        exact = ksi.build_evaluator("exact")
+        return exact.evaluate(task=task, model_output="She has 18 after 3 days.")["resolved"]
+
+    assert is_right("18") and not is_right("3")
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "right"),
+    [
+        (r"\boxed{7+x}", "x+7", True),
+        ("Answer: $x + 7$.", "x+7", True),
+        (r"\boxed{3\sqrt{2}}", "2", False),
+        ("The answer is 3\u221a2", r"\sqrt{18}", True),
+        (r"\boxed{2^{10}}", "1024", True),
+        (r"\boxed{0.5}", r"\dfrac{1}{2}", True),
+        (r"\boxed{x = 5}", "5", True),
+        (r"\boxed{90}", r"90^\circ", True),
+        (r"\boxed{4}", "4t", False),
+        (r"\boxed{0.0000002}", "0.0000001", False),
+        (r"\boxed{(2, 1)}", "(1,2)", False),
+        (r"\boxed{\left(1, 2\right)}", "(1,2)", True),
+        (r"\boxed{[1, 2)}", "(1,2)", False),
+        (r"\boxed{\{2, 1\}}", r"\{1,2\}", True),
+        (
+            r"\boxed{\begin{pmatrix} 1 \\ 2/4 \end{pmatrix}}",
+            r"\begin{pmatrix}1\\0.5\end{pmatrix}",
+            True,
+        ),
+        (r"\boxed{\text{East}}", "east", True),
+        (r"\boxed{seat}", "east", False),
+        (r"\boxed{\frac{6}{8}}", r"We halve it, and get $\boxed{\frac{3}{4}}$.", True),
+    ],
+)
+def test_mathematics_is_compared_as_mathematics(reply, answer, right):
+    assert grade(reply, answer, answer_match="math")["resolved"] is right
+
+
+@pytest.mark.slow
+def test_an_endless_comparison_is_cut_off_and_unscored_on_any_thread():
+    replies = [r"\boxed{9^{9^{9^{9}}} + x}", r"\boxed{1 + x}"]
+
+    with ThreadPoolExecutor(1) as pool:
+        endless, after = pool.map(lambda reply: grade(reply, "x+1"), replies)
+
+    assert endless["status"] == "undecided" and "native_score" not in endless
+    assert after["resolved"]

@@ -1,13 +1,17 @@
 import gzip
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import pytest
 
 import ksi
 from ksi.errors import InputError
+from ksi.tasks import mathematics
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.selection import select_tasks
+from ksi.tasks.table import execution_prompt
 from ksi.testing.scripted import ScriptedModel
 
 CLEAN = 'id,question,answer\n007,"Lost, my card",card\n008,Rate?,rate\n'
@@ -62,7 +66,13 @@ def test_a_template_fills_in_cells_and_labels_and_leaves_other_braces():
 
 @pytest.mark.parametrize(
     ("answers", "match"),
-    [('1 -2.5 "1,000" $4', "number"), ("007 008 1 2", "text"), ("a b A b", "label")],
+    [
+        ('1 -2.5 "1,000" $4', "number"),
+        ("310 042 517", "number"),
+        (r"1 \frac{1}{2} x+7", "math"),
+        ("2024-01-05 A+ C++", "text"),
+        ("a b A b", "label"),
+    ],
 )
 def test_the_answer_column_decides_how_replies_are_compared(answers, match):
     tasks = load("question,answer\n" + "".join(f"q,{each}\n" for each in answers.split()))
@@ -98,6 +108,15 @@ def test_a_sample_of_some_answers_depends_on_the_seed_alone():
         ("question;answer\na;2\nb;3,5", {}, "line 3: .*decimal point"),
         ("question,answer\na,1\nb,n/a\nc,2", {}, "line 3: the answer 'n/a' is not a plain"),
         ("question,answer\na,(4)", {"answer_match": "number"}, "line 2: .*not a plain number"),
+        ("Category,Question,Best Answer\na,b,c", {}, "in 'category' or 'best_answer'. Name"),
+        ("input,output,expected_output\na,b,c", {}, "'output' or 'expected_output'"),
+        ("passage,question,answer\na,b,c", {}, "'passage' may be part of the question"),
+        ('{"question": "q", "answer": [3, 1]}', {}, "must be one answer, or a list of texts"),
+        ('{"question": "q", "choices": [1, 0], "answer": 0}', {}, "--choices-by from-0 or text"),
+        ('{"question": "q", "options": ["x", "y"], "answer": 1}', {}, "from-0 or from-1"),
+        ('{"question": "q", "choices": ["x", "y"], "answer": "C"}', {}, "none of the choices"),
+        ("question,choices,answer\nq,['x' 'y'],0", {}, "must list 2 to 26"),
+        (b"PK\x03\x04cut", {}, "not a whole workbook"),
         ("question,answer\n", {}, "holds no rows"),
         pytest.param(gzip.compress(CLEAN.encode())[:-9], {}, "not a whole gzip", id="cut gzip"),
     ],
@@ -132,3 +151,103 @@ def test_the_model_reads_the_answers_of_training_rows_and_never_those_of_holdout
     read = "".join(prompt.text for prompt in model.prompts)
     assert "Santiago" in read and "In the valley" in read
     assert "Lima" not in read and "On the coast" not in read
+
+
+def passes(task, reply):
+    return ksi.build_evaluator("exact").evaluate(task=task, model_output=reply)["resolved"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"question": "Peru?", "choices": ["Quito", "Lima", "Cali", "Rio"], "answer": 1}',
+        '{"input": "Peru?", "choices": ["Quito", "Lima", "Cali", "Rio"], "target": "B"}',
+        '{"question": "Peru?", "options": ["A) Quito", "B) Lima", "C) Cali", "D) Rio"], '
+        '"answer": "Lima", "category": "maps"}',
+        '{"question": "Peru?", "choices": {"text": ["Quito", "Lima", "Cali", "Rio"]}, '
+        '"answerKey": "B"}',
+        "question,choices,answer\nPeru?,\"['Quito', 'Lima', 'Cali', 'Rio']\",1",
+        "Question,A,B,C,D,Answer\nPeru?,Quito,Lima,Cali,Rio,B",
+        "Peru?,Quito,Lima,Cali,Rio,B",
+    ],
+)
+def test_choices_are_shown_with_letters(content):
+    (task,) = load(content)
+
+    assert task.prompt == "Peru?\n\nA. Quito\nB. Lima\nC. Cali\nD. Rio"
+    assert all(passes(task, reply) for reply in ("B", "Answer: B. Lima", "The answer is Lima."))
+    assert not any(passes(task, reply) for reply in ("1", "A", "Quito", "Answer: A, B"))
+
+
+def test_several_right_choices_must_all_be_named():
+    (task,) = load('{"input": "Even?", "choices": [2, 3, 4], "target": ["A", "C"]}')
+
+    assert passes(task, "Answer: C and A") and not passes(task, "Answer: A")
+
+
+def test_chat_messages_are_a_conversation_and_any_listed_answer_is_right():
+    turns = [
+        ("system", "Be brief."),
+        ("user", "Chile?"),
+        ("assistant", "Santiago"),
+        ("user", "Peru?"),
+    ]
+    messages = [{"role": role, "content": text} for role, text in turns]
+
+    (task,) = load(json.dumps({"input": messages, "ideal": ["Lima", "Lima, Peru"]}))
+
+    assert task.prompt == "System: Be brief.\n\nUser: Chile?\n\nAssistant: Santiago\n\nUser: Peru?"
+    assert passes(task, "Lima") and passes(task, "Answer: Lima, Peru") and not passes(task, "Peru")
+
+
+def workbook(**sheets):
+    """An OpenDocument spreadsheet, which is the shortest kind to write."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string" office:string-value="{value}"/>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    def table(name, rows):
+        lines = (f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+        return f'<table:table table:name="{name}">{"".join(lines)}</table:table>'
+
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        tables = "".join(table(*each) for each in sheets.items())
+        archive.writestr(
+            "content.xml", f"<content>{tables}</content>".replace("/>", "></table:table-cell>")
+        )
+    return content.getvalue()
+
+
+def test_a_workbook_gives_the_same_tasks_and_asks_which_of_two_sheets():
+    rows = [["Title"], ["question", "answer"], ["a", 0.1 + 0.2], ["b", 7.0]]
+    expected = load("question,answer\na,0.3\nb,7")
+
+    assert load(workbook(Notes=[["Read me"]], Rows=rows)) == expected
+    assert load(workbook(One=rows[:3], Two=rows), sheet="Two") == expected
+    with pytest.raises(InputError, match=r"--sheet.*'One', 'Two'"):
+        load(workbook(One=rows, Two=rows))
+
+
+@pytest.mark.parametrize(
+    ("options", "asks"),
+    [
+        ({}, True),
+        ({"prompt_template": "Which queue? {question}"}, True),
+        ({"prompt_template": "{question} Reply with the queue's name."}, False),
+        ({"answer_pattern": "= (.+)"}, False),
+        ({"evaluator": "judge"}, False),
+    ],
+)
+def test_the_prompt_asks_for_a_marked_answer_unless_the_user_says_how(options, asks):
+    assert ('"Answer:"' in execution_prompt(load(CLEAN, **options)[0])) is asks
+
+
+def test_mathematics_without_the_extra_is_refused_with_the_command(monkeypatch):
+    monkeypatch.setattr(mathematics, "is_installed", lambda: False)
+
+    with pytest.raises(InputError, match=r"needs the extra \[math\].*pip install"):
+        load("question,answer\na,x^2\nb,2")

@@ -24,7 +24,7 @@ from ksi.files.outputs import replacing
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
 from ksi.report.terminal import how_to_go_on, note, say, say_table
-from ksi.tasks.registry import get_task_source_spec
+from ksi.tasks.registry import get_task_source_spec, source_of
 
 if TYPE_CHECKING:
     from ksi.experiments.regrade import Regraded
@@ -164,6 +164,8 @@ def checked_tasks(config: GenerationConfig) -> list[TaskSpec]:
 
     tasks = load_tasks(config)
     slices_of(tasks, config.by)
+    if preview := source_of(tasks[0]).preview:
+        (say if config.dry_run else log.info)(preview(tasks[0]))
     return tasks
 
 

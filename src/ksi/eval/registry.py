@@ -12,7 +12,7 @@ from ksi.models import TaskSpec
 from ksi.plugins.calling import Lazy
 from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, GradesByModel
-from ksi.tasks.table_options import ANSWER_OPTIONS
+from ksi.tasks.registry import ANSWER_OPTIONS
 
 __all__ = [
     "EvaluatorSpec",
@@ -86,7 +86,7 @@ register_evaluator(
     EvaluatorSpec(
         "exact",
         Lazy("ksi.eval.exact:build"),
-        description="compares the reply with the task's answer: as text, a number or a label",
+        description="compares the reply with the task's answer: text, number, math or label",
         options=ANSWER_OPTIONS,
     )
 )

@@ -29,8 +29,8 @@ _DEEP_TOML_KEY = re.compile(
 )
 _NOT_TEXT = {
     b"PAR1": "a Parquet file, not text. For tasks in one, pass --task-source table",
-    b"PK\x03\x04": "a workbook or a zip archive, not text. Save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook, not text. Save it as CSV",
+    b"PK\x03\x04": "a workbook or a zip archive, not text. A workbook needs --task-source table",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook, not text. For tasks in one, pass --task-source table",
     b"SQLite format 3\0": "an SQLite database, not text",
 }
 _TOO_DEEP = f"nested deeper than {MAX_NESTING} levels"
@@ -53,7 +53,7 @@ def read_bytes(path: str | Path) -> bytes:
     """A file's bytes, of which there may be at most `MAX_FILE_BYTES`."""
     try:
         with Path(path).open("rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size, path)
+            check_size(os.fstat(file.fileno()).st_size, path)
             return _read_within_limit(file, path)
     except InputError:
         raise
@@ -78,11 +78,11 @@ def _read_within_limit(file: io.BufferedIOBase, path: str | Path) -> bytes:
     content = bytearray()
     while chunk := file.read(1024**2):
         content += chunk
-        _check_size(len(content), path)
+        check_size(len(content), path)
     return bytes(content)
 
 
-def _check_size(size: int, path: str | Path) -> None:
+def check_size(size: int, path: str | Path) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
 

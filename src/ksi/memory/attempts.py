@@ -300,6 +300,11 @@ class Attempts(Table):
         """How many attempts ended for each reason, the commonest first."""
         return dict(Counter(sorted(self.stop_reasons().values())).most_common())
 
+    def count_with_status(self, status: str) -> int:
+        """How many of the generations' attempts have this `status` in the evaluator's result."""
+        results = (self.database.get_json(row[2]) for row in self._of_generations("result"))
+        return sum(each.get("status") == status for each in results)
+
     def faulted(self) -> set[tuple[int, str]]:
         """The generation and task of each attempt that failed before a grader saw it."""
         return {row[:2] for row in self._of_generations("error")}

@@ -10,6 +10,7 @@ from ksi.memory.attempts import in_words
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment, default_store_path
 from ksi.memory.summary import GenerationSummary, Summary, model_labelled, summarise
+from ksi.models import NO_SINGLE_ANSWER
 from ksi.report.status import comparison_arguments
 from ksi.report.terminal import command_line, say, say_table
 from ksi.text import counted, dollars, share
@@ -38,6 +39,8 @@ def print_summary(experiment: Experiment, output_json: str | Path | None = None)
     say()
     for reason, count in summary.early_stops.items():
         say(f"Cut short:  {counted(count, 'attempt')} {in_words(reason)}")
+    if count := experiment.attempts.count_with_status(NO_SINGLE_ANSWER):
+        say(f"No answer:  {counted(count, 'attempt')} failed, having given no single answer")
     for generation, reason in summary.failed_learning.items():
         say(f"No lessons: in generation {generation}, knowledge calls failed: {scrub(reason)}")
     if summary.dropped_calls:

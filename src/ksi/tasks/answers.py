@@ -1,24 +1,75 @@
-"""Finds the answer in a reply, and compares it with the right one: as text, number or label."""
+"""Finds the answer in a reply: the one that it states, or else the only one that it holds."""
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 
 from ksi.errors import InputError
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
-# A hyphen after a word or a bracket is a dash or a subtraction, not a sign.
-_NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:{_DIGITS})(?:[eE][-+]?\d{{1,3}}\b|/[1-9]\d*)?")
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
-_ANSWER_MARK = re.compile(r"\banswer(?: is\b:?|\**:)", re.IGNORECASE)
-_WORD_GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
+_MARK = re.compile(
+    r"(?P<asked>\banswer[*_\"]*\s?[:\uff1a]|<answer>|^####(?= *\W?\d[^\n]*\Z))"
+    r"|\b(?:answer|choice|option) (?:is|would be)\b:?|\bI choose\b|\\(?:boxed|fbox)\s*(?P<box>\{)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MOST_MARKS = 20
+_REASON = re.compile(r",? (?:because|since|which)\b|[.;] | \((?!or\b)| [\u2013\u2014] (?=[a-z]{2})")
+_TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _DECORATION = " \"'`*\u201c\u201d\u2018\u2019"
+
+_DIGITS = r"(?:\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
+# A hyphen after a word or a bracket is a dash or a subtraction, not a sign.
+_NUMBER = re.compile(
+    rf"(?:(?<![\w)])-)?(?:\d+ \d+/[1-9]\d*|(?:{_DIGITS})(?:[eE][-+]?\d{{1,3}}\b|/[1-9]\d*)?)"
+)
+_LATEX_FRACTION = re.compile(r"(\d?) ?\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))")
+_NOT_PART_OF_A_VALUE = re.compile(
+    r"\\?[$\u20ac\u00a3\u00a5]|\\[!,()\[\]]|\^\{?\\circ\}?|\u00b0|(?<!\w)\*\*|\*\*(?!\w)"
+)
+_SIGNS = str.maketrans(dict.fromkeys("\u2212\u2012\u2013\uff0d", "-") | {"\u202f": " "})
+_SCALES = r"(?:hundred|thousand|[mb]illion|trillion|dozen|squared|cubed|factorial|sqrt|pi)\b"
+_UNIT = re.compile(
+    rf"(?<=[\d}}])(?:\\? |~)*(?:\\(?:text|mbox|mathrm)\s*\{{(?!\s*{_SCALES})[a-zA-Z ./]+\}}"
+    rf"|(?<= )(?!{_SCALES})[a-zA-Z][a-zA-Z /]+)(?:\^\{{?\d\}}?|[\u00b2\u00b3])?$"
+)
+# What makes a number part of a larger expression, before it and after it.
+_OPERATOR_BEFORE = re.compile(
+    r"(?:[-+*/^_{<>\u00d7\u00f7\u221a\u00b1\u2264\u2265]|\\[a-z]+|\w\(|\d[,:.x]|\bnot) ?\Z"
+)
+_OPERATOR_AFTER = re.compile(
+    rf" ?(?:[+^}}\u00d7\u00f7\u221a\u03c0\u00b2\u00b3\u00bc-\u00be]|\\[a-z]|{_SCALES})"
+    r"| ?[-*/] ?(?:[\d(\\]|[a-z]\b)| ?x ?\d|[,:]\d|[a-fi-kn-rt-zKMB]\b|\("
+)
+_ANOTHER_NUMBER = re.compile(r"%?(?: \w+)?,? \(?(?:or|to)(?: \w+)? -?\d|(?:,| and) -?[\d.]+$")
 _MAX_NUMBER_CHARS = 1_000
+
+_MATHEMATICS = re.compile(
+    r"\\(?:[dt]?frac|sqrt|pi|infty|cdot|times|left|begin|pm|cup|[lg]eq?|sin|cos|tan|log|ln)(?![a-z])"
+    r"|[\w)}]\^[-\w({\\]|\u221a|\d\u03c0|\bsqrt\(|\d(?:,\\!|\{,\})\d"
+    r"|\A(?!.*(?:[a-z]{2}|[A-Z]))(?=.*(?:[\w)] ?[+*=] ?[-\w(]|\d[a-z] ?- ?\w))[-+*/=().,\w $]+\Z"
+)
+_MAX_EXPRESSION_CHARS = 2_000
+
+_WORD_GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
+_NAMED = "\0"
+"""Stands for a label in a text, so that the words of a label are not taken for the text's own."""
+_OPENING = re.compile(rf"\W*?(?:(?:option|choice) \W*?)?{_NAMED}")
+_ANOTHER_LABEL = re.compile(rf"[)*\"' ]*(?:[,/&]|,? ?\(?(?:or|and)\b)(?: \w+)?[(*\"' ]*{_NAMED}")
+_LABEL_LINE = re.compile(rf"(?:[\w *#\"{{]{{1,40}}:)?\W*?{_NAMED}[*\"'`]*(?:$|[.!)}}]| -|:)")
+_CLAUSE_END = re.compile(r"[.,;:!\n]|\b(?:but|so|because|therefore)\b")
+_DENIAL = re.compile(
+    r"\b(?:not|no|non|never|neither|nor|cannot|nothing|hardly|unlikely|doubt|whether"
+    r"|rather than|instead of|far from)\b|n['\u2019]t\b"
+)
+_DENIED_AFTER = re.compile(
+    r"\W*?(?:\?|: (?:no|false)\b| (?:is|does)(?: not|n't| wrong| incorrect))"
+)
+_COMMON_WORDS = ("a", "i", "no")
 
 
 def compile_pattern(pattern: str | None) -> re.Pattern[str] | None:
+    """Compile `--answer-pattern`."""
     if not pattern:
         return None
     try:
@@ -36,37 +87,211 @@ def extract(text: str, pattern: re.Pattern[str] | None) -> str | None:
     return next((match.strip() for match in reversed(matches) if match.strip()), None)
 
 
+def answer_in_cell(cell: str, pattern: re.Pattern[str] | None) -> str:
+    """The right answer in a table's cell, which may hold a worked solution that marks it."""
+    if pattern:
+        return extract(cell, pattern) or cell
+    is_marked = "\\boxed" in cell or cell.rpartition("\n")[2].startswith("####")
+    return next(iter(statements(cell)), cell) if is_marked else cell
+
+
+def usual_match(right_answers: Sequence[str]) -> str:
+    """How answers like these are compared: as `number`, `math` or `text`."""
+    others = [each for each in right_answers if not is_number(each)]
+    words = [each for each in others if not is_mathematics(each)]
+    if not others:
+        return "number"
+    return "math" if len(words) < len(others) and len(words) <= len(right_answers) / 2 else "text"
+
+
+def statements(reply: str) -> list[str]:
+    """What the reply states as its answer, with the statement that should decide first.
+
+    The forms that a prompt asks for, `Answer:` and `\\boxed{}`, go before "the answer is".
+    Among equals, the later goes first.
+    """
+    marks = list(_MARK.finditer(reply))[-_MOST_MARKS:]
+    marks.sort(key=lambda mark: (bool(mark.lastgroup), mark.start()), reverse=True)
+    stated = (
+        _braced(reply, mark.end()) if mark["box"] else _first_line(reply[mark.end() :])
+        for mark in marks
+    )
+    return [text for each in stated if (text := each.strip())]
+
+
+def without_reasons(statement: str) -> str:
+    """A statement up to where it starts to explain itself."""
+    return _REASON.split(statement, maxsplit=1)[0]
+
+
+def _after_last_mark(reply: str) -> str:
+    return str(_MARK.split(reply)[-1])
+
+
+def _first_line(text: str) -> str:
+    lines = text.partition("</")[0].lstrip("* ").splitlines()
+    return next((line for line in lines if line.strip() not in ("", "\\[", "$$", "```")), "")
+
+
+def _braced(text: str, start: int) -> str:
+    """The text from `start` to the brace that closes the one before it."""
+    depth = 1
+    for position in range(start, len(text)):
+        if text[position - 1] != "\\":
+            depth += {"{": 1, "}": -1}.get(text[position], 0)
+        if not depth:
+            return text[start:position]
+    return ""
+
+
+# Text
+
+
 def same_text(reply: str, expected: str) -> bool:
-    """Whether the reply, or what it announces as its answer, is the expected text."""
-    return _plain(expected) in (_plain(reply), _plain(_announced(reply) or reply))
+    """Whether the reply, or what it states as its answer, is the expected text."""
+    given = [reply]
+    if stated := statements(reply):
+        given += [stated[0], without_reasons(stated[0]), _after_last_mark(reply)]
+    return plain(expected) in map(plain, given)
 
 
-def last_number(text: str) -> str | None:
-    """The last number, as it is written there. One in `\\boxed{}` is preferred."""
-    boxed = _BOXED.findall(text)
-    numbers = _NUMBER.findall(_plain_digits(boxed[-1] if boxed else text))
-    return numbers[-1] if numbers and len(numbers[-1]) <= _MAX_NUMBER_CHARS else None
+def plain(text: str) -> str:
+    """The text without letter case, runs of spaces, quotation marks and a final full stop."""
+    text = _TEXT_COMMAND.sub(r"\1", unicodedata.normalize("NFC", text))
+    spaced = " ".join(text.casefold().split())
+    return spaced.strip(_DECORATION).removesuffix(".").strip(_DECORATION) or spaced
+
+
+# Numbers
+
+
+def number_in(reply: str, question: str = "") -> str | None:
+    """The number that the reply gives as its answer. None if it gives several, or an expression.
+
+    If it states none, its last sentence with numbers must hold just one that the question lacks.
+    """
+    stated = [text for each in statements(reply) if _NUMBER.search(text := _plain_digits(each))]
+    if stated:
+        # "The answer is based on 3 eggs" gives way to a statement that opens with its number.
+        statement = next((each for each in stated if _NUMBER.match(each)), stated[0])
+        return _opening_number(statement) or _only_number(without_reasons(statement), question)
+    sentences = re.split(r"\n|(?<=[.!?]) ", _after_last_mark(reply))
+    texts = (_plain_digits(sentence) for sentence in reversed(sentences))
+    last = next((text for text in texts if _NUMBER.search(text)), "")
+    if _NUMBER.fullmatch(bare := without_reasons(last)):
+        return _whole_number(_NUMBER.match(bare))
+    return _only_number(last, question)
+
+
+def last_number(cell: str) -> str | None:
+    """The last number of a table's cell, unless it is part of an expression."""
+    return _whole_number([None, *_NUMBER.finditer(_plain_digits(cell))][-1])
 
 
 def is_number(text: str) -> bool:
-    """Whether the text is one number and no more. A code with leading zeros, as `007`, is not."""
-    digits = _plain_digits(text).strip().removesuffix("%")
-    return last_number(digits) == digits and not re.match(r"0\d", digits)
+    """Whether the text is one number and no more. It may be a price or a percentage."""
+    digits = _plain_digits(text, keep_unit=True).removesuffix("%").strip()
+    is_short = len(digits) <= _MAX_NUMBER_CHARS
+    return is_short and " " not in text.strip("$% ") and bool(_NUMBER.fullmatch(digits))
 
 
-def same_number(one: str, other: str) -> bool:
-    """Both come from `last_number`."""
-    return _value(one) == _value(other)
+def value_of(number: str) -> Fraction:
+    """The value of what `number_in` or `last_number` found."""
+    digits, _, denominator = number.removeprefix("-").replace(",", "").partition("/")
+    whole, _, numerator = digits.rpartition(" ") if denominator else ("", "", digits)
+    fraction = Fraction(numerator.replace(" ", "")) / int(denominator or 1)
+    value = int(whole.replace(" ", "") or 0) + fraction
+    return -value if number.startswith("-") else value
+
+
+def is_mathematics(text: str) -> bool:
+    """Whether the text is written as an expression, in LaTeX or as in `2x + 1`."""
+    return len(text) <= _MAX_EXPRESSION_CHARS and bool(_MATHEMATICS.search(text))
+
+
+def expression_in(reply: str) -> str:
+    """What the reply states as its answer, or else the reply if it is one line, as `bare_value`."""
+    stated = statements(reply) or ([] if "\n" in reply else [reply])
+    text = re.split(r",? (?:because|since|which) |\. [A-Z]", stated[0])[0] if stated else ""
+    return bare_value(text) if len(text) <= _MAX_EXPRESSION_CHARS else ""
+
+
+def bare_value(text: str) -> str:
+    """A number or an expression without its unit, currency, emphasis and LaTeX delimiters."""
+    return _UNIT.sub("", _undecorated(text))
+
+
+def _undecorated(text: str) -> str:
+    text = text.translate(_SIGNS).replace("{,}", ",").replace("\\%", "%")
+    return _NOT_PART_OF_A_VALUE.sub("", text).strip(_DECORATION).removesuffix(".").strip()
+
+
+def _plain_digits(text: str, *, keep_unit: bool = False) -> str:
+    def as_ratio(found: re.Match[str]) -> str:
+        whole, *parts = found.groups()
+        return (f"{whole} " if whole else "") + "/".join(filter(None, parts))
+
+    text = _undecorated(text) if keep_unit else bare_value(text)
+    text = _TEXT_COMMAND.sub(r"\1", text).replace(" \\", "  \\")
+    return " ".join(_LATEX_FRACTION.sub(as_ratio, text).split())
+
+
+def _opening_number(statement: str) -> str | None:
+    found = _NUMBER.match(statement)
+    if found and not _ANOTHER_NUMBER.match(statement, found.end()):
+        return _whole_number(found)
+    return None
+
+
+def _only_number(sentence: str, question: str) -> str | None:
+    result = sentence.rpartition("=")[2]
+    found = list(_NUMBER.finditer(result))
+    if any(_ANOTHER_NUMBER.match(result, each.end()) for each in found):
+        return None
+    if len({each[0] for each in found}) > 1:
+        given = set(_NUMBER.findall(_plain_digits(question)))
+        found = [each for each in found if each[0] not in given]
+    return _whole_number(found[-1]) if len({each[0] for each in found}) == 1 else None
+
+
+def _whole_number(found: re.Match[str] | None) -> str | None:
+    """The number, unless it is part of an expression."""
+    if not found or len(found[0]) > _MAX_NUMBER_CHARS:
+        return None
+    before = found.string[max(found.start() - 20, 0) : found.start()].replace("\\approx", "")
+    if _OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(found.string, found.end()):
+        return None
+    return found[0]
+
+
+# Labels
 
 
 def labels_named(reply: str, labels: Collection[str]) -> list[str]:
     """The labels that the reply chooses among. It has made a choice if there is exactly one.
 
-    A reply that weighs several labels is judged by its announced answer, or else by its last line.
+    A stated answer decides, then a line such as `Sentiment: negative`, then the whole reply.
     """
-    parts = [_announced(reply), reply, reply.strip().rpartition("\n")[2]]
-    named = [_labels_in(part, labels) for part in parts]
-    return next((each for each in named if len(each) == 1), named[1])
+    names = _label_names(tuple(labels))
+    stated = statements(reply)
+    for statement in stated:
+        if named := names.opening(statement):
+            return named
+    for statement in stated:
+        if named := names.affirmed(statement):
+            return named
+    return names.whole(reply) or names.on_their_own_lines(reply) or names.affirmed(reply)
+
+
+def choices_named(reply: str, choices: Mapping[str, str]) -> list[str]:
+    """The letters of the choices that the reply names, by their letters or else by their text."""
+    stated = statements(reply) or [reply]
+    by_text = {plain(text): letter for letter, text in choices.items()}
+    names = _label_names(tuple(choices))
+    for text in (stated[0], without_reasons(stated[0])):
+        if letter := by_text.get(plain(text)):
+            return names.whole(text) or [letter]
+    return labels_named(reply, choices)
 
 
 def is_echo(reply: str, question: str, label: str, labels: Collection[str]) -> bool:
@@ -75,7 +300,7 @@ def is_echo(reply: str, question: str, label: str, labels: Collection[str]) -> b
     It may repeat an option, as `(B) Paris`, or a form that the question shows for other labels too.
     """
     text, asked, key = label_key(reply), label_key(question), label_key(label)
-    if text not in asked or _announced(reply):
+    if text not in asked or statements(reply):
         return False
     mention = rf"(?<!\w){re.escape(key)}(?!\w)"
     is_option = re.match(rf"\W*{mention}(?:$|(?<=\W)| ?[^\w\s])", text)
@@ -89,48 +314,77 @@ def label_key(text: str) -> str:
     return _WORD_GAP.sub(" ", _unescaped(text))
 
 
-def _labels_in(text: str, labels: Collection[str]) -> list[str]:
-    by_key = {label_key(label): label for label in labels}
-    text = "\n".join(map(_unescaped, text.strip().splitlines()))
-    spaced = _WORD_GAP.sub(" ", text)
-    for whole in (spaced, f"({spaced})", f"({spaced}", spaced.strip("()")):
-        if whole in by_key:
-            return [by_key[whole]]
-    # The longest first, so that `card_arrival` in a reply does not also name `card`.
-    mentions = "|".join(map(_mention, sorted(by_key, key=len, reverse=True)))
-    # Part of a longer name is no mention: `non-toxic` does not name `toxic`.
-    found = re.findall(rf"(not )?(?<!\w)(?<!\w-)({mentions})(?!-?\w)", text)
-    keys = (_WORD_GAP.sub(" ", mention) for denied, mention in found if not denied)
-    return list(dict.fromkeys(by_key[key] for key in keys))
+def _unescaped(text: str) -> str:
+    return plain(text.replace("\\_", "_"))
+
+
+class _LabelNames:
+    """Finds a set of labels in texts."""
+
+    def __init__(self, labels: Collection[str]) -> None:
+        self._by_key = {label_key(label): label for label in labels}
+        for key, label in list(self._by_key.items()):
+            if len(key) == 3 and key[0] + key[2] == "()":
+                self._by_key.setdefault(key[1], label)
+        # The longest first, so that `card_arrival` in a reply does not also name `card`.
+        mentions = "|".join(map(_mention, sorted(self._by_key, key=len, reverse=True)))
+        # Part of a longer name is no mention: `non-toxic` does not name `toxic`.
+        self._mentions = re.compile(rf"(?<!\w)(?<!\w[-'\u2019.])(?:{mentions})(?![-'\u2019.]?\w)")
+
+    def whole(self, text: str) -> list[str]:
+        key = label_key(text)
+        forms = (key, f"({key})", f"({key}", key.strip("()"))
+        return [self._by_key[form] for form in forms if form in self._by_key][:1]
+
+    def opening(self, statement: str) -> list[str]:
+        """The label that a statement opens with, and any that it lists beside that one."""
+        text, named = self._masked(statement)
+        found, count = _OPENING.match(text), 0
+        while found:
+            found, count = _ANOTHER_LABEL.match(text, found.end()), count + 1
+        return self.whole(statement) or list(dict.fromkeys(named[:count]))
+
+    def on_their_own_lines(self, reply: str) -> list[str]:
+        chosen = []
+        for line in reply.splitlines():
+            text, named = self._masked(line)
+            found = _LABEL_LINE.match(text)
+            if found and not self._is_denied(text, text.index(_NAMED)):
+                chosen += named[: 2 if _ANOTHER_LABEL.match(text, text.index(_NAMED) + 1) else 1]
+        return list(dict.fromkeys(chosen))
+
+    def affirmed(self, reply: str) -> list[str]:
+        """The labels that a text names and does not deny."""
+        text, named = self._masked(reply)
+        places = [found.start() for found in re.finditer(_NAMED, text)]
+        kept = (
+            label
+            for label, place in zip(named, places, strict=True)
+            if not self._is_denied(text, place) and not _is_a_word(label, text, place)
+        )
+        return list(dict.fromkeys(kept))
+
+    def _masked(self, text: str) -> tuple[str, list[str]]:
+        """The text with `_NAMED` for each label, and those labels."""
+        text = "\n".join(map(_unescaped, text.replace(_NAMED, "").strip().splitlines()))
+        named = [self._by_key[_WORD_GAP.sub(" ", each)] for each in self._mentions.findall(text)]
+        return self._mentions.sub(_NAMED, text), named
+
+    @staticmethod
+    def _is_denied(text: str, place: int) -> bool:
+        clause = _CLAUSE_END.split(text[max(place - 200, 0) : place])[-1]
+        return bool(_DENIAL.search(clause) or _DENIED_AFTER.match(text, place + 1))
+
+
+_label_names = lru_cache(maxsize=32)(_LabelNames)
 
 
 def _mention(key: str) -> str:
     """A label such as `A` or `no` is also a common word, as in "I have no idea"."""
     words = _WORD_GAP.pattern.join(map(re.escape, _WORD_GAP.split(key)))
-    return words + (r"(?! (?!or |and )\w)" if len(key) <= 2 else "")
+    return words + (r"(?! (?!(?:or|and|because|since|as)\b)\w)" if key in _COMMON_WORDS else "")
 
 
-def _unescaped(text: str) -> str:
-    return _plain(text.replace("\\_", "_"))
-
-
-def _announced(reply: str) -> str:
-    """The line that follows the last "answer is" or "answer:", if there is one."""
-    _, *rests = _ANSWER_MARK.split(reply)
-    return rests[-1].lstrip("* \n").partition("\n")[0] if rests else ""
-
-
-def _plain(text: str) -> str:
-    """Without letter case, runs of spaces, quotation marks around it, and a final full stop."""
-    spaced = " ".join(unicodedata.normalize("NFC", text).casefold().split())
-    return spaced.strip(_DECORATION).removesuffix(".").strip(_DECORATION) or spaced
-
-
-def _plain_digits(text: str) -> str:
-    text = _LATEX_FRACTION.sub(r"\1/\2", text.replace("\u2212", "-").replace("{,}", ","))
-    return re.sub(r"\\?[$\u20ac\u00a3\u00a5]", "", text)
-
-
-def _value(number: str) -> Fraction:
-    numerator, _, denominator = number.replace(",", "").partition("/")
-    return Fraction(numerator) / int(denominator or 1)
+def _is_a_word(label: str, text: str, place: int) -> bool:
+    """Whether a one-letter label stands in the middle of a phrase, as in "vitamin D helps"."""
+    return len(label) == 1 and bool(re.match(r" (?!or |and |is |because )\w", text[place + 1 :]))

@@ -37,7 +37,7 @@ FileContent = str | bytes | None
 """None stands for a file that is deleted."""
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
-_ANSWER_KEYS = {"answer", "target", "label"}
+_ANSWER_KEYS = {"answer", "target", "label", "ideal"}
 _TABLE_HINT = "For a table of questions and answers, pass --task-source table"
 
 

@@ -17,6 +17,7 @@ HOOK_RESULTS: dict[str, type] = {
     "trace_condensed": object,
     "pictures": object,
     "submission": object,
+    "preview": str,
     "wrap_runtime": object,
 }
 _ENVIRONMENT_METHODS = {name for name, it in vars(TaskEnvironment).items() if callable(it)} - {

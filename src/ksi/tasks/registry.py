@@ -2,8 +2,9 @@
 
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ksi.config.options import Option
@@ -13,7 +14,6 @@ from ksi.plugins.registry import Registry
 from ksi.protocols import RuntimeExecutor
 from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment
 from ksi.tasks.guard import HOOK_RESULTS, guarded
-from ksi.tasks.table_options import TABLE_OPTIONS
 
 __all__ = [
     "TaskSourceSpec",
@@ -59,6 +59,9 @@ class TaskSourceSpec:
     """`pictures(task, trace, *, show_hidden)`: draws an attempt, or the task if `trace` is None."""
     submission: Callable[[list[tuple[TaskSpec, TaskTrace | None]]], Any] | None = None
     """Turns each task's best attempt into the JSON that `ksi export --submission` writes."""
+
+    preview: Callable[[TaskSpec], str] | None = field(default=None, kw_only=True)
+    """Says how the file was read, with this task as an example. A run shows it before it pays."""
 
     is_offline: bool = False
     """The tasks never get the network."""
@@ -113,6 +116,45 @@ def _for_a_hand_built_task(spec: TaskSourceSpec, missing_key: str) -> TaskSource
     )
 
 
+ANSWER_OPTIONS = (
+    Option(
+        "answer_match",
+        "auto",
+        "how a reply is compared with the answer; auto decides by the answer column",
+        choices=("auto", "text", "number", "math", "label"),
+        on_resume="regrade",
+    ),
+    Option(
+        "answer_pattern",
+        help="a regular expression whose last match is the answer",
+        on_resume="regrade",
+    ),
+)
+_TABLE_OPTIONS = (
+    Option("prompt_column", help="the column of questions (default: one with a usual name)"),
+    Option(
+        "prompt_template", help="the prompt, with {column} for a cell and {labels} for the labels"
+    ),
+    Option("choices_column", help="the column that lists choices (default: choices or options)"),
+    Option(
+        "choices_by",
+        "auto",
+        "how an answer names its choice: by letter, by position from 0 or 1, or by text",
+        choices=("auto", "letter", "from-0", "from-1", "text"),
+    ),
+    Option("answer_column", help="the column of answers (default: one with a usual name)"),
+    Option("id_column", help="the column of task ids (default: id or task_id, else row numbers)"),
+    Option("explanation_column", help="a column that is added to the feedback"),
+    Option("sheet", help="the sheet of a workbook (default: the one with the usual columns)"),
+    Option(
+        "holdout_path", help="a second table, whose rows are the hold-outs", type=Path, private=True
+    ),
+    Option("only_answers", (), "keep the rows with these answers (comma-separated)"),
+    Option("sample_rows", 0, "draw this many rows, by --holdout-seed; 0: all", minimum=0),
+    Option("sample_holdout_rows", 0, "the same for --holdout-path", minimum=0),
+    *ANSWER_OPTIONS,
+)
+
 register_task_source(
     TaskSourceSpec(
         name="custom",
@@ -126,8 +168,10 @@ register_task_source(
     TaskSourceSpec(
         name="table",
         default_evaluator="exact",
-        description="questions and their answers, from CSV, TSV, JSON, JSON lines or Parquet",
-        options=TABLE_OPTIONS,
+        description="questions and their answers, from CSV, JSON lines, Parquet or a workbook",
+        options=_TABLE_OPTIONS,
+        execution_prompt_builder=Lazy("ksi.tasks.table:execution_prompt"),
+        preview=Lazy("ksi.tasks.table:preview"),
         loader=Lazy("ksi.tasks.table:load_tasks"),
         environment=Lazy("ksi.tasks.table:TableEnvironment"),
     )

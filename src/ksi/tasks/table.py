@@ -1,75 +1,80 @@
 """The `table` source: one question and its answer in each row of a table."""
 
-import json
-import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.errors import InputError
+from ksi.errors import InputError, MissingExtraError
 from ksi.files.inputs import Record, normalize_id, normalize_key, suggest
-from ksi.models import TaskSpec
-from ksi.tasks import answers
+from ksi.models import COLUMNS_KEY, TaskSpec
+from ksi.tasks import answers, mathematics
 from ksi.tasks.environment import Reference, TaskEnvironment
 from ksi.tasks.registry import get_task_source_spec
 from ksi.tasks.selection import HOLDOUT_KEY
-from ksi.tasks.table_reader import Table, read_table
-from ksi.text import digest
+from ksi.tasks.table_columns import (
+    LABELS,
+    PLACEHOLDER,
+    ColumnFlags,
+    Columns,
+    answers_in,
+    as_text,
+    choices_in,
+    question_in,
+    right_letters,
+)
+from ksi.tasks.table_reader import read_table
+from ksi.text import clip, digest
 
 MAX_LABELS = 1_000
 _MAX_LABEL_CHARS = 80
-_USUAL_COLUMNS = {
-    "prompt": ("prompt", "question", "input", "problem", "text"),
-    "answer": ("answer", "target", "label", "category", "output", "expected"),
-    "id": ("task_id", "id"),
-}
-# Braces around anything but a name, as in a JSON example, are text. So is {{name}}.
-_PLACEHOLDER = re.compile(r'\{\{\w+\}\}|\{(\w[^{}"\n]*)\}')
-_LABELS = "labels"
+_PREVIEW_CHARS = 1_500
 # A decimal comma, a space between thousands, or an accountant's minus: 3,5 or 1 200, (4) or 4-.
 _UNCLEAR_NUMBER = re.compile(r"-?\d[\d.,\s]*[,\s]\d+\s?[%\u20ac]?|\([\d.,]+\)|[\d.,]+-")
+_NAMES_A_FORM = (
+    *("answer:", "answer is", "<answer>", "\\boxed", "####"),
+    *("reply with", "respond with", "answer with", "reply only", "respond only", "answer only"),
+)
 
 
 class TableEnvironment(TaskEnvironment):
     def reference(self) -> Reference | None:
         answer = self.task.metadata.get("answer")
-        return None if answer is None else Reference(output=str(answer))
+        first = answer[0] if isinstance(answer, list) else answer
+        return None if first is None else Reference(output=str(first))
 
 
-@dataclass(frozen=True)
-class _Columns:
-    """The names that the user gave. None stands for a usual name, or for no column."""
+def execution_prompt(task: TaskSpec) -> str:
+    """The question, and how to mark the answer. Lessons are found by the question alone."""
+    request = task.metadata.get("answer_request")
+    return f"{task.prompt}\n\n{request}" if request else task.prompt
 
-    prompt: str | None
-    answer: str | None
-    id: str | None
-    explanation: str | None
-    template: str | None
-    needs_answers: bool
 
-    def in_template(self) -> list[str]:
-        return [name for name in _PLACEHOLDER.findall(self.template or "") if name]
-
-    def expected(self) -> set[str]:
-        """The names by which the header is told from a title."""
-        names = [*self.in_template(), *filter(None, [self.explanation])]
-        for role, usual in _USUAL_COLUMNS.items():
-            names += [given] if (given := getattr(self, role)) else usual
-        return set(map(normalize_key, names))
+def preview(task: TaskSpec) -> str:
+    """How the table was read, and this task as the model will see it."""
+    metadata = task.metadata
+    roles = (f"{role}: {', '.join(names)}" for role, names in metadata["column_roles"].items())
+    lines = [f"Columns:     {'; '.join(roles)}"]
+    if known := metadata.get("answer"):
+        cells = known if isinstance(known, list) else [known]
+        right = " or ".join(answers.answer_in_cell(cell, None) for cell in cells)
+        lines.append(f"Match:       {metadata['answer_match']}; {task.id} expects {right:.200}")
+    prompt = clip(execution_prompt(task), _PREVIEW_CHARS).splitlines()
+    return "\n".join([*lines, f"Prompt of {task.id}:", *(f"  | {line}" for line in prompt)])
 
 
 @dataclass(frozen=True)
 class _Row:
-    """`answer` is what `--answer-pattern` finds in the `answer_cell`."""
+    """`answers` are those that the `answer_cells` hold or mark. Any of them is right."""
 
     id: str
     record: Record
+    columns: Columns
     prompt_cells: dict[str, str]
-    answer_cell: str
-    answer: str
-    explanation: str
+    choices: dict[str, str]
+    answer_cells: list[str]
+    answers: list[str]
 
 
 def load_tasks(
@@ -77,9 +82,12 @@ def load_tasks(
     *,
     prompt_column: str | None = None,
     prompt_template: str | None = None,
+    choices_column: str | None = None,
+    choices_by: str = "auto",
     answer_column: str | None = None,
     id_column: str | None = None,
     explanation_column: str | None = None,
+    sheet: str | None = None,
     holdout_path: str | Path | None = None,
     only_answers: Sequence[str] = (),
     sample_rows: int = 0,
@@ -89,133 +97,92 @@ def load_tasks(
     answer_pattern: str | None = None,
     evaluator: str | None = None,
 ) -> list[TaskSpec]:
-    """Each option is the flag of its name. `docs/tasks.md` describes them."""
+    """Make a task of each row. Each option is the flag of its name, as in `docs/tasks.md`."""
     if prompt_column and prompt_template:
         raise InputError("give --prompt-column or --prompt-template, not both")
     if sample_holdout_rows and not holdout_path:
         raise InputError("--sample-holdout-rows needs --holdout-path")
     # Only the source's own evaluator is known to need an answer in every row.
-    needs_answers = evaluator in (None, get_task_source_spec("table").default_evaluator)
-    columns = _Columns(
-        prompt_column, answer_column, id_column, explanation_column, prompt_template, needs_answers
-    )
+    is_exact = evaluator in (None, get_task_source_spec("table").default_evaluator)
+    named = (prompt_column, choices_column, answer_column, id_column, explanation_column)
+    flags = ColumnFlags(*named, template=prompt_template, needs_answers=is_exact)
     pattern = answers.compile_pattern(answer_pattern)
-    training = _read_rows(Path(tasks_path), "row", columns, pattern, only_answers)
-    holdouts = []
-    if holdout_path:
-        holdouts = _read_rows(Path(holdout_path), "holdout", columns, pattern, only_answers)
-    rows = [*training, *holdouts]
-    _check_ids(rows)
-    rows = [row for row in rows if row.answer]
-    labels = sorted({answers.label_key(row.answer): row.answer for row in rows[::-1]}.values())
-    match = _usual_match(rows, labels) if answer_match == "auto" else answer_match
-    _check_answers(rows, labels, match, only_answers)
-    shared = {"task_source": "table", "answer_only": True, "answer_match": match}
-    if match == "label":
-        shared[_LABELS] = labels
-    training = _sample(training, sample_rows, holdout_seed)
-    holdouts = _sample(holdouts, sample_holdout_rows, holdout_seed)
+
+    def read(path: str | Path, id_prefix: str) -> list[_Row]:
+        rows = _read_rows(Path(path), sheet, id_prefix, flags, pattern)
+        return _with_answers(_with_letters(rows, choices_by), only_answers)
+
+    training = read(tasks_path, "row")
+    holdouts = read(holdout_path, "holdout") if holdout_path else []
+    _check_ids([*training, *holdouts])
+    shared = {"task_source": "table", "answer_only": True}
+    shared |= _matching([*training, *holdouts], answer_match, only_answers, is_exact=is_exact)
+    says_how = pattern or any(each in (prompt_template or "").lower() for each in _NAMES_A_FORM)
+
+    def task(row: _Row, **own: Any) -> TaskSpec:
+        request = {"answer_request": _request(row, shared)} if is_exact and not says_how else {}
+        return _task(row, prompt_template, shared | request | own)
+
     return [
-        *(_task(row, prompt_template, shared) for row in training),
-        *(_task(row, prompt_template, shared | {HOLDOUT_KEY: True}) for row in holdouts),
+        *(task(row) for row in _sample(training, sample_rows, holdout_seed)),
+        *(
+            task(row, **{HOLDOUT_KEY: True})
+            for row in _sample(holdouts, sample_holdout_rows, holdout_seed)
+        ),
     ]
 
 
 def _read_rows(
     path: Path,
+    sheet: str | None,
     id_prefix: str,
-    columns: _Columns,
+    flags: ColumnFlags,
     pattern: re.Pattern[str] | None,
-    only_answers: Sequence[str],
 ) -> list[_Row]:
-    table = read_table(path, columns.expected())
-    answer_column = _answer_column(table, columns)
-    prompt_columns = _prompt_columns(table, columns)
-    if answer_column in prompt_columns:
-        raise InputError(f"{path}: the prompt would show the answer column, {answer_column!r}")
-    has_usual_ids = columns.id is None and set(table.columns) & set(_USUAL_COLUMNS["id"])
-    id_column = (columns.id or has_usual_ids) and _column(table, "id", columns.id)
-    explained = columns.explanation and _column(table, "explanation", columns.explanation)
+    table = read_table(path, flags.expected(), sheet)
+    columns = flags.choose(table)
     rows = []
     for number, record in enumerate(table.rows, 1):
         task_id = f"{id_prefix}-{number}"
-        if id_column:
-            task_id = normalize_id(record.data.get(id_column), f"{record.where}: {id_column}")
-        cell = _answer_cell(record, answer_column, needed=columns.needs_answers)
-        answer = answers.extract(cell, pattern) or cell
-        explanation = _as_text(record.data.get(explained)) if explained else ""
-        prompt_cells = _prompt_cells(record, prompt_columns)
-        rows.append(_Row(task_id, record, prompt_cells, cell, answer, explanation))
+        if columns.id:
+            task_id = normalize_id(record.data.get(columns.id), f"{record.where}: {columns.id}")
+        cells = answers_in(record, columns.answer)
+        if flags.needs_answers and not cells:
+            raise InputError(f"{record.where}: has no answer in {columns.answer!r}")
+        prompt_cells = {name: question_in(record, name) for name in columns.prompt}
+        if not any(prompt_cells.values()):
+            raise InputError(f"{record.where}: has no question in {columns.prompt[0]!r}")
+        right = [answers.answer_in_cell(cell, pattern) for cell in cells]
+        choices = choices_in(record, columns.choices)
+        rows.append(_Row(task_id, record, columns, prompt_cells, choices, cells, right))
+    return rows
+
+
+def _with_letters(rows: list[_Row], choices_by: str) -> list[_Row]:
+    """The rows, with a letter as the answer of each that has choices."""
+    asked = [row for row in rows if row.choices]
+    if not asked:
+        return rows
+    columns = asked[0].columns
+    is_mmlu = columns.choices == ["choices"] and columns.answer == "answer"
+    given = [(row.record, row.answers, row.choices) for row in asked]
+    letters = iter(right_letters(given, choices_by, is_mmlu=is_mmlu))
+
+    def lettered(row: _Row) -> _Row:
+        right = list(filter(None, [", ".join(next(letters))]))
+        return replace(row, answer_cells=right, answers=right)
+
+    return [lettered(row) if row.choices else row for row in rows]
+
+
+def _with_answers(rows: list[_Row], only_answers: Sequence[str]) -> list[_Row]:
     wanted = set(map(answers.label_key, only_answers))
-    kept = [row for row in rows if not wanted or answers.label_key(row.answer) in wanted]
+    kept = [row for row in rows if not wanted or wanted & set(map(answers.label_key, row.answers))]
     if not kept:
-        hint = suggest(only_answers[0], {row.answer for row in rows})
+        hint = suggest(only_answers[0], {each for row in rows for each in row.answers})
+        path = rows[0].record.path
         raise InputError(f"{path}: no row has one of the answers of --only-answers{hint}")
     return kept
-
-
-def _column(table: Table, role: str, given: str | None) -> str:
-    """The column that the user named, or else the only one with a usual name."""
-    names = [normalize_key(given)] if given else _USUAL_COLUMNS[role]
-    found = [name for name in names if name in table.columns]
-    if len(found) == 1:
-        return found[0]
-    if given:
-        raise table.missing(f"a column {given!r}, for --{role}-column")
-    raise table.missing(f"--{role}-column, or just one column among {', '.join(names)}")
-
-
-def _answer_column(table: Table, columns: _Columns) -> str:
-    """Empty if the table may do without one, and has none."""
-    has_usual = columns.answer is None and set(table.columns) & set(_USUAL_COLUMNS["answer"])
-    if columns.answer or has_usual:
-        return _column(table, "answer", columns.answer)
-    if columns.needs_answers:
-        usual = ", ".join(_USUAL_COLUMNS["answer"])
-        raise table.missing(
-            f"--answer-column, or just one column among {usual}, or else --evaluator judge"
-        )
-    return ""
-
-
-def _prompt_columns(table: Table, columns: _Columns) -> list[str]:
-    if not columns.template:
-        return [_column(table, "prompt", columns.prompt)]
-    names = [normalize_key(name) for name in columns.in_template()]
-    if unknown := [name for name in names if name not in (*table.columns, _LABELS)]:
-        raise table.missing(f"a column {unknown[0]!r}, for --prompt-template")
-    if shown := [name for name in names if name in table.columns]:
-        return shown
-    raise table.missing("a {column} in --prompt-template")
-
-
-def _prompt_cells(record: Record, columns: list[str]) -> dict[str, str]:
-    cells = {name: _as_text(record.data.get(name)) for name in columns}
-    if not any(cells.values()):
-        raise InputError(f"{record.where}: has no question in {columns[0]!r}")
-    return cells
-
-
-def _answer_cell(record: Record, column: str, *, needed: bool) -> str:
-    value = record.data.get(column)
-    if isinstance(value, list | dict):
-        raise InputError(f"{record.where}: {column!r} must be one answer, got {value!r:.60}")
-    if (text := _as_text(value)) or not needed:
-        return text
-    raise InputError(f"{record.where}: has no answer in {column!r}")
-
-
-def _as_text(value: Any) -> str:
-    """A cell of JSON or Parquet as CSV would hold it. A list has one item on each line."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, list):
-        return "\n".join(map(_as_text, value))
-    if isinstance(value, dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return re.sub(r"\r\n?", "\n", str(value)).strip()
 
 
 def _check_ids(rows: list[_Row]) -> None:
@@ -228,67 +195,102 @@ def _check_ids(rows: list[_Row]) -> None:
             )
 
 
-def _usual_match(rows: list[_Row], labels: list[str]) -> str:
-    """Numbers if all answers are numbers, labels if they are short and recur, else text."""
-    others = [row for row in rows if not answers.is_number(row.answer)]
-    if not others:
-        return "number"
+def _matching(
+    rows: list[_Row], match: str, only_answers: Sequence[str], *, is_exact: bool
+) -> dict[str, Any]:
+    """The metadata that tells `exact` how to compare. Raises if an answer does not suit it."""
+    known = {answers.label_key(each) for row in rows for each in row.answers}
+    if unknown := [each for each in only_answers if answers.label_key(each) not in known]:
+        raise InputError(f"--only-answers: no row has the answer {unknown[0]!r}")
+    # A row with choices brings its own way of matching.
+    given = [(row.record, each) for row in rows if not row.choices for each in row.answers]
+    labels = sorted({answers.label_key(each): each for _, each in given[::-1]}.values())
+    match = _usual_match(given, labels) if match == "auto" else match
+    if match == "label" and len(labels) > MAX_LABELS:
+        raise InputError(f"{len(labels):,} labels are more than the limit of {MAX_LABELS:,}")
+    if match == "math" and is_exact and not mathematics.is_installed():
+        feature = f"Comparing the mathematical answers of {rows[0].record.path}"
+        raise MissingExtraError.needed_by(feature, "math")
+    for record, answer in given if match == "number" else ():
+        unclear = _UNCLEAR_NUMBER.fullmatch(answer) and not answers.is_number(answer)
+        if unclear or not answers.last_number(answer):
+            raise _no_plain_number(record, answer)
+    metadata: dict[str, Any] = {"answer_match": match}
+    if match == "label":
+        metadata[LABELS] = labels
+    if any(row.choices and "," in "".join(row.answers) for row in rows):
+        metadata["choose_all"] = True
+    return metadata
+
+
+def _usual_match(given: list[tuple[Record, str]], labels: list[str]) -> str:
+    """Numbers or mathematics if the answers are such, labels if they are short and recur."""
+    match = answers.usual_match([answer for _, answer in given])
+    if match != "text":
+        return match
     # Neither a stray "n/a" nor a way of writing numbers may silently change how all are graded.
-    words = [row for row in others if not row.answer.isdigit()]
-    all_unclear = all(_UNCLEAR_NUMBER.fullmatch(row.answer) for row in words)
-    if words and (all_unclear or len(others) < len(rows) / 2):
-        raise _no_plain_number(words[0])
+    others = [(record, answer) for record, answer in given if not answers.is_number(answer)]
+    if len(others) < len(given) / 2 or all(_UNCLEAR_NUMBER.fullmatch(it) for _, it in others):
+        raise _no_plain_number(*others[0])
     are_words = all(len(each) <= _MAX_LABEL_CHARS and re.search(r"\w", each) for each in labels)
-    return "label" if are_words and len(labels) <= min(len(rows) / 2, MAX_LABELS) else "text"
+    return "label" if are_words and len(labels) <= min(len(given) / 2, MAX_LABELS) else "text"
 
 
-def _no_plain_number(row: _Row) -> InputError:
+def _no_plain_number(record: Record, answer: str) -> InputError:
     return InputError(
-        f"{row.record.where}: the answer {row.answer!r:.60} is not a plain number. Write it with a "
-        "decimal point, as in -1200.5, or pass --answer-match text or label"
+        f"{record.where}: the answer {answer!r:.60} is not a plain number. Write it with a "
+        "decimal point, as in -1200.5, or pass --answer-match math, text or label"
     )
 
 
-def _check_answers(
-    rows: list[_Row], labels: list[str], match: str, only_answers: Sequence[str]
-) -> None:
-    known = set(map(answers.label_key, labels))
-    if unknown := [each for each in only_answers if answers.label_key(each) not in known]:
-        raise InputError(f"--only-answers: no row has the answer {unknown[0]!r}")
-    if match == "label" and len(labels) > MAX_LABELS:
-        raise InputError(f"{len(labels):,} labels are more than the limit of {MAX_LABELS:,}")
-    if match == "number":
-        for row in rows:
-            unclear = _UNCLEAR_NUMBER.fullmatch(row.answer) and not answers.is_number(row.answer)
-            if unclear or not answers.last_number(row.answer):
-                raise _no_plain_number(row)
-
-
 def _sample(rows: list[_Row], count: int, seed: int) -> list[_Row]:
-    """In the order of the file. A larger sample holds the smaller one."""
+    """Draw rows, in the order of the file. A larger sample holds the smaller one."""
     drawn = sorted(rows, key=lambda row: digest("sample", seed, row.id))[: count or None]
     ids = {row.id for row in drawn}
     return [row for row in rows if row.id in ids]
 
 
+def _request(row: _Row, shared: dict[str, Any]) -> str:
+    """Asks for the answer in a form that `exact` reads first."""
+    if not row.choices and shared["answer_match"] == "math":
+        return "Put your final answer in \\boxed{}."
+    letters = (
+        "the letters of all right choices" if "choose_all" in shared else "your choice's letter"
+    )
+    return f'End your reply with "Answer:" and {letters if row.choices else "your final answer"}.'
+
+
 def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
+    # Results can be sliced by a column, which makes sense only for short cells.
+    cells = {name: as_text(value) for name, value in row.record.data.items()}
+    short = {name: cell for name, cell in cells.items() if 0 < len(cell) <= _MAX_LABEL_CHARS}
+    roles = {
+        role: it if isinstance(it, list) else [it] for role, it in vars(row.columns).items() if it
+    }
+    metadata = shared | {COLUMNS_KEY: short, "column_roles": roles}
+    if row.answer_cells:
+        metadata["answer"] = row.answer_cells if row.answer_cells[1:] else row.answer_cells[0]
+    if row.choices:
+        metadata |= {"answer_match": "label", "choices": row.choices}
+    if explanation := cells.get(row.columns.explanation):
+        metadata["explanation"] = explanation
+    return TaskSpec(row.id, prompt=_prompt(row, template, shared), metadata=metadata)
+
+
+def _prompt(row: _Row, template: str | None, shared: dict[str, Any]) -> str:
+    """The choices stand where the template names their column, or else at the end."""
+    choices = "\n".join(f"{letter}. {text}" for letter, text in row.choices.items())
+    placed = set(row.columns.choices) & set(row.prompt_cells)
+    cells = row.prompt_cells | dict.fromkeys(placed, choices)
+
     def fill(placeholder: re.Match[str]) -> str:
         if not placeholder[1]:
             return placeholder[0][1:-1]
-        name = normalize_key(placeholder[1])
-        if name in row.prompt_cells:
-            return row.prompt_cells[name]
-        if _LABELS not in shared:
+        if (name := normalize_key(placeholder[1])) in cells:
+            return cells[name]
+        if LABELS not in shared:
             raise InputError("{labels} in --prompt-template needs --answer-match label")
-        return ", ".join(shared[_LABELS])
+        return ", ".join(shared[LABELS])
 
-    prompt = _PLACEHOLDER.sub(fill, template) if template else "".join(row.prompt_cells.values())
-    # Results can be sliced by a column, which makes sense only for short cells.
-    cells = {name: _as_text(value) for name, value in row.record.data.items()}
-    short = {name: cell for name, cell in cells.items() if 0 < len(cell) <= _MAX_LABEL_CHARS}
-    metadata = shared | {"columns": short}
-    if row.answer_cell:
-        metadata["answer"] = row.answer_cell
-    if row.explanation:
-        metadata["explanation"] = row.explanation
-    return TaskSpec(row.id, prompt=prompt, metadata=metadata)
+    question = PLACEHOLDER.sub(fill, template) if template else "".join(cells.values())
+    return f"{question}\n\n{choices}" if choices and not placed else question

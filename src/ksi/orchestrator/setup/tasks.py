@@ -157,6 +157,7 @@ def store_tasks(
         experiment.tasks.add(tasks)
         return
     given = {task.id: task for task in tasks}
+    given |= _matched_anew(given, database or experiment.database, experiment)
     differences = {
         "added": [each for each in given if each not in stored],
         "removed": [each for each in stored if each not in given],
@@ -175,6 +176,25 @@ def store_tasks(
         raise InputError(
             f"cannot resume {experiment.name!r} with other tasks ({'; '.join(found)}). {remedy}"
         )
+
+
+def _matched_anew(
+    given: dict[str, StoredTask], database: Database, experiment: Experiment
+) -> dict[str, StoredTask]:
+    """The stored tasks whose answers KSI now compares in another way. They are the same tasks."""
+    same = {}
+    for old in experiment.tasks.by_id.values():
+        new = given.get(old.id, old)
+        if new.fingerprint != old.fingerprint and new.holdout == old.holdout:
+            specs = experiment.database.get_json(old.spec), database.get_json(new.spec)
+            was, now = (each["metadata"] for each in specs)
+            is_same_row = all(was.get(key) == now.get(key) for key in ("answer", "explanation"))
+            is_same_row &= (new.statement, new.files) == (old.statement, old.files)
+            if is_same_row and was.get("answer_match") != now.get("answer_match"):
+                same[old.id] = old
+    if same:
+        log.warning("answers are now matched in another way; ksi regrade mends the earlier scores")
+    return same
 
 
 def _differ(one: StoredTask, other: StoredTask) -> bool:
@@ -197,8 +217,8 @@ def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) ->
 
 def _fingerprint(spec: Any, files: StoredFiles) -> str:
     """Where the starting files come from does not matter, only what they hold."""
-    # An example's id has its digest already, and no attempt depends on `mined`.
-    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined")
+    # An example's id has its digest already, and the other keys follow from the task or the flags.
+    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined", "column_roles", "answer_request")
     metadata = {key: it for key, it in spec["metadata"].items() if key not in ignored}
     without_origin = {**spec, "metadata": {**metadata, "repo_path": None}}
     return digest(json.dumps(without_origin, sort_keys=True), files.content)
