@@ -33,6 +33,7 @@ class Conversation:
         self.plain_text = bool(toolbox.tools) and not is_native
         longest_reply = min(opening.max_output_tokens, model.context_tokens // 3)
         self._opening = replace(opening, max_output_tokens=longest_reply)
+        self._fixed_size = len(opening.system) + len(str(toolbox.schemas))
         self._room = (model.context_tokens - longest_reply) * CHARS_PER_TOKEN
 
     def add(self, turn: Turn) -> None:
@@ -65,7 +66,7 @@ class Conversation:
     def _request(self) -> ChatRequest:
         request = self._opening
         if not self.plain_text:
-            return replace(request, turns=tuple(self.turns), tools=self.toolbox.schemas())
+            return replace(request, turns=tuple(self.turns), tools=self.toolbox.schemas)
         system = text_protocol.system_prompt(request.system, self.toolbox.tools)
         return replace(request, system=system, turns=tuple(map(text_protocol.as_text, self.turns)))
 
@@ -74,12 +75,11 @@ class Conversation:
         calls = reply.tool_calls if self.toolbox.tools else ()
         if self.plain_text:
             calls = text_protocol.find_calls(text, self.toolbox.tools, step=len(self.turns) // 2)
-            calls = calls or find_written_calls(text, self.toolbox.schemas())
+            calls = calls or find_written_calls(text, self.toolbox.schemas)
         return replace(reply, text=text, tool_calls=calls)
 
     def _size(self) -> int:
-        fixed = len(self._opening.system) + len(str(self.toolbox.schemas()))
-        return fixed + sum(map(_size_of, self.turns))
+        return self._fixed_size + sum(map(_size_of, self.turns))
 
     def _drop_old_output(self, target: int) -> bool:
         """Drop output, oldest first and never the newest. Returns whether any went."""

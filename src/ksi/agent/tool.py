@@ -58,9 +58,9 @@ class Toolbox:
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
-
-    def schemas(self) -> list[ToolSchema]:
-        return [ToolSchema(it.name, it.description, _schema(it)) for it in self.tools.values()]
+        self.schemas = [
+            ToolSchema(it.name, it.description, _schema(it)) for it in self.tools.values()
+        ]
 
     def resolve(self, call: ToolCall) -> tuple[Tool, dict[str, Any]]:
         """The tool and the arguments of a call. An `InputError` says what is wrong with it."""

@@ -23,6 +23,8 @@ ksi_find() {
 
 ksi_shell=/bin/sh
 ksi_find bash && ksi_shell=$ksi_program
+# Without this, each bash would look up the user's shell.
+export SHELL="${SHELL:-$ksi_shell}"
 if ksi_find setsid; then
     ksi_detacher=$ksi_program
     ksi_detached() { exec "$ksi_detacher" "$@"; }
@@ -55,7 +57,12 @@ ksi_start() {
 
 # In a subshell, $$ is still the supervisor.
 ksi_find_self() {
-    read -r ksi_self ksi_rest </proc/self/stat || ksi_self=$(exec sh -c 'echo $PPID')
+    if cd -P /proc/self; then
+        ksi_self=${PWD##*/}
+        cd "$OLDPWD"
+    else
+        ksi_self=$(exec sh -c 'echo $PPID')
+    fi
 }
 
 # Direct jobs write to the host's named pipes in $ksi_pipes, so each costs one process.

@@ -106,8 +106,8 @@ def remove(name: str, parent: int | None = None) -> None:
         return
     top = open_writable(name, parent)
     try:
-        while children := os.listdir(top):  # noqa: PTH208
-            for child in children:
+        while subfolders := _remove_files(top):
+            for child in subfolders:
                 _dissolve(child, top)
     finally:
         os.close(top)
@@ -115,19 +115,36 @@ def remove(name: str, parent: int | None = None) -> None:
 
 
 def _dissolve(name: str, top: int) -> None:
-    """Remove one entry. Its folders move up into `top`, so depth costs no stack."""
-    if _unlink(name, top):
-        return
+    """Remove one folder of `top`. Its own folders move up into `top`, so depth costs no stack."""
     folder = open_writable(name, top)
     try:
-        with taking_turns():
-            subfolders = [it for it in os.listdir(folder) if not _unlink(it, folder)]  # noqa: PTH208
-        for child in subfolders:
+        for child in _remove_files(folder):
             os.close(open_writable(child, folder))
             os.rename(child, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)
     finally:
         os.close(folder)
     os.rmdir(name, dir_fd=top)
+
+
+def _remove_files(folder: int) -> list[str]:
+    """Remove a folder's files and empty folders. Returns the names of the folders that are left."""
+    with taking_turns(), os.scandir(folder) as entries:
+        listed = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+        return [
+            name
+            for name, is_folder in listed
+            if not (_remove_if_empty if is_folder else _unlink)(name, folder)
+        ]
+
+
+def _remove_if_empty(name: str, parent: int | None) -> bool:
+    try:
+        os.rmdir(name, dir_fd=parent)
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:
+            raise
+        return False
+    return True
 
 
 def _unlink(name: str, parent: int | None) -> bool:
