@@ -44,7 +44,7 @@ class AttemptViewer:
             "transcript": self._transcript(trace, scrub),
             "patch": clip(patch_text, _PATCH_CHARS),
             "pictures": self.pictures(score.task_id, trace),
-            "metrics": self._experiment.attempts.metrics(score.generation, score.task_id),
+            "metrics": self._experiment.attempts.metrics(score.key),
             **({"hidden": hidden} if self._show_hidden else {}),
         }
 
