@@ -235,6 +235,14 @@ class GenerationConfig:
     cross_task_forum_timeout_sec: float = _flag(
         LEARNING, 900.0, "seconds of silence that end a cross-task post", minimum=0
     )
+    trial_tokens: int | None = _flag(
+        LEARNING,
+        None,
+        "what the strategy tested may spend on proposals and trials in a generation (default: "
+        "3 attempts for each training task, or 100,000 tokens if that is more)",
+        type=int,
+        minimum=0,
+    )
     distill_enabled: bool = _flag(LEARNING, True, "distil lessons")
     distill_per_task_model: str | None = _flag(LEARNING, None, "another model for task lessons")
     distill_cross_task_model: str | None = _flag(

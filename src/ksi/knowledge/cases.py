@@ -121,7 +121,7 @@ def split_template(texts: Sequence[str]) -> tuple[str, list[str]]:
         return "", list(texts)
     if len(set(texts)) == 1:
         return texts[0], [""] * len(texts)
-    parts = [list(_sentences(each)) for each in texts]
+    parts = [list(sentences(each)) for each in texts]
     start = _common_start(parts)
     end = _common_start([each[start:][::-1] for each in parts])
     own = ["".join(each[start : len(each) - end]).strip() for each in parts]
@@ -227,7 +227,7 @@ def _in_turn(ranked: list[int], solved: Callable[[int], bool]) -> list[int]:
     return [each for each in chain(*zip_longest(like, unlike)) if each is not None]
 
 
-def _sentences(text: str) -> Iterator[str]:
+def sentences(text: str) -> Iterator[str]:
     for line in text.splitlines(keepends=True):
         *complete, last = line.split(". ")
         yield from (f"{each}. " for each in complete)

@@ -63,7 +63,7 @@ class Learner:
         """Ask for the changes that one batch suggests. Batches may be proposed side by side."""
         limits, cases = self.limits, batch.cases
         reading = render_cases(cases, limits.cases, numbered=True, post_budget=limits.posts)
-        lessons = take(_nearest(batch, present.library), limits.lessons, _size)
+        lessons = take(nearest_lessons(batch, present.library), limits.lessons, _size)
         refused = [each for each in present.refused if each.task_id == batch.task_id]
         steps = step_names(cases)
         in_repository = not batch.task_id and any(_used_tools(case) for case in cases)
@@ -148,7 +148,7 @@ def step_names(cases: Sequence[Case]) -> list[str]:
     return list(dict.fromkeys(filter(None, named)))
 
 
-def _nearest(batch: Batch, library: LessonLibrary) -> list[Lesson]:
+def nearest_lessons(batch: Batch, library: LessonLibrary) -> list[Lesson]:
     if batch.task_id:
         return library.of_task(batch.task_id)
     query = "\n".join(search_text(case, case.situation) for case in batch.cases)

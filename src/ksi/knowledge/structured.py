@@ -63,9 +63,11 @@ class StructuredCaller:
         request = replace(request, turns=[*request.turns, said, repair])
         return _validated(self.model.chat(request, self.meter), reply_type, variables)
 
-    def ask_for_text(self, prompt: str, /, **variables: Any) -> str:
-        """Make a call as `ask` does, whose reply is plain text."""
-        return _finished_text(self.model.chat(self._request(prompt, variables), self.meter))
+    def ask_for_text(self, prompt: str, /, most_tokens: int | None = None, **variables: Any) -> str:
+        """Make a call as `ask` does, whose reply is plain text of at most `most_tokens`."""
+        limit = min(most_tokens or self.limits.reply_tokens, self.limits.reply_tokens)
+        request = replace(self._request(prompt, variables), max_output_tokens=limit)
+        return _finished_text(self.model.chat(request, self.meter))
 
     def _request(self, prompt: str, variables: dict[str, Any]) -> ChatRequest:
         system, user = (

@@ -24,6 +24,7 @@ __all__ = [
     "RetryStrategy",
     "SeedSchedulePlan",
     "StrategySpec",
+    "TestedStrategy",
     "get_strategy_spec",
     "register_strategy",
     "resolve_strategy",
@@ -122,6 +123,29 @@ class DirectStrategy(DefaultKnowledgeStrategy):
 
     def distill(self, ctx: GenerationContext) -> None:
         ctx.phases.distill(generation=ctx.generation, task_ids=())
+
+
+class TestedStrategy(DirectStrategy):
+    """Proposes lessons in several forms, tries them on training tasks, and keeps what gains."""
+
+    __test__ = False  # Or pytest would collect it wherever it is imported.
+
+    def should_enrich(self) -> bool:
+        """An agent gets the lessons alone, since that is what trials measure and users ship."""
+        return False
+
+    def distill(self, ctx: GenerationContext) -> None:
+        before = ctx.knowledge.lesson_set().version
+        can_gain = ctx.phases.try_lessons(generation=ctx.generation)
+        is_untried = ctx.knowledge.lesson_set().version != before
+        ctx.state["goes_on"] = can_gain or (is_untried and not ctx.config.measure_final_lessons)
+
+    def plan_seed_next_generation(
+        self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
+    ) -> SeedSchedulePlan:
+        if not ctx.state.get("goes_on", True):
+            return SeedSchedulePlan("stop", remaining_tasks, "trials find no further gain")
+        return super().plan_seed_next_generation(ctx, remaining_tasks=remaining_tasks)
 
 
 class RawAttemptsStrategy(DefaultKnowledgeStrategy):
@@ -232,6 +256,7 @@ supported_strategies = STRATEGIES.names
 
 for _spec in (
     StrategySpec("knowledge", DefaultKnowledgeStrategy, (), "forums, distillation and lessons"),
+    StrategySpec("tested", TestedStrategy, (), "lessons that are tried before they are kept"),
     StrategySpec("direct", DirectStrategy, (), "lessons straight from the attempts, no forums"),
     StrategySpec("raw_attempts", RawAttemptsStrategy, ("raw",), "no memory at all"),
     StrategySpec("retry", RetryStrategy, (), "only the task's own earlier attempts"),

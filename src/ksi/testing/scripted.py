@@ -70,4 +70,6 @@ def citing_reply(prompt: Prompt) -> str | dict[str, Any]:
         "Distillation": {"operations": [addition] if numbers else []},
         "Duplicates": {"groups": []},
     }
+    if not prompt.schema and "<lesson>" in prompt.user:
+        return f"<lesson>{claim}</lesson>"
     return replies.get(prompt.schema, "Done.")

@@ -1,7 +1,7 @@
 """The distil phase: a learner proposes for each batch, side by side, and one commit applies all."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,7 @@ def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
     key = f"distill/{state.generation}/{digest(*task_ids)[:8]}"
     plan = experiment.steps.once(key, lambda: experiment.database.put_json(_plan(state, task_ids)))
     batches = {f"{key}/{n}": each for n, each in enumerate(experiment.database.get_json(plan))}
-    work = partial(_propose, state, _present_lessons(state))
+    work = partial(_propose, state, present_lessons(state, state.lessons.values()))
     proposals = run.phase("distill", work, list(batches.items()), run.knowledge_workers)
 
     revision = Revision(state.lessons, state.generation)
@@ -44,9 +44,10 @@ def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
         experiment.steps.put(stalled_key(state.generation), True)
 
 
-def _present_lessons(state: GenerationState) -> PresentLessons:
+def present_lessons(state: GenerationState, lessons: Iterable[Lesson]) -> PresentLessons:
+    """Return what a learner is told of these lessons, and of those that were turned away."""
     run, experiment = state.run, state.run.experiment
-    active = [lesson for lesson in state.lessons.values() if lesson.active]
+    active = [lesson for lesson in lessons if lesson.active]
     gone = (each for each in state.lessons.values() if each.reason == DELETED)
     deleted = [each.model_copy(update={"active": True}) for each in gone]
     return PresentLessons(

@@ -10,6 +10,7 @@ from ksi.models import TaskTrace
 from ksi.orchestrator.learning.distillation import distil_lessons
 from ksi.orchestrator.learning.forum_rounds import hold_cross_task_forum, hold_task_forum
 from ksi.orchestrator.learning.state import GenerationState
+from ksi.orchestrator.learning.trials import try_lessons
 from ksi.text import describe
 
 
@@ -50,6 +51,14 @@ class Phases:
         if self._state.run.config.distill_enabled:
             with _own_work("distillation"):
                 distil_lessons(self._state, task_ids)
+
+    def try_lessons(self, *, generation: int) -> bool:
+        """Race candidates, and keep those that gain. Returns whether more trials could gain."""
+        self._check(generation)
+        if not self._state.run.config.distill_enabled:
+            return False
+        with _own_work("the trials"):
+            return try_lessons(self._state)
 
     def seed_next_generation(self, generation: int) -> None:
         """Let the next generation's agents have the lessons."""

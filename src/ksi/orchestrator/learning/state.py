@@ -15,6 +15,7 @@ from ksi.knowledge.forums import Author
 from ksi.knowledge.privacy import TaskData, without_private_data
 from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
+from ksi.memory.tasks import StoredTask
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.run import Run
 from ksi.tasks.environment import TaskEnvironment
@@ -61,10 +62,13 @@ class GenerationState:
         return Case(
             self._read_whole(attempt) if whole else attempt,
             statement=task.statement,
-            situation=self._shared_wording.situation(task.visible_text),
+            situation=self.situation_of(task),
             reference=_reference(run, run.tasks[task.id]) if whole else "",
             background=_background(run, run.tasks[task.id]),
         )
+
+    def situation_of(self, task: StoredTask) -> str:
+        return self._shared_wording.situation(task.visible_text)
 
     def whole(self, author: Author) -> Author:
         """Return the author with its whole case, and its task's attempt before this one."""

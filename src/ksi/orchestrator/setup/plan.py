@@ -12,13 +12,20 @@ from ksi.memory.steps import generation_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.components import Components
+from ksi.orchestrator.learning.trials import allowance
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.strategy import ImprovementStrategy, calls_a_model, holds_forums
+from ksi.orchestrator.strategy import (
+    ImprovementStrategy,
+    TestedStrategy,
+    calls_a_model,
+    holds_forums,
+)
 from ksi.tasks.registry import source_of
 from ksi.text import counted, estimate_tokens
 from ksi.tokens import Charge, TokenUsage
 
 _STEPS = 15
+_TRIALS_OF_A_PROPOSAL = 4
 _TOKENS_BESIDE_THE_TASK = 1_500  # The instructions, the tools and the memory.
 _TOKENS_ADDED_BY_A_STEP = 1_000
 _REPLY_TOKENS = 400
@@ -76,6 +83,7 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
     calls = {"attempt": (attempts, _most_calls([task for task, _ in attempted], config))}
     if components.judge:
         calls["grade"] = (attempts, attempts)
+    trials = 0
     if learns:
         authors = training if holds_forums(strategy) else 0
         posts = authors * config.cross_task_forum_rounds
@@ -87,6 +95,10 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
             "cross_task_forum": (min(posts, authors), posts),
             "distill": (0, distillations if config.distill_enabled else 0),
         }
+        if isinstance(strategy, TestedStrategy) and config.distill_enabled:
+            trials = _most_trials(components, attempted, len(tasks) - holdouts)
+            calls["trial"] = (0, trials * calls["attempt"][1] // max(attempts, 1))
+            calls["distill"] = (0, trials // _TRIALS_OF_A_PROPOSAL)
         if selection.validation:
             calls["validation"] = (0, 2 * _most_calls(selection.validation, config))
     return Plan(
@@ -99,7 +111,7 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
         generations_done=done,
         calls=calls,
         spend=experiment.ledger.total(),
-        forecast=forecast_of(components, attempted, calls),
+        forecast=forecast_of(components, attempted, calls, trials),
     )
 
 
@@ -121,30 +133,28 @@ def forecast_of(
     components: Components,
     tasks: Sequence[tuple[TaskSpec, StoredTask]],
     calls: Mapping[str, tuple[int, int]],
+    trials: int,
 ) -> Forecast | None:
     """`tasks` are those of the next generation, and `calls` is the plan's. None without a model."""
-    config, model = components.config, components.model
+    model = components.model
     if model is None:
         return None
-    args, most_steps = config.to_args(), min(_STEPS, config.max_steps)
-    steps = [1 if source_of(t).environment(t, args).answer_only else most_steps for t, _ in tasks]
-    runtime = components.runtime
-    own_prompt = runtime.own_prompt_tokens if isinstance(runtime, HasOwnPrompt) else 0
-    beside = own_prompt + estimate_tokens(config.instructions)
-    statements = [beside + estimate_tokens(stored.statement) for _, stored in tasks]
+    steps, attempts = _typical_attempts(components, tasks)
     # Long requests have dearer rates at some hosts, so a typical call is priced, and not the sum.
     attempt_calls = sum(steps)
-    attempts = sum(map(_attempt, statements, steps), TokenUsage())
     parts = [(attempt_calls, _per_call(attempts, attempt_calls), model.name)]
     assumed = [
         f"{counted(max(steps, default=0), 'call')} an attempt, of {parts[0][1].total:,} tokens each"
         + (", mostly cached" if max(steps, default=0) > 2 else "")
     ]
+    if trials:
+        parts.append((trials * attempt_calls // len(tasks), *parts[0][1:]))
+        assumed.append(f"all of the budget for trials, {counted(trials, 'attempt')}")
     if knowledge_calls := sum(calls[phase][1] for phase in _KNOWLEDGE_PHASES if phase in calls):
         parts.append((knowledge_calls, _KNOWLEDGE_CALL, components.knowledge_model.name))
         assumed.append(f"{counted(knowledge_calls, 'knowledge call')} of {_KNOWLEDGE_CALL.total:,}")
     if judge := components.judge:
-        parts.append((len(tasks), _JUDGE_CALL, judge.name))
+        parts.append((len(tasks) + trials, _JUDGE_CALL, judge.name))
         assumed.append(f"a judge's call of {_JUDGE_CALL.total:,} for each attempt")
     costs = [
         (n, components.spend_limit.priced(Charge(usage, name)).cost_usd) for n, usage, name in parts
@@ -155,6 +165,28 @@ def forecast_of(
         cost_usd=sum(count * (cost or 0.0) for count, cost in costs) if is_priced else None,
         assumptions=", and ".join(assumed),
     )
+
+
+def _typical_attempts(
+    components: Components, tasks: Sequence[tuple[TaskSpec, StoredTask]]
+) -> tuple[list[int], TokenUsage]:
+    """Return the calls of an attempt at each task, and the usage of them all."""
+    config, runtime = components.config, components.runtime
+    args, most_steps = config.to_args(), min(_STEPS, config.max_steps)
+    steps = [1 if source_of(t).environment(t, args).answer_only else most_steps for t, _ in tasks]
+    own_prompt = runtime.own_prompt_tokens if isinstance(runtime, HasOwnPrompt) else 0
+    beside = own_prompt + estimate_tokens(config.instructions)
+    statements = [beside + estimate_tokens(stored.statement) for _, stored in tasks]
+    return steps, sum(map(_attempt, statements, steps), TokenUsage())
+
+
+def _most_trials(
+    components: Components, tasks: Sequence[tuple[TaskSpec, StoredTask]], training: int
+) -> int:
+    """Return how many typical attempts the budget for trials covers."""
+    tokens, attempts = allowance(components.config.trial_tokens, training)
+    usage = _typical_attempts(components, tasks)[1]
+    return max(attempts, tokens * len(tasks) // usage.total) if tasks else 0
 
 
 def _attempt(statement_tokens: int, steps: int) -> TokenUsage:

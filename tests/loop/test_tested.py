@@ -1,0 +1,170 @@
+"""The strategy `tested`, with an application whose behaviour under each lesson is known."""
+
+import itertools
+import threading
+
+import pytest
+
+import ksi
+from ksi.errors import BudgetExhausted
+from ksi.memory.steps import trials_key
+from ksi.memory.store import open_experiment
+from ksi.testing import ScriptedModel
+from ksi.tokens import TokenUsage
+
+GOOD, HARMFUL, IDLE = "Round to whole numbers.", "Always answer in words.", "Be careful."
+NUMBERS = list(range(16))
+
+
+def learner(*texts):
+    """Proposes these lessons in turn, and then only the last."""
+    queue, lock = itertools.chain(texts, itertools.repeat(texts[-1])), threading.Lock()
+
+    def script(prompt):
+        with lock:
+            text = next(queue)
+        if prompt.schema:
+            return {"operations": [{"op": "add", "text": each} for each in text.split("|")]}
+        return "Here it is: " + "".join(f"<lesson>{each}</lesson>" for each in text.split("|"))
+
+    return ScriptedModel(script)
+
+
+def improve(app, model, train=NUMBERS, metric=lambda number, output: output == "right", **settings):
+    settings = {"holdout": range(100, 108), "input": "Task {}".format, **settings}
+    return ksi.improve(
+        app,
+        metric,
+        train,
+        model=model,
+        improvement_strategy="tested",
+        max_concurrent_forum_tasks=1,
+        progress=False,
+        **settings,
+    )
+
+
+def follows_rules(number, lessons):
+    return "right" if HARMFUL not in lessons and (GOOD in lessons or number % 2) else "wrong"
+
+
+def texts(result):
+    return [each.text for each in result.lessons.lessons]
+
+
+def tried(result):
+    with open_experiment(result.experiment, result.store) as experiment:
+        return experiment.steps.get(trials_key(1))
+
+
+def test_it_keeps_word_for_word_the_lesson_that_gains_and_no_other():
+    result = improve(follows_rules, learner(HARMFUL, IDLE, IDLE + "!", GOOD))
+    assert texts(result) == [GOOD]
+    assert (result.before, result.after) == (0.5, 1.0)
+    [trial] = result.lessons.lessons[0].trials
+    assert trial.kept and trial.better >= 4 and trial.worse == 0
+    assert [each["added"] for each in tried(result) if not each["trial"]["kept"]][:2] == [
+        [HARMFUL],
+        [IDLE],
+    ]
+
+
+def test_a_lesson_that_mends_one_task_and_breaks_nine_is_refused():
+    def app(number, lessons):
+        return "right" if (number == 0) == (GOOD in lessons) else "wrong"
+
+    result = improve(app, learner(GOOD), train=range(10))
+    assert texts(result) == []
+    assert tried(result)[0]["trial"]["reason"] == "it scored lower"
+
+
+def test_the_learner_reads_what_was_refused_with_an_attempt_and_never_a_hold_out():
+    model = learner(HARMFUL, HARMFUL, GOOD)
+    improve(follows_rules, model)
+    assert HARMFUL in model.prompts[-1].user and "--- With it: not solved" in model.prompts[-1].user
+    assert not any("Task 10" + str(last) in e.text for e in model.prompts for last in range(8))
+
+
+def test_a_set_that_loses_is_split_to_find_the_lesson_at_fault():
+    def app(number, lessons):
+        is_right = (GOOD in lessons) if number < 3 else (HARMFUL not in lessons)
+        return "right" if is_right else "wrong"
+
+    assert texts(improve(app, learner(f"{HARMFUL}|{GOOD}"))) == [GOOD]
+
+
+def test_a_lesson_that_keeps_the_score_and_saves_tokens_stays_unless_the_agent_gives_up():
+    def app(number, lessons):
+        turns = 1 if HARMFUL in lessons else 2 if GOOD in lessons else 5
+        usage = [TokenUsage(1000 + number, 50)] * turns
+        return ksi.RuntimeResult("wrong" if HARMFUL in lessons else "right", usage=usage)
+
+    result = improve(app, learner(HARMFUL, GOOD), trial_tokens=500_000)
+    assert texts(result) == [GOOD]
+    assert result.lessons.lessons[0].trials[0].reason == "it scored as high, for fewer tokens"
+
+
+@pytest.mark.parametrize(
+    "feedback", ["Wrong. The correct label is {label}.", "You said {said}, but '{label}' was due"]
+)
+def test_a_model_that_only_copies_is_given_the_nearest_answer(feedback):
+    labels = {"card": "card_fee", "rate": "exchange_rate", "pin": "change_pin"}
+    rows = [(f"{topic} question {n}", label) for topic, label in labels.items() for n in range(5)]
+
+    def app(row, lessons):
+        return lessons.split('"')[1] if '"' in lessons else "unsure"
+
+    def metric(row, said):
+        return said == row[1], feedback.format(label=row[1], said=said)
+
+    held = rows[::5]
+    train = [row for row in rows if row not in held]
+    result = improve(app, learner(IDLE), train, metric, holdout=held, input=lambda row: row[0])
+    assert sorted(texts(result)) == sorted(labels.values())
+    assert result.after == 1.0
+
+
+def test_feedback_that_only_gives_each_task_its_own_answer_is_not_kept():
+    def app(number, lessons):
+        return "right" if f"code{number // 2}" in lessons and number % 2 == 0 else "wrong"
+
+    def metric(number, output):
+        return output == "right", f"It was code{number // 2 if number % 2 == 0 else 99} here"
+
+    assert texts(improve(app, learner(IDLE), metric=metric)) == []
+
+
+def test_trials_stay_within_their_budget():
+    calls = []
+
+    def app(number, lessons):
+        calls.append(lessons)
+        return ksi.RuntimeResult("wrong", usage=TokenUsage(1000, 0))
+
+    model = learner(*(f"Idea {number}." for number in range(20)))
+    improve(app, model, trial_tokens=12_000, holdout=[], generations=1)
+    assert 0 < sum(map(bool, calls)) <= 12
+
+
+@pytest.mark.parametrize("stop_after", [26, 33, 41])
+def test_a_run_that_stops_in_a_race_resumes_to_the_same_lessons_and_pays_once(stop_after):
+    def model():
+        return ScriptedModel(
+            lambda prompt: f"<lesson>{GOOD if IDLE in prompt.user else IDLE}</lesson>"
+        )
+
+    def run(calls, model, name, **settings):
+        def app(number, lessons):
+            calls.append((number, str(lessons)))
+            return follows_rules(number, lessons)
+
+        return improve(app, model, experiment_name=name, max_concurrent_tasks=1, **settings)
+
+    whole, whole_model, parts, parts_model = [], model(), [], model()
+    undisturbed = run(whole, whole_model, "whole")
+    with pytest.raises(BudgetExhausted):
+        run(parts, parts_model, "parts", max_app_calls=stop_after)
+    resumed = run(parts, parts_model, "parts", max_app_calls=1000, resume=True)
+    assert texts(resumed) == texts(undisturbed) == [GOOD]
+    assert sorted(parts) == sorted(whole)
+    assert parts_model.prompts == whole_model.prompts
