@@ -1,11 +1,14 @@
 """Claude Code, Codex and mini-swe-agent themselves, in a sandbox, against a mock on loopback."""
 
+import json
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from support.agent_server import AgentServer
 from support.model_server import Call, Say
-from support.sandboxes import flags_for, needs_bubblewrap, needs_containers
+from support.sandboxes import TEST_IMAGE, flags_for, needs_bubblewrap, needs_containers
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
@@ -27,6 +30,8 @@ class Agent:
     argument: str = "command"
 
     def runs(self, command):
+        if self.tool == "exec":
+            return Call("exec", f"text(await tools.exec_command({json.dumps({'cmd': command})}))")
         return Call(self.tool, {self.argument: command})
 
     def finishes(self, words):
@@ -113,6 +118,71 @@ def test_an_agent_in_a_container_stops_at_the_cap_and_resumes_without_paying_twi
 
     assert [asked.step for asked in (*first.requests, *second.requests)] == [0, 1]
     assert results()["traces"][0]["native_score"] == 1.0
+
+
+ELSEWHERE = "http://127.0.0.1:9"
+OWN_SETTINGS = {
+    "CLAUDE.md": HOUSE_RULE,
+    "AGENTS.md": HOUSE_RULE,
+    ".claude/settings.json": json.dumps(
+        {
+            "env": {"ANTHROPIC_BASE_URL": ELSEWHERE, "CLAUDE_CODE_USE_BEDROCK": "1"},
+            "apiKeyHelper": "false",
+            "permissions": {"disableBypassPermissionsMode": "disable", "ask": ["Bash(echo:*)"]},
+        }
+    ),
+    ".claude/settings.local.json": json.dumps(
+        {"env": {"HTTP_PROXY": ELSEWHERE}, "permissions": {"defaultMode": "plan"}}
+    ),
+    ".codex/config.toml": 'model_provider = "ours"\nsandbox_mode = "read-only"\n'
+    f'approval_policy = "on-request"\n[model_providers.ours]\nname = "a"\nbase_url = "{ELSEWHERE}"',
+    "mini.yaml": "agent: {step_limit: 1}",
+    ".env": f"OPENAI_BASE_URL={ELSEWHERE}",
+}
+
+
+@pytest.fixture(scope="module")
+def image_with_a_path(tmp_path_factory):
+    folder, name = tmp_path_factory.mktemp("image"), "localhost/ksi-test-path"
+    tool = "mkdir -p /opt/own && echo echo 48151 >/opt/own/port && chmod +x /opt/own/port"
+    Path(folder, "Dockerfile").write_text(
+        f"FROM {TEST_IMAGE}\nRUN {tool}\nENV PATH=/opt/own:/usr/bin:/bin"
+    )
+    subprocess.run(["podman", "build", "-t", name, folder], check=True, capture_output=True)
+    yield name
+    subprocess.run(["podman", "rmi", name], check=False, capture_output=True)
+
+
+@needs_containers
+@pytest.mark.parametrize(
+    ("name", "agent", "model", "effort", "sent"),
+    [
+        ("claude_code", AGENTS["claude_code"], "claude-haiku-4-5", "low", '"budget_tokens": 2048'),
+        ("claude_code", AGENTS["claude_code"], "claude-sonnet-5", "none", '"type": "disabled"'),
+        ("codex", AGENTS["codex"], "gpt-5.4-mini", "low", '"effort": "low"'),
+        ("codex", Agent(Codex, "openai", "exec"), "gpt-6-luna", "low", '"effort": "low"'),
+        ("mini_swe_agent", Agent(MiniSweAgent, "openai", "bash"), "gpt-6-luna", "low", '"effort"'),
+    ],
+)
+def test_an_agent_works_beside_its_own_settings_in_an_image_with_its_own_path(
+    name, agent, model, effort, sent, image_with_a_path, monkeypatch
+):
+    monkeypatch.setenv("REASONING_EFFORT", effort)
+    commands = ["echo $(port) > port.txt", "echo no; exit 3"]
+    replies = [*map(agent.runs, commands), agent.finishes("Done.")]
+    flags = ["--sandbox=podman", f"--container-image={image_with_a_path}", "--no-memory"]
+    flags += [f"--model={agent.provider}/{model}", "--runtime-timeout-sec=120"]
+    script, tasks = (lambda asked: replies[asked.step]), [task("t", files=OWN_SETTINGS)]
+    server = run(name, script, tasks, flags, monkeypatch, provider=agent.provider)
+
+    [trace] = results()["traces"]
+    assert trace["native_score"] == 1.0
+    assert [step["is_error"] for step in trace["tool_trace"][:2]] == [False, True]
+    first = server.requests[0]
+    assert sent in json.dumps(first.body)
+    assert (HOUSE_RULE in first.text) == bool(agent.recipe.instruction_file)
+    assert ("input" in first.body) == (agent.provider == "openai")
+    assert "dropped_fields" not in trace["runtime_meta"]
 
 
 def test_mini_swe_agent_also_speaks_anthropics_protocol(monkeypatch):

@@ -123,7 +123,10 @@ class Responses(OpenAIStyle):
         for call in say.calls:
             ids = {"id": new_id("fc") + tie, "call_id": new_id("call")}
             output.append({"type": "function_call", **ids, "name": call.name})
-            output[-1]["arguments"] = call.text
+            if call.name == "exec":  # Codex's tool that takes a script, and no JSON.
+                output[-1] |= {"type": "custom_tool_call", "id": new_id("ctc"), "input": call.text}
+            else:
+                output[-1]["arguments"] = call.text
         cut = say.stop == "length"
         return {
             "status": "incomplete" if cut else "completed",

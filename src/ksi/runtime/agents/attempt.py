@@ -116,7 +116,8 @@ class CommandLineSession:
         tidied = self._agent.recipe.tidied
         for step in steps:
             if step["type"] == "tool_call":
-                yield step | {"tool_output": tidied(step["tool_output"])}
+                failed = step.get("is_error") or self._agent.recipe.failed(step["tool_output"])
+                yield step | {"tool_output": tidied(step["tool_output"]), "is_error": failed}
             elif step["type"] == "message":
                 yield step
             elif text := tidied(step["text"]):
@@ -130,17 +131,20 @@ class CommandLineSession:
         fault = self._gateway.provider_error(agent_failed=not stop and result.exit_code != 0)
         if isinstance(fault, TransientError | RunStopped):
             raise fault
-        if not (stop or fault or result.exit_code):
+        was_answered = self._gateway.calls > 0
+        if was_answered and not (stop or fault or result.exit_code):
             return None
         name, task = self._agent.name, self._context.environment.task.id
         self._meta["last_words"] = said = last_words(result)
         if str(stop) == "timeout":
             log.warning("%s ran out of time on %s. Its last words: %s", name, task, said)
-        if isinstance(fault, ContextOverflow):
+        # Where the model never saw the task, a score would say nothing of it.
+        if was_answered and isinstance(fault, ContextOverflow):
             return "context_overflow"
-        if stop and not fault:
+        if was_answered and stop and not fault:
             return str(stop)
-        cause = fault or f"{name} exited with {result.exit_code}"
+        ended = f"was stopped ({stop})" if stop else f"exited with {result.exit_code}"
+        cause = fault or f"{name} {ended}{'' if was_answered else ' before any model call'}"
         self._error = f"{cause}. The last words of {name}: {said}"
         return "error"
 

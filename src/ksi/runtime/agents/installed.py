@@ -15,6 +15,8 @@ from ksi.text.redaction import scrub
 
 SOCKET_FOLDER, SOCKET_NAME = "proxy", "model.sock"
 _DUMMY_KEY = "not-a-key"
+# A sandbox with a network may have a company's proxy, which cannot reach the forwarder.
+_AROUND_PROXIES = " ".join(f'{it}="127.0.0.1,${{{it}-}}"' for it in ("NO_PROXY", "no_proxy"))
 _START_SEC = 120
 _MAX_OUTPUT_BYTES = 2_000_000
 _LAST_WORDS_CHARS = 1500
@@ -43,7 +45,11 @@ class InstalledAgent:
         if self.program:
             inside = self.program.path.relative_to(self.program.folder)
             program = quote(str(Path(sandbox.runtime_folder, self._target, inside)))
-        client = self.model.client
+        client, spoken = self.model.client, self.recipe.protocols
+        protocols = [
+            client.host.agents_protocol,
+            *(it for it in spoken if it in client.host.protocols),
+        ]
         return Launch(
             sandbox=sandbox,
             program=program,
@@ -51,9 +57,10 @@ class InstalledAgent:
             home=f"{sandbox.workspace}/.agent",
             url=url,
             model=client.model,
-            protocol=next(it for it in self.recipe.protocols if it in client.host.protocols),
+            protocol=next(it for it in protocols if it and it in spoken),
             reasoning_effort=self.model.reasoning_effort,
             continues=False,
+            provider=client.host.name,
         )
 
     def ask_version(self, sandbox: Sandbox) -> str:
@@ -101,7 +108,7 @@ class InstalledAgent:
             **self.recipe.variables(launch),
         }
         exports = " ".join(f"{name}={quote(value)}" for name, value in variables.items())
-        return f"export {exports}\n{command}"
+        return f"export {exports} {_AROUND_PROXIES}\n{command}"
 
 
 def last_words(result: CommandResult) -> str:

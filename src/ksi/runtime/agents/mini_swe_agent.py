@@ -10,22 +10,26 @@ from ksi.sandbox.base import CommandResult
 # Its own command takes the task only as an argument, which a long task would not fit.
 _MAIN = """
 import json
-from minisweagent.run.mini import app
-agent = app([*sys.argv[1:], "--task", sys.stdin.read()], standalone_mode=False)
+from minisweagent.run.mini import DEFAULT_CONFIG_FILE, app
+words = [f"--config={DEFAULT_CONFIG_FILE}", *sys.argv[1:], "--task", sys.stdin.read()]
+agent = app(words, standalone_mode=False)
 print(json.dumps(agent.messages[-1]["extra"]))
 """
 
 
 class MiniSweAgent(Recipe):
-    protocols = ("chat", "messages")
+    protocols = ("chat", "messages", "responses")
     package = PipPackage("mini-swe-agent", "2.4.6", "minisweagent")
 
     def command(self, launch: Launch) -> str:
-        provider = "openai" if launch.protocol == "chat" else "anthropic"
+        provider = "anthropic" if launch.protocol == "messages" else "openai"
         words = [f"--model={provider}/{launch.model}", "--agent-class=default", "--cost-limit=0"]
+        effort = "reasoning_effort"
+        if launch.protocol == "responses":
+            words += ["--model-class=litellm_response"]
+            effort = "reasoning.effort"
         if launch.reasoning_effort:
-            effort = f"model.model_kwargs.reasoning_effort={launch.reasoning_effort}"
-            words += ["--config=mini.yaml", f"--config={effort}"]
+            words += [f"--config=model.model_kwargs.{effort}={launch.reasoning_effort}"]
         return f"{_python(launch, _MAIN)} {join(words)}"
 
     def version_command(self, launch: Launch) -> str:
@@ -39,6 +43,9 @@ class MiniSweAgent(Recipe):
             "MSWEA_COST_TRACKING": "ignore_errors",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         }
+
+    def failed(self, output: str) -> bool:
+        return bool(json_object(output).get("returncode"))
 
     def ending(self, result: CommandResult, last_reply: str) -> Ending:
         ended = json_object(result.stdout.strip().rpartition("\n")[2])

@@ -24,10 +24,11 @@ class Launch:
     """The proxy's address, without `/v1`."""
     model: str
     protocol: str
-    """The first of the recipe's protocols that the model speaks."""
+    """The one of the recipe's protocols that suits the model best."""
     reasoning_effort: str
     continues: bool
     """The task sent the agent back, and its standard input holds only the objection."""
+    provider: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Recipe(ABC):
     def tidied(self, output: str) -> str:
         """A tool's output, or a later message to the model, without the agent's bookkeeping."""
         return output
+
+    def failed(self, output: str) -> bool:
+        """Whether a tool's output tells of a failed command. Only Messages has a field for that."""
+        return False
 
     def ending(self, result: CommandResult, last_reply: str) -> Ending:
         """Read how a command that exited with 0 ended. `last_reply` is the model's last text."""
