@@ -10,10 +10,10 @@ from arms import Result, Trial, tasks_of
 from gepa.adapters.default_adapter.default_adapter import EvaluationResult
 
 import ksi
+from ksi.config.settings import ModelSettings
 from ksi.errors import ContextOverflow
 from ksi.files.outputs import replacing
-from ksi.llm.build import model_from_env
-from ksi.llm.settings import provider_environment
+from ksi.llm.build import build_model
 from ksi.tasks.selection import select_tasks
 from ksi.text import digest
 from ksi.text.templates import render
@@ -27,7 +27,7 @@ class _Calls:
 
     def __init__(self, config: ksi.GenerationConfig, path: Path) -> None:
         args = config.to_args()
-        self.model = model_from_env(provider_environment(args), args)
+        self.model = build_model(ModelSettings.of(args))
         self.tokens = 0
         self._config, self._path = config, path
         self._kept = json.loads(path.read_text()) if path.exists() else {}

@@ -1,7 +1,8 @@
 """A text-to-SQL service with its own prompt, tool and OpenAI client, and the tests that it has.
 
 The database has habits that its schema does not show: totals are in cents, and cancelled orders
-stay in the table. The client reads OPENAI_API_KEY and OPENAI_BASE_URL.
+stay in the table.
+The client, from `pip install openai`, reads OPENAI_API_KEY and OPENAI_BASE_URL.
 """
 
 import json

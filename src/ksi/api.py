@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.attempts.factories import make_evaluator, make_runtime
-from ksi.config.settings import GenerationConfig
+from ksi.config.settings import GenerationConfig, ModelSettings
 from ksi.errors import InputError
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.setup.options import args_with, complete
@@ -108,5 +108,7 @@ def build_runtime(
 
     load_plugins(overrides.get("plugin") or ())
     args = args_with(overrides)
-    env = provider_environment(args) if provider_env is None else dict(provider_env)
+    if provider_env is None:
+        provider_env = provider_environment(ModelSettings.of(args))
+    env = dict(provider_env)
     return make_runtime(name, args, env)

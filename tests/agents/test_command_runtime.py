@@ -107,8 +107,8 @@ def test_an_agent_is_ended_at_its_limit_and_graded(flags, stop_reason):
 def test_an_agent_that_hangs_is_reported_with_its_last_words(capsys):
     with ModelServer() as server:
         hang = "echo Waiting for a login >&2; sleep 30"
-        trace = run(server, "--runtime-command", hang, "--runtime-timeout-sec=1.5")
-    assert (trace["runtime_meta"]["stop_reason"], trace["native_score"]) == ("timeout", 0.0)
+        trace = run(server, "--runtime-command", hang, "--runtime-timeout-sec=1.5", exit_code=1)
+    assert (trace["native_score"], "before any model call" in trace["error"]) == (None, True)
     assert "Waiting for a login" in capsys.readouterr().err
 
 
@@ -134,7 +134,7 @@ def test_a_refusal_stops_the_run_even_if_the_agent_hides_it(status, complaint, c
 @pytest.mark.parametrize(
     ("reply", "command", "answer"),
     [
-        ("unused", "echo thinking; echo 42; echo", "42"),
+        ("unused", "python agent.py; echo 42; echo", "42"),
         ("SELECT 1\nFROM t", "python agent.py | sed '1i log line'", "SELECT 1\nFROM t"),
     ],
 )

@@ -3,7 +3,6 @@
 import socket
 import sys
 import threading
-from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,13 +16,14 @@ from support.private_index import forget_the_machine, make_certificates
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
+from ksi.config.settings import ModelSettings
 from ksi.errors import (
     AuthenticationFailure,
     ContextOverflow,
     ProviderConfigError,
     ProviderUnavailable,
 )
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatRequest, UserTurn
 from ksi.llm.pricing import cost_usd
 from ksi.memory.store import open_experiment
@@ -39,7 +39,7 @@ web.urlopen(web.Request(os.environ["OPENAI_BASE_URL"] + "/responses", json.dumps
 
 
 def model_of(name, **settings):
-    return model_from_env({"MODEL": name, **settings}, Namespace())
+    return build_model(ModelSettings(), {"MODEL": name, **settings})
 
 
 class ExpiringServer(HostServer):
@@ -235,6 +235,26 @@ def test_the_window_is_taken_from_a_refusal(meter, error):
         with pytest.raises(ContextOverflow):
             server.model().chat(HELLO, meter)
         assert server.model().context_tokens == 8192
+
+
+def test_a_run_learns_from_a_server_that_names_its_window_only_when_it_refuses():
+    tasks = [
+        {
+            "task_id": f"t{n}",
+            "prompt": f"Count {n}. " + f"word{n} " * 300,
+            "eval": {"command": "false"},
+        }
+        for n in range(8)
+    ]
+    flags = [*write_tasks(tasks), "--sandbox=local", "--generations=1"]
+    flags += ["--improvement-strategy=direct"]
+    script = with_citing_forums(lambda asked: "I cannot count so far. " * 40)
+    with ModelServer(script, context_tokens=3000, pages={}) as server:
+        assert main([*flags, *server.flags()]) == 0
+    assert server.rejected
+    with open_experiment("ksi", None) as experiment:
+        assert experiment.lessons.active()
+        assert experiment.steps.dropped_counts() == {}
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Each host's rules, as its documentation, its source or its users' reports give them."""
 
 import json
-from argparse import Namespace
 from dataclasses import replace
 
 import pytest
@@ -10,8 +9,9 @@ from support.model_server import KEY, Call, Fail, ModelServer, Raw, Say
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
+from ksi.config.settings import ModelSettings
 from ksi.errors import AuthenticationFailure, ContextOverflow, ModelError, ProviderUnavailable
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import (
     ChatRequest,
     Reply,
@@ -36,7 +36,7 @@ THINKING = "It could be {42}. No."
 def model_at(server, name):
     host = HOSTS[name.partition("/")[0]]
     settings = {"MODEL": name, host.key_variable: KEY, host.url_variable: server.base_url}
-    return model_from_env(settings, Namespace())
+    return build_model(ModelSettings(), settings)
 
 
 def thoughtful(asked):
@@ -258,7 +258,7 @@ def test_a_request_over_the_rate_is_only_too_long_once_the_window_says_so(server
     server.script = lambda asked: Fail(
         413, "on tokens per minute (TPM): Limit 3000, Requested 9000"
     )
-    model = model_from_env(server.environment(), Namespace(context_tokens=3000))
+    model = build_model(ModelSettings(context_tokens=3000), server.environment())
     with pytest.raises(ContextOverflow):
         model.chat(HELLO, meter)
 
@@ -424,7 +424,7 @@ DEPLOYMENT = "https://r.example/openai/deployments/d/chat/completions?api-versio
 )
 def test_an_address_may_be_given_as_the_host_shows_it(name, variable, given, expected):
     key = HOSTS[name.partition("/")[0]].key_variables[-1]
-    model = model_from_env({"MODEL": name, variable: given, key: KEY}, Namespace())
+    model = build_model(ModelSettings(), {"MODEL": name, variable: given, key: KEY})
     assert model.client.endpoint.base_url == expected
 
 

@@ -5,7 +5,8 @@ from argparse import Namespace
 import pytest
 from support.model_server import KEY
 
-from ksi.llm.build import model_from_env
+from ksi.config.settings import ModelSettings
+from ksi.llm.build import build_model
 from ksi.llm.pricing import cost_usd
 from ksi.llm.settings import provider_environment
 from ksi.providers import ProviderConfigError, load_provider_profile
@@ -25,7 +26,7 @@ def profile(tmp_path):
 
 def build(**flags):
     args = Namespace(**flags)
-    return model_from_env(provider_environment(args), args)
+    return build_model(ModelSettings.of(args))
 
 
 def test_flags_beat_the_file_which_beats_the_environment(profile, monkeypatch):
@@ -53,7 +54,9 @@ def test_a_gateways_model_may_start_with_a_providers_name(profile):
 
 
 def test_naming_no_model_is_fine_until_one_is_needed():
-    assert provider_environment(Namespace(model=None, base_url=None, provider_profile=None)) == {}
+    assert (
+        provider_environment(ModelSettings(model=None, base_url=None, provider_profile=None)) == {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +111,7 @@ def test_equal_settings_share_a_model_and_so_do_siblings(server):
 
 
 def test_a_stated_context_window_wins(server, provider):
-    model = model_from_env(server.environment(provider), Namespace(context_tokens=5000))
+    model = build_model(ModelSettings(context_tokens=5000), server.environment(provider))
     assert model.context_tokens == 5000
 
 

@@ -1,11 +1,11 @@
 import json
-from argparse import Namespace
 from dataclasses import replace
 
 import pytest
 from support.model_server import Raw, Say
 
-from ksi.llm.build import model_from_env
+from ksi.config.settings import ModelSettings
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatRequest, ToolSchema, UserTurn
 from ksi.llm.thinking import split_thinking
 from ksi.llm.written_calls import find_written_calls
@@ -76,13 +76,13 @@ def test_a_model_that_rambles_gets_no_more_room(server, meter):
 @pytest.mark.parametrize("flag", [20_000, 500])
 def test_the_users_limit_is_obeyed(server, meter, flag):
     server.script = thinker(30_000)
-    model_from_env(server.environment(), Namespace(max_output_tokens=flag)).chat(QUESTION, meter)
+    build_model(ModelSettings(max_output_tokens=flag), server.environment()).chat(QUESTION, meter)
     assert limits_sent(server) == [flag]
 
 
 def test_a_limit_for_short_answers_leaves_a_knowledge_call_its_room(server, meter):
     server.script = thinker(10_000)
-    model_from_env(server.environment(), Namespace(max_output_tokens=32)).chat(QUESTION, meter)
+    build_model(ModelSettings(max_output_tokens=32), server.environment()).chat(QUESTION, meter)
     assert limits_sent(server) == [8000, 32_000]
 
 

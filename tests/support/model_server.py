@@ -11,13 +11,13 @@ fault: `Fail`, `Raw` or `Reset()`. It runs on the request's thread, so it may sl
 import json
 import threading
 import uuid
-from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from ksi.llm.build import model_from_env
+from ksi.config.settings import ModelSettings
+from ksi.llm.build import build_model
 from ksi.llm.settings import key_variable, url_variable
 from ksi.tokens import TokenUsage
 from support.model_api_anthropic import Anthropic
@@ -114,7 +114,7 @@ class ModelServer:
         }
 
     def model(self, provider="openai-compatible", **more):
-        return model_from_env(self.environment(provider, **more), Namespace())
+        return build_model(ModelSettings(), self.environment(provider, **more))
 
     def respond(self, path, headers, body):
         """The status, the extra headers and the body, or None to drop the connection."""

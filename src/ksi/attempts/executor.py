@@ -14,12 +14,12 @@ from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.attempts.session import work_on
 from ksi.attempts.stand_in import stand_in
 from ksi.config.machine import raise_open_file_limit
+from ksi.config.settings import ModelSettings
 from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
 from ksi.eval.baseline import Baseline
 from ksi.eval.score import UnreadableVerdict, score_attempt
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
-from ksi.llm.settings import provider_environment
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
 from ksi.plugins.calling import call_accepting
@@ -57,7 +57,7 @@ class LocalExecutor:
         self.runtime = runtime
         self.evaluator = evaluator
         self._baselines: dict[str, Baseline] = {}
-        self._model = cache(lambda: model or model_from_env(provider_environment(args), args))
+        self._model = cache(lambda: model or build_model(ModelSettings.of(args)))
         raise_open_file_limit()
         factory = sandbox_factory(args, containers_only=needs_container(args.runtime, runtime))
         self.sandboxes = _TrackedSandboxes(factory)

@@ -10,7 +10,7 @@ from ksi import cli
 from ksi.cli.findings import Finding
 from ksi.cli.ignored_flags import Ignored
 from ksi.cli.parser import add_settings, config_from
-from ksi.config.settings import MODEL
+from ksi.config.settings import MODEL, ModelSettings
 from ksi.errors import KsiError, MissingExtraError
 from ksi.plugins.loading import load_installed
 from ksi.report.terminal import say
@@ -73,7 +73,9 @@ def _agent(options: Namespace) -> Iterator[Finding]:
     from ksi.sandbox.backends import sandbox_factory
 
     try:
-        runtime = make_runtime(options.runtime, options, provider_environment(options))
+        runtime = make_runtime(
+            options.runtime, options, provider_environment(ModelSettings.of(options))
+        )
         if isinstance(runtime, CommandLineRuntime):
             yield Finding("agent", True, runtime.check_agent(sandbox_factory(options)))
     except KsiError as error:
@@ -82,13 +84,13 @@ def _agent(options: Namespace) -> Iterator[Finding]:
 
 def _model(options: Namespace) -> Finding:
     """No call is made, so a key is only known to be there."""
-    from ksi.llm.build import model_from_env
+    from ksi.llm.build import build_model
     from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
 
     try:
-        settings = provider_environment(options)
+        settings = provider_environment(ModelSettings.of(options))
         if settings.get("MODEL"):
-            name = model_from_env(settings, options).name
+            name = build_model(ModelSettings.of(options), settings).name
             return Finding("model", True, f"{name} (not called)\nTo try it, add --call.")
     except KsiError as error:
         return Finding("model", False, str(error))
@@ -103,11 +105,10 @@ def _model(options: Namespace) -> Finding:
 
 def _model_calls(options: Namespace) -> Iterator[Finding]:
     from ksi.cli.model_check import ModelCheck
-    from ksi.llm.build import model_from_env
-    from ksi.llm.settings import provider_environment
+    from ksi.llm.build import build_model
 
     try:
-        check = ModelCheck(model_from_env(provider_environment(options), options), options)
+        check = ModelCheck(build_model(ModelSettings.of(options)), options)
     except KsiError as error:
         yield Finding("model", False, str(error))
     else:

@@ -21,6 +21,8 @@ _NAME = "learned"
 _MODEL_FLAGS = (
     "model",
     "base_url",
+    "api_key_command",
+    "service_tier",
     "provider_profile",
     "context_tokens",
     "max_output_tokens",

@@ -33,13 +33,21 @@ def _path(group: str, help: str, **details: Any) -> str | Path | None:
 class ModelSettings:
     """The flags of one model: the agents', or with the `prefix` "knowledge-" the learner's."""
 
-    model: str | None
-    base_url: str | None
-    provider_profile: str | Path | None
-    context_tokens: int | None
-    max_output_tokens: int | None
-    price: str | None
+    model: str | None = None
+    base_url: str | None = None
+    provider_profile: str | Path | None = None
+    context_tokens: int | None = None
+    max_output_tokens: int | None = None
+    price: str | None = None
+    api_key_command: str | None = None
+    service_tier: str | None = None
     prefix: str = ""
+
+    @classmethod
+    def of(cls, source: "Namespace | GenerationConfig") -> "ModelSettings":
+        """The settings of the agents' model, among the flags of a run."""
+        names = (each.name for each in fields(cls) if each.name != "prefix")
+        return cls(**{name: getattr(source, name, None) for name in names})
 
     def flag(self, name: str) -> str:
         return f"--{self.prefix}{name}"
@@ -402,14 +410,7 @@ class GenerationConfig:
 
     @property
     def agent_model_settings(self) -> ModelSettings:
-        return ModelSettings(
-            self.model,
-            self.base_url,
-            self.provider_profile,
-            self.context_tokens,
-            self.max_output_tokens,
-            self.price,
-        )
+        return ModelSettings.of(self)
 
     @property
     def knowledge_model_settings(self) -> ModelSettings:

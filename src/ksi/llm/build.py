@@ -1,12 +1,12 @@
 """Turns provider settings into a model."""
 
 import threading
-from argparse import Namespace
 from collections.abc import Hashable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from ksi.config.settings import ModelSettings
 from ksi.errors import ProviderConfigError
 from ksi.llm.access import Key
 from ksi.llm.anthropic_messages import AnthropicModel
@@ -21,6 +21,7 @@ from ksi.llm.settings import (
     ACCESS_VARIABLES,
     api_key,
     chosen_model,
+    provider_environment,
     split_model,
     under_usual_names,
 )
@@ -37,14 +38,16 @@ _models: dict[Hashable, ChatModel] = {}
 _lock = threading.Lock()
 
 
-def model_from_env(provider_env: Mapping[str, str], args: Namespace) -> ChatModel:
-    """The model that the settings name. Nothing is sent or loaded until it is used.
+def build_model(flags: ModelSettings, provider_env: Mapping[str, str] | None = None) -> ChatModel:
+    """Return the model that `provider_env` names, or by default the flags and the environment.
 
-    Equal settings give the same object, so its users share one limiter or one set of weights.
+    Nothing is sent or loaded until it is used. Equal settings give the same object, so its users
+    share one limiter or one set of weights.
     """
-    provider, name = chosen_model(provider_env)
-    context, output = (getattr(args, f, None) for f in ("context_tokens", "max_output_tokens"))
-    return _shared(provider, name, under_usual_names(provider_env), context, output)
+    given = provider_environment(flags) if provider_env is None else provider_env
+    provider, name = chosen_model(given)
+    limits = flags.context_tokens, flags.max_output_tokens
+    return _shared(provider, name, under_usual_names(given), *limits)
 
 
 def _shared(

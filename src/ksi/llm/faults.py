@@ -73,7 +73,7 @@ _TEMPLATE = re.compile(r"Jinja|raise_exception|roles must alternate|param requir
 _RATE = re.compile(r"per min.{0,20}Limit:? (\d+), Requested:? (\d+)")
 _WINDOW = re.compile(
     r"(?:maximum (?:context|prompt|input) length (?:is|of)|context (?:size|length) (?:\(|of only)"
-    r"|while limit is|n_ctx \(|must be <=|tokens allowed \(?|tokens >) ?(\d+)"
+    r"|while limit is|n_ctx \(|must be <=|tokens allowed \(?|tokens >|limit of) ?(\d{4,})"
 )
 _WAIT = re.compile(r"(?:retry|try again) (?:in|after) ([\d.]+) ?s", re.IGNORECASE)
 _REQUEST_ID = re.compile(r"\b(?:req_\w{8,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\b")

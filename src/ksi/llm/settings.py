@@ -4,11 +4,11 @@ import io
 import logging
 import os
 import re
-from argparse import Namespace
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
+from ksi.config.settings import ModelSettings
 from ksi.errors import InputError, ProviderConfigError
 from ksi.files.inputs import read_text
 from ksi.llm.hosts import COMMON_SETTINGS, HOSTS, KEY_COMMAND, SERVICE_TIER, Host
@@ -61,19 +61,17 @@ def load_provider_profile(path: str | Path) -> dict[str, str]:
     return settings
 
 
-def provider_environment(args: Namespace) -> dict[str, str]:
+def provider_environment(flags: ModelSettings) -> dict[str, str]:
     """The flags' settings, then the profile's, then the environment's. No model need be named."""
-    path = getattr(args, "provider_profile", None)
-    settings = _merge(_read_profile(path) if path else {}, getattr(args, "model", None))
+    path = flags.provider_profile
+    settings = _merge(_read_profile(path) if path else {}, flags.model)
     if host := HOSTS.get(settings.get("MODEL_PROVIDER", "")):
-        variables = {
-            "base_url": host.url_variable,
-            "api_key_command": host.variable(KEY_COMMAND),
-            "service_tier": host.variable(SERVICE_TIER),
+        given = {
+            host.url_variable: flags.base_url,
+            host.variable(KEY_COMMAND): flags.api_key_command,
+            host.variable(SERVICE_TIER): flags.service_tier,
         }
-        for flag, variable in variables.items():
-            if value := getattr(args, flag, None):
-                settings[variable] = value.strip()
+        settings |= {variable: value.strip() for variable, value in given.items() if value}
     return settings
 
 

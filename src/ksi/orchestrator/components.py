@@ -1,7 +1,6 @@
 """The components of a run. Each is taken as given, or built from its name on first use."""
 
 import inspect
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -20,7 +19,7 @@ from ksi.config.settings import GenerationConfig, ModelSettings, attempt_options
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment, split_model
 from ksi.memory.parity import Gate
@@ -99,7 +98,7 @@ class Components:
     def model(self) -> ChatModel | None:
         """The agents' model. A run may leave it to its runtime, unless a judge needs it."""
         # Reading the environment also makes its keys known as secrets.
-        is_named = provider_environment(self.args).get("MODEL")
+        is_named = provider_environment(ModelSettings.of(self.args)).get("MODEL")
         if "llm" in self._given or (is_named and self._with_agent):
             return self._required_model
         return self._required_model if isinstance(self.evaluator, GradesByModel) else None
@@ -120,8 +119,11 @@ class Components:
             base_url=settings.base_url or (self.config.base_url if shares_address else None),
             provider_profile=settings.provider_profile or self.config.provider_profile,
         )
+        if shares_address and not self.config.knowledge_base_url:
+            command, tier = self.config.api_key_command, self.config.service_tier
+            settings = replace(settings, api_key_command=command, service_tier=tier)
         try:
-            return self._priced(_build_model(settings), settings)
+            return self._priced(build_model(settings), settings)
         except ProviderConfigError as error:
             problem = settings.with_own_flags(str(error))
             raise ProviderConfigError(f"the knowledge model: {problem}") from error
@@ -138,7 +140,7 @@ class Components:
     def runtime(self) -> RuntimeExecutor:
         if "runtime" in self._given:
             return self._given["runtime"]  # type: ignore[no-any-return]
-        environment = provider_environment(self.args)
+        environment = provider_environment(ModelSettings.of(self.args))
         runtime = choose_runtime(self.args, environment, source=self.source, model=self.model)
         self._cleanup.callback(close_runtime, runtime)
         return runtime
@@ -195,7 +197,7 @@ class Components:
             return self._priced(
                 as_chat_model(self._given["llm"], settings.max_output_tokens), settings
             )
-        return self._priced(_build_model(settings), settings)
+        return self._priced(build_model(settings), settings)
 
     def _priced(self, model: ChatModel, settings: ModelSettings) -> ChatModel:
         self.spend_limit.add_model(model.name, settings)
@@ -239,11 +241,6 @@ def name_of(component: object, registry: Registry[Any], protocol: type) -> str:
 def _spec_options() -> Iterator[Option]:
     registries: tuple[Registry[Any], ...] = (TASK_SOURCES, RUNTIMES, EVALUATORS)
     return (option for each in registries for spec in each.specs() for option in spec.options)
-
-
-def _build_model(settings: ModelSettings) -> ChatModel:
-    args = Namespace(**vars(settings))
-    return model_from_env(provider_environment(args), args)
 
 
 def _release() -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ksi.attempts.pipeline import JobContext
-from ksi.errors import InputError
+from ksi.errors import ContextOverflow, InputError
 from ksi.eval.baseline import Baseline
 from ksi.knowledge.learner import Learner, learner_for
 from ksi.knowledge.lesson_set import LessonSet
@@ -218,8 +218,9 @@ class Run:
 
     # Learning
 
-    @cached_property
+    @property
     def learner(self) -> Learner:
+        """It follows the model's window, which a server may name only when it refuses a prompt."""
         window = self.components.knowledge_model.context_tokens
         share, verbatim = self.config.learner_context_share, self.config.verbatim_examples
         return learner_for(window, share, self.build_index, verbatim)
@@ -238,6 +239,16 @@ class Run:
         return ReplayingModel(
             model.sibling(name) if name else model, self.replies, self.spend_limit
         )
+
+    def refitting(self, ask: Callable[[], T]) -> T:
+        """Call `ask`, and once more if its refusal showed the window to be smaller than assumed."""
+        assumed = self.learner.limits
+        try:
+            return ask()
+        except ContextOverflow:
+            if self.learner.limits == assumed:
+                raise
+            return ask()
 
     def structured_caller(
         self, meter: UnitMeter, *, model: str | None = None, timeout_sec: float | None = None

@@ -10,8 +10,9 @@ from ksi.agent.conversation import Conversation, Journal
 from ksi.agent.loop import Agent, AgentConfig, output_limit
 from ksi.agent.standard_tools import SandboxTools, search_tool
 from ksi.agent.tool import Tool, Toolbox
+from ksi.config.settings import ModelSettings
 from ksi.errors import InputError
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.models import TaskSpec
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
@@ -43,7 +44,7 @@ class AgentRuntime(ResumableRuntime):
     @cached_property
     def model(self) -> ChatModel:
         """Built on first use, so that a runtime can be constructed without a key."""
-        return self._given_model or model_from_env(self._provider_env, self.args)
+        return self._given_model or build_model(ModelSettings.of(self.args), self._provider_env)
 
     def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory

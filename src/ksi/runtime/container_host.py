@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from ksi.agent.loop import Agent
 from ksi.config.machine import awake_time
-from ksi.config.settings import GenerationConfig
+from ksi.config.settings import GenerationConfig, ModelSettings
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import provider_environment
 from ksi.protocols import AttemptControl
@@ -45,7 +45,9 @@ class KsiContainerExecutor(AgentRuntime):
             log.warning("the `command` of KsiContainerExecutor has no effect")
         self._cap_sec = 0 if args else timeout_sec
         args = args or GenerationConfig(runtime_timeout_sec=timeout_sec).to_args()
-        super().__init__(args, dict(env or provider_environment(args)), model=model)
+        super().__init__(
+            args, dict(env or provider_environment(ModelSettings.of(args))), model=model
+        )
 
     def open_session(self, context: AttemptContext) -> AbstractContextManager[Agent]:
         if self._cap_sec > 0:

@@ -1,10 +1,10 @@
 """Builds an `LLMCaller` from Python."""
 
 import copy
-from argparse import Namespace
 from collections.abc import Mapping
 
-from ksi.llm.build import model_from_env
+from ksi.config.settings import ModelSettings
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel, ChatRequest
 from ksi.llm.hosts import HOSTS
 from ksi.llm.settings import ACCESS_VARIABLES, from_environment, under_usual_names
@@ -40,7 +40,7 @@ def build_llm_caller(
     settings = from_environment(ACCESS_VARIABLES) | under_usual_names(provider_env or {})
     settings |= {name: value for name, value in given.items() if value}
     # A copy has defaults of its own, and still shares the model's client and limiter.
-    caller = copy.copy(model_from_env(settings, Namespace()))
+    caller = copy.copy(build_model(ModelSettings(), settings))
     caller.call_defaults = ChatRequest(
         "", (), max_output_tokens=max_tokens, temperature=temperature, seed=seed
     )

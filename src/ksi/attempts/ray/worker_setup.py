@@ -16,6 +16,7 @@ from ksi.attempts.executor import LocalExecutor
 from ksi.attempts.factories import choose_runtime, make_evaluator
 from ksi.attempts.ray.rpc import ModelFacts, RemoteControl, RemoteModel
 from ksi.attempts.ray.uploads import Upload, Uploader, download, relocated, upload_together
+from ksi.config.settings import ModelSettings
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.llm.chat import ChatModel
@@ -67,7 +68,9 @@ class WorkerSetup:
             specs=list(_pickled_specs(used)),
             objects={seam: _pickled(seam, component) for seam, component in given.items()},
             model=ModelFacts.of(model) if model else None,
-            provider_env=provider_environment(args) if runtime and not runtime.takes_model else {},
+            provider_env=provider_environment(ModelSettings.of(args))
+            if runtime and not runtime.takes_model
+            else {},
         )
 
     def build(self, control: RemoteControl) -> LocalExecutor:

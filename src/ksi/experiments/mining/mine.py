@@ -22,9 +22,8 @@ from ksi.experiments.mining.files import MinedFiles, Outcome, Statement
 from ksi.experiments.mining.functions import changed_functions
 from ksi.experiments.mining.history import Commit, History
 from ksi.experiments.mining.removals import Head, Pool, Removal
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import Unmetered
-from ksi.llm.settings import provider_environment
 from ksi.memory.ledger import Spend
 from ksi.orchestrator.budget import SpendLimit
 from ksi.report.compare.interval import detectable_points
@@ -401,7 +400,7 @@ class _Writer(Unmetered):
     """Has the model write each statement once, and is the meter of those calls."""
 
     def __init__(self, config: GenerationConfig, files: MinedFiles, stop: Cancellation) -> None:
-        self._model = model_from_env(provider_environment(config.to_args()), config.to_args())
+        self._model = build_model(config.agent_model_settings)
         self._model.look_up()
         self._files = files
         self._stop = stop

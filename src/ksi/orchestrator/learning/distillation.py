@@ -129,9 +129,12 @@ def _once(
     if steps.is_dropped(key):
         return None
     meter = run.meter(state.generation, "distill", DISTILLER)
-    caller = run.structured_caller(meter, model=model)
+
+    def operations() -> list[dict[str, Any]]:
+        return [each.model_dump() for each in ask(run.structured_caller(meter, model=model))]
+
     try:
-        stored = steps.once(key, lambda: [operation.model_dump() for operation in ask(caller)])
+        stored = steps.once(key, lambda: run.refitting(operations))
     except ModelError as error:
         log.warning("dropped a distillation: %s", error)
         steps.drop(key, state.generation, "distill", str(error))

@@ -73,8 +73,9 @@ def _hold_round(
         if (stored := posts.get(post_id)) or steps.is_dropped(post_id) or steps.has(passed):
             return stored
         meter = run.meter(state.generation, phase, author.task.agent_id)
+        caller = partial(run.structured_caller, meter, timeout_sec=timeout_sec)
         try:
-            post = write(run.structured_caller(meter, timeout_sec=timeout_sec), author, round)
+            post = run.refitting(lambda: write(caller(), author, round))
         except ModelError as error:
             log.warning("dropped a post on %s: %s", author.task.id, error)
             steps.drop(post_id, state.generation, phase, str(error))

@@ -21,7 +21,7 @@ from ksi.orchestrator.components import Components
 from ksi.orchestrator.setup.options import all_options
 from ksi.tasks.selection import Selection
 from ksi.text import digest
-from ksi.text.redaction import without_credentials
+from ksi.text.redaction import scrub, without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ def args_of(config: GenerationConfig) -> dict[str, Any]:
     args = vars(config.to_args())
     for name in ("base_url", "knowledge_base_url"):
         args[name] = args[name] and without_credentials(args[name])
+    args["api_key_command"] = args["api_key_command"] and scrub(args["api_key_command"])
     return dict(json.loads(json.dumps(args, default=str)))
 
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from ksi.config.settings import ModelSettings
 from ksi.errors import InputError
-from ksi.llm.build import model_from_env
+from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosted import HostedModel
 from ksi.models import TaskSpec
@@ -62,7 +63,7 @@ class CommandLineRuntime(ResumableRuntime):
     @cached_property
     def model(self) -> HostedModel:
         """The run's model, if it shares a protocol with the agent. The proxy does not translate."""
-        model = self._given_model or model_from_env(self._provider_env, self.args)
+        model = self._given_model or build_model(ModelSettings.of(self.args), self._provider_env)
         spoken = model.client.host.protocols if isinstance(model, HostedModel) else ()
         if isinstance(model, HostedModel) and set(spoken) & set(self._recipe.protocols):
             return model
