@@ -61,7 +61,8 @@ def _plan(state: GenerationState, task_ids: Sequence[str]) -> list[dict[str, Any
     """Each batch's scope, and the names of its cases: task ids, or those of posts with no task."""
     names = [*state.authors, *state.notes()]
     groups = state.run.learner.batches([_case(state, name) for name in names])
-    shared = [{"task_id": None, "cases": [names[each] for each in group]} for group in groups]
+    about = {"task_id": None, "window": state.run.learner.limits.context_tokens}
+    shared = [about | {"cases": [names[each] for each in group]} for group in groups]
     return shared + [{"task_id": e, "cases": [e]} for e in task_ids if e in state.authors]
 
 
@@ -80,7 +81,11 @@ def _propose(
 
     def ask(caller: StructuredCaller) -> list[Operation]:
         cases = [_case(state, name, whole=True) for name in planned["cases"]]
-        operations = run.learner.propose(Batch(cases, scope), present, caller)
+        groups = [cases]
+        if caller.limits.context_tokens < planned.get("window", 0):  # A refusal has shown that.
+            groups = [[cases[each] for each in group] for group in run.learner.batches(cases)]
+        proposed = (run.learner.propose(Batch(each, scope), present, caller) for each in groups)
+        operations = [operation for each in proposed for operation in each]
         read = [case.attempt.task_id for case in cases if case.attempt]
         read += [e.task_id or "" for case in cases for post in case.posts for e in post.evidence]
         return [state.task_data.with_sources(each, read) for each in operations]
