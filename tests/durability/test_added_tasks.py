@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from support.model_server import ModelServer
 from support.served_loop import results, with_citing_forums, write_tasks
@@ -64,6 +66,7 @@ def test_an_experiment_that_had_solved_all_goes_on_with_its_lessons(start, capsy
     assert "pass --add-tasks" in capsys.readouterr().err
     assert main([*ADD]) == 0
     assert (attempted(1), attempted(2)) == ({"t0"}, {"t1"})
+    assert [(it["solved"], it["tasks"]) for it in results()["generations"]] == [(1, 1), (2, 2)]
     with open_experiment() as experiment:
         assert any(experiment.lessons.shown().values())
 
@@ -74,3 +77,19 @@ def test_a_generation_that_has_begun_ends_without_the_new_tasks(start):
 
     assert main([*ADD, "--generations=2", "--max-tokens=1000000"]) == 0
     assert (attempted(1), attempted(2)) == ({"t0", "t1"}, {"t2"})
+
+
+def test_a_row_with_a_new_label_is_added_and_the_earlier_rows_stay_as_they_were():
+    rows = "".join(f"Riddle {number}?,{'yes' if number % 2 else 'no'}\n" for number in range(6))
+    Path("rows.csv").write_text(f"question,answer\n{rows}")
+    table = ["--task-source=table", "--tasks-path=rows.csv", "--answer-match=label"]
+    table += ["--prompt-template={question} One of: {labels}", "--validation-task-ids=row-6"]
+    with ModelServer(with_citing_forums(lambda asked: "yes")) as server:
+        assert main([*table, *server.flags(), "--generations=1", "--output-json=results.json"]) == 0
+        Path("rows.csv").write_text(f"question,answer\n{rows}Riddle 6?,maybe\n")
+        assert main([*ADD, "--generations=2"]) == 0
+        assert main(["--resume", "--generations=3"]) == 0
+
+    assert "row-7" in attempted(2)
+    prompts = {asked.last for asked in server.requests if not asked.schema}
+    assert all(("Riddle 6?" in each) == ("maybe" in each.split("One of")[-1]) for each in prompts)

@@ -103,9 +103,8 @@ def test_a_damaged_foreign_or_newer_store_is_refused_untouched(capsys, harm, mes
     assert Path(STORE).read_bytes() == before
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_store_of_each_format_opens_whole_and_can_be_continued(version, server):
-    execute((FIXTURES / f"format-{version}.sql").read_text())
+def test_a_store_of_the_first_release_opens_whole_and_can_be_continued(server):
+    execute((FIXTURES / "b5da7ef" / "loop.sql").read_text())
     for command in (["status"], ["lessons"], ["show", "hard"], ["report"]):
         assert main([*command, "--knowledge-db-path", STORE]) == 0
     with stored() as experiment:

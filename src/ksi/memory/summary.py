@@ -6,14 +6,19 @@ from pathlib import Path
 
 from ksi.memory.attempts import Score
 from ksi.memory.ledger import Spend
+from ksi.memory.steps import ADDED_TASKS
 from ksi.memory.store import Experiment
 
 
 @dataclass(frozen=True)
 class GenerationSummary:
-    """`solved` counts the training tasks solved so far; the other counts are this generation's."""
+    """`solved` counts those solved so far of the training `tasks` that the run had by then.
+
+    The other counts are this generation's.
+    """
 
     generation: int
+    tasks: int
     solved: int
     unscored: int
     holdouts_solved: int
@@ -57,7 +62,7 @@ def summarise(experiment: Experiment) -> Summary:
         store_path=experiment.database.path,
         tasks=len(tasks) - len(holdouts),
         holdouts=len(holdouts),
-        generations=_by_generation(scores, holdouts, experiment.solved_threshold),
+        generations=_by_generation(experiment, scores, holdouts),
         tries=max(tries.values(), default=0),
         lessons=len(experiment.lessons.active()),
         spend=experiment.ledger.total(),
@@ -83,8 +88,10 @@ def _failed_learning(experiment: Experiment) -> dict[int, str]:
 
 
 def _by_generation(
-    scores: list[Score], holdouts: set[str], threshold: float
+    experiment: Experiment, scores: list[Score], holdouts: set[str]
 ) -> list[GenerationSummary]:
+    threshold, training = experiment.solved_threshold, len(experiment.tasks.by_id) - len(holdouts)
+    added_in = (experiment.steps.get(ADDED_TASKS) or {}).values()
     grouped: dict[int, list[Score]] = defaultdict(list)
     for each in scores:
         grouped[each.generation].append(each)
@@ -99,6 +106,7 @@ def _by_generation(
         summaries.append(
             GenerationSummary(
                 generation=generation,
+                tasks=training - sum(first > generation for first in added_in),
                 solved=len(solved_so_far),
                 unscored=len(unscored - holdouts),
                 holdouts_solved=len(solved & holdouts),

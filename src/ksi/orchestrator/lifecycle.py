@@ -94,6 +94,7 @@ def prepare(run: Run, imported: Sequence[Lesson] = ()) -> list[StoredTask]:
     Returns the tasks that `--add-tasks` brings, which are not stored yet.
     """
     components = run.components
+    components.args.resume = bool(run.resumed)  # Scripts pass --resume from their first run on.
     # Whatever can be refused without the store comes first, so that no file is left behind.
     if components.model:
         components.check_model(components.model)

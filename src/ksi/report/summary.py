@@ -140,7 +140,7 @@ def _print_rates(summary: Summary) -> None:
         holdouts = [_holdout_rate(each, summary.holdouts)] if summary.holdouts else []
         count = min(each.generation, summary.tries)
         tries = f"best of {count} tries" if count > 1 else "1 try"
-        training = _rate(each.solved, summary.tasks, each.unscored)
+        training = _rate(each.solved, each.tasks, each.unscored)
         return [each.generation, *holdouts, training and f"{training}, {tries}"]
 
     holdout_title = ["hold-out, one try each"] if summary.holdouts else []

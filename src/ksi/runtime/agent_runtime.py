@@ -51,7 +51,8 @@ class AgentRuntime(ResumableRuntime):
     ) -> None:
         """Raise a `KsiError` if there is no model, or the task's sandbox cannot start here."""
         log.debug("%s will attempt %s", self.model.name, task.id)
-        if not self.args.skip_task_check:
+        # The tasks of a resumed experiment can no longer be mended.
+        if not (self.args.skip_task_check or (self.args.resume and not self.args.add_tasks)):
             _check_can_be_shown(task, environment, self.model)
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))

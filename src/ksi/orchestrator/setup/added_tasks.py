@@ -14,6 +14,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.setup.holdouts import validation_ids
 from ksi.tasks.selection import HOLDOUT_KEY, Selection, select_tasks
+from ksi.tasks.table_columns import LABELS
 from ksi.text import counted
 
 log = logging.getLogger(__name__)
@@ -51,12 +52,25 @@ def selection_of(
         if task.id not in known and not task.metadata.get(HOLDOUT_KEY)
     ]
     present = [task for task in stored.values() if task.id in by_id]
+    first = next(iter(stored.values()))
+    for task_id in known & by_id.keys():
+        if LABELS in by_id[task_id].metadata:
+            earlier = experiment.database.get_json(stored.get(task_id, first).spec)["metadata"]
+            by_id[task_id] = _with_labels(by_id[task_id], earlier.get(LABELS))
     return replace(
         chosen,
         training=[*(by_id[task.id] for task in present if not task.holdout), *new],
         holdout=[by_id[task.id] for task in present if task.holdout],
         validation=[by_id[each] for each in validation if each in by_id],
     )
+
+
+def _with_labels(task: TaskSpec, labels: list[str] | None) -> TaskSpec:
+    """A table's row as it was before later rows brought new labels, which its prompt may list."""
+    if labels is None:
+        return task
+    prompt = task.prompt.replace(", ".join(task.metadata[LABELS]), ", ".join(labels))
+    return replace(task, prompt=prompt, metadata=task.metadata | {LABELS: labels})
 
 
 def renumbered(

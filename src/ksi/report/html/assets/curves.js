@@ -127,14 +127,17 @@ function costPlot({ title, unit, series: lines }) {
   );
 }
 
+// Training tasks may be added later, so each generation has its own count of them.
+const totalOf = (measure, run, generation) => generation[measure.total] ?? run[measure.total];
+
 function series(measure, run, at, x, y) {
-  const total = run[measure.total];
-  const place = (it) => ({ cx: x(it.generation), cy: y(it[measure.solved] / total) });
+  const total = (it) => totalOf(measure, run, it);
+  const place = (it) => ({ cx: x(it.generation), cy: y(it[measure.solved] / total(it)) });
   const dots = pointsOf(measure, run).map((it) =>
     el(
       it.generation > run.generations_measured ? "circle.hollow" : "circle",
       { ...place(it), r: at ? 2.5 : 3.5 },
-      el("title", `${run.label}, generation ${it.generation}: ${it[measure.solved]} of ${total}`),
+      el("title", `${run.label}, generation ${it.generation}: ${it[measure.solved]} of ${total(it)}`),
     ),
   );
   const points = pointsOf(measure, run).map(place).map(({ cx, cy }) => `${cx},${cy}`);
@@ -144,7 +147,7 @@ function series(measure, run, at, x, y) {
 function numbers(measure, runs, last) {
   const cell = (run, generation) => {
     const found = pointsOf(measure, run).find((it) => it.generation === generation);
-    return found ? `${found[measure.solved]}/${run[measure.total]}` : "";
+    return found ? `${found[measure.solved]}/${totalOf(measure, run, found)}` : "";
   };
   const rows = runs.map((run) => [run.label, ...range(last).map((it) => cell(run, it))]);
   return table([measure.title, ...range(last)], rows);

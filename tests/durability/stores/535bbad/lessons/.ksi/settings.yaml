@@ -1,0 +1,5 @@
+---
+generator: ksi
+context_tokens: 200000
+memory_tokens: 100
+---
