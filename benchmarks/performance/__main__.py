@@ -27,6 +27,7 @@ ROWS = {
     "repository": repository_rows.repository,
     "commits": repository_rows.commits,
     "mining": mining_rows.mining,
+    "mining-at-head": mining_rows.mining_at_head,
     "text": scale_rows.text,
     "growth": scale_rows.growth,
     "bundle": scale_rows.bundle,

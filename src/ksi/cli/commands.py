@@ -31,7 +31,7 @@ PURPOSES = {
         ),
         "mine": Command(
             "mine",
-            "make tasks from a repository's history",
+            "make tasks from a repository's history and code",
             ("../my-repo --test-command pytest -o tasks.jsonl",),
         ),
         "doctor": Command(
@@ -81,8 +81,8 @@ PURPOSES = {
         "show": Command("reading", "show the attempts at one task", ("TASK_ID",)),
         "lessons": Command(
             "lessons",
-            "list, search, show, add, retire or test lessons",
-            ("search timeout", "test ID"),
+            "list, search, show, add, retire, test or check lessons",
+            ("search timeout", "test ID", "check AGENTS.md"),
         ),
         "report": Command("reading", "write an experiment as one HTML page", ("-o report.html",)),
     },

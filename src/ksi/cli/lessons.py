@@ -1,11 +1,11 @@
-"""`ksi lessons`: lists, searches, shows, adds, retires and tests lessons."""
+"""`ksi lessons`: lists, searches, shows, adds, retires, tests and checks lessons."""
 
 import argparse
 from argparse import ArgumentParser, Namespace
 from textwrap import indent
 from typing import TYPE_CHECKING, Any, get_args
 
-from ksi.cli import lesson_test
+from ksi.cli import lesson_check, lesson_test
 from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags
 from ksi.memory.records import LESSON_KINDS, Confidence, Lesson
 from ksi.report.terminal import say, say_json, say_table
@@ -42,7 +42,7 @@ class _ListByDefault(argparse._SubParsersAction):  # type: ignore[type-arg]
     """Reads `ksi lessons NAME` as `ksi lessons list NAME`."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        named = values[0] in (*_ACTIONS, "test")
+        named = values[0] in (*_ACTIONS, "test", "check")
         super().__call__(parser, namespace, values if named else ["list", *values])
 
 
@@ -79,6 +79,9 @@ def add_lessons_flags(parser: ArgumentParser) -> None:
     help = "measure a lesson's effect: the same tasks with and without it"
     parsers["test"] = actions.add_parser("test", help=help, description=help)
     lesson_test.add_arguments(parsers["test"])
+    help = "find out whether exported lessons are still true of their repository"
+    parsers["check"] = actions.add_parser("check", help=help, description=help)
+    lesson_check.add_arguments(parsers["check"])
     for each in parsers.values():
         each.finish()
     actions.choices = None  # type: ignore[assignment]
@@ -107,6 +110,8 @@ def lessons_command(args: Namespace) -> int:
 
     if args.action == "test":
         return lesson_test.execute(args)
+    if args.action == "check":
+        return lesson_check.execute(args)
     edits = args.action in ("add", "retire")
     with open_chosen(args.experiment_name, args.knowledge_db_path, writable=edits) as found:
         views = lesson_views(found, _act(found, args))

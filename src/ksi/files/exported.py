@@ -26,6 +26,7 @@ _OPENINGS = {
     "result": rb'\{\r?\n"args": |\s*\{\s*"args":\s*\{.*"cross_task_forum_rounds"',
     "comparison": rb'\s*\{\s*"arms":\s*\[\s*(?:\],\s*"pairs"|\{\s*"name":[^{}]*"experiments")',
     "validation": rb'\s*\{\s*"tasks":\s*\[\s*\{[^{}]*"untouched_score"',
+    "claims": rb'\s*\{\s*"generator":\s*"ksi lessons check"',
     "csv": rb'"?experiment\W+generation\W+task_id\W+holdout\W+outcome',
     "report": rb"<!doctype html>.{0,2000} KSI report</title>",
     "lessons": rb"---(?=\s)(?:(?!\n---).)*?\s" + GENERATOR.encode() + rb"\s"

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from textwrap import indent
 from typing import Any
@@ -18,10 +19,15 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
 from ksi.orchestrator.run import Run
 from ksi.protocols import GradesByCommand
+from ksi.sandbox.backends import sandbox_factory
+from ksi.sandbox.base import Sandbox
+from ksi.tasks.network import sandbox_spec_of
 from ksi.tasks.registry import source_of
 from ksi.tasks.restoring import Protection
 from ksi.text import clip, counted, digest
 from ksi.text.redaction import scrub
+from ksi.workspace.blobs import Blobs
+from ksi.workspace.forks import fork
 from ksi.workspace.trees import Tree
 
 log = logging.getLogger(__name__)
@@ -126,6 +132,17 @@ def check_task(
         reference = graded(replace(job, stand_in="reference"), "with its reference")
     exposed = Protection(environment, job.files, harness.blobs).exposed_files()
     return TaskCheck(task, config, untouched, reference, tuple(flaky), tuple(exposed))
+
+
+@contextmanager
+def task_sandbox(
+    task: TaskSpec, files: Tree, blobs: Blobs, config: GenerationConfig
+) -> Iterator[Sandbox]:
+    """Start the sandbox of a task on this machine, with a fresh copy of these files."""
+    args = config.to_args()
+    spec = sandbox_spec_of(source_of(task).environment(task, args))
+    with fork(files, blobs) as workspace, sandbox_factory(args)(workspace.path, spec) as sandbox:
+        yield sandbox
 
 
 def _mend(reference: Grade) -> str:

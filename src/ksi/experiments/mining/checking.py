@@ -3,33 +3,26 @@
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.attempts.cancellation import Cancellation
-from ksi.attempts.executor import LocalExecutor
 from ksi.attempts.jobs import AttemptJob
 from ksi.attempts.pipeline import JobContext, attempt_and_grade
-from ksi.attempts.stand_in import stand_in
-from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, WorkspaceError
 from ksi.eval.baseline import OBSERVED_KEY
-from ksi.eval.command import CommandEvaluator
 from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import Report, fails_only
 from ksi.files.inputs import parse_records
 from ksi.memory.attempts import Grade
 from ksi.models import TaskSpec
-from ksi.orchestrator.task_check import check_task
+from ksi.orchestrator.run import Run
+from ksi.orchestrator.task_check import check_task, task_sandbox
 from ksi.sandbox.base import Sandbox
 from ksi.tasks.custom import tasks_of
-from ksi.tasks.network import sandbox_spec_of
-from ksi.tasks.registry import source_of
 from ksi.text.redaction import scrub
 from ksi.workspace.blobs import BlobsInMemory
-from ksi.workspace.forks import fork
 from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree
 
@@ -99,15 +92,12 @@ class TestRun:
 class Checker:
     """Runs a task's tests twice without its solution and twice with it, as a run would."""
 
-    def __init__(self, config: GenerationConfig, tasks_path: Path) -> None:
-        self._args = config.to_args()
-        self._config = config
+    def __init__(self, run: Run, tasks_path: Path) -> None:
+        self._run = run
+        self._jobs = run.jobs
         self._tasks_path = tasks_path
-        runtime = stand_in(with_reference=True)
-        self._executor = LocalExecutor(self._args, runtime, CommandEvaluator(args=self._args))
         self._setup_locks: dict[str, threading.Lock] = {}
         self._failed_setups: dict[str, str] = {}
-        self.cancellation = Cancellation(self._executor.abort)
 
     def checked(self, record: TaskRecord) -> TaskRecord:
         """A commit's record, with the tests that fail in any case. Raises `Dropped`."""
@@ -118,7 +108,7 @@ class Checker:
         after = TestRun.of(attempt_and_grade(replace(job, stand_in="reference"), context)[1])
         record = record | {"eval": record["eval"] | _known_failures(before, after)}
 
-        again = check_task(self._task(record), job.files, context, self._config)
+        again = check_task(self._task(record), job.files, context, self._run.config)
         for grade in filter(None, (again.untouched, again.reference)):
             TestRun.of(grade)
         if problems := [*again.problems(), *again.doubts()]:
@@ -150,24 +140,20 @@ class Checker:
             raise Dropped(_FLAKY)
         return record
 
-    @contextmanager
-    def sandbox(self, record: TaskRecord) -> Iterator[Sandbox]:
+    def sandbox(self, record: TaskRecord) -> AbstractContextManager[Sandbox]:
         """The task's sandbox, as an agent would find it."""
         job, context = self._job(record)
-        spec = sandbox_spec_of(source_of(job.task).environment(job.task, self._args))
-        with fork(job.files, context.blobs) as it, self._executor.sandboxes(it.path, spec) as box:
-            yield box
+        return task_sandbox(job.task, job.files, context.blobs, self._run.config)
 
     def _job(self, record: TaskRecord) -> tuple[AttemptJob, JobContext]:
+        """Its files are kept in memory, for only as long as it is checked."""
         blobs = BlobsInMemory()
         with _dropping_bad_input():
             task = self._task(record)
             origin = Origin(Path(task.metadata["repo_path"]), record["commit"])
             files = starting_tree(origin, record.get("files", {}), blobs)
         self._set_up(task, record.get("setup_commit") or record.get("setup_files", ""))
-        retries = self._config.max_task_retries
-        context = JobContext(self._executor, blobs, retries, self.cancellation)
-        return AttemptJob.without_agent(task, files), context
+        return AttemptJob.without_agent(task, files), replace(self._jobs, blobs=blobs)
 
     def _task(self, record: TaskRecord) -> TaskSpec:
         """By way of the task file's text, so that what its reader would refuse is refused now."""
@@ -179,7 +165,7 @@ class Checker:
         with self._setup_locks.setdefault(key, threading.Lock()):
             if key not in self._failed_setups:
                 try:
-                    return self._executor.check([task])
+                    return self._jobs.executor.check([task])
                 except InputError as error:
                     self._failed_setups[key] = str(error)
         raise Dropped("the setup failed", self._failed_setups[key], is_final=False)
