@@ -7,7 +7,7 @@ import pytest
 
 from ksi.errors import InputError
 from ksi.runtime.agents import PipPackage
-from ksi.runtime.agents.codex import Codex
+from ksi.runtime.agents.built_in import Codex
 
 VENDOR = "@openai/codex-linux-x64/vendor/musl"
 

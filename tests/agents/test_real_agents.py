@@ -12,9 +12,7 @@ from support.sandboxes import TEST_IMAGE, flags_for, needs_bubblewrap, needs_con
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
-from ksi.runtime.agents.claude_code import ClaudeCode
-from ksi.runtime.agents.codex import Codex
-from ksi.runtime.agents.mini_swe_agent import MiniSweAgent
+from ksi.runtime.agents.built_in import ClaudeCode, Codex, MiniSweAgent
 
 pytestmark = [pytest.mark.slow, needs_bubblewrap]
 

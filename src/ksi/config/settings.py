@@ -47,7 +47,8 @@ class ModelSettings:
     def of(cls, source: "Namespace | GenerationConfig") -> "ModelSettings":
         """The settings of the agents' model, among the flags of a run."""
         names = (each.name for each in fields(cls) if each.name != "prefix")
-        return cls(**{name: getattr(source, name, None) for name in names})
+        values: dict[str, Any] = {name: getattr(source, name, None) for name in names}
+        return cls(**values)
 
     def flag(self, name: str) -> str:
         return f"--{self.prefix}{name}"

@@ -16,13 +16,12 @@ from ksi.errors import (
     ProviderUnavailable,
     TransientError,
 )
-from ksi.llm.billing import charge_for, usage_of
 from ksi.llm.chat import CallTimeout
 from ksi.llm.endpoint import ApiRequest, Endpoint, Received
 from ksi.llm.faults import Fault
 from ksi.llm.hosts import OLLAMA_WINDOW, ApiProtocol
 from ksi.llm.json_values import Json
-from ksi.llm.pricing import note_served_model
+from ksi.llm.pricing import charge_for, note_served_model, usage_of
 from ksi.llm.retry import PATIENCE_SEC, Limiter, Retries
 from ksi.protocols import Meter
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ksi.llm.billing import usage_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, UserTurn
 from ksi.llm.client import Client
 from ksi.llm.endpoint import ApiRequest
@@ -16,6 +15,7 @@ from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol
 from ksi.llm.json_values import Json
 from ksi.llm.model_facts import ModelLimits, find_limits
+from ksi.llm.pricing import usage_of
 from ksi.llm.retry import PATIENCE_SEC
 from ksi.llm.schemas import schema_name
 from ksi.llm.thinking import ReplyRoom, room_for_reply

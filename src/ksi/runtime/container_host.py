@@ -2,8 +2,8 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -49,11 +49,13 @@ class KsiContainerExecutor(AgentRuntime):
             args, dict(env or provider_environment(ModelSettings.of(args))), model=model
         )
 
-    def open_session(self, context: AttemptContext) -> AbstractContextManager[Agent]:
+    @contextmanager
+    def open_session(self, context: AttemptContext) -> Iterator[Agent]:
         if self._cap_sec > 0:
             capped = cast(AttemptControl, _CappedControl(context.control, self._cap_sec))
             context = replace(context, control=capped)
-        return super().open_session(context)
+        with super().open_session(context) as agent:
+            yield agent
 
 
 def build(

@@ -84,13 +84,13 @@ register_runtime(
 )
 register_runtime(
     RuntimeSpec.for_agent(
-        "claude_code", Lazy("ksi.runtime.agents.claude_code:ClaudeCode"), "Claude Code"
+        "claude_code", Lazy("ksi.runtime.agents.built_in:ClaudeCode"), "Claude Code"
     )
 )
-register_runtime(RuntimeSpec.for_agent("codex", Lazy("ksi.runtime.agents.codex:Codex"), "Codex"))
+register_runtime(RuntimeSpec.for_agent("codex", Lazy("ksi.runtime.agents.built_in:Codex"), "Codex"))
 register_runtime(
     RuntimeSpec.for_agent(
-        "mini_swe_agent", Lazy("ksi.runtime.agents.mini_swe_agent:MiniSweAgent"), "mini-swe-agent"
+        "mini_swe_agent", Lazy("ksi.runtime.agents.built_in:MiniSweAgent"), "mini-swe-agent"
     )
 )
 register_runtime(

@@ -1,11 +1,13 @@
-"""One attempt's way to the model: admits each call, keeps the caps, and notes what was said."""
+"""One attempt's way to the model: admits each call, keeps the caps, and records what was said."""
 
+import json
 import logging
+import re
 import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ksi.errors import AttemptCapReached, KsiError, RunStopped, TransientError
@@ -13,11 +15,10 @@ from ksi.llm.client import Client
 from ksi.llm.endpoint import PATHS, ApiRequest
 from ksi.llm.faults import Fault
 from ksi.llm.proxy.policy import Call, Refusal, admit
-from ksi.llm.proxy.relay import Relay, error_body, send_error
-from ksi.llm.proxy.replay import Replay, Reply
-from ksi.llm.proxy.server import Request, Response
-from ksi.llm.proxy.transcript import CallLog
+from ksi.llm.proxy.server import Relay, Request, Response, error_body, send_error
+from ksi.llm.proxy.transcript import CallLog, newest_messages, tool_names
 from ksi.protocols import AttemptControl
+from ksi.text import digest
 from ksi.tokens import Charge, TokenUsage
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 _POLL_SEC = 0.1
 # An agent may answer a refusal by dropping a feature. Some repeat the request for minutes.
 _REFUSALS_BEFORE_A_TEST = 4
+# Times and ids differ on each run. A lone digit stays, since it may be an exit code.
+_TIME_OR_ID = re.compile(r"[0-9a-f][0-9a-f.-]+")
 
 
 class LimitReached(Exception):
@@ -34,6 +37,15 @@ class LimitReached(Exception):
 class _StreamBroke(Exception):
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`sent` is what the agent received, and `response` is the same in its unstreamed form."""
+
+    sent: str
+    response: dict[str, Any]
+    usage: TokenUsage
 
 
 class Gateway:
@@ -240,3 +252,38 @@ def _reporting_usage(call: Call) -> Call:
     if call.protocol != "chat" or not call.streams:
         return call
     return replace(call, body=call.body | {"stream_options": {"include_usage": True}})
+
+
+class Replay:
+    """A resumed agent starts afresh, and gets the recorded replies while it asks as it did before.
+
+    It runs its commands again, which restores its files. That is unsound with a network.
+    """
+
+    def __init__(self, control: AttemptControl, *, is_sound: bool) -> None:
+        self._control = control
+        self._is_sound = is_sound
+        self._entries = list(control.journal()) if is_sound else []
+        self._step = 0
+
+    def recorded(self, call: Call) -> Reply | None:
+        if self._step >= len(self._entries) or self._entries[self._step]["asked"] != _key(call):
+            self._entries = []
+            return None
+        entry = self._entries[self._step]
+        self._step += 1
+        return Reply(entry["sent"], entry["response"], TokenUsage(**entry["usage"]))
+
+    def record(self, call: Call, reply: Reply) -> None:
+        if self._is_sound:
+            entry = {**vars(reply), "usage": vars(reply.usage), "asked": _key(call)}
+            self._control.record(self._step, entry)
+            self._step += 1
+
+
+def _key(call: Call) -> str:
+    newest, tools = newest_messages(call), tool_names(call)
+    # An agent's first request also describes the machine and the day.
+    is_opening = bool(tools) and len(newest) == len(call.messages)
+    told = "" if is_opening else _TIME_OR_ID.sub("", json.dumps(newest))
+    return digest(call.protocol, call.streams, tools, len(call.messages), told)

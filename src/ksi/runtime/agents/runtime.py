@@ -15,9 +15,8 @@ from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosted import HostedModel
 from ksi.models import TaskSpec
-from ksi.runtime.agents.attempt import CommandLineSession, open_session
-from ksi.runtime.agents.installed import InstalledAgent
 from ksi.runtime.agents.recipe import Recipe
+from ksi.runtime.agents.session import CommandLineSession, InstalledAgent, open_session
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import SandboxFactory, SandboxSpec

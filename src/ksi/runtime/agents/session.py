@@ -1,32 +1,139 @@
-"""One attempt of a command-line agent, from the proxy's start to the result."""
+"""A command-line agent in a sandbox, and one attempt of it from the proxy's start to the result."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from ksi.agent.tool import SendBack
-from ksi.errors import ContextOverflow, RunStopped, TransientError
+from ksi.errors import ContextOverflow, InputError, RunStopped, SandboxError, TransientError
+from ksi.llm.hosted import HostedModel
 from ksi.llm.proxy.gateway import Gateway, LimitReached
 from ksi.llm.proxy.server import serving
 from ksi.llm.proxy.transcript import CallLog
 from ksi.models import RuntimeResult
-from ksi.runtime.agents.installed import SOCKET_FOLDER, SOCKET_NAME, InstalledAgent, last_words
-from ksi.runtime.agents.recipe import Ending, Launch
+from ksi.runtime.agents.packages import Program
+from ksi.runtime.agents.recipe import Ending, Launch, Recipe
 from ksi.runtime.sessions import AttemptContext
-from ksi.sandbox.base import CommandResult, Mount
+from ksi.sandbox import portable_python
+from ksi.sandbox.base import CommandResult, Mount, Sandbox
 from ksi.tasks.network import sandbox_spec_of
+from ksi.text.redaction import scrub
 from ksi.text.templates import render
 from ksi.tokens import TokenUsage
 from ksi.transcripts.transcript import Step
 from ksi.workspace.temporary import temporary_folder
 
+SOCKET_FOLDER, SOCKET_NAME = "proxy", "model.sock"
+_DUMMY_KEY = "not-a-key"
+# A sandbox with a network may have a company's proxy, which cannot reach the forwarder.
+_AROUND_PROXIES = " ".join(f'{it}="127.0.0.1,${{{it}-}}"' for it in ("NO_PROXY", "no_proxy"))
+_START_SEC = 120
+_MAX_OUTPUT_BYTES = 2_000_000
+_LAST_WORDS_CHARS = 1500
 log = logging.getLogger(__name__)
 
 _CALLS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class InstalledAgent:
+    name: str
+    recipe: Recipe
+    model: HostedModel
+    program: Program | None
+    version: str | None = None
+
+    @property
+    def own_mounts(self) -> tuple[Mount, ...]:
+        program = [Mount(str(self.program.folder), self._target)] if self.program else []
+        return (*program, *self.recipe.mounts())
+
+    @property
+    def mounts(self) -> tuple[Mount, ...]:
+        forwarder = Mount(str(Path(__file__).with_name("forwarder.py")), "forwarder.py")
+        return (*self.own_mounts, forwarder, *portable_python.mounts())
+
+    def launch(self, sandbox: Sandbox, url: str) -> Launch:
+        program = ""
+        if self.program:
+            inside = self.program.path.relative_to(self.program.folder)
+            program = quote(str(Path(sandbox.runtime_folder, self._target, inside)))
+        client, spoken = self.model.client, self.recipe.protocols
+        protocols = [
+            client.host.agents_protocol,
+            *(it for it in spoken if it in client.host.protocols),
+        ]
+        return Launch(
+            sandbox=sandbox,
+            program=program,
+            python=portable_python.command(sandbox.runtime_folder),
+            home=f"{sandbox.workspace}/.agent",
+            url=url,
+            model=client.model,
+            protocol=next(it for it in protocols if it and it in spoken),
+            reasoning_effort=self.model.reasoning_effort,
+            continues=False,
+            provider=client.host.name,
+        )
+
+    def ask_version(self, sandbox: Sandbox) -> str:
+        launch = self.launch(sandbox, url="http://127.0.0.1:1")
+        if not (command := self.recipe.version_command(launch)):
+            return ""
+        result = sandbox.run(self._script(launch, command), timeout_sec=_START_SEC)
+        if result.exit_code:
+            raise InputError(f"{self.name} cannot start in the sandbox: {last_words(result)}")
+        return result.stdout
+
+    def start_forwarder(self, sandbox: Sandbox) -> str:
+        """Returns the address at which the sandbox reaches the proxy."""
+        folder = quote(sandbox.runtime_folder)
+        python = portable_python.command(sandbox.runtime_folder)
+        command = f"{python} {folder}/forwarder.py {folder}/{SOCKET_FOLDER}/{SOCKET_NAME}"
+        # With `until`, the attempt's deadline does not cut this short.
+        result = sandbox.run(command, timeout_sec=_START_SEC, until=lambda: False)
+        if result.exit_code:
+            raise SandboxError(f"the way to the model proxy did not open: {last_words(result)}")
+        return f"http://127.0.0.1:{result.stdout.strip()}"
+
+    def run(self, launch: Launch, prompt: str, until: Callable[[], bool]) -> CommandResult:
+        path = f"{launch.home}/prompt.md"
+        launch.sandbox.write(path, prompt.encode(errors="replace"))
+        command = f"exec <{quote(path)}\n{self.recipe.command(launch)}"
+        return launch.sandbox.run(
+            self._script(launch, command),
+            timeout_sec=float("inf"),
+            max_output_bytes=_MAX_OUTPUT_BYTES,
+            until=until,
+        )
+
+    @property
+    def _target(self) -> str:
+        return f"agent/{self.program.folder.name}" if self.program else ""
+
+    def _script(self, launch: Launch, command: str) -> str:
+        variables = {
+            "OPENAI_BASE_URL": f"{launch.url}/v1",
+            "OPENAI_API_KEY": _DUMMY_KEY,
+            "ANTHROPIC_BASE_URL": launch.url,
+            "ANTHROPIC_API_KEY": _DUMMY_KEY,
+            "KSI_MODEL": launch.model,
+            **self.recipe.variables(launch),
+        }
+        exports = " ".join(f"{name}={quote(value)}" for name, value in variables.items())
+        return f"export {exports} {_AROUND_PROXIES}\n{command}"
+
+
+def last_words(result: CommandResult) -> str:
+    """The end of each stream, since agents differ in where they complain."""
+    ends = [scrub(text.strip()[-_LAST_WORDS_CHARS:]) for text in (result.stdout, result.stderr)]
+    return "\n".join(filter(None, ends)) or "(it printed nothing)"
 
 
 @contextmanager
