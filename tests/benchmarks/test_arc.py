@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -264,3 +265,36 @@ def test_pictures_show_a_test_output_only_when_asked_to():
     assert drawn(None, False) == [*EXAMPLE.values(), *(pair["input"] for pair in TESTS)]
     assert drawn(trace, False) == [TESTS[0]["input"], WRONG, TESTS[1]["input"]]
     assert FIRST in drawn(trace, True)
+
+
+def test_a_retry_has_each_tests_verdict_the_submitted_grids_and_the_program_whole():
+    wrong = [[(row * column) % 10 for column in range(30)] for row in range(30)]
+    program = "".join(f"step_{n} = 'line {n} of the program that was tried'\n" for n in range(40))
+    turns = [
+        [Call("write_file", {"path": "solve.py", "content": program})],
+        [Call("write_file", {"path": "out.json", "content": json.dumps(wrong)})],
+        [submit(1, FIRST), Call("submit_grid", {"test": 2, "path": "out.json"})],
+    ]
+    _, requests = run_agent(turns, "--generations", "2", "--improvement-strategy", "retry")
+
+    retry = [each for each in requests if each.step == 0][-1].text
+    assert "Test 1 was right" in retry and "Test 2 was wrong" in retry
+    assert "\n".join(" ".join(map(str, row)) for row in wrong) in retry
+    assert program in retry
+    assert "\n7 6 5\n" not in retry + "\n"
+
+
+def test_forums_and_the_distiller_read_large_puzzles_whole():
+    def grid(seed):
+        return [[(seed + row * column + row) % 10 for column in range(30)] for row in range(30)]
+
+    for number in range(6):
+        pairs = [{"input": grid(number), "output": grid(number + 1)}] * 5
+        write(f"large/{number}.json", {"train": pairs[:4], "test": pairs[4:]})
+    _, requests = run_agent([], "--generations", "1", "--context-tokens", "200000", path="large")
+
+    knowledge_calls = [each.text for each in requests if each.schema and "ARC puzzle" in each.text]
+    assert len(knowledge_calls) > 24
+    for prompt in knowledge_calls:
+        rows = re.findall(r"^(?:\d ){29}\d$", prompt, re.MULTILINE)
+        assert len(rows) == 9 * 30 * prompt.count("\n--- ")

@@ -162,6 +162,18 @@ def test_opposite_rules_of_two_batches_are_settled_in_the_models_words():
     assert (lesson.text, lesson.always, len(lesson.quotes)) == (settled["text"], True, 2)
 
 
+def test_a_lesson_with_a_customers_details_is_reworded_by_its_author():
+    first = [add("Be brief.", 1), add("Refund jo.b@mail.test at once.", 1)]
+    replies = iter([{"operations": first}, {"operations": [add("Refund at once.", 1)]}])
+    model = ScriptedModel(lambda prompt: next(replies))
+    tasks = tasks_named("of jo.b@mail.test", "b", "c")
+    run_loop(tasks, llm=model, strategy="direct", num_generations=1)
+
+    with stored() as experiment:
+        texts = {lesson.text for lesson in experiment.lessons.latest().values()}
+    assert texts == {"Be brief.", "Refund at once."}
+
+
 def test_batches_put_wins_beside_failures():
     cases = [case(f"t{n}", "fine" if n < 10 else "wrong", solved=n < 10) for n in range(20)]
     batches = learner_for(128_000).batches(cases)

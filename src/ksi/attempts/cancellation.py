@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TypeVar
 
 from ksi.config.machine import awake_time
@@ -76,7 +77,9 @@ def run_all(
         finally:
             finished.set()
 
-    threads = [threading.Thread(target=serve, args=[it], daemon=True) for it in idle]
+    threads = [
+        threading.Thread(target=copy_context().run, args=[serve, it], daemon=True) for it in idle
+    ]
     notices = Notices(threads)
     try:
         for thread in threads:
@@ -105,7 +108,7 @@ def on_a_thread(work: Callable[[], R]) -> Future[R]:
         except BaseException as error:  # noqa: BLE001 (whoever waits for the outcome raises it)
             outcome.set_exception(error)
 
-    threading.Thread(target=fulfil, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[fulfil], daemon=True).start()
     return outcome
 
 

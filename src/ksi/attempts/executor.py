@@ -31,6 +31,7 @@ from ksi.tasks.environment import ChecksTasks
 from ksi.tasks.registry import source_of
 from ksi.tasks.restoring import Protection
 from ksi.text import describe, well_formed
+from ksi.text.templates import replacing_prompts
 from ksi.tokens import LLMResponse
 from ksi.workspace import disk
 from ksi.workspace.blobs import Blobs
@@ -74,7 +75,7 @@ class LocalExecutor:
         runtime = self._stand_in(job) if job.stand_in else self.runtime
         attempt = None
         try:
-            with fork(job.files, blobs) as workspace:
+            with replacing_prompts(job.prompts), fork(job.files, blobs) as workspace:
                 _furnish(workspace.path, job)
                 environment = source_of(job.task).environment(job.task, self.args)
                 attempt = work_on(
@@ -148,7 +149,7 @@ class LocalExecutor:
         environment = source_of(job.task).environment(job.task, self.args)
         restoration = Protection(environment, job.files, blobs).restoration(change)
         undone = restoration.undone
-        with fork(job.files, blobs, change, undone) as workspace:
+        with replacing_prompts(job.prompts), fork(job.files, blobs, change, undone) as workspace:
             repo = workspace.repo
             returned = call_accepting(
                 self.evaluator.evaluate,

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, Protocol
 
@@ -14,6 +14,7 @@ from ksi.memory.database import Database
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
+from ksi.text.templates import Replacements, current_replacements
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.trees import Entry, Tree
 
@@ -35,6 +36,7 @@ class AttemptJob:
     stand_in: Literal["untouched", "reference"] | None = None
     """What takes the agent's place, when it is the task that is being checked."""
     baseline: Baseline | None = None
+    prompts: Replacements = field(default_factory=current_replacements)
 
     @classmethod
     def without_agent(cls, task: TaskSpec, files: Tree) -> "AttemptJob":
@@ -48,6 +50,7 @@ class GradeJob:
     attempt: Attempt
     baseline: Baseline | None = None
     """What the task check saw. Without it, the executor finds that out if the evaluator asks."""
+    prompts: Replacements = field(default_factory=current_replacements)
 
 
 class AttemptLost(StoreError):

@@ -20,11 +20,13 @@ from ksi.cli.parser import (
 )
 from ksi.config.settings import ATTEMPTS, TASKS, GenerationConfig
 from ksi.errors import InputError, RunStopped
+from ksi.files.inputs import read_prompts
 from ksi.files.outputs import replacing
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
 from ksi.report.terminal import how_to_go_on, note, say, say_table
 from ksi.tasks.registry import get_task_source_spec, source_of
+from ksi.text.templates import replacing_prompts
 
 if TYPE_CHECKING:
     from ksi.experiments.regrade import Regraded
@@ -177,7 +179,8 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
         raise InputError(
             f"--tasks-path is required, or a file as in `ksi run FILE` (or try: {hint})"
         )
-    return load_tasks_for_source(**vars(config.to_args()))
+    with replacing_prompts(read_prompts(config.prompts_dir)):
+        return load_tasks_for_source(**vars(config.to_args()))
 
 
 def add_validate_flags(parser: ArgumentParser) -> None:

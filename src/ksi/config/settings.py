@@ -303,6 +303,12 @@ class GenerationConfig:
     learner_context_share: float = _flag(
         LEARNING, 0.2, "the share of its window that the learner fills with attempts", minimum=0.01
     )
+    prompts_dir: str | Path | None = _path(
+        LEARNING, "a folder of templates that replace KSI's own prompts", on_resume="free"
+    )
+    transfer_memo: bool = _flag(
+        LEARNING, False, "have one call turn the lessons into a memo for each unseen task"
+    )
     learn_from_references: bool = _flag(
         LEARNING, False, "let the learner read training tasks' known solutions", on_resume="fixed"
     )

@@ -17,6 +17,7 @@ from typing import Any
 
 from ksi.errors import InputError
 from ksi.text import well_formed
+from ksi.text.templates import Replacements, built_in_prompts, syntax_error
 
 MAX_FILE_BYTES = 1024**3
 MAX_NESTING = 100
@@ -106,6 +107,24 @@ def decode_text(content: bytes, path: str | Path) -> str:
             f"{path}, line {line}: not {error.encoding.upper()} text; save the file as UTF-8"
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_prompts(folder: str | Path | None) -> Replacements:
+    """Read the templates that replace KSI's own, and refuse a misnamed or malformed one."""
+    if not folder:
+        return ()
+    files = (each for each in sorted(Path(folder).rglob("*.j2")) if not each.name.startswith("."))
+    texts = {file.relative_to(folder).as_posix(): read_text(file) for file in files}
+    known = built_in_prompts()
+    names = f"KSI's are {', '.join(known)}"
+    if not texts:
+        raise InputError(f"--prompts-dir: {folder} is no folder with templates. {names}")
+    for name, text in texts.items():
+        if name not in known:
+            raise InputError(f"{folder}: {name} replaces nothing{suggest(name, known)}. {names}")
+        if problem := syntax_error(text):
+            raise InputError(f"{Path(folder, name)}, {problem}")
+    return tuple(texts.items())
 
 
 def read_json(path: str | Path) -> Any:

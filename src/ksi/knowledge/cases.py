@@ -121,12 +121,11 @@ def split_template(texts: Sequence[str]) -> tuple[str, list[str]]:
         return "", list(texts)
     if len(set(texts)) == 1:
         return texts[0], [""] * len(texts)
-    parts = [list(sentences(each)) for each in texts]
-    start = _common_start(parts)
-    end = _common_start([each[start:][::-1] for each in parts])
-    own = ["".join(each[start : len(each) - end]).strip() for each in parts]
-    closing = parts[0][len(parts[0]) - end :]
-    template = "".join([*parts[0][:start], f"{PLACEHOLDER}\n", *closing]).strip()
+    template, own = _without_common_ends([list(sentences(each)) for each in texts])
+    if any("\n\n" in each for each in own):
+        # Tables and grids often start or end with the same rows, and must stay in one piece.
+        paragraphs = [[f"{each}\n\n" for each in text.split("\n\n")] for text in texts]
+        template, own = _without_common_ends(paragraphs)
     return (template, own) if len(template) >= _SHORTEST_TEMPLATE else ("", list(texts))
 
 
@@ -232,6 +231,14 @@ def sentences(text: str) -> Iterator[str]:
         *complete, last = line.split(". ")
         yield from (f"{each}. " for each in complete)
         yield last
+
+
+def _without_common_ends(parts: Sequence[Sequence[str]]) -> tuple[str, list[str]]:
+    start = _common_start(parts)
+    end = _common_start([each[start:][::-1] for each in parts])
+    closing = parts[0][len(parts[0]) - end :]
+    template = "".join([*parts[0][:start], f"{PLACEHOLDER}\n", *closing]).strip()
+    return template, ["".join(each[start : len(each) - end]).strip() for each in parts]
 
 
 def _common_start(lists: Sequence[Sequence[str]]) -> int:

@@ -13,7 +13,7 @@ from ksi.text import clip, counted, without_attachments
 
 TASK, FEEDBACK, ANSWER = "task", "grader feedback", "final answer"
 LONGEST_EXCERPT = 2_000
-_FEEDBACK_CHARS, _STEP_CHARS = 500, 1_000
+_STEP_CHARS = 1_000
 _LABEL_CHARS, _GAP_CHARS = 10, 60
 _LAST_STEPS, _LONG_OUTPUT, _STEPS_NAMED = 2, 2_000, 8
 _FILE_IN_DIFF = re.compile(r'^diff --git .* "?b/(.*?)"?$(?:\n(?:index|---|\+\+\+) .*)*', re.M)
@@ -70,21 +70,43 @@ def attempt_excerpts(
     if (attempt := case.attempt) is None:
         return Excerpts((), ())
     step_size = min(size, _STEP_CHARS)
-    feedback = split(FEEDBACK, attempt.feedback, min(size, _FEEDBACK_CHARS))
+    feedback = split(FEEDBACK, attempt.feedback, size)
     answer = split(ANSWER, attempt.answer, size)
     summary = split("summary", attempt.summary, size)
-    diff = _diff(attempt, step_size)
+    diff = diff_excerpts(attempt.diff, step_size)
     news = split("since the last attempt", _news(attempt, case.previous), step_size)
     reference = split("reference solution", case.reference, step_size)
-    steps = [split(name, text, step_size) for name, text in step_texts(attempt.steps)]
-    ranked_steps = [steps[position] for position in steps_by_interest(attempt.steps)]
-    step_ends = [each for step in ranked_steps for each in step[:1] + step[-1:]]
-    parts = [_from_both_ends(feedback), answer, diff, step_ends, reference, given, news, summary]
+    steps = step_excerpts(attempt.steps, step_size)
+    parts = [
+        _from_both_ends(feedback),
+        answer,
+        diff,
+        steps.by_interest,
+        reference,
+        given,
+        news,
+        summary,
+    ]
     # The parts take turns, so that a long one cannot crowd out the others.
-    by_interest = [each for each in chain(*zip_longest(*parts), *ranked_steps) if each]
+    by_interest = [each for each in chain(*zip_longest(*parts)) if each]
     verdict = [*feedback, *answer] if feedback_first else [*answer, *feedback]
-    in_order = [*verdict, *given, *summary, *diff, *news, *reference, *chain(*steps)]
+    in_order = [*verdict, *given, *summary, *diff, *news, *reference, *steps.in_order]
     return Excerpts(in_order, by_interest)
+
+
+def step_excerpts(steps: Sequence[VisibleStep], size: int) -> Excerpts:
+    """Split the steps. The start and the end of each matter more than the middle of any."""
+    pieces = [split(name, text, size) for name, text in _step_texts(steps)]
+    ranked = [pieces[position] for position in _by_interest(steps)]
+    ends = (each for step in ranked for each in step[:1] + step[-1:])
+    return Excerpts(list(chain(*pieces)), list(dict.fromkeys(chain(ends, *ranked))))
+
+
+def diff_excerpts(diff: str, size: int) -> list[Excerpt]:
+    """Split a diff, short changes first, so that a generated file cannot push out an edit."""
+    _, *parts = _FILE_IN_DIFF.split(diff)
+    files = sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda file: len(file[1]))
+    return [each for path, text in files for each in split(f"diff of {path}", text, size)]
 
 
 def split(origin: str, text: str, size: int) -> list[Excerpt]:
@@ -135,7 +157,7 @@ def cost_in_words(attempt: VisibleAttempt | None) -> str:
     return f"Cost: {total}.{''.join(where)}"
 
 
-def step_texts(steps: Sequence[VisibleStep]) -> Iterator[tuple[str, str]]:
+def _step_texts(steps: Sequence[VisibleStep]) -> Iterator[tuple[str, str]]:
     """Yield each step's name and text. Long output that was printed before is only referred to."""
     first_printed: dict[str, int] = {}
     for number, step in enumerate(steps, 1):
@@ -146,7 +168,7 @@ def step_texts(steps: Sequence[VisibleStep]) -> Iterator[tuple[str, str]]:
         yield ", ".join([f"step {number}", *notes]), f"{step.action}\n{printed}"
 
 
-def steps_by_interest(steps: Sequence[VisibleStep]) -> list[int]:
+def _by_interest(steps: Sequence[VisibleStep]) -> list[int]:
     """Rank failures, a user's words and the last steps, then what followed a failure, and edits."""
 
     def rank(position: int) -> int:
@@ -181,13 +203,6 @@ def _searches(step: VisibleStep) -> bool:
 def _listed(numbers: Sequence[int]) -> str:
     more = len(numbers) - _STEPS_NAMED
     return ", ".join(map(str, numbers[:_STEPS_NAMED])) + (f" and {more} more" if more > 0 else "")
-
-
-def _diff(attempt: VisibleAttempt, size: int) -> list[Excerpt]:
-    """Short changes come first, so that a generated file cannot push out the edit that matters."""
-    _, *parts = _FILE_IN_DIFF.split(attempt.diff)
-    files = sorted(zip(parts[::2], parts[1::2], strict=True), key=lambda file: len(file[1]))
-    return [each for path, text in files for each in split(f"diff of {path}", text, size)]
 
 
 def _news(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:

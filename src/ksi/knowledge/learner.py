@@ -4,7 +4,8 @@ It knows nothing of runs. `Revision` turns its proposals into new versions of le
 caller commits.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ksi.knowledge.cases import Case, group_cases, search_text
@@ -14,7 +15,7 @@ from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.reading import render_cases
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
-from ksi.knowledge.structured import StructuredCaller
+from ksi.knowledge.structured import StructuredCaller, UnusableReply
 from ksi.memory.records import Credit, Evidence, Lesson
 from ksi.memory.search import IndexBuilder, TextIndex
 from ksi.text import clip
@@ -58,9 +59,16 @@ class Learner:
         return group_cases(cases, self.limits.cases, size=size, build_index=self.build_index)
 
     def propose(
-        self, batch: Batch, present: PresentLessons, caller: StructuredCaller
+        self,
+        batch: Batch,
+        present: PresentLessons,
+        caller: StructuredCaller,
+        objection: Callable[[Operation], str | None] = lambda operation: None,
     ) -> list[Operation]:
-        """Ask for the changes that one batch suggests. Batches may be proposed side by side."""
+        """Ask for the changes that one batch suggests. Batches may be proposed side by side.
+
+        The model is asked once to reword those to which there is an `objection`.
+        """
         limits, cases = self.limits, batch.cases
         reading = render_cases(cases, limits.cases, numbered=True, post_budget=limits.posts)
         lessons = take(nearest_lessons(batch, present.library), limits.lessons, _size)
@@ -75,25 +83,32 @@ class Learner:
             "commands": in_repository,
         }
         unasked = {name for name, is_needed in needed.items() if not is_needed}
-        reply = caller.ask(
-            "distil",
-            Distillation,
-            without_fields=unasked,
-            one_task=batch.task_id is not None,
-            background=background_of(cases, limits),
-            verbatim_examples=self.verbatim_examples,
-            steps=steps,
-            uses_tools=in_repository,
-            has_posts=any(case.posts for case in cases),
-            lessons=lessons,
-            credit=present.credit,
-            refused=take(refused, limits.lessons // 2, _size),
-            cases=reading.text,
-            excerpts=reading.excerpts,
-        )
-        return [
-            _operation(each, unasked, cases, lessons, reading.excerpts) for each in reply.operations
-        ]
+        variables = {
+            "one_task": batch.task_id is not None,
+            "background": background_of(cases, limits),
+            "verbatim_examples": self.verbatim_examples,
+            "steps": steps,
+            "uses_tools": in_repository,
+            "has_posts": any(case.posts for case in cases),
+            "lessons": lessons,
+            "credit": present.credit,
+            "refused": take(refused, limits.lessons // 2, _size),
+            "cases": reading.text,
+            "excerpts": reading.excerpts,
+        }
+
+        def ask(objections: Mapping[str, str]) -> list[Operation]:
+            reply = caller.ask("distil", Distillation, unasked, objections=objections, **variables)
+            return [
+                _operation(e, unasked, cases, lessons, reading.excerpts) for e in reply.operations
+            ]
+
+        operations = ask({})
+        objections = {e.text: why for e in operations if e.op != "retire" and (why := objection(e))}
+        with suppress(UnusableReply):
+            if objections and (reworded := ask(objections)):
+                operations = [each for each in operations if each.text not in objections] + reworded
+        return operations
 
     def reconcile(self, lessons: Sequence[Lesson], caller: StructuredCaller) -> list[Operation]:
         """Ask which of a few lessons say the same, and how to settle those that contradict."""

@@ -1,13 +1,21 @@
 """What an agent is given before it starts, and what it may search. Task ids never appear in it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ksi.knowledge.bundles import bundle_of
-from ksi.knowledge.excerpts import outcome_in_words
+from ksi.knowledge.earlier_attempts import (
+    ATTEMPTS_SHOWN,
+    SMALLEST_ENTRY,
+    USUAL_ENTRY,
+    EarlierAttempt,
+    attempt_entries,
+    most_telling,
+    verdict_only,
+)
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.library import LessonLibrary, attempt_text
 from ksi.knowledge.limits import take
@@ -17,14 +25,13 @@ from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.search import Index, IndexBuilder, index_builder
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.text import CHARS_PER_TOKEN, clip
+from ksi.text import CHARS_PER_TOKEN
 
 BY_STEP = "memory_by_step"
 """The key of a seed package that holds the text for each step, if any lesson is for one step."""
 
 _OWN_HEADING = "## Lessons from earlier attempts at this task"
 _ATTEMPTS_HEADING = "## Earlier attempts"
-_ATTEMPTS_SHOWN, _SMALLEST_ATTEMPT, _USUAL_ATTEMPT = 6, 150, 1_500
 _SEARCH_RESULTS = 5
 
 
@@ -40,6 +47,8 @@ class MemoryBuilder:
         all_attempts: Whether it is shown the nearest attempts of all training tasks.
         as_served: Whether it gets the selector's text and nothing else.
         instructions: Text that comes before all of it.
+        history_chars: The least room for a task's own earlier attempts.
+        read_whole: Gives such an attempt with all its steps and files.
     """
 
     experiment: Experiment
@@ -49,6 +58,8 @@ class MemoryBuilder:
     all_attempts: bool = False
     as_served: bool = False
     instructions: str = ""
+    history_chars: int = 0
+    read_whole: Callable[[VisibleAttempt], VisibleAttempt] | None = None
 
     @property
     def version(self) -> str:
@@ -60,7 +71,7 @@ class MemoryBuilder:
         package: dict[str, Any] = {}
         if not self.as_served:
             history = self._history(task)
-            attempts = self._nearest_attempts(task) or _most_telling(history)
+            attempts = self._nearest_attempts(task) or most_telling(history)
             own = self._own_lessons(task)
             has_more = attempts or own or len(shown) < len(self.lessons.cross_task)
             # The lessons for all tasks are never cut to make room, so that all get the same text.
@@ -69,7 +80,7 @@ class MemoryBuilder:
             own = own[: self.lessons.most_lessons]
             package = {
                 "searchable": bool(has_more),
-                "prior_attempts": [_prior_attempt(each) for each in history[-_ATTEMPTS_SHOWN:]],
+                "prior_attempts": [_prior_attempt(each) for each in history[-ATTEMPTS_SHOWN:]],
                 "per_task_bundle": _bundle(own),
                 "cross_task_bundle": _bundle(shown),
             }
@@ -82,6 +93,21 @@ class MemoryBuilder:
         if by_step := self._selector.by_step(task.visible_text):
             package[BY_STEP] = {k: _joined(self.instructions, v) for k, v in by_step.items()}
         return package, [each for each in shown if each.id]
+
+    def package_of(self, text: str, shown: list[Lesson]) -> tuple[dict[str, Any], list[Lesson]]:
+        """As `package`, for a text that was written elsewhere from the lessons `shown`."""
+        memory = _joined(self.instructions, text)
+        return {"memory_md": memory} if memory else {}, shown
+
+    def lessons_for(self, task: StoredTask) -> list[Lesson]:
+        """All lessons that the task may be given."""
+        return [*self.lessons.cross_task, *self._own_lessons(task)]
+
+    def nearest_lessons(self, task: StoredTask, limit: int) -> list[Lesson]:
+        """The lessons for every task, then the cross-task lessons that match this one best."""
+        always = [each for each in self.lessons.cross_task if each.always]
+        found = self._library.nearest(task.visible_text, limit)
+        return always + [each for each in found if not each.always]
 
     def search(self, task: StoredTask, query: str) -> tuple[str, list[Lesson]]:
         """The text that answers an agent's search, and the lessons in it."""
@@ -112,19 +138,23 @@ class MemoryBuilder:
         room -= len(own_text) + len(_ATTEMPTS_HEADING) + 4
         text, is_list = _joined(text, own_text), self.lessons.form == "list"
         # The other forms are for a model that copies, so it gets lessons, or else attempts.
-        if room < _SMALLEST_ATTEMPT or not attempts or (text and not is_list):
-            return text
-        each_size = min(room, max(room // len(attempts), _USUAL_ATTEMPT)) - 2
-        entries = dict.fromkeys(self._attempt_entry(task, each, each_size) for each in attempts)
-        fitting = take(filter(None, entries), room, lambda entry: len(entry) + 2)
-        heading = _ATTEMPTS_HEADING if is_list and fitting else ""
-        return _joined(text, heading, *fitting[: self.lessons.most_lessons])
+        if is_list:
+            earlier = [self._as_earlier(task, each) for each in attempts]
+            entries = attempt_entries(
+                earlier, room if self.all_attempts else max(room, self.history_chars)
+            )
+        elif text or room < SMALLEST_ENTRY:
+            entries = []
+        else:
+            verdicts = dict.fromkeys(verdict_only(e, min(room - 2, USUAL_ENTRY)) for e in attempts)
+            entries = take(filter(None, verdicts), room, lambda entry: len(entry) + 2)
+        heading = _ATTEMPTS_HEADING if is_list and entries else ""
+        return _joined(text, heading, *entries[: self.lessons.most_lessons])
 
-    def _attempt_entry(self, task: StoredTask, attempt: VisibleAttempt, limit: int) -> str:
-        if self.lessons.form != "list":
-            return _plain_attempt_entry(attempt, limit)
-        other = self.experiment.tasks.by_id[attempt.task_id]
-        return _attempt_entry(attempt, limit, "" if other == task else other.statement)
+    def _as_earlier(self, task: StoredTask, attempt: VisibleAttempt) -> EarlierAttempt:
+        if attempt.task_id != task.id:
+            return EarlierAttempt(attempt, self.experiment.tasks.by_id[attempt.task_id].statement)
+        return EarlierAttempt(self.read_whole(attempt) if self.read_whole else attempt)
 
     def _own_lessons(self, task: StoredTask) -> list[Lesson]:
         return [] if task.holdout else self._lessons_by_task.get(task.id, [])
@@ -138,8 +168,8 @@ class MemoryBuilder:
     def _nearest_attempts(self, task: StoredTask) -> list[VisibleAttempt]:
         if not self.all_attempts:
             return []
-        matches = self._pooled_matches(task.visible_text, _ATTEMPTS_SHOWN)
-        return matches or self._pool[:_ATTEMPTS_SHOWN]
+        matches = self._pooled_matches(task.visible_text, ATTEMPTS_SHOWN)
+        return matches or self._pool[:ATTEMPTS_SHOWN]
 
     def _pooled_matches(self, query: str, limit: int) -> list[VisibleAttempt]:
         found = self._pool_index.search(self._shared.removed_from(query), limit)
@@ -192,45 +222,12 @@ def _joined(*blocks: str) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def _most_telling(history: Sequence[VisibleAttempt]) -> list[VisibleAttempt]:
-    """The latest attempt, the best one, then the others from new to old."""
-    newest_first = list(reversed(history))
-    best = sorted(newest_first, key=lambda each: -each.score)[:1]
-    ranked = {each.generation: each for each in [*newest_first[:1], *best, *newest_first]}
-    return list(ranked.values())[:_ATTEMPTS_SHOWN]
-
-
-def _plain_attempt_entry(attempt: VisibleAttempt, limit: int) -> str:
-    """The grader's words, and an answer only if it was right, since a wrong one would be copied."""
-    answer = attempt.answer if attempt.solved and attempt.answer not in attempt.feedback else ""
-    return clip("\n".join(filter(None, [answer, attempt.feedback])), limit)
-
-
-def _attempt_entry(attempt: VisibleAttempt, limit: int, other_task: str) -> str:
-    """At most `limit` characters. `other_task` is the statement of another's task."""
-    steps = "\n".join(f"{step.action}\n{step.printed}".strip() for step in attempt.steps)
-    parts = {
-        "Another task": other_task,
-        "Steps": attempt.summary or steps,
-        "Answer": attempt.answer,
-        "Feedback": attempt.feedback,
-    }
-    lines = {label: f"{label}: {text}" for label, text in parts.items() if text}
-    heading = f"### Generation {attempt.generation}: {outcome_in_words(attempt)}"
-    room = limit - len(heading) - len(lines)
-    # Short parts stay whole, and the long ones share what they leave.
-    for done, label in enumerate(sorted(lines, key=lambda label: len(lines[label]))):
-        lines[label] = clip(lines[label], room // (len(lines) - done))
-        room -= len(lines[label])
-    return clip("\n".join([heading, *lines.values()]), limit)
-
-
 def _prior_attempt(attempt: VisibleAttempt) -> dict[str, Any]:
     return {
         "generation": attempt.generation,
         "native_score": attempt.score,
-        "model_output": attempt.answer[:_USUAL_ATTEMPT],
-        "feedback": attempt.feedback[:_USUAL_ATTEMPT],
+        "model_output": attempt.answer[:USUAL_ENTRY],
+        "feedback": attempt.feedback[:USUAL_ENTRY],
     }
 
 

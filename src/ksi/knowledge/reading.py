@@ -56,7 +56,7 @@ def render_cases(
         post_budget: The characters for the cases' posts, on top of `budget`.
         names: A heading for each case, in place of "Attempt 1", "Attempt 2" and so on.
     """
-    size = min(max(budget // _EXCERPTS_IN_A_BUDGET, _SHORTEST_EXCERPT), LONGEST_EXCERPT)
+    size = excerpt_size(budget)
     names = names or [f"Attempt {number}" for number in range(1, len(cases) + 1)]
     headings = [_heading(name, case) for name, case in zip(names, cases, strict=True)]
     templates, given = _split_prompts(cases, size)
@@ -95,9 +95,19 @@ def fair_shares(sizes: Sequence[int], budget: int) -> list[int]:
     return shares
 
 
-def plain_lines(excerpts: Excerpts, limit: int) -> list[str]:
+def excerpt_size(budget: int) -> int:
+    """Return the length of the pieces in which a text is kept or left out under this budget."""
+    return min(max(budget // _EXCERPTS_IN_A_BUDGET, _SHORTEST_EXCERPT), LONGEST_EXCERPT)
+
+
+def plain_text(excerpts: Excerpts, limit: int) -> str:
     """Write as many of the excerpts as fit, unnumbered, with a note at each gap."""
-    return list(_Writer(excerpts.within(limit), ()).lines(excerpts))
+    return "\n".join(_Writer(excerpts.within(limit), ()).lines(excerpts))
+
+
+def task_text(statement: str, budget: int) -> str:
+    """Write a task alone, whole if it fits."""
+    return plain_text(text_excerpts(TASK, statement, excerpt_size(budget)), budget)
 
 
 class _Writer:

@@ -30,6 +30,7 @@ from ksi.protocols import Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES, get_task_source_spec, source_of
 from ksi.text import digest
+from ksi.text.templates import current_replacements
 
 # A run may be resumed with other values of these, and still has the attempts that it paid for.
 _NOT_IN_THE_KEY = ("base_url", "llm_temperature", "max_task_retries")
@@ -170,7 +171,8 @@ class Components:
         chosen = {name: value for name, value in values.items() if name not in _NOT_IN_THE_KEY}
         model = self.model
         resolved = {"model": model and model.name, "effort": getattr(model, "reasoning_effort", "")}
-        return digest(*sorted((chosen | resolved).items()))
+        prompts = (each for each in current_replacements() if not each[0].startswith("knowledge/"))
+        return digest(*sorted((chosen | resolved).items()), *prompts)
 
     @cached_property
     def origin(self) -> str | None:

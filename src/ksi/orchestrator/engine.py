@@ -100,8 +100,10 @@ def _attempt_all(
 ) -> None:
     _reset_progress(run, generation)
     fresh = _carry_solved_forward(run, generation, tasks)
-    builder = generation_memory(run, generation, memory_policy_of(strategy))
-    packages = run.phase("seed", partial(seed_package, run, builder), fresh, run.knowledge_workers)
+    policy = memory_policy_of(strategy)
+    builder = generation_memory(run, generation, policy)
+    seed = partial(seed_package, run, builder, policy)
+    packages = run.phase("seed", seed, fresh, run.knowledge_workers)
     wanted = [
         (task, TaskMemory(package, (), builder.version, partial(builder.search, task)))
         for task, package in zip(fresh, packages, strict=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
+from ksi.files.inputs import read_prompts
 from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, State
@@ -46,6 +47,7 @@ from ksi.orchestrator.strategy import (
 )
 from ksi.orchestrator.task_check import check_tasks
 from ksi.tasks.selection import Selection
+from ksi.text.templates import replacing_prompts
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +80,7 @@ def open_run(
     check_count(selection)
     observers = [*observers, *map(build_observer, () if read_only else config.observer)]
     with ExitStack() as cleanup:
+        cleanup.enter_context(replacing_prompts(read_prompts(config.prompts_dir)))
         attempted = with_validation_held_out(selection).tasks
         components = Components(config, attempted, cleanup, **given)
         run = Run(components, selection, observers, cleanup, read_only=read_only)

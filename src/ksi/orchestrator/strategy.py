@@ -9,7 +9,7 @@ from ksi.config.options import Option
 from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.models import TaskSpec
-from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy
+from ksi.orchestrator.learning.context import GenerationContext, MemoryPolicy, MemoryRequest
 from ksi.plugins.calling import blaming
 from ksi.plugins.registry import Registry
 
@@ -19,6 +19,7 @@ __all__ = [
     "GenerationContext",
     "ImprovementStrategy",
     "MemoryPolicy",
+    "MemoryRequest",
     "PooledStrategy",
     "RawAttemptsStrategy",
     "RetryStrategy",

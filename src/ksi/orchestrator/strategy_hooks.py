@@ -1,5 +1,6 @@
 """Runs a strategy's hooks after a generation's attempts."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -17,10 +18,10 @@ from ksi.orchestrator.gating import gated_trace
 from ksi.orchestrator.learning.context import GenerationContext
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
+from ksi.orchestrator.learning.seeding import StrategyCaller
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Memory, Run
 from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan, memory_policy_of
-from ksi.tokens import LLMResponse
 
 
 def learn(
@@ -103,22 +104,6 @@ def _checked(memory: Any) -> Memory:
     return memory
 
 
-class _StrategyCaller:
-    supports_json_schema = True
-
-    def __init__(self, run: Run, generation: int) -> None:
-        self._run = run
-        self._meter = run.meter(generation, "strategy", "strategy")
-
-    def call(
-        self, system: str, user: str, *, json_schema: dict[str, Any] | None = None, **kwargs: Any
-    ) -> LLMResponse:
-        config = self._run.config
-        options = {"temperature": config.llm_temperature, "seed": config.seed, **kwargs}
-        model = self._run.require_model()
-        return model.call(system, user, json_schema=json_schema, meter=self._meter, **options)
-
-
 def _context(state: GenerationState) -> GenerationContext:
     run, generation = state.run, state.generation
     best = run.experiment.attempts.best(generation).values()
@@ -129,15 +114,26 @@ def _context(state: GenerationState) -> GenerationContext:
             f"strategy/{generation}/{key}", lambda: as_json(compute(), f"the step {key!r}")
         )
 
+    def total_tokens() -> int:
+        return run.spend_limit.spend.usage.total
+
+    steps, spent, readings = run.experiment.steps, f"tokens-spent/{generation}", itertools.count()
+    at_start = steps.once(spent, total_tokens)
+
+    def tokens_spent() -> int:
+        """Each reading is stored, so that a resumed hook decides as it did before."""
+        return int(steps.once(f"{spent}/{next(readings)}", total_tokens) - at_start)
+
     return GenerationContext(
         generation=generation,
         fresh_traces=_fresh_traces(state),
         config=run.config,
         knowledge=KnowledgeView(state),
         phases=Phases(state),
-        llm=_StrategyCaller(run, generation),
+        llm=StrategyCaller(run, run.meter(generation, "strategy", "strategy")),
         step=step,
         attempt=partial(_attempt, run),
+        tokens_spent=tokens_spent,
         statement=lambda task_id: _training_task(run, task_id).statement,
         state=run.experiment.steps.get(state_key(generation - 1)) or {},
         training_task_ids=tuple(task.id for task in tasks if not task.holdout),

@@ -9,6 +9,9 @@ from typing import Any
 from ksi.text import digest, estimate_tokens
 from ksi.tokens import LLMResponse, TokenUsage
 
+# The number and the text of each excerpt of an attempt.
+_EXCERPT = re.compile(r"^\[(\d+)\] \((?!task\)|post\)).*?\)\s(.*(?:\n[^\[<\n].*)*)", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -57,8 +60,9 @@ class ScriptedModel:
 
 def citing_reply(prompt: Prompt) -> str | dict[str, Any]:
     """A valid reply to any built-in call. It cites excerpts, and a lesson repeats their start."""
-    excerpts = re.findall(r"^\[(\d+)\] \((?!task\)|post\)).*?\)\s(.{0,100})", prompt.user, re.M)
-    numbers, starts = [int(each) for each, _ in excerpts], [start for _, start in excerpts]
+    excerpts = _EXCERPT.findall(prompt.user)
+    numbers = [int(number) for number, _ in excerpts]
+    starts = [" ".join(text[:100].split()) for _, text in excerpts]
     claim = f"See the evidence ({digest(prompt.user)[:8]})."
     post = {"evidence": numbers[:4], "confidence": "medium"}
     cross_task_post = post | {"subject": "the excerpts", "claim": claim, "helps_when": "always"}

@@ -2,12 +2,13 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ksi.benchmarks.arc.answers import from_file, from_message
 from ksi.benchmarks.arc.environment import TRIALS_KEY
-from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, grid_problem
+from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, draw, grid_problem, size
 from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
 
@@ -92,13 +93,25 @@ def _is_foreign_submission(step: Mapping[str, Any]) -> bool:
 
 def _verdict(trials: list[list[Grid]], outputs: list[Grid]) -> dict[str, Any]:
     correct = sum(output in grids for output, grids in zip(outputs, trials, strict=True))
-    verdict = {
+    each_test = map(_feedback, count(1), trials, outputs)
+    return {
         "status": "ok" if any(trials) else "no_submission",
         "native_score": correct / len(outputs),
         "resolved": correct == len(outputs),
         "correct_count": correct,
         "total_count": len(outputs),
+        "feedback": "" if correct == len(outputs) else "\n\n".join(each_test),
     }
-    if unanswered := ", ".join(str(n) for n, grids in enumerate(trials, 1) if not grids):
-        verdict["feedback"] = f"No well-formed grid was submitted for test {unanswered}."
-    return verdict
+
+
+def _feedback(test: int, grids: list[Grid], output: Grid) -> str:
+    """Say whether the test was right, and show the agent's own grids: nothing else of `output`."""
+    if not grids:
+        return f"No well-formed grid was submitted for test {test}."
+    if output in grids:
+        trial = grids.index(output) + 1
+        return f"Test {test} was right, in trial {trial} ({size(output)}):\n{draw(output)}"
+    return "\n\n".join(
+        f"Test {test} was wrong. Trial {trial} submitted ({size(grid)}):\n{draw(grid)}"
+        for trial, grid in enumerate(grids, 1)
+    )

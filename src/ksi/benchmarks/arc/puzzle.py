@@ -64,5 +64,6 @@ def size(grid: Grid) -> str:
     return "{}x{}".format(*shape(grid))
 
 
-def draw(grid: Grid, gap: str) -> str:
-    return "\n".join(gap.join(map(str, row)) for row in grid)
+def draw(grid: Grid) -> str:
+    """Spaces give each cell a token of its own, which helps a model to count columns."""
+    return "\n".join(" ".join(map(str, row)) for row in grid)

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from ksi.config.settings import GenerationConfig
-    from ksi.memory.records import VisibleAttempt
+    from ksi.memory.records import Lesson, VisibleAttempt
     from ksi.models import TaskSpec, TaskTrace
     from ksi.orchestrator.learning.knowledge_view import KnowledgeView
     from ksi.orchestrator.learning.phases import Phases
     from ksi.orchestrator.run import Memory
     from ksi.protocols import LLMCaller
+
+
+@dataclass(frozen=True)
+class MemoryRequest:
+    """A task whose memory a strategy writes itself. Keep nothing of it: it may be a hold-out."""
+
+    statement: str
+    task_id: str | None
+    """None for a hold-out."""
+    lessons: Sequence[Lesson]
+    """All that the task may be given."""
+    text: str
+    """What it would be given otherwise."""
+    state: dict[str, Any]
+    """`ctx.state`, as the last generation left it."""
+    llm: LLMCaller
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,8 @@ class MemoryPolicy:
     own_attempts: bool = False
     all_attempts: bool = False
     imported_lessons: bool = False
+    write: Callable[[MemoryRequest], str] | None = None
+    """Writes each task's memory in every generation, in place of KSI's selector."""
 
 
 class Attempting(Protocol):
@@ -63,6 +81,8 @@ class GenerationContext:
     """Attempts tasks with a memory of the strategy's choice. They count toward no score."""
     statement: Callable[[str], str]
     """`statement(task_id)` is what the solver is told of a training task."""
+    tokens_spent: Callable[[], int]
+    """`tokens_spent()` is what the hooks have paid for in this generation, attempts included."""
     state: dict[str, Any]
     """JSON that lasts across generations. A resumed hook finds it as its generation began."""
     training_task_ids: tuple[str, ...]

@@ -84,9 +84,17 @@ def _propose(
         groups = [cases]
         if caller.limits.context_tokens < planned.get("window", 0):  # A refusal has shown that.
             groups = [[cases[each] for each in group] for group in run.learner.batches(cases)]
-        proposed = (run.learner.propose(Batch(each, scope), present, caller) for each in groups)
-        operations = [operation for each in proposed for operation in each]
-        read = [case.attempt.task_id for case in cases if case.attempt]
+        attempts = [case.attempt for case in cases if case.attempt]
+
+        def objection(operation: Operation) -> str | None:
+            return None if scope else state.task_data.problem(operation, attempts)
+
+        operations = [
+            operation
+            for group in groups
+            for operation in run.learner.propose(Batch(group, scope), present, caller, objection)
+        ]
+        read = [attempt.task_id for attempt in attempts]
         read += [e.task_id or "" for case in cases for post in case.posts for e in post.evidence]
         return [state.task_data.with_sources(each, read) for each in operations]
 

@@ -11,6 +11,7 @@ from ksi.knowledge.cases import Case
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import lesson_id
 from ksi.knowledge.privacy import TaskData
+from ksi.knowledge.reading import render_cases
 from ksi.knowledge.versions import forget_presentation, presented, set_presentation
 from ksi.memory.records import Evidence, Forum, Lesson, Post, VisibleAttempt
 from ksi.orchestrator.learning.state import GenerationState
@@ -34,6 +35,11 @@ class KnowledgeView:
     def case(self, attempt: VisibleAttempt, *, whole: bool = True) -> Case:
         """An attempt with its task, for `render_cases`. If `whole`, nothing of it is abridged."""
         return self._state.case_of(attempt, whole=whole)
+
+    def describe(self, attempts: Sequence[VisibleAttempt]) -> str:
+        """The attempts and their tasks as text for a prompt, within the learner's budget."""
+        cases = [self.case(each) for each in attempts]
+        return render_cases(cases, self._state.run.learner.limits.cases).text
 
     def posts(self, task_id: str | None = None) -> list[Post]:
         """The posts of finished rounds, oldest first."""

@@ -1,15 +1,29 @@
 """The seed phase: decides, and stores, what each agent starts with."""
 
+import logging
 import sys
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ksi.errors import ModelError, PluginError
+from ksi.knowledge.limits import take
 from ksi.knowledge.memory_builder import MemoryBuilder
+from ksi.knowledge.reading import task_text
 from ksi.knowledge.versions import lessons_after
-from ksi.memory.steps import seed_package_key, seeded_key
+from ksi.memory.records import Lesson
+from ksi.memory.steps import seed_package_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.learning.context import MemoryPolicy
+from ksi.orchestrator.budget import UnitMeter
+from ksi.orchestrator.learning.context import MemoryPolicy, MemoryRequest
 from ksi.orchestrator.run import Run
+from ksi.plugins.calling import blaming
+from ksi.text import CHARS_PER_TOKEN, USUAL_CONTEXT_TOKENS
+from ksi.tokens import LLMResponse
+
+log = logging.getLogger(__name__)
+
+_HISTORY_SHARE, _MEMO_LESSONS = 0.05, 100
 
 
 def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> MemoryBuilder:
@@ -28,14 +42,18 @@ def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> Memory
         generation=generation,
         own_attempts=policy.own_attempts,
         all_attempts=policy.all_attempts,
+        history_chars=_history_chars(run),
+        read_whole=run.whole_attempt,
     )
 
 
-def seed_package(run: Run, memory: MemoryBuilder, task: StoredTask) -> dict[str, Any]:
+def seed_package(
+    run: Run, memory: MemoryBuilder, policy: MemoryPolicy, task: StoredTask
+) -> dict[str, Any]:
     experiment, generation = run.experiment, memory.generation
     key = seed_package_key(generation, task.agent_id)
     if not experiment.steps.has(key):
-        package, shown = memory.package(task)
+        package, shown = _package(run, memory, policy, task)
         with experiment.database.transaction():
             experiment.steps.put(key, experiment.database.put_json(package))
             experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
@@ -45,6 +63,83 @@ def seed_package(run: Run, memory: MemoryBuilder, task: StoredTask) -> dict[str,
 def stored_package(run: Run, generation: int, agent_id: str) -> dict[str, Any]:
     digest = run.experiment.steps.get(seed_package_key(generation, agent_id))
     return dict(_sharing_texts(run.experiment.database.get_json(digest)))
+
+
+@dataclass(frozen=True)
+class StrategyCaller:
+    """The `llm` that a strategy gets."""
+
+    run: Run
+    meter: UnitMeter
+    supports_json_schema = True
+
+    def call(
+        self, system: str, user: str, *, json_schema: dict[str, Any] | None = None, **kwargs: Any
+    ) -> LLMResponse:
+        config = self.run.config
+        options = {"temperature": config.llm_temperature, "seed": config.seed, **kwargs}
+        model = self.run.require_model()
+        return model.call(system, user, json_schema=json_schema, meter=self.meter, **options)
+
+
+def _package(
+    run: Run, memory: MemoryBuilder, policy: MemoryPolicy, task: StoredTask
+) -> tuple[dict[str, Any], list[Lesson]]:
+    is_unseen = task.holdout or memory.generation == 1
+    wants_memo = run.config.transfer_memo and is_unseen and memory.lessons.cross_task
+    if policy.write:
+        return memory.package_of(*_written(run, memory, policy.write, task))
+    if wants_memo and (memo := _memo(run, memory, task)):
+        return memory.package_of(*memo)
+    return memory.package(task)
+
+
+def _written(
+    run: Run, memory: MemoryBuilder, write: Callable[[MemoryRequest], str], task: StoredTask
+) -> tuple[str, list[Lesson]]:
+    """Return the strategy's own text for the task, and the lessons that stand in it."""
+    lessons = memory.lessons_for(task)
+    usual = memory.package(task)[0].get("memory_md", "")
+    request = MemoryRequest(
+        statement=task.statement,
+        task_id=None if task.holdout else task.id,
+        lessons=lessons,
+        text=usual.removeprefix(memory.instructions).strip(),
+        state=run.experiment.steps.get(state_key(memory.generation - 1)) or {},
+        llm=StrategyCaller(run, run.meter(memory.generation, "seed", task.agent_id)),
+    )
+    with blaming("the strategy's MemoryPolicy.write"):
+        text: object = write(request)
+    if not isinstance(text, str):
+        raise PluginError(f"MemoryPolicy.write returned {type(text).__name__}; expected str")
+    return text, [lesson for lesson in lessons if lesson.text in text]
+
+
+def _memo(run: Run, memory: MemoryBuilder, task: StoredTask) -> tuple[str, list[Lesson]] | None:
+    """Return a memo and the lessons that its writer read, or None if the call failed."""
+    limits = run.learner.limits
+    ranked = memory.nearest_lessons(task, _MEMO_LESSONS)
+    lessons = take(ranked, limits.lessons + limits.posts, memory.lessons.size)
+    caller = run.structured_caller(run.meter(memory.generation, "seed", task.agent_id))
+    try:
+        memo = caller.ask_for_text(
+            "memo",
+            lessons=memory.lessons.text_of(lessons),
+            task=task_text(task.statement, limits.cases),
+            words=min(memory.lessons.settings.memory_tokens, limits.reply_tokens) // 2,
+        )
+    except ModelError as error:
+        log.warning("%s gets the lessons themselves, since its memo failed: %s", task.id, error)
+        key = seed_package_key(memory.generation, task.agent_id)
+        run.experiment.steps.drop(key, memory.generation, "seed", str(error))
+        return None
+    return (memo, lessons) if memo else None
+
+
+def _history_chars(run: Run) -> int:
+    """A task's own earlier attempts get a share of the window, unless the user set the room."""
+    window = run.experiment.settings.get("context_tokens") or USUAL_CONTEXT_TOKENS
+    return 0 if run.config.memory_tokens else int(window * _HISTORY_SHARE) * CHARS_PER_TOKEN
 
 
 def _sharing_texts(value: Any) -> Any:

@@ -101,6 +101,8 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
             calls["distill"] = (0, trials // _TRIALS_OF_A_PROPOSAL)
         if selection.validation:
             calls["validation"] = (0, 2 * _most_calls(selection.validation, config))
+    if config.transfer_memo:
+        calls["seed"] = (0, holdouts if done else attempts)
     return Plan(
         experiment=experiment.name,
         config=config,

@@ -22,12 +22,14 @@ from ksi.orchestrator.setup.options import all_options
 from ksi.tasks.selection import Selection
 from ksi.text import digest
 from ksi.text.redaction import scrub, without_credentials
+from ksi.text.templates import current_replacements
 
 log = logging.getLogger(__name__)
 
 _NOT_FLAGS = {
     "seed_lessons": "the hash of the seed bundles",
     "reasoning_effort": "REASONING_EFFORT",
+    "prompts": "the hash of the templates in --prompts-dir",
 }
 _RESOLVED = ("model", "context_tokens", *_NOT_FLAGS)
 
@@ -57,6 +59,7 @@ def common_settings(config: GenerationConfig, model: ChatModel | None) -> dict[s
         "context_tokens": config.context_tokens or (model and model.context_tokens),
         "visible_keys": [],
         "seed_lessons": None,
+        "prompts": digest(*own)[:12] if (own := current_replacements()) else None,
         "changes": [],
     }
 
