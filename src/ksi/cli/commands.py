@@ -68,7 +68,7 @@ PURPOSES = {
             ("--config ksi.toml --holdout-fraction 0.3", "first_experiment second_experiment"),
         ),
         "trial": Command(
-            "trial",
+            "compare",
             "measure whether an instruction file, a skill or lessons help",
             ("AGENTS.md --config ksi.toml --seeds 5", "new.md old.md --config ksi.toml"),
         ),

@@ -56,6 +56,10 @@ class ConfigFile:
         args: argparse.Namespace,
         parser: argparse.ArgumentParser,
     ) -> None:
+        if isinstance(value, list) and type(action) is argparse._AppendAction:
+            for each in value:
+                self._apply(action, each, args, parser)
+            return
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         if action.nargs == 0:
             if parse_bool(text):

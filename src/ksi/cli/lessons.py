@@ -5,7 +5,8 @@ from argparse import ArgumentParser, Namespace
 from textwrap import indent
 from typing import TYPE_CHECKING, Any, get_args
 
-from ksi.cli import lesson_check, lesson_test
+from ksi.cli import lesson_check
+from ksi.cli.compare import add_lesson_test_flags, lesson_test_command
 from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags
 from ksi.memory.records import LESSON_KINDS, Confidence, Lesson
 from ksi.report.terminal import say, say_json, say_table
@@ -78,7 +79,7 @@ def add_lessons_flags(parser: ArgumentParser) -> None:
     parsers["retire"].add_argument("--reason", metavar="TEXT", default="", help="for its history")
     help = "measure a lesson's effect: the same tasks with and without it"
     parsers["test"] = actions.add_parser("test", help=help, description=help)
-    lesson_test.add_arguments(parsers["test"])
+    add_lesson_test_flags(parsers["test"])
     help = "find out whether exported lessons are still true of their repository"
     parsers["check"] = actions.add_parser("check", help=help, description=help)
     lesson_check.add_arguments(parsers["check"])
@@ -109,7 +110,7 @@ def lessons_command(args: Namespace) -> int:
     from ksi.report.lesson_view import lesson_views
 
     if args.action == "test":
-        return lesson_test.execute(args)
+        return lesson_test_command(args)
     if args.action == "check":
         return lesson_check.execute(args)
     edits = args.action in ("add", "retire")

@@ -196,12 +196,16 @@ def add_settings(
 
 
 def config_from(flags: dict[str, Any]) -> GenerationConfig:
-    """The settings that the flags give. A table of questions needs no `--task-source`."""
+    return complete(GenerationConfig.from_flags(with_task_source(flags)))
+
+
+def with_task_source(flags: dict[str, Any]) -> dict[str, Any]:
+    """A table of questions and answers needs no `--task-source`."""
     from ksi.tasks.custom import is_table
 
     if "task_source" not in flags and flags.get("tasks_path") and is_table(flags["tasks_path"]):
-        flags = flags | {"task_source": "table"}
-    return complete(GenerationConfig.from_flags(flags))
+        return flags | {"task_source": "table"}
+    return flags
 
 
 def _add_flag(section: Any, option: Option, help: str) -> None:

@@ -96,13 +96,18 @@ def with_stored_flags(
 def over_stored_flags(experiment: Experiment, flags: dict[str, Any]) -> dict[str, Any]:
     from ksi.orchestrator.setup.stored_settings import stored_flags
 
+    load_plugins_of(experiment, flags)
+    return stored_flags(experiment) | flags
+
+
+def load_plugins_of(experiment: Experiment, flags: dict[str, Any]) -> None:
+    """Load what the experiment's tasks need, to be attempted or graded again."""
     if experiment.is_from_transcripts:
         raise InputError(
             f"{experiment.name!r} holds transcripts, which cannot be attempted or graded. "
             "To go on with it, use ksi learn"
         )
     load_stored_plugins(experiment.settings, required="plugin" not in flags)
-    return stored_flags(experiment) | flags
 
 
 def run_experiment(

@@ -83,7 +83,7 @@ def arms_of(experiment: Experiment) -> Arms:
     return comparisons_in(experiments_in(experiment.database))[name.comparison]
 
 
-def is_trial(arms: Arms) -> bool:
+def is_trial(arms: Iterable[str]) -> bool:
     """Whether the arms differ only in what their agents are told, and learn nothing."""
     return next(iter(arms), None) == WITH
 

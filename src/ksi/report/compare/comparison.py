@@ -181,7 +181,7 @@ def _mean_curve(curves: Sequence[list[Point]]) -> list[Point]:
             training_score=mean([each.training_score for each in points]),
         )
 
-    return [mean_point(done) for done in range(max(map(len, curves)))]
+    return [mean_point(done) for done in range(max(map(len, curves)))] if all(curves) else []
 
 
 def _pass_at_k(runs: Sequence[Outcomes]) -> dict[str, float]:

@@ -125,6 +125,9 @@ class RunOutcome:
         )
 
     def curve(self, unit: Unit) -> list[Point]:
+        """Empty if some usage was not reported, since the spend is then unknown."""
+        if self.spend.unreported > self.spend.cut_short:
+            return []
         experiment, spent_after = self.experiment, dict(self._running_spend(unit))
         measured = measured_generation(experiment)
         tasks = sum(not each.holdout for each in experiment.tasks.by_id.values())
