@@ -71,6 +71,10 @@ class ContextOverflow(ModelError):
     """The request does not fit the model's context window."""
 
 
+class ContentRefused(ModelError):
+    """A filter or the model refused the request for what it holds."""
+
+
 class AttemptCapReached(ModelError):
     """An attempt has cost `--max-attempt-cost-usd`, and may start no further call."""
 

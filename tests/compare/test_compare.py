@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 
@@ -93,7 +94,7 @@ def rates(result, measure):
     return {arm["name"]: tuple(arm["rates"][measure].values()) for arm in result["arms"]}
 
 
-def test_four_strategies_get_rates_spend_and_verdicts(model, ask, capsys):
+def test_the_usual_strategies_get_rates_spend_and_verdicts(model, ask, capsys):
     run(f"compare {RIDDLES} {HOLDOUTS} {model} --seeds 2 --output-json out.json")
     printed = " ".join(capsys.readouterr().out.split())
     result = ask("compare")
@@ -101,6 +102,7 @@ def test_four_strategies_get_rates_spend_and_verdicts(model, ask, capsys):
     assert result == json.loads(Path("out.json").read_text())
     assert rates(result, "holdout") == {
         "knowledge": (12, 12),
+        "direct": (12, 12),
         "pooled": (12, 12),
         "retry": (0, 12),
         "raw_attempts": (0, 12),
@@ -128,18 +130,54 @@ def test_equal_spend_counts_what_the_cheapest_arms_spend_had_bought(ask, price, 
 
 def test_one_cap_covers_all_arms_and_a_resume_pays_for_nothing_twice(ask, riddles):
     command = f"compare {TWO_ARMS} --max-concurrent-tasks 1"
-    stopped = ask(f"{command} --max-tokens 1700", status=3)
+    stopped = ask(f"{command} --max-tokens 1300", status=3)
 
     with open_experiments() as experiments:
-        assert sum(each.ledger.total().usage.total for each in experiments) == 1700
+        assert sum(each.ledger.total().usage.total for each in experiments) == 1300
     assert [len(arm["experiments"]) for arm in stopped["arms"]] == [1, 1]
     assert "compare.retry.seed1, compare.raw_attempts.seed1" in stopped["notes"][0]
 
-    resumed = ask(f"{command} --max-tokens 2001 --resume")
+    resumed = ask(f"{command} --max-tokens 1601 --resume")
 
-    assert len(riddles.attempts) == len(set(riddles.attempts)) == 16
+    assert len(riddles.attempts) == len(set(riddles.attempts)) == 12
     assert resumed["pairs"] == ask(command)["pairs"]
     assert ask("compare")["arms"][0]["experiments"][0] == "compare_2.retry.seed0"
+
+
+def test_arms_with_flags_of_their_own_share_generation_one_and_export_as_one_table(riddles, ask):
+    arms = ["--arm", "none=--no-memory", "--arm", "told=--instructions 'Say swordfish.'"]
+    flags = (
+        f"{RIDDLES} --strategies retry --seeds 2 --max-tasks 2 --holdout-task-ids t7 --price 1000,0"
+    )
+    assert main(["compare", *flags.split(), *arms]) == 0
+    retry, none, told = ask("compare")["arms"]
+
+    first = {name.split(".")[1] for name, generation, _ in riddles.attempts if generation == 1}
+    assert first == {"retry", "told"}
+    assert [(it["spent"], it["training_score"]) for it in retry["curve"]] == [
+        (0, None),
+        (pytest.approx(0.2), 0),
+        (pytest.approx(0.6), 1),
+    ]
+    assert none["curve"][1]["spent"] == pytest.approx(0.2)
+    assert (none["pass_at_k"], told["pass_at_k"]) == ({"1": 0, "2": 0}, {"1": 1, "2": 1})
+
+    run("export compare --csv all.csv")
+    run("export compare.told.seed1 --csv one.csv")
+    every, one = (
+        list(csv.DictReader(Path(name).read_text("utf-8-sig").splitlines()))
+        for name in ("all.csv", "one.csv")
+    )
+    assert len({(row["arm"], row["seed"]) for row in every}) == 6
+    assert {(row["arm"], row["seed"], row["cost_usd"]) for row in one} == {("told", "1", "0.2")}
+
+
+def test_pass_at_k_counts_each_seed_as_one_independent_try(riddles, ask):
+    tries = iter([1, 0, 0])
+    riddles.verdict = lambda task, output: {"native_score": next(tries, 0)}
+    result = ask(f"compare {RIDDLES} --generations 1 --max-tasks 1 --strategies retry,raw")
+
+    assert result["arms"][0]["pass_at_k"] == pytest.approx({"1": 1 / 3, "2": 2 / 3, "3": 1})
 
 
 def test_a_cap_that_leaves_nothing_to_compare_says_how_to_go_on(capsys):
@@ -244,6 +282,8 @@ def test_experiments_with_no_task_in_common_get_no_difference(ask):
         (f"{RIDDLES} --improvement-strategy retry", "--strategies A,B"),
         (f"{TWO_ARMS} --no-memory", "--no-memory would make all arms alike"),
         (f"{TWO_ARMS} --by knid", "no task has that column or key; did you mean 'kind'"),
+        (f"{TWO_ARMS} --arm few=--max-tasks=1", "--max-tasks=1 is no flag of the model"),
+        (f"{RIDDLES} --arm alone=", "two or more"),
         (f"{TWO_ARMS} --seeds 0", "--seeds must be at least 1"),
     ],
 )
@@ -269,7 +309,7 @@ def taught():
     Path("b.json").write_text(json.dumps({"cross_task": {"checks": lessons}, "bundles": [own]}))
     run(
         f"{RIDDLES} {HOLDOUTS} --per-task-forum-rounds 0 --cross-task-forum-rounds 0"
-        " --no-distill-enabled"
+        " --no-distill-enabled --measure-final-lessons"
         " --seed-bundle-path b.json --seed-per-task-bundles-path b.json"
     )
 
@@ -280,6 +320,7 @@ def test_a_lesson_test_tells_a_cause_from_a_bystander_and_alters_nothing(taught,
     useful, idle = ask("lessons test La --seeds 2"), ask(f"lessons test {IDLE} --seeds 2")
 
     assert useful["shown"] == 16
+    assert [arm["tokens"] for arm in useful["arms"]] == [16 * 200] * 2
     assert rates(useful, "holdout") == {"with": (12, 12), "without": (0, 12)}
     assert verdicts(useful, "holdout") == {("with", "without"): "with is better"}
     assert rates(idle, "holdout") == {"with": (12, 12), "without": (12, 12)}

@@ -140,3 +140,21 @@ def test_a_mistake_shows_before_any_call(flags, message, capsys):
 def test_validate_pays_no_judge(table, capsys):
     assert main(["validate", *TABLE, "--evaluator", "judge"]) == 2
     assert "calls no model" in capsys.readouterr().err
+
+
+def test_regrading_pays_a_judge_nothing_in_a_dry_run_and_nothing_twice(table, capsys):
+    Path("questions.csv").write_text("question\n" + "\n".join(f"Refund {n}?" for n in range(4)))
+    scores = [4]
+    with serving(lambda asked: verdict(scores[0])) as server:
+        assert main([*TABLE, *ONCE, *server.flags()]) == 0
+        cap, scores[0] = results()["token_usage_total"] + 1, 0
+        server.requests.clear()
+
+        assert (main(["regrade", "--dry-run"]), server.requests) == (0, [])
+        assert main(["regrade", "--max-concurrent-tasks", "1", "--max-tokens", str(cap)]) == 3
+        assert (len(server.requests), results()["traces"][0]["native_score"]) == (1, 1)
+        assert main(["regrade", "--max-tokens", str(10 * cap)]) == 0
+
+    assert len(server.requests) == 4
+    assert {each["native_score"] for each in results()["traces"]} == {0}
+    assert "would be paid to grade 4 attempts" in capsys.readouterr().out

@@ -3,7 +3,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from support.model_server import ModelServer
+from support.model_server import ModelServer, Say
 from support.served_loop import with_citing_forums, write_tasks
 
 import ksi
@@ -92,7 +92,7 @@ def test_a_dry_run_calls_and_stores_nothing(server, capsys):
 
     learn(server, "a.jsonl")
     assert learn(server, write("b.jsonl", chat(1), chat(2)), "--dry-run") == 0
-    assert "1 new, 0 of them with a score; 1 read before" in capsys.readouterr().out
+    assert "1 new, 0 of them with a score; 1 stored before" in capsys.readouterr().out
     with open_experiment("learned") as experiment:
         assert (len(experiment.tasks.by_id), len(server.requests)) == (1, 1)
 
@@ -117,6 +117,20 @@ def test_transcripts_that_one_model_failed_on_wait_for_another(server, capsys):
     assert "no reply of the model could be used" in capsys.readouterr().err
     assert learn(server, "--resume") == 0
     assert "with 1 lesson" in capsys.readouterr().out
+
+
+def test_a_transcript_that_a_filter_refuses_is_named_and_the_others_are_read(capsys):
+    usual = with_citing_forums(lambda asked: "ok")
+
+    def filtering(asked):
+        return Say("", stop="refusal") if "parcel 17?" in asked.text else usual(asked)
+
+    with ModelServer(filtering) as server:
+        assert learn(server, write("a.jsonl", *map(chat, range(30)))) == 0
+
+    read = "".join(each for each in distillations(server) if "parcel 17?" not in each)
+    assert [n for n in range(30) if f"parcel {n}?" not in read] == [17]
+    assert capsys.readouterr().out.count("Not read:    a-") == 1
 
 
 def test_another_model_does_not_get_the_first_ones_address(server, capsys):

@@ -44,8 +44,11 @@ def export_command(args: Namespace) -> int:
         raise InputError(f"say what to export, with one or more of {', '.join(_FORMATS)}")
     if len(set(map(resolved_destination, wanted.values()))) < len(wanted):
         raise InputError("two exports cannot share one path")
-    options = ExportOptions(force=args.force, evidence=args.evidence, everything=args.all)
     with open_chosen(args.experiment_name, args.knowledge_db_path) as experiment:
+        all_arms = args.experiment_name != experiment.name
+        options = ExportOptions(
+            force=args.force, evidence=args.evidence, everything=args.all, all_arms=all_arms
+        )
         for flag, path in wanted.items():
             if _FORMATS[flag][0] == "FILE":
                 check_destination(experiment, path)

@@ -118,7 +118,7 @@ def _print_plan(plan: LearningPlan) -> None:
 
     intake = plan.intake
     counts = [f"{intake.new:,} new, {intake.scored:,} of them with a score"]
-    counts += [f"{intake.known:,} read before"] if intake.known else []
+    counts += [f"{intake.known:,} stored before"] if intake.known else []
     counts += [f"{intake.waiting:,} stored and still to learn from"] if intake.waiting else []
     say(f"Transcripts: {'; '.join(counts)}")
     _print_skipped(intake.files.damaged, "damaged record")
@@ -147,7 +147,10 @@ def _print_result(experiment: Experiment, where: list[str]) -> None:
     calls, cost = counted(spend.calls, "call"), dollars(spend.cost_usd)
     say(f"\nExperiment:  {experiment.name}, with {counted(lessons, 'lesson')}")
     say(f"Spent:       {calls}, {spend.usage.total:,} tokens, cost {cost}, since it began")
-    if dropped := sum(experiment.steps.dropped_counts().values()):
+    refusals = experiment.steps.refusals()
+    for reason in refusals:
+        say(f"Not read:    {reason}")
+    if dropped := sum(experiment.steps.dropped_counts().values()) - len(refusals):
         say(f"Dropped:     {counted(dropped, 'call')} with no usable reply")
     say(f"Store:       {experiment.database.path}")
     say("\nNo task has tested these lessons. Read them, export them, and measure the file:")

@@ -19,12 +19,12 @@ from ksi.cli.parser import (
     with_task_file,
 )
 from ksi.config.settings import ATTEMPTS, TASKS, GenerationConfig
-from ksi.errors import InputError, RunStopped
+from ksi.errors import BudgetExhausted, InputError, RunStopped
 from ksi.files.inputs import read_prompts
 from ksi.files.outputs import replacing
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
-from ksi.report.terminal import how_to_go_on, note, say, say_table
+from ksi.report.terminal import TYPED, how_to_go_on, note, say, say_table
 from ksi.tasks.registry import get_task_source_spec, source_of
 from ksi.text.templates import replacing_prompts
 
@@ -203,12 +203,9 @@ def validate_ignores_in_config(args: Namespace) -> set[str]:
 
 def validate_command(args: Namespace) -> int:
     from ksi.experiments.validate import validate
-    from ksi.orchestrator.setup.placing import check_destinations
 
     config = config_from(with_task_file(args))
-    tasks = load_tasks(config)
-    check_destinations(config, tasks)
-    results = validate(config, tasks)
+    results = validate(config, load_tasks(config))
     if config.output_json:
         _write_checks(results, Path(config.output_json))
     faulty = 0
@@ -251,14 +248,21 @@ def regrade_command(args: Namespace) -> int:
 
     flags = dict(vars(args))
     name, path = flags.pop("experiment_name"), flags.pop("knowledge_db_path")
-    with open_experiment(name, path, writable=True) as experiment:
+    with open_experiment(name, path) as experiment:
         config = config_from(over_stored_flags(experiment, flags))
-        _print_regraded(regrade(experiment, config, load_tasks(config)))
+    try:
+        _print_regraded(regrade(config, load_tasks(config)))
+    except (BudgetExhausted, KeyboardInterrupt) as stop:
+        stop.add_note(how_to_go_on(TYPED.get(), stop))
+        raise
     say("Nothing was changed." if config.dry_run else "The old verdicts are kept in the store.")
     return 0
 
 
 def _print_regraded(regraded: Regraded) -> None:
+    if regraded.unpaid_judge:
+        say(f"{regraded.unpaid_judge} would be paid to grade {regraded.attempts} attempts again.")
+        return
     say(f"Graded {regraded.attempts} attempts again. Verdicts changed: {len(regraded.changed)}.")
     if regraded.changed:
         say_table(

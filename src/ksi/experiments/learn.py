@@ -18,7 +18,7 @@ from ksi.llm.chat import ChatModel
 from ksi.memory.steps import generation_key, seeded_key, stalled_key
 from ksi.memory.store import Experiment, Store
 from ksi.orchestrator.learning.distillation import distil_lessons
-from ksi.orchestrator.lifecycle import open_run
+from ksi.orchestrator.lifecycle import open_run, running
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.stored_settings import common_settings
 from ksi.orchestrator.setup.tasks import MAX_TASKS
@@ -174,13 +174,9 @@ def _distil_all(run: Run) -> None:
     run.spend_limit.spend = experiment.ledger.total()
     run.progress.generations = run.config.num_generations
     run.progress.lessons = len(experiment.lessons.active())
-    experiment.set_state("running")
-    try:
+    with running(run):
         for generation in range(experiment.finished_generations, run.config.num_generations):
             _distil(run, generation + 1)
-        experiment.set_state("finished")
-    finally:
-        run.observers.on_run_end(token_summary=run.spend_limit.spend.usage)
 
 
 def _distil(run: Run, generation: int) -> None:

@@ -1,43 +1,38 @@
 """Grades an experiment's stored attempts again, with a mended grader and no new attempt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from ksi.attempts import pipeline
-from ksi.attempts.cancellation import Cancellation, run_all
-from ksi.attempts.executor import LocalExecutor
-from ksi.attempts.factories import make_evaluator
-from ksi.attempts.jobs import GradeJob, Unsupervised, stored_tree
+from ksi.attempts.cancellation import run_all
+from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, KsiError
-from ksi.eval.baseline import Baseline
-from ksi.eval.registry import EVALUATORS, judge_of, visible_keys_of
+from ksi.eval.registry import judge_of
 from ksi.memory.attempts import Grade, Score
 from ksi.memory.database import storable
-from ksi.memory.ledger import Account, Spend
-from ksi.memory.parity import Gate
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.budget import SpendLimit
 from ksi.orchestrator.gating import admit
+from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.results import write_result_file
-from ksi.orchestrator.setup.added_tasks import selection_of
+from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.holdouts import without_twins
-from ksi.orchestrator.setup.placing import check_destinations
 from ksi.orchestrator.setup.stored_settings import args_of, check_changes
 from ksi.orchestrator.setup.tasks import describe_tasks, store_tasks
 from ksi.orchestrator.task_check import check_task
-from ksi.protocols import AttemptControl, GradesByCommand
-from ksi.tokens import Charge
+from ksi.protocols import GradesByCommand
+from ksi.text import digest
+
+_WAITING = "regrade/"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Regrade:
     old: Score
     grade: Grade
     visible: VisibleAttempt | None
@@ -45,66 +40,45 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Regraded:
-    """`lessons` are those in force that quote an attempt among the `changed`."""
+    """`lessons` are those in force that quote an attempt among the `changed`.
+
+    With `unpaid_judge`, a dry run graded none of the `attempts`, since that model would be paid.
+    """
 
     attempts: int
-    changed: list[Verdict]
-    lessons: list[Lesson]
+    changed: Sequence[Regrade] = ()
+    lessons: Sequence[Lesson] = ()
+    unpaid_judge: str | None = None
 
 
-class _NoRuntime:
-    def run_task(self, **unused: Any) -> NoReturn:
-        raise KsiError("regrading makes no attempts")
+def regrade(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> Regraded:
+    """Grade the experiment that `config` names again, with its mended `tasks` and settings.
 
-
-class _Billed(Unsupervised, pipeline.AttemptRecorder):
-    """Puts an evaluator's model calls on the experiment's bill, under its caps."""
-
-    def __init__(self, experiment: Experiment, limit: SpendLimit, attempt: Score) -> None:
-        self.spend = Spend()
-        self._experiment = experiment
-        self._limit = limit
-        self._attempt = attempt
-
-    def grading_meter(self) -> AttemptControl:
-        return self
-
-    def check(self) -> None:
-        self._limit.check()
-
-    def charge(self, charge: Charge) -> None:
-        charge = self._limit.priced(charge)
-        agent_id = self._experiment.tasks.by_id[self._attempt.task_id].agent_id
-        self._experiment.ledger.add(Account(self._attempt.generation, "regrade", agent_id), charge)
-        self._limit.add(self, Spend.of(charge))
-
-
-def regrade(
-    experiment: Experiment, config: GenerationConfig, tasks: Sequence[TaskSpec]
-) -> Regraded:
-    """All new verdicts are stored in one commit, and in a dry run none is."""
-    check_destinations(config, tasks)
-    selection, args = selection_of(experiment, tasks, config), config.to_args()
-    name = EVALUATORS.get(args.evaluator).name
-    evaluator = make_evaluator(name, args)
-    visible_keys = (*EVALUATORS.get(name).visible_keys, *visible_keys_of(evaluator))
-    executor = LocalExecutor(args, _NoRuntime(), evaluator)
-    gate = Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
-    specs = {task.id: task for task in selection.tasks}
-    with experiment.locked():
-        mended: dict[str, Any] = {
+    All new verdicts are stored in one commit, and in a dry run none is. A judge's verdicts wait in
+    the store until then, so that a stop loses none that was paid for.
+    """
+    here = replace(config, resume=True, executor="threads", observer=[])
+    with open_run(here, tasks, with_agent=False) as run:
+        if run.resumed is None:
+            return Regraded(0)
+        experiment, parts = run.experiment, run.components
+        mended = {
             "args": args_of(config),
-            "evaluator": name,
-            "visible_keys": list(visible_keys),
+            "evaluator": run.config.evaluator,
+            "visible_keys": list(run.gate.visible_keys),
+            "judged_by": judge_of(parts.evaluator, experiment.settings["model"]),
         }
-        mended["judged_by"] = judge_of(evaluator, experiment.settings["model"])
         settings = check_changes(experiment, experiment.settings | mended, regrading=True)
         with experiment.database.transaction():
-            described = describe_tasks(selection, args, experiment.database, experiment)
-            described = without_twins(experiment, described, experiment.database)
+            described = describe_tasks(run.selection, parts.args, run.blobs, experiment)
+            described = without_twins(experiment, described, run.blobs)
             _check_same_for_the_agent(experiment, described)
-        executor.check(selection.tasks)
-        verdicts = _grade_all(experiment, specs, executor, gate, config)
+        faulted = experiment.attempts.faulted()
+        scores = (each for each in experiment.attempts.scores() if each.carried_from is None)
+        old = [each for each in scores if (each.generation, each.task_id) not in faulted]
+        if config.dry_run and parts.judge:
+            return Regraded(len(old), unpaid_judge=parts.judge.name)
+        verdicts = _grade_all(run, old, {task.id: task for task in described})
         regraded = _compare(experiment, verdicts, config)
         if not config.dry_run:
             _commit(experiment, verdicts, described, settings)
@@ -134,63 +108,58 @@ def _check_same_for_the_agent(experiment: Experiment, described: list[StoredTask
     )
 
 
-def _grade_all(
-    experiment: Experiment,
-    specs: dict[str, TaskSpec],
-    executor: LocalExecutor,
-    gate: Gate,
-    config: GenerationConfig,
-) -> list[Verdict]:
-    stop = Cancellation(executor.abort)
-    harness = pipeline.JobContext(executor, experiment.database, config.max_task_retries, stop)
-    spend_limit = SpendLimit(config, stop)
-    spend_limit.add_model(experiment.settings["model"], config.agent_model_settings)
-    spend_limit.spend = experiment.ledger.total()
+def _grade_all(run: Run, old: list[Score], tasks: Mapping[str, StoredTask]) -> list[Regrade]:
+    experiment, steps, workers = (
+        run.experiment,
+        run.experiment.steps,
+        run.config.max_concurrent_tasks,
+    )
+    _check_graders(run)
+    run.attempter  # noqa: B018 (threads must not build one each)
 
-    def baseline_of(task: StoredTask) -> Baseline:
-        files = stored_tree(experiment.database, task)
-        check = check_task(specs[task.id], files, harness, config)
-        if check.cannot_start:
-            problems = "\n".join(check.problems())
-            raise KsiError(f"nothing was changed. {task.id}: {problems}")
-        return check.baseline
-
-    def grade_one(old: Score) -> Verdict | None:
-        attempt = experiment.attempts.get(old.key)
-        if attempt is None or attempt.error:
-            return None
-        task, spec = experiment.tasks.by_id[old.task_id], specs[old.task_id]
-        job = GradeJob(
-            spec, stored_tree(experiment.database, task), attempt, baselines.get(task.id)
-        )
-        grade = pipeline.grade(job, harness, _Billed(experiment, spend_limit, old))
+    def grade_one(score: Score) -> Regrade:
+        task, attempt = tasks[score.task_id], experiment.attempts.get(score.key)
+        key = _WAITING + digest(score.key, task.fingerprint, run.components.settings_digest)
+        assert attempt is not None
+        if waiting := steps.get(key):
+            grade = Grade(**waiting)
+        else:
+            stored = experiment.tasks.by_id[task.id]
+            grade = run.grade(stored, attempt, generation=score.generation, phase="regrade")
+            if run.components.judge and not grade.error:
+                steps.put(key, vars(grade))
+        trace = experiment.attempts.trace(score)
         trace = replace(
-            experiment.attempts.trace(old),
-            eval_result=grade.result,
-            native_score=grade.score,
-            error=grade.error,
+            trace, eval_result=grade.result, native_score=grade.score, error=grade.error
         )
-        return Verdict(old, grade, admit(gate, spec, trace, holdout=task.holdout))
+        visible = admit(run.gate, run.tasks[task.id], trace, holdout=task.holdout)
+        return Regrade(score, grade, visible)
 
-    checked = [it for it in experiment.tasks.by_id.values() if _is_checked(specs[it.id], executor)]
-    found = run_all(baseline_of, checked, config.max_concurrent_tasks, stop)
-    baselines = {task.id: baseline for task, baseline in zip(checked, found, strict=True)}
-    fresh = [each for each in experiment.attempts.scores() if each.carried_from is None]
-    graded = run_all(grade_one, fresh, config.max_concurrent_tasks, stop)
-    verdicts = [each for each in graded if each]
+    verdicts = run_all(grade_one, old, workers, run.cancellation)
     if verdicts and all(each.grade.error for each in verdicts):
         raise KsiError(f"every grading failed, so nothing was changed: {verdicts[0].grade.error}")
     return verdicts
 
 
-def _is_checked(task: TaskSpec, executor: LocalExecutor) -> bool:
-    """A grader that cannot start here would turn every verdict into 0.0."""
-    evaluator = executor.evaluator
-    by_command = isinstance(evaluator, GradesByCommand) and evaluator.has_command(task)
-    return by_command and not executor.args.skip_task_check
+def _check_graders(run: Run) -> None:
+    """Fill `run.baselines`. A grader that cannot start here would turn every verdict into 0.0."""
+    evaluator, jobs, config = run.components.evaluator, run.jobs, run.config
+    if config.skip_task_check or not isinstance(evaluator, GradesByCommand):
+        return
+
+    def check_one(task: StoredTask) -> None:
+        check = check_task(run.tasks[task.id], stored_tree(run.blobs, task), jobs, config)
+        if check.cannot_start:
+            problems = "\n".join(check.problems())
+            raise KsiError(f"nothing was changed. {task.id}: {problems}")
+        run.baselines[task.id] = check.baseline
+
+    tasks = run.experiment.tasks.by_id.values()
+    checked = [each for each in tasks if evaluator.has_command(run.tasks[each.id])]
+    run_all(check_one, checked, config.max_concurrent_tasks, run.cancellation)
 
 
-def _compare(experiment: Experiment, verdicts: list[Verdict], config: GenerationConfig) -> Regraded:
+def _compare(experiment: Experiment, verdicts: list[Regrade], config: GenerationConfig) -> Regraded:
     before = GenerationConfig(solved_threshold=experiment.solved_threshold)
     changed = [
         each
@@ -209,7 +178,7 @@ def _compare(experiment: Experiment, verdicts: list[Verdict], config: Generation
 
 def _commit(
     experiment: Experiment,
-    verdicts: list[Verdict],
+    verdicts: list[Regrade],
     tasks: list[StoredTask],
     settings: dict[str, Any],
 ) -> None:
@@ -217,6 +186,7 @@ def _commit(
         solved_before = _solved(experiment)
         for each in verdicts:
             experiment.attempts.regrade(each.old, each.grade, each.visible)
+        experiment.steps.delete_all(_WAITING)
         experiment.tasks.mend(tasks)
         experiment.set_settings(settings)
         _replan(experiment, solved_before, _solved(experiment))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ksi.errors import ModelError
+from ksi.errors import ContentRefused, ModelError
 from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.reply_shapes import json_schema_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn
@@ -90,6 +90,8 @@ def _is_all_thinking(reply: Reply) -> bool:
 
 
 def _finished_text(reply: Reply) -> str:
+    if reply.stop == "refusal":
+        raise ContentRefused("the model refused the request's content")
     if _is_all_thinking(reply):
         raise UnusableReply(
             "the model spent its whole reply limit on thinking; "

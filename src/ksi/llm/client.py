@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 
 from ksi.errors import (
     AuthenticationFailure,
+    ContentRefused,
     ContextOverflow,
     KsiError,
     ModelError,
@@ -110,7 +111,7 @@ class Client:
         if fault.kind == "overflow":
             return ContextOverflow(f"the request is too long for {self.name}. {fault}")
         if fault.kind == "flagged":
-            return ModelError(f"{self.name} refused the request's content. {fault}")
+            return ContentRefused(f"{self.name} refused the request's content. {fault}")
         if fault.kind == "credit":
             return AuthenticationFailure(f"{self.name} has no credit or quota left. {fault}")
         if fault.kind == "no_model":

@@ -63,11 +63,13 @@ class Steps(Table):
     def delete(self, key: str) -> None:
         self.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
 
+    def delete_all(self, prefix: str) -> None:
+        self.query("DELETE FROM steps WHERE experiment = ?1 AND instr(key, ?2) = 1", prefix)
+
     def forget_failed_learning(self, generation: int) -> None:
         """Have a stalled generation's posts and distillations asked for again."""
         self.delete(stalled_key(generation))
-        sql = "DELETE FROM steps WHERE experiment = ?1 AND instr(key, ?2) = 1"
-        self.query(sql, f"distill/{generation}/")
+        self.delete_all(f"distill/{generation}/")
         sql = "DELETE FROM dropped WHERE experiment = ?1 AND generation = ?2 AND phase != 'seed'"
         self.query(sql, generation)
 
@@ -83,6 +85,13 @@ class Steps(Table):
 
     def is_dropped(self, key: str) -> bool:
         return bool(self.query("SELECT 1 FROM dropped WHERE experiment = ?1 AND key = ?2", key))
+
+    def refusals(self) -> list[str]:
+        """The reason for each case that the learner left out, since the provider refused it."""
+        sql = (
+            "SELECT reason FROM dropped WHERE experiment = ?1 AND key GLOB 'refused/*' ORDER BY key"
+        )
+        return [reason for (reason,) in self.query(sql)]
 
     def dropped_counts(self) -> dict[tuple[int, str], int]:
         """How many calls were dropped, by generation and phase."""

@@ -181,7 +181,7 @@ def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:
 def learning_spend(experiment: Experiment) -> Spend:
     """What the lessons cost: all of the run but its hold-outs, which only measure them."""
     holdouts = {task.agent_id for task in experiment.tasks.by_id.values() if task.holdout}
-    spends = experiment.ledger.by("agent_id")
+    spends = experiment.ledger.with_shared.by("agent_id")
     return sum((each for agent, each in spends.items() if agent not in holdouts), Spend())
 
 
@@ -206,7 +206,8 @@ def _figures(found: Contrast) -> Iterator[str]:
     change, interval = differences(score.interval)
     means = f"{score.first:.2f} against {score.second:.2f}"
     yield f"Mean score {means}: a change of {change} (95% interval {interval})."
-    for unit, cost in list(found.costs.items())[:1]:
+    if billed := found.billed:
+        unit, cost = billed
         first, second = (amount(each, unit) for each in (cost.first, cost.second))
         change, interval = percentages(cost)
         typical = f": {change} on a typical task (95% interval {interval})" if cost.ratio else ""
@@ -219,8 +220,8 @@ def _learning_lines(experiment: Experiment, found: Contrast | None) -> Iterator[
     if not (spend.usage.total and experiment.lessons.latest()):
         return
     yield f"Learning took {spend_text(spend)}, with the attempts that it learned from."
-    if found and found.cost_verdict == "less":
-        unit, cost = next(iter(found.costs.items()))
+    if found and found.billed and found.cost_verdict == "less":
+        unit, cost = found.billed
         paid = spend.priced_usd if unit == "dollars" else spend.usage.total
         tasks = ceil(paid / (cost.second - cost.first))
         yield f"The saving pays that back in about {counted(tasks, 'task')}."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from ksi.errors import ModelError
+from ksi.errors import ContentRefused, ModelError
 from ksi.knowledge.cases import Case, related_groups
 from ksi.knowledge.learner import Batch, PresentLessons
 from ksi.knowledge.library import LessonLibrary
@@ -79,8 +79,19 @@ def _propose(
     key, planned = keyed_batch
     run, scope = state.run, planned["task_id"]
 
-    def ask(caller: StructuredCaller) -> list[Operation]:
-        cases = [_case(state, name, whole=True) for name in planned["cases"]]
+    def ask(caller: StructuredCaller, names: Sequence[str] = planned["cases"]) -> list[Operation]:
+        try:
+            return read_cases(caller, names)
+        except ContentRefused as error:
+            if half := len(names) // 2:  # One case must not cost the others their reading.
+                return ask(caller, names[:half]) + ask(caller, names[half:])
+            log.warning("%s is not learned from: %s", names[0], error)
+            refused = f"refused/{state.generation}/{names[0]}"
+            run.experiment.steps.drop(refused, state.generation, "distill", f"{names[0]}: {error}")
+            return []
+
+    def read_cases(caller: StructuredCaller, names: Sequence[str]) -> list[Operation]:
+        cases = [_case(state, name, whole=True) for name in names]
         groups = [cases]
         if caller.limits.context_tokens < planned.get("window", 0):  # A refusal has shown that.
             groups = [[cases[each] for each in group] for group in run.learner.batches(cases)]

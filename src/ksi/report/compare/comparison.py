@@ -273,6 +273,10 @@ def _caveats(arms: Arms, rounds: list[Round]) -> Iterator[str]:
             yield f"The runs differ in {name.replace('_', ' ')}: {', '.join(values)}."
     judges = dict.fromkeys(each.settings.get("judged_by") for each in experiments)
     yield from map(model_labelled, filter(None, judges))
+    own = sum((run.spend for run in used), Spend())
+    paid = sum((each.ledger.total() for each in experiments), Spend())
+    if saved := own.usage.total - paid.usage.total:
+        yield f"Each arm counts all its attempts. Shared ones were paid once: {saved:,} tokens less."
     if unscored := sum(run.unscored for run in used):
         yield f"Unscored attempts, which count as not solved: {unscored}."
 

@@ -14,7 +14,6 @@ Slices = Mapping[str, Collection[str]]
 """Task ids, by a label such as `kind = join`."""
 
 COST_UNITS = ("dollars", "tokens", "turns", "seconds")
-_BILLED_UNITS = COST_UNITS[:2]
 # Attempts that are alike can differ by a token or two, on every task.
 _LEAST_COST_RATIO = 1.01
 
@@ -77,8 +76,8 @@ class Cost:
 class Contrast:
     """`better` goes by the mean score. `fixed` and `broken` tell what the first side did.
 
-    `worse_slices` are those in which the `favoured` side scored lower. `cost_verdict` goes by the
-    first of the `costs`, if that is dollars or tokens.
+    `worse_slices` are those in which the `favoured` side scored lower. `cost_verdict` goes by what
+    is `billed`.
     """
 
     means: Means
@@ -94,11 +93,16 @@ class Contrast:
     cost_verdict: CostVerdict | None
 
     @property
+    def billed(self) -> tuple[str, Cost] | None:
+        """The cost in dollars, or else in tokens, with its unit."""
+        return _billed(self.costs)
+
+    @property
     def is_regression(self) -> bool:
         """Whether the first side scores lower, or costs more without scoring more for it."""
-        if self.better or self.cost_verdict != "more":
+        if self.better or self.cost_verdict != "more" or not self.billed:
             return self.better == "second"
-        score, cost = self.means.score, next(iter(self.costs.values()))
+        score, cost = self.means.score, self.billed[1]
         return score.first * cost.second <= score.second * cost.first
 
 
@@ -152,12 +156,15 @@ def _with_cost(paired: Paired, unit: str) -> Paired:
     }
 
 
+def _billed(costs: Mapping[str, Cost]) -> tuple[str, Cost] | None:
+    return next(((unit, costs[unit]) for unit in ("dollars", "tokens") if unit in costs), None)
+
+
 def _cost_verdict(paired: Paired, costs: Mapping[str, Cost]) -> CostVerdict | None:
     """The typical task and the whole bill must agree."""
-    unit = next((each for each in _BILLED_UNITS if each in costs), None)
-    if unit is None or (ratio := costs[unit].ratio) is None:
+    if (billed := _billed(costs)) is None or (ratio := billed[1].ratio) is None:
         return None
-    bill = costs[unit].first / costs[unit].second
+    unit, bill = billed[0], billed[1].first / billed[1].second
     if ratio.low > 1 and bill > _LEAST_COST_RATIO:
         return "more"
     if ratio.high < 1 and bill < 1 / _LEAST_COST_RATIO:

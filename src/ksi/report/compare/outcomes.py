@@ -12,7 +12,7 @@ from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.setup.holdouts import without_copies
-from ksi.report.compare.contrast import TaskOutcome
+from ksi.report.compare.contrast import COST_UNITS, TaskOutcome
 from ksi.text import estimate_tokens
 
 Unit = Literal["dollars", "tokens"]
@@ -43,13 +43,8 @@ def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
     """Of tasks that are copies of each other, only the first counts."""
     outcomes, threshold = {}, experiment.solved_threshold
     by_task = {experiment.tasks.by_id[each.task_id]: each for each in scores}
-    spends = experiment.ledger.with_shared.by_unit()
     for task in without_copies(experiment, list(by_task)):
         each = by_task[task]
-        seeding, attempt = (
-            spends.get((each.generation, phase, task.agent_id), Spend())
-            for phase in ("seed", "attempt")
-        )
         package = experiment.steps.get(seed_package_key(each.generation, task.agent_id))
         memory = experiment.database.get_json(package).get("memory_md", "") if package else ""
         outcomes[task] = TaskOutcome(
@@ -57,14 +52,16 @@ def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
             solved=each.score is not None and each.score >= threshold,
             metrics=experiment.attempts.metrics(each.key),
             memory_tokens=estimate_tokens(memory),
-            costs={} if each.score is None else _costs(seeding + attempt, attempt.calls),
+            costs=_costs(each),
         )
     return outcomes
 
 
-def _costs(spend: Spend, turns: int) -> dict[str, float]:
-    costs = {"dollars": spend.cost_usd, "tokens": spend.usage.total, "turns": turns}
-    return {} if spend.unreported else {unit: it for unit, it in costs.items() if it}
+def _costs(attempt: Score) -> dict[str, float]:
+    """An unscored attempt has none, since a fault cut it short."""
+    figures = (attempt.cost_usd, attempt.tokens, attempt.turns, attempt.seconds)
+    costs = {unit: each for unit, each in zip(COST_UNITS, figures, strict=True) if each}
+    return {} if attempt.score is None else costs
 
 
 @dataclass(frozen=True)
@@ -163,11 +160,8 @@ class RunOutcome:
         Hold-outs only measure the run, so what they cost is left out.
         """
         charges: dict[tuple[int, str], float] = defaultdict(float)
-        for (
-            generation,
-            phase,
-            agent,
-        ), spend in self.experiment.ledger.with_shared.by_unit().items():
+        spends = self.experiment.ledger.with_shared.by_unit()
+        for (generation, phase, agent), spend in spends.items():
             key = (generation, agent if phase in ("seed", "attempt", "grade") else "learning")
             charges[key] += spend.priced_usd if unit == "dollars" else spend.usage.total
         agents = [t.agent_id for t in self.experiment.tasks.by_id.values() if not t.holdout]

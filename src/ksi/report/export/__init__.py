@@ -11,3 +11,5 @@ class ExportOptions:
     """Give lessons with their quotations, which may hold the data of other tasks."""
     everything: bool = False
     """Keep the lessons that a short file leaves out."""
+    all_arms: bool = False
+    """The user named a comparison, and not one of its runs."""

@@ -2,6 +2,8 @@
 
 import csv
 import json
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from ksi.errors import InputError, PluginError
 from ksi.files.outputs import replacing
 from ksi.memory.store import Experiment
 from ksi.report.attempt_view import AttemptViewer
+from ksi.report.compare.arms import RunName, arms_of, seed_of
 from ksi.report.export import ExportOptions
 from ksi.report.export.destinations import check_own
 from ksi.report.reading import attempts_by_task, best_attempts, task_spec
@@ -20,36 +23,53 @@ _COLUMNS = (
     *("experiment", "generation", "task_id", "holdout", "outcome", "score", "carried_from"),
     *("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
     *("total_tokens", "error", "tampered_files", "answer"),
+    *("arm", "seed", "lessons_version", "cost_usd", "turns", "seconds", "run_cost_usd"),
 )
 # Excel splits a cell of more than 32,767 characters, and the rest starts a cell of its own.
 _CELL_CHARS = 8_000
 
 
 def write_csv(experiment: Experiment, path: Path, options: ExportOptions) -> str:
+    """One row for each attempt of a generation: of this run, or of its whole comparison."""
     check_own(path, "csv", force=options.force)
-    viewer, scores = AttemptViewer(experiment), experiment.attempts.scores()
+    arms = arms_of(experiment) if options.all_arms else {}
+    runs, count = [each for arm in arms.values() for each in arm] or [experiment], 0
     with replacing(path) as file:
         file.write("\ufeff")  # Without it, Excel does not read the file as UTF-8.
         writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
         writer.writeheader()
-        for each in scores:
-            trace = experiment.attempts.trace(each)
-            view = viewer.verdict(trace)
-            row = {
-                "experiment": experiment.name,
-                "generation": each.generation,
-                "task_id": each.task_id,
-                "holdout": int(experiment.tasks.by_id[each.task_id].holdout),
-                "outcome": view["outcome"],
-                "score": each.score,
-                "carried_from": each.carried_from,
-                **trace.token_usage.to_dict(),
-                "error": view["error"],
-                "tampered_files": "\n".join(view["tampered_files"]),
-                "answer": view["answer"],
-            }
+        for row in chain.from_iterable(map(_rows, runs)):
             writer.writerow({name: _inert(cell) for name, cell in row.items()})
-    return counted(len(scores), "attempt")
+            count += 1
+    return counted(count, "attempt") + (f" of {len(runs)} runs" if len(runs) > 1 else "")
+
+
+def _rows(experiment: Experiment) -> Iterator[dict[str, object]]:
+    viewer, name = AttemptViewer(experiment), RunName.parse(experiment.name)
+    of_run = {
+        "experiment": experiment.name,
+        "arm": name and name.arm,
+        "seed": seed_of(experiment),
+        "run_cost_usd": experiment.ledger.with_shared.total().cost_usd,
+    }
+    for each in experiment.attempts.scores():
+        trace = experiment.attempts.trace(each)
+        view = viewer.verdict(trace)
+        effort = {"cost_usd": each.cost_usd, "turns": each.turns, "seconds": each.seconds}
+        yield of_run | {
+            "generation": each.generation,
+            "task_id": each.task_id,
+            "holdout": int(experiment.tasks.by_id[each.task_id].holdout),
+            "outcome": view["outcome"],
+            "score": each.score,
+            "carried_from": each.carried_from,
+            **trace.token_usage.to_dict(),
+            "error": view["error"],
+            "tampered_files": "\n".join(view["tampered_files"]),
+            "answer": view["answer"],
+            "lessons_version": each.lessons_version,
+            **(effort if each.carried_from is None else dict.fromkeys(effort, 0)),
+        }
 
 
 def _inert(cell: object) -> object:

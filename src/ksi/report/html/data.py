@@ -115,7 +115,8 @@ def _plots_of_run(experiment: Experiment, verdict: Verdict) -> Iterator[dict[str
     if verdict.contrast is None:
         return
     score = verdict.contrast.means.score
-    for name, cost in list(verdict.contrast.costs.items())[:1]:
+    if billed := verdict.contrast.billed:
+        name, cost = billed
         points = {
             "with the lessons": [(cost.first, score.first)],
             "generation 1": [(cost.second, score.second)],
