@@ -130,10 +130,10 @@ def test_equal_spend_counts_what_the_cheapest_arms_spend_had_bought(ask, price, 
 
 def test_one_cap_covers_all_arms_and_a_resume_pays_for_nothing_twice(ask, riddles):
     command = f"compare {TWO_ARMS} --max-concurrent-tasks 1"
-    stopped = ask(f"{command} --max-tokens 1300", status=3)
+    stopped = ask(f"{command} --max-tokens 1200", status=3)
 
     with open_experiments() as experiments:
-        assert sum(each.ledger.total().usage.total for each in experiments) == 1300
+        assert sum(each.ledger.total().usage.total for each in experiments) == 1200
     assert [len(arm["experiments"]) for arm in stopped["arms"]] == [1, 1]
     assert "compare.retry.seed1, compare.raw_attempts.seed1" in stopped["notes"][0]
 
@@ -145,7 +145,7 @@ def test_one_cap_covers_all_arms_and_a_resume_pays_for_nothing_twice(ask, riddle
 
 
 def test_arms_with_flags_of_their_own_share_generation_one_and_export_as_one_table(riddles, ask):
-    arms = ["--arm", "none=--no-memory", "--arm", "told=--instructions 'Say swordfish.'"]
+    arms = ["--arm", "none=--no-memory", "--arm", "told=--no-memory --instructions 'swordfish'"]
     flags = (
         f"{RIDDLES} --strategies retry --seeds 2 --max-tasks 2 --holdout-task-ids t7 --price 1000,0"
     )

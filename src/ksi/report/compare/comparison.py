@@ -276,7 +276,7 @@ def _caveats(arms: Arms, rounds: list[Round]) -> Iterator[str]:
     own = sum((run.spend for run in used), Spend())
     paid = sum((each.ledger.total() for each in experiments), Spend())
     if saved := own.usage.total - paid.usage.total:
-        yield f"Each arm counts all its attempts. Shared ones were paid once: {saved:,} tokens less."
+        yield f"Attempts that arms share count for each, but were paid once: {saved:,} tokens less."
     if unscored := sum(run.unscored for run in used):
         yield f"Unscored attempts, which count as not solved: {unscored}."
 
