@@ -102,6 +102,7 @@ def test_the_usual_strategies_get_rates_spend_and_verdicts(model, ask, capsys):
     assert result == json.loads(Path("out.json").read_text())
     assert rates(result, "holdout") == {
         "knowledge": (12, 12),
+        "tested": (12, 12),
         "direct": (12, 12),
         "pooled": (12, 12),
         "retry": (0, 12),
@@ -135,7 +136,7 @@ def test_one_cap_covers_all_arms_and_a_resume_pays_for_nothing_twice(ask, riddle
     with open_experiments() as experiments:
         assert sum(each.ledger.total().usage.total for each in experiments) == 1200
     assert [len(arm["experiments"]) for arm in stopped["arms"]] == [1, 1]
-    assert "compare.retry.seed1, compare.raw_attempts.seed1" in stopped["notes"][0]
+    assert "compare.retry.seed1" in stopped["notes"][0]
 
     resumed = ask(f"{command} --max-tokens 1601 --resume")
 

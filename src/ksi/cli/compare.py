@@ -43,7 +43,7 @@ REGRESSION = 4
 _SEEDS = 3
 # With one task only seeds can be counted, and fewer than six never give a verdict.
 _SEEDS_FOR_ONE_TASK = 10
-_STRATEGIES = ("knowledge", "direct", "pooled", "retry", "raw_attempts")
+_STRATEGIES = ("tested", "knowledge", "direct", "pooled", "retry", "raw_attempts")
 _READING_FLAGS = {"knowledge_db_path", "experiment_name", "output_json", "plugin", "by"}
 _ONE_STRATEGY_FLAGS = ("improvement_strategy", "no_memory", "memory_seed_raw_attempts")
 _ONE_AGENT_FLAGS = ("runtime", "agent_version")
