@@ -39,12 +39,14 @@ _FIXED_FLAGS = ("solved_threshold", "seed_bundle_path")
 
 def add_learn_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE... [flags]"
-    help = "chat messages, logs of Claude Code or Codex, ATIF trajectories, or folders of them"
+    help = "chat messages, agents' logs, exported traces, or folders of them"
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help=help)
     help = f"an experiment that exists goes on, and reads only what is new (default: {_NAME})"
     parser.add_argument("--experiment-name", metavar="NAME", help=help)
     help = "finish the transcripts that are stored; no FILE is needed"
     parser.add_argument("--resume", action="store_true", help=help)
+    help = "the score that says how well a task was done, where logs keep several; '': none"
+    parser.add_argument("--score-name", metavar="NAME", help=help)
     add_settings(parser, groups=(), also=(*_MODEL_FLAGS, *_OTHER_FLAGS, "knowledge_db_path"))
 
 
@@ -57,9 +59,10 @@ def learn_command(args: Namespace) -> int:
     from ksi.experiments.learn import learn
     from ksi.memory.store import default_store_path
     from ksi.report.terminal import ProgressDisplay
+    from ksi.transcripts.files import TranscriptFiles
 
     flags = dict(vars(args))
-    files, resume = flags.pop("files"), flags.pop("resume")
+    files, resume, score_name = flags.pop("files"), flags.pop("resume"), flags.pop("score_name")
     if not (files or resume):
         raise InputError("name the files or folders to learn from (see ksi learn --help)")
     name = flags["experiment_name"] = flags["experiment_name"] or _NAME
@@ -67,6 +70,8 @@ def learn_command(args: Namespace) -> int:
     if flags.setdefault("knowledge_db_path", default_store_path(name)) != default_store_path(name):
         where += ["--knowledge-db-path", str(flags["knowledge_db_path"])]
     config = config_from(_over_stored_flags(flags, must_exist=not files))
+    needs_threshold = config.solved_threshold == 1 and "solved_threshold" not in flags
+    transcripts = TranscriptFiles(files, score_name, needs_threshold)
     planned: list[LearningPlan] = []
 
     def announce(plan: LearningPlan) -> None:
@@ -74,7 +79,7 @@ def learn_command(args: Namespace) -> int:
         _print_plan(plan)
 
     try:
-        with learn(config, files, [ProgressDisplay()], announce) as experiment:
+        with learn(config, transcripts, [ProgressDisplay()], announce) as experiment:
             if config.dry_run:
                 say("No model was called, and nothing was stored.")
             else:
@@ -121,6 +126,8 @@ def _print_plan(plan: LearningPlan) -> None:
     counts += [f"{intake.known:,} stored before"] if intake.known else []
     counts += [f"{intake.waiting:,} stored and still to learn from"] if intake.waiting else []
     say(f"Transcripts: {'; '.join(counts)}")
+    if len(intake.files.score_names) == 1:
+        say(f"Score:       {scrub(min(intake.files.score_names))}")
     _print_skipped(intake.files.damaged, "damaged record")
     _print_skipped(intake.files.other_files, "file")
     if unknown := intake.unknown_lessons:
@@ -133,6 +140,8 @@ def _print_plan(plan: LearningPlan) -> None:
         say(f"Model:       {plan.model.name}, with {window_text(plan.model)}")
         say(cap_line(plan.config))
         say(f"Estimate:    {counted(plan.calls, 'call')}, {plan.tokens:,} tokens, {cost}")
+    if intake.example:
+        say(f"\nThe first, as the learner will read it:\n{intake.example}\n")
 
 
 def _print_skipped(skipped: Skipped, noun: str) -> None:

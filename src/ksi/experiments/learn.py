@@ -11,7 +11,11 @@ from pathlib import Path
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import DistillationStalledError, InputError
-from ksi.experiments.transcript_store import TranscriptsState, store_transcript
+from ksi.experiments.transcript_store import (
+    TranscriptsState,
+    as_the_learner_reads_it,
+    store_transcript,
+)
 from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.cases import FEWEST_CASES
 from ksi.llm.chat import ChatModel
@@ -28,6 +32,7 @@ from ksi.tokens import Charge, TokenUsage
 from ksi.transcripts.files import TranscriptFiles
 
 _GENERATION_SIZE = 100
+_HISTORIES_KEY = "session_histories"
 _TOKENS_BESIDE_THE_TRANSCRIPTS, _REPLY_TOKENS = 4_000, 1_000
 
 
@@ -43,6 +48,8 @@ class Intake:
     characters: int = 0
     """Of the new transcripts, as far as the learner reads them."""
     unknown_lessons: set[str] = field(default_factory=set)
+    example: str = ""
+    """In a dry run, the first new transcript as the learner will read it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class LearningPlan:
 @contextmanager
 def learn(
     config: GenerationConfig,
-    paths: Sequence[Path],
+    files: TranscriptFiles,
     observers: Sequence[object] = (),
     on_plan: Callable[[LearningPlan], None] = lambda plan: None,
 ) -> Iterator[Experiment]:
@@ -76,7 +83,7 @@ def learn(
         if run.resumed:
             require_learned(run.resumed)
         with run.blobs.transaction():
-            intake = _take_in(run, model, TranscriptFiles(paths))
+            intake = _take_in(run, model, files)
             if not config.dry_run:
                 _record_settings(run, model)
         on_plan(_plan(run, model, intake))
@@ -108,6 +115,7 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
     generations = [each.generation for each in experiment.attempts.scores()]
     first, finished = max(generations, default=0) + 1, experiment.finished_generations
     intake = Intake(files, waiting=sum(each > finished for each in generations))
+    files.first_read_in = experiment.steps.get(_HISTORIES_KEY) or {}
     for path, logged in files:
         if logged.fingerprint in known:
             intake.known += 1
@@ -123,6 +131,8 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
                 generation=generation,
                 position=len(known),
             )
+        elif not intake.example:
+            intake.example = as_the_learner_reads_it(logged, path, run.gate)
         known.add(logged.fingerprint)
         intake.new += 1
         intake.scored += logged.score is not None
@@ -130,7 +140,11 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
         intake.characters += min(length, limits.cases // FEWEST_CASES)
         intake.unknown_lessons |= set(logged.lesson_ids) - lesson_ids
     if not known:
-        raise InputError("the files hold no conversation with a reply")
+        causes = "".join(f": {each}" for each in files.damaged.examples[:1])
+        raise InputError(f"the files hold no conversation with a reply{causes}")
+    if files.first_read_in and not run.config.dry_run:
+        experiment.steps.delete(_HISTORIES_KEY)
+        experiment.steps.put(_HISTORIES_KEY, files.first_read_in)
     return intake
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ksi.files.exported import BEGIN, END
+from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author
+from ksi.knowledge.reading import render_cases
 from ksi.memory.attempts import Attempt, Grade, Score
 from ksi.memory.parity import Gate
 from ksi.memory.records import VisibleAttempt, VisiblePrompt
@@ -21,11 +23,12 @@ from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Run
 from ksi.text import clip, well_formed, without_attachments, without_lines_of
 from ksi.text.redaction import MASK, scrub_data, scrubber_for
+from ksi.transcripts.dialects import Json
 from ksi.transcripts.logged import LoggedAttempt
-from ksi.transcripts.messages import Json
 from ksi.transcripts.transcript import Transcript
 
 _STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200
+_PREVIEW_CHARS = 3_000
 _SERVED_HEADINGS = ("## Lessons from earlier tasks", "## Lessons from other tasks")
 _ABOUT_LOGS = (
     "These attempts are logs of real work, and most have no grader's feedback. Where an outcome "
@@ -43,40 +46,60 @@ def store_transcript(
     generation: int,
     position: int,
 ) -> None:
-    """Secrets go first, since half of one would not be recognised in a text that was cut."""
-    parts = _scrubbed(logged.transcript, logged.feedback, str(path), path.stem)
-    said, feedback, origin, name = _shortened(parts)
-    conversation, database = Transcript(**said), experiment.database
-    task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{logged.fingerprint[:10]}"
-    prompt = _without_served_sections("\n\n".join(conversation.prompt))
-    spec = TaskSpec(task_id, prompt=prompt, metadata={"transcript_file": origin})
+    spec, result, grade = _as_attempt(logged, path)
+    task_id, database = spec.id, experiment.database
     task = StoredTask(
         id=task_id,
         position=position,
         holdout=False,
         fingerprint=logged.fingerprint,
-        statement=clip(prompt, _STATEMENT_CHARS),
+        statement=clip(spec.prompt, _STATEMENT_CHARS),
         keywords="",
         spec=database.put_json(vars(spec)),
         files=database.put_json({}),
     )
+    trace = _trace(generation, task.agent_id, task_id, result, grade)
+    experiment.tasks.add([task])
+    visible = abridged(_admitted(gate, trace))
+    experiment.attempts.add_graded(generation, task_id, Attempt(result), grade, visible)
+    if logged.score is not None:
+        experiment.lessons.mark_shown(generation, task_id, scrub_data(logged.lesson_ids))
+
+
+def as_the_learner_reads_it(logged: LoggedAttempt, path: Path, gate: Gate) -> str:
+    """A transcript as the learner's prompt would show it, within a budget that suits a terminal."""
+    spec, result, grade = _as_attempt(logged, path)
+    case = Case(_admitted(gate, _trace(1, "", spec.id, result, grade)), spec.prompt)
+    return render_cases([case], _PREVIEW_CHARS, names=[spec.id]).text
+
+
+def _as_attempt(logged: LoggedAttempt, path: Path) -> tuple[TaskSpec, RuntimeResult, Grade]:
+    """Secrets go first, since half of one would not be recognised in a text that was cut."""
+    parts = _scrubbed(logged.transcript, logged.feedback, str(path), path.stem)
+    said, feedback, origin, name = _shortened(parts)
+    conversation = Transcript(**said)
+    task_id = f"{re.sub(r'[^0-9A-Za-z_-]+', '_', name)[:_NAME_CHARS]}-{logged.fingerprint[:10]}"
+    prompt = _without_served_sections("\n\n".join(conversation.prompt))
     meta = {"transcript_file": origin, "system_prompt": "\n\n".join(conversation.system)}
-    result = RuntimeResult(conversation.answer, conversation.steps, meta)
-    grade = Grade(logged.score, {"feedback": feedback} if feedback else {})
-    trace = TaskTrace(
+    return (
+        TaskSpec(task_id, prompt=prompt, metadata={"transcript_file": origin}),
+        RuntimeResult(conversation.answer, conversation.steps, meta),
+        Grade(logged.score, {"feedback": feedback} if feedback else {}),
+    )
+
+
+def _trace(
+    generation: int, agent_id: str, task_id: str, result: RuntimeResult, grade: Grade
+) -> TaskTrace:
+    return TaskTrace(
         generation,
-        task.agent_id,
+        agent_id,
         task_id,
         model_output=result.output,
         eval_result=grade.result,
         native_score=grade.score,
         tool_trace=result.tool_trace,
     )
-    experiment.tasks.add([task])
-    visible = abridged(_admitted(gate, trace))
-    experiment.attempts.add_graded(generation, task_id, Attempt(result), grade, visible)
-    if logged.score is not None:
-        experiment.lessons.mark_shown(generation, task_id, scrub_data(logged.lesson_ids))
 
 
 class TranscriptsState(GenerationState):

@@ -1,1 +1,1 @@
-"""Reads the transcripts that other programs wrote: chat messages, agents' session logs and ATIF."""
+"""The one transcript of an attempt, and readers for those that other programs wrote."""

@@ -3,28 +3,37 @@
 import gzip
 import io
 import json
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ksi.errors import InputError
-from ksi.files.inputs import json_values, read_text
+from ksi.files.inputs import json_values, read_json, read_text
 from ksi.text import well_formed
-from ksi.transcripts.logged import LoggedAttempt, parse_score
-from ksi.transcripts.records import is_conversation, transcript_in
+from ksi.transcripts.logged import LoggedAttempt, named_scores, parse_score
+from ksi.transcripts.records import attempt_in, is_conversation
 from ksi.transcripts.sessions import Session, entry_in
+from ksi.transcripts.traces import Traces
 
 MAX_VALUE_CHARS = 50_000_000
 """Of one line, or of a file that is not JSON lines: either is held in memory whole."""
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval")
+_KEYS_OF_ONE_RECORD = {
+    *("type", "role", "schema_version", "input", "output", "history", "observations", "traceID"),
+    *("resourceSpans", "resourceLogs", "batches", "attributes"),
+}
 _RECORDS_TRIED, _EXAMPLES = 100, 5
 _TOO_LARGE = f"a JSON value of over {MAX_VALUE_CHARS:,} characters; write one record on each line"
-_FORMATS = "chat messages, a session log of Claude Code or Codex, or an ATIF trajectory"
+_FORMATS = (
+    "chat messages, ShareGPT, ATIF, OpenTelemetry's spans, or a log of Claude Code, Codex, "
+    "SWE-agent, Inspect or Langfuse"
+)
 
 
 @dataclass
@@ -44,60 +53,112 @@ class Skipped:
 
 
 class TranscriptFiles:
-    """A named file of another kind is refused. In a folder, it is one of the `other_files`."""
+    """The attempts in these files and folders, each with the file that it came from.
 
-    def __init__(self, paths: Iterable[Path]) -> None:
+    A named file of another kind is refused. In a folder, it is one of the `other_files`.
+
+    Args:
+        paths: The files and folders.
+        score_name: Which score decides, where logs keep several. '' takes none of them.
+        needs_threshold: Whether a score above 1 is an error, as it is under the default threshold.
+    """
+
+    def __init__(
+        self, paths: Iterable[Path], score_name: str | None = None, needs_threshold: bool = False
+    ) -> None:
         self._paths = list(paths)
+        self._score_name = score_name
+        self._needs_threshold = needs_threshold
+        self._traces = Traces()
+        self.score_names: set[str] = set()
+        self.first_read_in: dict[str, str] = {}
+        """See `Session`. A caller that keeps it has forks recognised in later runs too."""
         self.damaged = Skipped()
         self.other_files = Skipped()
 
     def __iter__(self) -> Iterator[tuple[Path, LoggedAttempt]]:
-        for path in self._paths:
-            if path.is_dir():
-                yield from self._in_folder(path)
-            else:
-                yield from ((path, each) for each in self._in_file(path))
+        named = (self._in_folder(it) if it.is_dir() else self._in_file(it) for it in self._paths)
+        is_scored = False
+        for path, logged in chain(chain.from_iterable(named), self._in_traces()):
+            scored = self._scored(logged, path)
+            is_scored = is_scored or scored.score is not None
+            yield path, scored
+        if self._score_name and self._paths and not is_scored:
+            names = ", ".join(map(repr, sorted(self.score_names))) or "none"
+            raise InputError(
+                f"--score-name: no score is named {self._score_name!r}; found: {names}"
+            )
+
+    def _scored(self, logged: LoggedAttempt, path: Path) -> LoggedAttempt:
+        self.score_names |= {each.name for each in logged.scores if each.number is not None}
+        if self._score_name is None and len(self.score_names) > 1:
+            raise InputError(
+                f"{path}: there are several scores: {', '.join(sorted(self.score_names))}. Name "
+                "the one that says how well a task was done with --score-name, or none with ''"
+            )
+        name = min(self.score_names, default="") if self._score_name is None else self._score_name
+        scored = logged.scored_by(name)
+        if self._needs_threshold and (scored.score or 0) > 1:
+            raise InputError(
+                f"{path}: it has a score of {scored.score:g}, so the scale does not end at 1. "
+                "Give the lowest score that counts as a success with --solved-threshold"
+            )
+        return scored
 
     def _in_folder(self, folder: Path) -> Iterator[tuple[Path, LoggedAttempt]]:
         found = False
         for path in sorted(folder.rglob("*")):
-            is_json = path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-            if not (is_json and _is_file_in(folder, path)):
+            is_log = path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+            if not (is_log and _is_file_in(folder, path)):
                 continue
             try:
-                for transcript in self._in_file(path):
-                    found = True
-                    yield path, _with_harbors_reward(transcript, path, folder)
+                for _, logged in self._in_file(path):
+                    yield path, _with_score_beside_it(logged, path, folder)
+                found = True
             except InputError as error:
                 self.other_files.add(str(error))
         if not found:
-            raise InputError(f"{folder}: no .json or .jsonl file in it holds {_FORMATS}")
+            example = "".join(f" ({each})" for each in self.other_files.examples[:1])
+            raise InputError(f"{folder}: no file in it holds {_FORMATS}{example}")
 
-    def _in_file(self, path: Path) -> Iterator[LoggedAttempt]:
-        session, damaged, is_known = Session(), Skipped(), False
-        with _opened(path) as file:
-            for place, record in _records(file, path):
-                try:
-                    if isinstance(record, InputError):
-                        raise record
-                    if (transcript := transcript_in(record)) is None:
-                        if (entry := entry_in(record, in_a_log=session.has_begun)) is None:
-                            raise InputError("it holds no conversation")
-                        transcript = session.add(entry)
-                except (InputError, RecursionError) as error:
-                    damaged.add(f"{path}, {place}: {error}")
-                    if damaged.count >= _RECORDS_TRIED and not is_known:
-                        break
-                    continue
-                is_known = True
-                if transcript:
-                    yield transcript
+    def _in_file(self, path: Path) -> Iterator[tuple[Path, LoggedAttempt]]:
+        session, damaged, is_known = Session(path.name, self.first_read_in), Skipped(), False
+        for place, record in _records(path):
+            try:
+                logged = self._read(record, path, session)
+            except (InputError, RecursionError) as error:
+                damaged.add(f"{path}, {place}: {error}")
+                if damaged.count >= _RECORDS_TRIED and not is_known:
+                    break
+                continue
+            is_known = True
+            if logged:
+                yield path, logged
         if not is_known:
             cause = damaged.examples[0] if damaged.count else f"{path}: it is empty"
             raise InputError(f"{cause}. Expected {_FORMATS}")
         self.damaged.extend(damaged)
         if last := session.end_part():
-            yield last
+            yield path, last
+
+    def _read(self, record: Any, path: Path, session: Session) -> LoggedAttempt | None:
+        """The attempt that this record completes, if it does."""
+        if isinstance(record, InputError):
+            raise record
+        if self._traces.add(record, path):
+            return None
+        if logged := attempt_in(record, self._score_name):
+            return logged
+        if (entry := entry_in(record, in_a_log=session.has_begun)) is None:
+            raise InputError("it holds no conversation")
+        return session.add(entry)
+
+    def _in_traces(self) -> Iterator[tuple[Path, LoggedAttempt]]:
+        for trace_id, trace in self._traces.by_id.items():
+            try:
+                yield from ((trace.path, each) for each in trace.attempts())
+            except InputError as error:
+                self.damaged.add(f"{trace.path}, trace {trace_id}: {error}")
 
 
 def _is_file_in(folder: Path, path: Path) -> bool:
@@ -105,30 +166,73 @@ def _is_file_in(folder: Path, path: Path) -> bool:
     return path.is_file() and path.resolve().is_relative_to(folder.resolve())
 
 
-def _with_harbors_reward(transcript: LoggedAttempt, path: Path, folder: Path) -> LoggedAttempt:
-    """Harbor keeps a trial's trajectory in `agent/`, and its score in `verifier/`."""
-    reward = path.parent.parent / "verifier" / "reward.txt"
-    if transcript.score is None and path.parent.name == "agent" and _is_file_in(folder, reward):
-        return replace(transcript, score=parse_score(read_text(reward).strip()))
-    return transcript
+def _with_score_beside_it(logged: LoggedAttempt, path: Path, folder: Path) -> LoggedAttempt:
+    """Harbor keeps a trial's score in `verifier/`, and SWE-agent a run's in `results.json`."""
+    if logged.score is not None:
+        return logged
+    if path.parent.name == "agent":
+        verifier = path.parent.parent / "verifier"
+        if _is_file_in(folder, verifier / "reward.txt"):
+            return replace(logged, score=parse_score(read_text(verifier / "reward.txt").strip()))
+        if _is_file_in(folder, verifier / "reward.json"):
+            rewards = read_json(verifier / "reward.json")
+            if isinstance(rewards, dict) and "reward" not in rewards:
+                return replace(logged, scores=named_scores(rewards))
+            reward = rewards["reward"] if isinstance(rewards, dict) else rewards
+            return replace(logged, score=parse_score(reward))
+    for results in (parent / "results.json" for parent in path.parents[:2]):
+        if path.suffix == ".traj" and _is_file_in(folder, results):
+            return replace(logged, score=_resolved(read_json(results), path.stem))
+    return logged
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
+def _resolved(results: Any, instance: str) -> float | None:
+    """SWE-bench's report lists instances by their outcome. One that met a fault has no score."""
+    lists = results.items() if isinstance(results, dict) else ()
+    outcomes = {name for name, ids in lists if isinstance(ids, list) and instance in ids}
+    if outcomes & {"resolved", "resolved_ids"}:
+        return 1.0
+    return 0.0 if outcomes and not outcomes & {"error_ids", "incomplete_ids"} else None
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each record with its place. An `InputError` stands in for one that is no JSON."""
     try:
         with ExitStack() as stack:
             data: Any = stack.enter_context(path.open("rb"))
+            if data.peek(2).startswith(b"PK"):
+                yield from _inspect_samples(data)
+                return
             if data.peek(2).startswith(b"\x1f\x8b"):
                 data = stack.enter_context(gzip.open(data))
             encoding = json.detect_encoding(data.peek(4)[:4])
-            yield stack.enter_context(io.TextIOWrapper(data, encoding, errors="surrogateescape"))
+            file = stack.enter_context(io.TextIOWrapper(data, encoding, errors="surrogateescape"))
+            yield from _json_records(file, path)
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot read it: {cause}") from error
 
 
-def _records(file: io.TextIOWrapper, path: Path) -> Iterator[tuple[str, Any]]:
-    """Each record with its place. An `InputError` stands in for a line that is no JSON."""
+def _inspect_samples(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
+    """Inspect's `.eval` is a zip archive with a file for each sample, which may use Zstandard."""
+    if sys.version_info >= (3, 14):
+        import zipfile
+
+        from compression.zstd import ZstdError
+    else:
+        from backports.zstd import ZstdError, zipfile
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # A sample that was run again is in the archive twice, and its name opens the later.
+            for name in sorted({it for it in archive.namelist() if it.startswith("samples/")}):
+                with archive.open(name) as member:
+                    yield name, _parsed(member.read(MAX_VALUE_CHARS).decode())
+    except (zipfile.BadZipFile, ZstdError, RuntimeError) as error:
+        raise OSError(f"not a whole log of Inspect: {error}") from error
+
+
+def _json_records(file: io.TextIOWrapper, path: Path) -> Iterator[tuple[str, Any]]:
     lines = _lines(file)
     first = list(islice(lines, 2))
     if first and _spans_lines([line for _, line in first]):
@@ -190,7 +294,9 @@ def _document(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[st
 def _unpacked(place: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The records of an array, also of one that is wrapped, as in `{"conversations": [...]}`."""
     records = value
-    if isinstance(value, dict) and not value.keys() & {"type", "role", "schema_version"}:
+    if isinstance(value, dict) and {"eval", "plan"} <= value.keys():
+        records = value.get("samples") or [InputError("this log of Inspect has no samples")]
+    elif isinstance(value, dict) and not value.keys() & _KEYS_OF_ONE_RECORD:
         arrays = [each for each in value.values() if isinstance(each, list) and each]
         records = arrays[0] if len(arrays) == 1 and isinstance(arrays[0][0], dict | list) else None
     if isinstance(records, list) and not is_conversation(records):

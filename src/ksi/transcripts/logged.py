@@ -2,32 +2,58 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from ksi.errors import InputError
 from ksi.files.inputs import normalize_key
 from ksi.text import digest
-from ksi.transcripts.messages import Json
+from ksi.transcripts.dialects import Json
 from ksi.transcripts.transcript import Transcript
 
-_SCORE_KEYS = ("score", "reward")
+_SCORE_KEYS = ("score", "reward", "resolved")
 _LESSON_KEYS = ("lessons", "lesson_ids")
 _NESTED_KEYS = ("metadata", "extra")
+_VERDICTS = {
+    **dict.fromkeys(("pass", "passed", "correct", "true", "yes"), 1.0),
+    **dict.fromkeys(("fail", "failed", "incorrect", "false", "no"), 0.0),
+}
+
+
+@dataclass(frozen=True)
+class NamedScore:
+    """One of the scores that a log may keep for an attempt. Its `value` may be a word."""
+
+    name: str
+    value: Any
+    comment: str = ""
+
+    @property
+    def number(self) -> float | None:
+        try:
+            return parse_score(_VERDICTS.get(str(self.value).lower(), self.value))
+        except InputError:
+            return None
 
 
 @dataclass(frozen=True)
 class LoggedAttempt:
-    """A transcript from a user's logs, with its outcome and the lessons that it was served."""
+    """A transcript from a user's logs, with its outcome and the lessons that it was served.
+
+    A reader that finds named `scores` leaves the choice among them to `scored_by`.
+    """
 
     transcript: Transcript
     score: float | None = None
     feedback: str = ""
     lesson_ids: tuple[str, ...] = ()
+    scores: tuple[NamedScore, ...] = ()
 
     @classmethod
-    def described_by(cls, record: Json, transcript: Transcript) -> "LoggedAttempt":
+    def described_by(
+        cls, record: Json, transcript: Transcript, score_name: str | None = None
+    ) -> "LoggedAttempt":
         """The score, feedback and lessons may stand in the record, its `metadata` or `extra`."""
         if not transcript.steps:
             raise InputError("the conversation has no reply")
@@ -36,12 +62,23 @@ class LoggedAttempt:
             if isinstance(fields.get(key), dict):
                 fields = fields_of(fields[key]) | fields
         feedback = fields.get("feedback", "")
+        score = parse_score(_first(fields, (normalize_key(score_name or ""), *_SCORE_KEYS)))
         return cls(
             transcript,
-            score=parse_score(_first(fields, _SCORE_KEYS)),
+            score=score,
+            scores=named_scores(fields.get("scores")) if score is None else (),
             feedback=feedback if isinstance(feedback, str) else json.dumps(feedback),
             lesson_ids=_lesson_ids(_first(fields, _LESSON_KEYS)),
         )
+
+    def scored_by(self, name: str) -> "LoggedAttempt":
+        """With the mean of the scores of that name as its score, and all scores as feedback."""
+        numbers = [n for it in self.scores if it.name == name and (n := it.number) is not None]
+        told = [it for it in self.scores if it.comment or it.name != name]
+        lines = [f"{it.name}: {it.value}. {it.comment}".strip() for it in told]
+        feedback = "\n".join(filter(None, [self.feedback, *lines]))
+        score = sum(numbers) / len(numbers) if numbers else self.score
+        return replace(self, score=score, feedback=feedback, scores=())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -53,6 +90,16 @@ class LoggedAttempt:
 def fields_of(record: Json) -> Json:
     """The record without its nulls, and with keys spelled as `lesson_ids`."""
     return {normalize_key(key): value for key, value in record.items() if value is not None}
+
+
+def named_scores(scores: Any) -> tuple[NamedScore, ...]:
+    """Takes values by their names, or a list of objects with a `name` and a `value`."""
+    if isinstance(scores, dict):
+        return tuple(NamedScore(name, value) for name, value in scores.items())
+    listed = [it for it in scores if isinstance(it, dict)] if isinstance(scores, list) else []
+    return tuple(
+        NamedScore(str(it.get("name")), it.get("value"), it.get("comment") or "") for it in listed
+    )
 
 
 def parse_score(value: Any) -> float | None:

@@ -1,54 +1,91 @@
-"""The formats in which one JSON record holds a whole conversation: chat messages, and ATIF."""
+"""The formats in which one record holds whole attempts: chats, ATIF, SWE-agent and Inspect AI."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.transcripts.logged import LoggedAttempt, fields_of
-from ksi.transcripts.messages import Json, read_messages
+from ksi.transcripts.dialects import Json, is_message
+from ksi.transcripts.logged import LoggedAttempt, NamedScore, fields_of, named_scores
+from ksi.transcripts.messages import messages_in, read_messages
 
-_MESSAGES_KEYS = ("messages", "traj", "trajectory", "conversation", "input")
+_MESSAGES_KEYS = ("messages", "traj", "trajectory", "conversation", "conversations")
+_REQUEST_KEYS = ("input", "inputs", "prompt", "request")
+_REPLY_KEYS = ("response", "output", "outputs", "completion", "reply")
+_OTHER_REPLY_KEYS = ("answer", "prediction", "generation", "result", "chosen", "rejected")
 _ATIF_ROLES = {"system": "system", "user": "user", "agent": "assistant"}
-
-
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value
+_INSPECT_VALUES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 
 
 def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and any(map(is_message, value))
 
 
-def transcript_in(record: Any) -> LoggedAttempt | None:
-    """None if the record is of no such format. Raises `InputError` if it is, but is damaged."""
+def attempt_in(record: Any, score_name: str | None = None) -> LoggedAttempt | None:
+    """Read a record, or return None if it is of no such format.
+
+    Raises `InputError` if it is of one, but is damaged or only half understood. `score_name` is a
+    key that holds the score, in place of the usual ones.
+    """
     if is_conversation(record):
         return LoggedAttempt.described_by({}, read_messages(record))
     if not isinstance(record, dict):
         return None
     fields = fields_of(record)
     if str(fields.get("schema_version")).startswith("ATIF"):
-        return _atif(fields)
-    messages = next((fields[k] for k in _MESSAGES_KEYS if is_conversation(fields.get(k))), None)
-    if messages is None:
+        name, reader = "ATIF trajectory", _atif
+    elif {"trajectory", "history"} <= fields.keys() and not is_conversation(fields["trajectory"]):
+        name, reader = "trajectory of SWE-agent", _swe_agent
+    elif {"epoch", "target", "messages"} <= fields.keys():
+        name, reader = "sample of Inspect", _inspect_sample
+    else:
+        return _chat(fields, score_name)
+    try:
+        return reader(fields)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise InputError(f"not a valid {name}: {error!r}") from error
+
+
+def _chat(fields: Json, score_name: str | None) -> LoggedAttempt | None:
+    """Anthropic's requests keep the system prompt apart, and a log of requests keeps the reply."""
+    reply_keys = [key for key in _REPLY_KEYS if fields.get(key)]
+    asked = [key for key in (*_MESSAGES_KEYS, *_REQUEST_KEYS) if is_conversation(fields.get(key))]
+    asked += [key for key in (*_REQUEST_KEYS, "instruction") if reply_keys and fields.get(key)]
+    asked += ["history"] if is_conversation(fields.get("history")) else []
+    if not asked:
         return None
-    # Anthropic's requests keep the system prompt apart, and a log of requests keeps the reply so.
     system = [{"role": "system", "content": fields["system"]}] if "system" in fields else []
-    reply = fields.get("response", [])
-    if isinstance(reply, str):
-        reply = {"role": "assistant", "content": reply}
-    replies = reply if isinstance(reply, list) else [reply]
-    return LoggedAttempt.described_by(fields, read_messages([*system, *messages, *replies]))
+    # A request may have its conversation so far, or an instruction, beside it.
+    beside = [key for key in ("history", "instruction") if key in asked[1:]]
+    keys = [*beside, asked[0]] if asked[0] not in _MESSAGES_KEYS else asked[:1]
+    messages = [*system, *(each for key in keys for each in messages_in(fields[key], "user"))]
+    transcript = read_messages(messages)
+    replies = [messages_in(fields[key], "assistant") for key in reply_keys]
+    answers = {read_messages(each).answer for each in replies}
+    if len(answers) > 1:
+        raise InputError(f"the reply could be in {' or '.join(map(repr, reply_keys))}")
+    is_answered = bool(transcript.steps) and transcript.steps[-1]["type"] != "user_message"
+    if replies and not (is_answered and transcript.answer and answers == {transcript.answer}):
+        repeats_the_request = replies[0][: len(messages)] == messages
+        transcript = read_messages(replies[0] if repeats_the_request else messages + replies[0])
+    elif not is_answered:
+        _check_no_reply_is_lost(fields, asked[0])
+    return LoggedAttempt.described_by(fields, transcript, score_name)
+
+
+def _check_no_reply_is_lost(fields: Json, messages_key: str) -> None:
+    """A score must not be blamed on an earlier turn. A whole chat may end with the user's words."""
+    unread = [key for key in _OTHER_REPLY_KEYS if key in fields]
+    if unread or messages_key in _REQUEST_KEYS:
+        found = f"; if {unread[0]!r} is the model's reply, name it 'output'" if unread else ""
+        raise InputError(f"{messages_key!r} ends with the user's message, and has no reply{found}")
 
 
 def _atif(trajectory: Json) -> LoggedAttempt:
-    try:
-        steps = [step for step in trajectory["steps"] if not step.get("is_copied_context")]
-        messages = [message for step in steps for message in _atif_messages(step)]
-        totals = (trajectory.get("final_metrics") or {}).get("extra") or {}
-        described = totals | trajectory
-    except (AttributeError, LookupError, TypeError) as error:
-        raise InputError(f"not a valid ATIF trajectory: {error!r}") from error
-    return LoggedAttempt.described_by(described, read_messages(messages))
+    steps = [step for step in trajectory["steps"] if not step.get("is_copied_context")]
+    messages = [message for step in steps for message in _atif_messages(step)]
+    totals = (trajectory.get("final_metrics") or {}).get("extra") or {}
+    return LoggedAttempt.described_by(totals | trajectory, read_messages(messages))
 
 
 def _atif_messages(step: Json) -> Iterator[Json]:
@@ -65,3 +102,48 @@ def _atif_messages(step: Json) -> Iterator[Json]:
     for result in (step.get("observation") or {}).get("results") or ():
         call_id = result.get("source_call_id") or last_call
         yield {"role": "tool", "tool_call_id": call_id, "content": result.get("content")}
+
+
+def _swe_agent(record: Json) -> LoggedAttempt:
+    """The task comes from `history`, without its demonstration, and the steps from `trajectory`."""
+    opening = []
+    for message in (each for each in record["history"] if not each.get("is_demo")):
+        if message["role"] == "assistant":
+            break
+        opening.append(message)
+    transcript = read_messages(opening)
+    for step in record["trajectory"]:
+        if thought := (step.get("thought") or "").strip():
+            transcript.add_message(thought)
+        if action := (step["action"] or "").strip():
+            transcript.add_tool_call("bash", {"command": action}, step["observation"] or "")
+    return LoggedAttempt.described_by((record.get("info") or {}) | record, transcript)
+
+
+def _inspect_sample(sample: Json) -> LoggedAttempt:
+    messages = _with_attachments(sample["messages"], sample.get("attachments", {}))
+    scores: list[NamedScore] = []
+    for scorer, score in sample.get("scores", {}).items():
+        value = score["value"]
+        values = value if isinstance(value, dict) else {"": value}
+        # Most of Inspect's scorers only repeat the reply as their explanation.
+        reasons = score.get("explanation") or ""
+        comment = "" if reasons.strip() == read_messages(messages).answer else reasons
+        named = {f"{scorer}.{key}".rstrip("."): it for key, it in values.items()}
+        numbers = {name: _INSPECT_VALUES.get(str(it), it) for name, it in named.items()}
+        scores += [replace(each, comment=comment) for each in named_scores(numbers)]
+    targets = sample["target"] if isinstance(sample["target"], list) else [sample["target"]]
+    feedback = f"The target is: {', '.join(map(str, targets))}" if any(targets) else ""
+    logged = LoggedAttempt.described_by({"feedback": feedback}, read_messages(messages))
+    return replace(logged, scores=tuple(scores))
+
+
+def _with_attachments(value: Any, attachments: Json) -> Any:
+    """Inspect keeps long texts apart, and refers to them by their hashes."""
+    if isinstance(value, dict):
+        return {key: _with_attachments(each, attachments) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_attachments(each, attachments) for each in value]
+    if isinstance(value, str) and value.startswith("attachment://"):
+        return attachments.get(value.removeprefix("attachment://"), value)
+    return value
