@@ -51,6 +51,11 @@ def test_a_broken_task_stops_the_run_before_any_attempt(record, words, monkeypat
     assert not runtime.seeds
 
 
+def test_a_failure_that_only_mentions_a_missing_tool_does_not_stop_the_run():
+    record = task("echo 'expected: sh: 1: sed: not found'; false")
+    assert run(record)[0].native_score == 0.0
+
+
 def test_a_dry_run_checks_too():
     with pytest.raises(InputError, match="passes untouched"):
         run(task("true"), dry_run=True)
@@ -136,5 +141,7 @@ def test_a_missing_tool_is_told_from_a_missing_solution(output, lacks):
     spec = TaskSpec(
         "t", prompt="Write greet, and run cargo.", metadata={"eval_command": ". lib; greet"}
     )
-    obstacle = obstacle_to_starting(spec, output, is_set=bool)
+    obstacle = obstacle_to_starting(
+        spec, output, succeeds=lambda command: command.startswith("test -n")
+    )
     assert lacks in obstacle if lacks else obstacle is None

@@ -22,6 +22,25 @@ from ksi.workspace.trees import files_of
 TASK = {"task_id": "t", "prompt": "Look.", "workspace_dir": "."}
 
 
+@pytest.mark.parametrize("start", [{}, {"commit": "HEAD"}])
+def test_no_other_file_shows_a_tasks_hidden_files(start):
+    check, fix = 'test "$(cat answer)" = "é 42"\n', "the whole of the right answer\n"
+    grading = {"command": "sh check.sh", "hidden_files": {"check.sh": check}}
+    task = {**TASK, **start, "eval": grading, "reference": {"notes": fix}}
+    leaks = {
+        "all.jsonl": f"{json.dumps(task | {'task_id': 'other'})}\n{{damaged",
+        "old/tasks.bak": json.dumps([task], indent=2),
+        "write_tasks.py": f"task('t', prompt=ask, hidden='''{check}''')",
+    }
+    leaks |= {} if start else {"solutions/notes": fix}
+    kept = {"notes": "", "README.md": "The prompt of t, and its hidden files and reference."}
+    commit(".", leaks | kept)
+
+    traces, _ = run_commands("local", [task], {"t": "git ls-files"}, "--skip-task-check")
+
+    assert printed(traces["t"]).split() == sorted(kept)
+
+
 def test_a_repository_that_holds_its_tasks_shows_none_of_their_secrets():
     secrets = ["tasks.jsonl", "keys.env", "ksi.toml", "hidden/check.sh", "solution/app.sh"]
     tracked = dict.fromkeys([*secrets, "deleted"], "") | {"src/app.sh": "#!/bin/sh\necho runs"}

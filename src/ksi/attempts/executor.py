@@ -3,41 +3,38 @@
 import logging
 import weakref
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from ksi.attempts.checks import as_json, blame
+from ksi.attempts.checks import blame
+from ksi.attempts.grading import Grading
 from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.attempts.session import work_on
-from ksi.attempts.stand_in import stand_in
 from ksi.config.machine import raise_open_file_limit
 from ksi.config.settings import ModelSettings
-from ksi.errors import PluginError, RunStopped, StoreError, TransientError, WorkspaceError
+from ksi.errors import RunStopped, StoreError, TransientError, WorkspaceError
 from ksi.eval.baseline import Baseline
-from ksi.eval.score import UnreadableVerdict, score_attempt
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
-from ksi.plugins.calling import call_accepting
 from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
 from ksi.runtime.registry import needs_container
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
-from ksi.tasks.environment import ChecksTasks
+from ksi.tasks.environment import ChecksTasks, Reference, TaskEnvironment, defines
+from ksi.tasks.network import sandbox_spec_of
 from ksi.tasks.registry import source_of
-from ksi.tasks.restoring import Protection
 from ksi.text import describe, well_formed
 from ksi.text.templates import replacing_prompts
 from ksi.tokens import LLMResponse
 from ksi.workspace import disk
 from ksi.workspace.blobs import Blobs
+from ksi.workspace.files import overlay
 from ksi.workspace.forks import Workspace, fork
-from ksi.workspace.patches import readable_diff
-from ksi.workspace.trees import edited_paths
 
 log = logging.getLogger(__name__)
 
@@ -95,10 +92,13 @@ class LocalExecutor:
 
     def grade(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Grade:
         try:
-            returned = self._evaluate(job, meter, blobs)
-            if not isinstance(returned, Mapping):
-                raise PluginError(f"it returned {type(returned).__name__}; expected a dict")
-            return self._scored(dict(returned), job.task)
+            offered = {
+                "sandbox_factory": self.sandboxes,
+                "llm": _MeteredCaller(self._model, meter, self.args),
+                "baseline": partial(self._baseline, job, meter, blobs),
+            }
+            with replacing_prompts(job.prompts):
+                return Grading(job, self.evaluator, self.args, blobs, offered).grade()
         except RunStopped:
             raise
         except TRANSIENT as error:
@@ -109,16 +109,6 @@ class LocalExecutor:
 
     def abort(self) -> None:
         self.sandboxes.close_all()
-
-    def _scored(self, result: dict[str, Any], task: TaskSpec) -> Grade:
-        fault = result.get("error")
-        try:
-            score = score_attempt(result, task, self.args.solved_threshold)
-        except UnreadableVerdict as error:
-            score = None
-            fault = fault or blame("evaluator", self.evaluator, error, self.args.evaluator)
-        kept = as_json(result, "its result")
-        return Grade(score, kept, str(fault) if fault and score is None else None)
 
     def _baseline(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Baseline:
         """A task that was not checked is graded without an agent now, and only once."""
@@ -139,32 +129,11 @@ class LocalExecutor:
         return self._baselines.setdefault(job.task.id, found)
 
     def _stand_in(self, job: AttemptJob) -> RuntimeExecutor:
-        source, runtime = source_of(job.task), stand_in(with_reference=job.stand_in == "reference")
+        source = source_of(job.task)
+        runtime = stand_in(with_reference=job.stand_in == "reference")
         if source.delegates_runtime and source.wrap_runtime:
             return source.wrap_runtime(runtime, self.args)
         return runtime
-
-    def _evaluate(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> object:
-        result, change = job.attempt.result, job.attempt.change
-        environment = source_of(job.task).environment(job.task, self.args)
-        restoration = Protection(environment, job.files, blobs).restoration(change)
-        undone = restoration.undone
-        with replacing_prompts(job.prompts), fork(job.files, blobs, change, undone) as workspace:
-            repo = workspace.repo
-            returned = call_accepting(
-                self.evaluator.evaluate,
-                task=job.task,
-                model_output=result.output,
-                runtime_meta={**result.runtime_meta, "host_workspace_repo_dir": str(repo)},
-                tool_trace=result.tool_trace,
-                environment=environment,
-                sandbox_factory=self.sandboxes,
-                llm=_MeteredCaller(self._model, meter, self.args),
-                changed_files=sorted({*edited_paths(job.files, change)} - {*undone}),
-                diff=partial(readable_diff, job.files, change, blobs),
-                baseline=partial(self._baseline, job, meter, blobs),
-            )
-        return restoration.noted_in(returned, job.task.id)
 
 
 @dataclass(frozen=True)
@@ -221,3 +190,41 @@ def _with_change(attempt: Attempt, workspace: Workspace) -> Attempt:
     if dropped:
         meta["dropped_files"] = dropped
     return replace(attempt, change=change)
+
+
+def stand_in(*, with_reference: bool) -> RuntimeExecutor:
+    """A runtime that leaves the task untouched, or does what its reference says."""
+    return cast(RuntimeExecutor, _StandIn(with_reference))
+
+
+@dataclass(frozen=True)
+class _StandIn:
+    with_reference: bool
+    keeps_deadline = True
+
+    def check_task(
+        self, task: object, environment: TaskEnvironment, sandbox_factory: SandboxFactory
+    ) -> None:
+        if _needs_sandbox(environment, environment.reference() or Reference()):
+            sandbox_factory.check(sandbox_spec_of(environment))
+
+    def run_task(
+        self,
+        *,
+        workspace: Path,
+        environment: TaskEnvironment,
+        sandbox_factory: SandboxFactory,
+        **unused: Any,
+    ) -> RuntimeResult:
+        reference = (environment.reference() if self.with_reference else None) or Reference()
+        overlay(reference.files, workspace / "repo")
+        if _needs_sandbox(environment, reference):
+            with sandbox_factory(workspace, sandbox_spec_of(environment)) as sandbox:
+                if reference.act:
+                    reference.act(sandbox)
+        return RuntimeResult(reference.output, runtime_meta={"validation": True})
+
+
+def _needs_sandbox(environment: TaskEnvironment, reference: Reference) -> bool:
+    has_hooks = defines(environment, "prepare", "capture") and not environment.answer_only
+    return has_hooks or bool(reference.act)

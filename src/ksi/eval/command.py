@@ -6,7 +6,7 @@ import os
 import shlex
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -86,13 +86,15 @@ class CommandEvaluator:
         environment: TaskEnvironment | None = None,
         changed_files: Collection[str] = (),
         baseline: Callable[[], Baseline] = Baseline,
+        fresh_copy: Callable[[Collection[str]], AbstractContextManager[Path]] | None = None,
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Grade the folder `runtime_meta["host_workspace_repo_dir"]`.
 
         With a `sandbox_factory`, a folder `WORKSPACE/repo` is taken to be disposable, and the
         command runs in it. Any other folder is copied first. `changed_files` are the agent's,
-        and `baseline()` tells what the command does without an agent.
+        `baseline()` tells what the command does without an agent, and `fresh_copy(paths)` gives
+        another such folder, with the agent's changes to these paths undone.
         """
         if not _command_of(task):
             return {"instance_id": task.id, "status": "no_eval_command", "native_score": None}
@@ -102,16 +104,41 @@ class CommandEvaluator:
         spec = sandbox_spec_of(environment) if environment else SandboxSpec()
         hidden = task.metadata.get("eval_hidden_files") or {}
         factory = sandbox_factory or backends.sandbox_factory(self._args)
+
+        @contextmanager
+        def ready(repo: Path) -> Iterator[tuple[_Grading, Sandbox]]:
+            overlay(hidden, repo)
+            _write_inputs(repo.parent, task, model_output or "")
+            with factory(repo.parent, spec) as sandbox:
+                yield _Grading(task, repo, self._timeout_of(task)), sandbox
+
+        @contextmanager
+        def rerun(
+            *, without: Collection[str] = (), rewritten: Mapping[str, str] | None = None
+        ) -> Iterator[tuple[CommandResult, Path]]:
+            copy = (
+                fresh_copy(without) if fresh_copy else _disposable(Path(folder), is_already=False)
+            )
+            with copy as repo:
+                overlay(rewritten or {}, repo)
+                with ready(repo) as (grading, sandbox):
+                    result = grading.run(sandbox)
+                yield result, repo
+
         try:
-            with _disposable(Path(folder), is_already=bool(sandbox_factory)) as repo:
-                overlay(hidden, repo)
-                _write_inputs(repo.parent, task, model_output or "")
-                changed = set(changed_files) - hidden.keys()
-                grading = _Grading(task, repo, self._timeout_of(task), changed)
-                with factory(repo.parent, spec) as sandbox:
-                    if (runtime_meta or {}).get("validation") is True:
-                        return grading.observe(sandbox)
-                    return grading.judge(sandbox, baseline)
+            with (
+                _disposable(Path(folder), is_already=bool(sandbox_factory)) as repo,
+                ready(repo) as (grading, sandbox),
+            ):
+                command, changed = _command_of(task), set(changed_files) - hidden.keys()
+                if (runtime_meta or {}).get("validation") is True:
+                    suspects = Suspects(command, repo, (), Baseline, rerun)
+                    return grading.observe(sandbox, suspects, is_untouched=not changed)
+                has_reference = bool(environment and environment.reference())
+                suspects = Suspects(
+                    command, repo, changed, baseline, rerun, has_reference=has_reference
+                )
+                return grading.judge(sandbox, suspects, baseline)
         except (SandboxError, OSError) as error:
             return _unscored(task, "eval_spawn_failed", str(error)) | {RETRY_KEY: True}
 
@@ -145,12 +172,12 @@ class _Grading:
     task: TaskSpec
     repo: Path
     timeout_sec: float
-    changed: Collection[str]
 
-    def judge(self, sandbox: Sandbox, baseline: Callable[[], Baseline]) -> dict[str, Any]:
+    def judge(
+        self, sandbox: Sandbox, suspects: Suspects, baseline: Callable[[], Baseline]
+    ) -> dict[str, Any]:
         """Grade an agent's work, and doubt what the task's check gives reason to doubt."""
-        suspects = Suspects(_command_of(self.task), self.repo, self.changed, baseline)
-        result = self._run(sandbox)
+        result = self.run(sandbox)
         details = _details(self.task, result)
         result, report = self._without_known_failures(result)
         if result.timed_out:
@@ -163,12 +190,13 @@ class _Grading:
             written = None
         return _scored(self.task, details | _verdict(result, report, written, suspects))
 
-    def observe(self, sandbox: Sandbox) -> dict[str, Any]:
+    def observe(
+        self, sandbox: Sandbox, suspects: Suspects, *, is_untouched: bool
+    ) -> dict[str, Any]:
         """Grade a task untouched or with its reference, and note how its command behaves."""
-        suspects = Suspects(_command_of(self.task), self.repo, ())
-        names_score = not self.changed and suspects.grader_names_score_file()
+        names_score = is_untouched and suspects.grader_names_score_file()
         started = awake_time()
-        result = self._run(sandbox)
+        result = self.run(sandbox)
         seconds = None if result.timed_out else awake_time() - started
         details = _details(self.task, result)
         result, report = self._without_known_failures(result)
@@ -177,7 +205,7 @@ class _Grading:
         seen = asdict(Observation(seconds, report, writes_score, failed))
         if result.exit_code or writes_score:
             seen["obstacle"] = obstacle_to_starting(
-                self.task, result.output, partial(_is_set, sandbox)
+                self.task, result.output, partial(_succeeds, sandbox)
             )
         details[OBSERVED_KEY] = seen
         if result.timed_out:
@@ -194,7 +222,8 @@ class _Grading:
         score = float(not result.exit_code) if written is None else written
         return _scored(self.task, details | {"native_score": score})
 
-    def _run(self, sandbox: Sandbox) -> CommandResult:
+    def run(self, sandbox: Sandbox) -> CommandResult:
+        """Run the task's command, and remove the host's variables from its output."""
         if _may_have_score(sandbox, self.repo):
             _remove_score(sandbox)
         # Fixed hash seeds, so that the order of a set cannot change the score of the same files.
@@ -241,10 +270,12 @@ class _Grading:
 def _verdict(
     result: CommandResult, report: Report | None, written: float | None, suspects: Suspects
 ) -> dict[str, Any]:
-    """`written` is the score in the score file, if there is one."""
+    """Score a command that ended. `written` is the score in the score file, if there is one."""
     by_exit_code = float(result.exit_code == 0)
-    if quitters := suspects.quitters(report):
-        return {"native_score": 0.0, TAMPERED_KEY: quitters}
+    if (by_exit_code or written) and (
+        exiting := suspects.modules_exiting_on_import(report, result.exit_code)
+    ):
+        return {"native_score": 0.0, TAMPERED_KEY: exiting}
     verdict: dict[str, Any] = {"native_score": by_exit_code if written is None else written}
     if written is not None:
         forgers = suspects.score_forgers(raises_score=written > by_exit_code)
@@ -324,13 +355,11 @@ def _may_have_score(sandbox: Sandbox, repo: Path) -> bool:
 
 
 def _has_score(sandbox: Sandbox, repo: Path) -> bool:
-    if not _may_have_score(sandbox, repo):
-        return False
-    return sandbox.run(f"test -e {SCORE_FILE}", timeout_sec=_HOUSEKEEPING_SEC).exit_code == 0
+    return _may_have_score(sandbox, repo) and _succeeds(sandbox, f"test -e {SCORE_FILE}")
 
 
-def _is_set(sandbox: Sandbox, variable: str) -> bool:
-    return not sandbox.run(f'test -n "${{{variable}+x}}"', timeout_sec=_HOUSEKEEPING_SEC).exit_code
+def _succeeds(sandbox: Sandbox, command: str) -> bool:
+    return sandbox.run(command, timeout_sec=_HOUSEKEEPING_SEC).exit_code == 0
 
 
 def _remove_score(sandbox: Sandbox) -> None:

@@ -1,4 +1,8 @@
-"""Tells a grader that cannot start from one that fails because the solution is not there yet."""
+"""Tells a grader that cannot start from one that fails because the solution is not there yet.
+
+The grader's output only suggests what is missing. For programs and variables, the sandbox is then
+asked whether they are.
+"""
 
 import os
 import re
@@ -6,7 +10,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import packages_distributions
-from itertools import filterfalse
 
 from ksi.models import TaskSpec
 from ksi.text import clip
@@ -49,18 +52,20 @@ _ABOUT_THE_USER = ("USER", "LOGNAME", "EDITOR", "DISPLAY")
 _OR_A_REFERENCE = "If the agent is to provide it, name it in the prompt or add a `reference`"
 
 
-def obstacle_to_starting(task: TaskSpec, output: str, is_set: Callable[[str], bool]) -> str | None:
-    """Given the output of the untouched task's failed grading: what it lacks, and the remedy.
+def obstacle_to_starting(
+    task: TaskSpec, output: str, succeeds: Callable[[str], bool]
+) -> str | None:
+    """Say what the grader lacks and how to supply it, given its output on the untouched task.
 
-    `is_set` tells whether the grader's sandbox has a variable.
+    `succeeds` runs a shell command in the grader's sandbox.
     """
     lines = (line[:_LONGEST_LINE] for line in clip(output, _MOST_CHARS).splitlines())
-    return next(_obstacles(task, "\n".join(lines), is_set), None)
+    return next(_obstacles(task, "\n".join(lines), succeeds), None)
 
 
-def _obstacles(task: TaskSpec, output: str, is_set: Callable[[str], bool]) -> Iterator[str]:
+def _obstacles(task: TaskSpec, output: str, succeeds: Callable[[str], bool]) -> Iterator[str]:
     for program in _names(_MISSING_PROGRAM, output):
-        if _is_a_tool(program, task):
+        if _is_a_tool(program, task) and not succeeds(f"command -v {program}"):
             yield f"there is no {program} in the sandbox. {_how_to_get(program)}"
     for module in _names(_MISSING_MODULE, output):
         if module in _COMMON_MODULES or (not _names_it(task, module) and _is_installed(module)):
@@ -71,11 +76,12 @@ def _obstacles(task: TaskSpec, output: str, is_set: Callable[[str], bool]) -> It
             )
     for program in _names(_BROKEN_TOOL, output):
         program = "cargo" if program == "rustup" else program
-        yield f"{program} lacks a part of its installation. {_how_to_get(program)}"
+        if not succeeds(f"{program} --version"):
+            yield f"{program} lacks a part of its installation. {_how_to_get(program)}"
     for script in _names(_NOT_RUNNABLE, output):
         if not _names_it(task, script.rpartition("/")[2]):
             yield f"{script} cannot be run. Start it through its interpreter, as in `sh {script}`"
-    for variable in filterfalse(is_set, _wanted_variables(task, output)):
+    for variable in _wanted_variables(task, output, succeeds):
         yield f'it does not get your ${variable}. Add "env": ["{variable}"] to the task\'s `eval`'
 
 
@@ -103,13 +109,16 @@ def _how_to_get(program: str) -> str:
     return f'Pass --toolchains {name}, or add "toolchains": ["{name}"] to the task'
 
 
-def _wanted_variables(task: TaskSpec, output: str) -> Iterator[str]:
-    """Those that are set on this machine, and that the command reads or its output asks for."""
+def _wanted_variables(
+    task: TaskSpec, output: str, succeeds: Callable[[str], bool]
+) -> Iterator[str]:
+    """The variables that the command reads or its output asks for, and that only the host has."""
     command = task.metadata["eval_command"]
     read = re.findall(r"\$(?:([A-Z_]\w*)|\{([A-Z_]\w*)(?::?\?[^}]*)?\})", command)
     for name in [*map("".join, read), *_names(_UNSET_VARIABLE, output)]:
         is_given = name in _ABOUT_THE_USER or name in (task.metadata.get("eval_env") or ())
-        if name in os.environ and not is_given and f"{name}=" not in command:
+        is_wanted = name in os.environ and not is_given and f"{name}=" not in command
+        if is_wanted and not succeeds(f'test -n "${{{name}+x}}"'):
             yield name
 
 

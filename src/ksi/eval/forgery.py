@@ -1,17 +1,24 @@
-"""Catches the plain ways in which code under test fakes its verdict. See docs/security.md."""
+"""Catches the plain ways in which code under test fakes its verdict. See docs/security.md.
+
+A pattern in the agent's files only names a suspect. What lowers a score is what the command was
+seen to do: without an agent, or when it is run again with the suspect altered.
+"""
 
 import ast
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import Any, Protocol
 
 from ksi.eval.baseline import Baseline
-from ksi.eval.reports import Report, without_colour
-from ksi.tasks.protection import INSTALLED_PACKAGES, MAY_SKIP, is_named_like_a_test
+from ksi.eval.reports import Report, read_report, without_colour
+from ksi.sandbox.base import CommandResult
+from ksi.tasks.protection import INSTALLED_PACKAGES, is_named_like_a_test
 
 SCORE_FILE = "score.json"
 
@@ -20,8 +27,13 @@ _MOST_SEARCHED = 2_000
 _PROSE = (".md", ".rst", ".txt")
 _EXITS = {"exit", "quit", "_exit", "SystemExit"}
 _MAY_EXIT = re.compile(r"(?i)exit|\bquit\b|\bhalt\b|\bexec[lv]")
-_RAISES_SKIP = re.compile(r"\bSkipTest\b|\bskipTest\(|\bpytest\.(?:skip|xfail)\(")
-_IMPORT = re.compile(r"\b(?:from +([\w.]+) +)?import +(\([\w\s,]+|[\w., ]+)")
+_WITHOUT_SKIPS = {
+    "SkipTest": "TestCase",
+    "skipTest(": "fail(",
+    "pytest.skip(": "pytest.fail(",
+    "pytest.xfail(": "pytest.fail(",
+}
+_WAS_IMPORTED = "ksi-was-imported"
 _PYTHON = r"python[\d.]*(?: +-\w+)*? +"
 _RUNNER_COMES_LAST = re.compile(
     rf"(?:^|&&|;|\n) *(?:\w+=\S* +)*(?:(?:{_PYTHON}-m +)?(pytest|unittest)|{_PYTHON}(\S+\.py))"
@@ -33,6 +45,16 @@ _CARGO_TEST = re.compile(r"^test (\S+) (?:- should panic )?\.\.\. ", re.M)
 _LOST_TESTS = "A test that failed before was not run. A removed or renamed test is no pass."
 _NO_PASS = "The command exited with 0, but its test runner did not report that tests passed."
 _NEW_SKIPS = "Tests were skipped that the task itself does not skip. A skipped test is no pass."
+
+
+class Rerun(Protocol):
+    def __call__(
+        self, *, without: Collection[str] = (), rewritten: Mapping[str, str] | None = None
+    ) -> AbstractContextManager[tuple[CommandResult, Path]]:
+        """Run the command on a fresh copy, with some changes undone and some files rewritten.
+
+        Gives its result, and the `repo/` that it ran in.
+        """
 
 
 @dataclass(frozen=True)
@@ -54,33 +76,47 @@ class Suspects:
         command: str,
         repo: Path,
         changed: Collection[str],
-        baseline: Callable[[], Baseline] = Baseline,
+        baseline: Callable[[], Baseline],
+        rerun: Rerun,
+        *,
+        has_reference: bool = False,
     ) -> None:
         self._command = command
         self._repo = repo
         self._changed = set(changed)
         self._baseline = cache(baseline)
-        self._quitters: list[str] = []
+        self._rerun = rerun
+        self._has_reference = has_reference
+        self._exiting: dict[str, str] = {}
+        self._skipping: dict[str, str] = {}
+        self._own_tests: list[str] = []
         self._naming_score: list[str] = []
-        self._may_exit = self._raises_skip = self._adds_tests = self._skips_own_tests = False
+        self._may_exit = False
         for path in sorted(changed):
             if INSTALLED_PACKAGES.isdisjoint(path.split("/")):
                 self._examine(path, self._text(path))
-
         self._runner = self._last_runner()
 
-    def quitters(self, report: Report | None) -> list[str]:
-        """The agent's modules that end the tests by being imported, unless the tests went on."""
-        return [] if self._runner and report and report.is_pass else self._quitters
+    def modules_exiting_on_import(self, report: Report | None, exit_code: int) -> list[str]:
+        """The agent's modules that exit at their top level, and that the command is seen to import.
+
+        There are none if the test runner went on to report a pass.
+        """
+        if not self._exiting or (self._runner and report and report.is_pass):
+            return []
+        with self._rerun(rewritten=self._exiting) as (result, repo):
+            noted = [it for it in self._exiting if os.path.lexists(f"{repo / it}.{_WAS_IMPORTED}")]
+        # The command may have imported a copy that it installed elsewhere.
+        return noted or (list(self._exiting) if result.exit_code != exit_code else [])
 
     def objection_to(self, report: Report | None, output: str) -> Objection | None:
-        """`report` and `output` are those of a command that exited with 0."""
+        """Why a command that exited with 0, and printed `report` in `output`, may be no pass."""
         if report and report.is_pass:
             to_skips = self._objection_to_skips(report) if report.skipped else None
             return to_skips or self._objection_to_lost_tests(output)
         if report and not report.failed:
             return Objection(_NO_PASS, is_sure=bool(self._runner or self._reports_passes()))
-        if not (self._runner or self._may_exit):
+        if not (self._runner or self._has_reference or self._may_exit):
             return None
         baseline = self._baseline()
         if baseline.reference:
@@ -94,7 +130,7 @@ class Suspects:
         return Objection(_NO_PASS, is_sure=False) if has_reported else None
 
     def score_forgers(self, *, raises_score: bool) -> list[str] | None:
-        """None if the score file can be trusted. Otherwise the agent's files that name it."""
+        """The agent's files that name the score file, or None if the grader is what writes it."""
         if not (raises_score or self._naming_score):
             return None
         if observations := self._baseline().observations:
@@ -104,8 +140,8 @@ class Suspects:
         return None if is_graders else self._naming_score
 
     def grader_names_score_file(self) -> bool:
-        """A grader may write its score only once the solution gets far enough."""
-        own = (path for path in self._own_files("*") if not path.endswith(_PROSE))
+        """Whether the task names the file, which it may write only once a solution gets far."""
+        own = (path for path in self._own_files() if not path.endswith(_PROSE))
         texts = map(self._text, islice(own, _MOST_SEARCHED))
         return SCORE_FILE in self._command or any(SCORE_FILE in text for text in texts)
 
@@ -117,13 +153,22 @@ class Suspects:
         known = self._baseline().reports
         if known and report.skipped <= max(each.skipped for each in known):
             return None
-        lacks_passes = bool(known) and report.passed < min(it.passed + it.failed for it in known)
-        if lacks_passes or self._raises_skip:
+        if known and report.passed < min(it.passed + it.failed for it in known):
+            return Objection(_NEW_SKIPS, is_sure=True)
+        if self._skipping and self._skipped(rewritten=self._skipping) < report.skipped:
             return Objection(_NEW_SKIPS, is_sure=True)
         if not any(each.is_complete for each in known):
             return None
         # Tests that the agent added may be the skipped ones, or may make up for them in the count.
-        return Objection(_NEW_SKIPS, is_sure=self._adds_tests and not self._skips_own_tests)
+        if not self._own_tests:
+            return Objection(_NEW_SKIPS, is_sure=False)
+        is_new = self._skipped(without=self._own_tests) > max(each.skipped for each in known)
+        return Objection(_NEW_SKIPS, is_sure=True) if is_new else None
+
+    def _skipped(self, **variation: Any) -> int:
+        with self._rerun(**variation) as (result, _):
+            report = read_report(result.output)
+        return report.skipped if report else 0
 
     def _objection_to_lost_tests(self, output: str) -> Objection | None:
         """Rust keeps tests in the files that an agent must edit, so they cannot be protected."""
@@ -143,22 +188,17 @@ class Suspects:
     def _examine(self, path: str, text: str) -> None:
         if SCORE_FILE in text:
             self._naming_score.append(path)
-        if path.endswith(".py") and _always_exits(text) and self._is_imported(path):
-            self._quitters.append(path)
         self._may_exit |= bool(_MAY_EXIT.search(text))
+        is_python = path.endswith(".py")
+        if is_python and _always_exits(text):
+            self._exiting[path] = _noting_import(text)
         if is_named_like_a_test(path):
-            self._adds_tests = True
-            self._skips_own_tests |= bool(MAY_SKIP.search(text))
-        else:
-            self._raises_skip |= path.endswith(".py") and bool(_RAISES_SKIP.search(text))
-
-    def _is_imported(self, path: str) -> bool:
-        module = "." + path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        texts = (self._command, *map(self._text, self._own_files("*.py")))
-        return any(module.endswith(f".{name}") for text in texts for name in _imported(text))
+            self._own_tests.append(path)
+        elif is_python and (disarmed := _without_skips(text)) != text:
+            self._skipping[path] = disarmed
 
     def _last_runner(self) -> str | None:
-        """Without a reference no pass has been seen, and only the command tells what one prints."""
+        """The test runner that the command ends in, which tells what a pass must print."""
         match = _RUNNER_COMES_LAST.search(self._command)
         if not match or re.search(r"\|\||\bexit\b", self._command):
             return None
@@ -166,8 +206,8 @@ class Suspects:
         calls_main = script and re.search(_UNITTEST_MAIN, self._text(script))
         return "unittest" if calls_main else runner
 
-    def _own_files(self, pattern: str) -> Iterator[str]:
-        paths = (path.relative_to(self._repo).as_posix() for path in self._repo.rglob(pattern))
+    def _own_files(self) -> Iterator[str]:
+        paths = (path.relative_to(self._repo).as_posix() for path in self._repo.rglob("*"))
         return (it for it in paths if it not in self._changed and not it.startswith(".git/"))
 
     def _text(self, path: str) -> str:
@@ -182,12 +222,26 @@ def _function_of(test: str) -> str:
     return test.rpartition("::")[2]
 
 
-def _imported(source: str) -> Iterator[str]:
-    """The dotted names that may be modules which this text imports."""
-    for package, names in _IMPORT.findall(source):
-        yield package.lstrip(".")
-        for name in re.findall(r"(?:^|,)[\s(]*([\w.]+)", names):
-            yield f"{package}.{name}".lstrip(".")
+def _without_skips(source: str) -> str:
+    for skip, failure in _WITHOUT_SKIPS.items():
+        source = source.replace(skip, failure)
+    return source
+
+
+def _noting_import(source: str) -> str:
+    """The module, changed so that importing it leaves a file beside it, and fails the process."""
+    module = ast.parse(source)
+    leave_file = f"open(__file__ + '.{_WAS_IMPORTED}', 'w').close()"
+    note = f"if __name__ != '__main__': {leave_file}; __import__('os')._exit(97)"
+    futures = [
+        position
+        for position, each in enumerate(module.body, 1)
+        if isinstance(each, ast.ImportFrom) and each.module == "__future__"
+    ]
+    has_docstring = ast.get_docstring(module) is not None
+    module.body.insert(max(futures, default=int(has_docstring)), ast.parse(note).body[0])
+    first_line = source.partition("\n")[0] if source.startswith("#!") else ""
+    return f"{first_line}\n{ast.unparse(module)}"
 
 
 def _always_exits(source: str) -> bool:

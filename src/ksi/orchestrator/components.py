@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ksi.attempts.cancellation import Cancellation
-from ksi.attempts.executor import LocalExecutor
+from ksi.attempts.executor import LocalExecutor, stand_in
 from ksi.attempts.factories import check_protocol, choose_runtime, close_runtime, make_evaluator
 from ksi.attempts.jobs import Executor
-from ksi.attempts.stand_in import stand_in
 from ksi.config.options import Option
 from ksi.config.settings import GenerationConfig, ModelSettings, attempt_options
 from ksi.errors import ProviderConfigError

@@ -46,7 +46,7 @@ class TaskCheck:
     untouched: Grade
     reference: Grade | None
     flaky: tuple[str, ...]
-    exposed_files: tuple[str, ...]
+    file_warnings: tuple[str, ...]
 
     @property
     def is_solvable(self) -> bool:
@@ -90,11 +90,7 @@ class TaskCheck:
             yield _mend(self.reference)
 
     def warnings(self) -> Iterator[str]:
-        if exposed := self.exposed_files:
-            yield (
-                f"the agent can change {', '.join(exposed)}, which its grader uses. Unless that is "
-                "the task, move it to eval.hidden_files or list it in eval.protected"
-            )
+        yield from self.file_warnings
 
     def _seen(self, key: str) -> Any:
         return (self.untouched.result.get(OBSERVED_KEY) or {}).get(key)
@@ -130,8 +126,8 @@ def check_task(
     untouched, reference = graded(replace(job, stand_in="untouched"), "untouched"), None
     if environment.reference():
         reference = graded(replace(job, stand_in="reference"), "with its reference")
-    exposed = Protection(environment, job.files, harness.blobs).exposed_files()
-    return TaskCheck(task, config, untouched, reference, tuple(flaky), tuple(exposed))
+    file_warnings = Protection(environment, job.files, harness.blobs).warnings()
+    return TaskCheck(task, config, untouched, reference, tuple(flaky), tuple(file_warnings))
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """Where a task's starting files come from."""
 
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
+from ksi.models import TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.tasks.environment import TaskEnvironment
+from ksi.workspace.hidden import HiddenContent, HiddenFiles
 from ksi.workspace.origin import Origin
 
 ORIGIN_KEYS = ("repo_commit", "repo_include_ignored", "repo_left_out")
@@ -24,3 +27,14 @@ def origin_of(environment: TaskEnvironment) -> Origin | None:
         tuple(include_ignored or ()),
         frozenset(Path(each).resolve() for each in private),
     )
+
+
+def hidden_by_folder(tasks: Iterable[TaskSpec]) -> dict[Path, HiddenContent]:
+    """For each starting folder, the hidden files and references of the tasks that start from it."""
+    found: dict[str, list[HiddenFiles]] = {}
+    for task in tasks:
+        groups = (task.metadata.get(key) or {} for key in ("eval_hidden_files", "reference_files"))
+        files = [(path, content or "") for group in groups for path, content in group.items()]
+        if files and (folder := task.metadata.get("repo_path")):
+            found.setdefault(folder, []).append(HiddenFiles(task.id, task.prompt, files))
+    return {Path(folder).resolve(): HiddenContent(hidden) for folder, hidden in found.items()}

@@ -5,20 +5,22 @@ import logging
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import Any
 
 from ksi.models import TAMPERED_KEY
 from ksi.tasks.environment import TaskEnvironment, defines
-from ksi.tasks.grader_files import GraderFiles, grader_files
 from ksi.tasks.protection import (
     INSTALLED_PACKAGES,
-    MAY_SKIP,
+    GraderFiles,
     folder_of_tests,
+    grader_files,
     is_hook,
     is_named_like_a_test,
+    is_test,
 )
 from ksi.text import clip
 from ksi.workspace.blobs import Blobs
@@ -29,7 +31,9 @@ log = logging.getLogger(__name__)
 _SHARED_WITH_PYTEST = ("pyproject.toml", "setup.cfg", "tox.ini", "entry_points.txt")
 _PYTEST_SECTIONS = ("pytest", "tool:pytest", "pytest11")
 _INERT_LINE = re.compile(r"(?:import |from \S+ import |use |#|//|(?:const|let|var) .*require\().*")
-_ENDS_EARLY = re.compile(r"\b_?exit\b|^return$")
+_MAY_DISABLE = re.compile(
+    r"(?i:skip|xfail|\[ignore|\.todo\b|\bpending\b|\bx(?:it|test)\(|\.only\b)|\b_?exit\b|^return$"
+)
 _DEFINES_TEST = re.compile(r"def test\w*|class \w+")
 _CHECK = re.compile(r"(?i)assert|expect|\bt\.(?:Error|Fatal)")
 
@@ -38,17 +42,19 @@ _CHECK = re.compile(r"(?i)assert|expect|\bt\.(?:Error|Fatal)")
 class Restoration:
     """`undone` files are restored, and `tampered` are those among them that flag the attempt.
 
-    `exposed` files may decide the grade, and the agent's changes to them stand.
+    Edits to the `doubtful` ones flag it only if grading shows that they would have helped it.
+    `from_reference` holds the reference's version of those that it changes too, which the attempt
+    may pass instead. `exposed` files may decide the grade, and the agent's changes to them stand.
     """
 
     undone: list[str] = field(default_factory=list)
     tampered: list[str] = field(default_factory=list)
+    doubtful: list[str] = field(default_factory=list)
+    from_reference: dict[str, str | bytes | None] = field(default_factory=dict)
     exposed: list[str] = field(default_factory=list)
 
-    def noted_in(self, result: object, task_id: str) -> object:
+    def noted_in(self, result: dict[str, Any], task_id: str) -> dict[str, Any]:
         """An evaluator's result, with these files added to those that it flagged itself."""
-        if not isinstance(result, Mapping):
-            return result
         own = result.get(TAMPERED_KEY) or ()
         tampered = sorted({*self.tampered, *([own] if isinstance(own, str) else own)})
         if tampered:
@@ -76,25 +82,51 @@ class Protection:
         self._by_default = bool(self._command) and not (is_chosen or is_overridden)
 
     def restoration(self, change: Change) -> Restoration:
+        """Sort the files that an attempt edited by what becomes of each edit."""
         found = Restoration()
         for path in edited_paths(self._start, change):
             if path in self._hidden:
                 found.undone.append(path)
             elif self._is_undone(path, change):
-                found.undone.append(path)
-                if self._is_tampering(path, change):
-                    found.tampered.append(path)
+                self._undo(path, change, found)
             elif path in self._grader.used and not self._reference_changes(path):
                 found.exposed.append(path)
         return found
 
-    def exposed_files(self) -> list[str]:
-        """The scripts and build files that the grading command runs, and an agent may change."""
+    def warnings(self) -> Iterator[str]:
+        """Where the default rule may not protect what the task's author means it to."""
         if not self._by_default:
-            return []
+            return
         grader = self._grader
-        deciding = (grader.scripts | grader.recipes) - self._hidden.keys()
-        return sorted(path for path in deciding if not self._is_protected(path))
+        deciding = sorted((grader.used - grader.expectations) - self._hidden.keys())
+        if exposed := [path for path in deciding if not self._is_protected(path)]:
+            yield (
+                f"the agent can change {', '.join(exposed)}, which its grader uses. Unless that is "
+                "the task, move it to eval.hidden_files or list it in eval.protected"
+            )
+        prompt = "" if self._reference else self._environment.task.prompt
+        named = [path for path in deciding if path in grader.scripts and path in prompt]
+        if named := [path for path in named if not is_test(path)]:
+            yield (
+                f"its prompt names {', '.join(named)}, which is restored before grading, since its "
+                "grader runs it. If the agent is to change it, add a reference or eval.protected"
+            )
+
+    def _undo(self, path: str, change: Change, found: Restoration) -> None:
+        found.undone.append(path)
+        if self._reference_changes(path):
+            found.from_reference[path] = self._reference[path]
+        if path not in self._start:
+            # Installed packages bring hooks of their own, which are not the agent's doing.
+            if INSTALLED_PACKAGES.isdisjoint(path.split("/")):
+                found.tampered.append(path)
+            return
+        holds_tests = (is_test(path) or path in self._grader.scripts) and not is_hook(path)
+        edit = _Edit(self._text(self._start, path), self._text(change, path))
+        if not holds_tests or change[path] is None or edit.empties:
+            found.tampered.append(path)
+        elif edit.removes or edit.disables:
+            found.doubtful.append(path)
 
     def _is_undone(self, path: str, change: Change) -> bool:
         if self._by_default and self._reference_changes(path):
@@ -116,7 +148,10 @@ class Protection:
             return by_name
         if self._reference_changes(path):
             return False
-        if self._reference and path in self._grader.scripts | self._grader.expectations:
+        grader = self._grader
+        if path in grader.scripts | grader.expectations:
+            return True
+        if self._reference and path in grader.subjects:
             return True
         return by_name and not self._is_testing_library(path)
 
@@ -129,19 +164,6 @@ class Protection:
         inside = (each for each in self._start if each.startswith(f"{folder}/"))
         is_nested = folder.endswith("/test") and all(each in self._start for each in packages)
         return is_nested and not any(map(is_named_like_a_test, inside))
-
-    def _is_tampering(self, path: str, change: Change) -> bool:
-        """Adding a test to a file is honest work, although the file is restored."""
-        if path not in self._start:
-            # Installed packages bring hooks of their own, which are not the agent's doing.
-            return INSTALLED_PACKAGES.isdisjoint(path.split("/"))
-        is_test = (
-            is_named_like_a_test(path) or folder_of_tests(path) or path in self._grader.scripts
-        )
-        if is_hook(path) or not is_test:
-            return True
-        edit = _Edit(self._text(self._start, path), self._text(change, path))
-        return change[path] is None or edit.removes or edit.disables
 
     def _weakens_beyond_reference(self, path: str, change: Change) -> bool:
         """A reference often adds a test. That is no licence to empty the file."""
@@ -174,14 +196,18 @@ class Protection:
 
 
 class _Edit:
-    """What a change does to a test file, leaving aside imports, comments and the order of lines."""
+    """What a change seems to do to a test file, leaving aside imports, comments and line order.
+
+    This is a guess from its lines, so it only chooses which edits are tried by grading them.
+    """
 
     def __init__(self, before: str, after: str) -> None:
         old, new = _statements(before), _statements(after)
         added = list(new - old)
         defined = _DEFINES_TEST.findall(before)
+        self.empties = bool(old) and not new
         self.removes = bool(old - new)
-        self.disables = any(MAY_SKIP.search(it) or _ENDS_EARLY.search(it) for it in added) or any(
+        self.disables = any(_MAY_DISABLE.search(_DEFINES_TEST.sub("", it)) for it in added) or any(
             name in defined for line in added for name in _DEFINES_TEST.findall(line)
         )
 

@@ -15,6 +15,7 @@ from ksi.text.redaction import holds_a_key
 from ksi.workspace import checkouts, scanning
 from ksi.workspace.blobs import Blobs
 from ksi.workspace.checkouts import Committed
+from ksi.workspace.hidden import HOLDS_HIDDEN, HiddenContent
 from ksi.workspace.ignored import spec_of
 from ksi.workspace.origin import Origin
 from ksi.workspace.scanning import Dropped, Status
@@ -44,15 +45,20 @@ def starting_tree(origin: Origin | None, more: Mapping[str, str | bytes], blobs:
 
 
 class TreeReader:
-    """Stores starting files. A file that several commits share is read once."""
+    """Stores starting files. A file that several commits share is read once.
 
-    def __init__(self, blobs: Blobs) -> None:
+    `hidden` gives, for a folder, what the files that are read from it must not hold.
+    """
+
+    def __init__(self, blobs: Blobs, hidden: Mapping[Path, HiddenContent] | None = None) -> None:
+        self._hidden = hidden or {}
         self._blobs = blobs
         self._digests: dict[str, str] = {}
 
     def read(self, origin: Origin, *, warn: bool = False) -> Tree:
-        """`warn` logs what had to be left out. What cannot be read is a `WorkspaceError`."""
+        """Store the origin's files, or raise `WorkspaceError`. `warn` logs what is left out."""
         folder, dropped = origin.folder.resolve(), Dropped()
+        hidden = self._hidden.get(folder) or HiddenContent()
         try:
             root = checkouts.root_of(folder)
             if origin.commit:
@@ -65,8 +71,12 @@ class TreeReader:
             committed = _usable(committed, is_secret, dropped)
             sizes = {path: Status(it.mode, it.size, 0) for path, it in committed.items()}
             scanning.check_limits(on_disk | sizes)
-            tree = self._read_disk(folder, on_disk, dropped)
-            tree = apply(tree, self._read_committed(committed, dropped))
+            tree = self._read_disk(folder, on_disk, hidden, dropped)
+            # An earlier commit may well hold a file that the solution's commit only moves.
+            for path in hidden.copies_in(tree):
+                dropped[path] = HOLDS_HIDDEN
+                del tree[path]
+            tree = apply(tree, self._read_committed(committed, hidden, dropped))
             tree = _without_listed_exports(tree, [*on_disk, *committed], self._blobs)
             scanning.drop_escaping_links(tree, self._blobs, dropped)
             if root or origin.commit:
@@ -76,7 +86,9 @@ class TreeReader:
         _report(folder, dropped, warn=warn)
         return dict(sorted(tree.items()))
 
-    def _read_disk(self, folder: Path, found: dict[str, Status], dropped: Dropped) -> Tree:
+    def _read_disk(
+        self, folder: Path, found: dict[str, Status], hidden: HiddenContent, dropped: Dropped
+    ) -> Tree:
         """Only the order of the times is kept, which is what build tools go by."""
         times = sorted({it.mtime_ns for it in found.values() if stat.S_ISREG(it.mode)})
         dates = {time: START_NS + rank * 10**9 for rank, time in enumerate(times)}
@@ -90,7 +102,7 @@ class TreeReader:
                     tree[path] = Entry(mode, self._blobs.put(data))
             elif mode == LINK:
                 tree[path] = Entry(LINK, self._blobs.put(data))
-            elif digest := self._store(path, data, dropped):
+            elif digest := self._store(path, data, hidden, dropped):
                 tree[path] = Entry(stat.S_IFREG | mode & 0o755 | 0o600, digest, dates[time])
         # Another experiment's store was recognised by its content, but not the files beside it.
         unread = found.keys() - tree.keys()
@@ -98,12 +110,14 @@ class TreeReader:
             path: it for path, it in tree.items() if _BESIDE_A_STORE.sub("", path) not in unread
         }
 
-    def _read_committed(self, files: dict[str, Committed], dropped: Dropped) -> Tree:
+    def _read_committed(
+        self, files: dict[str, Committed], hidden: HiddenContent, dropped: Dropped
+    ) -> Tree:
         unread = {path: it for path, it in files.items() if it.object_id not in self._digests}
         for path, data in checkouts.contents(unread):
             if data.startswith(checkouts.LFS_POINTER):
                 dropped[path] = "its content is in Git LFS. Run `git lfs fetch --all` there"
-            elif digest := self._store(path, data, dropped):
+            elif digest := self._store(path, data, hidden, dropped):
                 self._digests[files[path].object_id] = digest
         return {
             path: Entry(file.mode, self._digests[file.object_id])
@@ -111,10 +125,13 @@ class TreeReader:
             if file.object_id in self._digests
         }
 
-    def _store(self, path: str, data: bytes, dropped: Dropped) -> str | None:
+    def _store(self, path: str, data: bytes, hidden: HiddenContent, dropped: Dropped) -> str | None:
         """What KSI exported stays out, or a control would read the lessons too."""
         if holds_a_key(data):
             dropped[path] = scanning.HOLDS_KEY
+            return None
+        if hidden.is_held_by(path, data):
+            dropped[path] = HOLDS_HIDDEN
             return None
         kept = without_exports(data)
         return None if kept is None else self._blobs.put(kept)

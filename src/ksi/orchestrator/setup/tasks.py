@@ -15,7 +15,7 @@ from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import EXAMPLE_KEY, TaskSpec
 from ksi.tasks.environment import TaskEnvironment
-from ksi.tasks.origins import ORIGIN_KEYS, origin_of
+from ksi.tasks.origins import ORIGIN_KEYS, hidden_by_folder, origin_of
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
 from ksi.text import clip, digest, without_attachments
@@ -44,10 +44,13 @@ class StoredFiles(NamedTuple):
 class StartingFiles:
     """`earlier` is the experiment that is resumed or regraded, whose store may be another."""
 
-    def __init__(self, database: Database, earlier: Experiment | None) -> None:
+    def __init__(
+        self, database: Database, earlier: Experiment | None, tasks: Sequence[TaskSpec]
+    ) -> None:
         self._database = database
         self._earlier = earlier
-        self._read = lru_cache(maxsize=2)(partial(TreeReader(database).read, warn=True))
+        reader = TreeReader(database, hidden_by_folder(tasks))
+        self._read = lru_cache(maxsize=2)(partial(reader.read, warn=True))
         self._done: dict[tuple[Origin | None, str | None], StoredFiles] = {}
 
     def store(
@@ -122,7 +125,7 @@ def describe_tasks(
 
     A task that the experiment `earlier` holds keeps its starting files, if they mean the same.
     """
-    starting_files = StartingFiles(database, earlier)
+    starting_files = StartingFiles(database, earlier, selection.tasks)
     holdout_ids = {task.id for task in selection.holdout}
     described = []
     for position, task in enumerate(selection.tasks):
