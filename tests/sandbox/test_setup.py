@@ -12,9 +12,8 @@ from support.sandboxes import ENGINES, needs_bubblewrap, options_for
 from ksi.errors import InputError
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Mount, SandboxSpec
-from ksi.workspace.blobs import BlobsInMemory
 from ksi.workspace.forks import fork
-from ksi.workspace.trees import edited_paths, tree_of
+from ksi.workspace.trees import BlobsInMemory, edited_paths, tree_of
 
 INSTALL = (
     "mkdir -p ~/.local/bin deps && cp wanted.txt ~/.local/bin/tool && cp wanted.txt deps/lib "

@@ -11,13 +11,11 @@ from support.scripted_runs import printed, run_commands
 
 from ksi.cli import main
 from ksi.errors import InputError, WorkspaceError
-from ksi.tasks.custom import load_tasks
-from ksi.tasks.custom_environment import CustomEnvironment
-from ksi.tasks.origins import origin_of
-from ksi.workspace.blobs import BlobsInMemory
+from ksi.tasks.custom import CustomEnvironment, load_tasks
+from ksi.tasks.starting import origin_of
 from ksi.workspace.files import overlay
 from ksi.workspace.starting import TreeReader
-from ksi.workspace.trees import files_of
+from ksi.workspace.trees import BlobsInMemory, files_of
 
 TASK = {"task_id": "t", "prompt": "Look.", "workspace_dir": "."}
 

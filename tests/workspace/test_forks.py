@@ -13,13 +13,11 @@ import pytest
 from support.checkouts import commit
 from support.sandboxes import eventually
 
-from ksi.workspace import templates
-from ksi.workspace.blobs import BlobsInMemory
+from ksi.workspace import forks
 from ksi.workspace.files import overlay
 from ksi.workspace.forks import fork
-from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree
-from ksi.workspace.trees import change_from, edited_paths, files_of, tree_of
+from ksi.workspace.trees import BlobsInMemory, Origin, change_from, edited_paths, files_of, tree_of
 
 FILES = {f"{folder}{name}": folder + name for folder in ("", "d/", "e/", "d/e/") for name in "abc"}
 MEGABYTE = bytes(2**20)
@@ -28,7 +26,7 @@ MEGABYTE = bytes(2**20)
 @pytest.fixture
 def blobs():
     yield BlobsInMemory()
-    templates.remove_idle_templates()
+    forks.remove_idle_templates()
 
 
 def entries_in(folder):
@@ -189,9 +187,9 @@ def test_large_ignored_output_is_dropped_and_small_output_is_kept(blobs, output,
 
 def test_temporary_disk_does_not_grow_with_the_number_of_tasks(blobs, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    for number in range(3 * templates.MAX_IDLE):
+    for number in range(3 * forks.MAX_IDLE_TEMPLATES):
         with fork(tree_of({f"f{each}": str(number) for each in range(101)}, blobs), blobs):
             pass
-    assert len(list(tmp_path.iterdir())) == templates.MAX_IDLE
-    templates.remove_idle_templates()
+    assert len(list(tmp_path.iterdir())) == forks.MAX_IDLE_TEMPLATES
+    forks.remove_idle_templates()
     assert not list(tmp_path.iterdir())

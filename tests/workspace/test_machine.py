@@ -18,9 +18,9 @@ from ksi.errors import StoreError
 from ksi.memory import database
 from ksi.memory.store import Store, default_store_path
 from ksi.workspace import disk
-from ksi.workspace.blobs import BlobsInMemory
 from ksi.workspace.forks import fork
 from ksi.workspace.temporary import temporary_workspace
+from ksi.workspace.trees import BlobsInMemory
 
 ONCE = {"num_generations": 1, "no_memory": True, "max_concurrent_tasks": 1}
 

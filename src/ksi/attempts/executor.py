@@ -16,7 +16,7 @@ from ksi.attempts.session import work_on
 from ksi.config.machine import raise_open_file_limit
 from ksi.config.settings import ModelSettings
 from ksi.errors import RunStopped, StoreError, TransientError, WorkspaceError
-from ksi.eval.baseline import Baseline
+from ksi.eval.forgery import Baseline
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.memory.attempts import Attempt, Grade
@@ -26,15 +26,15 @@ from ksi.runtime.registry import needs_container
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import ChecksTasks, Reference, TaskEnvironment, defines
-from ksi.tasks.network import sandbox_spec_of
 from ksi.tasks.registry import source_of
+from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import describe, well_formed
 from ksi.text.templates import replacing_prompts
 from ksi.tokens import LLMResponse
 from ksi.workspace import disk
-from ksi.workspace.blobs import Blobs
 from ksi.workspace.files import overlay
 from ksi.workspace.forks import Workspace, fork
+from ksi.workspace.trees import Blobs
 
 log = logging.getLogger(__name__)
 

@@ -16,11 +16,10 @@ from ksi.plugins.calling import call_accepting
 from ksi.protocols import Evaluator, GradesByModel
 from ksi.tasks.registry import source_of
 from ksi.tasks.restoring import Protection
-from ksi.workspace.blobs import Blobs
 from ksi.workspace.files import overlay
 from ksi.workspace.forks import fork
 from ksi.workspace.patches import readable_diff
-from ksi.workspace.trees import edited_paths
+from ksi.workspace.trees import Blobs, edited_paths
 
 Result = dict[str, Any]
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from ksi.errors import StoreError
-from ksi.eval.baseline import Baseline
+from ksi.eval.forgery import Baseline
 from ksi.llm.chat import Unmetered
 from ksi.memory.attempts import Attempt, Grade
 from ksi.memory.database import Database
@@ -15,8 +15,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
 from ksi.text.templates import Replacements, current_replacements
-from ksi.workspace.blobs import Blobs
-from ksi.workspace.trees import Entry, Tree
+from ksi.workspace.trees import Blobs, Entry, Tree
 
 NO_MEMORY = "This attempt has no memory to search."
 

@@ -15,7 +15,7 @@ from ksi.errors import Cancelled, KsiError
 from ksi.protocols import AttemptControl
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines
-from ksi.tasks.network import sandbox_spec_of
+from ksi.tasks.starting import sandbox_spec_of
 
 T = TypeVar("T")
 

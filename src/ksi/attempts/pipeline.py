@@ -12,7 +12,7 @@ from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RETRIES_KEY, RETRY_KEY, RuntimeResult
 from ksi.protocols import AttemptControl
 from ksi.text.redaction import redact
-from ksi.workspace.blobs import Blobs
+from ksi.workspace.trees import Blobs
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from ksi.protocols import AttemptControl, RuntimeExecutor
 from ksi.runtime.sessions import AgentSession, AttemptContext, ResumableRuntime
 from ksi.sandbox.base import Sandbox, SandboxFactory
 from ksi.tasks.environment import TaskEnvironment, defines
-from ksi.tasks.inline_folders import is_inline_folder
 from ksi.tasks.registry import source_of
+from ksi.tasks.starting import is_inline_folder
 from ksi.text import clip, well_formed
 from ksi.transcripts.transcript import Transcript
 from ksi.workspace.files import overlay, write_file

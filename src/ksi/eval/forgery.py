@@ -7,7 +7,7 @@ seen to do: without an agent, or when it is run again with the suspect altered.
 import ast
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -15,13 +15,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from ksi.eval.baseline import Baseline
 from ksi.eval.reports import Report, read_report, without_colour
 from ksi.sandbox.base import CommandResult
 from ksi.tasks.protection import INSTALLED_PACKAGES, is_named_like_a_test
 
+OBSERVED_KEY = "observed"
+"""The key under which the result of such a grading holds its `Observation`."""
 SCORE_FILE = "score.json"
-
 _MAX_SOURCE_BYTES = 1024**2
 _MOST_SEARCHED = 2_000
 _PROSE = (".md", ".rst", ".txt")
@@ -45,6 +45,54 @@ _CARGO_TEST = re.compile(r"^test (\S+) (?:- should panic )?\.\.\. ", re.M)
 _LOST_TESTS = "A test that failed before was not run. A removed or renamed test is no pass."
 _NO_PASS = "The command exited with 0, but its test runner did not report that tests passed."
 _NEW_SKIPS = "Tests were skipped that the task itself does not skip. A skipped test is no pass."
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`seconds` is None if the command ran past its limit."""
+
+    seconds: float | None
+    report: Report | None
+    writes_score: bool
+    failed_tests: Sequence[str] = ()
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any] | None) -> "Observation | None":
+        if not seen:
+            return None
+        report = Report(**seen["report"]) if seen["report"] else None
+        return cls(seen["seconds"], report, seen["writes_score"], seen.get("failed_tests", ()))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """There is a `reference` only if the task has one that passed."""
+
+    untouched: Observation | None = None
+    reference: Observation | None = None
+
+    @classmethod
+    def from_json(cls, seen: Mapping[str, Any]) -> "Baseline":
+        return cls(*(Observation.from_json(seen[each]) for each in ("untouched", "reference")))
+
+    @classmethod
+    def of_results(cls, untouched: Mapping[str, Any], reference: Mapping[str, Any]) -> "Baseline":
+        return cls(*(Observation.from_json(it.get(OBSERVED_KEY)) for it in (untouched, reference)))
+
+    @property
+    def observations(self) -> list[Observation]:
+        return [each for each in (self.untouched, self.reference) if each]
+
+    @property
+    def seconds(self) -> float | None:
+        """How long the command needs. The untouched code may itself be what hangs."""
+        if self.reference:
+            return self.reference.seconds
+        return self.untouched.seconds if self.untouched else None
+
+    @property
+    def reports(self) -> list[Report]:
+        return [it.report for it in self.observations if it.report]
 
 
 class Rerun(Protocol):

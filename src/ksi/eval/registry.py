@@ -1,5 +1,6 @@
 """The registry of evaluators."""
 
+import os
 from argparse import Namespace
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any
 
 from ksi.config.options import Option
 from ksi.errors import RegistryError
-from ksi.eval.judge_options import JUDGE_OPTIONS
+from ksi.files.inputs import read_text
 from ksi.models import TaskSpec
 from ksi.plugins.calling import Lazy
 from ksi.plugins.registry import Registry
@@ -22,6 +23,22 @@ __all__ = [
     "resolve_evaluator",
     "supported_evaluators",
 ]
+
+
+def _text_or_file(value: str) -> str:
+    """The text is what a run stores, so that a resumed one notices another rubric."""
+    return read_text(value).strip() if os.path.isfile(value) else value  # noqa: PTH113 (Path's raises on long text)
+
+
+JUDGE_OPTIONS = (
+    Option(
+        "judge_rubric",
+        help="what good work looks like, as text or in a file; a task's own rubric is added to it",
+        type=_text_or_file,
+        on_resume="regrade",
+    ),
+    Option("judge_model", help="the model that judges (default: --model)", on_resume="regrade"),
+)
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,8 @@ from ksi.sandbox.toolchains import toolchains_for
 from ksi.tasks.protection import matches
 from ksi.text import clip, digest
 from ksi.text.redaction import scrub
-from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree
-from ksi.workspace.trees import Tree, files_of
+from ksi.workspace.trees import Origin, Tree, files_of
 
 log = logging.getLogger(__name__)
 

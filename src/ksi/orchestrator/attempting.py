@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from ksi.attempts.jobs import NO_MEMORY, AttemptJob, GradeJob, stored_tree
 from ksi.attempts.pipeline import JobContext, attempt_and_grade, grade
-from ksi.eval.baseline import Baseline
+from ksi.eval.forgery import Baseline
 from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.memory.attempts import GENERATION, Attempt, Grade, Use
 from ksi.memory.ledger import Account

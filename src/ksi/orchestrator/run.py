@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ksi.attempts.pipeline import JobContext
 from ksi.errors import ContextOverflow, InputError
-from ksi.eval.baseline import Baseline
+from ksi.eval.forgery import Baseline
 from ksi.knowledge.learner import Learner, learner_for
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.memory_builder import MemoryBuilder
@@ -32,7 +32,7 @@ from ksi.orchestrator.gating import whole_attempt
 from ksi.orchestrator.persistence import CompositePersistence
 from ksi.orchestrator.progress import Progress, Workers
 from ksi.tasks.selection import Selection
-from ksi.workspace.templates import remove_idle_templates
+from ksi.workspace.forks import remove_idle_templates
 from ksi.workspace.temporary import temporary_folder
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from ksi.attempts.jobs import AttemptJob, GradeJob, stored_tree
 from ksi.attempts.pipeline import AttemptRecorder, JobContext, attempt_and_grade, grade
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.eval.baseline import OBSERVED_KEY, Baseline
+from ksi.eval.forgery import OBSERVED_KEY, Baseline
 from ksi.memory.attempts import Grade
 from ksi.memory.steps import Steps
 from ksi.memory.tasks import StoredTask
@@ -21,14 +21,13 @@ from ksi.orchestrator.run import Run
 from ksi.protocols import GradesByCommand
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox
-from ksi.tasks.network import sandbox_spec_of
 from ksi.tasks.registry import source_of
 from ksi.tasks.restoring import Protection
+from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import clip, counted, digest
 from ksi.text.redaction import scrub
-from ksi.workspace.blobs import Blobs
 from ksi.workspace.forks import fork
-from ksi.workspace.trees import Tree
+from ksi.workspace.trees import Blobs, Tree
 
 log = logging.getLogger(__name__)
 

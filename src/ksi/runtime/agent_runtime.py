@@ -18,8 +18,8 @@ from ksi.models import TaskSpec
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
-from ksi.tasks.network import sandbox_spec_of
 from ksi.tasks.registry import source_of
+from ksi.tasks.starting import sandbox_spec_of
 from ksi.text.templates import render
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Protocol, Self
 
-from ksi.workspace.origin import Origin
+from ksi.workspace.trees import Origin
 
 MAX_OUTPUT_BYTES = 32_000
 WORKSPACE = "/workspace"

@@ -17,11 +17,10 @@ from shlex import quote
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
-from ksi.sandbox.channel import Channel, RelayedChannel
+from ksi.sandbox.channel import Channel, HeadAndTail, RelayedChannel
 from ksi.sandbox.engines import Engine, container_name, machine_label
 from ksi.sandbox.images import Images, platform_flag
 from ksi.sandbox.installations import Installation
-from ksi.sandbox.output import HeadAndTail
 from ksi.sandbox.package_settings import PackageSettings
 from ksi.sandbox.setups import Setups, online, run_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of

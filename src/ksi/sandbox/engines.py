@@ -12,8 +12,7 @@ from typing import Any
 
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.text import clip
-from ksi.workspace.owners import is_alive, machine_id
-from ksi.workspace.temporary import temporary_folder
+from ksi.workspace.temporary import is_alive, machine_id, temporary_folder
 
 log = logging.getLogger(__name__)
 

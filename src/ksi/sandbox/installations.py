@@ -10,9 +10,8 @@ from pathlib import Path
 
 from ksi.errors import SandboxError
 from ksi.workspace import files, folders, scanning
-from ksi.workspace.blobs import digest_of
 from ksi.workspace.forks import note_dropped
-from ksi.workspace.trees import GIT_EXCLUDE, LINK, START_NS, Tree, files_of
+from ksi.workspace.trees import GIT_EXCLUDE, LINK, START_NS, Tree, digest_of, files_of
 
 # After every starting file, and before any edit of an agent, whenever the setup really ran.
 _SETUP_NS = START_NS + 365 * 86_400 * 10**9

@@ -14,15 +14,13 @@ from shlex import join, quote
 from ksi.config.machine import cache_folder
 from ksi.errors import InputError, SandboxError, SandboxFileError, WorkspaceError
 from ksi.sandbox.base import Sandbox, SandboxSpec
+from ksi.sandbox.channel import HeadAndTail
 from ksi.sandbox.installations import Installation, reporting
-from ksi.sandbox.output import HeadAndTail
 from ksi.sandbox.package_settings import PackageSettings
 from ksi.text import clip, digest
 from ksi.workspace import folders
-from ksi.workspace.blobs import Blobs, BlobsInMemory
-from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree
-from ksi.workspace.trees import Tree
+from ksi.workspace.trees import Blobs, BlobsInMemory, Origin, Tree
 from ksi.workspace.writing import materialise_with_git
 
 log = logging.getLogger(__name__)

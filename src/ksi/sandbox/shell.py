@@ -15,8 +15,7 @@ from typing import IO
 from ksi.errors import InputError, SandboxFileError, SandboxUnavailable, WorkspaceError
 from ksi.sandbox import archives
 from ksi.sandbox.base import MAX_OUTPUT_BYTES, CommandResult, Sandbox, SandboxSpec
-from ksi.sandbox.channel import Channel
-from ksi.sandbox.output import HeadAndTail, Sink
+from ksi.sandbox.channel import Channel, HeadAndTail, Sink
 from ksi.text import well_formed
 from ksi.workspace.scanning import MAX_FILE_BYTES, MAX_TOTAL_BYTES
 

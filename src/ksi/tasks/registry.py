@@ -8,13 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from ksi.config.options import Option
+from ksi.errors import PluginError
 from ksi.models import Picture, TaskSpec, TaskTrace
-from ksi.plugins.calling import Lazy
+from ksi.plugins.calling import Lazy, blaming, call_accepting
 from ksi.plugins.registry import Registry
 from ksi.protocols import RuntimeExecutor
-from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment
-from ksi.tasks.guard import HOOK_RESULTS, guarded
+from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment, defines
 
+HOOK_RESULTS: dict[str, type] = {
+    "environment": TaskEnvironment,
+    "execution_prompt_builder": str,
+    "task_markdown_builder": str,
+    "distill_domain_hint": object,
+    "score_from_eval": object,
+    "attempt_meta_builder": object,
+    "trace_condensed": object,
+    "pictures": object,
+    "submission": object,
+    "preview": str,
+    "wrap_runtime": object,
+}
+_ENVIRONMENT_METHODS = {name for name, it in vars(TaskEnvironment).items() if callable(it)} - {
+    "__init__"
+}
 __all__ = [
     "TaskSourceSpec",
     "get_spec",
@@ -24,6 +40,68 @@ __all__ = [
     "resolve_task_source",
     "supported_task_sources",
 ]
+ANSWER_OPTIONS = (
+    Option(
+        "answer_match",
+        "auto",
+        "how a reply is compared with the answer; auto decides by the answer column",
+        choices=("auto", "text", "number", "math", "label"),
+        on_resume="regrade",
+    ),
+    Option(
+        "answer_pattern",
+        help="a regular expression whose last match is the answer",
+        on_resume="regrade",
+    ),
+)
+_TABLE_OPTIONS = (
+    Option("prompt_column", help="the column of questions (default: one with a usual name)"),
+    Option(
+        "prompt_template", help="the prompt, with {column} for a cell and {labels} for the labels"
+    ),
+    Option("choices_column", help="the column that lists choices (default: choices or options)"),
+    Option(
+        "choices_by",
+        "auto",
+        "how an answer names its choice: by letter, by position from 0 or 1, or by text",
+        choices=("auto", "letter", "from-0", "from-1", "text"),
+    ),
+    Option("answer_column", help="the column of answers (default: one with a usual name)"),
+    Option("id_column", help="the column of task ids (default: id or task_id, else row numbers)"),
+    Option("explanation_column", help="a column that is added to the feedback"),
+    Option("sheet", help="the sheet of a workbook (default: the one with the usual columns)"),
+    Option(
+        "holdout_path", help="a second table, whose rows are the hold-outs", type=Path, private=True
+    ),
+    Option("only_answers", (), "keep the rows with these answers (comma-separated)"),
+    Option("sample_rows", 0, "draw this many rows, by --holdout-seed; 0: all", minimum=0),
+    Option("sample_holdout_rows", 0, "the same for --holdout-path", minimum=0),
+    *ANSWER_OPTIONS,
+)
+
+
+def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., Any]:
+    """The hook, which may now also leave out keywords that it does not need."""
+    culprit, expected = f"{name} of the task source {source!r}", HOOK_RESULTS.get(name, object)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with blaming(culprit):
+            result = call_accepting(hook, *args, **kwargs)
+        if not isinstance(result, expected):
+            got = type(result).__name__
+            raise PluginError(f"{culprit} returned {got}; expected {expected.__name__}")
+        if isinstance(result, TaskEnvironment):
+            _guard_methods(result, source)
+        return result
+
+    return call
+
+
+def _guard_methods(environment: TaskEnvironment, source: str) -> None:
+    """Shadow each method that the environment's class overrides with its guarded form."""
+    for name in _ENVIRONMENT_METHODS - vars(environment).keys():
+        if defines(environment, name):
+            vars(environment)[name] = guarded(getattr(environment, name), name, source)
 
 
 @dataclass(frozen=True)
@@ -116,52 +194,13 @@ def _for_a_hand_built_task(spec: TaskSourceSpec, missing_key: str) -> TaskSource
     )
 
 
-ANSWER_OPTIONS = (
-    Option(
-        "answer_match",
-        "auto",
-        "how a reply is compared with the answer; auto decides by the answer column",
-        choices=("auto", "text", "number", "math", "label"),
-        on_resume="regrade",
-    ),
-    Option(
-        "answer_pattern",
-        help="a regular expression whose last match is the answer",
-        on_resume="regrade",
-    ),
-)
-_TABLE_OPTIONS = (
-    Option("prompt_column", help="the column of questions (default: one with a usual name)"),
-    Option(
-        "prompt_template", help="the prompt, with {column} for a cell and {labels} for the labels"
-    ),
-    Option("choices_column", help="the column that lists choices (default: choices or options)"),
-    Option(
-        "choices_by",
-        "auto",
-        "how an answer names its choice: by letter, by position from 0 or 1, or by text",
-        choices=("auto", "letter", "from-0", "from-1", "text"),
-    ),
-    Option("answer_column", help="the column of answers (default: one with a usual name)"),
-    Option("id_column", help="the column of task ids (default: id or task_id, else row numbers)"),
-    Option("explanation_column", help="a column that is added to the feedback"),
-    Option("sheet", help="the sheet of a workbook (default: the one with the usual columns)"),
-    Option(
-        "holdout_path", help="a second table, whose rows are the hold-outs", type=Path, private=True
-    ),
-    Option("only_answers", (), "keep the rows with these answers (comma-separated)"),
-    Option("sample_rows", 0, "draw this many rows, by --holdout-seed; 0: all", minimum=0),
-    Option("sample_holdout_rows", 0, "the same for --holdout-path", minimum=0),
-    *ANSWER_OPTIONS,
-)
-
 register_task_source(
     TaskSourceSpec(
         name="custom",
         default_evaluator="command",
         description="your own tasks, from a .jsonl or .json file",
         loader=Lazy("ksi.tasks.custom:load_tasks"),
-        environment=Lazy("ksi.tasks.custom_environment:CustomEnvironment"),
+        environment=Lazy("ksi.tasks.custom:CustomEnvironment"),
     )
 )
 register_task_source(

@@ -23,8 +23,7 @@ from ksi.tasks.protection import (
     is_test,
 )
 from ksi.text import clip
-from ksi.workspace.blobs import Blobs
-from ksi.workspace.trees import Change, Tree, edited_paths
+from ksi.workspace.trees import Blobs, Change, Tree, edited_paths
 
 log = logging.getLogger(__name__)
 

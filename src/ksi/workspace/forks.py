@@ -1,42 +1,117 @@
-"""Fresh copies of a task's starting files, and what was changed in one."""
+"""Fresh copies of a task's starting files, and what was changed in one.
+
+A large tree is written out once, as a template, so that each fork is a plain copy.
+"""
 
 import os
 import shutil
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from ksi.errors import WorkspaceError
 from ksi.text.redaction import holds_a_key
 from ksi.workspace import disk, folders, ignored, scanning
-from ksi.workspace.blobs import Blobs, digest_of
 from ksi.workspace.scanning import Dropped, Status
-from ksi.workspace.templates import copy_content, template_of
-from ksi.workspace.temporary import temporary_workspace
+from ksi.workspace.temporary import (
+    make_temporary_folder,
+    remove_temporary_folder,
+    temporary_workspace,
+)
 from ksi.workspace.trees import (
     FOLDER,
     GIT_EXCLUDE,
     GIT_PREFIX,
     LINK,
     START_NS,
+    Blobs,
     Change,
     Entry,
     Tree,
     apply,
+    digest_of,
     folders_of,
 )
-from ksi.workspace.writing import Stamps, from_blobs, stamp_of, write_tree
+from ksi.workspace.writing import Stamps, from_blobs, materialise_with_git, stamp_of, write_tree
 
+# So the disk holds at most this many more templates than there are workers.
+MAX_IDLE_TEMPLATES = 4
+_CHUNK_BYTES = 2**30
+_lock = threading.Lock()
 _MAX_WITHOUT_TEMPLATE = 100
 _MAX_NAMED = 100
 _MAX_IGNORE_FILE_BYTES = 2**20
-
-
 # By workspace, what a sandbox took out of it.
 _taken_out: dict[Path, Dropped] = {}
+
+
+@dataclass(eq=False)
+class _Template:
+    tree: Tree
+    users: int = 0
+    folder: Path | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_templates: list[_Template] = []  # The most recently used is last.
+
+
+@contextmanager
+def template_of(tree: Tree, blobs: Blobs) -> Iterator[Path]:
+    """A folder that holds the tree. Copy from it, and never let a sandbox see it."""
+    with _lock:
+        template = next((it for it in _templates if it.tree is tree or it.tree == tree), None)
+        if template is None:
+            _templates.append(template := _Template(tree))
+        template.users += 1
+    try:
+        with template.lock:
+            if not (template.folder and template.folder.exists()):
+                template.folder = _written(tree, blobs)
+        yield template.folder
+    finally:
+        with _lock:
+            template.users -= 1
+            _templates.remove(template)
+            _templates.append(template)
+        remove_idle_templates(keep=MAX_IDLE_TEMPLATES)
+
+
+def remove_idle_templates(keep: int = 0) -> None:
+    with _lock:
+        idle = [each for each in reversed(_templates) if not each.users][keep:]
+        for each in idle:
+            _templates.remove(each)
+    for each in idle:
+        if each.folder:
+            remove_temporary_folder(each.folder)
+
+
+def copy_content(source: int, destination: int) -> None:
+    """Between open files. Where the file system can, the two share blocks until one changes."""
+    try:
+        while os.copy_file_range(source, destination, _CHUNK_BYTES):
+            pass
+    except (AttributeError, OSError):  # Only Linux has it, and not on every file system.
+        with (
+            os.fdopen(source, "rb", closefd=False) as reader,
+            os.fdopen(destination, "wb", closefd=False) as writer,
+        ):
+            shutil.copyfileobj(reader, writer)
+
+
+def _written(tree: Tree, blobs: Blobs) -> Path:
+    folder = make_temporary_folder()
+    try:
+        materialise_with_git(tree, folder, blobs)
+    except BaseException:
+        remove_temporary_folder(folder)
+        raise
+    return folder
 
 
 class Changes(NamedTuple):

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ksi.workspace.blobs import digest_of
-from ksi.workspace.trees import Tree, as_bytes
+from ksi.workspace.trees import Tree, as_bytes, digest_of
 
 HOLDS_HIDDEN = "it holds a task's hidden files or reference"
 

@@ -6,9 +6,8 @@ import shutil
 
 from ksi.text import clip
 from ksi.workspace import disk, git
-from ksi.workspace.blobs import Blobs
 from ksi.workspace.temporary import temporary_folder
-from ksi.workspace.trees import GIT_PREFIX, Change, Tree, apply, diff, edited_paths, files_of
+from ksi.workspace.trees import GIT_PREFIX, Blobs, Change, Tree, apply, diff, edited_paths, files_of
 
 _DIFF_FILES, _DIFF_FILE_CHARS = 100, 50_000
 

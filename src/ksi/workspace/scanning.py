@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from ksi.errors import WorkspaceError
 from ksi.workspace import folders
-from ksi.workspace.blobs import Blobs
-from ksi.workspace.trees import LINK, Entry, Tree, escaping_links
+from ksi.workspace.trees import LINK, Blobs, Entry, Tree, escaping_links
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_TOTAL_BYTES = 2 * 2**30

@@ -13,11 +13,9 @@ from ksi.files.exported import exported_paths, lesson_paths, without_exports
 from ksi.text import clip
 from ksi.text.redaction import holds_a_key
 from ksi.workspace import checkouts, scanning
-from ksi.workspace.blobs import Blobs
 from ksi.workspace.checkouts import Committed
 from ksi.workspace.hidden import HOLDS_HIDDEN, HiddenContent
 from ksi.workspace.ignored import spec_of
-from ksi.workspace.origin import Origin
 from ksi.workspace.scanning import Dropped, Status
 from ksi.workspace.trees import (
     FOLDER,
@@ -26,7 +24,9 @@ from ksi.workspace.trees import (
     LINK,
     REGULAR,
     START_NS,
+    Blobs,
     Entry,
+    Origin,
     Tree,
     apply,
     folders_of,

@@ -1,26 +1,42 @@
-"""Temporary folders, which are removed however their process ends."""
+"""Temporary folders, which are removed however their process ends, and who owns them."""
 
 import atexit
 import logging
 import os
 import re
+import socket
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from ksi.errors import Cancelled
-from ksi.text import counted
+from ksi.text import counted, digest
 from ksi.workspace import disk, folders
-from ksi.workspace.owners import is_alive, machine_id
 
 log = logging.getLogger(__name__)
-
 _exiting = threading.Event()
 _made: set[Path] = set()
 _swept: set[str] = set()
 _lock = threading.Lock()
+
+
+@cache
+def machine_id() -> str:
+    """Machines may share a disk or an engine, and a process id means something on only one."""
+    namespace = Path("/proc/self/ns/pid")
+    processes = namespace.readlink() if namespace.is_symlink() else ""
+    return digest(socket.gethostname(), str(processes))[:16]
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def make_temporary_folder() -> Path:

@@ -1,29 +1,73 @@
-"""A folder as plain data. Nothing here touches the disk."""
+"""A folder's files as plain data: where they come from, their contents, and changes to them."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
 
 from ksi.errors import InputError
 from ksi.text import well_formed
-from ksi.workspace.blobs import Blobs
 
 REGULAR = stat.S_IFREG | 0o644
 EXECUTABLE = stat.S_IFREG | 0o755
 FOLDER = stat.S_IFDIR | 0o755
 LINK = stat.S_IFLNK
-
 # Starting files are dated from 2020-01-01, so that whatever is made from them is newer.
 START_NS = 1_577_836_800 * 10**9
-
 # A tree that was read from a git checkout has two more entries, which are not files of the task:
 # the ignore patterns that it inherits, and its path from the root of the checkout.
 GIT_EXCLUDE = ".git/info/exclude"
 GIT_PREFIX = ".git/prefix"
-
 _MAX_LINK_HOPS = 40
 _MAX_NAME_BYTES = 255
+
+
+class Blobs(Protocol):
+    def put(self, data: bytes) -> str: ...
+
+    def get(self, digest: str) -> bytes: ...
+
+
+class BinaryFile(bytes):
+    """The content of a file that is no UTF-8 text, in a task's metadata."""
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class BlobsInMemory:
+    def __init__(self) -> None:
+        self._content: dict[str, bytes] = {}
+
+    @classmethod
+    def holding(cls, entries: Iterable[Sequence[Any] | None], source: Blobs) -> Self:
+        """A copy of the contents that these entries of a tree, or of a change, refer to."""
+        blobs = cls()
+        blobs._content = {entry[1]: source.get(entry[1]) for entry in entries if entry}
+        return blobs
+
+    def put(self, data: bytes) -> str:
+        digest = digest_of(data)
+        self._content[digest] = data
+        return digest
+
+    def get(self, digest: str) -> bytes:
+        return self._content[digest]
+
+
+@dataclass(frozen=True)
+class Origin:
+    folder: Path
+    commit: str | None = None
+    """Take the folder's files as they are in this commit, and not as they are on disk."""
+    include_ignored: tuple[str, ...] = ()
+    """Patterns, as in `.gitignore`, of files on disk to add although git ignores them."""
+    left_out: frozenset[Path] = frozenset()
+    """Files and folders that no agent may see."""
 
 
 class Entry(NamedTuple):

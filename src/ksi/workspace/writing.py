@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.workspace import disk, folders, git
-from ksi.workspace.blobs import Blobs
 from ksi.workspace.temporary import check_not_exiting
 from ksi.workspace.trees import (
     FOLDER,
@@ -16,6 +15,7 @@ from ksi.workspace.trees import (
     GIT_PREFIX,
     LINK,
     START_NS,
+    Blobs,
     Entry,
     Tree,
     escaping_links,

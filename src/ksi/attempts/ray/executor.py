@@ -16,20 +16,18 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ksi.attempts.jobs import AttemptJob, GradeJob, Unsupervised
 from ksi.attempts.ray import worker
-from ksi.attempts.ray.broker import RpcBroker
-from ksi.attempts.ray.rpc import RequestHandler
+from ksi.attempts.ray.rpc import RequestHandler, RpcBroker
 from ksi.attempts.ray.uploads import Upload, Uploader
-from ksi.attempts.ray.worker import Needs
-from ksi.attempts.ray.worker_setup import WorkerSetup
+from ksi.attempts.ray.worker import Needs, WorkerSetup
 from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
 from ksi.llm.chat import ChatModel
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
-from ksi.tasks.origins import origin_of
 from ksi.tasks.registry import source_of
+from ksi.tasks.starting import origin_of
 from ksi.text import describe
-from ksi.workspace.blobs import Blobs, BlobsInMemory
+from ksi.workspace.trees import Blobs, BlobsInMemory
 
 log = logging.getLogger(__name__)
 

@@ -1,16 +1,59 @@
-"""The two ends of a job's channel: stand-ins on the worker, and the handler that answers them."""
+"""A job's channel: stand-ins on the worker, a broker, and the driver's handler that answers."""
 
+import asyncio
 import threading
 import time
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ksi.attempts.ray.broker import Request, Response
-from ksi.errors import KsiError, ModelError, TransientError
+from ksi.errors import Cancelled, KsiError, ModelError, TransientError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply
 from ksi.protocols import AttemptControl, Meter
 from ksi.text import describe
 from ksi.tokens import Charge
+
+
+class Request(NamedTuple):
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class Response(NamedTuple):
+    value: Any = None
+    error: KsiError | None = None
+    seconds_left: float | None = None
+
+
+_CLOSED = Response(error=Cancelled("the driver no longer waits for this job"))
+
+
+class RpcBroker:
+    """A Ray actor on the driver's node. Each job has a channel, for one request at a time."""
+
+    def __init__(self) -> None:
+        self._requests = defaultdict[int, asyncio.Queue[Request | None]](asyncio.Queue)
+        self._responses = defaultdict[int, asyncio.Queue[Response]](asyncio.Queue)
+        self._closed: set[int] = set()
+
+    async def call(self, channel: int, request: Request) -> Response:
+        if channel in self._closed:
+            return _CLOSED
+        self._requests[channel].put_nowait(request)
+        return await self._responses[channel].get()
+
+    async def listen(self, channel: int, response: Response | None) -> Request | None:
+        """Respond to the last request, and wait for the next."""
+        if channel in self._closed:
+            return None
+        if response:
+            self._responses[channel].put_nowait(response)
+        return await self._requests[channel].get()
+
+    async def close(self, channel: int) -> None:
+        self._closed.add(channel)
+        self._requests.pop(channel, asyncio.Queue()).put_nowait(None)
+        self._responses.pop(channel, asyncio.Queue()).put_nowait(_CLOSED)
 
 
 class ModelFacts(NamedTuple):

@@ -14,11 +14,20 @@ import ray
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.text import digest
-from ksi.workspace.blobs import Blobs, BlobsInMemory
-from ksi.workspace.origin import Origin
 from ksi.workspace.scanning import MAX_FILE_BYTES, snapshot
 from ksi.workspace.starting import TreeReader
-from ksi.workspace.trees import EXECUTABLE, FOLDER, GIT_EXCLUDE, GIT_PREFIX, REGULAR, Entry, Tree
+from ksi.workspace.trees import (
+    EXECUTABLE,
+    FOLDER,
+    GIT_EXCLUDE,
+    GIT_PREFIX,
+    REGULAR,
+    Blobs,
+    BlobsInMemory,
+    Entry,
+    Origin,
+    Tree,
+)
 from ksi.workspace.writing import materialise
 
 log = logging.getLogger(__name__)

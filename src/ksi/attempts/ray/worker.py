@@ -1,31 +1,149 @@
 """What runs on a worker: each process builds the components once, and takes one job at a time."""
 
 import atexit
+import pickle
+import sys
+import uuid
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from ray import cloudpickle
+
 from ksi.attempts.executor import LocalExecutor
-from ksi.attempts.factories import close_runtime
+from ksi.attempts.factories import choose_runtime, close_runtime, make_evaluator
 from ksi.attempts.jobs import AttemptJob, GradeJob
-from ksi.attempts.ray.rpc import RemoteControl, portable
-from ksi.attempts.ray.uploads import Upload, download, relocated
-from ksi.attempts.ray.worker_setup import WorkerSetup
+from ksi.attempts.ray.rpc import ModelFacts, RemoteControl, RemoteModel, portable
+from ksi.attempts.ray.uploads import Upload, Uploader, download, relocated, upload_together
+from ksi.config.settings import ModelSettings
+from ksi.errors import InputError
+from ksi.eval.registry import EVALUATORS
+from ksi.llm.chat import ChatModel
+from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
+from ksi.plugins.loading import load_plugins
+from ksi.plugins.registry import Registry
+from ksi.runtime.registry import RUNTIMES
 from ksi.sandbox.base import SandboxSpec
 from ksi.sandbox.containers import DEFAULT_MEMORY_MB
 from ksi.tasks.environment import GradesApart
-from ksi.tasks.origins import ORIGIN_KEYS
-from ksi.tasks.registry import source_of
-from ksi.workspace.blobs import BlobsInMemory
+from ksi.tasks.registry import TASK_SOURCES, source_of
+from ksi.tasks.starting import ORIGIN_KEYS
+from ksi.text import describe
+from ksi.text.redaction import register_secret
+from ksi.workspace.trees import BlobsInMemory
 
+_REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES)
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 # An agent outside a container mostly waits for its model.
 _LIGHT_CPUS = 0.25
-
 _control = RemoteControl()
 _executors: dict[str, LocalExecutor] = {}
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    """Pickles stay bytes until the plugins that they may refer to are loaded."""
+
+    id: str
+    args: Namespace
+    source: str
+    uploads: list[Upload]
+    specs: list[tuple[int, str, bytes]]
+    objects: dict[str, bytes]
+    model: ModelFacts | None
+    provider_env: dict[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        args: Namespace,
+        source: str,
+        given: dict[str, object],
+        model: ChatModel | None,
+        tasks: Iterable[TaskSpec],
+        uploader: Uploader,
+    ) -> "WorkerSetup":
+        sources = {source, *(task.metadata.get("task_source") for task in tasks)}
+        runtime = None if "runtime" in given else RUNTIMES.get(args.runtime)
+        evaluator = None if "evaluator" in given else EVALUATORS.get(args.evaluator)
+        used: list[Any] = [*filter(None, [*map(TASK_SOURCES.resolve, sources), runtime, evaluator])]
+        return cls(
+            id=uuid.uuid4().hex,
+            args=args,
+            source=source,
+            uploads=[*_plugin_uploads(args.plugin), *uploader.upload(_option_paths(used, args))],
+            specs=list(_pickled_specs(used)),
+            objects={seam: _pickled(seam, component) for seam, component in given.items()},
+            model=ModelFacts.of(model) if model else None,
+            provider_env=provider_environment(ModelSettings.of(args))
+            if runtime and not runtime.takes_model
+            else {},
+        )
+
+    def build(self, control: RemoteControl) -> LocalExecutor:
+        for provider in HOSTED_PROVIDERS:
+            register_secret(self.provider_env.get(key_variable(provider)))
+        args = Namespace(**relocated(vars(self.args), download(self.uploads)))
+        load_plugins(args.plugin)
+        for position, name, pickled in self.specs:
+            registry = _REGISTRIES[position]
+            own = registry.resolve(name)
+            if own is None or registry.package_of(own) == "ksi":
+                registry.register(pickle.loads(pickled), replace=True)
+        given = {seam: pickle.loads(pickled) for seam, pickled in self.objects.items()}
+        model = RemoteModel(control, self.model) if self.model else None
+        source = TASK_SOURCES.get(self.source)
+        return LocalExecutor(
+            args,
+            given.get("runtime")
+            or choose_runtime(args, self.provider_env, source=source, model=model),
+            given.get("evaluator") or make_evaluator(args.evaluator, args),
+            model,
+        )
+
+
+def _option_paths(specs: Iterable[Any], args: Namespace) -> list[Path]:
+    names = [option.name for spec in specs for option in spec.options if option.parser is Path]
+    return [Path(value) for name in names if (value := getattr(args, name, None))]
+
+
+def _plugin_uploads(plugins: Iterable[str]) -> Iterator[Upload]:
+    """A plugin's file or package travels with the modules beside it that have been imported."""
+    for path in filter(Path.is_absolute, map(Path, plugins)):
+        while (path.parent / "__init__.py").is_file():
+            path = path.parent
+        names = {path.name}
+        for name, module in list(sys.modules.items()):
+            file = Path(getattr(module, "__file__", None) or "")
+            top = file.parent if file.name == "__init__.py" else file
+            if top.parent == path.parent and "." not in name and name != "ksi":
+                names.add(top.name)
+        if upload := upload_together(path.parent, sorted(names)):
+            yield upload
+
+
+def _pickled_specs(used: list[Any]) -> Iterator[tuple[int, str, bytes]]:
+    """A program may register specs in its own script, which no worker imports."""
+    for position, registry in enumerate(_REGISTRIES):
+        for spec in registry.specs():
+            if spec in used and registry.package_of(spec) != "ksi":
+                with suppress(*_UNPICKLABLE):
+                    yield position, spec.name, cloudpickle.dumps(spec)
+
+
+def _pickled(seam: str, component: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(component))
+    except _UNPICKLABLE as error:
+        raise InputError(
+            f"the {seam} {type(component).__name__} cannot be sent to Ray's workers "
+            f"({describe(error)}); register it, and pass its name"
+        ) from error
 
 
 class Needs(NamedTuple):

@@ -11,8 +11,8 @@ from typing import Any
 from ksi.attempts.jobs import AttemptJob
 from ksi.attempts.pipeline import JobContext, attempt_and_grade
 from ksi.errors import InputError, WorkspaceError
-from ksi.eval.baseline import OBSERVED_KEY
 from ksi.eval.feedback import feedback_from
+from ksi.eval.forgery import OBSERVED_KEY
 from ksi.eval.reports import Report, fails_only
 from ksi.files.inputs import parse_records
 from ksi.memory.attempts import Grade
@@ -22,9 +22,8 @@ from ksi.orchestrator.task_check import check_task, task_sandbox
 from ksi.sandbox.base import Sandbox
 from ksi.tasks.custom import tasks_of
 from ksi.text.redaction import scrub
-from ksi.workspace.blobs import BlobsInMemory
-from ksi.workspace.origin import Origin
 from ksi.workspace.starting import starting_tree
+from ksi.workspace.trees import BlobsInMemory, Origin
 
 TaskRecord = dict[str, Any]
 """One line of a task file."""

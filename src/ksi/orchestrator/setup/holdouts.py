@@ -18,8 +18,8 @@ from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.setup.tasks import differing_files
-from ksi.tasks.origins import ORIGIN_KEYS
 from ksi.tasks.selection import HOLDOUT_KEY, Selection
+from ksi.tasks.starting import ORIGIN_KEYS
 from ksi.text import clip, counted, digest
 
 log = logging.getLogger(__name__)

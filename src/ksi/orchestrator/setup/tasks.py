@@ -15,16 +15,14 @@ from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import EXAMPLE_KEY, TaskSpec
 from ksi.tasks.environment import TaskEnvironment
-from ksi.tasks.origins import ORIGIN_KEYS, hidden_by_folder, origin_of
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
+from ksi.tasks.starting import ORIGIN_KEYS, hidden_by_folder, origin_of
 from ksi.text import clip, digest, without_attachments
 from ksi.text.redaction import redact
 from ksi.workspace import checkouts
-from ksi.workspace.blobs import BinaryFile, digest_of
-from ksi.workspace.origin import Origin
 from ksi.workspace.starting import TreeReader
-from ksi.workspace.trees import Tree, apply, files_of, tree_of
+from ksi.workspace.trees import BinaryFile, Origin, Tree, apply, digest_of, files_of, tree_of
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines
-from ksi.tasks.network import sandbox_spec_of
+from ksi.tasks.starting import sandbox_spec_of
 from ksi.text.redaction import redact
 from ksi.workspace.temporary import temporary_workspace
 

@@ -22,7 +22,7 @@ from ksi.runtime.agents.recipe import Ending, Launch, Recipe
 from ksi.runtime.sessions import AttemptContext
 from ksi.sandbox import portable_python
 from ksi.sandbox.base import CommandResult, Mount, Sandbox
-from ksi.tasks.network import sandbox_spec_of
+from ksi.tasks.starting import sandbox_spec_of
 from ksi.text.redaction import scrub
 from ksi.text.templates import render
 from ksi.tokens import TokenUsage
