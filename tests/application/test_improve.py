@@ -136,7 +136,7 @@ def test_lessons_that_harm_the_validation_examples_are_not_returned():
 
     result = improve(metric=harmed, holdout=TEST[:2], validation=TEST[2:], price="1,1")
 
-    assert str(result).startswith("No lesson was kept: validation tried 1, and refused")
+    assert str(result).startswith("No lesson was kept: 1 candidate")
     assert "Learning took at least" in str(result)  # The application reports no usage.
     assert (result.before, result.after, result.lessons.lessons) == (1, 1, [])
 

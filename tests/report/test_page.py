@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import re
+from itertools import chain, repeat
 from pathlib import Path
 
 import pytest
@@ -249,15 +250,26 @@ def test_a_plain_report_says_what_the_result_of_improve_says(page):
         if example["question"].endswith("case 99?"):
             raise ValueError("no such order")
         told, is_harmed = "swordfish" in output, example["kind"] == LONG_NAME
-        return {"score": told != is_harmed, "feedback": rig.LESSON, "words": len(output.split())}
+        return {"score": told != is_harmed, "words": len(output.split())}
+
+    proposals = chain(["Be polite.", "Be brief.", "Be kind."], repeat(rig.LESSON))
+
+    def learner(prompt):
+        text = next(proposals)
+        return (
+            {"operations": [{"op": "add", "text": text}]}
+            if prompt.schema
+            else f"<lesson>{text}</lesson>"
+        )
 
     opening = "Dear team, I write to you about the order that I placed with you some time last week"
     holdout = [
         {"question": f"{opening}, case {n}?", "kind": LONG_NAME if n < 12 else "usual"}
         for n in [*range(50), 99]
     ]
-    given = {"input": "question", "model": rig.teacher(), "generations": 1, "progress": False}
-    result = ksi.improve(app, metric, rig.TRAIN, holdout=holdout, by="kind", **given)
+    given = {"input": "question", "model": ScriptedModel(learner), "progress": False}
+    given |= {"improvement_strategy": "tested", "generations": 1, "max_concurrent_forum_tasks": 1}
+    result = ksi.improve(app, metric, rig.TEST, holdout=holdout, by="kind", **given)
     page.goto(write(result.store).as_uri())
 
     assert f"better with the lessons, but worse where kind = {LONG_NAME}" in str(result)
@@ -272,6 +284,16 @@ def test_a_plain_report_says_what_the_result_of_improve_says(page):
     page.go_back()
     page.get_by_label("generation 2: unscored").click()
     expect(page.locator(".attempt")).to_contain_text("use --show-hidden")
+
+    page.get_by_role("link", name="Trials").click()
+    expect(page.locator(".entry")).to_contain_text(f"{rig.LESSON}generation 1 · Kept")
+    page.get_by_role("button", name="Refused").click()
+    page.screenshot(path="trials.png")
+    page.get_by_role("link", name="Be polite.").click()
+    expect(page.locator("main")).to_contain_text("Refused: it gained nothing")
+    page.screenshot(path="trial.png", full_page=True)
+    page.get_by_label("with it: failed").first.click()
+    expect(page.locator(".attempt")).to_contain_text("Be polite.")
 
 
 def test_the_report_of_a_comparison_says_what_ksi_compare_says(page, comparison_store, capsys):
@@ -400,12 +422,18 @@ def test_lessons_that_validation_turned_away_are_listed_with_the_reason(page):
     run_loop(tasks, validation_task_ids=validation, num_generations=1, **given)
 
     page.goto(write(loop_rig.STORE).as_uri())
-    expect(page.locator(".verdict")).to_contain_text("validation tried 1, and refused")
+    expect(page.locator(".verdict")).to_contain_text("No lesson was kept: 1 candidate")
     expect(page.locator(".stats")).to_contain_text("1 change turned away")
     page.get_by_role("link", name="Read them").click()
     page.get_by_role("button", name="Turned away (1)").click()
     expect(page.locator(".entry")).to_contain_text(rig.LESSON)
     expect(page.locator(".entry")).to_contain_text("went from 1.00 to 0.00")
+
+    page.locator(".entry").click()
+    page.get_by_role("link", name="Refused: the validation").click()
+    expect(page.get_by_label("id-b, without it: solved")).to_be_visible()
+    page.get_by_label("id-b, with it: failed").click()
+    expect(page.locator(".attempt")).to_contain_text(rig.LESSON)
 
 
 def test_a_judge_is_named_beside_its_scores(page, store):

@@ -6,7 +6,7 @@ import re
 from itertools import count
 from typing import Any
 
-from ksi.memory.attempts import Score, early_stop_of, in_words
+from ksi.memory.attempts import GENERATION, Score, early_stop_of, in_words
 from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, is_step, without_hidden
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
@@ -29,7 +29,6 @@ class AttemptViewer:
         self._experiment, self._show_hidden = experiment, show_hidden
         self._gate = Gate(experiment.solved_threshold, experiment.settings.get("visible_keys", ()))
         self._shown = experiment.lessons.shown()
-        self._never_graded = experiment.attempts.faulted()
 
     def view(self, score: Score) -> dict[str, Any]:
         trace = self._experiment.attempts.trace(score)
@@ -39,8 +38,8 @@ class AttemptViewer:
         patch_text = scrubber_for(trace.tool_trace)(patch.decode(errors="replace"))
         hidden = {"eval_result": trace.eval_result, "runtime_meta": trace.runtime_meta}
         return {
-            **self.verdict(trace),
-            "lessons_shown": self._shown.get((score.generation, score.task_id), []),
+            **self.verdict(score, trace),
+            "lessons_shown": self._lessons_shown(score),
             "transcript": self._transcript(trace, scrub),
             "patch": clip(patch_text, _PATCH_CHARS),
             "pictures": self.pictures(score.task_id, trace),
@@ -48,7 +47,7 @@ class AttemptViewer:
             **({"hidden": hidden} if self._show_hidden else {}),
         }
 
-    def verdict(self, trace: TaskTrace) -> dict[str, Any]:
+    def verdict(self, score: Score, trace: TaskTrace) -> dict[str, Any]:
         """People, unlike models, may read hold-out, unscored and flagged attempts."""
         scrub = self._scrubber(trace)
         as_if_scored = TaskTrace(
@@ -60,7 +59,7 @@ class AttemptViewer:
             native_score=0.0,
         )
         visible = self._gate.admit(as_if_scored, holdout=False)
-        readable = self._show_hidden or (trace.generation, trace.task_id) in self._never_graded
+        readable = self._show_hidden or (trace.error and self._was_never_graded(score))
         tampered = trace.eval_result.get(TAMPERED_KEY)
         stop_reason = early_stop_of(trace.runtime_meta)
         outcome = outcome_of(trace.native_score, self._gate.solved_threshold)
@@ -91,6 +90,15 @@ class AttemptViewer:
         except Exception as error:  # noqa: BLE001
             log.warning("cannot draw %s: %s", task_id, describe(error))
             return []
+
+    def _lessons_shown(self, score: Score) -> list[str]:
+        """A trial's lessons are candidates, most of which the experiment never stored."""
+        is_own = score.purpose == GENERATION
+        return self._shown.get((score.generation, score.task_id), []) if is_own else []
+
+    def _was_never_graded(self, score: Score) -> bool:
+        attempt = self._experiment.attempts.get(score.key)
+        return bool(attempt and attempt.error)
 
     def _scrubber(self, trace: TaskTrace) -> Scrubber:
         if self._show_hidden:

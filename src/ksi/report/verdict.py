@@ -7,6 +7,7 @@ from math import ceil
 from ksi.knowledge.versions import lessons_after
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
+from ksi.report.candidates import tried_changes
 from ksi.report.compare.arms import Arms, arms_of, is_trial
 from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair, compare
 from ksi.report.compare.contrast import Contrast, contrast
@@ -217,7 +218,11 @@ def _figures(found: Contrast) -> Iterator[str]:
 
 def _learning_lines(experiment: Experiment, found: Contrast | None) -> Iterator[str]:
     spend = learning_spend(experiment)
-    if not (spend.usage.total and experiment.lessons.latest()):
+    changes = list(tried_changes(experiment))
+    if changes:
+        kept = sum(each.trial.kept for each in changes)
+        yield f"Candidates on trial: {kept:,} kept, {len(changes) - kept:,} refused."
+    if not (spend.usage.total and (changes or experiment.lessons.latest())):
         return
     yield f"Learning took {spend_text(spend)}, with the attempts that it learned from."
     if found and found.billed and found.cost_verdict == "less":
@@ -231,9 +236,10 @@ def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
     if experiment.settings["args"]["no_memory"]:
         return "Memory was off, so this run has no lessons."
     lessons = experiment.lessons.latest().values()
-    general = [each for each in lessons if not each.task_id]
-    if general and all(not each.active and each.operation == "refuse" for each in general):
-        return f"No lesson was kept: validation tried {len(general):,}, and refused them all."
+    changes = list(tried_changes(experiment))
+    if changes and not any(each.active and not each.task_id for each in lessons):
+        tried = counted(len(changes), "candidate")
+        return f"No lesson was kept: {tried} went on trial, and none held up."
     if not lessons:
         return "This run has no lessons" + ("." if experiment.state == "finished" else " yet.")
     if experiment.settings.get("from_transcripts"):

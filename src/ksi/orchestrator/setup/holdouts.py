@@ -32,6 +32,7 @@ _LABELS = {HOLDOUT_KEY, "repo_path", "columns", "split", "tags", "title", "sourc
 _LABELS |= set(ORIGIN_KEYS)
 _NAMED = 20
 
+_VALIDATION_ROWS = "validation-task-rows"
 _VALIDATION_TASKS = "validation-tasks"
 
 
@@ -183,6 +184,12 @@ def split_off_validation(
 def record_validation(experiment: Experiment, validation: Sequence[StoredTask]) -> None:
     if validation:
         experiment.steps.put(_VALIDATION_TASKS, _fingerprints(validation))
+        experiment.steps.put(_VALIDATION_ROWS, [vars(task) for task in validation])
+
+
+def validation_tasks(experiment: Experiment) -> list[StoredTask]:
+    """The validation tasks, for showing their attempts."""
+    return [StoredTask(**each) for each in experiment.steps.get(_VALIDATION_ROWS) or ()]
 
 
 def validation_ids(experiment: Experiment) -> list[str]:

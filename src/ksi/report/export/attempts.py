@@ -54,7 +54,7 @@ def _rows(experiment: Experiment) -> Iterator[dict[str, object]]:
     }
     for each in experiment.attempts.scores():
         trace = experiment.attempts.trace(each)
-        view = viewer.verdict(trace)
+        view = viewer.verdict(each, trace)
         effort = {"cost_usd": each.cost_usd, "turns": each.turns, "seconds": each.seconds}
         yield of_run | {
             "generation": each.generation,

@@ -1,6 +1,7 @@
 """The report's data: an index, which is all that its first page needs, and chunks."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import chain
@@ -9,6 +10,7 @@ from typing import Any
 from ksi.memory.attempts import Score, in_words
 from ksi.memory.store import Experiment
 from ksi.report.attempt_view import AttemptViewer
+from ksi.report.candidates import candidates_of, tried_changes, with_validation_tasks
 from ksi.report.compare.arms import RunName, arms_of, is_trial
 from ksi.report.compare.comparison import Comparison, compare
 from ksi.report.compare.outcomes import Point, RunOutcome, Unit
@@ -27,6 +29,7 @@ _TITLE_CHARS = 160
 def chunks_of(experiment: Experiment, *, show_hidden: bool) -> Iterator[tuple[str, Any]]:
     yield "lessons", lesson_views(experiment, experiment.lessons.latest().values())
     yield "posts", [post.model_dump() for post in experiment.posts.all()]
+    yield from _trial_chunks(with_validation_tasks(experiment), show_hidden=show_hidden)
     viewer = AttemptViewer(experiment, show_hidden=show_hidden)
     attempts = attempts_by_task(experiment)
     for number, task in enumerate(experiment.tasks.by_id.values()):
@@ -36,6 +39,33 @@ def chunks_of(experiment: Experiment, *, show_hidden: bool) -> Iterator[tuple[st
             "attempts": [viewer.view(each) for each in attempts.get(task.id, [])],
         }
         yield f"task-{number}", details
+
+
+def _trial_chunks(experiment: Experiment, *, show_hidden: bool) -> Iterator[tuple[str, Any]]:
+    """The candidates, and a chunk for each task that has the attempts of its trials."""
+    tasks, threshold = experiment.tasks.by_id, experiment.solved_threshold
+    attempts: dict[str, dict[str, Score]] = defaultdict(dict)
+
+    def cells(scores: list[Score]) -> Iterator[dict[str, Any]]:
+        for each in (each for each in scores if each.task_id in tasks):
+            attempts[each.task_id][each.key] = each
+            cell = {"task": each.task_id, "number": tasks[each.task_id].position, "key": each.key}
+            yield cell | {"outcome": outcome_of(each.score, threshold)}
+
+    candidates = [
+        it.change.model_dump() | {"without": [*cells(it.without)], "with": [*cells(it.with_it)]}
+        for it in candidates_of(experiment)
+    ]
+    yield "candidates", candidates
+    viewer = AttemptViewer(experiment, show_hidden=show_hidden)
+    for task_id, scores in attempts.items():
+        details = {
+            "id": task_id,
+            "statement": tasks[task_id].statement,
+            "pictures": viewer.pictures(task_id),
+            "attempts": {key: viewer.view(each) for key, each in scores.items()},
+        }
+        yield f"tried-{tasks[task_id].position}", details
 
 
 def index_of(
@@ -66,6 +96,7 @@ def index_of(
         ),
         "seed": run_name.seed if run_name and comparison else None,
         "is_trial": is_trial(arms),
+        "candidates": sum(1 for _ in tried_changes(experiment)),
         "turned_away": sum(each.operation == "refuse" for each in versions),
         "early_stops": {in_words(reason): n for reason, n in status["early_stops"].items()},
         "solved_threshold": experiment.solved_threshold,

@@ -18,7 +18,7 @@ from ksi.text.redaction import scrub_data
 
 _STYLES = ("base", "overview", "details")
 _HELPERS = ("dom", "data", "place", "marks", "curves", "grid", "verdict")
-_PAGES = ("overview", "attempt", "lessons", "forum", "search")
+_PAGES = ("overview", "attempt", "lessons", "trials", "forum", "search")
 
 
 def write_report(

@@ -6,6 +6,9 @@ const PAGES = new Map([
   ["task", { draw: attemptPage }],
   ["lessons", { draw: lessonsPage, tab: "#/lessons" }],
   ["lesson", { draw: lessonPage, tab: "#/lessons" }],
+  ["trials", { draw: trialsPage, tab: "#/trials" }],
+  ["trial", { draw: trialPage, tab: "#/trials" }],
+  ["tried", { draw: triedPage, tab: "#/trials" }],
   ["forum", { draw: forumPage, tab: "#/forum" }],
   ["post", { draw: postPage, tab: "#/forum" }],
   ["search", { draw: searchPage }],
@@ -71,4 +74,5 @@ searchBox.addEventListener("input", () => {
 });
 document.getElementById("theme").addEventListener("click", switchTheme);
 loadIndex();
+document.querySelector('.top a[href="#/trials"]').hidden = !index.candidates;
 draw();

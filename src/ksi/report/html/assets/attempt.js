@@ -34,7 +34,7 @@ function tab(task, attempt, current) {
 
 async function attemptSections(task, attempt) {
   const [lessons, posts] = await Promise.all([byId("lessons"), byId("posts")]);
-  const isOwn = (it) => it.task_id === task.id && it.generation === attempt.generation && !it.imported;
+  const isOwn = (it) => task.id !== null && it.task_id === task.id && it.generation === attempt.generation && !it.imported;
   const shown = attempt.lessons_shown.map((id) => lessons.get(id)).filter(Boolean);
   const taught = [...lessons.values()].filter((lesson) => lesson.evidence.some(isOwn));
   const own = [...posts.values()].filter(isOwn);

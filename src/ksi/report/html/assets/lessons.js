@@ -91,6 +91,11 @@ async function lessonPage(id) {
   const lesson = lessons.get(id);
   if (!lesson) throw new Error("There is no such lesson in this report.");
   const { shown, solved, improved } = lesson.credit;
+  const wordings = new Set(lesson.history.map((it) => it.text));
+  const candidates = index.candidates ? await unpack("candidates") : [];
+  const trials = candidates
+    .map((it, number) => ({ ...it, number }))
+    .filter((it) => [...it.added, ...it.removed].some((text) => wordings.has(text)));
   const quotes = lesson.evidence.map((it) => evidence(it, posts));
   return [
     el("h1", `Lesson ${lesson.id}`),
@@ -101,6 +106,7 @@ async function lessonPage(id) {
       labelled("Applies when", lesson.applies_when && el("p.text", lesson.applies_when)),
       labelled("Does not apply when", lesson.does_not_apply_when && el("p.text", lesson.does_not_apply_when)),
     ),
+    trials.length > 0 && section("Trials", paged("trials", trials, candidateCard)),
     section("Evidence", quotes.length ? el("div.list", quotes) : note("It quotes no attempt.")),
     section(
       "What followed",

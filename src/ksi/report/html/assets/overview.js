@@ -76,7 +76,8 @@ function rates(status) {
 
 function lessonCount({ lessons }) {
   const refused = index.turned_away > 0 && `${counted(index.turned_away, "change")} turned away`;
-  return stat("Lessons", number(lessons), dotted(el("a", { href: route("lessons") }, "Read them"), refused));
+  const trials = index.candidates > 0 && el("a", { href: route("trials") }, counted(index.candidates, "trial"));
+  return stat("Lessons", number(lessons), dotted(el("a", { href: route("lessons") }, "Read them"), trials, refused));
 }
 
 function spending({ spend }) {
