@@ -413,7 +413,7 @@ def test_an_attempt_is_told_truly_also_on_a_phone(page, builder_store):
 
 
 def test_lessons_that_validation_turned_away_are_listed_with_the_reason(page):
-    runtime = loop_rig.Runtime(lambda task, generation, memory: memory)
+    runtime = loop_rig.Runtime(lambda task, generation, memory: memory or "No idea.")
     evaluator = loop_rig.Evaluator(
         lambda task, output: {"resolved": task.id != "id-a" and rig.LESSON not in output}
     )

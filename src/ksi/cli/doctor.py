@@ -7,9 +7,8 @@ from importlib.util import find_spec
 from itertools import chain
 
 from ksi import cli
-from ksi.cli.findings import Finding
-from ksi.cli.ignored_flags import Ignored
-from ksi.cli.parser import add_settings, config_from
+from ksi.cli.model_check import Finding, ModelCheck
+from ksi.cli.parser import Ignored, add_settings, config_from
 from ksi.config.settings import MODEL, ModelSettings
 from ksi.errors import KsiError, MissingExtraError
 from ksi.plugins.loading import load_installed
@@ -104,7 +103,6 @@ def _model(options: Namespace) -> Finding:
 
 
 def _model_calls(options: Namespace) -> Iterator[Finding]:
-    from ksi.cli.model_check import ModelCheck
     from ksi.llm.build import build_model
 
     try:

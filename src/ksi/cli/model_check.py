@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from textwrap import indent
 
 from ksi.agent.conversation import Conversation
 from ksi.agent.loop import AgentConfig
 from ksi.agent.tool import Tool, Toolbox, ToolOutput
-from ksi.cli.findings import Finding
 from ksi.errors import KsiError, ModelError, RunStopped
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, write_task_post
@@ -30,6 +30,26 @@ _BASH = Tool("bash", "Run a command.", {"command": {"type": "string"}}, lambda: 
 _FILLER_LINES, _TOKENS_IN_A_LINE = 450, 12
 _TYPICAL_USAGE = TokenUsage(input_tokens=18_000, output_tokens=1_000)
 _LONGEST_WAIT_SEC = 20.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `ksi doctor`. Only what is `needed` bars a run.
+
+    If something is not `ok`, `detail` holds the remedy.
+    """
+
+    subject: str
+    ok: bool
+    detail: str = ""
+    needed: bool = True
+
+    def show(self) -> None:
+        mark = "ok" if self.ok else "PROBLEM" if self.needed else "optional"
+        first, _, rest = self.detail.partition("\n")
+        say(f"{mark:9}{self.subject}" + (f": {first}" if first else ""))
+        if rest:
+            say(indent(rest, " " * 11))
 
 
 class _Meter(Unmetered):

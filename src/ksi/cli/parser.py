@@ -1,12 +1,13 @@
 """Turns declared options into flags."""
 
 import argparse
+import logging
+import os
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ksi.cli.ignored_flags import add_ignored_flags
 from ksi.config.options import Option, parse_bool, parse_csv
 from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError
@@ -17,6 +18,8 @@ from ksi.orchestrator.strategy import STRATEGIES
 from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
+
+log = logging.getLogger(__name__)
 
 GRADING_PLUGINS = "options of task sources and evaluators"
 RUNTIME_PLUGINS, STRATEGY_PLUGINS = "options of runtimes", "options of strategies"
@@ -35,6 +38,33 @@ _CHOICES: dict[str, Registry[Any]] = {
 _FLAGS_IN_SHORT_HELP = 30
 _NUMBERS: dict[object, str] = {int: "a whole number", float: "a number"}
 _METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH", parse_csv: "A,B"}
+# Flags of the original KSI for machinery that this one lacks. Each gets a notice.
+_IGNORED_WITH_VALUE = (
+    "--categories-json",
+    "--container-command",
+    "--forum-early-exit-poll-sec",
+    "--forum-early-exit-quorum-grace-sec",
+    "--forum-early-exit-quorum-pct",
+    "--native-memory-max-chars",
+    "--native-memory-max-chars-per-file",
+    "--native-memory-max-files",
+    "--pretask-debug-json",
+    "--runtime-db-path",
+    "--session-scope",
+    "--swebench-harness-grace-sec",
+    "--swebench-repos-dir",
+    "--wipe-workspace-per-task",
+)
+_IGNORED_SWITCHES = (
+    "--classify",
+    "--cross-task-distill-per-target-selection",
+    "--cross-task-shared-container",
+    "--disable-memory-mcp",
+    "--forum-early-exit",
+    "--no-runtime-db",
+    "--phase1-reflection-enabled",
+    "--swebench-pro-use-local-docker",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -192,7 +222,7 @@ def add_settings(
             default = (defaults or {}).get(option.name, option.default)
             _add_flag(sections[group], option, _help(option, default))
     if groups is None:
-        add_ignored_flags(parser)
+        _add_ignored_flags(parser)
 
 
 def config_from(flags: dict[str, Any]) -> GenerationConfig:
@@ -244,3 +274,33 @@ def _help(option: Option, default: Any) -> str:
     if default not in (None, "") and default is not False and not isinstance(default, list | tuple):
         text = text.partition(" (default: ")[0] + f" (default: {default})"
     return text.replace("%", "%%")
+
+
+class Ignored(argparse.Action):
+    def __call__(self, *given: Any, **named: Any) -> None:
+        log.warning("%s has no effect in this implementation", self.option_strings[0])
+
+
+class _Migration(argparse.Action):
+    """There, this flag migrates and does nothing else. Ignoring it would start a paid run."""
+
+    def __call__(self, *given: Any, **named: Any) -> None:
+        raise InputError(
+            "--migrate-memory: the original's stores cannot be read here, so nothing was done. "
+            "Export their knowledge as a bundle there, and pass it as --seed-bundle-path"
+        )
+
+
+def warn_of_ignored_variables() -> None:
+    if names := sorted(name for name in os.environ if name.startswith("KSI_")):
+        log.warning("these variables have no effect in this implementation: %s", ", ".join(names))
+
+
+def _add_ignored_flags(parser: argparse.ArgumentParser) -> None:
+    hidden = argparse.SUPPRESS
+    parser.add_argument("--migrate-memory", action=_Migration, default=hidden, help=hidden)
+    for flag in _IGNORED_WITH_VALUE:
+        parser.add_argument(flag, action=Ignored, default=hidden, help=hidden)
+    for flag in _IGNORED_SWITCHES:
+        negation = [] if flag.startswith("--no-") else [f"--no-{flag[2:]}"]
+        parser.add_argument(flag, *negation, action=Ignored, nargs="?", default=hidden, help=hidden)

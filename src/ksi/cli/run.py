@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ksi.cli.ignored_flags import warn_of_ignored_variables
 from ksi.cli.parser import (
     GRADING_PLUGINS,
     add_experiment_flags,
     add_settings,
     add_task_file,
     config_from,
+    warn_of_ignored_variables,
     with_task_file,
 )
 from ksi.config.settings import ATTEMPTS, TASKS, GenerationConfig
