@@ -351,7 +351,9 @@ def _common_keys(options: MiningOptions, history: History, config: GenerationCon
     if setup and options.setup is None:
         log.info("no --setup is given, so dependencies are installed with: %s", setup)
     beside = options.output.resolve().parent
-    needed = [] if config.container_image else toolchains_for(options.test_command, setup)
+    # The usual setup names the toolchain that a command such as `make test` would hide.
+    commands = (options.test_command, setup, history.usual_setup())
+    needed = [] if config.container_image else toolchains_for(*commands)
     toolchains = [
         str(Path(it).expanduser().absolute()) if "/" in it or it.startswith(".") else it
         for it in dict.fromkeys([*config.toolchains, *needed])

@@ -154,10 +154,10 @@ class Head:
 
     def _telltale(self, code: str) -> str:
         """Empty if each line is also somewhere else, as in a committed build."""
-        lines = sorted((line.strip() for line in code.splitlines()), key=len, reverse=True)
-        unique = (it for it in lines if it and self._everything.count(it) == code.count(it))
-        # An installed copy may have lost its comments.
-        return min(unique, key=lambda it: it.startswith(("#", "//", "/*", "*")), default="")
+        lines = [line.strip() for line in code.splitlines() if line.strip()]
+        # Comments come last, since an installed copy may have lost them.
+        lines.sort(key=lambda it: (it.startswith(("#", "//", "/*", "*")), -len(it)))
+        return next((it for it in lines if self._everything.count(it) == code.count(it)), "")
 
 
 def _merged(present: str, base: str, other: str) -> str | None:
