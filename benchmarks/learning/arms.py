@@ -11,10 +11,11 @@ from families import Draw, Row
 import ksi
 from ksi.cli.parser import config_from
 from ksi.errors import KsiError
+from ksi.knowledge.formats.instructions import write_section
+from ksi.knowledge.versions import ExportOptions
 from ksi.memory.search import index_builder
 from ksi.memory.store import open_experiment
-from ksi.report.export import ExportOptions
-from ksi.report.export.lessons import write_agents_md
+from ksi.report.knowledge import version_of
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.selection import select_tasks
 
@@ -91,7 +92,7 @@ def from_agents_md(trial: Trial, arm: str) -> Result:
     name, path = arm.removesuffix(AGENTS_MD), trial.folder / f"{arm}.md"
     learned = with_strategy(trial, name)
     with open_experiment(name, trial.config(name).knowledge_db_path) as experiment:
-        write_agents_md(experiment, path, ExportOptions())
+        write_section(version_of(experiment), path, ExportOptions())
     text = re.sub(r"\{\w+\}", r"{\g<0>}", path.read_text(encoding="utf-8"))
     return replace(without_memory(trial, arm, text), learning_tokens=learned.learning_tokens)
 

@@ -9,7 +9,7 @@ from measure import require, show
 from wordy import LESSON_CHARS, prose
 
 import ksi
-from ksi.knowledge.lesson_files import document
+from ksi.knowledge.formats.lesson_file import document
 
 LESSONS = 2_000
 

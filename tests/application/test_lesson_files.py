@@ -1,10 +1,15 @@
 """Lessons as a folder that runs and people both change."""
 
+import json
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
 from support.application_rig import LESSON, TEST, TRAIN, app, metric, teacher
 
 import ksi
@@ -50,13 +55,12 @@ def contents():
     return {each: each.read_bytes() for each in FOLDER.rglob("*") if each.is_file()}
 
 
-@pytest.mark.parametrize(("context_tokens", "files"), [(None, 3), (4096, 1)])
-def test_a_saved_folder_serves_what_the_run_measured_under_the_same_version(context_tokens, files):
-    learned = learn(*ADDED, context_tokens=context_tokens).lessons
+def test_a_saved_folder_serves_what_the_run_measured_under_the_same_version():
+    learned = learn(*ADDED).lessons
     learned.save(FOLDER)
     before = ksi.load_knowledge(FOLDER).select("Is it a swordfish?")
 
-    assert len(list(FOLDER.glob("*.md"))) == files
+    assert len(list(FOLDER.glob("*.md"))) == 3
     assert before == learned.select("Is it a swordfish?")
     with open_experiment() as experiment:
         *_, measured = experiment.attempts.traces()
@@ -179,14 +183,103 @@ def test_a_copied_file_is_a_lesson_of_its_own():
     assert ids[LESSON] != ids["Wave."]
 
 
+@pytest.mark.parametrize("text", ["3.10", "12:30", "no", "channel #ops", "a: b", "*.py", "007"])
+def test_a_condition_stays_the_text_that_was_written(text):
+    write("a.md", f"---\napplies_when: {text}\nalways: true # for now\n---\nHi.")
+    ksi.load_knowledge(FOLDER).save("copy")
+    (copy,) = Path("copy").glob("*.md")
+    assert yaml.safe_load(copy.read_text().split("---")[1])["applies_when"] == text
+    copy.write_text(copy.read_text() + "Ho.")
+    assert [each.applies_when for each in ksi.load_knowledge("copy").lessons] == [text]
+
+
+def test_an_example_of_a_conflict_a_backup_and_formatting_change_nothing():
+    example = "Never commit:\n\n```\n<<<<<<< HEAD\na\n=======\nb\n>>>>>>> x\n```"
+    learn({"op": "add", "text": example}, {"op": "add", "text": "Edit __init__.py."}).lessons.save(
+        FOLDER
+    )
+    version, first, second = (
+        ksi.load_knowledge(FOLDER).version,
+        file_with("HEAD"),
+        file_with("init"),
+    )
+    write(f"{first.stem} copy.md", first.read_text())
+    first.write_text(first.read_text() + "\n")
+    second.write_text(second.read_text().replace("__init__", "**init**"))
+    assert (ksi.load_knowledge(FOLDER).version, len(texts())) == (version, 2)
+
+
+def test_deleted_files_are_named_and_force_writes_them_again(caplog):
+    learned = learn(*ADDED).lessons
+    learned.save(FOLDER)
+    for path in FOLDER.glob("*.md"):
+        path.unlink()
+    learned.save(FOLDER)
+    assert "lacks 3 lessons that somebody deleted" in caplog.text
+    learned.save(FOLDER, force=True)
+    assert ksi.load_knowledge(FOLDER).version == learned.version
+
+
+def two_sets():
+    for name in "ab":
+        lessons = [f"Rule {name}{number}." for number in range(5)]
+        Path(f"{name}.json").write_text(json.dumps({"cross_task": {"checks": lessons}}))
+    return ksi.load_knowledge("a.json"), ksi.load_knowledge("b.json")
+
+
+@pytest.mark.parametrize("steps", range(8))
+def test_a_save_that_is_killed_leaves_the_old_set_or_the_new(monkeypatch, steps):
+    old, new = two_sets()
+    old.save(FOLDER)
+    allowed, replace = iter(range(steps)), os.replace
+
+    def dying(*paths):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        replace(*paths)
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(os, "replace", dying)
+        new.save(FOLDER, force=True)
+    assert ksi.load_knowledge(FOLDER).version == (new if steps else old).version
+    old.save(FOLDER, force=True)
+    assert (ksi.load_knowledge(FOLDER).version, len(list(FOLDER.glob("*.md")))) == (old.version, 5)
+
+
+def test_a_reader_gets_a_whole_set_while_two_threads_save():
+    sets, seen = two_sets(), set()
+    sets[0].save(FOLDER)
+    with ThreadPoolExecutor(2) as pool:
+        saves = [pool.submit(each.save, FOLDER, force=True) for each in sets * 15]
+        while not all(each.done() for each in saves):
+            seen.add(ksi.load_knowledge(FOLDER).version)
+    assert [each.exception() for each in saves] == [None] * 30
+    assert seen | {ksi.load_knowledge(FOLDER).version} <= {each.version for each in sets}
+
+
+def test_a_folder_of_the_first_format_is_read_and_loses_its_tasks_texts_when_saved():
+    write(".ksi/settings.yaml", "---\ngenerator: ksi\ncontext_tokens: 2048\n---\n")
+    for number, (text, said) in enumerate(
+        {"Theft.": "My wallet is gone", "PIN.": "I forgot"}.items()
+    ):
+        write(f"{number}.md", f"---\nid: L000000000{number}\nsituations:\n- {said}\n---\n{text}\n")
+        write(f".ksi/written/L000000000{number}", f"---\ngenerator: ksi\n---\n{text}\n")
+    before = ksi.load_knowledge(FOLDER)
+    before.save(FOLDER)
+
+    assert before.select("a wallet") == ksi.load_knowledge(FOLDER).select("a wallet")
+    assert before.for_task("a wallet") == "Theft."
+    assert not [path for path, content in contents().items() if b"wallet" in content]
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
         ("---\npined: true\n---\nHi.", "did you mean 'pinned'"),
         ("---\nalways: sometimes\n---\nHi.", "always: Input should be a valid boolean"),
-        ("---\napplies_when: a: b\n---\nHi.", "Put quotes around text with a colon"),
+        ("---\napplies_when: [a] b\n---\nHi.", "Put quotes around it"),
         ("---\nalways: true\nHi.", "no closing line"),
-        ("---\nid: &a [1]\nsituations: [*a, *a]\n---\nHi.", "must be text"),
+        ("---\nsituations: [&a [1], *a]\n---\nHi.", "must be text"),
         ("<<<<<<< HEAD\nHi.\n=======\nHo.\n>>>>>>> other\n", "merge conflict"),
     ],
 )

@@ -31,13 +31,14 @@ def export(*flags):
     return ksi_on(STORE, "export", *flags)
 
 
-def test_quotations_leave_only_in_a_bundle_or_on_request():
+def test_quotations_leave_only_on_request():
     learned({"text": "Confirm the address.", "evidence": [{"quote": f"Ship to {ADDRESS}"}]})
     export("--agents-md", AGENTS, "--skill", "lore", "--bundle", "bundle.json")
     assert all("Confirm the address." in each.read_text() for each in (AGENTS, SKILL))
     assert ADDRESS not in AGENTS.read_text() + SKILL.read_text()
-    assert ADDRESS in Path("bundle.json").read_text()
+    assert ADDRESS not in Path("bundle.json").read_text()
 
+    export("--bundle", "bundle.json", "--evidence")
     for evidence in (False, True):
         served = ksi.load_knowledge("bundle.json", evidence=evidence).for_task("Which address?")
         assert ("Confirm the address." in served, ADDRESS in served) == (True, evidence)
@@ -71,41 +72,81 @@ def test_a_stray_backtick_cannot_turn_a_path_into_an_import():
     assert re.search(r"- ```\n.*@secrets.env.*\n  ```\n", AGENTS.read_text(), re.S)
 
 
-def test_a_section_is_short_and_grouped_and_says_nothing_twice(capsys):
-    AGENTS.write_text("# Rules\n\n- Always format the code with `ruff format`.\n")
-    topics = [(topic, n) for n in range(30) for topic in ("migrations", "invoices", "logging")]
-    learned(
-        "Format code with `ruff format`.",
-        "The sandbox has no network, so pip fails.",
-        "Close the cursor after a query.",
-        "After every query, close the cursor.",
-        "Never close the cursor after a query.",
-        *(
-            {"text": f"Rule r{t[0]}{n} holds. " * 4, "applies_when": f"editing {t}"}
-            for t, n in topics
-        ),
-    )
+def test_no_guess_drops_a_lesson_and_what_has_no_room_is_listed(capsys):
+    alike = ["Migrate before seeding.", "Migrate after seeding.", "Test without network access."]
+    many = [
+        {"text": f"Rule {n} of {topic} holds. " * 6, "heading": topic, "confidence": "low"}
+        for n in range(60)
+        for topic in ("Invoices", "Logging")
+    ]
+    learned(*alike, *many)
     export("--agents-md", AGENTS, "--skill", "lore")
 
-    text = AGENTS.read_text()
-    assert max(len(text), len(SKILL.read_text())) <= 6_000
+    text, said = AGENTS.read_text(), capsys.readouterr().out
+    assert all(each in text for each in alike)
+    assert max(len(text), len(SKILL.read_text())) <= 13_500
     assert len(yaml.safe_load(SKILL.read_text().split("---")[1])["description"]) <= 1_024
-    assert {"Migrations", "Invoices", "Logging"} <= set(re.findall("### (.*)", text))
-    assert "1 about KSI's sandbox" in capsys.readouterr().out
+    assert re.findall("### (.*)", text) == ["Invoices", "Logging"]
+    assert all((each["text"][:25] in text) != (each["text"][:25] in said) for each in many)
 
-    ksi_on(STORE, "lessons", "add", "Round to cents.", "--applies-when", "adding up invoices")
+    ksi_on(STORE, "lessons", "add", "Round to cents.")
     export("--agents-md", AGENTS)
     changes = difflib.ndiff(text.splitlines(), AGENTS.read_text().splitlines())
     assert 2 <= sum(line[0] in "+-" for line in changes) <= 8
 
     export("--agents-md", AGENTS, "--all")
-    assert AGENTS.read_text().count("\n- ") == 1 + 5 + len(topics) + 1
+    assert AGENTS.read_text().count("\n- ") == len(alike) + len(many) + 1
 
 
-def test_a_sandbox_that_the_tasks_speak_of_is_the_users_own():
-    learned("Sandbox cards start with 4242.", prompt="Charge a card in the sandbox.")
+def test_names_are_code_and_formatting_is_no_edit():
+    learned("Export it in pkg/__init__.py, as for *.ts and _hidden.", "It is *very* slow.")
     export("--agents-md", AGENTS)
-    assert "4242" in AGENTS.read_text()
+    text = AGENTS.read_text()
+    assert "in `pkg/__init__.py`, as for `*.ts` and `_hidden`." in text
+
+    AGENTS.write_text(text.replace("*very* ", "_very_\n  ").replace("\n- ", "\n\n* "))
+    assert export("--agents-md", AGENTS) == 0
+    AGENTS.write_text(text.replace("slow", "fast"))
+    assert export("--agents-md", AGENTS) == 2
+
+
+@pytest.mark.parametrize(
+    ("target", "other", "content", "warning"),
+    [
+        ("app/AGENTS.md", "CLAUDE.md", "Mine.", "@app/AGENTS.md"),
+        ("app/AGENTS.md", "CLAUDE.md", "@app/AGENTS.md", None),
+        ("AGENTS.md", "CLAUDE.local.md", "See `@AGENTS.md`", "CLAUDE.local.md instead"),
+        ("AGENTS.md", "AGENTS.override.md", "Mine.", "AGENTS.override.md instead"),
+        (".cursor/rules/a.mdc", ".cursor/rules/a.mdc", "Mine.", "alwaysApply: true"),
+        (".cursor/rules/a.mdc", ".cursor/rules/b.mdc", "Mine.", None),
+    ],
+)
+def test_a_section_is_loaded_or_the_export_says_why_not(capsys, target, other, content, warning):
+    learned("Drink tea.")
+    Path(other).parent.mkdir(parents=True, exist_ok=True)
+    Path(other).write_text(content)
+    capsys.readouterr()
+    assert export("--agents-md", target) == 0
+
+    said = capsys.readouterr().err
+    assert warning in said if warning else not said
+    is_new_rule = target.endswith(".mdc") and not warning
+    assert Path(target).read_text().startswith("---\nalwaysApply: true\n---\n") == is_new_rule
+
+
+def test_the_text_is_what_every_task_is_served_and_names_what_it_lacks(capsys):
+    learned({"text": "Never DROP.", "always": True}, *(f"Use table {n}." for n in range(9)))
+    export("--text", "lessons.txt", "--lessons", "lessons")
+    assert Path("lessons.txt").read_text() == ksi.load_knowledge("lessons").for_task("Which?")
+
+    settings = Path("lessons/.ksi/settings.yaml")
+    settings.write_text(settings.read_text().replace("most_lessons: null", "most_lessons: 1"))
+    assert ksi_on("lessons", "export", "--text", "lessons.txt") == 0
+    assert Path("lessons.txt").read_text().endswith("tasks\n- Never DROP.")
+    assert "leaves out 9 lessons that a search adds" in capsys.readouterr().out
+
+    Path("lessons.txt").write_text("Mine.")
+    assert export("--text", "lessons.txt") == 2
 
 
 def test_an_export_warns_where_an_agent_would_not_read_it(capsys):

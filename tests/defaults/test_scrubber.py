@@ -57,6 +57,8 @@ def test_a_secret_is_removed_and_its_surroundings_stay(text, secret):
 @pytest.mark.parametrize(
     "text",
     [
+        "sort_key=created_at_2024_desc, cache_key: userProfile2024Desc, token=next_page_2",
+        "PARTITION_KEY='tenant-2024-eu-west'",
         "token = lexer.next_token()",
         "def login(user: str, password: str) -> Token:",
         "connect(password=user_password, sort_key=column_1); PWD=/workspace",

@@ -14,7 +14,8 @@ from ksi.agent.tool import Tool
 from ksi.config.options import parse_csv
 from ksi.errors import InputError
 from ksi.files.inputs import parse_json
-from ksi.knowledge.bundles import bundle_of, read_cross_task_bundle, read_per_task_bundles
+from ksi.knowledge.formats import read_seeds
+from ksi.knowledge.formats.bundle import bundle_of, read_per_task_bundles
 from ksi.llm.chat import find_json_object
 from ksi.llm.faults import Fault
 from ksi.llm.pricing import Price
@@ -45,7 +46,7 @@ SPELLING = st.sampled_from([str, str.upper, str.title, " {} ".format])
 READERS = [
     load_tasks,
     read_id_file,
-    read_cross_task_bundle,
+    read_seeds,
     read_per_task_bundles,
     load_provider_profile,
 ]
@@ -87,7 +88,7 @@ def test_tasks_and_ids_survive_any_way_of_saving(ids, saving, spell):
 def test_a_bundle_survives_any_way_of_saving(texts, saving, spell):
     bundle = bundle_of([Lesson(id="", text=text, kind=kind) for text, kind in texts.items()])
     document = {spell("cross_task"): {spell(key): value for key, value in bundle.items()}}
-    lessons = read_cross_task_bundle(saved(json.dumps(document, indent=1), saving))
+    lessons = read_seeds(saved(json.dumps(document, indent=1), saving))
     assert {lesson.text: lesson.kind for lesson in lessons} == texts
 
 

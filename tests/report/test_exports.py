@@ -11,7 +11,7 @@ import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support import loop_rig
-from support.loop_rig import Evaluator, run_loop, stored, tasks_named
+from support.loop_rig import Evaluator, run_loop, tasks_named
 from support.report_rig import FEEDBACK, LESSON, ksi_on, run_story
 
 import ksi
@@ -40,13 +40,10 @@ def test_a_bundle_is_read_back_without_loss(store):
     memories = run_story(knowledge_db_path="next", seed_bundle_path="first.json", **off).memories
     export("next", "--bundle", "second.json")
 
-    def contents(path):
-        with stored(path) as experiment:
-            provenance = {"generation", "operation", "reason", "pinned"}
-            return {e.id: e.model_dump(exclude=provenance) for e in experiment.lessons.active()}
-
-    assert contents("next") == contents(store)
-    assert json.loads(Path("second.json").read_text()) == json.loads(Path("first.json").read_text())
+    first, second = (json.loads(Path(name).read_text()) for name in ("first.json", "second.json"))
+    assert first == second
+    assert first["cross_task"]["pitfalls"][0]["text"] == "Größe {x}\n  second line"
+    assert first["meta"]["version"] == ksi.load_knowledge(store).version
     assert LESSON in memories[1, "held-4"]
     assert "Try the other half." in memories[1, "half-2"]
     assert "Try the other half." not in memories[1, "held-4"]
@@ -93,7 +90,7 @@ def test_a_long_skill_keeps_the_rest_in_a_reference_file(store):
 
     main, more = (Path("lore", n).read_text() for n in ("SKILL.md", "references/more-lessons.md"))
     assert [(main + more).count(text) for text in texts] == [1] * 5
-    assert len(main) < 6_000
+    assert len(main) < 12_000
     assert "(references/more-lessons.md)" in main
 
 

@@ -7,7 +7,8 @@ import pytest
 from support.loop_rig import Runtime, run_loop, stored, tasks_named
 
 from ksi.errors import InputError
-from ksi.knowledge.bundles import read_bundle, read_cross_task_bundle, read_per_task_bundles
+from ksi.knowledge.formats import read_seeds
+from ksi.knowledge.formats.bundle import read_per_task_bundles
 
 ITEM = {
     "text": "Größe first",
@@ -61,7 +62,7 @@ def test_imported_lessons_reach_their_tasks_and_last_the_whole_run():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_any_usual_encoding_is_read(encoding):
     path = saved({"cross_task": {"checks": [ITEM]}}, encoding=encoding)
-    assert [lesson.text for lesson in read_cross_task_bundle(path)] == ["Größe first"]
+    assert [lesson.text for lesson in read_seeds(path)] == ["Größe first"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +74,7 @@ def test_any_usual_encoding_is_read(encoding):
     ],
 )
 def test_a_loosely_written_bundle_is_read(document):
-    (lesson,) = read_cross_task_bundle(saved(document))
+    (lesson,) = read_seeds(saved(document))
     assert (lesson.kind, lesson.text) == ("checks", "look")
 
 
@@ -81,8 +82,8 @@ def test_a_file_may_hold_task_bundles_too_unless_another_file_gives_them():
     bundle = {"per_task_bundle": {"checks": ["x"]}}
     path = saved({"cross_task": {"checks": ["all"]}, "bundles": [{"task_id": "a", **bundle}]})
     other = saved({"bundles": [{"task_id": 12, **bundle}]}, "other.json")
-    assert [lesson.task_id for lesson in read_bundle(path)] == [None, "a"]
-    assert [lesson.task_id for lesson in read_bundle(path, other)] == [None, "12"]
+    assert [lesson.task_id for lesson in read_seeds(path)] == [None, "a"]
+    assert [lesson.task_id for lesson in read_seeds(path, other)] == [None, "12"]
 
 
 def test_a_bundle_has_the_hash_that_the_first_release_stored_for_it():
@@ -98,16 +99,16 @@ def test_a_bundle_has_the_hash_that_the_first_release_stored_for_it():
 @pytest.mark.parametrize(
     ("read", "document", "message"),
     [
-        (read_cross_task_bundle, "{", "bundle.json"),
-        (read_cross_task_bundle, {"bundles": []}, '"cross_task"'),
-        (read_cross_task_bundle, {"cross_task": {"pitfall": ["x"]}}, "did you mean 'pitfalls'"),
-        (read_cross_task_bundle, {"cross_task": {"checks": [{"advice": "x"}]}}, "item 1.*text"),
-        (read_cross_task_bundle, checks({"text": "x", "confidence": "sure"}), "confidence"),
-        (read_cross_task_bundle, {"checks": ["a bare bundle"]}, '"cross_task"'),
-        (read_cross_task_bundle, {"cross_task": {"checks": [], "insights": ["x"]}}, "'insights'"),
-        (read_cross_task_bundle, checks({"text": "x", "status": "retired"}), "item 1.*retired"),
-        (read_cross_task_bundle, checks({"text": "x", "active": False}), "item 1.*active"),
-        (read_cross_task_bundle, checks({"id": 1, "text": "x"}, {"id": 1, "text": "y"}), "id '1'"),
+        (read_seeds, "{", "bundle.json"),
+        (read_seeds, {"bundles": []}, '"cross_task"'),
+        (read_seeds, {"cross_task": {"pitfall": ["x"]}}, "did you mean 'pitfalls'"),
+        (read_seeds, {"cross_task": {"checks": [{"advice": "x"}]}}, "item 1.*text"),
+        (read_seeds, checks({"text": "x", "confidence": "sure"}), "confidence"),
+        (read_seeds, {"checks": ["a bare bundle"]}, '"cross_task"'),
+        (read_seeds, {"cross_task": {"checks": [], "insights": ["x"]}}, "'insights'"),
+        (read_seeds, checks({"text": "x", "status": "retired"}), "item 1.*retired"),
+        (read_seeds, checks({"text": "x", "active": False}), "item 1.*active"),
+        (read_seeds, checks({"id": 1, "text": "x"}, {"id": 1, "text": "y"}), "id '1'"),
         (read_per_task_bundles, {"bundles": [{"task_id": "a", "checks": ["x"]}]}, "'checks'"),
         (read_per_task_bundles, {"cross_task": {}}, '"bundles"'),
         (read_per_task_bundles, {"bundles": [{"per_task_bundle": {}}]}, "bundle 1: task_id"),

@@ -25,7 +25,7 @@ from ksi.errors import (
     UnknownOptionError,
 )
 from ksi.files.inputs import suggest
-from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.versions import LessonVersion
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.options import all_options, checked_observer, complete
@@ -33,7 +33,6 @@ from ksi.orchestrator.setup.placing import name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
 from ksi.report.compare.slices import slices_of
-from ksi.report.export.lesson_folder import History
 from ksi.report.knowledge import Knowledge
 from ksi.report.summary import print_plan
 from ksi.report.terminal import ProgressDisplay
@@ -188,7 +187,7 @@ class _Job:
         plan = lifecycle.plan(config, self._examples.tasks, **self._given)
         print_plan(plan)
         store = Path(config.knowledge_db_path or "")
-        lessons = Knowledge(History({}, LessonSet()))
+        lessons = Knowledge(LessonVersion())
         return Improvement(lessons, plan.experiment, store, "A dry run learns nothing.")
 
     def _execute(self, config: GenerationConfig) -> Improvement:

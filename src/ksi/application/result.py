@@ -8,8 +8,7 @@ from typing import Any
 from ksi.application.runtime import APP_CALLS_KEY
 from ksi.memory.store import Experiment
 from ksi.report.compare.contrast import Means
-from ksi.report.export.lesson_folder import History
-from ksi.report.knowledge import Knowledge
+from ksi.report.knowledge import Knowledge, version_of
 from ksi.report.terminal import printable
 from ksi.report.verdict import effect_of, run_verdict, spend_text
 from ksi.text import counted
@@ -53,7 +52,7 @@ class Improvement:
 
 
 def improvement_of(experiment: Experiment, examples: Mapping[str, Any]) -> Improvement:
-    lessons = Knowledge(History.of_run(experiment))
+    lessons = Knowledge(version_of(experiment))
     effect, verdict = effect_of(experiment), run_verdict(experiment)
     text = printable(f"{verdict.text()}\n{_footer(experiment, lessons)}")
     facts = (lessons, experiment.name, experiment.database.path, text)

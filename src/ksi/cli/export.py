@@ -3,26 +3,30 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ksi.cli.parser import add_experiment_flags
+from ksi.cli.parser import add_experiment_flags, add_version_flag
 from ksi.errors import InputError
 from ksi.files.outputs import resolved_destination
 from ksi.plugins.calling import Lazy
 from ksi.report.terminal import say
 
 # Each flag's placeholder, help and writer. A writer returns a few words on what it wrote.
-_FORMATS = {
-    "--bundle": ("FILE", "lessons, to seed another run", "lessons:write_bundle"),
-    "--lessons": ("DIR", "lessons, as files to edit and merge", "lesson_folder:write_lessons"),
-    "--skill": ("DIR", "lessons, as an Agent Skill", "lessons:write_skill"),
-    "--agents-md": ("FILE", "lessons, as a section of this file", "lessons:write_agents_md"),
+_LESSON_FORMATS = {
+    "--lessons": ("DIR", "lessons, as files to edit and merge", "folder:write_folder"),
+    "--text": ("FILE", "lessons, as the text that is served", "text:write_text"),
+    "--agents-md": ("FILE", "lessons, as a section of this file", "instructions:write_section"),
+    "--skill": ("DIR", "lessons, as an Agent Skill", "skill:write_skill"),
+    "--bundle": ("FILE", "lessons, to seed another run", "bundle:write_bundle"),
+}
+_ATTEMPT_FORMATS = {
     "--csv": ("FILE", "one row for each attempt", "attempts:write_csv"),
     "--solutions": ("DIR", "each task's best attempt", "solutions:write_solutions"),
     "--submission": ("FILE", "the benchmark's own format", "attempts:write_submission"),
 }
+_FORMATS = _LESSON_FORMATS | _ATTEMPT_FORMATS
 _SWITCHES = {
-    "--all": "keep the lessons that a short skill or section leaves out",
+    "--all": "keep the lessons that a text or section leaves out",
     "--evidence": "give lessons with their quotations, which may hold the data of your tasks",
-    "--force": "replace files that you wrote or changed",
+    "--force": "replace files that you wrote or changed, and export lessons that did harm",
 }
 
 
@@ -30,29 +34,46 @@ def add_export_flags(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
     for flag, (metavar, help, _) in _FORMATS.items():
         parser.add_argument(flag, dest=flag, type=Path, metavar=metavar, help=help)
+    add_version_flag(parser)
+    parser.add_argument("--step", metavar="NAME", help="with --text: that of one step")
     for flag, help in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=help)
 
 
 def export_command(args: Namespace) -> int:
-    from ksi.report.choosing import open_chosen
-    from ksi.report.export import ExportOptions
-    from ksi.report.export.destinations import check_destination
+    from ksi.knowledge.versions import ExportOptions
+    from ksi.report.export import check_destination, inputs_of
+    from ksi.report.knowledge import open_lessons
 
     wanted = {flag: path.expanduser() for flag in _FORMATS if (path := getattr(args, flag))}
     if not wanted:
         raise InputError(f"say what to export, with one or more of {', '.join(_FORMATS)}")
     if len(set(map(resolved_destination, wanted.values()))) < len(wanted):
         raise InputError("two exports cannot share one path")
-    with open_chosen(args.experiment_name, args.knowledge_db_path) as experiment:
-        all_arms = args.experiment_name != experiment.name
+    has_lessons = not wanted.keys().isdisjoint(_LESSON_FORMATS)
+    source = args.knowledge_db_path
+    with open_lessons(source, args.experiment_name, args.lessons_version) as (chosen, experiment):
+        if has_lessons:
+            chosen.raise_if_objected(force=args.force)
+        for flag, path in wanted.items():
+            if flag in _ATTEMPT_FORMATS and not experiment:
+                raise InputError(f"{flag} needs a store, and {source} holds only lessons")
+            if experiment and _FORMATS[flag][0] == "FILE":
+                check_destination(experiment, path)
         options = ExportOptions(
-            force=args.force, evidence=args.evidence, everything=args.all, all_arms=all_arms
+            force=args.force,
+            evidence=args.evidence,
+            everything=args.all,
+            step=args.step,
+            inputs=inputs_of(experiment) if experiment else {},
+            all_arms=args.experiment_name != chosen.experiment,
         )
         for flag, path in wanted.items():
-            if _FORMATS[flag][0] == "FILE":
-                check_destination(experiment, path)
-        for flag, path in wanted.items():
-            write = Lazy(f"ksi.report.export.{_FORMATS[flag][2]}")
-            say(f"Wrote {path} ({write(experiment, path, options)})")
+            if flag in _LESSON_FORMATS:
+                account = Lazy(f"ksi.knowledge.formats.{_FORMATS[flag][2]}")(chosen, path, options)
+            else:
+                account = Lazy(f"ksi.report.export.{_FORMATS[flag][2]}")(experiment, path, options)
+            say(f"Wrote {path}: {account}")
+    if has_lessons and chosen.lessons.cross_task:
+        say(chosen.summary)
     return 0

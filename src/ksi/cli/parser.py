@@ -163,6 +163,11 @@ def add_common_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="log details and tracebacks")
 
 
+def add_version_flag(parser: argparse.ArgumentParser) -> None:
+    help = "an earlier version of the lessons (default: the run's result)"
+    parser.add_argument("--lessons-version", metavar="VERSION", help=help)
+
+
 def add_experiment_flags(parser: argparse.ArgumentParser, *, positional: bool = True) -> None:
     """For commands on a stored experiment: fills `experiment_name` and `knowledge_db_path`."""
     help = "the experiment (default: the latest in this folder)"

@@ -7,12 +7,13 @@ import os
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from ksi.cli.parser import add_experiment_flags
+from ksi.cli.parser import add_experiment_flags, add_version_flag
 from ksi.config.options import parse_csv
 from ksi.errors import InputError, MissingExtraError
 from ksi.files.inputs import suggest
@@ -38,6 +39,7 @@ _STATUS_HEADER = (
 def add_status_flags(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
     _add_slice_flag(parser)
+    add_version_flag(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -60,6 +62,8 @@ def status_command(args: Namespace) -> int:
             effect = effect_of(each, by)
             status["effect"] = effect and asdict(effect)
         judge = run_verdict if len(experiments) == 1 else verdict_of
+        if args.lessons_version:
+            judge = partial(run_verdict, version=args.lessons_version)
         verdict = judge(experiments[-1], by) if experiments else None
         if args.json:
             say_json({"experiments": statuses, "verdict": verdict and verdict_json(verdict)})
@@ -204,10 +208,11 @@ def add_report_flags(parser: ArgumentParser) -> None:
 
 
 def report_command(args: Namespace) -> int:
+    from ksi.files.outputs import check_own
     from ksi.memory.store import hide_from_git
     from ksi.report.choosing import open_chosen, store_of_trial
     from ksi.report.compare.arms import controls_of
-    from ksi.report.export.destinations import check_destination, check_own
+    from ksi.report.export import check_destination
     from ksi.report.html.page import write_report
 
     with ExitStack() as stack:
@@ -240,6 +245,8 @@ def add_mcp_flags(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
     help = "give lessons with their quotations, which may hold the data of your tasks"
     parser.add_argument("--evidence", action="store_true", help=help)
+    add_version_flag(parser)
+    parser.add_argument("--force", action="store_true", help="serve lessons that did harm")
 
 
 def mcp_command(args: Namespace) -> int:
@@ -253,7 +260,9 @@ def mcp_command(args: Namespace) -> int:
     knowledge = load_knowledge(
         args.knowledge_db_path,
         experiment=args.experiment_name,
+        version=args.lessons_version,
         evidence=args.evidence,
+        force=args.force,
     )
     server_for(knowledge).run("stdio")
     return 0

@@ -133,8 +133,8 @@ def _run(
 ) -> int:
     from ksi.memory.summary import summarise
     from ksi.orchestrator import lifecycle
-    from ksi.report.summary import experiment_flags, price_lines, print_summary
-    from ksi.report.terminal import ProgressDisplay
+    from ksi.report.summary import price_lines, print_summary
+    from ksi.report.terminal import ProgressDisplay, experiment_flags
 
     def announce(plan: Plan) -> None:
         log.info("%s", "\n".join(price_lines(plan)))

@@ -16,8 +16,8 @@ from ksi.experiments.transcript_store import (
     as_the_learner_reads_it,
     store_transcript,
 )
-from ksi.knowledge.bundles import read_bundle
 from ksi.knowledge.cases import FEWEST_CASES
+from ksi.knowledge.formats import read_seeds
 from ksi.llm.chat import ChatModel
 from ksi.memory.steps import generation_key, seeded_key, stalled_key
 from ksi.memory.store import Experiment, Store
@@ -152,7 +152,7 @@ def _starting_lessons(run: Run) -> set[str]:
     """Import the seed bundle into a new experiment, and return the ids of all known lessons."""
     experiment, path = run.experiment, run.config.seed_bundle_path
     if not experiment.settings and path:
-        experiment.lessons.commit("import", read_bundle(path, None))
+        experiment.lessons.commit("import", read_seeds(path))
     return set(experiment.lessons.latest())
 
 

@@ -156,11 +156,11 @@ def claims_of(
 
 def claims_in(export: Path, recorded: Claims) -> dict[str, Claim]:
     """The claims that an exported file or folder makes now, after any edits."""
-    from ksi.knowledge.bundles import read_bundle
+    from ksi.knowledge.formats import read_lessons
 
     text_file = export / "SKILL.md" if export.is_dir() else export
     if export.is_dir() and not text_file.exists():
-        return claims_of([it for it in read_bundle(export) if it.active], recorded.claims)
+        return claims_of(read_lessons(export).lessons.lessons, recorded.claims)
     files = sorted(export.rglob("*.md")) if export.is_dir() else [export]
     words = _letters("".join(map(read_text, files)))
     if not Claims.path_beside(export).exists():

@@ -16,7 +16,8 @@ from ksi.errors import InputError
 from ksi.experiments.compare import Design, Flags, TaskLoader, placed, spends_of
 from ksi.files.inputs import read_text
 from ksi.files.outputs import replacing
-from ksi.knowledge.bundles import read_bundle
+from ksi.knowledge.formats import read_lessons
+from ksi.knowledge.formats.bundle import bundle_document
 from ksi.knowledge.versions import current_lessons
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, candidate_names
@@ -25,7 +26,6 @@ from ksi.models import TaskSpec
 from ksi.orchestrator.setup.options import complete, plugin_options
 from ksi.orchestrator.setup.stored_settings import stored_flags
 from ksi.report.compare.arms import TRIALS_STORE, WITH, Arms
-from ksi.report.export.lessons import bundle_document
 from ksi.report.reading import task_spec
 from ksi.text import digest
 
@@ -76,7 +76,7 @@ def read_subject(given: Path) -> Subject:
         return Subject(path, _text_of(path / _SKILL))
     if not (path.is_dir() or path.suffix.lower() == ".json"):
         return Subject(path, _text_of(path))
-    if not any(lesson.active for lesson in read_bundle(path)):
+    if not read_lessons(path).lessons.lessons:
         raise InputError(f"{given} holds no lessons, and no {_SKILL}")
     return Subject(path, None)
 

@@ -11,12 +11,12 @@ import posixpath
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 BEGIN, END = "<!-- ksi:lessons:begin -->", "<!-- ksi:lessons:end -->"
 GENERATOR = "generator: ksi"
 MANIFEST, SOLUTIONS_INDEX = ".ksi-export.json", "solutions.json"
 LESSON_SETTINGS = ".ksi/settings.yaml"
+SOURCES_SUFFIX = ".ksi-sources.json"
 HEAD_BYTES = 8_192
 
 # How each kind of file starts. They allow for a formatter, and for the first release's forms.
@@ -114,7 +114,7 @@ def exported_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[
         folder, name = posixpath.split(path)
         if name.endswith("-wal") and path.removesuffix("-wal") not in paths:
             found |= {path} if read(path).startswith(_SQLITE_LOG) else set()
-        elif name == MANIFEST:
+        elif name == MANIFEST or name.endswith(SOURCES_SUFFIX):
             found |= {path, *(posixpath.join(folder, each) for each in listed_in(read(path)))}
         elif name == SOLUTIONS_INDEX and (solutions := _solution_folders(read(path))):
             inside = tuple(posixpath.join(folder, each, "") for each in solutions)
@@ -124,10 +124,9 @@ def exported_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[
 
 def is_lesson_file(path: str) -> bool:
     """Whether this path, inside a folder of lessons, is that of a lesson."""
-    file = PurePosixPath(path)
-    is_hidden = any(part.startswith(".") for part in file.parts)
-    is_markdown = file.suffix.lower() in (".md", ".markdown")
-    return is_markdown and not is_hidden and file.stem.lower() != "readme"
+    stem, _, suffix = path.rpartition("/")[2].lower().rpartition(".")
+    is_hidden = path.startswith(".") or "/." in path
+    return suffix in ("md", "markdown") and not is_hidden and stem not in ("", "readme")
 
 
 def lesson_paths(paths: Collection[str]) -> set[str]:
@@ -137,7 +136,8 @@ def lesson_paths(paths: Collection[str]) -> set[str]:
         path
         for folder in [mark.removesuffix(LESSON_SETTINGS) for mark in marks]
         for path in paths
-        if path.startswith(folder) and is_lesson_file(path.removeprefix(folder))
+        if path.startswith(f"{folder}.ksi/")
+        or (path.startswith(folder) and is_lesson_file(path.removeprefix(folder)))
     }
 
 

@@ -57,6 +57,15 @@ def is_foreign(path: Path, *kinds: str) -> bool:
     return bool(head.strip()) and kind_of(head) not in kinds
 
 
+def check_own(path: Path, kind: str, *, force: bool) -> None:
+    """Raise if `path` holds anything but an earlier export of this kind."""
+    if not force and is_foreign(path, kind):
+        raise InputError(
+            f"{path} is in the way, and is not a {kind} file that KSI wrote; "
+            "choose another path, or replace it with --force"
+        )
+
+
 def is_inside(path: Path, folders: Iterable[Path]) -> bool:
     return not set(_real(path).parents).isdisjoint(map(_real, folders))
 

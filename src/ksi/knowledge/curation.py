@@ -48,6 +48,15 @@ def retire_lesson(experiment: Experiment, lesson: Lesson, reason: str = "") -> L
     return _commit(experiment, retired, reason or "retired by you")
 
 
+def set_aside_measurement(experiment: Experiment, generation: int, version: str) -> None:
+    """Have the final lessons measured again, if they were changed since their measurement began."""
+    begun = experiment.attempts.begun(generation).values()
+    if any(each.lessons_version not in (None, version) for each in begun):
+        with experiment.database.transaction():
+            experiment.attempts.set_aside(generation)
+            _forget_unused_seeds(experiment, generation)
+
+
 def _commit(experiment: Experiment, lesson: Lesson, reason: str) -> Lesson:
     with experiment.locked(), experiment.database.transaction():
         finished = experiment.finished_generations

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import PositiveInt
 
@@ -84,9 +84,12 @@ class LessonSet:
             fixed, pool, most, room = self.layout(step)
             parts += [step, self.text_of(fixed, step)]
             if pool:
-                keyed = self._keyed(vectors=False)
+                keyed = (
+                    self._keyed(vectors=False) if self.settings.require_vector else self.searchable
+                )
                 parts += [self.form, most, room, keyed.settings.model_dump_json()]
-                parts += [(self.entry(e, step), word_keys(e)) for e in keyed.layout(step).pool]
+                keys = {each.id: word_keys(each) for each in keyed.cross_task}
+                parts += [part for e in pool for part in (self.entry(e, step), keys[e.id])]
         return digest(*parts)[:12]
 
     @property
@@ -146,7 +149,9 @@ class LessonSet:
 
     def entry(self, lesson: Lesson, step: str | None = None, quotes: Sequence[str] = ()) -> str:
         """Write one lesson. The text for one step does not name that step."""
-        text = _tidy(lesson.text)
+        text = tidy(lesson.text)
+        if lesson.kind == "rejected_hypotheses":  # Without a word, it would read as advice.
+            text = f"Did not work: {text}"
         lines = [f'The right answer is: "{text}"' if self.form == "answer" else text]
         details = [
             ("Step", lesson.step if step is None else ""),
@@ -154,7 +159,7 @@ class LessonSet:
             ("Not when", lesson.does_not_apply_when),
             *(("Evidence", quote) for quote in quotes),
         ]
-        lines += [f"{label}: {_tidy(detail)}" for label, detail in details if detail.strip()]
+        lines += [f"{label}: {tidy(detail)}" for label, detail in details if detail.strip()]
         if self.form != "list":
             return "\n".join(lines)
         return "- " + "\n".join(lines).replace("\n", "\n  ")
@@ -173,7 +178,25 @@ class LessonSet:
         return replace(self, lessons=lessons, retrieval=settings)
 
 
-def _tidy(text: str) -> str:
+class Serving(Retrieval):
+    """All of a `LessonSet` but its lessons, as files hold it."""
+
+    most_lessons: PositiveInt | None = None
+    form: Form = "list"
+
+    @classmethod
+    def of(cls, lessons: LessonSet) -> "Serving":
+        return cls(**dict(lessons.settings), most_lessons=lessons.most_lessons, form=lessons.form)
+
+    @property
+    def editable(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"shared_wording"})
+
+    def applied_to(self, lessons: Sequence[Lesson]) -> LessonSet:
+        return LessonSet(lessons, self.most_lessons, self.form, Retrieval(**dict(self)))
+
+
+def tidy(text: str) -> str:
     """Editors and git change line ends and the space around a text, which is no change to it."""
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
@@ -181,4 +204,4 @@ def _tidy(text: str) -> str:
 def _order(lesson: Lesson) -> tuple[object, ...]:
     rank = not lesson.always, not lesson.pinned, _CONFIDENCE[lesson.confidence]
     wording = lesson.text, lesson.applies_when, lesson.does_not_apply_when, lesson.step
-    return *rank, *map(_tidy, wording), lesson.id
+    return *rank, *map(tidy, wording), lesson.id

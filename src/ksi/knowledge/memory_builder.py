@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ksi.knowledge.bundles import bundle_of
 from ksi.knowledge.earlier_attempts import (
     ATTEMPTS_SHOWN,
     SMALLEST_ENTRY,
@@ -16,6 +15,7 @@ from ksi.knowledge.earlier_attempts import (
     most_telling,
     verdict_only,
 )
+from ksi.knowledge.formats.bundle import bundle_of
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.library import LessonLibrary, attempt_text
 from ksi.knowledge.limits import take
@@ -239,5 +239,5 @@ def _as_given_to_runtimes(lesson: Lesson) -> Lesson:
     """A quotation may hold a task's data, so it goes only to that task, unless the user gave it."""
     may_quote = lesson.task_id or lesson.operation == "import"
     evidence = lesson.evidence[-SHOWN_QUOTES:] if may_quote else ()
-    bare = {"evidence": evidence, "situations": (), "search_keys": (), "sources": ()}
+    bare = {"evidence": evidence, "situations": (), "search_keys": (), "sources": (), "trials": ()}
     return lesson.model_copy(update=bare)

@@ -22,6 +22,7 @@ from ksi.knowledge.personal_data import (
 )
 from ksi.knowledge.search_keys import MOST_SITUATIONS, SharedWording, tokens_of
 from ksi.memory.records import Lesson, VisibleAttempt
+from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.text import digest
 
@@ -177,6 +178,13 @@ class TaskData:
     @cached_property
     def _shared(self) -> SharedWording:
         return SharedWording(self.tasks[each].visible_text for each in self._hashes)
+
+
+def task_data_of(experiment: Experiment) -> TaskData:
+    args, lessons = experiment.settings["args"], experiment.lessons
+    given = [*lessons.active(0), *(each for each in lessons.active() if each.pinned)]
+    public = [args.get("background") or "", args.get("instructions") or "", *map(_text_of, given)]
+    return TaskData(experiment.tasks.by_id, "\n".join(public), args.get("verbatim_examples", False))
 
 
 def without_private_data(

@@ -20,6 +20,7 @@ from ksi.text import clip
 MOST_SITUATIONS = 8
 
 _TOKEN = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
+_DIGIT_OR_AT = re.compile(r"[\d@]")
 _SAMPLED_TEXTS, _READ_CHARS = 100, 20_000
 _FEWEST_TEXTS, _SHARED_BY = 3, 0.8
 _SITUATION_CHARS = 600
@@ -96,6 +97,8 @@ def _key_of(word: str) -> str:
 
 def _without_contacts(text: str) -> str:
     """Leave out e-mail addresses and numbers, whose short parts could be found by trying all."""
+    if not _DIGIT_OR_AT.search(text):
+        return text.strip()
     tokens = (each for each in tokens_of(text) if "@" not in each)
     return "".join(each for each in tokens if not any(map(str.isdigit, words_of(each)))).strip()
 

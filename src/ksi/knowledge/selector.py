@@ -60,8 +60,7 @@ class Selector:
         """The text that `select` gives, and the lessons in it."""
         if not isinstance(task_text, str):
             raise InputError(f"the prompt must be text, not {type(task_text).__name__}")
-        served = self._steps.get(step) or self._steps.get("") or self._steps[None]
-        return served.choose(task_text)
+        return self._served(step).choose(task_text)
 
     def text_for(self, task_text: str) -> LessonText:
         """The text for a task, together with that of each step."""
@@ -70,9 +69,12 @@ class Selector:
     def by_step(self, task_text: str) -> dict[str, str]:
         return {step: self.choose(task_text, step)[0] for step in self.lessons.steps}
 
-    def text_of(self, lessons: list[Lesson]) -> str:
+    def text_of(self, lessons: list[Lesson], step: str | None = None) -> str:
         """Write any lessons as `select` would."""
-        return self._steps[None].text_of(lessons)
+        return self._served(step).text_of(lessons)
+
+    def _served(self, step: str | None) -> "_Step":
+        return self._steps.get(step) or self._steps.get("") or self._steps[None]
 
 
 def library_of(lessons: LessonSet, among: list[Lesson]) -> LessonLibrary:

@@ -144,6 +144,11 @@ class Attempts(Table):
         here = "experiment = ?1 AND generation = ?2 AND purpose = ?3"
         self.query(f"DELETE FROM uses WHERE {here} AND NOT {_IS_BEGUN}", generation, purpose)
 
+    def set_aside(self, generation: int) -> None:
+        """Keep a generation's attempts, but let them count toward no score."""
+        here = "experiment = ?1 AND generation = ?2 AND purpose = ?3"
+        self.query(f"UPDATE uses SET purpose = 'set_aside' WHERE {here}", generation, GENERATION)
+
     def next_repeats(self) -> dict[tuple[str, str], int]:
         """By task and memory, the first repeat that no use has taken."""
         sql = "SELECT task_id, memory, max(repeat) FROM uses WHERE experiment = ?1 GROUP BY 1, 2"

@@ -75,6 +75,7 @@ def migrate(database: Migrated, version: int) -> None:
         _record_generations(database, experiment, steps)
         _move_validation_attempts(database, experiment, steps)
         _name_planned_cases(database, experiment, steps)
+        _declare_presentation(database, experiment)
     database.query(_COSTS)
     for name in _REPLACED_TABLES:
         database.query(f"DROP TABLE format_1_{name}")
@@ -179,6 +180,15 @@ def _name_planned_cases(database: Migrated, experiment: int, steps: dict[str, An
             batch["cases"] = list(dict.fromkeys(filter(None, cited)))
         sql = "UPDATE steps SET value = ?3 WHERE experiment = ?1 AND key = ?2"
         database.query(sql, experiment, name, json.dumps(database.put_json(batches)))
+
+
+def _declare_presentation(database: Migrated, experiment: int) -> None:
+    """Format 1 gave a model with a small window a few lessons, without markup."""
+    ((settings,),) = database.query("SELECT settings FROM experiments WHERE id = ?", experiment)
+    window = json.loads(settings).get("context_tokens")
+    if window and window < 16_000:
+        value = json.dumps({"most_lessons": max(1, window // 2_048), "form": "plain"})
+        database.insert("steps", experiment=experiment, key="presentation/0", value=value)
 
 
 def _run(database: Migrated, script: str) -> None:

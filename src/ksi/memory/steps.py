@@ -10,6 +10,17 @@ from ksi.memory.database import Database, Table, decode, encode, storable
 ADDED_TASKS = "added-tasks"
 """Holds, for each task that `--add-tasks` brought, the first generation that attempts it."""
 
+SERVED_VERSIONS = "served-versions"
+"""Holds, by version, the blob of each set of lessons that a generation was served."""
+
+IMPORTED_RETRIEVAL = "imported-retrieval"
+"""Holds the budget and the kind of search of the folder or bundle that the run began with."""
+
+
+def presentation_key(generation: int) -> str:
+    """Holds the changes to how lessons are presented, from the end of the generation on."""
+    return f"presentation/{generation}"
+
 
 def generation_key(generation: int) -> str:
     """Marks the generation as finished, and holds the plan for the next."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from ksi.knowledge.curation import set_aside_measurement
 from ksi.memory.attempts import GENERATION, Score
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
@@ -52,6 +53,8 @@ def _measure_final_lessons(
     steps, last = run.experiment.steps, run.experiment.finished_generations
     if steps.get(generation_key(last))["action"] == "stop":
         steps.put(seeded_key(last), True)
+    version = generation_memory(run, last + 1, memory_policy_of(strategy)).version
+    set_aside_measurement(run.experiment, last + 1, version)
     _attempt_all(run, last + 1, strategy, holdouts)
     _announce_end(run, last + 1)
 

@@ -10,7 +10,8 @@ from typing import Any
 from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.files.inputs import read_prompts
-from ksi.knowledge.bundles import read_bundle, read_per_task_bundles
+from ksi.knowledge.formats import read_lessons, read_seeds
+from ksi.knowledge.versions import adopt_serving
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, State
 from ksi.memory.tasks import StoredTask
@@ -113,6 +114,8 @@ def prepare(run: Run, imported: Sequence[Lesson] = ()) -> list[StoredTask]:
             record_validation(experiment, run.validation_tasks)
             experiment.set_settings(settings)
             experiment.lessons.commit("import", seeds)
+            if run.config.seed_bundle_path and not run.resumed:
+                adopt_serving(experiment, read_lessons(run.config.seed_bundle_path).lessons)
             experiment.ledger.fill_in_prices(run.spend_limit.priced)
     run.spend_limit.spend = experiment.ledger.total()
     run.attempter  # noqa: B018 (threads must not build one each)
@@ -215,14 +218,8 @@ def _open_loop(
                 f"with {cause}, no agent would see the seed bundle. To serve it and learn nothing "
                 "new, use --improvement-strategy direct --no-distill-enabled"
             )
-        yield run, strategy, prepare(run, _imported_lessons(config))
-
-
-def _imported_lessons(config: GenerationConfig) -> list[Lesson]:
-    if config.seed_bundle_path:
-        return read_bundle(config.seed_bundle_path, config.seed_per_task_bundles_path)
-    path = config.seed_per_task_bundles_path
-    return read_per_task_bundles(path) if path else []
+        seeds = read_seeds(config.seed_bundle_path, config.seed_per_task_bundles_path)
+        yield run, strategy, prepare(run, seeds)
 
 
 def _check_knowledge_models(run: Run) -> None:

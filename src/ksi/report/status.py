@@ -14,8 +14,7 @@ from ksi.memory.store import Experiment
 from ksi.memory.summary import summarise
 from ksi.orchestrator.setup.options import all_options
 from ksi.report.compare.outcomes import measured_generation
-from ksi.report.verdict import Verdict
-from ksi.tasks.registry import TASK_SOURCES
+from ksi.report.verdict import Verdict, has_tasks_from_python
 from ksi.text.redaction import scrub
 
 _USUAL_ARMS = ("retry", "knowledge")
@@ -88,7 +87,7 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
     There are none if a Python program gave the tasks.
     """
     args, options = experiment.settings["args"], all_options()
-    if not args.get("tasks_path") and _needs_tasks_path(args["task_source"]):
+    if has_tasks_from_python(args):
         return []
     args = args | {"model": args.get("model") or experiment.settings["model"]}
     strategy = args["improvement_strategy"]
@@ -109,10 +108,6 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
 def comparison_command(experiment: Experiment) -> str | None:
     arguments = comparison_arguments(experiment)
     return shlex.join(["ksi", *arguments]) if arguments else None
-
-
-def _needs_tasks_path(source: str) -> bool:
-    return source in TASK_SOURCES.names() and TASK_SOURCES.get(source).needs_tasks_path
 
 
 def _typed(option: Option, value: Any) -> Iterator[str]:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from ksi.memory.attempts import in_words
 from ksi.memory.ledger import Spend
-from ksi.memory.store import Experiment, default_store_path
+from ksi.memory.store import Experiment
 from ksi.memory.summary import GenerationSummary, Summary, model_labelled, summarise
 from ksi.models import NO_SINGLE_ANSWER
 from ksi.report.status import comparison_arguments
-from ksi.report.terminal import command_line, say, say_table
+from ksi.report.terminal import command_line, experiment_flags, say, say_table
 from ksi.text import counted, dollars, share
 from ksi.text.redaction import scrub
 
@@ -62,14 +62,6 @@ def next_step(experiment: Experiment, verdict: Verdict) -> str | None:
     else:
         arguments, purpose = ["report", *where], "To read the lessons and the attempts"
     return f"{purpose}, run:\n  {command_line(*arguments)}" if arguments else None
-
-
-def experiment_flags(name: str, store: str | Path | None) -> list[str]:
-    """The flags that name an experiment."""
-    flags = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
-    if Path(store or "").absolute() != default_store_path(name).absolute():
-        flags += ["--knowledge-db-path", str(store)]
-    return flags
 
 
 def print_plan(plan: Plan) -> None:

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ksi.errors import BudgetExhausted
+from ksi.memory.store import default_store_path
 from ksi.orchestrator.progress import Progress
 from ksi.text import counted, dollars, share, well_formed
 from ksi.text.redaction import scrub, scrub_data
@@ -50,6 +51,14 @@ def command_line(*arguments: str) -> str:
     """A command to paste. After `make demo`, for one, `ksi` is not on the search path."""
     off_the_path = Path(sys.argv[0]).name == "ksi" and not shutil.which("ksi")
     return shlex.join([sys.argv[0] if off_the_path else "ksi", *arguments])
+
+
+def experiment_flags(name: str, store: str | Path | None) -> list[str]:
+    """The flags that name an experiment."""
+    flags = [f"--experiment-name={name}"] if name.startswith("-") else ["--experiment-name", name]
+    if Path(store or "").absolute() != default_store_path(name).absolute():
+        flags += ["--knowledge-db-path", str(store)]
+    return flags
 
 
 def how_to_go_on(arguments: Sequence[str], stop: BaseException) -> str:

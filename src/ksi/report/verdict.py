@@ -1,10 +1,14 @@
 """The one verdict on a run or a comparison, which the terminal, the report and Python all show."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import ceil
+from typing import Any
 
-from ksi.knowledge.versions import lessons_after
+from ksi.knowledge.acceptance import judge
+from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.versions import current_lessons, lessons_after, named_lessons
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.report.candidates import tried_changes
@@ -24,10 +28,12 @@ from ksi.report.compare.wording import (
     section,
     statements_of,
 )
-from ksi.report.terminal import printable, table_text
+from ksi.report.terminal import command_line, experiment_flags, printable, table_text
+from ksi.tasks.registry import TASK_SOURCES
 from ksi.text import counted, dollars, share
 
-_TASKS_LISTED = 10
+_TASKS_LISTED, _VERSIONS_LISTED = 10, 3
+_NO_LESSONS = LessonSet().version
 _TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
 _EFFECTS = {
     "first": "better with the lessons",
@@ -88,14 +94,30 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Effect:
-    """What a run's lessons did to its hold-outs: `generation` against generation 1.
+    """What one version of a run's lessons did to its hold-outs: `generation` against generation 1.
 
-    `seeded` means that generation 1 had imported lessons already.
+    `seeded` means that generation 1 had imported lessons already. A version `does_harm` if the
+    hold-outs lost more than one standard error, as changes that validation takes back do.
     """
 
     generation: int
     seeded: bool
     contrast: Contrast
+    version: str
+    does_harm: bool
+
+    @property
+    def rival(self) -> str:
+        return "imported lessons" if self.seeded else "no lessons"
+
+    @property
+    def summary(self) -> str:
+        score = self.contrast.means.score
+        holdouts = counted(score.tasks, "hold-out")
+        return (
+            f"Version {self.version} scored {score.first:.2f} on {holdouts}, "
+            f"against {score.second:.2f} with {self.rival}: {_EFFECTS[self.contrast.better]}."
+        )
 
 
 def verdict_of(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
@@ -109,37 +131,113 @@ def verdict_of(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
     return run_verdict(experiment, by)
 
 
-def effect_of(experiment: Experiment, by: Sequence[str] = ()) -> Effect | None:
-    """None until the hold-outs have been tried in two generations."""
-    slices, generation = slices_in(experiment, by), measured_generation(experiment)
-    if generation < 2:
+def effect_of(
+    experiment: Experiment, by: Sequence[str] = (), version: str | None = None
+) -> Effect | None:
+    """What a version did, by default the run's result. None if no hold-out has tried it."""
+    slices, version = slices_in(experiment, by), version or current_lessons(experiment).version
+    generation = _measured_versions(experiment).get(version)
+    if generation is None:
         return None
     before, after = (holdout_outcomes(experiment, each) for each in (1, generation))
     paired = {task.id: [(after[task], before[task])] for task in after if task in before}
     if not paired:
         return None
     seeded = any(each.memory_tokens for each in before.values())
-    return Effect(generation, seeded, contrast(paired, slices, favoured="first"))
+    found = contrast(paired, slices, favoured="first")
+    scores = [(old.score or 0.0, new.score or 0.0) for ((new, old),) in paired.values()]
+    does_harm = not judge(*zip(*scores, strict=True)).accepted
+    return Effect(generation, seeded, found, version, does_harm)
 
 
-def run_verdict(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
-    """The verdict on one run's lessons, or the reason why there is none."""
-    effect = effect_of(experiment, by)
+def how_to_try(experiment: Experiment, version: str) -> str:
+    """A sentence with the command that measures an untried version."""
+    args, where = (
+        experiment.settings["args"],
+        experiment_flags(experiment.name, experiment.database.path),
+    )
+    has_holdouts = any(task.holdout for task in experiment.tasks.by_id.values())
+    if not has_holdouts or version != current_lessons(experiment).version:
+        export = command_line(
+            "export", *where, "--lessons-version", version, "--lessons", "lessons"
+        )
+        trial = command_line("trial", "lessons", "--tasks-path", "NEW_TASKS")
+        return f"To try it, run:\n  {export}\n  {trial}"
+    if has_tasks_from_python(args):
+        return "To try it, repeat the call with resume=True and measure_final_lessons=True."
+    return (
+        f"To try it, run:\n  {command_line('run', '--resume', *where, '--measure-final-lessons')}"
+    )
+
+
+def has_tasks_from_python(args: dict[str, Any]) -> bool:
+    source = args["task_source"]
+    needs_path = source in TASK_SOURCES.names() and TASK_SOURCES.get(source).needs_tasks_path
+    return needs_path and not args.get("tasks_path")
+
+
+def _measured_versions(experiment: Experiment) -> dict[str, int]:
+    """Each version that all hold-outs were given after generation 1, and when that last was."""
+    tasks, last = experiment.tasks.by_id, measured_generation(experiment)
+    given: dict[int, set[str | None]] = defaultdict(set)
+    for each in experiment.attempts.scores():
+        if tasks[each.task_id].holdout and 1 < each.generation <= last:
+            given[each.generation].add(each.lessons_version)
+    measured = {}
+    for generation, versions in given.items():
+        # An earlier release recorded no version with its attempts.
+        named = {each or lessons_after(experiment, generation - 1).version for each in versions}
+        if len(named) == 1:
+            measured[named.pop()] = generation
+    return measured
+
+
+def _untried_verdict(experiment: Experiment, version: str) -> Verdict:
+    if _measured_versions(experiment):
+        why = "The hold-outs were given other lessons."
+    else:
+        why = _why_unknown(experiment, is_measured=False)
+    lines = [how_to_try(experiment, version), *_other_versions(experiment, version)]
+    return Verdict(
+        f"Version {version} is untried. {why}", [*lines, *_learning_lines(experiment, None)]
+    )
+
+
+def _other_versions(experiment: Experiment, version: str) -> Iterator[str]:
+    served = (each for each in _measured_versions(experiment) if each not in (version, _NO_LESSONS))
+    others = list(served)[-_VERSIONS_LISTED:]
+    if effects := list(filter(None, (effect_of(experiment, version=each) for each in others))):
+        yield "Other versions, which --lessons-version names:"
+        yield from (f"  {each.summary}" for each in effects)
+
+
+def run_verdict(
+    experiment: Experiment, by: Sequence[str] = (), version: str | None = None
+) -> Verdict:
+    """The verdict on a version of a run's lessons, by default its result, or why there is none."""
+    lessons = named_lessons(experiment, version)
+    version = lessons.version
+    effect = effect_of(experiment, by, version)
+    if lessons.cross_task and not effect:
+        return _untried_verdict(experiment, version)
     # If the hold-outs were given nothing, the contrast shows only chance.
     if not (effect and (effect.seeded or effect.contrast.added_tokens > 0)):
         headline = _why_unknown(experiment, is_measured=bool(effect))
         return Verdict(headline, list(_learning_lines(experiment, None)))
-    found, version = effect.contrast, lessons_after(experiment, effect.generation - 1).version
+    found = effect.contrast
     tasks = found.means.score.tasks
     headline = f"On {counted(tasks, 'hold-out')}: {_EFFECTS[found.better]}{exceptions(found)}."
     if cost := cost_words(found):
         headline += f" With them, a task {cost}."
-    before = "imported lessons" if effect.seeded else "no lessons"
+    before = effect.rival
     lines = [
         f"Version {version}, as learned by generation {effect.generation - 1}, against {before}.",
         *_figures(found),
         *_learning_lines(experiment, found),
     ]
+    if effect.does_harm:
+        lines.append("This version scored lower, so saving or exporting it needs force.")
+        lines += _other_versions(experiment, version)
     holdouts = sum(task.holdout for task in experiment.tasks.by_id.values())
     copies = holdouts - len(holdout_outcomes(experiment, effect.generation))
     if copies:
@@ -248,7 +346,7 @@ def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
         return "No task was held out, so this run does not measure whether the lessons help."
     if is_measured:
         return "No lesson reached a hold-out, so this run does not measure whether they help."
-    return "Whether the lessons help is not known until the hold-outs have had two generations."
+    return "Whether the lessons help is not known until the hold-outs have had them."
 
 
 def _in_words(pair: Pair) -> str:

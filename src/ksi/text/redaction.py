@@ -67,6 +67,7 @@ _ASSIGNMENT = re.compile(
 )
 _REFERENCE = re.compile(r"[$<\[{%(*=/~]|\.\.|x{3}|your[_ -]|(?:none|null|true|false)$", re.I)
 _DIGITS_AND_LETTERS = re.compile(r"\d[^A-Za-z\d]*[A-Za-z]|[A-Za-z][^A-Za-z\d]*\d")
+_PARTS_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]\w{0,24})+$")
 # Each is tried only on text that holds its key. Group 1 is the secret.
 _IN_CONTEXT = {
@@ -267,10 +268,22 @@ def _assigned_secret(match: re.Match[str]) -> tuple[int, int] | None:
     return None
 
 
+def _is_made_of_words(value: str) -> bool:
+    """Whether it is a name such as `created_at_2024_desc`, which a sort or a cache has as key."""
+    parts = _PARTS_OF_A_NAME.findall(value)
+    words = [each for each in parts if each.isalpha()]
+    numbers = [each for each in parts if each.isdigit()]
+    is_divided = not (value.isalnum() and (value.islower() or value.isupper()))
+    are_short = all(len(each) <= 14 for each in parts) and len(numbers) <= 3
+    return is_divided and are_short and 0 < 3 * len(words) <= sum(map(len, words))
+
+
 def _is_secret(name: str, sign: str, value: str, *, is_literal: bool) -> bool:
     """The less the name and the sign say, the more the value must look like a secret."""
     is_password = bool(re.search("pass|pwd|secret", name, re.I))
     is_random = " " not in value and bool(_DIGITS_AND_LETTERS.search(value))
+    if name.lower() in ("_key", "token") and _is_made_of_words(value):
+        return False
     if sign in (" ", " is ") or name.lower() == "_key":
         return (
             is_random and "=" not in value.rstrip("=") and len(value) >= (8 if is_password else 16)

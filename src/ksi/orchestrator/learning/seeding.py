@@ -10,7 +10,7 @@ from ksi.errors import ModelError, PluginError
 from ksi.knowledge.limits import take
 from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.knowledge.reading import task_text
-from ksi.knowledge.versions import lessons_after
+from ksi.knowledge.versions import lessons_after, remember_served
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
@@ -37,8 +37,10 @@ def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> Memory
         for each in lessons.lessons
         if (policy.imported_lessons if each.pinned or each.id in imported else passes_on_learned)
     ]
+    builder = run.memory_builder(replace(lessons, lessons=served))
+    remember_served(experiment, builder.lessons)
     return replace(
-        run.memory_builder(replace(lessons, lessons=served)),
+        builder,
         generation=generation,
         own_attempts=policy.own_attempts,
         all_attempts=policy.all_attempts,

@@ -12,7 +12,7 @@ from functools import cached_property
 from ksi.knowledge.cases import Case
 from ksi.knowledge.curation import commands_lesson
 from ksi.knowledge.forums import Author
-from ksi.knowledge.privacy import TaskData, without_private_data
+from ksi.knowledge.privacy import TaskData, task_data_of, without_private_data
 from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.memory.tasks import StoredTask
@@ -85,10 +85,7 @@ class GenerationState:
 
     @cached_property
     def task_data(self) -> TaskData:
-        config, experiment = self.run.config, self.run.experiment
-        given = [*experiment.lessons.active(0), *(e for e in self.lessons.values() if e.pinned)]
-        public = "\n".join([config.background, config.instructions, *(e.text for e in given)])
-        return TaskData(experiment.tasks.by_id, public, config.verbatim_examples)
+        return task_data_of(self.run.experiment)
 
     def _privacy_problem(self, lesson: Lesson) -> str | None:
         read = []

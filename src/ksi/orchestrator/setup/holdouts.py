@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,8 +24,8 @@ from ksi.text import clip, counted, digest
 
 log = logging.getLogger(__name__)
 
-SOURCE_TASKS = "source_tasks"
-"""A bundle's key for the hashes of the tasks that its lessons came from."""
+_SOURCE_TASKS = "source_tasks"
+"""The key under which an earlier release's bundle has the hashes of its lessons' tasks."""
 
 # Keys of the metadata that file a task away, and say nothing of what it asks.
 _LABELS = {HOLDOUT_KEY, "repo_path", "columns", "split", "tags", "title", "source", "date"}
@@ -76,16 +76,6 @@ def without_copies(experiment: Experiment, tasks: Sequence[StoredTask]) -> list[
     return list(firsts.values())
 
 
-def source_tasks(experiment: Experiment, lessons: Iterable[Lesson]) -> dict[str, list[str]]:
-    """What lets another run know these lessons' tasks, under any id."""
-    tasks = experiment.tasks.by_id
-    ids = sorted({each for lesson in lessons for each in _source_ids(lesson)} & tasks.keys())
-    return {
-        each: [task_hash(tasks[each].statement), task_hash(tasks[each].visible_text)]
-        for each in ids
-    }
-
-
 def without_lessons_of_holdouts(
     lessons: Sequence[Lesson], tasks: Sequence[StoredTask], config: GenerationConfig
 ) -> list[Lesson]:
@@ -107,7 +97,7 @@ def without_lessons_of_holdouts(
     for lesson in lessons:
         by_situation = (by_text.get(task_hash(each)) for each in lesson.situations)
         sources = [
-            *map(holdout_of, _source_ids(lesson)),
+            *map(holdout_of, () if lesson.sources else _source_ids(lesson)),
             *by_situation,
             *map(by_text.get, lesson.sources),
         ]
@@ -127,7 +117,7 @@ def _source_ids(lesson: Lesson) -> list[str]:
 
 def _recorded(path: str | Path | None) -> dict[str, list[str]]:
     document = read_json(path) if path and Path(path).is_file() else None
-    found = document.get(SOURCE_TASKS) if isinstance(document, dict) else None
+    found = document.get(_SOURCE_TASKS) if isinstance(document, dict) else None
     entries = found.items() if isinstance(found, dict) else ()
     return {key: each for key, each in entries if isinstance(each, list) and len(each) == 2}
 

@@ -12,7 +12,7 @@ from typing import Any
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.registry import judge_of
-from ksi.knowledge.bundles import fingerprint
+from ksi.knowledge.formats.bundle import fingerprint
 from ksi.llm.chat import ChatModel
 from ksi.memory.database import encode
 from ksi.memory.records import Lesson

@@ -1,15 +1,19 @@
-"""Writes lessons, attempts and solutions in the forms that other programs read."""
+"""Writes attempts and solutions in the forms that other programs read, and destroys nothing."""
 
-from dataclasses import dataclass
+from pathlib import Path
+
+from ksi.errors import InputError
+from ksi.files.outputs import check_expendable, resolved_destination
+from ksi.memory.store import Experiment
+from ksi.orchestrator.setup.placing import named_files
 
 
-@dataclass(frozen=True)
-class ExportOptions:
-    force: bool = False
-    """Replace what the user wrote or changed."""
-    evidence: bool = False
-    """Give lessons with their quotations, which may hold the data of other tasks."""
-    everything: bool = False
-    """Keep the lessons that a short file leaves out."""
-    all_arms: bool = False
-    """The user named a comparison, and not one of its runs."""
+def check_destination(experiment: Experiment, path: Path) -> None:
+    """Raise if `path` is a store, a read-only file or an input, which no flag lets us replace."""
+    if resolved_destination(path) == resolved_destination(experiment.database.path):
+        raise InputError(f"{path} is the store itself; choose another path")
+    check_expendable(path, inputs_of(experiment))
+
+
+def inputs_of(experiment: Experiment) -> dict[Path, str]:
+    return named_files(experiment.settings["args"])

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, PluginError
-from ksi.files.outputs import replacing
+from ksi.files.outputs import check_own, replacing
+from ksi.knowledge.versions import ExportOptions
 from ksi.memory.store import Experiment
 from ksi.report.attempt_view import AttemptViewer
 from ksi.report.compare.arms import RunName, arms_of, seed_of
-from ksi.report.export import ExportOptions
-from ksi.report.export.destinations import check_own
 from ksi.report.reading import attempts_by_task, best_attempts, task_spec
 from ksi.report.status import comparison_command
 from ksi.tasks.registry import source_of

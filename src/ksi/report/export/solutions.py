@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
+from ksi.files.export_folder import exporting_folder
 from ksi.files.exported import SOLUTIONS_INDEX
+from ksi.knowledge.versions import ExportOptions
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
-from ksi.report.export import ExportOptions
-from ksi.report.export.destinations import inputs_of
-from ksi.report.export.folder import exporting_folder
 from ksi.report.reading import best_attempts, outcome_of, trees_of
 from ksi.text import counted, digest, well_formed
 from ksi.workspace.patches import patch_between
@@ -36,7 +35,7 @@ def write_solutions(experiment: Experiment, root: Path, options: ExportOptions) 
         }
         for task_id, each in best.items()
     ]
-    whole, inputs = [names[task_id] for task_id in best], inputs_of(experiment)
+    whole, inputs = [names[task_id] for task_id in best], options.inputs
     with exporting_folder(root, force=options.force, whole=whole, inputs=inputs) as staging:
         (staging / SOLUTIONS_INDEX).write_text(json.dumps(index, indent=2) + "\n")
         for task_id, each in best.items():

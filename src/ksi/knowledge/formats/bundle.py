@@ -1,6 +1,8 @@
 """Bundles: the JSON form in which lessons reach runtimes, leave a run and enter another."""
 
+import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,12 +12,18 @@ from pydantic import ValidationError
 
 from ksi.errors import InputError
 from ksi.files.inputs import normalize_id, normalize_keys, read_json
+from ksi.files.outputs import check_own, replacing
+from ksi.knowledge.lesson_set import LessonSet, Serving
 from ksi.knowledge.operations import lesson_id
+from ksi.knowledge.versions import ExportOptions, LessonVersion
 from ksi.memory.records import LESSON_KINDS, Lesson
+from ksi.tasks.records import validated
+from ksi.text import counted
 
 _ITEM_KEYS = {"id", "text", "applies_when", "does_not_apply_when", "confidence", "evidence"}
 # Written only where they are set.
-_OPTIONAL_KEYS = {"situations", "pinned", "always"}
+_OPTIONAL_KEYS = {"situations", "pinned", "always", "step", "heading", "files", "commands"}
+_OPTIONAL_KEYS |= {"search_keys", "sources", "trials"}
 _FIRST_FIELDS = _ITEM_KEYS | {"kind", "task_id", "pinned", "active", "generation"}
 _FIRST_FIELDS |= {"operation", "reason"}
 _BUNDLE_KEYS = ("per_task_bundle", "distilled_knowledge")
@@ -32,28 +40,47 @@ def bundle_of(lessons: Sequence[Lesson]) -> dict[str, Any]:
     return bundle
 
 
-def read_bundle(path: str | Path, per_task_path: str | Path | None = None) -> list[Lesson]:
-    """A cross-task bundle, and task bundles: those of `per_task_path`, or else the file's own.
-
-    `path` may also be a folder of lesson files.
-    """
-    if Path(path).is_dir():
-        from ksi.knowledge.lesson_files import read_folder
-
-        per_task = read_per_task_bundles(per_task_path) if per_task_path else []
-        return read_folder(Path(path)) + per_task
-    lessons = read_cross_task_bundle(path)
-    if per_task_path or normalize_keys(read_json(path), str(path)).get("bundles"):
-        lessons += read_per_task_bundles(per_task_path or path)
-    return lessons
+def bundle_document(lessons: Sequence[Lesson]) -> dict[str, Any]:
+    """What `--seed-bundle-path` reads."""
+    by_scope: dict[str | None, list[Lesson]] = defaultdict(list)
+    for lesson in lessons:
+        by_scope[lesson.task_id].append(lesson)
+    return {
+        "cross_task": bundle_of(by_scope.pop(None, [])),
+        "bundles": [
+            {"task_id": task_id, "per_task_bundle": bundle_of(own)}
+            for task_id, own in by_scope.items()
+        ],
+    }
 
 
-def read_cross_task_bundle(path: str | Path) -> list[Lesson]:
-    """The lessons of `{"cross_task": BUNDLE}`."""
+def write_bundle(version: LessonVersion, path: Path, options: ExportOptions) -> str:
+    check_own(path, "bundle", force=options.force)
+    shared = version.shareable(evidence=options.evidence)
+    meta = {"experiment": version.experiment, "model": version.model}
+    document = {
+        "meta": meta | {"version": shared.version, "measurement": version.known},
+        **bundle_document(shared.lessons),
+        "serving": Serving.of(shared).model_dump(),
+    }
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    return counted(len(shared.lessons), "lesson")
+
+
+def read_bundle(path: str | Path) -> LessonVersion:
+    """Read `{"cross_task": BUNDLE}`, with any task bundles and settings that the file has."""
     document = _object(read_json(path), str(path), ("cross_task",), 'a "cross_task" bundle')
     if "cross_task" not in document:
         raise InputError(f'{path}: expected an object with a "cross_task" bundle')
-    return _distinct(_lessons_in(document["cross_task"], None, f"{path}: cross_task"), path)
+    lessons = _distinct(_lessons_in(document["cross_task"], None, f"{path}: cross_task"), path)
+    lessons += read_per_task_bundles(path) if document.get("bundles") else []
+    served, meta = LessonSet(lessons), document.get("meta")
+    if "serving" in document:
+        served = validated(Serving, document["serving"], f"{path}: serving").applied_to(lessons)
+    meta = meta if isinstance(meta, dict) else {}
+    measured = {str(meta.get("version")): str(meta.get("measurement", ""))}
+    return LessonVersion(served, {each.id: [each] for each in lessons}, measured)
 
 
 def read_per_task_bundles(path: str | Path) -> list[Lesson]:
