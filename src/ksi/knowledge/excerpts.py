@@ -13,10 +13,12 @@ from ksi.text import clip, counted, without_attachments
 
 TASK, FEEDBACK, ANSWER = "task", "grader feedback", "final answer"
 LONGEST_EXCERPT = 2_000
-_STEP_CHARS = 1_000
+_STEP_CHARS, _PARAGRAPH_CHARS = 1_000, 300
 _LABEL_CHARS, _GAP_CHARS = 10, 60
 _LAST_STEPS, _LONG_OUTPUT, _STEPS_NAMED = 2, 2_000, 8
-_FILE_IN_DIFF = re.compile(r'^diff --git .* "?b/(.*?)"?$(?:\n(?:index|---|\+\+\+) .*)*', re.M)
+_FILE_IN_DIFF = re.compile(
+    r'^diff --git .* "?b/(.*?)"?$(?:\n(?:index|new file|---|\+\+\+) .*)*', re.M
+)
 _EDITING_TOOLS = ("edit", "write", "patch", "replace", "create")
 _SEARCH_COMMANDS = {"find", "grep", "rg", "ls", "glob", "tree", "which", "locate"}
 _PLAIN_STATUSES = ("passed", "failed", "ok", "judged", "scored")
@@ -115,7 +117,9 @@ def split(origin: str, text: str, size: int) -> list[Excerpt]:
     pieces, start = [], 0
     while start < len(text):
         end = start + size
-        if end < len(text):
+        if (paragraph_end := text.find("\n\n", start + _PARAGRAPH_CHARS, end)) >= 0:
+            end = paragraph_end + 2
+        elif end < len(text):
             marks = ("\n\n", "\n", ". ", " ")
             breaks = ((text.rfind(mark, start + size // 8, end), mark) for mark in marks)
             end = next((at + len(mark) for at, mark in breaks if at >= 0), end)

@@ -128,8 +128,10 @@ def _from_earlier_attempt(post: Post) -> Post:
 
 def _without_steps(peer: Case) -> Case:
     """Keep enough to judge a peer's post: its task, its verdict and answer, and what it cites."""
-    attempt = peer.attempt and peer.attempt.model_copy(update={"steps": (), "summary": ""})
-    return replace(peer, attempt=attempt)
+    bare = {"steps": (), "summary": "", "diff": "", "prompts": ()}
+    return replace(
+        peer, attempt=peer.attempt and peer.attempt.model_copy(update=bare), reference=""
+    )
 
 
 def _post(

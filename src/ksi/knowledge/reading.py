@@ -147,22 +147,26 @@ class _Writer:
         for post in shown:
             # What a post cites of another attempt would read here as a fact about this one.
             own = [each for each in post.evidence if _is_about(each, post)]
-            unseen = [e for e in own if (e.task_id, e.quote) not in self._numbers]
+            own = [each for each in own if numbered or each.origin != TASK]
+            unseen = [e for e in own if not self._number(e)]
             for each in take(unseen, limit, lambda each: len(each.quote)):
                 limit -= len(each.quote)
                 yield self._numbered(each)
             yield self._post(post, own, numbered=numbered)
 
     def _post(self, post: Post, own: Sequence[Evidence], *, numbered: bool) -> str:
-        numbers = (self._numbers.get((each.task_id, each.quote)) for each in own)
-        cites = [f"[{number}]" for number in numbers if number]
-        cites += ["what is not shown here"] * (len(cites) < len(post.evidence))
+        cites = [f"[{number}]" for number in map(self._number, own) if number]
+        others = (each for each in post.evidence if each not in own or not self._number(each))
+        cites += dict.fromkeys(_source_in_words(each, post) for each in others)
         closing = f"\ncites: {', '.join(cites)}" if cites else ""
         if not numbered:
             return f"<post>\n{post.text}{closing}\n</post>"
         about = {"task_id": post.task_id, "generation": post.generation, "post_id": post.id}
         quoted = Evidence.model_validate({"quote": post.text, "origin": POST, **about})
         return self._numbered(quoted) + closing
+
+    def _number(self, evidence: Evidence) -> int | None:
+        return self._numbers.get((evidence.task_id, evidence.quote))
 
     def _numbered_pieces(self, pieces: Sequence[Excerpt], source: Case) -> Iterator[str]:
         attempt = source.attempt
@@ -189,6 +193,14 @@ class _Writer:
 def _is_about(evidence: Evidence, post: Post) -> bool:
     same_task = post.task_id is None or evidence.task_id in (None, post.task_id)
     return same_task and evidence.origin != POST
+
+
+def _source_in_words(evidence: Evidence, post: Post) -> str:
+    if evidence.origin == POST:
+        return "a post"
+    if not _is_about(evidence, post):
+        return "another task or its attempt"
+    return "the task" if evidence.origin == TASK else f"{evidence.origin} (left out)"
 
 
 def _heading(name: str, case: Case) -> str:

@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from ksi.errors import ModelError
+from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, write_task_post
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Forum, Post
 from ksi.orchestrator.budget import UnitMeter
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Run
+from ksi.text import CUT
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +41,10 @@ def hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) -> 
     def write(
         finder: PeerFinder, caller: StructuredCaller, author: Author, round: int
     ) -> Post | None:
-        author = replace(author, case=state.with_posts(author.case))
-        peers = [
-            replace(state.authors[post.task_id].case, posts=[post])
-            for post in finder.peers(author, caller.limits.peers)
-            if post.task_id
-        ]
+        author = replace(
+            author, case=state.with_posts(state.case_of(state.attempts[author.task.id]))
+        )
+        peers = [_peer(state, post) for post in finder.peers(author, caller.limits.peers)]
         if round > 1 and not peers:
             return None
         return write_cross_task_post(caller, author, round, peers)
@@ -54,6 +54,13 @@ def hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) -> 
         writer = partial(write, PeerFinder(latest, run.experiment.tasks.by_id, run.build_index))
         timeout_sec = run.config.cross_task_forum_timeout_sec
         _hold_round(state, "cross_task", round, authors, writer, timeout_sec)
+
+
+def _peer(state: GenerationState, post: Post) -> Case:
+    """A peer's steps are not shown, so its stored form is enough, unless that cut its verdict."""
+    attempt = state.attempts[post.task_id or ""]
+    case = state.case_of(attempt, whole=CUT in attempt.feedback or CUT in attempt.answer)
+    return replace(case, posts=[post])
 
 
 def _hold_round(
