@@ -7,8 +7,9 @@ from support.served_loop import results, with_citing_forums
 
 from ksi.errors import InputError, InternalError
 from ksi.knowledge.cases import Case, group_cases
-from ksi.knowledge.learner import Batch, PresentLessons, learner_for
+from ksi.knowledge.learner import Batch, Learner, PresentLessons
 from ksi.knowledge.library import LessonLibrary
+from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.structured import StructuredCaller
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.chat import Unmetered
@@ -26,7 +27,7 @@ def case(name, feedback="", *, answer="", solved=False):
 def proposed(cases, reply=None, *, lessons=(), context_tokens=128_000):
     """The operations for one batch, and the number of calls that they took."""
     learner, model = (
-        learner_for(context_tokens),
+        Learner(PromptLimits(context_tokens)),
         ScriptedModel(lambda prompt: reply() if callable(reply) else reply),
     )
     caller = StructuredCaller(as_chat_model(model), Unmetered(), learner.limits)
@@ -176,7 +177,7 @@ def test_a_lesson_with_a_customers_details_is_reworded_by_its_author():
 
 def test_batches_put_wins_beside_failures():
     cases = [case(f"t{n}", "fine" if n < 10 else "wrong", solved=n < 10) for n in range(20)]
-    batches = learner_for(128_000).batches(cases)
+    batches = group_cases(cases, 70_000)
     assert sorted(each for batch in batches for each in batch) == list(range(20))
     assert [sum(each < 10 for each in batch) for batch in batches] == [5, 5]
 
@@ -222,7 +223,7 @@ def test_a_seed_bundle_that_no_agent_would_see_is_refused(config, tmp_path):
 
 
 def test_a_bug_in_a_forum_is_not_blamed_on_the_user(monkeypatch):
-    monkeypatch.setattr("ksi.orchestrator.learning.forum_rounds.write_task_post", None)
+    monkeypatch.setattr("ksi.orchestrator.learning.phases.write_task_post", None)
     with pytest.raises(InternalError, match="a bug in KSI stopped the task forum") as raised:
         run_loop(tasks_named("a"))
     assert not isinstance(raised.value, InputError)

@@ -191,7 +191,8 @@ def test_memory_and_prompts_stay_in_budget_as_tasks_and_generations_grow(strateg
     )
 
     sizes = [len(seed.get("memory_md", "")) for seed in runtime.seeds.values()]
-    assert 1_000 < max(sizes) <= 4_500
+    # Half of the room is added for a task's own history, where the shared lessons fill it.
+    assert 1_000 < max(sizes) <= 1.5 * 4_500
     assert all(len(each.text) < 0.25 * 128_000 * 3 for each in model.prompts)
 
 

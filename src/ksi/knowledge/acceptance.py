@@ -7,7 +7,7 @@ from statistics import fmean
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Acceptance:
     """`reason` is for the user and the distiller. The rest is what the validation tasks showed."""
 
     accepted: bool
@@ -18,7 +18,7 @@ class Verdict:
     worse: int
 
 
-def judge(without: Sequence[float], with_changes: Sequence[float]) -> Verdict:
+def judge(without: Sequence[float], with_changes: Sequence[float]) -> Acceptance:
     """Refuse the changes if the same tasks lost more than one standard error.
 
     If the changes do nothing, each task's difference is as likely to have the other sign, so the
@@ -33,4 +33,4 @@ def judge(without: Sequence[float], with_changes: Sequence[float]) -> Verdict:
         f"with {worse} worse and {better} better"
     )
     accepted = -sum(differences) <= math.hypot(*differences)
-    return Verdict(accepted, reason, before, after, better, worse)
+    return Acceptance(accepted, reason, before, after, better, worse)

@@ -2,9 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, groupby, zip_longest
 
 from ksi.knowledge.cases import Case
 from ksi.knowledge.limits import take
@@ -214,16 +214,15 @@ def _news(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:
     if previous is None:
         return ""
     lines = [f"That one was {outcome_in_words(previous)}."]
-    lines += _changes("work", _work(previous), _work(attempt))
-    lines += _changes("feedback", previous.feedback.splitlines(), attempt.feedback.splitlines())
+    changes = list(difflib.unified_diff(_work(previous), _work(attempt), n=0))[2:]
+    labels = {"-": "Its work had:", "+": "This work has:"}
+    for sign, run in groupby(changes, lambda line: line[0]):
+        lines += [labels[sign], *(line[1:] for line in run)] if sign in labels else []
+    lines += [] if changes else ["The work is the same."]
+    if previous.feedback:
+        is_same = previous.feedback == attempt.feedback
+        lines += ["The feedback is the same."] if is_same else ["Its feedback:", previous.feedback]
     return "\n".join(lines)
-
-
-def _changes(part: str, old: list[str], new: list[str]) -> Iterable[str]:
-    changes = list(difflib.unified_diff(old, new, n=0))[2:]
-    labels = {"-": f"Its {part} had: ", "+": f"This {part} has: "}
-    changed = [labels[line[0]] + line[1:] for line in changes if line[0] in labels]
-    return changed or ([f"The {part} is the same."] if new else [])
 
 
 def _work(attempt: VisibleAttempt) -> list[str]:

@@ -92,6 +92,7 @@ class Learner:
             "has_posts": any(case.posts for case in cases),
             "lessons": lessons,
             "credit": present.credit,
+            "given_to": [_given_to(lesson, cases) for lesson in lessons],
             "refused": take(refused, limits.lessons // 2, _size),
             "cases": reading.text,
             "excerpts": reading.excerpts,
@@ -139,16 +140,6 @@ class Learner:
         ]
 
 
-def learner_for(
-    context_tokens: int,
-    share: float = 0.2,
-    build_index: IndexBuilder = TextIndex,
-    verbatim: bool = False,
-) -> Learner:
-    """Return a learner that reads `share` of a window of this size in one call."""
-    return Learner(PromptLimits(context_tokens, share), build_index, verbatim)
-
-
 def background_of(cases: Sequence[Case], limits: PromptLimits) -> str:
     """Return what the user and the tasks' sources say about the domain, each text once."""
     texts = dict.fromkeys(filter(None, (case.background for case in cases)))
@@ -170,6 +161,12 @@ def nearest_lessons(batch: Batch, library: LessonLibrary) -> list[Lesson]:
     always = (each for each in library.of_task(None) if each.always)
     found = [*always, *library.nearest(query, _NEAREST_LESSONS)]
     return list({lesson.id: lesson for lesson in found}.values())
+
+
+def _given_to(lesson: Lesson, cases: Sequence[Case]) -> list[int]:
+    """Return the numbers of the attempts whose agents had read the lesson."""
+    attempts = enumerate((case.attempt for case in cases), 1)
+    return [number for number, each in attempts if each and lesson.id in each.lessons_shown]
 
 
 def _used_tools(case: Case) -> bool:

@@ -14,15 +14,6 @@ _MOST_WORDS, _MOST_PEERS, _PEER_CHARS = 120, 3, 1_500
 
 
 @dataclass(frozen=True)
-class MemoryLimits:
-    """Unused: the budget for lessons is `Retrieval.memory_tokens`."""
-
-    @classmethod
-    def for_window(cls, context_tokens: int, memory_tokens: int | None = None) -> "MemoryLimits":
-        return cls()
-
-
-@dataclass(frozen=True)
 class PromptLimits:
     """What one call of the model that writes posts and lessons may hold. Sizes are in characters.
 

@@ -10,8 +10,9 @@ from typing import TypeVar
 from ksi.attempts.pipeline import JobContext
 from ksi.errors import ContextOverflow, InputError
 from ksi.eval.forgery import Baseline
-from ksi.knowledge.learner import Learner, learner_for
+from ksi.knowledge.learner import Learner
 from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.knowledge.structured import StructuredCaller
 from ksi.knowledge.versions import in_run, presented
@@ -223,7 +224,7 @@ class Run:
         """It follows the model's window, which a server may name only when it refuses a prompt."""
         window = self.components.knowledge_model.context_tokens
         share, verbatim = self.config.learner_context_share, self.config.verbatim_examples
-        return learner_for(window, share, self.build_index, verbatim)
+        return Learner(PromptLimits(window, share), self.build_index, verbatim)
 
     @cached_property
     def build_index(self) -> IndexBuilder:

@@ -8,8 +8,8 @@ from typing import Any
 
 from ksi.agent.tool import Tool, ToolOutput
 from ksi.benchmarks.arc.answers import SUBMISSION_FILE, parse_grid
-from ksi.benchmarks.arc.features import observations
 from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, size
+from ksi.benchmarks.arc.statement import observations
 from ksi.errors import InputError
 from ksi.models import TaskSpec
 from ksi.sandbox.base import Sandbox

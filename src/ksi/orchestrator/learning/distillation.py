@@ -1,11 +1,15 @@
-"""The distil phase: a learner proposes for each batch, side by side, and one commit applies all."""
+"""The distil phase: a learner proposes for each batch, side by side, and one commit applies all.
+
+A run whose knowledge calls keep failing is stopped, before it pays for more attempts.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
-from ksi.errors import ContentRefused, ModelError
+from ksi.errors import ContentRefused, DistillationStalledError, ModelError
 from ksi.knowledge.cases import Case, related_groups
 from ksi.knowledge.learner import Batch, PresentLessons
 from ksi.knowledge.library import LessonLibrary
@@ -15,11 +19,14 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import stalled_key
 from ksi.orchestrator.learning.state import DISTILLER, GenerationState
 from ksi.orchestrator.learning.validation import refused_changes
+from ksi.orchestrator.run import Run
 from ksi.text import digest
+from ksi.text.redaction import scrub
 
 log = logging.getLogger(__name__)
 
 _COMPARISON_ROUNDS = 3
+_FAILED_CALLS = 10
 
 
 def distil_lessons(state: GenerationState, task_ids: Sequence[str]) -> None:
@@ -164,3 +171,35 @@ def _once(
         steps.drop(key, state.generation, "distill", str(error))
         return None
     return [Operation(**each) for each in stored]
+
+
+def stop_if_nothing_can_be_learned(run: Run, generation: int) -> None:
+    """Call it before the generation is marked as finished, so that resuming learns from it anew."""
+    steps, posts = run.experiment.steps, run.experiment.posts
+    if run.config.abort_on_distill_stall or not steps.has(stalled_key(generation)):
+        return
+    last_with_posts = max((post.generation for post in posts.all()), default=0)
+    without_posts = range(generation, last_with_posts, -1)
+    in_vain = set(takewhile(lambda each: steps.has(stalled_key(each)), without_posts))
+    dropped = steps.dropped_counts().items()
+    failed = sum(count for (each, phase), count in dropped if each in in_vain and phase != "seed")
+    if failed < _FAILED_CALLS:
+        return
+    reason = steps.commonest_drop_reasons()[generation]
+    with run.experiment.database.transaction():
+        steps.forget_failed_learning(generation)
+        run.replies.clear()
+    raise DistillationStalledError(
+        f"{failed} knowledge calls in a row failed, so the run cannot learn: {scrub(reason)}\n"
+        "Mend that, or choose another --knowledge-model. A resumed run keeps the attempts, and "
+        f"makes the knowledge calls of generation {generation} again."
+    )
+
+
+def check_stall(run: Run, generation: int) -> None:
+    limit = run.config.abort_on_distill_stall
+    recent = range(generation - limit + 1, generation + 1)
+    if limit and all(run.experiment.steps.has(stalled_key(each)) for each in recent):
+        raise DistillationStalledError(
+            f"every distillation failed in the last {limit} generation(s); see the warnings"
+        )

@@ -1,17 +1,31 @@
-"""`ctx.phases`: the built-in knowledge phases, for strategies to call."""
+"""`ctx.phases`: the built-in knowledge phases, for strategies to call.
 
-from collections.abc import Iterable, Iterator
+A forum's posts become readable when their round has finished.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
-from ksi.errors import InternalError, KsiError, PluginError
-from ksi.knowledge.forums import Author
+from ksi.errors import InternalError, KsiError, ModelError, PluginError
+from ksi.knowledge.cases import Case
+from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, write_task_post
+from ksi.knowledge.structured import StructuredCaller
+from ksi.memory.records import Forum, Post
 from ksi.memory.steps import seeded_key
 from ksi.models import TaskTrace
+from ksi.orchestrator.budget import UnitMeter
 from ksi.orchestrator.learning.distillation import distil_lessons
-from ksi.orchestrator.learning.forum_rounds import hold_cross_task_forum, hold_task_forum
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.learning.trials import try_lessons
-from ksi.text import describe
+from ksi.orchestrator.run import Run
+from ksi.text import CUT, describe
+
+log = logging.getLogger(__name__)
+
+Writer = Callable[[StructuredCaller, Author, int], Post | None]
 
 
 @contextmanager
@@ -37,13 +51,13 @@ class Phases:
         self._check(generation)
         authors = self._authors(traces)
         with _own_work("the task forum"):
-            hold_task_forum(self._state, authors)
+            _hold_task_forum(self._state, authors)
 
     def cross_task_forum(self, *, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
         authors = self._authors(traces)
         with _own_work("the cross-task forum"):
-            hold_cross_task_forum(self._state, authors)
+            _hold_cross_task_forum(self._state, authors)
 
     def distill(self, *, generation: int, task_ids: Iterable[str]) -> None:
         self._check(generation)
@@ -74,3 +88,92 @@ class Phases:
             raise PluginError(
                 f"a phase was called for generation {generation} in {self._state.generation}"
             )
+
+
+def _hold_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:
+    config = state.run.config
+
+    def write(caller: StructuredCaller, author: Author, round: int) -> Post | None:
+        earlier = state.run.experiment.posts.before(state.generation, author.task.id)
+        fresh = state.thread(author.task.id, "task")
+        if round > 1 and not fresh:
+            return None
+        thread = [post for post in earlier if post.forum == "task"] + fresh
+        return write_task_post(caller, state.whole(author), round, thread)
+
+    for round in range(1, config.per_task_forum_rounds + 1):
+        _hold_round(state, "task", round, authors, write, config.forum_timeout_sec)
+
+
+def _hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:
+    run = state.run
+
+    def write(
+        finder: PeerFinder, caller: StructuredCaller, author: Author, round: int
+    ) -> Post | None:
+        author = replace(
+            author, case=state.with_posts(state.case_of(state.attempts[author.task.id]))
+        )
+        peers = [_peer(state, post) for post in finder.peers(author, caller.limits.peers)]
+        if round > 1 and not peers:
+            return None
+        return write_cross_task_post(caller, author, round, peers)
+
+    for round in range(1, run.config.cross_task_forum_rounds + 1):
+        latest = [post for each in authors for post in state.with_posts(each.case).posts[-1:]]
+        writer = partial(write, PeerFinder(latest, run.experiment.tasks.by_id, run.build_index))
+        timeout_sec = run.config.cross_task_forum_timeout_sec
+        _hold_round(state, "cross_task", round, authors, writer, timeout_sec)
+
+
+def _peer(state: GenerationState, post: Post) -> Case:
+    """A peer's steps are not shown, so its stored form is enough, unless that cut its verdict."""
+    attempt = state.attempts[post.task_id or ""]
+    case = state.case_of(attempt, whole=CUT in attempt.feedback or CUT in attempt.answer)
+    return replace(case, posts=[post])
+
+
+def _hold_round(
+    state: GenerationState,
+    forum: Forum,
+    round: int,
+    authors: Sequence[Author],
+    write: Writer,
+    timeout_sec: float,
+) -> None:
+    run, phase = state.run, f"{forum}_forum"
+    posts, steps = run.experiment.posts, run.experiment.steps
+
+    def post_once(author: Author) -> Post | None:
+        post_id = author.post_id(forum, round)
+        passed = f"nothing-to-add/{post_id}"
+        if (stored := posts.get(post_id)) or steps.is_dropped(post_id) or steps.has(passed):
+            return stored
+        meter = run.meter(state.generation, phase, author.task.agent_id)
+        caller = partial(run.structured_caller, meter, timeout_sec=timeout_sec)
+        try:
+            post = run.refitting(lambda: write(caller(), author, round))
+        except ModelError as error:
+            log.warning("dropped a post on %s: %s", author.task.id, error)
+            steps.drop(post_id, state.generation, phase, str(error))
+            return None
+        if post:
+            posts.add(post)
+            _announce(run, post, meter)
+        elif meter.spend.calls:
+            steps.put(passed, True)
+        return posts.get(post_id)
+
+    written = [post for post in run.phase(phase, post_once, authors, run.knowledge_workers) if post]
+    state.publish(written)
+
+
+def _announce(run: Run, post: Post, meter: UnitMeter) -> None:
+    run.observers.on_forum_message(
+        generation=post.generation,
+        round_num=post.round,
+        agent_id=meter.account.agent_id,
+        message_type=f"{post.forum}_post",
+        content_json=post.model_dump(mode="json"),
+        token_usage=meter.usage.to_dict(),
+    )
