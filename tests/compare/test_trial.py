@@ -4,7 +4,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.application_rig import teacher
 from support.checkouts import commit
+from support.loop_rig import STORE, run_loop
 from support.served_loop import write_tasks
 
 from ksi.cli import main
@@ -13,6 +15,7 @@ from ksi.memory.store import NoSuchExperiment, open_experiment
 from ksi.models import RuntimeResult
 from ksi.report.compare.interval import detectable_points, paired_interval
 from ksi.runtime.registry import RUNTIMES, RuntimeSpec
+from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tokens import TokenUsage
 
 RUN = "--tasks-path tasks.jsonl --runtime reciter --evaluator password --seeds 2"
@@ -105,6 +108,22 @@ def test_the_report_after_a_trial_is_the_trials_and_git_sees_neither(trial, caps
     assert "with is better" in capsys.readouterr().out
     assert Path("runtime_state/reports/trial.with.seed0_report.html").exists()
     assert "runtime_state" not in subprocess.check_output(["git", "status", "-s"], text=True)
+
+
+@pytest.mark.parametrize("export", ["--agents-md learned.md", "--lessons learned"])
+def test_a_task_that_the_lessons_were_learned_from_is_no_hold_out(capsys, export):
+    write_tasks({"task_id": f"t{n}", "prompt": f"Riddle {n}."} for n in range(9))
+    tasks = load_tasks_for_source(task_source="custom", tasks_path="tasks.jsonl")[:3]
+    run_loop(tasks, llm=teacher(), improvement_strategy="direct", num_generations=1)
+    assert main(f"export {export} --knowledge-db-path {STORE}".split()) == 0
+    command = f"trial {export.split()[1]} {RUN} --json"
+    capsys.readouterr()
+
+    assert main(f"{command} --holdout-task-ids t0,t3,t4,t5,t6,t7,t8".split()) == 0
+    pair = json.loads(capsys.readouterr().out)["pairs"][0]
+    assert (pair["measure"], pair["tasks"], pair["verdict"]) == ("holdout", 6, "with is better")
+    assert main(f"{command} --max-tasks 3".split()) == 2
+    assert "learned from every one of these tasks" in capsys.readouterr().err
 
 
 def test_the_control_does_not_find_the_file_in_the_repository(trial):

@@ -20,6 +20,7 @@ EXTRAS = {
     "embedded": ("ksi demo", ("xllamacpp", "gguf", "huggingface_hub", "numpy")),
     "vector": ("--require-vector", ("numpy", "onnxruntime", "tokenizers")),
     "parquet": ("A .parquet file", ("pyarrow",)),
+    "math": ("--answer-match math", ("math_verify",)),
     "mcp": ("ksi mcp", ("mcp",)),
     "ray": ("--executor ray", ("ray",)),
 }

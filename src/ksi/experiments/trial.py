@@ -6,7 +6,7 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -16,18 +16,22 @@ from ksi.errors import InputError
 from ksi.experiments.compare import Design, Flags, TaskLoader, placed, spends_of
 from ksi.files.inputs import read_text
 from ksi.files.outputs import replacing
-from ksi.knowledge.formats import read_lessons
+from ksi.knowledge.formats import read_lessons, sources_of
 from ksi.knowledge.formats.bundle import bundle_document
+from ksi.knowledge.privacy import task_hash
 from ksi.knowledge.versions import current_lessons
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, candidate_names
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
+from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.setup.options import complete, plugin_options
 from ksi.orchestrator.setup.stored_settings import stored_flags
+from ksi.orchestrator.setup.tasks import describe_tasks
 from ksi.report.compare.arms import TRIALS_STORE, WITH, Arms
 from ksi.report.reading import task_spec
-from ksi.text import digest
+from ksi.tasks.selection import HOLDOUT_KEY
+from ksi.text import counted, digest
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +54,7 @@ _OF_AN_ATTEMPT = (
     *("plugin", "task_source", "tasks_path", "evals_path", "evaluator", "solved_threshold", "by"),
     *("skip_task_check", "price", "max_attempt_cost_usd", "instructions", "require_vector"),
     *("memory_tokens", "memory_as_served", "cross_task_distill_target_conditioning"),
+    *("prompts_dir", "transfer_memo", "verbatim_examples"),
 )
 
 
@@ -102,7 +107,8 @@ def file_trial(
 
     usual = {"experiment_name": NAME, "knowledge_db_path": TRIALS_STORE}
     config = complete(GenerationConfig.from_flags(usual | flags | _ONE_TRY))
-    return placed(Design(config, arms, seeds, tasks_for))
+    sources = {each for subject in subjects for each in sources_of(subject.path)}
+    return placed(_holding_out_unread_tasks(Design(config, arms, seeds, tasks_for), sources))
 
 
 def lesson_trial(
@@ -148,6 +154,45 @@ def tasks_to_try(experiment: Experiment, lesson: Lesson, ids: Sequence[str]) -> 
 
 def attempts_shown(arms: Arms, lesson_id: str) -> int:
     return sum(lesson_id in ids for each in arms[WITH] for ids in each.lessons.shown().values())
+
+
+def _holding_out_unread_tasks(design: Design, sources: Collection[str]) -> Design:
+    """A task that the lessons were learned from is no hold-out, so the verdict is on the others."""
+    if not sources:
+        return design
+    config = design.config
+    apart = replace(config, knowledge_db_path=None, resume=False)
+    with open_run(apart, design.tasks_for(config), read_only=True, with_agent=False) as run:
+        tasks = describe_tasks(run.selection, run.components.args, run.blobs)
+    unread = [task for task in tasks if task_hash(task.visible_text) not in sources]
+    if len(unread) == len(tasks):
+        return design
+    if not unread:
+        raise InputError(
+            "the lessons were learned from every one of these tasks, so a trial on them would "
+            "show nothing. Give it tasks that the run did not train on, such as its hold-outs"
+        )
+    held_out = dict.fromkeys(task.id for task in [it for it in unread if it.holdout] or unread)
+    log.info(
+        "the lessons were learned from %d of the tasks; the verdict is on %s that they were not",
+        *(len(tasks) - len(unread), counted(len(held_out), "task")),
+    )
+    chosen = replace(
+        config,
+        task_ids=[task.id for task in tasks if task.id not in held_out],
+        holdout_task_ids=list(held_out),
+        holdout_fraction=0.0,
+        task_ids_file=None,
+        task_map_path=None,
+        holdout_task_ids_file=None,
+        max_tasks=None,
+    )
+
+    def tasks_for(config: GenerationConfig) -> list[TaskSpec]:
+        unmarked = {HOLDOUT_KEY: False}
+        return [replace(it, metadata=it.metadata | unmarked) for it in design.tasks_for(config)]
+
+    return replace(design, config=chosen, tasks_for=tasks_for)
 
 
 def _attempt_flags(experiment: Experiment) -> Flags:

@@ -1,7 +1,7 @@
 """What one run achieved on each task, and what it had spent by then."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
@@ -33,10 +33,6 @@ def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
         each for each in experiment.attempts.scores(generation) if tasks[each.task_id].holdout
     ]
     return _outcomes(experiment, scores)
-
-
-def mean_score(outcomes: Collection[TaskOutcome]) -> float | None:
-    return fmean(each.score or 0.0 for each in outcomes) if outcomes else None
 
 
 def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
@@ -129,13 +125,16 @@ class RunOutcome:
         measured = measured_generation(experiment)
         tasks = sum(not each.holdout for each in experiment.tasks.by_id.values())
 
+        holdouts = {task.id for task in self.holdout}
+
         def point(done: int) -> Point:
-            holdouts = holdout_outcomes(experiment, done + 1) if done < measured else {}
+            tried = experiment.attempts.scores(done + 1) if done < measured else []
+            scores = [each.score or 0.0 for each in tried if each.task_id in holdouts]
             best = sum(each.score or 0.0 for each in experiment.attempts.best(done).values())
             return Point(
                 generations=done,
                 spent=spent_after.get((done, "learning"), 0.0),
-                holdout_score=mean_score(holdouts.values()),
+                holdout_score=fmean(scores) if scores else None,
                 training_score=best / tasks if done and tasks else None,
             )
 

@@ -36,8 +36,8 @@ def section(
     """`names` are those of the first and the second side. `statements` are by task id."""
     rows = list(_rows("all", found.means))
     for unit, cost in found.costs.items():
-        means = [amount(each, unit) for each in (cost.second, cost.first)]
-        rows.append(["", f"{unit} a task", str(cost.tasks), *means, *percentages(cost)])
+        sides = [amount(each, unit) for each in (cost.second, cost.first)]
+        rows.append(["", f"{unit} a task", str(cost.tasks), *sides, *percentages(cost)])
     for label, means in found.slices.items():
         rows += _rows(label + (" (worse)" if label in found.worse_slices else ""), means)
     header = ["slice", "metric", "tasks", names[1], names[0], "change", "95% interval"]
