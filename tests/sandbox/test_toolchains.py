@@ -54,3 +54,12 @@ def test_a_virtual_environment_becomes_the_sandboxs_python(workspace):
 def test_what_is_no_toolchain_is_refused(name, words, home):
     with pytest.raises(InputError, match=words):
         with_toolchains(SandboxSpec(), [name], mounted=True)
+
+
+def test_mavens_own_settings_are_not_shown(tmp_path):
+    for name in ("bin/mvn", "conf/settings.xml", "conf/logging/simple.properties"):
+        (tmp_path / "maven" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "maven" / name).touch()
+    spec = with_toolchains(SandboxSpec(), [str(tmp_path / "maven")], mounted=True)
+    shown = [each.source.removeprefix(f"{tmp_path}/maven/") for each in spec.mounts]
+    assert shown == ["bin", "conf/logging"]

@@ -37,7 +37,7 @@ class LocalFactory:
         if self._warned.acquire(blocking=False):
             log.warning(
                 "--sandbox local promises no isolation: the model's commands run as you, "
-                "and can reach your files and your network."
+                "without limits, and can reach your files and your network."
             )
         if spec.setup:
             self._installation(spec)

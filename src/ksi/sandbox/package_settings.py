@@ -160,13 +160,19 @@ class PackageSettings:
             self.offline_files[".cargo/config.toml"] = _URL_USER.sub("", public)
 
     def _read_maven(self) -> None:
-        if not (text := _text(path := _home(".m2/settings.xml"))):
+        path = _home(".m2/settings.xml")
+        if not path.exists() and (program := shutil.which("mvn")):
+            path = Path(program).resolve().parent.parent / "conf/settings.xml"
+        if not (text := _text(path)):
             return
         with _parsing(path):
             root = ElementTree.fromstring(text.strip())
         for element in root.iter():
             element.tag, element.attrib = element.tag.rpartition("}")[2], {}
             element.text = self._value(element.tag, (element.text or "").strip())
+        # The file that Maven comes with only blocks a mirror.
+        if all(entry.findtext("blocked") == "true" for entry in root.iterfind("*/*")):
+            return
         for header in root.iterfind("servers//httpHeaders/property/value"):
             self._value("token", header.text or "")
         _remove_children(root, ["localRepository"])

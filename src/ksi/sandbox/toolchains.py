@@ -122,7 +122,13 @@ def _parts_beside(folder: Path) -> list[Path]:
         names += _PARTS_OF_ITS_OWN_FOLDER
     if (root / "pkg/tool").is_dir():
         names += _PARTS_OF_GO
-    return [root / name for name in names if (root / name).exists()]
+    parts = [root / name for name in names if (root / name).exists()]
+    if (conf := root / "conf") in parts and (conf / "settings.xml").exists():
+        # Maven's settings may hold passwords. Debian's folder is a link to /etc, shown already.
+        parts.remove(conf)
+        if not conf.is_symlink():
+            parts += [each for each in conf.iterdir() if each.name != "settings.xml"]
+    return parts
 
 
 def _is_system(folder: Path) -> bool:
