@@ -1,83 +1,80 @@
 """Measures what a model learns, on hold-out tasks, beside controls and GEPA.
 
-  python benchmarks/learning routing --data BANKING77_FOLDER --model PROVIDER/NAME
-  python benchmarks/learning rules --model PROVIDER/NAME --seeds 1-3 --arms told,pooled,knowledge
+  python benchmarks/learning development --data FOLDER --model PROVIDER/NAME
+  python benchmarks/learning routing,passive --data FOLDER --model PROVIDER/NAME --arms none,tested
 
-The arms:
-  words, vectors   no model: copy the answer of the nearest training row
-  none             the model with no memory
-  told             the same, but told the rules, or the names of the queues
-  a strategy       pooled, knowledge, or any other that `ksi list` shows
-  direct-agents-md the model with no memory, given the AGENTS.md that this strategy exports
-  gepa             GEPA, with at least the tokens of the strategy that spent most on that seed
+FAMILIES are names from families.py, or `development`, `set_aside` or `codes`. The arms:
+  none            no memory
+  told            told the rule
+  few_shot        shown every training task with its answer
+  gepa            GEPA
+  NAME            a strategy that `ksi list` shows, or one that --plugin adds
+  NAME+verbatim   the same, with --verbatim-examples
 
-Any other flag is one of `ksi run`, and applies to each run. By default a strategy learns for one
-generation, and then answers the hold-outs at temperature 0. "Tokens to learn" leaves out all that
-was spent on hold-outs. The same command goes on where it stopped, and never pays for a finished arm
-again. To measure changed code, name another --out.
+Any other flag is one of `ksi run`, and applies to each run. Tokens are all that is read and
+written to learn, first attempts included. The same command goes on where it stopped, and pays for
+nothing twice. To measure changed code, name another --out.
 """
 
 import argparse
 import json
 import sys
-from dataclasses import asdict
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import arms
+import families
 import figures
-from arms import Result, Trial
-from families import FAMILIES
+from arms import Job, curve_of
 
 from ksi.cli.parser import Parser, add_settings
 from ksi.config.options import parse_csv
 from ksi.errors import InputError, KsiError
 from ksi.files.outputs import replacing
 from ksi.orchestrator.setup.options import all_options
-from ksi.orchestrator.strategy import get_strategy_spec
 from ksi.plugins.loading import load_plugins
 
-CONTROLS = {
-    "words": lambda trial: arms.nearest(trial, by_vectors=False),
-    "vectors": lambda trial: arms.nearest(trial, by_vectors=True),
-    "none": lambda trial: arms.without_memory(trial, "none"),
-    "told": lambda trial: arms.without_memory(trial, "told", trial.draw.told),
+GROUPS = {
+    "development": families.DEVELOPMENT,
+    "set_aside": families.SET_ASIDE,
+    "codes": families.CODES,
 }
 
 
 def main(argv: list[str]) -> None:
     args, flags = parse(argv)
-    # GEPA comes last, since the others decide its budget.
-    names = sorted(dict.fromkeys(args.arms), key=lambda name: name == "gepa")
-    for name in set(names) - {*CONTROLS, "gepa"}:
-        get_strategy_spec(name.removesuffix(arms.AGENTS_MD))
-    folder = args.out / args.family
-    draws = {seed: FAMILIES[args.family](seed, args.data) for seed in args.seeds}
-    check_same_flags(folder / "flags.json", flags)
-    results: dict[str, list[Result]] = {name: [] for name in names}
-    for seed, draw in draws.items():
-        trial = Trial(seed, draw, folder / f"seed-{seed}", flags)
-        trial.write_tables()
-        for name in names:
-            result = result_of(name, trial, args.gepa_tokens)
-            results[name].append(result)
-            print(
-                f"seed {seed}, {name}: {sum(result.solved)} of {len(result.solved)}",
-                file=sys.stderr,
-            )
-    print(figures.markdown(results, args.against))
+    names = [name for given in args.families for name in GROUPS.get(given, [given])]
+    if unknown := set(names) - set(families.FAMILIES):
+        raise InputError(f"no family {min(unknown)!r}; there are: {', '.join(families.FAMILIES)}")
+    check_same_flags(args.out / "flags.json", flags | {"budget": args.budget})
+    jobs, budgets = {}, {}
+    for family, seed in product(names, args.seeds):
+        draw = families.draw(family, seed, args.data)
+        budgets[family] = int(draw.tokens * args.budget)
+        for arm in args.arms:
+            store = args.out / family / f"{arm}-{seed}"
+            jobs[arm, family, seed] = Job(arm, seed, draw, budgets[family], store, flags)
+    results: dict[str, dict] = {arm: {} for arm in args.arms}
+    with ProcessPoolExecutor(args.jobs, get_context("fork")) as pool:
+        for (arm, family, seed), curve in zip(jobs, pool.map(curve_of, jobs.values()), strict=True):
+            results[arm][family, seed] = curve
+            print(f"{family}, seed {seed}, {arm}: {curve[-1].solved:.0%}", file=sys.stderr)
+    print(figures.markdown(results, budgets, args.against))
 
 
 def parse(argv: list[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The benchmark's own flags, and those of `ksi run`."""
     parser = Parser(prog="python benchmarks/learning", description=__doc__)
     add = parser.add_argument
-    add("family", choices=FAMILIES)
-    add("--data", type=Path, help="the folder of Banking77's train.csv and test.csv")
-    add("--arms", type=parse_csv, default="words,vectors,none,told,pooled,knowledge,gepa")
-    add("--seeds", type=seeds, default="1-5", help="as in 1-5 (the default) or 1,4")
-    add("--against", default="pooled", help="the arm that the others are compared with")
-    add("--gepa-tokens", type=int, default=0, help="give GEPA at least this many for each seed")
+    add("families", type=parse_csv)
+    add("--data", type=Path, required=True, help="the folder of the public data")
+    add("--arms", type=parse_csv, default="none,told,few_shot,gepa,tested,tested+verbatim")
+    add("--seeds", type=seeds, default="1-3", help="as in 1-3 (the default) or 1,4")
+    add("--against", default="gepa", help="the arm that the others are compared with")
+    add("--budget", type=float, default=1.0, help="a multiple of each family's budget of tokens")
+    add("--jobs", type=int, default=1, help="arms that run at a time")
     add("--out", type=Path, default="runtime_state/learning", help="keeps stores and results")
     add("--plugin", action="append", default=[], help="a module or file that adds a strategy")
     args, rest = parser.parse_known_args(argv)
@@ -96,38 +93,12 @@ def seeds(text: str) -> list[int]:
 
 def check_same_flags(path: Path, flags: dict[str, Any]) -> None:
     """Results of other settings must not end up in one table. Caps and the like may change."""
-    options = all_options()
-    given = {k: str(v) for k, v in flags.items() if options[k].on_resume not in ("free", "reset")}
+    free = {name for name, each in all_options().items() if each.on_resume in ("free", "reset")}
+    given = {name: str(value) for name, value in flags.items() if name not in free}
     if path.exists() and (kept := json.loads(path.read_text())) != given:
         raise InputError(f"{path.parent} holds results for the flags {kept}; name another --out")
     with replacing(path) as file:
         json.dump(given, file)
-
-
-def result_of(name: str, trial: Trial, gepa_tokens: int) -> Result:
-    suffix = ".result.json"
-    kept = {
-        path.name.removesuffix(suffix): Result(**json.loads(path.read_text()))
-        for path in trial.folder.glob(f"*{suffix}")
-    }
-    if name == "gepa":
-        least = max([gepa_tokens, *(each.learning_tokens for each in kept.values())])
-        if not least:
-            raise InputError("gepa needs a budget: add a strategy to --arms, or give --gepa-tokens")
-        if name in kept and kept[name].learning_tokens >= least:
-            return kept[name]
-        from gepa_arm import optimised
-
-        result = optimised(trial, least)
-    elif name in kept:
-        return kept[name]
-    elif name.endswith(arms.AGENTS_MD):
-        result = arms.from_agents_md(trial, name)
-    else:
-        result = CONTROLS[name](trial) if name in CONTROLS else arms.with_strategy(trial, name)
-    with replacing(trial.folder / f"{name}{suffix}") as file:
-        json.dump(asdict(result), file)
-    return result
 
 
 try:

@@ -1,119 +1,158 @@
-"""The arms. Each answers one draw's hold-outs, and the same evaluator grades them all."""
+"""The arms. Each learns from one draw's training tasks, and one agent answers for them all."""
 
-import csv
-import re
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from families import Draw, Row
+from families import Draw, LastLine
+from figures import Point
 
 import ksi
 from ksi.cli.parser import config_from
-from ksi.errors import KsiError
-from ksi.knowledge.formats.instructions import write_section
-from ksi.knowledge.versions import ExportOptions
-from ksi.memory.search import index_builder
-from ksi.memory.store import open_experiment
-from ksi.report.knowledge import version_of
-from ksi.tasks.loaders import load_tasks_for_source
-from ksi.tasks.selection import select_tasks
+from ksi.errors import BudgetExhausted
+from ksi.files.outputs import replacing
+from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.versions import lessons_after
+from ksi.memory.records import TriedChange, VisibleAttempt
+from ksi.memory.steps import state_key
+from ksi.memory.store import Experiment, open_experiment
+from ksi.orchestrator.learning.context import MemoryRequest
+from ksi.orchestrator.lifecycle import open_run, prepare, running
+from ksi.orchestrator.run import Memory, Run
+from ksi.orchestrator.strategy import get_strategy_spec, make_strategy, memory_policy_of
 
-AGENTS_MD = "-agents-md"
-DEFAULT_FLAGS = {"generations": 1, "agent_temperature": 0.0}
+VERBATIM = "+verbatim"
+DEFAULT_FLAGS = {
+    "agent_temperature": 0.0,
+    "max_output_tokens": 350,
+    "max_steps": 4,
+    "skip_task_check": True,
+}
+
+
+class Version(NamedTuple):
+    """What an arm held to be best when it had spent `tokens`, its first attempts included."""
+
+    tokens: int
+    memory: Memory
 
 
 @dataclass(frozen=True)
-class Result:
-    """`solved` has an entry for each hold-out. An unscored one is not solved."""
+class Job:
+    """One arm on one draw. `flags` are the user's flags of `ksi run`."""
 
-    solved: list[bool]
-    unscored: int = 0
-    learning_tokens: int = 0
-    answering_tokens: int = 0
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One seed's draw, the folder of its files, and the user's flags of `ksi run`."""
-
+    arm: str
     seed: int
     draw: Draw
-    folder: Path
+    tokens: int
+    store: Path
     flags: dict[str, Any]
 
-    def write_tables(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        for name, rows in {"training": self.draw.training, "holdouts": self.draw.holdouts}.items():
-            with (self.folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-                csv.writer(file).writerows([Row._fields, *rows])
+    def config(self, name: str, **own: Any) -> ksi.GenerationConfig:
+        store = self.store.with_name(f"{self.store.name}.{name}.sqlite")
+        place = {"experiment_name": name, "knowledge_db_path": store, "resume": True}
+        return config_from(DEFAULT_FLAGS | self.flags | place | {"seed": self.seed} | own)
 
-    def config(self, arm: str, **own: Any) -> ksi.GenerationConfig:
-        tables = {
-            "task_source": "table",
-            "tasks_path": self.folder / "training.csv",
-            "holdout_path": self.folder / "holdouts.csv",
-            "prompt_template": self.draw.template,
-            "explanation_column": "explanation",
-            "answer_match": "label",
-        }
-        store = {"experiment_name": arm, "knowledge_db_path": self.folder / f"{arm}.sqlite"}
-        run = {"seed": self.seed, "resume": True}
-        return config_from(DEFAULT_FLAGS | self.flags | tables | store | run | own)
+    @property
+    def evaluator(self) -> Any:
+        return "command" if self.draw.in_sandbox else LastLine()
 
+    @contextmanager
+    def run_on(self, name: str, tasks: Sequence[ksi.TaskSpec]) -> Iterator[Run]:
+        with open_run(self.config(name), tasks, evaluator=self.evaluator) as run:
+            prepare(run)
+            with running(run):
+                yield run
 
-def tasks_of(config: ksi.GenerationConfig) -> list[ksi.TaskSpec]:
-    return load_tasks_for_source(**vars(config.to_args()))
+    def attempt(self, name: str, tasks: Sequence[ksi.TaskSpec], memories: Sequence[Memory]):
+        with self.run_on(name, tasks) as run:
+            stored = list(run.experiment.tasks.by_id.values())
+            return [run.attempt(stored, each) for each in memories]
 
-
-def nearest(trial: Trial, *, by_vectors: bool) -> Result:
-    """With no model: the answer of the nearest training row, by KSI's own search."""
-    training = trial.draw.training
-    index = index_builder(by_vectors)(row.text for row in training)
-    found = [index.search(row.text, 1) or [0] for row in trial.draw.holdouts]
-    copies = [training[positions[0]].answer for positions in found]
-    pairs = zip(copies, trial.draw.holdouts, strict=True)
-    return Result([copy == row.answer for copy, row in pairs])
+    def first_attempts(self) -> list[VisibleAttempt]:
+        return self.attempt("first", self.draw.training, [None])[0]
 
 
-def without_memory(trial: Trial, arm: str, preface: str = "") -> Result:
-    template = f"{preface}\n{trial.draw.template}".strip()
-    # A run needs a training task. Its tokens are not counted.
-    own = {"no_memory": True, "generations": 1, "max_tasks": 1, "prompt_template": template}
-    return _run(trial.config(arm, **own))
+def few_shot(job: Job) -> list[Version]:
+    """Every training task with its right answer or, where it has none, the grader's feedback."""
+    training = job.draw.training
+    if job.draw.in_sandbox:
+        attempts = job.first_attempts()
+        shown = [f"Task: {t.prompt}\n{a.feedback}" for t, a in zip(training, attempts, strict=True)]
+        return [Version(sum(each.tokens for each in attempts), "\n\n".join(shown))]
+    shown = [f"Task: {each.prompt}\nAnswer: {each.metadata['answer']}" for each in training]
+    return [Version(0, "\n\n".join(["# Examples", *shown]))]
 
 
-def with_strategy(trial: Trial, name: str) -> Result:
-    return _run(trial.config(name, improvement_strategy=name, measure_final_lessons=True))
+class _KeptVersions:
+    def __init__(self, first_tokens: int) -> None:
+        self.first_tokens = first_tokens
+        self.versions: list[Version] = []
+
+    def on_trial(self, change: TriedChange, lessons: LessonSet) -> None:
+        if change.trial.kept:
+            self.versions.append(Version(self.first_tokens + change.tokens_spent, lessons))
 
 
-def from_agents_md(trial: Trial, arm: str) -> Result:
-    """No memory, but the default AGENTS.md export of a strategy's run before each task."""
-    name, path = arm.removesuffix(AGENTS_MD), trial.folder / f"{arm}.md"
-    learned = with_strategy(trial, name)
-    with open_experiment(name, trial.config(name).knowledge_db_path) as experiment:
-        write_section(version_of(experiment), path, ExportOptions())
-    text = re.sub(r"\{\w+\}", r"{\g<0>}", path.read_text(encoding="utf-8"))
-    return replace(without_memory(trial, arm, text), learning_tokens=learned.learning_tokens)
+def with_strategy(job: Job) -> list[Version]:
+    """A strategy with a budget of its own gets one generation, and another as many as fit."""
+    name = job.arm.removesuffix(VERBATIM)
+    kept = _KeptVersions(sum(each.tokens for each in job.first_attempts()))
+    flags: dict[str, Any] = {"improvement_strategy": name, "generations": 1}
+    if name == "tested":
+        flags["trial_tokens"] = max(job.tokens - kept.first_tokens, 0)
+    elif any(each.name == "method_tokens" for each in get_strategy_spec(name).options):
+        flags["method_tokens"] = max(job.tokens - kept.first_tokens, 0)
+    else:
+        flags |= {"generations": 10, "max_tokens": job.tokens}
+    config = job.config("learning", verbatim_examples=name != job.arm, **flags)
+    with suppress(BudgetExhausted):
+        ksi.run(config, job.draw.training, evaluator=job.evaluator, persistence=kept)
+    with open_experiment("learning", config.knowledge_db_path) as experiment:
+        versions, spent = [], 0
+        for generation in range(1, experiment.finished_generations + 1):
+            spent += experiment.ledger.by("generation")[generation].usage.total
+            versions.append(Version(spent, _as_served(name, experiment, generation)))
+    return [*kept.versions, *versions]
 
 
-def _run(config: ksi.GenerationConfig) -> Result:
-    tasks = tasks_of(config)
-    traces = ksi.run(config, tasks)
-    last = max(trace.generation for trace in traces)
-    final = {trace.task_id: trace for trace in traces if trace.generation == last}
-    holdouts = [final.get(task.id) for task in select_tasks(tasks, config).holdout]
-    scores = [trace and trace.native_score for trace in holdouts]
-    if all(score is None for score in scores):
-        cause = next((trace.error for trace in traces if trace.error), "no attempt has a score")
-        raise KsiError(f"{config.experiment_name} scored no hold-out: {cause}")
-    with open_experiment(config.experiment_name, config.knowledge_db_path) as experiment:
-        held_out = {task.agent_id for task in experiment.tasks.by_id.values() if task.holdout}
-        units = experiment.ledger.by_unit()
-    learning = answering = 0
-    for (generation, _, agent_id), spend in units.items():
-        if generation < last and agent_id not in held_out:
-            learning += spend.usage.total
-        elif generation == last and agent_id in held_out:
-            answering += spend.usage.total
-    return Result(list(map(config.is_solved, scores)), scores.count(None), learning, answering)
+def _as_served(strategy: str, experiment: Experiment, generation: int) -> Memory:
+    """A strategy may write the memory itself. Those here write the same for every task."""
+    lessons = lessons_after(experiment, generation)
+    if write := memory_policy_of(make_strategy(strategy)).write:
+        state = experiment.steps.get(state_key(generation))
+        return write(MemoryRequest("", None, lessons.lessons, "", state, None)) or None
+    return lessons
+
+
+def versions_of(job: Job) -> list[Version]:
+    if job.arm == "gepa":
+        from gepa_arm import optimised
+
+        return optimised(job)
+    controls = {"none": [], "told": [Version(0, job.draw.told)]}
+    if job.arm in controls:
+        return controls[job.arm]
+    return few_shot(job) if job.arm == "few_shot" else with_strategy(job)
+
+
+def curve_of(job: Job) -> list[Point]:
+    """Learn, and then have each version answer the hold-outs. The result is kept in a file."""
+    path = job.store.with_name(f"{job.store.name}.json")
+    if not path.exists():
+        versions = [Version(0, None), *versions_of(job)]
+        answers = job.attempt("holdouts", job.draw.holdouts, [each.memory for each in versions])
+        with replacing(path) as file:
+            json.dump(list(map(_point, versions, answers)), file, indent=1)
+    return [Point(*each) for each in json.loads(path.read_text())]
+
+
+def _point(version: Version, attempts: Sequence[VisibleAttempt]) -> Point:
+    """An unscored hold-out is not solved."""
+    tokens, memory = version
+    text = memory.text_of(memory.cross_task) if isinstance(memory, LessonSet) else str(memory or "")
+    return Point(tokens, fmean(e.solved for e in attempts), fmean(e.tokens for e in attempts), text)

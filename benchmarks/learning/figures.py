@@ -1,71 +1,89 @@
-"""The table of results. A seed draws its own tasks, so tasks of one seed are not independent."""
+"""The tables of results."""
 
-from collections.abc import Sequence
-from statistics import mean, stdev
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
 
-from arms import Result
 from scipy import stats
 
-from ksi.report.compare.interval import paired_interval
 
-_HEADER = (
-    "Arm",
-    "Solved",
-    "Rate (95%)",
-    "Against {} (95%)",
-    "By seed",
-    "Tokens to learn",
-    "To answer",
-)
+class Point(NamedTuple):
+    """The share of hold-outs that one version solved, with the tokens that it took to learn."""
+
+    tokens: int
+    solved: float
+    answering_tokens: float
+    text: str
 
 
-def markdown(results: dict[str, list[Result]], control: str) -> str:
-    """Each arm has one result for each seed, in the same order. Tokens are means for one seed."""
-    rows = [[title.format(control) for title in _HEADER], ["---"] * len(_HEADER)]
-    for arm, seeds in results.items():
-        solved = [each.solved for each in seeds]
-        unscored = sum(each.unscored for each in seeds)
-        compared = control in results and arm != control
-        rows.append(
-            [
-                arm,
-                f"{sum(map(sum, solved))} of {sum(map(len, solved))}"
-                + (f" ({unscored} unscored)" if unscored else ""),
-                "{:.0%} ({:.0%} to {:.0%})".format(*rate(solved)),
-                _points(difference(seeds, results[control])) if compared else "",
-                " ".join(str(sum(each)) for each in solved),
-                f"{mean(each.learning_tokens for each in seeds):,.0f}",
-                f"{mean(each.answering_tokens for each in seeds):,.0f}",
-            ]
+Curve = Sequence[Point]
+Results = Mapping[str, Mapping[tuple[str, int], Curve]]
+"""For each arm, the curve of each family and seed. Every curve starts with no lessons."""
+
+_SHARES_OF_THE_BUDGET = (0.2, 0.33, 0.5, 0.75, 1)
+
+
+def markdown(results: Results, budgets: Mapping[str, int], control: str) -> str:
+    arms = list(results)
+    rows = [["Hold-outs solved", *arms]]
+    for family in budgets:
+        finals = (
+            [c[-1].solved for key, c in results[arm].items() if key[0] == family] for arm in arms
         )
+        rows.append([family, *(f"{fmean(each):.0%}" for each in finals)])
+    rows.append(["**Mean**", *(f"**{_mean(results[arm], 'solved'):.0%}**" for arm in arms)])
+    if control in results:
+        against = (
+            _difference(results[arm], results[control]) if arm != control else "" for arm in arms
+        )
+        rows.append([f"Against {control} (95%)", *against])
+    for share in _SHARES_OF_THE_BUDGET:
+        means = (_solved_within(results[arm], budgets, share) for arm in arms)
+        rows.append([f"Within {share:.0%} of the budget", *(f"{each:.0%}" for each in means)])
+    if control in results:
+        goal = _mean(results[control], "solved")
+        needed = (_share_to_reach(results[arm], budgets, goal) for arm in arms)
+        rows.append([f"Share of the budget to reach {goal:.0%}", *needed])
+    for title, field in (("to learn", "tokens"), ("for an answer", "answering_tokens")):
+        rows.append([f"Tokens {title}", *(f"{_mean(results[arm], field):,.0f}" for arm in arms)])
+    rows.insert(1, ["---"] * len(rows[0]))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def rate(solved: list[list[bool]]) -> tuple[float, float, float]:
-    """The rate, within Wilson's interval over the tasks or Student's over the seeds, if wider."""
-    test = stats.binomtest(sum(map(sum, solved)), sum(map(len, solved)))
-    low, high = _widened(*test.proportion_ci(method="wilson"), solved)
-    return test.statistic, max(low, 0), min(high, 1)
+def _mean(curves: Mapping[tuple[str, int], Curve], field: str) -> float:
+    return fmean(getattr(curve[-1], field) for curve in curves.values())
 
 
-def difference(arm: list[Result], control: list[Result]) -> tuple[float, float, float]:
-    """As `rate`, for the paired difference. Over the tasks it is the interval of `ksi compare`."""
-    by_seed = [
-        [a - b for a, b in zip(ours.solved, theirs.solved, strict=True)]
-        for ours, theirs in zip(arm, control, strict=True)
-    ]
-    over_tasks = paired_interval([[each] for seed in by_seed for each in seed])
-    low, high = _widened(over_tasks.low, over_tasks.high, by_seed)
-    return over_tasks.mean, max(low, -1), min(high, 1)
+def _difference(
+    arm: Mapping[tuple[str, int], Curve], control: Mapping[tuple[str, int], Curve]
+) -> str:
+    """Student's interval over the draws, since the tasks of one draw share their lessons."""
+    points = [100 * (arm[key][-1].solved - control[key][-1].solved) for key in arm]
+    if len(set(points)) < 2:
+        return f"{fmean(points):+.0f}"
+    low, high = stats.ttest_1samp(points, 0).confidence_interval()
+    return f"{fmean(points):+.0f} ({low:+.0f} to {high:+.0f})"
 
 
-def _widened(low: float, high: float, by_seed: Sequence[Sequence[float]]) -> tuple[float, float]:
-    if len(by_seed) < 2:
-        return low, high
-    means = [mean(map(float, each)) for each in by_seed]
-    margin = stats.t.ppf(0.975, len(means) - 1) * stdev(means) / len(means) ** 0.5
-    return min(low, mean(means) - margin), max(high, mean(means) + margin)
+def _solved_within(
+    curves: Mapping[tuple[str, int], Curve], budgets: Mapping[str, int], share: float
+) -> float:
+    return fmean(
+        _last(each for each in curve if each.tokens <= share * budgets[family]).solved
+        for (family, _), curve in curves.items()
+    )
 
 
-def _points(interval: tuple[float, float, float]) -> str:
-    return "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * each for each in interval))
+def _share_to_reach(
+    curves: Mapping[tuple[str, int], Curve], budgets: Mapping[str, int], goal: float
+) -> str:
+    """Where the mean curve first reaches the goal."""
+    shares = {each.tokens / budgets[key[0]] for key, curve in curves.items() for each in curve}
+    for share in sorted(shares):
+        if _solved_within(curves, budgets, share + 1e-9) >= goal - 1e-9:
+            return f"{share:.0%}"
+    return "never"
+
+
+def _last(points: Iterable[Point]) -> Point:
+    return list(points)[-1]

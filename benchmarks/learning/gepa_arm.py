@@ -1,100 +1,95 @@
-"""GEPA rewrites the system prompt, with the same model, training rows, grader and feedback."""
+"""GEPA rewrites the text that the agent is given, with the same model, tasks and feedback.
 
-import json
-from collections import Counter
-from pathlib import Path
-from typing import Any
+It pays once for each distinct attempt, and may finish the iteration in which its budget ends.
+"""
+
+import itertools
 
 import gepa
-from arms import Result, Trial, tasks_of
-from gepa.adapters.default_adapter.default_adapter import EvaluationResult
+from arms import Job, Version
+from gepa.core.adapter import EvaluationBatch
 
-import ksi
-from ksi.config.settings import ModelSettings
-from ksi.errors import ContextOverflow
-from ksi.files.outputs import replacing
-from ksi.llm.build import build_model
-from ksi.tasks.selection import select_tasks
-from ksi.text import digest
-from ksi.text.templates import render
+from ksi.errors import ModelError
+from ksi.orchestrator.run import Run
 
-# At 0, a second reflection on the same rows would propose the same prompt.
+# At 0, a second reflection on the same tasks would propose the same prompt.
 _REFLECTION_TEMPERATURE = 0.7
+_MOST_ITERATIONS = 100
 
 
-class _Calls:
-    """Counts tokens, and keeps each reply in a file. A repeated search pays only for new calls."""
+class _Adapter:
+    propose_new_texts = None
 
-    def __init__(self, config: ksi.GenerationConfig, path: Path) -> None:
-        args = config.to_args()
-        self.model = build_model(ModelSettings.of(args))
-        self.tokens = 0
-        self._config, self._path = config, path
-        self._kept = json.loads(path.read_text()) if path.exists() else {}
-        self._asked: Counter[str] = Counter()
+    def __init__(self, run: Run, most_tokens: int) -> None:
+        self.versions: list[Version] = []
+        self._run, self._most_tokens = run, most_tokens
+        self._tokens: dict[str, int] = {}
+        self._reflections = itertools.count()
 
-    def answer(self, messages: list[dict[str, str]]) -> str:
-        system, user = (message["content"] for message in messages)
-        limit = min(self._config.max_output_tokens or 8_000, self.model.context_tokens // 3)
-        return self._call(system, user, self._config.agent_temperature, limit)
+    def evaluate(self, batch, candidate, capture_traces=False):
+        attempts = self._run.attempt(batch, candidate["instruction"] or None)
+        self._tokens |= {each.key: each.tokens for each in attempts}
+        traces = list(zip(batch, attempts, strict=True)) if capture_traces else None
+        return EvaluationBatch([e.answer for e in attempts], [e.score for e in attempts], traces)
+
+    def make_reflective_dataset(self, candidate, eval_batch, components_to_update):
+        records = [
+            {
+                "Inputs": task.statement,
+                "Generated Outputs": "\n".join(
+                    [*(f"{step.action}\n{step.printed}" for step in attempt.steps), attempt.answer]
+                ),
+                "Feedback": attempt.feedback or "Right.",
+            }
+            for task, attempt in eval_batch.trajectories
+        ]
+        return {"instruction": records}
 
     def reflect(self, prompt: str) -> str:
-        limit = min(8_000, self.model.context_tokens // 5)
-        return self._call("You are a helpful assistant.", prompt, _REFLECTION_TEMPERATURE, limit)
+        run, number = self._run, next(self._reflections)
 
-    def _call(self, system: str, user: str, temperature: float, limit: int) -> str:
-        prompt = digest(system, user)
-        self._asked[prompt] += 1
-        key = f"{prompt} {self._asked[prompt]}"
-        if key not in self._kept:
-            seed = int(digest(self._config.seed, key)[:7], 16)
-            options = {"max_tokens": limit, "temperature": temperature, "seed": seed}
+        def ask() -> tuple[str, int]:
+            meter, model = run.meter(1, "strategy", "gepa"), run.require_model()
+            options = {"temperature": _REFLECTION_TEMPERATURE, "seed": number, "meter": meter}
+            limit = model.context_tokens // 5
             try:
-                reply = self.model.call(system, user, **options)
-            except ContextOverflow:  # The search goes on without a prompt that grew too long.
-                return ""
-            self._kept[key] = [reply.text, reply.usage.total]
-            with replacing(self._path) as file:
-                json.dump(self._kept, file)
-        text, tokens = self._kept[key]
-        self.tokens += tokens
+                reply = model.call(
+                    "You are a helpful assistant.", prompt, max_tokens=limit, **options
+                )
+            except ModelError:  # The search goes on without a prompt that grew too long.
+                return "", meter.usage.total
+            return reply.text, meter.usage.total
+
+        key = f"gepa/{number}"
+        text, self._tokens[key] = run.experiment.steps.once(key, ask)
         return text
 
+    def should_stop(self, state) -> bool:
+        """GEPA asks before each iteration, which is when its best candidate is noted."""
+        scores, spent = state.program_full_scores_val_set, sum(self._tokens.values())
+        best = state.program_candidates[scores.index(max(scores))]["instruction"] or None
+        if not self.versions or self.versions[-1].memory != best:
+            self.versions.append(Version(spent, best))
+        if is_over := spent >= self._most_tokens or state.i >= _MOST_ITERATIONS:
+            self.versions.append(Version(spent, best))
+        return is_over
 
-class _Log:
-    def __init__(self, file: Any) -> None:
-        self._file = file
 
+class _Silent:
     def log(self, message: str) -> None:
-        print(message, file=self._file)
+        pass
 
 
-def optimised(trial: Trial, least_tokens: int) -> Result:
-    """Search until `least_tokens` are spent, then answer the hold-outs with the best prompt."""
-    config = trial.config("gepa")
-    selection = select_tasks(tasks_of(config), config)
-    calls = _Calls(config, trial.folder / "gepa_calls.json")
-    evaluator = ksi.build_evaluator("exact", answer_pattern=config.options["answer_pattern"])
-
-    def grade(example: dict[str, Any], reply: str) -> EvaluationResult:
-        result = evaluator.evaluate(task=example["task"], model_output=reply)
-        return EvaluationResult(result["native_score"], result["feedback"])
-
-    with (trial.folder / "gepa.log").open("w", encoding="utf-8") as log:
-        search = gepa.optimize(
-            seed_candidate={"system": render("ksi.agent", "answer_only.j2")},
-            trainset=[{"input": task.prompt, "task": task} for task in selection.training],
-            task_lm=calls.answer,
-            reflection_lm=calls.reflect,
-            evaluator=grade,
-            stop_callbacks=lambda state: calls.tokens >= least_tokens,
-            seed=trial.seed,
-            logger=_Log(log),
+def optimised(job: Job) -> list[Version]:
+    with job.run_on("learning", job.draw.training) as run:
+        adapter = _Adapter(run, job.tokens)
+        gepa.optimize(
+            seed_candidate={"instruction": ""},
+            trainset=list(run.experiment.tasks.by_id.values()),
+            adapter=adapter,
+            reflection_lm=adapter.reflect,
+            stop_callbacks=adapter.should_stop,
+            seed=job.seed,
+            logger=_Silent(),
         )
-        best = search.best_candidate["system"]
-        print(f"\nThe best prompt:\n{best}", file=log)
-    learning = calls.tokens
-    replies = [calls.answer([{"content": best}, {"content": t.prompt}]) for t in selection.holdout]
-    pairs = zip(selection.holdout, replies, strict=True)
-    solved = [grade({"task": task}, reply).score == 1 for task, reply in pairs]
-    return Result(solved, 0, learning, calls.tokens - learning)
+    return adapter.versions

@@ -44,6 +44,7 @@ class CompositePersistence:
     on_forum_message = partialmethod(_notify, "on_forum_message")
     on_native_memory = partialmethod(_notify, "on_native_memory")
     on_insight = partialmethod(_notify, "on_insight")
+    on_trial = partialmethod(_notify, "on_trial")
     on_generation_end = partialmethod(_notify, "on_generation_end")
     on_metrics = partialmethod(_notify, "on_metrics")
     on_run_end = partialmethod(_notify, "on_run_end")

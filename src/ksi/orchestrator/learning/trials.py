@@ -233,6 +233,7 @@ class _Search:
             tokens_spent=self.budget.tokens,
         )
         self.tried.append(change)
+        self._run.observers.on_trial(change=change, lessons=after)
 
     # Candidates
 
