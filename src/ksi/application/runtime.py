@@ -59,6 +59,8 @@ class _Answer:
 class Application:
     """Calls the app and then the metric, which needs the very object that the app returned."""
 
+    works_in_memory = True
+
     def __init__(
         self,
         app: App,
@@ -213,6 +215,8 @@ class Application:
 
 class MetricVerdict:
     """The evaluator. An attempt has no verdict only if it ran out of time."""
+
+    works_in_memory = True
 
     def evaluate(self, *, runtime_meta: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         too_slow = {"native_score": 0.0, "feedback": "The application did not return in time."}

@@ -47,7 +47,7 @@ def opening_prompts(transcript: Transcript, memory: str, step: str = "") -> list
     return [
         {"role": role, "text": text, "step": step}
         for role, parts in texts.items()
-        if (text := without_lines_of(memory, without_attachments("\n\n".join(parts))))
+        if parts and (text := without_lines_of(memory, without_attachments("\n\n".join(parts))))
     ]
 
 
@@ -91,3 +91,8 @@ def blame(seam: str, component: object, error: Exception, name: str = "") -> str
 def label(component: object, name: str = "") -> str:
     kind = type(component).__name__
     return kind if name in ("", kind) else f"{name!r} ({kind})"
+
+
+def works_in_memory(component: object) -> bool:
+    """Whether a runtime or an evaluator declares that it reads and writes no file of a task."""
+    return getattr(component, "works_in_memory", False) is True

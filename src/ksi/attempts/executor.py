@@ -1,6 +1,7 @@
 """Runs attempts and their grading on this machine."""
 
 import logging
+import os
 import weakref
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-from ksi.attempts.checks import blame
+from ksi.attempts.checks import blame, works_in_memory
 from ksi.attempts.grading import Grading
 from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.attempts.session import work_on
@@ -39,6 +40,7 @@ from ksi.workspace.trees import Blobs
 log = logging.getLogger(__name__)
 
 TRANSIENT = (TransientError, ConnectionError)
+_NO_WORKSPACE = Path(os.devnull)
 
 
 class LocalExecutor:
@@ -72,9 +74,11 @@ class LocalExecutor:
         runtime = self._stand_in(job) if job.stand_in else self.runtime
         attempt = None
         try:
+            environment = source_of(job.task).environment(job.task, self.args)
+            if works_in_memory(runtime):
+                return work_on(job, runtime, environment, _NO_WORKSPACE, self.sandboxes, control)
             with replacing_prompts(job.prompts), fork(job.files, blobs) as workspace:
                 _furnish(workspace.path, job)
-                environment = source_of(job.task).environment(job.task, self.args)
                 attempt = work_on(
                     job, runtime, environment, workspace.path, self.sandboxes, control
                 )

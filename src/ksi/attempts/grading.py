@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ksi.attempts.checks import as_json, blame
+from ksi.attempts.checks import as_json, blame, works_in_memory
 from ksi.attempts.jobs import GradeJob
 from ksi.errors import PluginError
 from ksi.eval.score import UnreadableVerdict, score_attempt
@@ -94,7 +94,7 @@ class Grading:
                 overlay(laid_over or {}, workspace.repo)
                 yield workspace.repo
 
-        with fresh_copy() as repo:
+        with nullcontext("") if works_in_memory(self._evaluator) else fresh_copy() as repo:
             returned = call_accepting(
                 self._evaluator.evaluate,
                 task=job.task,

@@ -75,27 +75,29 @@ class Database:
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         sql, bound = _with_named_parameters(sql, values)
-        with self._guarded():
-            return self._connection.execute(sql, bound).fetchall()
+        with self._lock:
+            try:
+                return self._connection.execute(sql, bound).fetchall()
+            except sqlite3.Error as error:
+                raise self._fault(error) from error
 
     def insert(self, table: str, **row: Any) -> None:
         """Add a row, unless its key is there already."""
-        columns, marks = ", ".join(row), ", ".join("?" * len(row))
-        sql = f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING"
         with self._lock:
-            self.query(sql, *row.values())
+            self.query(_insertion(table, *row), *row.values())
             self._check_still_there()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All writes inside it, or none. A reader sees one moment of a live run."""
-        with self._guarded():
+        with self._lock:
             if self._connection.in_transaction:
                 yield
                 return
-            self._connection.execute("BEGIN IMMEDIATE" if self._writable else "BEGIN")
-            with self._connection:
-                yield
+            with self._guarded():
+                self._connection.execute("BEGIN IMMEDIATE" if self._writable else "BEGIN")
+                with self._connection:
+                    yield
             self._check_still_there()
 
     def put(self, data: bytes) -> str:
@@ -126,9 +128,10 @@ class Database:
             try:
                 yield
             except faults as error:
-                raise StoreError(
-                    f"cannot use the store {self.path}: {error}{_advice(error, self.path)}"
-                ) from error
+                raise self._fault(error) from error
+
+    def _fault(self, error: Exception) -> StoreError:
+        return StoreError(f"cannot use the store {self.path}: {error}{_advice(error, self.path)}")
 
     def _prepare_to_write(self) -> None:
         self._format_version()
@@ -226,6 +229,12 @@ def decode(text: str, database: Database) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise StoreError(f"cannot use the store {database.path}: {_DAMAGED}") from error
+
+
+@cache
+def _insertion(table: str, *columns: str) -> str:
+    names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+    return f"INSERT INTO {table} ({names}) VALUES ({marks}) ON CONFLICT DO NOTHING"
 
 
 def _with_named_parameters(sql: str, values: tuple[Any, ...]) -> tuple[str, Any]:

@@ -1,5 +1,6 @@
 """Stored lessons, with every version and who was shown which, and the forum posts behind them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -60,9 +61,8 @@ class Lessons(Table):
         return dict(found)
 
     def mark_shown(self, generation: int, task_id: str, lesson_ids: Iterable[str]) -> None:
-        with self.database.transaction():
-            for lesson_id in lesson_ids:
-                self.insert("shown", generation=generation, task_id=task_id, lesson_id=lesson_id)
+        sql = "INSERT OR IGNORE INTO shown SELECT ?1, ?2, ?3, value FROM json_each(?4)"
+        self.query(sql, generation, task_id, json.dumps(list(lesson_ids)))
 
     def forget_shown(self, generation: int, task_id: str) -> None:
         sql = "DELETE FROM shown WHERE experiment = ?1 AND generation = ?2 AND task_id = ?3"

@@ -11,7 +11,7 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.attempting import TaskMemory
 from ksi.orchestrator.learning.distillation import check_stall, stop_if_nothing_can_be_learned
-from ksi.orchestrator.learning.seeding import generation_memory, seed_package, stored_package
+from ksi.orchestrator.learning.seeding import generation_memory, seed_packages, stored_package
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.results import metrics_of
 from ksi.orchestrator.run import Run
@@ -105,8 +105,7 @@ def _attempt_all(
     fresh = _carry_solved_forward(run, generation, tasks)
     policy = memory_policy_of(strategy)
     builder = generation_memory(run, generation, policy)
-    seed = partial(seed_package, run, builder, policy)
-    packages = run.phase("seed", seed, fresh, run.knowledge_workers)
+    packages = seed_packages(run, builder, policy, fresh)
     wanted = [
         (task, TaskMemory(package, (), builder.version, partial(builder.search, task)))
         for task, package in zip(fresh, packages, strict=True)

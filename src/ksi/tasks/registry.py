@@ -99,6 +99,8 @@ def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., A
 
 def _guard_methods(environment: TaskEnvironment, source: str) -> None:
     """Shadow each method that the environment's class overrides with its guarded form."""
+    if type(environment) is TaskEnvironment:
+        return
     for name in _ENVIRONMENT_METHODS - vars(environment).keys():
         if defines(environment, name):
             vars(environment)[name] = guarded(getattr(environment, name), name, source)
@@ -167,13 +169,21 @@ get_task_source_spec = get_spec = TASK_SOURCES.get
 supported_task_sources = TASK_SOURCES.names
 
 _NO_SOURCE = TaskSourceSpec(name="")
+_guarded_sources: dict[tuple[str, str | None], tuple[TaskSourceSpec, TaskSourceSpec]] = {}
 
 
 def source_of(task: TaskSpec) -> TaskSourceSpec:
     """The source that the task names, or one without hooks. Its hooks raise only `KsiError`."""
     spec = resolve_task_source(task.metadata.get("task_source")) or _NO_SOURCE
-    if missing := [key for key in spec.required_metadata if key not in task.metadata]:
-        spec = _for_a_hand_built_task(spec, missing[0])
+    missing = next((key for key in spec.required_metadata if key not in task.metadata), None)
+    known, safe = _guarded_sources.get((spec.name, missing), (None, spec))
+    if known is not spec:  # A name may be registered anew, and a spec need not be hashable.
+        safe = _with_guarded_hooks(_for_a_hand_built_task(spec, missing) if missing else spec)
+        _guarded_sources[spec.name, missing] = spec, safe
+    return safe
+
+
+def _with_guarded_hooks(spec: TaskSourceSpec) -> TaskSourceSpec:
     hooks: dict[str, Any] = {
         name: guarded(hook, name, spec.name)
         for name in HOOK_RESULTS

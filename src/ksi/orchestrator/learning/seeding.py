@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from ksi.errors import ModelError, PluginError
@@ -24,6 +25,7 @@ from ksi.tokens import LLMResponse
 log = logging.getLogger(__name__)
 
 _HISTORY_SHARE, _MEMO_LESSONS = 0.05, 100
+_PACKAGES_TO_A_COMMIT = 200
 
 
 def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> MemoryBuilder:
@@ -49,17 +51,28 @@ def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> Memory
     )
 
 
-def seed_package(
-    run: Run, memory: MemoryBuilder, policy: MemoryPolicy, task: StoredTask
-) -> dict[str, Any]:
+def seed_packages(
+    run: Run, memory: MemoryBuilder, policy: MemoryPolicy, tasks: Sequence[StoredTask]
+) -> list[dict[str, Any]]:
+    """Each task's seed package. It is stored, so that a resumed agent gets the same."""
     experiment, generation = run.experiment, memory.generation
-    key = seed_package_key(generation, task.agent_id)
-    if not experiment.steps.has(key):
-        package, shown = _package(run, memory, policy, task)
+    # A package that may cost a model call is stored at once, and the others many to a commit.
+    size, workers = _PACKAGES_TO_A_COMMIT, 1
+    if policy.write or run.config.transfer_memo:
+        size, workers = 1, run.knowledge_workers
+
+    def seed(batch: Sequence[StoredTask]) -> list[dict[str, Any]]:
+        keys = {task.id: seed_package_key(generation, task.agent_id) for task in batch}
+        new = [task for task in batch if not experiment.steps.has(keys[task.id])]
+        chosen = [_package(run, memory, policy, task) for task in new]
         with experiment.database.transaction():
-            experiment.steps.put(key, experiment.database.put_json(package))
-            experiment.lessons.mark_shown(generation, task.id, [lesson.id for lesson in shown])
-    return stored_package(run, generation, task.agent_id)
+            for task, (package, shown) in zip(new, chosen, strict=True):
+                experiment.steps.put(keys[task.id], experiment.database.put_json(package))
+                experiment.lessons.mark_shown(generation, task.id, [each.id for each in shown])
+        return [stored_package(run, generation, task.agent_id) for task in batch]
+
+    batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+    return list(chain.from_iterable(run.phase("seed", seed, batches, workers)))
 
 
 def stored_package(run: Run, generation: int, agent_id: str) -> dict[str, Any]:

@@ -141,7 +141,7 @@ class GenerationState:
 
 
 def _environment(run: Run, task: TaskSpec) -> TaskEnvironment:
-    return source_of(task).environment(task, run.config.to_args())
+    return source_of(task).environment(task, run.components.args)
 
 
 def _background(run: Run, task: TaskSpec) -> str:
