@@ -30,6 +30,7 @@ ROWS = {
     "mining-at-head": mining_rows.mining_at_head,
     "text": scale_rows.text,
     "growth": scale_rows.growth,
+    "application": scale_rows.application,
     "bundle": scale_rows.bundle,
     "serving": serving_rows.serving,
     "logs": transcript_rows.logs,

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -89,6 +90,22 @@ def growth():
         each = f"{1000 * cost.cpu_seconds / (3 * count):.0f} ms of CPU for each task and generation"
         show(f"{count} tasks", f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB, {each}")
     show("ratio", f"{costs[max(sizes)].seconds / costs[min(sizes)].seconds:.1f}")
+
+
+def application():
+    """`ksi.improve` with an instant app and a scripted learner, three generations"""
+    each = {}
+    for count in map(int, os.environ.get("KSI_SIZES", "5000,50000").split(",")):
+        with tempfile.TemporaryDirectory() as folder:
+            cost = timed([sys.executable, HERE / "sides" / "instant_app.py", str(count)], folder)
+        calls = int(cost.output.split()[-1])
+        require(calls > count, "the app was called too rarely")
+        each[count] = 1000 * cost.cpu_seconds / calls
+        show(
+            f"{count} examples",
+            f"{each[count]:.1f} ms of CPU for each call, {cost.megabytes:.0f} MB",
+        )
+    show("ratio", f"{each[max(each)] / each[min(each)]:.2f}")
 
 
 def bundle():
