@@ -104,8 +104,11 @@ def _as_mathematics(task: TaskSpec, reply: str, expected: list[str]) -> bool:
     values = [answers.bare_value(each) for each in expected]
     expression = answers.expression_in(reply)
     if all(map(answers.is_number, values)) and (number := answers.number_in(reply, task.prompt)):
-        numbers = filter(None, map(answers.last_number, values))
-        return answers.value_of(number) in map(answers.value_of, numbers)
+        numbers = [each for each in map(answers.last_number, values) if each]
+        is_equal = answers.value_of(number) in map(answers.value_of, numbers)
+        # The library lets a fraction be rounded, or be written as a percentage.
+        if is_equal or not (answers.is_number(expression) and "/" in "".join(numbers)):
+            return is_equal
     if not expression:
         raise _NoSingleAnswer("The reply marks no final answer.")
     # The library reads a word as a product of letters, so that `east` would equal `seat`.

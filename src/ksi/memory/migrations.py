@@ -35,6 +35,10 @@ FROM format_1_attempts LEFT JOIN format_1_grades AS verdicts USING (experiment, 
 WHERE carried_from IS NULL;
 
 DELETE FROM steps WHERE key GLOB 'stopped/*';
+
+-- A table's choices were not given letters, and a run must go on with the prompts that it had.
+UPDATE experiments SET settings = json_set(settings, '$.args.choices_column', '')
+WHERE json_extract(settings, '$.args.task_source') = 'table';
 """
 
 _COSTS = """

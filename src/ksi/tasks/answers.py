@@ -10,10 +10,12 @@ from ksi.errors import InputError
 
 _MARK = re.compile(
     r"(?P<asked>\banswer[*_\"]*\s?[:\uff1a]|<answer>|^####(?= *\W?\d[^\n]*\Z))"
-    r"|\b(?:answer|choice|option) (?:is|would be)\b:?|\bI choose\b|\\(?:boxed|fbox)\s*(?P<box>\{)",
+    r"|(?<!wrong )(?<!incorrect )\b(?:answer|choice|option) (?:is|would be)\b:?|\bI choose\b"
+    r"|\\(?:boxed|fbox)\s*(?P<box>\{)",
     re.IGNORECASE | re.MULTILINE,
 )
 _MOST_MARKS = 20
+_BETWEEN_BOXES = re.compile(r"\}(?:\$|\\\))?(?:,| ?,? (?:and|or)) ?(?:\$|\\\()?\\boxed\{")
 _REASON = re.compile(r",? (?:because|since|which)\b|[.;] | \((?!or\b)| [\u2013\u2014] (?=[a-z]{2})")
 _TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _DECORATION = " \"'`*\u201c\u201d\u2018\u2019"
@@ -35,11 +37,13 @@ _UNIT = re.compile(
 )
 # What makes a number part of a larger expression, before it and after it.
 _OPERATOR_BEFORE = re.compile(
-    r"(?:[-+*/^_{<>\u00d7\u00f7\u221a\u00b1\u2264\u2265]|\\[a-z]+|\w\(|\d[,:.x]|\bnot) ?\Z"
+    r"(?:[-+*/^_{<>|\u00d7\u00f7\u221a\u00b1\u2264\u2265]|\\[a-z]+|\w\(|\d[,:.x]"
+    r"|\b(?:not|minus|negative|plus|than)) ?\Z"
 )
 _OPERATOR_AFTER = re.compile(
     rf" ?(?:[+^}}\u00d7\u00f7\u221a\u03c0\u00b2\u00b3\u00bc-\u00be]|\\[a-z]|{_SCALES})"
-    r"| ?[-*/] ?(?:[\d(\\]|[a-z]\b)| ?x ?\d|[,:]\d|[a-fi-kn-rt-zKMB]\b|\("
+    r"| ?(?:[-*/x]|minus|plus|times|over) ?(?:[\d(\\]|[a-z]\b)|[,:.]\d|\("
+    r"|[a-fi-kn-rt-zKMB]\b| [nxyz]\b"
 )
 _ANOTHER_NUMBER = re.compile(r"%?(?: \w+)?,? \(?(?:or|to)(?: \w+)? -?\d|(?:,| and) -?[\d.]+$")
 _MAX_NUMBER_CHARS = 1_000
@@ -56,16 +60,23 @@ _NAMED = "\0"
 """Stands for a label in a text, so that the words of a label are not taken for the text's own."""
 _OPENING = re.compile(rf"\W*?(?:(?:option|choice) \W*?)?{_NAMED}")
 _ANOTHER_LABEL = re.compile(rf"[)*\"' ]*(?:[,/&]|,? ?\(?(?:or|and)\b)(?: \w+)?[(*\"' ]*{_NAMED}")
-_LABEL_LINE = re.compile(rf"(?:[\w *#\"{{]{{1,40}}:)?\W*?{_NAMED}[*\"'`]*(?:$|[.!)}}]| -|:)")
-_CLAUSE_END = re.compile(r"[.,;:!\n]|\b(?:but|so|because|therefore)\b")
+_LABEL_LINE = re.compile(
+    rf"(?P<field>[\w *#\"{{]{{1,40}}:)?\W*?{_NAMED}[*\"'`]*"
+    r"(?:$|[.!)}:]| -|(?(field)(?:,| \(| because)|\Z))"
+)
+_CLAUSE_END = re.compile(r"[.,;:!\n]|\b(?:(?<!anything )but|so|because|therefore)\b")
 _DENIAL = re.compile(
     r"\b(?:not|no|non|never|neither|nor|cannot|nothing|hardly|unlikely|doubt|whether"
-    r"|rather than|instead of|far from)\b|n['\u2019]t\b"
+    r"|rather than|instead of|far from|free of|anything but)\b|n['\u2019]t\b"
 )
 _DENIED_AFTER = re.compile(
-    r"\W*?(?:\?|: (?:no|false)\b| (?:is|does)(?: not|n't| wrong| incorrect))"
+    r"[)*\"' ]*(?:\?|: (?:no|false)\b|(?:is|does)(?: not|n't| wrong| incorrect))"
 )
 _COMMON_WORDS = ("a", "i", "no")
+_WORDS_BEFORE_A_LETTER = (
+    *("is", "be", "or", "and", "with", "probably"),
+    *("option", "choice", "answer", "pick", "choose", "select"),
+)
 
 
 def compile_pattern(pattern: str | None) -> re.Pattern[str] | None:
@@ -110,6 +121,7 @@ def statements(reply: str) -> list[str]:
     The forms that a prompt asks for, `Answer:` and `\\boxed{}`, go before "the answer is".
     Among equals, the later goes first.
     """
+    reply = _BETWEEN_BOXES.sub(", ", reply)
     marks = list(_MARK.finditer(reply))[-_MOST_MARKS:]
     marks.sort(key=lambda mark: (bool(mark.lastgroup), mark.start()), reverse=True)
     stated = (
@@ -129,6 +141,8 @@ def _after_last_mark(reply: str) -> str:
 
 
 def _first_line(text: str) -> str:
+    if in_json := re.match(r' ?"([^"\n]*)"\s*[,}]', text):
+        return in_json[1]
     lines = text.partition("</")[0].lstrip("* ").splitlines()
     return next((line for line in lines if line.strip() not in ("", "\\[", "$$", "```")), "")
 
@@ -342,6 +356,8 @@ class _LabelNames:
         found, count = _OPENING.match(text), 0
         while found:
             found, count = _ANOTHER_LABEL.match(text, found.end()), count + 1
+            if found and self._is_denied(text, found.end() - 1):
+                break
         return self.whole(statement) or list(dict.fromkeys(named[:count]))
 
     def on_their_own_lines(self, reply: str) -> list[str]:
@@ -382,9 +398,16 @@ _label_names = lru_cache(maxsize=32)(_LabelNames)
 def _mention(key: str) -> str:
     """A label such as `A` or `no` is also a common word, as in "I have no idea"."""
     words = _WORD_GAP.pattern.join(map(re.escape, _WORD_GAP.split(key)))
-    return words + (r"(?! (?!(?:or|and|because|since|as)\b)\w)" if key in _COMMON_WORDS else "")
+    return words + (
+        r"(?! (?!(?:or|and|because|since|as|given|is|it)\b)\w)" if key in _COMMON_WORDS else ""
+    )
 
 
 def _is_a_word(label: str, text: str, place: int) -> bool:
-    """Whether a one-letter label stands in the middle of a phrase, as in "vitamin D helps"."""
-    return len(label) == 1 and bool(re.match(r" (?!or |and |is |because )\w", text[place + 1 :]))
+    """Whether a one-letter label is part of a phrase, as in "vitamin D" or "D helps"."""
+    before, after = text[max(place - 20, 0) : place], text[place + 1 : place + 20]
+    word_before = re.search(r"(\w+) \Z", before)
+    is_named = not word_before or word_before[1] in _WORDS_BEFORE_A_LETTER
+    return len(label) == 1 and bool(
+        not is_named or re.match(r" (?!or |and |is |because )\w", after)
+    )

@@ -93,7 +93,7 @@ def _serve() -> None:
             parse(f"\\boxed{{{_as_latex(text)}}}", [config], "first_match", "first_match", 0)
             for text in json.loads(line)
         )
-        equal = verify(expected, given, timeout_seconds=None)
+        equal = verify(expected, given, allow_set_relation_comp=True, timeout_seconds=None)
         is_read = any(not isinstance(each, str) for each in given)
         print(json.dumps(bool(equal) if equal or is_read else None), flush=True)
 

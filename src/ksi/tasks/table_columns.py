@@ -97,7 +97,7 @@ class ColumnFlags:
         words = _WORDS_FOR_RIGHT | (set() if found[0] in _SURE_ANSWERS else _WORDS_FOR_ANSWER)
         taken = {"solution", *(normalize_key(it or "") for it in (self.explanation, self.prompt))}
         rivals = [name for name in free if words & set(name.split("_")) and name not in taken]
-        if found == ["category"] and "question" in free:
+        if found == ["category"] and "question" in free and not rivals:
             rivals = [name for name in free if name not in ("question", *_USUAL["id"], *taken)]
         if len(differing := _differing(table, [*found, *rivals])) > 1:
             raise InputError(
