@@ -344,6 +344,8 @@ def test_swe_agent_gives_the_task_without_its_demonstration_and_harbor_its_rewar
         ({"input": [ASK], "output": "Yes.", "response": "No."}, "'response' or 'output'"),
         ({"messages": [ASK, {"role": "critic", "content": "No."}, ANSWER]}, "critic"),
         (TRACE | {"scores": ["an-id"]}, "only the ids of its scores"),
+        (otlp("Spans", "a", 1, input_messages='[{"role": "us'), "the span a cannot be read"),
+        (otlp("Spans", "a", 1, output_messages=json.dumps([ANSWER])), "but not the request"),
         (otlp("Spans", "a", 1, request_model="m"), "capture of message content"),
     ],
 )

@@ -41,11 +41,15 @@ class Trace:
     whole: Transcript | None = None
     """The input and output of the trace itself."""
     lacks: str = ""
-    """What to tell the user if the trace has no messages, or names scores that it lacks."""
+    """What to tell the user if the trace turns out to have no reply."""
+    fault: str = ""
+    """Why a part could not be read. Its score must then not fall on the other parts."""
     names_scores: bool = False
 
     def attempts(self) -> list[LoggedAttempt]:
         """One for the trace, or one for each of its calls that was scored apart."""
+        if self.fault:
+            raise InputError(self.fault)
         if self.names_scores and not self.scores:
             raise InputError("it gives only the ids of its scores; export the scores too")
         calls = sorted(self.calls, key=lambda call: call.end)
@@ -60,6 +64,8 @@ class Trace:
             if self.lacks:
                 raise InputError(self.lacks)
             return []
+        if not all(_asked(transcript) for transcript, _ in found):
+            raise InputError("it has a reply, but not the request")
         return [LoggedAttempt(each, scores=tuple(own)) for each, own in found if each.steps]
 
     def _joined(self, calls: list[_Call], end: float = math.inf) -> Transcript:
@@ -133,7 +139,11 @@ class Traces:
             if (spans := _spans(record)) is None:
                 return self._add_langfuse(record, path)
             for span in spans:
-                _add_span(self._trace(span.trace_id or span.id, path), span)
+                trace = self._trace(span.trace_id or span.id, path)
+                try:
+                    _add_span(trace, span)
+                except (InputError, TypeError, ValueError) as error:
+                    trace.fault = f"the span {span.id} cannot be read: {error}"
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"not a valid trace: {error!s:.200}") from error
         return True
