@@ -72,4 +72,11 @@ class Playbook(RawAttemptsStrategy):
 
 
 BUDGET = ksi.Option("method_tokens", 200_000, "the tokens that a generation may spend on learning")
-ksi.register_strategy(ksi.StrategySpec("playbook", Playbook, options=(BUDGET,)))
+ksi.register_strategy(
+    ksi.StrategySpec(
+        "playbook",
+        Playbook,
+        description="bullets with counts of helpful and harmful",
+        options=(BUDGET,),
+    )
+)

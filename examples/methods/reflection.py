@@ -72,4 +72,11 @@ class Reflection(RawAttemptsStrategy):
 
 
 BUDGET = ksi.Option("method_tokens", 200_000, "the tokens that a generation may spend on learning")
-ksi.register_strategy(ksi.StrategySpec("reflection", Reflection, options=(BUDGET,)))
+ksi.register_strategy(
+    ksi.StrategySpec(
+        "reflection",
+        Reflection,
+        description="one instruction, rewritten by reflection",
+        options=(BUDGET,),
+    )
+)

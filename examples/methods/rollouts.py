@@ -58,4 +58,8 @@ class Rollouts(RawAttemptsStrategy):
 
 
 BUDGET = ksi.Option("method_tokens", 200_000, "the tokens that a generation may spend on learning")
-ksi.register_strategy(ksi.StrategySpec("rollouts", Rollouts, options=(BUDGET,)))
+ksi.register_strategy(
+    ksi.StrategySpec(
+        "rollouts", Rollouts, description="experiences from groups of rollouts", options=(BUDGET,)
+    )
+)

@@ -175,6 +175,23 @@ def test_a_lesson_with_a_customers_details_is_reworded_by_its_author():
     assert texts == {"Be brief.", "Refund at once."}
 
 
+def test_a_lesson_for_every_task_reaches_each_holdout_beside_many_others():
+    others = [add(f"On topic{n}, " + "take care " * 9, 1) for n in range(65)]
+    reply = {"operations": [*others, add("Sign off.", 1, always=True)]}
+    runtime, holdouts = Runtime(), [f"topic{n}" for n in range(5)]
+    run_loop(
+        tasks_named("a", *holdouts),
+        runtime=runtime,
+        llm=ScriptedModel(lambda prompt: reply if prompt.schema == "Distillation" else None),
+        strategy="direct",
+        holdout_task_ids=[f"id-{each}" for each in holdouts],
+        memory_tokens=200,
+    )
+    for each in holdouts:
+        assert "Sign off." in runtime.memory(2, f"id-{each}")
+        assert f"On {each}," in runtime.memory(2, f"id-{each}")
+
+
 def test_batches_put_wins_beside_failures():
     cases = [case(f"t{n}", "fine" if n < 10 else "wrong", solved=n < 10) for n in range(20)]
     batches = group_cases(cases, 70_000)

@@ -1,6 +1,7 @@
 """The example methods, and the parts of the seam that a researcher's own method needs."""
 
 import ast
+import itertools
 import runpy
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from support.model_server import ModelServer
 from support.served_loop import with_citing_forums, write_tasks
 
 from ksi.cli import main
-from ksi.errors import InputError
-from ksi.orchestrator.strategy import DirectStrategy, MemoryPolicy
+from ksi.errors import Cancelled, InputError
+from ksi.orchestrator.strategy import DirectStrategy, MemoryPolicy, resolve_strategy
 from ksi.testing import ScriptedModel, check_strategy
+from ksi.text import digest
 
 ROOT = Path(__file__).parents[2]
 RULE = "Say swordfish."
@@ -24,7 +26,8 @@ def graded_by_the_rule(task, output):
 
 
 def run_method(name, reply, **config):
-    runpy.run_path(str(ROOT / "examples" / "methods" / f"{name}.py"))
+    if not resolve_strategy(name):
+        runpy.run_path(str(ROOT / "examples" / "methods" / f"{name}.py"))
     runtime, model = Runtime(lambda task, generation, memory: memory or "?"), ScriptedModel(reply)
     traces = run_loop(
         tasks_named(*"abcdh"),
@@ -55,6 +58,28 @@ def test_a_method_stops_at_its_budget(name):
     options = {"num_generations": 1, "options": {"method_tokens": 1}}
     _, _, model = run_method(name, lambda prompt: "Try harder.", **options)
     assert len(model.prompts) == (2 if name == "playbook" else 1)
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_an_interrupted_method_ends_with_the_same_memory_and_pays_for_no_call_twice(name):
+    def replies(stop_at=None):
+        calls = itertools.count(1)
+
+        def reply(prompt):
+            if next(calls) == stop_at:
+                raise Cancelled("interrupted")
+            return REPLIES[name].replace(RULE, f"Try {digest(prompt.user)[:6]}.")
+
+        return reply
+
+    config = {"options": {"method_tokens": 900}}
+    _, whole, model = run_method(name, replies(), knowledge_db_path="whole.sqlite", **config)
+    with pytest.raises(Cancelled):
+        run_method(name, replies(stop_at=3), **config)
+    _, resumed, second = run_method(name, replies(), resume=True, **config)
+
+    assert resumed.memory(2, "id-h") == whole.memory(2, "id-h")
+    assert len(second.prompts) == len(model.prompts) - 2
 
 
 def test_reflection_refuses_what_does_not_gain_and_the_playbook_shows_its_counts():

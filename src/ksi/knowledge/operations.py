@@ -41,7 +41,7 @@ class Operation(FrozenModel):
     @classmethod
     def merging(cls, lessons: Sequence[Lesson], **wording: Any) -> "Operation":
         """Merge into the first lesson's wording, or the given one, to reach all that each did."""
-        kept = lessons[0].model_dump(include=_WORDING) | {
+        kept: dict[str, Any] = lessons[0].model_dump(include=_WORDING) | {
             "always": any(each.always for each in lessons),
             "step": lessons[0].step if len({each.step for each in lessons}) == 1 else "",
         }
