@@ -33,7 +33,7 @@ from ksi.cli.parser import Parser, add_settings
 from ksi.config.options import parse_csv
 from ksi.errors import InputError, KsiError
 from ksi.files.outputs import replacing
-from ksi.orchestrator.setup.options import all_options
+from ksi.orchestrator.options import all_options
 from ksi.plugins.loading import load_plugins
 
 GROUPS = {

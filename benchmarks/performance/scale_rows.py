@@ -25,7 +25,7 @@ from wordy import (
 
 import ksi
 from ksi.orchestrator.lifecycle import execute
-from ksi.orchestrator.setup.options import complete
+from ksi.orchestrator.options import complete
 from ksi.testing import Prompt
 from ksi.tokens import LLMResponse, TokenUsage
 

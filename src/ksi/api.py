@@ -9,7 +9,7 @@ from ksi.attempts.factories import make_evaluator, make_runtime
 from ksi.config.settings import GenerationConfig, ModelSettings
 from ksi.errors import InputError
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.setup.options import args_with, complete
+from ksi.orchestrator.options import args_with, complete
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor

@@ -9,7 +9,7 @@ from support.swebench_instance import FIX, ID, ROW, write_rows
 
 import ksi
 from ksi.errors import InputError
-from ksi.orchestrator.setup.options import args_with
+from ksi.orchestrator.options import args_with
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec
 from ksi.testing import check_task_source

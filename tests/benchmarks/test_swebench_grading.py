@@ -22,7 +22,7 @@ import ksi
 from ksi.benchmarks import SwebenchProEvaluator
 from ksi.cli import main
 from ksi.errors import InputError, SandboxError
-from ksi.orchestrator.setup.options import args_with
+from ksi.orchestrator.options import args_with
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec, source_of
 from ksi.testing import Submission, check_evaluator

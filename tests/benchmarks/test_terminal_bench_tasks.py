@@ -8,7 +8,7 @@ from ksi.benchmarks import TerminalBench2Evaluator
 from ksi.benchmarks.terminal_bench_2.entrypoint import entrypoint_command
 from ksi.cli import main
 from ksi.errors import InputError
-from ksi.orchestrator.setup.options import args_with
+from ksi.orchestrator.options import args_with
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec
 from ksi.testing import check_task_source

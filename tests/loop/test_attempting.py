@@ -127,10 +127,12 @@ def test_of_a_validation_task_only_the_score_passes():
     ("mistake", "message"),
     [
         (lambda ctx: ctx.attempt(["id-h"]), "'id-h' is not a training task"),
+        (lambda ctx: setattr(ctx.config, "seed", 1), "seed cannot change"),
         (lambda ctx: ctx.statement("id-h"), "'id-h' is not a training task"),
         (lambda ctx: ctx.attempt("id-a"), "takes a list of task ids"),
         (lambda ctx: ctx.attempt(["id-a"], repeats=0), "repeats must be"),
         (lambda ctx: ctx.attempt(["id-a"], memory=["a text"]), "memory must be"),
+        (lambda ctx: setattr(ctx.config, "seed", 1), "seed cannot change"),
         (lambda ctx: ctx.state.update(seen={1}), "ctx.state must be JSON"),
     ],
 )

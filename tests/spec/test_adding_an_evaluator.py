@@ -12,8 +12,8 @@ import ksi
 from ksi import cli, protocols
 from ksi.eval.registry import EvaluatorSpec, get_evaluator_spec, register_evaluator
 from ksi.memory import parity
+from ksi.orchestrator.options import args_with
 from ksi.orchestrator.scoring import score_from_eval_results
-from ksi.orchestrator.setup.options import args_with
 from ksi.runtime.container_host import KsiContainerExecutor
 from ksi.runtime.registry import RuntimeSpec, get_runtime_spec, register_runtime
 from ksi.tasks.registry import get_spec

@@ -13,7 +13,7 @@ from support.served_loop import results, with_citing_forums
 import ksi
 from ksi.cli import main
 from ksi.cli.parser import Parser, add_settings
-from ksi.orchestrator.setup.options import args_with
+from ksi.orchestrator.options import args_with
 from ksi.providers import ProviderConfigError, load_provider_profile
 
 DEFAULTS = {

@@ -15,8 +15,8 @@ import ksi
 from ksi import errors
 from ksi.memory import parity
 from ksi.orchestrator import strategy
+from ksi.orchestrator.options import args_with
 from ksi.orchestrator.scoring import score_from_eval_results
-from ksi.orchestrator.setup.options import args_with
 from ksi.runtime import RuntimeResult
 from ksi.runtime.llm import build_llm_caller
 from ksi.tasks import registry as sources

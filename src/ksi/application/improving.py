@@ -27,8 +27,8 @@ from ksi.errors import (
 from ksi.files.inputs import suggest
 from ksi.knowledge.versions import LessonVersion
 from ksi.orchestrator import lifecycle
+from ksi.orchestrator.options import all_options, checked_observer, complete
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.options import all_options, checked_observer, complete
 from ksi.orchestrator.setup.placing import name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ksi.cli.parser import Parser, add_common_flags
 from ksi.errors import InputError, PluginError
 from ksi.files.inputs import suggest
-from ksi.orchestrator.setup.options import rare_options
+from ksi.orchestrator.options import rare_options
 
 
 class Command(NamedTuple):

@@ -26,15 +26,15 @@ from ksi.cli.starting import with_demo_defaults
 from ksi.config.options import parse_csv
 from ksi.config.settings import ATTEMPTS, BUDGET, LEARNING, MODEL, TASKS, declared_options
 from ksi.errors import BudgetExhausted, InputError, RunStopped
-from ksi.files.outputs import check_expendable, replacing
-from ksi.orchestrator.setup.options import all_options
+from ksi.files.outputs import check_safe_to_overwrite, replacing
+from ksi.orchestrator.options import all_options
 from ksi.report.terminal import TYPED, ProgressDisplay, how_to_go_on, note, say, say_json
 from ksi.text import counted, dollars, estimate_tokens
 from ksi.text.redaction import scrub_data
 
 if TYPE_CHECKING:
     from ksi.experiments.compare import Design, Flags
-    from ksi.orchestrator.setup.plan import Plan
+    from ksi.orchestrator.plan import Plan
     from ksi.report.compare.arms import Arms
 
 REGRESSION = 4
@@ -193,7 +193,9 @@ def trial_command(args: Namespace) -> int:
     seeds = _SEEDS if args.seeds is None else args.seeds
     design = file_trial(subjects, flags, seeds, checked_tasks, sections=args.sections)
     if output_json := design.config.output_json:
-        check_expendable(Path(output_json), {it.path: "the file on trial" for it in subjects})
+        check_safe_to_overwrite(
+            Path(output_json), {it.path: "the file on trial" for it in subjects}
+        )
     heading = "\n".join(f"{arm}: {it.path}" for arm, it in zip(design.arms, subjects, strict=False))
     return _run(design, _Output(args.json, heading, args.fail_on_regression))
 

@@ -13,7 +13,7 @@ from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.files.inputs import suggest
-from ksi.orchestrator.setup.options import all_options, complete
+from ksi.orchestrator.options import all_options, complete
 from ksi.orchestrator.strategy import STRATEGIES
 from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES

@@ -31,7 +31,7 @@ from ksi.text.templates import replacing_prompts
 if TYPE_CHECKING:
     from ksi.experiments.regrade import Regraded
     from ksi.memory.store import Experiment
-    from ksi.orchestrator.setup.plan import Plan
+    from ksi.orchestrator.plan import Plan
     from ksi.orchestrator.task_check import TaskCheck
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from ksi.demo import RUN_DEFAULTS, SMALL_MODEL_DEFAULTS
 from ksi.files.outputs import check_writable, replacing
 from ksi.llm.hosts import HOSTS
 from ksi.llm.settings import split_model
-from ksi.orchestrator.setup.options import REGISTRIES
+from ksi.orchestrator.options import REGISTRIES
 from ksi.report.terminal import command_line, say
 
 if TYPE_CHECKING:

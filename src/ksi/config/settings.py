@@ -1,7 +1,7 @@
 """Every option of a run, with its default and its help text."""
 
 from argparse import Namespace
-from dataclasses import dataclass, field, fields
+from dataclasses import FrozenInstanceError, dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -438,6 +438,25 @@ class GenerationConfig:
         """The settings as factories receive them: attributes named after the flags."""
         own = {option.name: getattr(self, attribute) for attribute, _, option in declared_options()}
         return Namespace(**{**self.options, **own})
+
+
+class FrozenConfig(GenerationConfig):
+    """The settings of a run that has begun. Its attempts' keys rest on them, so none may change."""
+
+    __slots__ = ("_is_frozen",)
+
+    @classmethod
+    def of(cls, config: GenerationConfig, **changes: Any) -> "FrozenConfig":
+        return cls(**{each.name: getattr(config, each.name) for each in fields(config)} | changes)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._is_frozen = True
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if hasattr(self, "_is_frozen"):
+            raise FrozenInstanceError(f"{name} cannot change once the run has begun")
+        super().__setattr__(name, value)
 
 
 @cache

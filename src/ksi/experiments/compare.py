@@ -19,9 +19,9 @@ from ksi.memory.summary import summarise
 from ksi.models import TaskSpec
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.budget import higher_cap
-from ksi.orchestrator.setup.options import complete
+from ksi.orchestrator.options import complete
+from ksi.orchestrator.plan import Plan
 from ksi.orchestrator.setup.placing import name_to_resume
-from ksi.orchestrator.setup.plan import Plan
 from ksi.orchestrator.strategy import get_strategy_spec, make_strategy, memory_policy_of
 from ksi.report.compare.arms import Arms, RunName, comparisons_in
 from ksi.runtime.registry import get_runtime_spec

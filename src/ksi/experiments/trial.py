@@ -25,7 +25,7 @@ from ksi.memory.store import Experiment, candidate_names
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.lifecycle import open_run
-from ksi.orchestrator.setup.options import complete, plugin_options
+from ksi.orchestrator.options import complete, plugin_options
 from ksi.orchestrator.setup.stored_settings import stored_flags
 from ksi.orchestrator.setup.tasks import describe_tasks
 from ksi.report.compare.arms import TRIALS_STORE, WITH, Arms

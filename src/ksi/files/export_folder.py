@@ -11,7 +11,12 @@ from tempfile import TemporaryDirectory
 
 from ksi.errors import InputError
 from ksi.files.exported import MANIFEST, checksum, listed_in
-from ksi.files.outputs import check_expendable, check_writable, replacing, resolved_destination
+from ksi.files.outputs import (
+    check_safe_to_overwrite,
+    check_writable,
+    replacing,
+    resolved_destination,
+)
 
 # Programs leave these behind when somebody only looks at an export, or runs its tests.
 _LITTER = {"__pycache__", ".pytest_cache", ".DS_Store"}
@@ -79,7 +84,9 @@ def _check_path(root: Path, name: str, old: Collection[str], inputs: Mapping[Pat
         if not all(each in old for each in _files_in(path, root)):
             raise InputError(f"{path} is in the way: the export needs a file there")
     elif path.exists() and not path.is_symlink():
-        check_expendable(path, inputs, is_store=name in old)  # A solution may hold a database.
+        check_safe_to_overwrite(
+            path, inputs, is_store=name in old
+        )  # A solution may hold a database.
 
 
 def _refuse_losses(

@@ -40,7 +40,9 @@ def check_writable(path: Path) -> None:
         raise InputError(f"cannot write {path}: it is read-only")
 
 
-def check_expendable(path: Path, inputs: Mapping[Path, str], *, is_store: bool = False) -> None:
+def check_safe_to_overwrite(
+    path: Path, inputs: Mapping[Path, str], *, is_store: bool = False
+) -> None:
     """Raise if `path` is read-only, a database, or one of `inputs`, which says what each is."""
     check_writable(path)
     for other, what in inputs.items():
@@ -95,7 +97,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[TextIO]:
     A `private` file is readable by its owner alone.
     """
     path = resolved_destination(path)
-    check_expendable(path, {})
+    check_safe_to_overwrite(path, {})
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,10 @@ def presentation_key(generation: int) -> str:
     return f"presentation/{generation}"
 
 
+VALIDATION_TASK_ROWS = "validation-task-rows"
+"""Holds the validation tasks, which are not among the experiment's own."""
+
+
 def generation_key(generation: int) -> str:
     """Marks the generation as finished, and holds the plan for the next."""
     return f"generation/{generation}"

@@ -14,7 +14,7 @@ from ksi.attempts.executor import LocalExecutor, stand_in
 from ksi.attempts.factories import check_protocol, choose_runtime, close_runtime, make_evaluator
 from ksi.attempts.jobs import Executor
 from ksi.config.options import Option
-from ksi.config.settings import GenerationConfig, ModelSettings, attempt_options
+from ksi.config.settings import FrozenConfig, GenerationConfig, ModelSettings, attempt_options
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
@@ -62,7 +62,7 @@ class Components:
         if evaluator is None:
             evaluator = config.evaluator or self.source.default_evaluator
         runtime = config.runtime if runtime is None else runtime
-        self.config = replace(
+        self.config: GenerationConfig = FrozenConfig.of(
             config,
             evaluator=name_of(evaluator, EVALUATORS, Evaluator),
             runtime=name_of(runtime, RUNTIMES, RuntimeExecutor) if with_agent else config.runtime,

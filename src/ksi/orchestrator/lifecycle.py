@@ -18,6 +18,8 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.components import Components, name_of
 from ksi.orchestrator.engine import run_generations
+from ksi.orchestrator.options import build_observer
+from ksi.orchestrator.plan import Plan, plan_of
 from ksi.orchestrator.results import write_result_file
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.added_tasks import (
@@ -33,9 +35,7 @@ from ksi.orchestrator.setup.holdouts import (
     without_lessons_of_holdouts,
     without_twins,
 )
-from ksi.orchestrator.setup.options import build_observer
 from ksi.orchestrator.setup.placing import check_destinations
-from ksi.orchestrator.setup.plan import Plan, plan_of
 from ksi.orchestrator.setup.stored_settings import check_changes, settings_of
 from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import (

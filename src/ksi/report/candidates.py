@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ksi.memory.attempts import Score
 from ksi.memory.records import Trial, TriedChange
-from ksi.memory.steps import trials_key, validation_key
+from ksi.memory.steps import VALIDATION_TASK_ROWS, trials_key, validation_key
 from ksi.memory.store import Experiment
-from ksi.orchestrator.setup.holdouts import validation_tasks
+from ksi.memory.tasks import StoredTask
 
 VALIDATION = "validation"
 """The `form` of a generation's changes that were tried together on the validation tasks."""
@@ -63,7 +63,8 @@ def candidates_of(experiment: Experiment) -> Iterator[Candidate]:
 def with_validation_tasks(experiment: Experiment) -> Experiment:
     """The experiment for viewing attempts: its validation tasks stand among the others."""
     view = Experiment(experiment.database, experiment.experiment_id, experiment.name)
-    view.tasks.by_id.update({task.id: task for task in validation_tasks(experiment)})
+    rows = experiment.steps.get(VALIDATION_TASK_ROWS) or ()
+    view.tasks.by_id.update({row["id"]: StoredTask(**row) for row in rows})
     return view
 
 

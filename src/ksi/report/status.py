@@ -12,7 +12,7 @@ from ksi.config.options import Option
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.memory.summary import summarise
-from ksi.orchestrator.setup.options import all_options
+from ksi.orchestrator.options import all_options
 from ksi.report.compare.outcomes import measured_generation
 from ksi.report.verdict import Verdict, has_tasks_from_python
 from ksi.text.redaction import scrub

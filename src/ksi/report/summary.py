@@ -19,7 +19,7 @@ from ksi.text.redaction import scrub
 if TYPE_CHECKING:
     from ksi.config.settings import GenerationConfig
     from ksi.llm.chat import ChatModel
-    from ksi.orchestrator.setup.plan import Forecast, Plan
+    from ksi.orchestrator.plan import Forecast, Plan
     from ksi.report.verdict import Verdict
 
 _CHANCE = "The training rate counts each task's best try, so chance alone makes it rise."

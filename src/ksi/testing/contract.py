@@ -18,7 +18,7 @@ from ksi.errors import Cancelled, KsiError, SandboxError, SandboxFileError
 from ksi.eval.registry import resolve_evaluator
 from ksi.memory.records import VisibleAttempt
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
-from ksi.orchestrator.setup.options import args_with
+from ksi.orchestrator.options import args_with
 from ksi.orchestrator.strategy import (
     GenerationContext,
     ImprovementStrategy,

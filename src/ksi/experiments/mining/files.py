@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from ksi.errors import InputError
 from ksi.experiments.mining.checking import TaskRecord
 from ksi.files.inputs import parse_records, read_json, read_text
-from ksi.files.outputs import check_expendable, replacing
+from ksi.files.outputs import check_safe_to_overwrite, replacing
 from ksi.memory.ledger import Spend
 from ksi.text import digest
 from ksi.workspace import disk
@@ -62,7 +62,7 @@ class MinedFiles:
         self.journal = Journal(settings=settings)
         self._lock = threading.Lock()
         for path in (self.tasks, self.holdouts, self.journal_path):
-            check_expendable(path, {})
+            check_safe_to_overwrite(path, {})
         if self.journal_path.exists():
             self.journal = self._read_journal(settings)
             self._present()

@@ -1,9 +1,7 @@
 """Keeps hold-out and validation tasks, and what equals them or came from them, out of training."""
 
-import json
 import logging
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,24 +13,21 @@ from ksi.files.inputs import read_json
 from ksi.knowledge.privacy import task_hash
 from ksi.memory.database import Database
 from ksi.memory.records import Lesson
+from ksi.memory.steps import VALIDATION_TASK_ROWS
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.setup.tasks import differing_files
-from ksi.tasks.selection import HOLDOUT_KEY, Selection
-from ksi.tasks.starting import ORIGIN_KEYS
-from ksi.text import clip, counted, digest
+from ksi.tasks.copies import details_of
+from ksi.tasks.selection import Selection
+from ksi.text import clip, counted
 
 log = logging.getLogger(__name__)
 
 _SOURCE_TASKS = "source_tasks"
 """The key under which an earlier release's bundle has the hashes of its lessons' tasks."""
 
-# Keys of the metadata that file a task away, and say nothing of what it asks.
-_LABELS = {HOLDOUT_KEY, "repo_path", "columns", "split", "tags", "title", "source", "date"}
-_LABELS |= set(ORIGIN_KEYS)
 _NAMED = 20
 
-_VALIDATION_ROWS = "validation-task-rows"
 _VALIDATION_TASKS = "validation-tasks"
 
 
@@ -61,19 +56,6 @@ def without_twins(
         count = counted(len(left_out), "task")
         log.warning("%s left out of training, as equal to a hold-out: %s", count, _pairs(left_out))
     return [each for each in tasks if each.id not in left_out]
-
-
-def without_copies(experiment: Experiment, tasks: Sequence[StoredTask]) -> list[StoredTask]:
-    """The first of each set of tasks that read the same and differ in no file or detail."""
-    # Where all tasks read the same, a plugin tells them apart by their ids.
-    if len({each.visible_text for each in experiment.tasks.by_id.values()}) == 1:
-        return list(tasks)
-    readings = Counter(each.visible_text for each in tasks)
-    firsts: dict[str, StoredTask] = {}
-    for task in tasks:
-        details = _details(task, experiment.database) if readings[task.visible_text] > 1 else {}
-        firsts.setdefault(digest(task.visible_text, task.files, sorted(details.items())), task)
-    return list(firsts.values())
 
 
 def without_lessons_of_holdouts(
@@ -125,25 +107,9 @@ def _recorded(path: str | Path | None) -> dict[str, list[str]]:
 def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:
     """Whether two tasks that read the same have the same files, and differ in no detail."""
 
-    first, second = _details(one, blobs), _details(other, blobs)
+    first, second = details_of(one, blobs), details_of(other, blobs)
     agree = all(first[key] == second[key] for key in first.keys() & second.keys())
     return agree and not differing_files(stored_tree(blobs, one), stored_tree(blobs, other))
-
-
-def _details(task: StoredTask, blobs: Database) -> dict[str, str]:
-    """A plugin may keep the question itself in the metadata, so that counts too.
-
-    The task's own id does not, where it stands in a path or a command.
-    """
-    spec = blobs.get_json(task.spec)
-    details = {key: value for key, value in spec["metadata"].items() if key not in _LABELS}
-    own_id = re.escape(task.id)
-    # A number is too common to be taken for the id anywhere but in a value of its own.
-    pattern = f'^"{own_id}"$' if task.id.isdigit() else rf"(?<![^\W_]){own_id}(?![^\W_])"
-    return {
-        key: re.sub(pattern, "", json.dumps(value, sort_keys=True, ensure_ascii=False))
-        for key, value in {**details, "repo": spec["repo"]}.items()
-    }
 
 
 def _pairs(twins: Mapping[str, str]) -> str:
@@ -174,12 +140,7 @@ def split_off_validation(
 def record_validation(experiment: Experiment, validation: Sequence[StoredTask]) -> None:
     if validation:
         experiment.steps.put(_VALIDATION_TASKS, _fingerprints(validation))
-        experiment.steps.put(_VALIDATION_ROWS, [vars(task) for task in validation])
-
-
-def validation_tasks(experiment: Experiment) -> list[StoredTask]:
-    """The validation tasks, for showing their attempts."""
-    return [StoredTask(**each) for each in experiment.steps.get(_VALIDATION_ROWS) or ()]
+        experiment.steps.put(VALIDATION_TASK_ROWS, [vars(task) for task in validation])
 
 
 def validation_ids(experiment: Experiment) -> list[str]:

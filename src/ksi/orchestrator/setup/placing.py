@@ -12,10 +12,10 @@ from typing import Any
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, StoreError
-from ksi.files.outputs import check_expendable, is_foreign, is_inside
+from ksi.files.outputs import check_safe_to_overwrite, is_foreign, is_inside
 from ksi.memory.store import Store, candidate_names, default_store_path
 from ksi.models import TaskSpec
-from ksi.orchestrator.setup.options import all_options
+from ksi.orchestrator.options import all_options, named_files
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +145,9 @@ def check_destinations(config: GenerationConfig, tasks: Sequence[TaskSpec] = ())
             if name == "output_json":
                 check_result_file(Path(value), args, tasks)
             else:
-                check_expendable(Path(value), named_files({**args, name: None}), is_store=True)
+                check_safe_to_overwrite(
+                    Path(value), named_files({**args, name: None}), is_store=True
+                )
         except InputError as error:
             raise InputError(f"{options[name].flag}: {error}") from error
 
@@ -153,7 +155,7 @@ def check_destinations(config: GenerationConfig, tasks: Sequence[TaskSpec] = ())
 def check_result_file(path: Path, args: Mapping[str, Any], tasks: Sequence[TaskSpec] = ()) -> None:
     """Earlier results may be replaced, and so may a JSON file that no task can need."""
     named = named_files({**args, "output_json": None})
-    check_expendable(path, named)
+    check_safe_to_overwrite(path, named)
     inputs = [*named, *_paths_in(tasks)]
     if not is_foreign(path, *_RESULT_KINDS):
         return
@@ -162,17 +164,6 @@ def check_result_file(path: Path, args: Mapping[str, Any], tasks: Sequence[TaskS
         raise InputError(
             f"{path} would overwrite a file that holds no results; choose another path"
         )
-
-
-def named_files(args: Mapping[str, Any]) -> dict[Path, str]:
-    """The paths that a run's options name, and what each is."""
-    options = all_options()
-    plugins = {Path(each): "a plugin" for each in args.get("plugin") or () if each.endswith(".py")}
-    return plugins | {
-        Path(value): f"what {options[name].flag} names"
-        for name, value in args.items()
-        if value and name in options and options[name].parser is Path
-    }
 
 
 def _was_read_into(tasks: Iterable[TaskSpec], path: Path) -> bool:

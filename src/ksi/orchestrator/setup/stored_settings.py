@@ -18,7 +18,7 @@ from ksi.memory.database import encode
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.orchestrator.components import Components
-from ksi.orchestrator.setup.options import all_options
+from ksi.orchestrator.options import all_options
 from ksi.tasks.selection import Selection
 from ksi.text import digest
 from ksi.text.redaction import scrub, without_credentials

@@ -11,8 +11,8 @@ from ksi.memory.ledger import Spend
 from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.orchestrator.setup.holdouts import without_copies
 from ksi.report.compare.contrast import COST_UNITS, TaskOutcome
+from ksi.tasks.copies import without_copies
 from ksi.text import estimate_tokens
 
 Unit = Literal["dollars", "tokens"]

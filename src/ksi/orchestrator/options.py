@@ -65,6 +65,17 @@ def args_with(overrides: Mapping[str, Any]) -> Namespace:
     return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
 
 
+def named_files(args: Mapping[str, Any]) -> dict[Path, str]:
+    """The paths that a run's options name, and what each is."""
+    options = all_options()
+    plugins = {Path(each): "a plugin" for each in args.get("plugin") or () if each.endswith(".py")}
+    return plugins | {
+        Path(value): f"what {options[name].flag} names"
+        for name, value in args.items()
+        if value and name in options and options[name].parser is Path
+    }
+
+
 def located(names: Iterable[str], working_dir: str | Path) -> list[str]:
     """The same names with every file's path made absolute, for a run resumed elsewhere."""
     return [f"{load_module(_parts(n)[0], working_dir)[0]}:{_parts(n)[1]}" for n in names]
