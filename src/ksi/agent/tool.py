@@ -46,7 +46,7 @@ class SendBack:
     hidden: bool = False
 
     def as_addition_to_prompt(self, answer: str) -> str:
-        """For an agent that starts anew, and so does not remember its `answer`."""
+        """Word it for an agent that starts anew, and so does not remember its `answer`."""
         return (
             "\n\n# Your work was sent back\n\nYour files are as you left them. "
             f"Your final message was:\n\n{answer}\n\nThe reply to it:\n\n{self.message}"

@@ -42,7 +42,7 @@ class Cancellation:
             raise Cancelled(f"the run stopped: {self.cause}")
 
     def raise_if_interrupted(self) -> None:
-        """An interrupt kills sandboxes, so a result that arrives after it cannot be trusted."""
+        """Raise `Cancelled` after an interrupt, which kills sandboxes and so spoils results."""
         if self.interrupted:
             self.check()
 

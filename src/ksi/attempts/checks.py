@@ -83,7 +83,7 @@ def _plain(value: object) -> object:
 
 
 def blame(seam: str, component: object, error: Exception, name: str = "") -> str:
-    """`name` is the one under which the component was selected."""
+    """Say that a component failed, and why. `name` is the one by which it was selected."""
     cause = str(error) if isinstance(error, PluginError) else describe(error)
     return f"the {seam} {label(component, name)} failed: {cause}"
 

@@ -65,7 +65,10 @@ def wrapped_for(
 
 
 def check_protocol(component: object, protocol: type, origin: str) -> None:
-    """`origin` starts the message, as in "the factory returned"."""
+    """Raise `PluginError` unless the component has the protocol's methods.
+
+    `origin` starts the message, as in "the factory returned".
+    """
     methods = [name for name in vars(protocol) if not name.startswith("_")]
     missing = [name for name in methods if not callable(getattr(component, name, None))]
     if isinstance(component, type):
@@ -87,7 +90,7 @@ def make_component(
 
 
 def close_runtime(runtime: RuntimeExecutor) -> None:
-    """A failure to clean up must not cost the caller the results."""
+    """Close a runtime. A failure is only logged, so that it does not cost the results."""
     try:
         if isinstance(runtime, Closes):
             runtime.close()

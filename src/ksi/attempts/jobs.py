@@ -94,7 +94,7 @@ class Unsupervised(Unmetered):
 
 
 def stored_tree(database: Database, task: StoredTask) -> Tree:
-    """Attempts that start from the same files share one tree, so nobody may change it."""
+    """Read a task's starting files. Callers share the tree, so none may change it."""
     with _reading_tree:
         return _read_tree(database, task.files)
 

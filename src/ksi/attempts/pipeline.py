@@ -53,14 +53,18 @@ class _NoVerdictYet(TransientError):
 def attempt_and_grade(
     job: AttemptJob, context: JobContext, recorder: AttemptRecorder | None = None
 ) -> tuple[Attempt, Grade]:
-    """A fault that outlasts the retries gives a grade with no score. `RunStopped` is raised."""
+    """Attempt a task and grade the attempt, with retries after faults of the machine.
+
+    A fault that outlasts the retries gives a grade with no score, and `RunStopped` is raised.
+    `recorder` meters both halves, and may keep the attempt between them.
+    """
     recorder = recorder or AttemptRecorder()
     attempt = recorder.attempt(lambda control: _attempt(job, control, context, recorder))
     return attempt, grade(GradeJob(job.task, job.files, attempt, job.baseline), context, recorder)
 
 
 def grade(job: GradeJob, context: JobContext, recorder: AttemptRecorder) -> Grade:
-    """The second half alone, for an attempt that is already there."""
+    """Grade an attempt, with retries after faults of the machine."""
     if job.attempt.error:
         return Grade(error=job.attempt.error)
 

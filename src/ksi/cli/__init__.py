@@ -1,5 +1,6 @@
 """The command line: parses a command, calls it, and turns its errors into exit codes."""
 
+import gc
 import io
 import logging
 import os
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    if argv is None:  # The process is ours, and most of what it allocates at first lasts.
+        gc.set_threshold(10_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

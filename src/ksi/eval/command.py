@@ -152,7 +152,7 @@ class CommandEvaluator:
 
 
 def build(args: Namespace) -> CommandEvaluator:
-    """The factory that the registry calls."""
+    """Build the evaluator from a run's options."""
     return CommandEvaluator(args=args)
 
 
@@ -175,7 +175,7 @@ class _Grading:
     def judge(
         self, sandbox: Sandbox, suspects: Suspects, baseline: Callable[[], Baseline]
     ) -> dict[str, Any]:
-        """Grade an agent's work, and doubt what the task's check gives reason to doubt."""
+        """Grade an agent's work, and compare a doubtful pass with what the task's check saw."""
         result = self.run(sandbox)
         details = _details(self.task, result)
         result, report = self._without_known_failures(result)

@@ -36,7 +36,7 @@ _GAP = "[...]"
 
 
 def feedback_from(output: str, limit: int) -> str:
-    """At most `limit` characters. An output that fits is left as it is."""
+    """Shorten a grader's output to `limit` characters. One that fits is left as it is."""
     output = without_colour(output)
     if len(output) <= limit:
         return output

@@ -27,7 +27,7 @@ def score_from_eval_results(result: Mapping[str, Any] | None) -> float | None:
 
 
 def without_rounding_error(score: float, threshold: float = 1.0) -> float:
-    """In floating point, 0.7 + 0.2 + 0.1 is less than 1."""
+    """Round a score that is nearly 0, 1 or the threshold: 0.7 + 0.2 + 0.1 is less than 1."""
     marks = (threshold, 0.0, 1.0)
     return next((mark for mark in marks if math.isclose(score, mark, abs_tol=1e-9)), score)
 

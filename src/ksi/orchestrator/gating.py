@@ -1,7 +1,7 @@
 """Takes a graded attempt through the gate, with its task source's hooks."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ksi.attempts.jobs import stored_tree
@@ -13,6 +13,7 @@ from ksi.models import TaskSpec, TaskTrace
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.tokens import TokenUsage
+from ksi.transcripts.transcript import Step, Transcript
 from ksi.workspace.patches import readable_diff
 
 log = logging.getLogger(__name__)
@@ -84,21 +85,21 @@ def gated_trace(visible: VisibleAttempt, agent_id: str, usage: TokenUsage, repo:
         model_output=visible.answer,
         eval_result={**visible.facts, **feedback, "native_score": visible.score},
         native_score=visible.score,
-        tool_trace=[_entry_of(step) for step in visible.steps],
+        tool_trace=_trace_of(visible.steps),
         token_usage=usage,
         repo=repo,
     )
 
 
-def _entry_of(step: VisibleStep) -> dict[str, Any]:
-    if not step.tool:
-        return {"type": "message", "text": step.action}
-    return {
-        "type": "tool_call",
-        "tool_name": step.tool,
-        "tool_input": step.action.removeprefix(f"{step.tool}: "),
-        "tool_output": step.printed,
-    }
+def _trace_of(steps: Sequence[VisibleStep]) -> list[Step]:
+    transcript = Transcript()
+    for step in steps:
+        if step.tool:
+            given = step.action.removeprefix(f"{step.tool}: ")
+            transcript.add_tool_call(step.tool, given, step.printed, is_error=step.failed)
+        else:
+            transcript.add_message(step.action)
+    return transcript.steps
 
 
 def _try_hook(

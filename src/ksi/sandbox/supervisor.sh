@@ -139,9 +139,10 @@ ksi_relay() {
     wait $! || { cat <&7 >/dev/null 3>&- 4>&- 5>&- 6<&- & }
 }
 
+# Call it in a subshell.
 ksi_labelled() {
     if [ -d /proc/self ]; then
-        grep -z -l -F "KSI_JOB=$1" /proc/[0-9]*/environ
+        exec grep -z -l -F "KSI_JOB=$1" /proc/[0-9]*/environ
     else
         ps -axEww -o pid=,command= | awk -v label="$1" \
             'index($0, "KSI_JOB" "=" label) { print "/proc/" $1 "/environ" }'

@@ -77,7 +77,7 @@ def folder_of_tests(path: str) -> str | None:
 
 
 def matches(path: str, globs: Sequence[str]) -> bool:
-    """As in `.gitignore`: a folder covers its content, and a bare name matches at any depth."""
+    """Match a path as `.gitignore` does: a folder covers its content, a name any depth."""
     return _matcher(tuple(globs))(path)
 
 

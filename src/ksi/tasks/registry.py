@@ -81,7 +81,7 @@ _TABLE_OPTIONS = (
 
 
 def guarded(hook: Callable[..., Any], name: str, source: str) -> Callable[..., Any]:
-    """The hook, which may now also leave out keywords that it does not need."""
+    """Wrap a source's hook, so that each of its faults is a `KsiError` that names the source."""
     culprit, expected = f"{name} of the task source {source!r}", HOOK_RESULTS.get(name, object)
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,7 @@ _HOLDER = "ksi-inline-files"
 
 
 def origin_of(environment: TaskEnvironment) -> Origin | None:
-    """The run's own files are always left out, as are the other attempts' workspaces."""
+    """Where a task's files come from. The run's own files and workspaces are left out."""
     if (folder := environment.starting_folder()) is None:
         return None
     commit, include_ignored, left_out = map(environment.task.metadata.get, ORIGIN_KEYS)
@@ -63,7 +63,10 @@ def sandbox_spec_of(environment: TaskEnvironment) -> SandboxSpec:
 
 
 def add_inline_folder(task: TaskSpec) -> None:
-    """The folder lasts as long as the process, and a second load of the task gets the same one."""
+    """Write a task's inline `files` to a folder, and name it as `repo_path` for plugins.
+
+    The folder lasts as long as the process, and a second load of the task gets the same one.
+    """
     if (files := task.metadata.get("files")) and "repo_commit" not in task.metadata:
         folder = _holder() / digest(json.dumps([task.id, files]))[:32]
         if not folder.is_dir():
@@ -73,7 +76,7 @@ def add_inline_folder(task: TaskSpec) -> None:
 
 
 def is_inline_folder(folder: Path) -> bool:
-    """KSI itself reads `files`, which are also there on other machines and in later runs."""
+    """Whether `add_inline_folder` made it. KSI itself reads the task's `files` instead."""
     return folder.parent.name == _HOLDER
 
 

@@ -111,7 +111,7 @@ def _is_partial_clone(folder: Path) -> bool:
 
 
 def contents(files: dict[str, Committed]) -> Iterator[tuple[str, bytes]]:
-    """A file in Git LFS stays a pointer only if the clone does not have its content."""
+    """Yield each file's path and content. A Git LFS file that the clone lacks stays a pointer."""
     for repository in {file.repository for file in files.values()}:
         with git.start_in_checkout(repository, "cat-file", "--batch") as process:
             assert process.stdin and process.stdout

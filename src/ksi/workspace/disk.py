@@ -67,7 +67,7 @@ def sample() -> None:
 
 @contextmanager
 def writing(place: Path) -> Iterator[None]:
-    """A write that fails for lack of room stops the run. Any other fault is a `WorkspaceError`."""
+    """Raise a block's `OSError` as `StoreError` if the disk is full, or else `WorkspaceError`."""
     try:
         yield
     except OSError as error:

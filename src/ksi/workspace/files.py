@@ -77,7 +77,7 @@ def parent_of(folder: Path, path: str) -> Iterator[tuple[int, str]]:
 
 
 def copy_folder(source: Path, destination: Path) -> None:
-    """Links stay links, and special files are left out."""
+    """Copy a folder's content. Links stay links, and special files are left out."""
 
     def copy_if_regular(file: str, copy: str) -> None:
         if Path(file).is_file():

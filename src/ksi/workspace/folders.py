@@ -25,7 +25,7 @@ _turn = threading.Lock()
 
 @contextmanager
 def taking_turns() -> Iterator[None]:
-    """For a batch of short system calls, which other threads' batches should not interleave with.
+    """Keep other threads' batches of short system calls from interleaving with this one.
 
     Threads would hand Python's global lock over at each call, which costs more than the call.
     """

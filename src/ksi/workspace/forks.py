@@ -92,7 +92,7 @@ def remove_idle_templates(keep: int = 0) -> None:
 
 
 def copy_content(source: int, destination: int) -> None:
-    """Between open files. Where the file system can, the two share blocks until one changes."""
+    """Copy one open file to another, sharing blocks where the file system can."""
     try:
         while os.copy_file_range(source, destination, _CHUNK_BYTES):
             pass

@@ -38,7 +38,7 @@ _OWN_ENVIRONMENT = {
 
 
 def start_in_checkout(folder: Path, *words: str) -> "subprocess.Popen[bytes]":
-    """The user's settings hold, but not the variables that name a repository, as in a hook."""
+    """Start git with the user's settings, but without variables that name a repository."""
     env = {
         name: value
         for name, value in os.environ.items()
@@ -54,13 +54,13 @@ def in_checkout(folder: Path, *words: str, fine: tuple[int, ...] = (0,)) -> byte
 
 
 def in_own(folder: Path, *words: str, stdin: bytes = b"") -> bytes:
-    """Nothing of the user's settings applies."""
+    """Run git in a repository of KSI's own, without the user's settings."""
     env = {"PATH": os.environ.get("PATH", os.defpath), **_OWN_ENVIRONMENT}
     return _finish(_start(folder, list(words), env), stdin, (0,))
 
 
 def init(folder: Path) -> None:
-    """As `git init`, without a process or sample hooks."""
+    """Make an empty repository, without a process or sample hooks."""
     for name in ("objects", "refs", "info"):
         (folder / ".git" / name).mkdir(parents=True)
     (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")

@@ -92,7 +92,7 @@ def lines_of(content: bytes) -> list[str]:
 
 
 def spec_of(patterns: list[str]) -> "GitIgnoreSpec":
-    """As git does, it skips a pattern that makes no sense."""
+    """Compile `.gitignore` patterns. As git does, it skips one that makes no sense."""
     from pathspec import GitIgnoreSpec
 
     def is_valid(pattern: str) -> bool:

@@ -36,7 +36,7 @@ def patch_between(before: Tree, after: Tree, blobs: Blobs, *, binary: bool = Tru
 
 
 def readable_diff(start: Tree, change: Change, blobs: Blobs) -> str:
-    """Of very many files, those that were there before are taken first: the rest may be a build."""
+    """Write a change as a diff. Of very many files, those that existed before come first."""
     paths = sorted(edited_paths(start, change), key=lambda path: path not in start)[:_DIFF_FILES]
     before = {path: start[path] for path in paths if path in start}
     after = apply(before, {path: change[path] for path in paths})

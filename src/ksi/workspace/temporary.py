@@ -25,7 +25,7 @@ _lock = threading.Lock()
 
 @cache
 def machine_id() -> str:
-    """Machines may share a disk or an engine, and a process id means something on only one."""
+    """Identify this machine's process ids, since machines may share a disk or an engine."""
     namespace = Path("/proc/self/ns/pid")
     processes = namespace.readlink() if namespace.is_symlink() else ""
     return digest(socket.gethostname(), str(processes))[:16]
@@ -78,7 +78,7 @@ def temporary_workspace() -> Iterator[Path]:
 
 
 def check_not_exiting() -> None:
-    """Worker threads outlive an interrupt, and must not refill what is being removed."""
+    """Raise `Cancelled` at exit, so that worker threads do not refill what is being removed."""
     if _exiting.is_set():
         raise Cancelled("interrupted")
 

@@ -34,7 +34,7 @@ _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 
 
 def stamp_of(status: os.stat_result) -> int:
-    """A command can restore a file's size and modification time, but not its change time."""
+    """What shows that a file was changed. A command cannot restore its change time."""
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
@@ -44,7 +44,7 @@ def materialise(tree: Tree, folder: Path, blobs: Blobs) -> None:
 
 
 def materialise_with_git(tree: Tree, folder: Path, blobs: Blobs) -> None:
-    """The same, and if the tree is from a checkout, make it a repository with one commit."""
+    """Write a tree, and if it is from a checkout, make it a repository with one commit."""
     materialise(tree, folder, blobs)
     if GIT_EXCLUDE in tree:
         with disk.writing(folder):
@@ -61,7 +61,7 @@ def from_blobs(blobs: Blobs) -> Fill:
 
 
 def write_tree(tree: Tree, folder: Path, blobs: Blobs, fill: Fill) -> Stamps:
-    """Links are made last, so nothing is written through one."""
+    """Write a tree, and return its stamps. Links come last, so nothing is written through one."""
     tree = {path: entry for path, entry in tree.items() if path not in (GIT_EXCLUDE, GIT_PREFIX)}
     named = [path for path, entry in tree.items() if stat.S_ISDIR(entry.mode)]
     subfolders = sorted(map(safe_relative_path, folders_of(tree).union(named)))

@@ -13,7 +13,7 @@ from ksi.text import describe
 
 @contextmanager
 def connected(address: str | None) -> Iterator[bool]:
-    """Yields whether the cluster was started here. The program's own connection is left open."""
+    """Join or start a cluster, and yield whether it was started. A program's own stays open."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Under `uv run`, Ray would send the whole current folder to workers, with any profile in it.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

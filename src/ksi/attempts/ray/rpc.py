@@ -143,7 +143,7 @@ class RequestHandler:
     _undelivered: tuple[object, Reply] | None = None
 
     def lose_worker(self) -> None:
-        """The last reply was paid for, and may not have reached the journal."""
+        """Keep the last reply, which was paid for and may not have reached the journal."""
         self._undelivered = self._last_call
         self.control.mark_waiting()
         self.control.wait(0)
@@ -156,7 +156,7 @@ class RequestHandler:
             return Response(None, portable(error), self.control.seconds_left())
 
     def start(self) -> None:
-        """Time in Ray's queue, or on a node that was lost, is not the agent's."""
+        """Give back the time spent in Ray's queue, or on a node that was lost."""
         self.extend_deadline(time.monotonic() - self.waiting_since)
 
     def extend_deadline(self, seconds: float) -> None:

@@ -74,7 +74,7 @@ class Uploader:
         return [upload for upload in uploads if upload]
 
     def upload_origin(self, origin: Origin, folder: Path) -> Upload:
-        """Only a task's starting files, and nothing else of `folder`, such as what git ignores."""
+        """Upload a task's starting files, and nothing else of `folder`."""
         with self._lock:
             if origin not in self._origins:
                 blobs = BlobsInMemory()
