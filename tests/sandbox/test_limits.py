@@ -3,8 +3,11 @@
 from argparse import Namespace
 
 import pytest
+from support.model_server import Call, ModelServer
 from support.sandboxes import needs_bubblewrap
+from support.served_loop import results, write_tasks
 
+from ksi.cli import main
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.limits import Limits
 
@@ -44,3 +47,19 @@ def test_disk_space_is_limited_for_one_file_and_for_all(workspace, monkeypatch):
         assert "File size limit exceeded" in one.stderr
         fill = "for n in $(seq 200); do head -c 2M /dev/zero >/tmp/$n; sleep 0.05; done"
         assert "more than 4 MB of disk space" in sandbox.run(fill, timeout_sec=60).stderr
+
+
+def test_a_runaway_attempt_fails_by_itself_and_says_why():
+    def script(asked):
+        command = f"{HOLD} & {HOLD} & {HOLD}" if "Runaway" in asked.text else "true"
+        return "Done." if asked.step else Call("bash", {"command": f"{command} && touch done"})
+
+    grader = {"command": "test -f done"}
+    flags = write_tasks({"task_id": it, "prompt": it, "eval": grader} for it in ("Runaway", "Calm"))
+    flags += ["--container-memory-mb=64", "--container-pids=64", "--sandbox=bubblewrap"]
+    flags += ["--no-memory", "--generations=1", "--output-json=results.json"]
+    with ModelServer(script) as server:
+        assert main([*flags, *server.flags()]) == 0
+    runaway, calm = sorted(results()["traces"], key=lambda trace: trace["native_score"])
+    assert (runaway["native_score"], calm["native_score"]) == (0.0, 1.0)
+    assert "64 MB of memory" in runaway["tool_trace"][0]["tool_output"]

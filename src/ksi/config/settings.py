@@ -189,11 +189,19 @@ class GenerationConfig:
     )
     allow_network: bool = _flag(ATTEMPTS, False, "let every sandbox reach the network")
     container_memory_mb: int | None = _flag(
-        ATTEMPTS, None, "for one sandbox; by default 4096, and more under bubblewrap", minimum=16
+        ATTEMPTS,
+        None,
+        "for one sandbox; by default 4096, and more under bubblewrap",
+        type=int,
+        minimum=16,
     )
     container_cpus: float = _flag(ATTEMPTS, 2.0, "unless the task sets its own", minimum=0.01)
     container_pids: int | None = _flag(
-        ATTEMPTS, None, "for one sandbox; by default 1024, and more under bubblewrap", minimum=16
+        ATTEMPTS,
+        None,
+        "for one sandbox; by default 1024, and more under bubblewrap",
+        type=int,
+        minimum=16,
     )
     max_steps: int = _flag(ATTEMPTS, 100, "model calls in one attempt", minimum=1, common=True)
     runtime_timeout_sec: float = _flag(
