@@ -1,25 +1,19 @@
 """Attempting and grading as jobs: plain data in, plain data out, and no access to the store."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from ksi.errors import StoreError
 from ksi.eval.forgery import Baseline
 from ksi.llm.chat import Unmetered
 from ksi.memory.attempts import Attempt, Grade
-from ksi.memory.database import Database
-from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
 from ksi.text.templates import Replacements, current_replacements
-from ksi.workspace.trees import Blobs, Entry, Tree
+from ksi.workspace.trees import Blobs, Tree
 
 NO_MEMORY = "This attempt has no memory to search."
-
-_reading_tree = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -91,14 +85,3 @@ class Unsupervised(Unmetered):
 
     def record(self, step: int, entry: Any) -> None:
         """Nothing resumes such an attempt."""
-
-
-def stored_tree(database: Database, task: StoredTask) -> Tree:
-    """Read a task's starting files. Callers share the tree, so none may change it."""
-    with _reading_tree:
-        return _read_tree(database, task.files)
-
-
-@lru_cache(maxsize=2)
-def _read_tree(database: Database, digest: str) -> Tree:
-    return {path: Entry(*entry) for path, entry in database.get_json(digest).items()}

@@ -15,7 +15,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, ProviderConfigError, WorkspaceError
 from ksi.eval.feedback import feedback_from
@@ -25,6 +24,7 @@ from ksi.files.outputs import replacing
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
+from ksi.memory.tasks import stored_tree
 from ksi.models import TaskSpec
 from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.run import Run

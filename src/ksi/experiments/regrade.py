@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ksi.attempts.cancellation import run_all
-from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, KsiError
 from ksi.eval.registry import judge_of
@@ -15,7 +14,7 @@ from ksi.memory.database import storable
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.steps import generation_key, seeded_key
 from ksi.memory.store import Experiment
-from ksi.memory.tasks import StoredTask
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import TaskSpec
 from ksi.orchestrator.gating import admit
 from ksi.orchestrator.lifecycle import open_run

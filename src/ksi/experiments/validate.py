@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from ksi.attempts.cancellation import run_all
-from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.memory.tasks import StoredTask
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import TaskSpec
 from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.setup.tasks import describe_tasks

@@ -1,9 +1,13 @@
 """The tasks of an experiment, as they were when it began."""
 
+import threading
 from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from ksi.memory.database import Table
+from ksi.memory.database import Database, Table
+from ksi.workspace.trees import Entry, Tree
+
+_reading_tree = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -47,3 +51,14 @@ class Tasks(Table):
         columns = ", ".join(each.name for each in fields(StoredTask))
         rows = self.query(f"SELECT {columns} FROM tasks WHERE experiment = ?1 ORDER BY position")
         return {row[0]: StoredTask(row[0], row[1], bool(row[2]), *row[3:]) for row in rows}
+
+
+def stored_tree(database: Database, task: StoredTask) -> Tree:
+    """Read a task's starting files. Callers share the tree, so none may change it."""
+    with _reading_tree:
+        return _read_tree(database, task.files)
+
+
+@lru_cache(maxsize=2)
+def _read_tree(database: Database, digest: str) -> Tree:
+    return {path: Entry(*entry) for path, entry in database.get_json(digest).items()}

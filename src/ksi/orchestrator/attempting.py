@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from ksi.attempts.jobs import NO_MEMORY, AttemptJob, GradeJob, stored_tree
+from ksi.attempts.jobs import NO_MEMORY, AttemptJob, GradeJob
 from ksi.attempts.pipeline import JobContext, attempt_and_grade, grade
 from ksi.eval.forgery import Baseline
 from ksi.knowledge.memory_builder import MemoryBuilder
@@ -17,7 +17,7 @@ from ksi.memory.attempts import GENERATION, Attempt, Grade, Use
 from ksi.memory.ledger import Account
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
-from ksi.memory.tasks import StoredTask
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
 from ksi.orchestrator.components import Components
 from ksi.orchestrator.faults import FaultWatch

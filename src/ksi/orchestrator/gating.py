@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ksi.attempts.jobs import stored_tree
 from ksi.memory.attempts import Score
 from ksi.memory.parity import Gate, Scrubber
 from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.memory.store import Experiment
+from ksi.memory.tasks import stored_tree
 from ksi.models import TaskSpec, TaskTrace
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe

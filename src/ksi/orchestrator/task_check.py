@@ -8,14 +8,14 @@ from textwrap import indent
 from typing import Any
 
 from ksi.attempts.cancellation import run_all
-from ksi.attempts.jobs import AttemptJob, GradeJob, stored_tree
+from ksi.attempts.jobs import AttemptJob, GradeJob
 from ksi.attempts.pipeline import AttemptRecorder, JobContext, attempt_and_grade, grade
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.forgery import OBSERVED_KEY, Baseline
 from ksi.memory.attempts import Grade
 from ksi.memory.steps import Steps
-from ksi.memory.tasks import StoredTask
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
 from ksi.orchestrator.run import Run
 from ksi.protocols import GradesByCommand

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Literal
 
-from ksi.attempts.jobs import stored_tree
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
+from ksi.memory.tasks import stored_tree
 from ksi.models import TaskSpec
 from ksi.workspace.trees import Tree, apply
 

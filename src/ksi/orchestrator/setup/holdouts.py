@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ksi.attempts.jobs import stored_tree
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.files.inputs import read_json
@@ -15,7 +14,7 @@ from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.steps import VALIDATION_TASK_ROWS
 from ksi.memory.store import Experiment
-from ksi.memory.tasks import StoredTask
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.orchestrator.setup.tasks import differing_files
 from ksi.tasks.copies import details_of
 from ksi.tasks.selection import Selection

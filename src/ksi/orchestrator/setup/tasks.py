@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from ksi.attempts.jobs import stored_tree
 from ksi.errors import InputError, WorkspaceError
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
-from ksi.memory.tasks import StoredTask
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import EXAMPLE_KEY, TaskSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import source_of
