@@ -2,11 +2,14 @@
 
 import pkgutil
 import re
+import threading
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib import import_module
 from itertools import pairwise
 from typing import NamedTuple
+
+_loading = threading.Lock()
 
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}\b")
 _NOBODYS_DOMAINS = ("example.com", "example.org", "example.net", "@github.com", "@gitlab.com")
@@ -147,8 +150,13 @@ class _Vocabulary(NamedTuple):
     everyday_words: frozenset[str]
 
 
-@cache
 def _vocabulary() -> _Vocabulary:
+    with _loading:  # Threads that import Faker at the same time can deadlock.
+        return _load_vocabulary()
+
+
+@cache
+def _load_vocabulary() -> _Vocabulary:
     """The usual names of some eighty countries, and English words, from Faker's lists."""
     from faker.providers import person
     from faker.providers.address.en import Provider as Places
