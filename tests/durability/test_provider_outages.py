@@ -124,7 +124,7 @@ def test_p5_a_reply_without_usage_is_estimated_and_marked(server, capsys):
 def test_a_provider_that_stays_down_stops_the_run_and_costs_no_generation(
     server, capsys, monkeypatch, fault, message
 ):
-    monkeypatch.setattr(retry, "_PATIENCE_SEC", 0.2)
+    monkeypatch.setattr(retry, "PATIENCE_SEC", 0.2)
     released = threading.Event()
     server.script = lambda asked: fault or str(released.wait(120))
     limit = "1800" if fault else "0.3"

@@ -23,7 +23,7 @@ from ksi.llm.faults import Fault
 from ksi.llm.hosts import OLLAMA_WINDOW, ApiProtocol
 from ksi.llm.json_values import Json
 from ksi.llm.pricing import charge_for, note_served_model, usage_of
-from ksi.llm.retry import PATIENCE_SEC, Limiter, Retries
+from ksi.llm.retry import Limiter, Retries
 from ksi.protocols import Meter
 
 T = TypeVar("T")
@@ -35,7 +35,6 @@ _REPLY_KEY: dict[ApiProtocol, str] = {
 }
 _CONVERSATION = ("system", "instructions", "messages", "input")
 _TEST_SILENCE_SEC = 30.0
-_FLEX_PATIENCE_SEC = 3600.0
 
 
 class _Unanswered(CallTimeout, TransientError):
@@ -95,8 +94,8 @@ class Client:
         self, request: ApiRequest, meter: Meter, try_once: Callable[[], Any] | None = None
     ) -> Any:
         """Try until there is a response or a refusal. A fault that does not pass is raised."""
-        patience = _FLEX_PATIENCE_SEC if self.endpoint.is_flex else PATIENCE_SEC
-        retries = Retries(self._limiter, meter, lambda: self._answers(request, meter), patience)
+        is_flex = self.endpoint.is_flex
+        retries = Retries(self._limiter, meter, lambda: self._answers(request, meter), is_flex)
         outcome = retries.run(try_once or (lambda: self.send_once(request, meter)))
         if not isinstance(outcome, Fault) or not outcome.may_pass:
             return outcome

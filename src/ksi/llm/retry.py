@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PATIENCE_SEC = 300.0
+_FLEX_PATIENCE_SEC = 3600.0
 _TRIES: dict[Kind, int] = {"outage": 8, "malformed": 4, "over_rate": 4, "silent": 3}
 _TRIES_OF_A_NEW_ADDRESS = 4
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
@@ -67,9 +68,9 @@ class Retries:
     """The tries of one call. `host_answers` sends a tiny request, to test the host itself."""
 
     def __init__(
-        self, limiter: Limiter, meter: Meter, host_answers: Callable[[], bool], patience_sec: float
+        self, limiter: Limiter, meter: Meter, host_answers: Callable[[], bool], is_flex: bool
     ) -> None:
-        self._patience_sec = patience_sec
+        self._patience_sec = _FLEX_PATIENCE_SEC if is_flex else PATIENCE_SEC
         self.request_is_to_blame = False
         self._limiter = limiter
         self._meter = meter
