@@ -12,7 +12,7 @@ from ksi.memory.records import Evidence, Forum, Post
 from ksi.memory.search import IndexBuilder
 from ksi.memory.tasks import StoredTask
 
-_EARLIER_POSTS = 6
+_EARLIER_POSTS, _BRIEF_CHARS = 6, 500
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def write_cross_task_post(
     """
     limits = caller.limits
     reading = render_cases(
-        [author.case, *map(_without_steps, peers)],
+        [author.case if round == 1 else _in_brief(author.case), *map(_in_brief, peers)],
         limits.cases,
         numbered=True,
         number_all=True,
@@ -126,12 +126,14 @@ def _from_earlier_attempt(post: Post) -> Post:
     return post.model_copy(update={"content": content, "evidence": ()})
 
 
-def _without_steps(peer: Case) -> Case:
-    """Keep enough to judge a peer's post: its task, its verdict and answer, and what it cites."""
-    bare = {"steps": (), "summary": "", "diff": "", "prompts": ()}
-    return replace(
-        peer, attempt=peer.attempt and peer.attempt.model_copy(update=bare), reference=""
-    )
+def _in_brief(case: Case) -> Case:
+    """Keep enough to judge the posts by: the task, the outcome, and the verdict if it is short."""
+    if (attempt := case.attempt) is None:
+        return case
+    texts = {"answer": attempt.answer, "feedback": attempt.feedback}
+    short = {name: text if len(text) <= _BRIEF_CHARS else "" for name, text in texts.items()}
+    bare = {"steps": (), "summary": "", "diff": "", "prompts": (), **short}
+    return replace(case, attempt=attempt.model_copy(update=bare), reference="")
 
 
 def _post(

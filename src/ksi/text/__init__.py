@@ -7,7 +7,6 @@ import re
 CHARS_PER_TOKEN = 3
 # What is assumed of a model whose context window is not known.
 USUAL_CONTEXT_TOKENS = 128_000
-CUT = "\n[... cut ...]\n"
 _SHORT_LINE = 20
 # A data URL, or bare base64 that starts as a PNG, JPEG, GIF, WebP or PDF file does.
 _ATTACHMENT = re.compile(
@@ -23,10 +22,11 @@ def clip(text: str, limit: int) -> str:
     """Return at most `limit` characters: the head and the tail, with a notice between."""
     if len(text) <= limit:
         return text
-    room = limit - len(CUT)
+    notice = "\n[... cut ...]\n"
+    room = limit - len(notice)
     if room < 2:
         return text[: max(limit, 0)]
-    return text[: room - room // 2] + CUT + text[-(room // 2) :]
+    return text[: room - room // 2] + notice + text[-(room // 2) :]
 
 
 def without_attachments(text: str) -> str:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 
 from ksi.errors import InternalError, KsiError, ModelError, PluginError
-from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, PeerFinder, write_cross_task_post, write_task_post
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Forum, Post
@@ -21,7 +20,7 @@ from ksi.orchestrator.learning.distillation import distil_lessons
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.learning.trials import try_lessons
 from ksi.orchestrator.run import Run
-from ksi.text import CUT, describe
+from ksi.text import describe
 
 log = logging.getLogger(__name__)
 
@@ -111,10 +110,10 @@ def _hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) ->
     def write(
         finder: PeerFinder, caller: StructuredCaller, author: Author, round: int
     ) -> Post | None:
-        author = replace(
-            author, case=state.with_posts(state.case_of(state.attempts[author.task.id]))
-        )
-        peers = [_peer(state, post) for post in finder.peers(author, caller.limits.peers)]
+        case = state.case_of(state.attempts[author.task.id], whole=round == 1)
+        author = replace(author, case=state.with_posts(case))
+        posts = finder.peers(author, caller.limits.peers)
+        peers = [replace(state.authors[e.task_id].case, posts=[e]) for e in posts if e.task_id]
         if round > 1 and not peers:
             return None
         return write_cross_task_post(caller, author, round, peers)
@@ -124,13 +123,6 @@ def _hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) ->
         writer = partial(write, PeerFinder(latest, run.experiment.tasks.by_id, run.build_index))
         timeout_sec = run.config.cross_task_forum_timeout_sec
         _hold_round(state, "cross_task", round, authors, writer, timeout_sec)
-
-
-def _peer(state: GenerationState, post: Post) -> Case:
-    """A peer's steps are not shown, so its stored form is enough, unless that cut its verdict."""
-    attempt = state.attempts[post.task_id or ""]
-    case = state.case_of(attempt, whole=CUT in attempt.feedback or CUT in attempt.answer)
-    return replace(case, posts=[post])
 
 
 def _hold_round(
