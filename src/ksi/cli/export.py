@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ksi.cli.lesson_check import checked_for_export
 from ksi.cli.parser import add_experiment_flags, add_version_flag
 from ksi.errors import InputError
 from ksi.files.outputs import resolved_destination
@@ -24,6 +25,7 @@ _ATTEMPT_FORMATS = {
 }
 _FORMATS = _LESSON_FORMATS | _ATTEMPT_FORMATS
 _SWITCHES = {
+    "--no-check": "do not check lessons about a repository against its checkout",
     "--all": "keep the lessons that a text or section leaves out",
     "--evidence": "give lessons with their quotations, which may hold the data of your tasks",
     "--force": "replace files that you wrote or changed, and export lessons that did harm",
@@ -34,6 +36,10 @@ def add_export_flags(parser: ArgumentParser) -> None:
     add_experiment_flags(parser)
     for flag, (metavar, help, _) in _FORMATS.items():
         parser.add_argument(flag, dest=flag, type=Path, metavar=metavar, help=help)
+    help = "with --agents-md: the evidence for its change, as Markdown"
+    parser.add_argument("--pull-request", type=Path, metavar="FILE", help=help)
+    help = "the checkout to check the lessons against (default: that of the tasks)"
+    parser.add_argument("--repo", type=Path, metavar="DIR", help=help)
     add_version_flag(parser)
     parser.add_argument("--step", metavar="NAME", help="with --text: that of one step")
     for flag, help in _SWITCHES.items():
@@ -44,12 +50,9 @@ def export_command(args: Namespace) -> int:
     from ksi.knowledge.versions import ExportOptions
     from ksi.report.export import check_destination, inputs_of
     from ksi.report.knowledge import open_lessons
+    from ksi.report.pull_request import PullRequest
 
-    wanted = {flag: path.expanduser() for flag in _FORMATS if (path := getattr(args, flag))}
-    if not wanted:
-        raise InputError(f"say what to export, with one or more of {', '.join(_FORMATS)}")
-    if len(set(map(resolved_destination, wanted.values()))) < len(wanted):
-        raise InputError("two exports cannot share one path")
+    wanted = _destinations(args)
     has_lessons = not wanted.keys().isdisjoint(_LESSON_FORMATS)
     source = args.knowledge_db_path
     with open_lessons(source, args.experiment_name, args.lessons_version) as (chosen, experiment):
@@ -68,12 +71,30 @@ def export_command(args: Namespace) -> int:
             inputs=inputs_of(experiment) if experiment else {},
             all_arms=args.experiment_name != chosen.experiment,
         )
+        request = args.pull_request and PullRequest.begin(experiment, args.pull_request, wanted)
+        exports = [path for flag, path in wanted.items() if flag in _LESSON_FORMATS]
+        to_check = [] if args.no_check else exports
+        checked = checked_for_export(experiment, chosen, to_check, args.repo)
+        chosen = checked.version
         for flag, path in wanted.items():
             if flag in _LESSON_FORMATS:
                 account = Lazy(f"ksi.knowledge.formats.{_FORMATS[flag][2]}")(chosen, path, options)
             else:
                 account = Lazy(f"ksi.report.export.{_FORMATS[flag][2]}")(experiment, path, options)
             say(f"Wrote {path}: {account}")
+        checked.note_beside(exports)
+        if request:
+            request.write(chosen.lessons, options, checked.stale)
+            say(f"Wrote {request.path}: the evidence for a pull request")
     if has_lessons and chosen.lessons.cross_task:
         say(chosen.summary)
     return 0
+
+
+def _destinations(args: Namespace) -> dict[str, Path]:
+    wanted = {flag: path.expanduser() for flag in _FORMATS if (path := getattr(args, flag))}
+    if not wanted:
+        raise InputError(f"say what to export, with one or more of {', '.join(_FORMATS)}")
+    if len(set(map(resolved_destination, wanted.values()))) < len(wanted):
+        raise InputError("two exports cannot share one path")
+    return wanted

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from ksi.cli.parser import add_settings, config_from
 from ksi.errors import InputError
-from ksi.report.terminal import say, say_json
+from ksi.report.terminal import command_line, say, say_json
 
 if TYPE_CHECKING:
     from ksi.experiments.lesson_check import Claims, Finding
-    from ksi.knowledge.lesson_set import LessonSet
+    from ksi.knowledge.versions import LessonVersion
     from ksi.memory.store import Experiment
 
 log = logging.getLogger(__name__)
@@ -69,20 +69,21 @@ def execute(args: Namespace) -> int:
 
 @dataclass(frozen=True)
 class Checked:
-    """The `lessons` that hold, and the texts of the `stale` ones with the reasons."""
+    """The `version` with the lessons that hold, and the `stale` ones' texts with the reasons."""
 
-    lessons: LessonSet
+    version: LessonVersion
     stale: dict[str, str] = field(default_factory=dict)
     claims: Claims | None = None
 
-    def note_beside(self, export: Path) -> None:
+    def note_beside(self, exports: list[Path]) -> None:
         """Write what `ksi lessons check` needs."""
-        if self.claims:
-            self.claims.write_beside(export)
+        for path in exports:
+            if self.claims:
+                self.claims.write_beside(path)
 
 
 def checked_for_export(
-    experiment: Experiment, lessons: LessonSet, exports: list[Path], repo: Path | None
+    experiment: Experiment | None, version: LessonVersion, exports: list[Path], repo: Path | None
 ) -> Checked:
     """Leave out what is untrue of the tasks' checkout, or of `repo`.
 
@@ -91,8 +92,9 @@ def checked_for_export(
     from ksi.experiments.lesson_check import Claims, check, claims_of, repository_task
     from ksi.orchestrator.setup.stored_settings import stored_flags
 
-    if not (exports and (task := repository_task(experiment))):
-        return Checked(lessons)
+    if not (experiment and exports and (task := repository_task(experiment))):
+        return Checked(version)
+    lessons = version.lessons
     known = {key: it for each in exports for key, it in Claims.beside(each).claims.items()}
     flags = {name: it for name, it in stored_flags(experiment).items() if name in _FLAGS and it}
     flags["toolchains"] = [*flags.get("toolchains", ()), *task.metadata.get("toolchains", ())]
@@ -103,7 +105,7 @@ def checked_for_export(
         claims=claims_of(lessons.cross_task, known, experiment),
     )
     if not claims.claims:
-        return Checked(lessons)
+        return Checked(version)
     findings = check(config_from(flags), repo or Path(task.metadata["repo_path"]), claims)
     for each in findings:
         if each.outcome == "unsettled":
@@ -112,8 +114,24 @@ def checked_for_export(
     for each in stale.values():
         log.warning("%s is left out, as untrue of today's code: %s", each.lesson_id, each.reason)
         claims.claims[each.lesson_id].text = claims.claims[each.lesson_id].conditions = ""
-    kept = replace(lessons, lessons=[each for each in lessons.lessons if each.id not in stale])
-    return Checked(kept, {each.text: each.reason for each in stale.values()}, claims)
+    reasons = {each.text: each.reason for each in stale.values()}
+    return Checked(_without(version, stale, exports[0]) if stale else version, reasons, claims)
+
+
+def _without(version: LessonVersion, stale: dict[str, Finding], export: Path) -> LessonVersion:
+    """They count as retired, so that a folder which holds them already loses them."""
+    histories = dict(version.histories)
+    for key, finding in stale.items():
+        changes = {"active": False, "operation": "retire", "reason": finding.reason}
+        histories[key] = [*histories[key], histories[key][-1].model_copy(update=changes)]
+    kept = [each for each in version.lessons.lessons if each.id not in stale]
+    command = command_line("trial", str(export), "--tasks-path", "TASKS")
+    return replace(
+        version,
+        lessons=replace(version.lessons, lessons=kept),
+        histories=histories,
+        how_to_try=f"To try it, run: {command}",
+    )
 
 
 def _print(findings: list[Finding]) -> None:

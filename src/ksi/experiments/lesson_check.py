@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, ProviderConfigError, WorkspaceError
@@ -21,10 +21,12 @@ from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import read_report
 from ksi.files.inputs import read_json, read_text
 from ksi.files.outputs import replacing
+from ksi.knowledge.formats import read_lessons
 from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.privacy import task_hash
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
-from ksi.memory.tasks import stored_tree
+from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import TaskSpec
 from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.run import Run
@@ -103,8 +105,14 @@ class Finding:
 
 
 class _Reply(BaseModel):
+    model_config = ConfigDict(
+        json_schema_extra={"required": ["reason", "holds", "files", "commands"]}
+    )
+
     reason: str
     holds: bool
+    files: list[str] = []
+    commands: list[str] = []
 
 
 def repository_task(experiment: Experiment) -> TaskSpec | None:
@@ -125,17 +133,18 @@ def claims_of(
     """The claims of those lessons that rest on something. One that is `known` is taken as it is.
 
     With their `experiment`, files are hashed as the lesson's tasks had them. A lesson that names
-    none rests on those that its tasks were about, since it may describe their bugs.
+    none rests on those that it mentions and that its tasks changed, whose bugs it may describe.
     """
     claims = {}
     for lesson in lessons:
         paths, trees = [*map(_plain_path, lesson.files)], []
-        if experiment:
-            stored = experiment.tasks.by_id
-            tasks = [stored[it.task_id] for it in lesson.evidence if it.task_id in stored]
+        if experiment and (tasks := _tasks_behind(lesson, experiment)):
             trees = [files_of(stored_tree(experiment.database, it)) for it in tasks]
             specs = (task_spec(experiment, it.id).metadata for it in tasks)
-            paths = paths or sorted({p for it in specs for p in it.get("reference_files", ())})
+            solved = (path for it in specs for path in it.get("reference_files", ()))
+            words = (_plain_path(it.strip("`'\"(),;").rstrip(".`")) for it in lesson.text.split())
+            mentioned = [word for word in words if any(word in tree for tree in trees)]
+            paths = paths or [*dict.fromkeys([*mentioned, *solved])]
         hashes = {path: {_hash(tree, path) for tree in trees} for path in paths}
         note = LessonSet(form="plain").entry(lesson)
         claim = Claim(
@@ -154,12 +163,16 @@ def claims_of(
     return claims
 
 
+def _tasks_behind(lesson: Lesson, experiment: Experiment) -> list[StoredTask]:
+    """Those that it cites, or else all that its author read."""
+    tasks, cited = experiment.tasks.by_id.values(), {it.task_id for it in lesson.evidence}
+    read = (it for it in tasks if task_hash(it.visible_text) in lesson.sources)
+    return [it for it in tasks if it.id in cited] or [*read]
+
+
 def claims_in(export: Path, recorded: Claims) -> dict[str, Claim]:
     """The claims that an exported file or folder makes now, after any edits."""
-    from ksi.knowledge.formats import read_lessons
-
-    text_file = export / "SKILL.md" if export.is_dir() else export
-    if export.is_dir() and not text_file.exists():
+    if export.suffix == ".json" or (export.is_dir() and not (export / "SKILL.md").exists()):
         return claims_of(read_lessons(export).lessons.lessons, recorded.claims)
     files = sorted(export.rglob("*.md")) if export.is_dir() else [export]
     words = _letters("".join(map(read_text, files)))
@@ -221,11 +234,19 @@ class _Checker:
             return Finding(lesson_id, claim.text, "stale", problem)
         if has_changed:
             try:
-                claim.refuted = self._refutation(claim)
+                reply = self._read(claim)
             except ProviderConfigError as error:
                 changed = (it for it in hashes if hashes[it] != claim.files[it])
                 reason = f"a model must read {', '.join(changed)} again: {error}"
                 return Finding(lesson_id, claim.text, "unsettled", reason)
+            claim.refuted = "" if reply.holds else scrub(reply.reason) or "a model finds it false"
+            if reply.holds and not (claim.names_files or claim.checkout or claim.commands):
+                # Its author named nothing, so its first reader says what it rests on.
+                hashes = {path: it for path, it in hashes.items() if path in reply.files}
+                claim.commands = [it for it in reply.commands if it.strip() and it in claim.text]
+                claim.files = hashes
+                if problem := self._failing_command(claim):
+                    return Finding(lesson_id, claim.text, "stale", problem)
         claim.files, claim.checkout = hashes, self._hash
         return _settled(lesson_id, claim)
 
@@ -252,14 +273,13 @@ class _Checker:
                     return f"`{command}` ends with exit code {result.exit_code}: {said}"
         return ""
 
-    def _refutation(self, claim: Claim) -> str:
+    def _read(self, claim: Claim) -> _Reply:
         run = self._run
         run.components.check_model(run.components.knowledge_model)
         caller = run.structured_caller(run.meter(0, "check", "check"))
         room = caller.limits.cases // len(claim.files)
         files = {it: clip(self._text(it), room) for it in claim.files}
-        reply = caller.ask("still_true", _Reply, note=claim.text + claim.conditions, files=files)
-        return "" if reply.holds else scrub(reply.reason) or "a model finds it false"
+        return caller.ask("still_true", _Reply, note=claim.text + claim.conditions, files=files)
 
     def _text(self, path: str) -> str:
         named = _named(self._files, path)

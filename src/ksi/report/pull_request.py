@@ -2,51 +2,80 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from ksi.errors import WorkspaceError
+from ksi.errors import InputError, WorkspaceError
+from ksi.files.exported import GENERATOR, kind_of
+from ksi.files.outputs import replacing, resolved_destination
+from ksi.knowledge.formats.markdown import fitting
 from ksi.knowledge.lesson_set import LessonSet
-from ksi.memory.records import Lesson, Trial, TriedChange
-from ksi.memory.steps import trials_key
+from ksi.knowledge.versions import ExportOptions
+from ksi.memory.records import Lesson, Trial
 from ksi.memory.store import Experiment
-from ksi.report.verdict import learning_spend, run_verdict, spend_text
-from ksi.text import clip, counted
+from ksi.report.export import check_destination
+from ksi.report.verdict import effect_of, learning_spend, run_verdict, spend_text
+from ksi.text import clip
 from ksi.text.redaction import scrub
 from ksi.workspace import git
+from ksi.workspace.checkouts import root_of
 
 # GitHub takes 65,536 characters.
 _DIFF_CHARS, _LESSON_CHARS, _MOST_ROWS = 25_000, 160, 60
 
 
-def text_to_compare_with(path: Path) -> str:
-    """A file as it is committed, or else as it is on disk. Read it before the export."""
+@dataclass(frozen=True)
+class PullRequest:
+    """To be written to `path`, about the exported file `subject`, which held `before`."""
+
+    experiment: Experiment
+    path: Path
+    subject: Path
+    before: str
+
+    @classmethod
+    def begin(
+        cls, experiment: Experiment | None, path: Path, exports: Mapping[str, Path]
+    ) -> "PullRequest":
+        """Call this before the `exports`, which go by their flags, are written."""
+        subject, path = exports.get("--agents-md"), path.expanduser()
+        if not (experiment and subject):
+            raise InputError("--pull-request needs an experiment, and --agents-md FILE")
+        if resolved_destination(path) in map(resolved_destination, exports.values()):
+            raise InputError("two exports cannot share one path")
+        check_destination(experiment, path)
+        if path.is_file() and path.stat().st_size and not kind_of(path.read_bytes()):
+            raise InputError(f"{path} exists, and KSI did not write it; choose another path")
+        return cls(experiment, path, subject, _committed_or_present(subject))
+
+    def write(self, lessons: LessonSet, options: ExportOptions, stale: Mapping[str, str]) -> None:
+        """`stale` has the texts of the lessons that no longer hold, with the reasons."""
+        exported = replace(lessons, lessons=fitting(lessons, options))
+        text = _markdown(self.experiment, exported, self.subject, self.before, stale)
+        with replacing(self.path) as file:
+            file.write(f"<!-- {GENERATOR} -->\n\n{text}")
+
+
+def _committed_or_present(path: Path) -> str:
     try:
         data = git.in_checkout(path.parent, "cat-file", "blob", f"HEAD:./{path.name}")
     except WorkspaceError:
-        data = path.read_bytes() if path.is_file() else b""
+        in_checkout = path.parent.is_dir() and root_of(path.parent.resolve())
+        data = path.read_bytes() if path.is_file() and not in_checkout else b""
     return data.decode(errors="replace")
 
 
-def pull_request_text(
+def _markdown(
     experiment: Experiment, lessons: LessonSet, path: Path, before: str, stale: Mapping[str, str]
 ) -> str:
-    """Return the Markdown.
-
-    Args:
-        experiment: The run that learned the lessons.
-        lessons: Those that were exported.
-        path: The file that they were exported to.
-        before: That file's earlier text.
-        stale: The texts of the lessons that were left out since they no longer hold, and why.
-    """
     old, new = before.splitlines(), path.read_text("utf-8").splitlines()
     diff = "\n".join(difflib.unified_diff(old, new, path.name, path.name, lineterm="", n=1))
     changed = _fenced(clip(diff, _DIFF_CHARS)) if diff else "Nothing."
     blocks = [
         *("## Verdict", *_verdict(experiment, lessons)),
         *(f"## What changed in {_code(path.name)}", changed),
-        *("## Each lesson's trials", *_trials(experiment, lessons.cross_task)),
+        *("## Each lesson's trials", *_trials(lessons.cross_task)),
     ]
     if stale:
         rows = ([_code(text), _code(reason)] for text, reason in stale.items())
@@ -56,22 +85,21 @@ def pull_request_text(
 
 def _verdict(experiment: Experiment, lessons: LessonSet) -> Iterator[str]:
     """A verdict on another version is not shown."""
-    verdict = run_verdict(experiment)
-    cost = f"Learning took {spend_text(learning_spend(experiment))}."
-    if verdict.contrast and verdict.version != lessons.version:
-        yield f"**Version {lessons.version} has not been measured.** `ksi trial` measures it."
-        yield cost
+    if not (effect_of(experiment, version=lessons.version)):
+        yield f"**No hold-out has seen version {lessons.version}.** `ksi trial` measures it."
+        yield f"Learning took {spend_text(learning_spend(experiment))}."
         return
+    verdict = run_verdict(experiment, version=lessons.version)
     yield f"**{verdict.headline}**"
     lines = [*verdict.lines]
     if verdict.contrast and verdict.contrast.cost_verdict != "less":
-        lines.append("No saving was shown, so lower costs cannot be said to pay that back.")
-    yield "\n".join(f"- {line}" for line in lines) or cost
+        lines.append("No saving was shown that would pay that back.")
+    yield "\n".join(f"- {line}" for line in lines)
     for section in verdict.sections[:1]:
         yield _table(section.header, section.rows)
 
 
-def _trials(experiment: Experiment, lessons: Sequence[Lesson]) -> Iterator[str]:
+def _trials(lessons: Sequence[Lesson]) -> Iterator[str]:
     header = ["Lesson", "Tasks", "Score without, with", "Tokens without, with", "Why it is here"]
     rows = [
         [_code(lesson.text) if not at else "", *figures]
@@ -81,10 +109,6 @@ def _trials(experiment: Experiment, lessons: Sequence[Lesson]) -> Iterator[str]:
     yield _table(header, rows)
     if any(lesson.trials for lesson in lessons):
         yield "These trials, on training tasks, chose the lessons, so they flatter them."
-    generations = range(1, experiment.finished_generations + 1)
-    tried = (it for each in generations for it in experiment.steps.get(trials_key(each)) or ())
-    if refused := sum(not TriedChange.model_validate(it).trial.kept for it in tried):
-        yield f"Tried and refused: {counted(refused, 'other change')}."
 
 
 def _figures(trial: Trial) -> list[str]:
@@ -116,7 +140,8 @@ def _code(text: str) -> str:
     short = " ".join(text.split())
     short = short if len(short) <= _LESSON_CHARS else f"{short[:_LESSON_CHARS]}..."
     ticks = "`" * (_longest_backticks(short) + 1)
-    return f"{ticks} {short} {ticks}" if short else ""
+    space = " " * ("`" in short)
+    return f"{ticks}{space}{short}{space}{ticks}" if short else ""
 
 
 def _fenced(diff: str) -> str:

@@ -43,10 +43,11 @@ def fitting(lessons: LessonSet, options: ExportOptions) -> list[Lesson]:
 
 
 def body_of(lessons: Sequence[Lesson], level: str, options: ExportOptions) -> str:
-    """An introduction, the lessons with no heading, and the others under their headings."""
-    groups: dict[str, list[str]] = defaultdict(list, {"": []})
+    """An introduction, then the lessons under their headings, those of the first lesson first."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    default = "Other lessons" if lessons and lessons[0].heading.strip() else ""
     for lesson in lessons:
-        groups[" ".join(lesson.heading.split())].append(entry_of(lesson, options))
+        groups[" ".join(lesson.heading.split()) or default].append(entry_of(lesson, options))
     blocks = [f"{_INTRODUCTION}\n{_EVIDENCE_NOTE}" if options.evidence else _INTRODUCTION]
     for heading, entries in groups.items():
         blocks += [heading and f"{level} {_inert(heading)}", "\n".join(dict.fromkeys(entries))]
