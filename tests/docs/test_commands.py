@@ -61,5 +61,6 @@ def test_the_quickstart_runs(monkeypatch, capsys):
                 monkeypatch.setenv(name, value)
         for command in commands_of(ROOT / "docs/quickstart.md"):
             assert main(command) == 0, command
-    assert "See the evidence" in Path("../my-repo/AGENTS.md").read_text()
+    assert "All tests: `python -m unittest`" in Path("../my-repo/AGENTS.md").read_text()
+    assert "## Verdict" in Path("pull-request.md").read_text()
     assert "with - without" in capsys.readouterr().out
