@@ -203,6 +203,7 @@ def add_report_flags(parser: ArgumentParser) -> None:
         help="draw this experiment's curves too; a store's path works as well (repeatable)",
     )
     _add_slice_flag(parser)
+    add_version_flag(parser)
     parser.add_argument("--show-hidden", action="store_true", help="include hidden grader output")
     parser.add_argument("--force", action="store_true", help="replace a file that is no report")
 
@@ -229,7 +230,12 @@ def report_command(args: Namespace) -> int:
             check_destination(each, path.expanduser())
         check_own(path.expanduser(), "report", force=args.force)
         write_report(
-            experiment, path.expanduser(), controls, show_hidden=args.show_hidden, by=args.by or ()
+            experiment,
+            path.expanduser(),
+            controls,
+            show_hidden=args.show_hidden,
+            by=args.by or (),
+            version=args.lessons_version,
         )
     if not args.output:
         hide_from_git(_REPORTS)

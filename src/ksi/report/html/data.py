@@ -74,11 +74,15 @@ def index_of(
     *,
     show_hidden: bool,
     by: Sequence[str],
+    version: str | None,
 ) -> dict[str, Any]:
+    """With a `version`, the verdict is on those lessons, also in a run of a comparison."""
     status, stops = status_of(experiment), experiment.attempts.stop_reasons()
     tasks, arms = _rows(experiment, by), arms_of(experiment)
-    comparison = compare(arms, by) if len(arms) > 1 else None
-    verdict = comparison_verdict(comparison, arms) if comparison else run_verdict(experiment, by)
+    comparison = compare(arms, by) if len(arms) > 1 and not version else None
+    verdict = (
+        comparison_verdict(comparison, arms) if comparison else run_verdict(experiment, by, version)
+    )
     for each in experiment.attempts.scores():
         stop_reason = stops.get((each.generation, each.task_id))
         tasks[each.task_id]["cells"][each.generation] = _cell(experiment, each, stop_reason)

@@ -28,6 +28,7 @@ def write_report(
     *,
     show_hidden: bool = False,
     by: Sequence[str] = (),
+    version: str | None = None,
 ) -> None:
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     script = "\n".join(_asset(f"{name}.js") for name in (*_HELPERS, *_PAGES, "app"))
@@ -35,7 +36,7 @@ def write_report(
         _asset("page.html"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     with replacing(path, private=True) as file, experiment.database.transaction():
-        index = index_of(experiment, controls, show_hidden=show_hidden, by=by)
+        index = index_of(experiment, controls, show_hidden=show_hidden, by=by, version=version)
         chunks = chunks_of(experiment, show_hidden=show_hidden)
         page = template.generate(
             name=experiment.name,
