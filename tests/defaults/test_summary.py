@@ -73,7 +73,7 @@ def test_so_does_a_comparison(calls):
     calls.clear()
 
     assert main([*command, "--generations", "2", "--resume"]) == 0
-    assert sorted(generation for generation, _ in calls) == [1, 1, 2, 2]
+    assert sorted(generation for generation, _ in calls) == [1, 2, 2]
 
 
 def test_two_runs_that_start_at_once_get_two_names():

@@ -116,7 +116,9 @@ def test_search_finds_lessons_and_transcripts(page, store):
     page.fill("#search", "</script> frobnicate")
     expect(page.get_by_role("heading", name="Lessons (1)")).to_be_visible()
     page.fill("#search", "zebrafish")
-    page.get_by_role("link", name="half-2 · generation 1").click()
+    page.locator("a[href^='#/task']", has_text="half-2 · generation 1").filter(
+        has_text="zebrafish"
+    ).click()
     expect(page.locator(".notice")).to_contain_text("conftest.py")
     expect(page.locator(".output mark")).to_have_text("zebrafish")
 

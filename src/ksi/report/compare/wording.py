@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 from itertools import pairwise
+from math import floor, log10
 
 from ksi.memory.store import Experiment
 from ksi.report.compare.contrast import Contrast, Cost, Difference, Means
@@ -73,7 +74,7 @@ def cost_words(found: Contrast) -> str | None:
 
 def amount(value: float, unit: str) -> str:
     if unit == "dollars":
-        return f"${value:.2g}" if value < 0.001 else dollars(value)
+        return f"${value:.{1 - floor(log10(value))}f}" if value < 0.001 else dollars(value)
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
