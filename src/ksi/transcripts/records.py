@@ -81,11 +81,11 @@ def _check_no_reply_is_lost(fields: Json, messages_key: str) -> None:
         raise InputError(f"{messages_key!r} ends with the user's message, and has no reply{found}")
 
 
-def _atif(trajectory: Json) -> LoggedAttempt:
-    steps = [step for step in trajectory["steps"] if not step.get("is_copied_context")]
+def _atif(record: Json) -> LoggedAttempt:
+    steps = [step for step in record["steps"] if not step.get("is_copied_context")]
     messages = [message for step in steps for message in _atif_messages(step)]
-    totals = (trajectory.get("final_metrics") or {}).get("extra") or {}
-    return LoggedAttempt.described_by(totals | trajectory, read_messages(messages))
+    totals = (record.get("final_metrics") or {}).get("extra") or {}
+    return LoggedAttempt.described_by(totals | record, read_messages(messages))
 
 
 def _atif_messages(step: Json) -> Iterator[Json]:
@@ -120,10 +120,10 @@ def _swe_agent(record: Json) -> LoggedAttempt:
     return LoggedAttempt.described_by((record.get("info") or {}) | record, transcript)
 
 
-def _inspect_sample(sample: Json) -> LoggedAttempt:
-    messages = _with_attachments(sample["messages"], sample.get("attachments", {}))
+def _inspect_sample(record: Json) -> LoggedAttempt:
+    messages = _with_attachments(record["messages"], record.get("attachments", {}))
     scores: list[NamedScore] = []
-    for scorer, score in sample.get("scores", {}).items():
+    for scorer, score in record.get("scores", {}).items():
         value = score["value"]
         values = value if isinstance(value, dict) else {"": value}
         # Most of Inspect's scorers only repeat the reply as their explanation.
@@ -132,7 +132,7 @@ def _inspect_sample(sample: Json) -> LoggedAttempt:
         named = {f"{scorer}.{key}".rstrip("."): it for key, it in values.items()}
         numbers = {name: _INSPECT_VALUES.get(str(it), it) for name, it in named.items()}
         scores += [replace(each, comment=comment) for each in named_scores(numbers)]
-    targets = sample["target"] if isinstance(sample["target"], list) else [sample["target"]]
+    targets = record["target"] if isinstance(record["target"], list) else [record["target"]]
     feedback = f"The target is: {', '.join(map(str, targets))}" if any(targets) else ""
     logged = LoggedAttempt.described_by({"feedback": feedback}, read_messages(messages))
     return replace(logged, scores=tuple(scores))
