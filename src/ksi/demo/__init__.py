@@ -9,7 +9,8 @@ RUN_DEFAULTS: dict[str, object] = {
     "task_source": SOURCE,
     "model": "embedded/HuggingFaceTB/SmolLM2-360M-Instruct",
     "holdout_task_ids": list(HOLDOUT_IDS),
-    "generations": 3,
+    "improvement_strategy": "tested",
+    "generations": 1,
     "agent_temperature": 0.0,
     "per_task_forum_rounds": 1,
     "cross_task_forum_rounds": 1,
@@ -20,8 +21,7 @@ RUN_DEFAULTS: dict[str, object] = {
 SMALL_MODEL_DEFAULTS: dict[str, object] = {
     "context_tokens": 2048,
     "max_output_tokens": 96,
-    "most_lessons": 1,
-    "lesson_form": "plain",
+    "trial_tokens": 8_000,
 }
 """Added unless the model is a hosted one, which needs room to reason."""
 

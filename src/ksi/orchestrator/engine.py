@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ksi.knowledge.curation import set_aside_measurement
+from ksi.knowledge.versions import lessons_after
 from ksi.memory.attempts import GENERATION, Score
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
@@ -28,7 +29,8 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
     added = steps.get(ADDED_TASKS) or {}
     training = [it for it in tasks.values() if not it.holdout and added.get(it.id, 1) == 1]
     # With nothing left to train on, one measurement of the final lessons says it all.
-    keeps_probing = holdouts and not run.config.measure_final_lessons
+    always_measures = bool(holdouts) and getattr(strategy, "measures_final_lessons", False)
+    keeps_probing = holdouts and not (run.config.measure_final_lessons or always_measures)
     for generation in range(1, run.config.num_generations + 1):
         key = generation_key(generation)
         if not steps.has(key):
@@ -42,8 +44,14 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
                 "ending after generation %d: %s", generation, outcome["reason"] or "no task left"
             )
             break
-    if run.config.measure_final_lessons:
+    if _has_new_lessons(run) if always_measures else run.config.measure_final_lessons:
         _measure_final_lessons(run, strategy, holdouts)
+
+
+def _has_new_lessons(run: Run) -> bool:
+    last = run.experiment.finished_generations
+    before, after = (lessons_after(run.experiment, each) for each in (last - 1, last))
+    return before.version != after.version
 
 
 def _measure_final_lessons(

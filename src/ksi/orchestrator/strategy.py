@@ -130,21 +130,19 @@ class TestedStrategy(DirectStrategy):
     """Proposes lessons in several forms, tries them on training tasks, and keeps what gains."""
 
     __test__ = False  # Or pytest would collect it wherever it is imported.
+    measures_final_lessons = True
 
     def should_enrich(self) -> bool:
         """An agent gets the lessons alone, since that is what trials measure and users ship."""
         return False
 
     def distill(self, ctx: GenerationContext) -> None:
-        before = ctx.knowledge.lesson_set().version
-        can_gain = ctx.phases.try_lessons(generation=ctx.generation)
-        is_untried = ctx.knowledge.lesson_set().version != before
-        ctx.state["goes_on"] = can_gain or (is_untried and not ctx.config.measure_final_lessons)
+        ctx.state["can_gain"] = ctx.phases.try_lessons(generation=ctx.generation)
 
     def plan_seed_next_generation(
         self, ctx: GenerationContext, *, remaining_tasks: Sequence[TaskSpec]
     ) -> SeedSchedulePlan:
-        if not ctx.state.get("goes_on", True):
+        if not ctx.state.get("can_gain", True):
             return SeedSchedulePlan("stop", remaining_tasks, "trials find no further gain")
         return super().plan_seed_next_generation(ctx, remaining_tasks=remaining_tasks)
 
