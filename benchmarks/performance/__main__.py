@@ -33,6 +33,8 @@ ROWS = {
     "application": scale_rows.application,
     "bundle": scale_rows.bundle,
     "serving": serving_rows.serving,
+    "folder": serving_rows.folder,
+    "shared-cache": serving_rows.shared_cache,
     "logs": transcript_rows.logs,
     "transcripts": transcript_rows.transcripts,
     "proxy": proxy_rows.proxy,

@@ -5,7 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import require, show
+from loop_rows import failing_tasks
+from measure import KSI, require, served, show, timed
 from wordy import LESSON_CHARS, prose
 
 import ksi
@@ -16,15 +17,9 @@ LESSONS = 2_000
 
 def serving():
     """`select` among 2,000 lessons of a folder, each with three situations"""
-    with tempfile.TemporaryDirectory() as folder:
-        for n in range(LESSONS):
-            situations = [prose(f"s{n} {each}", 120) for each in range(3)]
-            fields = {"applies_when": prose(f"a{n}", 80), "situations": situations}
-            Path(folder, f"{n}.md").write_text(document(fields, prose(f"l{n}", LESSON_CHARS)))
-        started = time.process_time()
-        knowledge = ksi.load_knowledge(folder)
-        knowledge.select("the first use builds the index")
-        show("reading and indexing, once", f"{time.process_time() - started:.1f} s of CPU")
+    with tempfile.TemporaryDirectory() as root:
+        write_lessons(Path(root), LESSONS)
+        knowledge = with_cpu_shown("reading and indexing, once", loaded, root)
     for chars in (100, 2_000):
         times = []
         for n in range(200):
@@ -36,3 +31,51 @@ def serving():
         show(
             f"a text of {chars:,} characters", f"median {median:.1f} ms of CPU, 95% {usual:.1f} ms"
         )
+
+
+def folder():
+    """loading and saving a folder of 10,000 lessons, each with three situations"""
+    with tempfile.TemporaryDirectory() as root:
+        by_hand, saved = Path(root, "by-hand"), Path(root, "saved")
+        write_lessons(by_hand, 10_000)
+        knowledge = with_cpu_shown("loading files written by hand", loaded, by_hand)
+        with_cpu_shown("saving", knowledge.save, saved)
+        again = with_cpu_shown("loading the saved folder", loaded, saved)
+    require((len(again.lessons), again.version) == (10_000, knowledge.version), "lessons were lost")
+
+
+def shared_cache():
+    """25 attempts with 25 lessons that fit, one at a time, through Anthropic's cache markers"""
+    with served(lambda asked: "Done.") as (server, root):
+        write_lessons(root / "lessons", 25)
+        flags = [*failing_tasks(root, 25), "--seed-bundle-path", "lessons", "--generations", "1"]
+        flags += ["--improvement-strategy", "direct", "--no-distill-enabled"]
+        flags += ["--max-concurrent-tasks", "1"]
+        timed([*KSI, *flags], root, server.environment("anthropic"))
+        text = ksi.load_knowledge(root / "lessons").for_task("any")
+        first, *later = server.billed
+    require(text.count("\n- ") == 25 and len(later) == 24, "not every lesson or task was served")
+    show("the first request", f"{first.cache_creation_input_tokens:,} tokens written")
+    show("each later request", f"at least {min(e.cache_read_input_tokens for e in later):,} read")
+    show("the lessons", f"{len(text):,} characters")
+
+
+def write_lessons(folder, count):
+    folder.mkdir(exist_ok=True)
+    for n in range(count):
+        situations = [prose(f"s{n} {each}", 120).strip() for each in range(3)]
+        fields = {"applies_when": prose(f"a{n}", 80).strip(), "situations": situations}
+        (folder / f"{n}.md").write_text(document(fields, prose(f"l{n}", LESSON_CHARS)))
+
+
+def loaded(folder):
+    knowledge = ksi.load_knowledge(folder)
+    knowledge.select("the first use builds the index")
+    return knowledge
+
+
+def with_cpu_shown(label, work, *arguments):
+    started = time.process_time()
+    result = work(*arguments)
+    show(label, f"{time.process_time() - started:.1f} s of CPU")
+    return result

@@ -114,12 +114,22 @@ class LessonSet:
 
     def layout(self, step: str | None = None) -> Layout:
         """Divide a step's lessons, or all, into those that every task gets and those retrieved."""
+        if step not in self._layouts:
+            self._layouts[step] = self._divide(step)
+        return self._layouts[step]
+
+    @cached_property
+    def _layouts(self) -> dict[str | None, Layout]:
+        return {}
+
+    def _divide(self, step: str | None) -> Layout:
         lessons = [each for each in self.cross_task if step is None or each.step in ("", step)]
         always = [each for each in lessons if each.always]
         others = [each for each in lessons if not each.always]
+        sizes = {id(each): self.size(each, step) for each in lessons}
 
         def size(lesson: Lesson) -> int:
-            return self.size(lesson, step)
+            return sizes[id(lesson)]
 
         room = self.settings.memory_tokens * CHARS_PER_TOKEN - sum(map(size, always))
         room -= len(HEADING) if self.form == "list" else 0
@@ -153,13 +163,13 @@ class LessonSet:
         if lesson.kind == "rejected_hypotheses":  # Without a word, it would read as advice.
             text = f"Did not work: {text}"
         lines = [f'The right answer is: "{text}"' if self.form == "answer" else text]
-        details = [
-            ("Step", lesson.step if step is None else ""),
-            ("When", lesson.applies_when),
-            ("Not when", lesson.does_not_apply_when),
-            *(("Evidence", quote) for quote in quotes),
-        ]
-        lines += [f"{label}: {tidy(detail)}" for label, detail in details if detail.strip()]
+        if lesson.step and step is None:
+            lines.append(f"Step: {tidy(lesson.step)}")
+        if condition := tidy(lesson.applies_when):
+            lines.append(f"When: {condition}")
+        if exception := tidy(lesson.does_not_apply_when):
+            lines.append(f"Not when: {exception}")
+        lines += [f"Evidence: {tidy(quote)}" for quote in quotes]
         if self.form != "list":
             return "\n".join(lines)
         return "- " + "\n".join(lines).replace("\n", "\n  ")
@@ -198,7 +208,7 @@ class Serving(Retrieval):
 
 def tidy(text: str) -> str:
     """Editors and git change line ends and the space around a text, which is no change to it."""
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).strip()
 
 
 def _order(lesson: Lesson) -> tuple[object, ...]:

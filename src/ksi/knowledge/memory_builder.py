@@ -25,11 +25,13 @@ from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.search import Index, IndexBuilder, index_builder
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
+from ksi.models import SHARED_CHARS
 from ksi.text import CHARS_PER_TOKEN
 
 BY_STEP = "memory_by_step"
 """The key of a seed package that holds the text for each step, if any lesson is for one step."""
 
+_SHORTEST_CACHED = 1_000
 _OWN_HEADING = "## Lessons from earlier attempts at this task"
 _ATTEMPTS_HEADING = "## Earlier attempts"
 _SEARCH_RESULTS = 5
@@ -90,6 +92,9 @@ class MemoryBuilder:
             text, shown = self._extended(text, task, own, attempts, room), shown + own
         if text or self.instructions:
             package["memory_md"] = _joined(self.instructions, text)
+        shared = len(_joined(self.instructions, self._selector.fixed_text))
+        if shared >= _SHORTEST_CACHED:
+            package[SHARED_CHARS] = shared
         if by_step := self._selector.by_step(task.visible_text):
             package[BY_STEP] = {k: _joined(self.instructions, v) for k, v in by_step.items()}
         return package, [each for each in shown if each.id]

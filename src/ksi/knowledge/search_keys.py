@@ -11,7 +11,7 @@ from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from ksi.memory.records import Lesson
 from ksi.memory.search import UNSPACED, embedder, words_of
@@ -20,7 +20,7 @@ from ksi.text import clip
 MOST_SITUATIONS = 8
 
 _TOKEN = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
-_DIGIT_OR_AT = re.compile(r"[\d@]")
+_NUMBER = re.compile(r"\d(?<![A-Za-z\d]\d)\d*+(?![A-Za-z])")
 _SAMPLED_TEXTS, _READ_CHARS = 100, 20_000
 _FEWEST_TEXTS, _SHARED_BY = 3, 0.8
 _SITUATION_CHARS = 600
@@ -60,7 +60,7 @@ def with_search_keys(lesson: Lesson, shared: SharedWording, *, vectors: bool) ->
     if not lesson.situations:
         return lesson
     texts = [_without_contacts(shared.removed_from(each)) for each in lesson.situations]
-    words = [*word_keys(lesson).split(), *(key for text in texts for key in keys_of_words(text))]
+    words = [*word_keys(lesson).split(), *chain.from_iterable(map(keys_of_words, texts))]
     keys = {each for each in lesson.search_keys if each.startswith(_VECTOR)}
     if vectors:
         signs = (embedder().signs(text) for text in texts if text)
@@ -91,16 +91,15 @@ def _of_kind(lesson: Lesson, prefix: str) -> list[str]:
 def _key_of(word: str) -> str:
     from snowballstemmer import stemmer
 
-    stem = stemmer("porter").stemWord(word)  # A stemmer has state, so threads cannot share one.
+    # A stemmer has state, so threads cannot share one.
+    stem = stemmer("porter").stemWord(word) if word.isascii() and word.isalpha() else word
     return f"zq{zlib.crc32(stem.encode()) % _WORD_KEYS}"
 
 
 def _without_contacts(text: str) -> str:
     """Leave out e-mail addresses and numbers, whose short parts could be found by trying all."""
-    if not _DIGIT_OR_AT.search(text):
-        return text.strip()
-    tokens = (each for each in tokens_of(text) if "@" not in each)
-    return "".join(each for each in tokens if not any(map(str.isdigit, words_of(each)))).strip()
+    words = (each for each in text.split() if "@" not in each)
+    return _NUMBER.sub("", " ".join(words) if "@" in text else text).strip()
 
 
 def _shared_pairs(group: Iterable[str]) -> list[str]:

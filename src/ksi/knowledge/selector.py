@@ -69,6 +69,11 @@ class Selector:
     def by_step(self, task_text: str) -> dict[str, str]:
         return {step: self.choose(task_text, step)[0] for step in self.lessons.steps}
 
+    @property
+    def fixed_text(self) -> str:
+        """What every task's text starts with."""
+        return self._steps[None].fixed_text
+
     def text_of(self, lessons: list[Lesson], step: str | None = None) -> str:
         """Write any lessons as `select` would."""
         return self._served(step).text_of(lessons)
@@ -96,7 +101,7 @@ class _Step:
     def choose(self, task_text: str) -> tuple[str, list[Lesson]]:
         fixed, pool, most, room = self._layout
         if not pool:
-            return self._fixed_text, list(fixed)
+            return self.fixed_text, list(fixed)
         nearest = self._library.nearest(task_text, most + _SPARE_MATCHES)
         ranked = [self._by_id[each.id] for each in nearest]
         tail = take(ranked, room, lambda each: self.lessons.size(each, self.step))[:most]
@@ -110,7 +115,7 @@ class _Step:
         quotes = lesson.quotes[-SHOWN_QUOTES:] if self.evidence else []
         return self.lessons.entry(lesson, self.step, quotes)
 
-    @cached_property
+    @property
     def _layout(self) -> Layout:
         return self.lessons.layout(self.step)
 
@@ -119,7 +124,7 @@ class _Step:
         return list(map(self._entry, self._layout.fixed))
 
     @cached_property
-    def _fixed_text(self) -> str:
+    def fixed_text(self) -> str:
         return self.lessons.joined(self._fixed_entries)
 
     @cached_property

@@ -44,6 +44,8 @@ class AnthropicModel(HostedModel):
             # The earlier mark finds the last request's entry, however many blocks came since.
             for message in [each for each in messages if each["role"] == "user"][-2:]:
                 message["content"][-1] |= _CACHE
+        if request.shared_chars:
+            _mark_shared_start(messages[0]["content"], request.shared_chars)
         body = {"model": self.model, "max_tokens": request.max_output_tokens, "messages": messages}
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
@@ -131,6 +133,16 @@ def claude_effort(effort: str) -> str:
 def thinking_budget(effort: str) -> int:
     """The tokens of thinking that a `REASONING_EFFORT` stands for, where a budget is needed."""
     return 0 if effort == "none" else _THINKING_BUDGETS.get(effort, _LARGEST_THINKING_BUDGET)
+
+
+def _mark_shared_start(blocks: list[Json], chars: int) -> None:
+    """A cache entry can end only where a block does."""
+    text = blocks[0].get("text", "")
+    if text[chars:].strip():
+        blocks[:1] = [
+            {"type": "text", "text": text[:chars], **_CACHE},
+            blocks[0] | {"text": text[chars:]},
+        ]
 
 
 def _user_blocks(turn: UserTurn) -> list[Json]:

@@ -90,6 +90,8 @@ class ChatRequest:
     seed: int | None = None
     timeout_sec: float | None = None
     room_to_think: bool = False
+    shared_chars: int = field(default=0, repr=False)
+    """How much of the first turn other conversations start with too."""
 
 
 class Unmetered:

@@ -83,7 +83,8 @@ class TextIndex:
             "CREATE VIRTUAL TABLE texts USING fts5(body, content='', tokenize='porter ascii')"
         )
         texts = ("\n".join(p for p in parts_of(each) if isinstance(p, str)) for each in documents)
-        bodies = (" ".join(words_of(each)) for each in texts)
+        # FTS5 divides ASCII text just as `words_of` does, and sooner.
+        bodies = (each if each.isascii() else " ".join(words_of(each)) for each in texts)
         # FTS5 gives no weight to a word that half of the rows hold. With an empty row added,
         # a word that one of two documents holds still counts.
         self._connection.executemany(

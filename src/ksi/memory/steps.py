@@ -13,6 +13,9 @@ ADDED_TASKS = "added-tasks"
 SERVED_VERSIONS = "served-versions"
 """Holds, by version, the blob of each set of lessons that a generation was served."""
 
+WRITTEN_MEMORY = "written-memory"
+"""Marks that a strategy or a model wrote agents' memory, so that no served text was measured."""
+
 IMPORTED_RETRIEVAL = "imported-retrieval"
 """Holds the budget and the kind of search of the folder or bundle that the run began with."""
 

@@ -10,6 +10,7 @@ from ksi.knowledge.acceptance import judge
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.versions import current_lessons, lessons_after, named_lessons
 from ksi.memory.ledger import Spend
+from ksi.memory.steps import WRITTEN_MEMORY
 from ksi.memory.store import Experiment
 from ksi.report.candidates import tried_changes
 from ksi.report.compare.arms import Arms, arms_of, is_trial
@@ -157,7 +158,8 @@ def how_to_try(experiment: Experiment, version: str) -> str:
         experiment_flags(experiment.name, experiment.database.path),
     )
     has_holdouts = any(task.holdout for task in experiment.tasks.by_id.values())
-    if not has_holdouts or version != current_lessons(experiment).version:
+    can_serve = has_holdouts and not experiment.steps.has(WRITTEN_MEMORY)
+    if not can_serve or version != current_lessons(experiment).version:
         export = command_line(
             "export", *where, "--lessons-version", version, "--lessons", "lessons"
         )
@@ -235,6 +237,8 @@ def run_verdict(
         *_figures(found),
         *_learning_lines(experiment, found),
     ]
+    if experiment.steps.has(WRITTEN_MEMORY):
+        lines.append("Each memory was written from the lessons, so their exported text is untried.")
     if effect.does_harm:
         lines.append("This version scored lower, so saving or exporting it needs force.")
         lines += _other_versions(experiment, version)

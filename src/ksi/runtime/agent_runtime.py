@@ -4,6 +4,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 from ksi.agent.conversation import Conversation, Journal
@@ -14,7 +15,7 @@ from ksi.config.settings import ModelSettings
 from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
-from ksi.models import TaskSpec
+from ksi.models import SHARED_CHARS, TaskSpec
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
@@ -81,6 +82,7 @@ class AgentRuntime(ResumableRuntime):
     ) -> Agent:
         task_text = render("ksi.agent", "task.j2", memory=context.memory, prompt=context.prompt)
         opening = self._config.opening(system, task_text, context.seed)
+        opening = replace(opening, shared_chars=context.seed_package.get(SHARED_CHARS, 0))
         return Agent(
             Conversation(self.model, opening, Toolbox(tools), self._config.tool_protocol),
             context.control,

@@ -105,8 +105,9 @@ def values_of(entry: Entry, where: str) -> list[str]:
     items = [line.strip() for line in rest if line.strip() and not line.startswith("#")]
     if not items and _is_plain(value):
         return [value] if value else []
-    if not value and all(each.startswith("- ") and _is_plain(each[2:].strip()) for each in items):
-        return [each[2:].strip() for each in items]
+    texts = [each[2:].strip() for each in items if each.startswith("- ")]
+    if not value and len(texts) == len(items) and all(map(_is_plain, texts)):
+        return texts
     return _yaml_values(entry, where)
 
 
@@ -131,8 +132,9 @@ def _is_plain(value: str) -> bool:
 def _yaml_values(entry: Entry, where: str) -> list[str]:
     import yaml
 
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # Every value stays text.
     try:
-        (value,) = yaml.load("\n".join(entry.lines), yaml.BaseLoader).values()
+        (value,) = yaml.load("\n".join(entry.lines), loader).values()
     except (yaml.YAMLError, ValueError, AttributeError, RecursionError) as error:
         problem = " ".join(str(error).split())
         raise InputError(

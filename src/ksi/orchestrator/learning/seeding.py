@@ -13,7 +13,7 @@ from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.knowledge.reading import task_text
 from ksi.knowledge.versions import lessons_after, remember_served
 from ksi.memory.records import Lesson
-from ksi.memory.steps import seed_package_key, seeded_key, state_key
+from ksi.memory.steps import WRITTEN_MEMORY, seed_package_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.budget import UnitMeter
 from ksi.orchestrator.learning.context import MemoryPolicy, MemoryRequest
@@ -59,6 +59,7 @@ def seed_packages(
     # A package that may cost a model call is stored at once, and the others many to a commit.
     size, workers = _PACKAGES_TO_A_COMMIT, 1
     if policy.write or run.config.transfer_memo:
+        run.experiment.steps.put(WRITTEN_MEMORY, True)
         size, workers = 1, run.knowledge_workers
 
     def seed(batch: Sequence[StoredTask]) -> list[dict[str, Any]]:
