@@ -63,7 +63,7 @@ def gsm8k(data):
 
 
 def bbh(data):
-    """Only totals were published. This rule gives them: the text after the last "answer is"."""
+    """Only totals were published, so a verdict goes by the text after the last "answer is"."""
     folder = data / "BIG-Bench-Hard"
     for path in sorted(folder.glob("code-davinci-002-outputs/*-cot/*0.json")):
         outputs = json.loads(path.read_text())["outputs"]

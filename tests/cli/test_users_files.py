@@ -46,7 +46,7 @@ def test_a_task_file_gives_the_clean_files_tasks(content):
         ("question,answer\na,b", "--task-source table"),
         ({"question": "a", "answer": "b"}, "--task-source table"),
         (b"PAR1\x15\x00\xff", "Parquet.*--task-source table"),
-        (b"PK\x03\x04\x14\x00\xff", "workbook.*CSV"),
+        (b"PK\x03\x04\x14\x00\xff", "workbook.*--task-source table"),
         (TASK | {"eval": "make test"}, 'as in {"command": "make test"}'),
         (TASK | {"files": {"src\\a.py": ""}}, "with / between"),
     ],
