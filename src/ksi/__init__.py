@@ -25,8 +25,7 @@ from ksi.runtime.registry import RuntimeSpec, register_runtime
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
 if TYPE_CHECKING:
-    from ksi.application.improving import aimprove, improve
-    from ksi.application.result import Improvement
+    from ksi.experiments.improve import Improvement, aimprove, improve
     from ksi.report.knowledge import Knowledge, load_knowledge
 
 __all__ = [
@@ -61,10 +60,10 @@ __all__ = [
 ]
 
 _IMPORTED_ON_USE = {
-    "Improvement": "ksi.application.result",
+    "Improvement": "ksi.experiments.improve",
     "Knowledge": "ksi.report.knowledge",
-    "aimprove": "ksi.application.improving",
-    "improve": "ksi.application.improving",
+    "aimprove": "ksi.experiments.improve",
+    "improve": "ksi.experiments.improve",
     "load_knowledge": "ksi.report.knowledge",
 }
 

@@ -19,9 +19,9 @@ import pytest
 from support.application_rig import TEST, TRAIN, app, metric, teacher
 
 import ksi
-from ksi.application import runtime
 from ksi.cli import main
 from ksi.errors import AuthenticationFailure, BudgetExhausted, InputError, ProviderUnavailable
+from ksi.experiments import application
 from ksi.memory.store import open_experiment
 
 QUICK = {"input": "question", "generations": 1, "progress": False}
@@ -40,7 +40,7 @@ def http_error(kind, status):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(runtime, "_FIRST_RETRY_SEC", 0)
+    monkeypatch.setattr(application, "_FIRST_RETRY_SEC", 0)
 
 
 def test_one_call_gives_the_numbers_the_lessons_and_an_ordinary_experiment(capsys):

@@ -229,7 +229,7 @@ class TestPattern:
             "sandbox/channel.py",
             "workspace/folders.py",
             "workspace/git.py",
-            "application/calls.py",
+            "experiments/calls.py",
             "messages.py",
             "llm/endpoint.py",
             "llm/proxy/server.py",

@@ -5,15 +5,11 @@ import contextvars
 import inspect
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ksi.application.calls import Calls, private_loop
-from ksi.application.examples import Examples, Input
-from ksi.application.result import Improvement, improvement_of
-from ksi.application.runtime import App, Application, Metric, MetricVerdict
 from ksi.attempts.cancellation import on_a_thread
 from ksi.config.settings import GenerationConfig
 from ksi.errors import (
@@ -24,18 +20,25 @@ from ksi.errors import (
     RunStopped,
     UnknownOptionError,
 )
+from ksi.experiments.application import APP_CALLS_KEY, App, Application, Metric, MetricVerdict
+from ksi.experiments.calls import Calls, private_loop
+from ksi.experiments.examples import Examples, Input
 from ksi.files.inputs import suggest
 from ksi.knowledge.versions import LessonVersion
+from ksi.memory.store import Experiment
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.options import all_options, checked_observer, complete
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.placing import name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
+from ksi.report.compare.contrast import Means
 from ksi.report.compare.slices import slices_of
-from ksi.report.knowledge import Knowledge
+from ksi.report.knowledge import Knowledge, version_of
 from ksi.report.summary import print_plan
-from ksi.report.terminal import ProgressDisplay
+from ksi.report.terminal import ProgressDisplay, printable
+from ksi.report.verdict import effect_of, run_verdict, spend_text
+from ksi.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,43 @@ _REPLACED = {
     "task_source": "train",
     "executor": "max_concurrent_tasks",
 }
+
+
+@dataclass(frozen=True)
+class Change:
+    """A metric's two means on the hold-outs, and the 95% interval of `after - before`."""
+
+    before: float
+    after: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, repr=False)
+class Improvement:
+    """The lessons, and what they did to the hold-outs. Printing it gives the verdict.
+
+    `before` and `after` are mean scores. `better` is None where the hold-outs cannot tell.
+    `metrics` and each of `slices` have `score`, `solved` and the metric's named numbers.
+    `fixed` and `broken` hold the examples themselves.
+    """
+
+    lessons: Knowledge
+    experiment: str
+    store: Path
+    text: str
+    before: float | None = None
+    after: float | None = None
+    better: bool | None = None
+    metrics: dict[str, Change] = field(default_factory=dict)
+    slices: dict[str, dict[str, Change]] = field(default_factory=dict)
+    worse_slices: list[str] = field(default_factory=list)
+    fixed: list[Any] = field(default_factory=list)
+    broken: list[Any] = field(default_factory=list)
+    added_tokens: float = 0.0
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 def improve(
@@ -194,7 +234,7 @@ class _Job:
         with lifecycle.execute(
             config, self._examples.tasks, self._observers, on_start=self._start, **self._given
         ) as experiment:
-            return improvement_of(experiment, self._examples.by_id)
+            return _improvement_of(experiment, self._examples.by_id)
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -215,6 +255,46 @@ class _Job:
         if len(self._examples.tasks) == 1:
             raise InputError("one example is too few to hold any out; pass holdout=")
         return {"holdout_fraction": settings.get("holdout_fraction", _HOLDOUT_FRACTION)}
+
+
+def _improvement_of(experiment: Experiment, examples: Mapping[str, Any]) -> Improvement:
+    lessons = Knowledge(version_of(experiment))
+    effect, verdict = effect_of(experiment), run_verdict(experiment)
+    text = printable(f"{verdict.text()}\n{_footer(experiment, lessons)}")
+    facts = (lessons, experiment.name, experiment.database.path, text)
+    if effect is None:
+        return Improvement(*facts)
+    found = effect.contrast
+    return Improvement(
+        *facts,
+        before=found.means.score.second,
+        after=found.means.score.first,
+        better=None if found.better is None else found.better == "first",
+        metrics=_changes(found.means),
+        slices={label: _changes(means) for label, means in found.slices.items()},
+        worse_slices=found.worse_slices,
+        fixed=[examples[each] for each in found.fixed],
+        broken=[examples[each] for each in found.broken],
+        added_tokens=found.added_tokens,
+    )
+
+
+def _changes(means: Means) -> dict[str, Change]:
+    differences = {**means.metrics, "score": means.score, "solved": means.solve_rate}
+    return {
+        name: Change(each.second, each.first, each.interval.low, each.interval.high)
+        for name, each in differences.items()
+    }
+
+
+def _footer(experiment: Experiment, lessons: Knowledge) -> str:
+    general = sum(not each.task_id for each in lessons.lessons)
+    calls = counted(experiment.steps.get(APP_CALLS_KEY) or 0, "call")
+    return (
+        f"In all: {calls} of the application, {spend_text(experiment.ledger.total())}\n"
+        f"Experiment: {experiment.name}, with {counted(general, 'lesson')}, "
+        f"in {experiment.database.path}"
+    )
 
 
 def _config(settings: dict[str, Any]) -> GenerationConfig:

@@ -2,17 +2,19 @@
 
 import json
 import logging
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
 from functools import partial
+from numbers import Real
 from typing import Any
 
-from ksi.application.calls import Calls, outage_of
-from ksi.application.examples import as_text
-from ksi.application.verdicts import MetricError, read_verdict
 from ksi.attempts.checks import checked_attempt
 from ksi.errors import BudgetExhausted, InputError, ProviderUnavailable, RunStopped
+from ksi.experiments.calls import Calls, outage_of
+from ksi.experiments.examples import as_text, fields_of
 from ksi.memory.database import encode
 from ksi.memory.ledger import CUT_SHORT
 from ksi.models import EvalResult, RuntimeResult, TaskSpec
@@ -31,6 +33,16 @@ _VERDICT_KEY = "verdict"
 _FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 0.25, 60.0
 # So many examples in a row show that the fault is general, and not one example's.
 _EXAMPLES_IN_A_ROW = 3
+_FORMS = (
+    "Return a number from 0 to 1 or a bool, a pair (score, feedback), "
+    'or a dict such as {"score": 0.5, "feedback": "...", "another_number": 3}'
+)
+# A similarity of 1 can come out of float32 arithmetic as 1.0000001.
+_SCORE_DIGITS = 6
+
+
+class MetricError(InputError, RunStopped):
+    """The metric is wrong, so more calls of the application would be wasted."""
 
 
 class ResultError(InputError, RunStopped):
@@ -158,7 +170,7 @@ class Application:
                 raise MetricError(f"the metric keeps raising {describe(error)}") from error
             raise _NoVerdict(f"the metric raised {describe(error)}") from error
         self._has_scored = True
-        return read_verdict(returned)
+        return _read_verdict(returned)
 
     def _with_retries(
         self, name: str, call: Callable[[], Any], task_id: str, control: AttemptControl
@@ -221,6 +233,48 @@ class MetricVerdict:
     def evaluate(self, *, runtime_meta: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         too_slow = {"native_score": 0.0, "feedback": "The application did not return in time."}
         return dict(runtime_meta.get(_VERDICT_KEY, too_slow))
+
+
+def _read_verdict(returned: object) -> EvalResult:
+    fields = _as_fields(returned)
+    score, feedback = _number(fields.pop("score", None)), fields.pop("feedback", None)
+    if score is None:
+        raise MetricError(f"the metric returned {returned!r:.120}, which has no score. {_FORMS}")
+    if not 0 <= round(score, _SCORE_DIGITS) <= 1:
+        raise MetricError(
+            f"the metric gave the score {score:g}. Scale it to run from 0 (worst) to 1 (best)"
+        )
+    metrics = {}
+    for name, value in fields.items():
+        number = _number(value)
+        if number is None and value is not None:
+            raise MetricError(
+                f"the metric's {name!r} is {value!r:.80}. Keys other than score and feedback "
+                "must hold numbers; put text in feedback"
+            )
+        if number is not None and math.isfinite(number):
+            metrics[name] = number
+    return {
+        "native_score": abs(round(score, _SCORE_DIGITS)),
+        "feedback": "" if feedback is None else as_text(feedback),
+        "metrics": metrics,
+    }
+
+
+def _as_fields(returned: object) -> dict[str, Any]:
+    if _number(returned) is not None:
+        return {"score": returned}
+    fields = fields_of(returned)
+    if "score" not in fields and isinstance(returned, tuple | list) and len(returned) == 2:
+        return {"score": returned[0], "feedback": returned[1]}
+    return fields
+
+
+def _number(value: Any) -> float | None:
+    """NumPy and PyTorch have numbers and bools of their own, which are arrays of no dimension."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    return float(value) if isinstance(value, Real | Decimal) else None
 
 
 def _copy(value: Any) -> Any:

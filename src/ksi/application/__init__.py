@@ -1,1 +1,0 @@
-"""`ksi.improve`: the ordinary run, around a Python function and its metric."""
