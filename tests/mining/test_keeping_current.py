@@ -86,7 +86,7 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
         assert main([*command]) == status
         return len(server.requests) - before
 
-    export = ("export", "--agents-md=repo/AGENTS.md", "--pull-request=pr.md")
+    export = ("export", "--agents-md=repo/AGENTS.md", "--pull-request=pr.md", "--lessons=repo/kept")
     assert checks_paid_for(*export) == 2
     assert checks_paid_for(*export) == 0
     exported, request = Path("repo/AGENTS.md").read_text(), Path("pr.md").read_text()
@@ -106,6 +106,8 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
     assert [checks_paid_for(*check) for _ in range(2)] == [1, 0]
     Path("repo/limits.txt").write_text("moved")
     assert [checks_paid_for(*check, status=1) for _ in range(2)] == [1, 0]
+    assert not any("gone.py" in it.read_text() for it in Path("repo/kept").glob("*.md"))
+    assert checks_paid_for("lessons", "check", "repo/kept", status=1) == 1
     Path("repo/Makefile").unlink()
     capsys.readouterr()
     assert checks_paid_for(*check, status=1) == 0

@@ -172,6 +172,7 @@ def test_the_toolchain_that_a_command_names_is_found(monkeypatch):
 
     assert mine("--test-command=cd . && CI=1 cargo test")["Add a word"] == "kept"
     assert tasks()[0]["toolchains"] == ["cargo"]
+    assert tasks()[0]["eval"]["command"].endswith("cargo test --no-fail-fast")
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,10 @@ class Mined:
 
 def mine(options: MiningOptions, config: GenerationConfig) -> Mined:
     """Write the task file. What an earlier run has tested with the same settings is not redone."""
+    if "--no-fail-fast" not in (command := options.test_command):
+        # Cargo would stop at a test that always fails, and no task could be graded past it.
+        command = command.replace("cargo test", "cargo test --no-fail-fast")
+        options = replace(options, test_command=command)
     with open_run(replace(config, knowledge_db_path=None), with_agent=False) as run:
         miner = _Miner(options, run)
         if not options.at_head:
