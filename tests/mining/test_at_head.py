@@ -99,7 +99,8 @@ def test_what_the_setup_builds_is_older_than_the_code_and_its_own_code_can_be_ex
 
 SOURCES = {
     "a.py": (
-        "\ufeff# \u00e9\U0001f600\nclass A:\r\n  def f(self):  # why\r\n    # secret\r\n    secret()\r\n",
+        "\ufeff# \u00e9\U0001f600\nclass A:\r\n"
+        "  def f(self):  # why\r\n    # secret\r\n    secret()\r\n",
         ["A.f"],
     ),
     "a.js": (

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.attempts.jobs import AttemptJob
-from ksi.attempts.pipeline import JobContext, attempt_and_grade
+from ksi.attempts.jobs import AttemptJob, GradeJob
+from ksi.attempts.pipeline import AttemptRecorder, JobContext, attempt_and_grade, grade
 from ksi.errors import InputError, WorkspaceError
 from ksi.eval.feedback import feedback_from
 from ksi.eval.forgery import OBSERVED_KEY
@@ -108,16 +108,15 @@ class Checker:
         record = record | {"eval": record["eval"] | _known_failures(before, after)}
 
         again = check_task(self._task(record), job.files, context, self._run.config)
-        for grade in filter(None, (again.untouched, again.reference)):
-            TestRun.of(grade)
+        for each in filter(None, (again.untouched, again.reference)):
+            TestRun.of(each)
         if problems := [*again.problems(), *again.doubts()]:
             raise Dropped(_FLAKY, problems[0])
         return record
 
     def unchanged(self, record: TaskRecord) -> TestRun:
         """Test today's code twice. Every task that is made from it ends there with its solution."""
-        job, context = self._job(record)
-        first, second = (TestRun.of(attempt_and_grade(job, context)[1]) for _ in range(2))
+        first, second = self._two_runs(record)
         first.known_failures("the tests fail on today's code")
         if (first.passes, first.failed) != (second.passes, second.failed):
             raise Dropped(_FLAKY, f"{first.said}\n{second.said}", is_final=False)
@@ -129,13 +128,13 @@ class Checker:
         With `must_run`, a test must fail, and not only the build.
         """
         record = record | {"eval": record["eval"] | today.known_failures()}
-        job, context = self._job(record)
-        first = TestRun.of(attempt_and_grade(job, context)[1])
+        runs = self._two_runs(record)
+        first = next(runs)
         if first.passes:
             raise Dropped(NOT_TESTED)
         if must_run and not first.has_more_failures_than(today):
             raise Dropped("no test runs without it", first.said)
-        if TestRun.of(attempt_and_grade(job, context)[1]).passes:
+        if next(runs).passes:
             raise Dropped(_FLAKY)
         return record
 
@@ -143,6 +142,13 @@ class Checker:
         """The task's sandbox, as an agent would find it."""
         job, context = self._job(record)
         return task_sandbox(job.task, job.files, context.blobs, self._run.config)
+
+    def _two_runs(self, record: TaskRecord) -> Iterator[TestRun]:
+        """The tests on the starting files. The second run is made only if it is asked for."""
+        job, context = self._job(record)
+        attempt, first = attempt_and_grade(job, context)
+        yield TestRun.of(first)
+        yield TestRun.of(grade(GradeJob(job.task, job.files, attempt), context, AttemptRecorder()))
 
     def _job(self, record: TaskRecord) -> tuple[AttemptJob, JobContext]:
         """Its files are kept in memory, for only as long as it is checked."""
