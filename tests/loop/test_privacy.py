@@ -32,6 +32,10 @@ def problem(lesson, given="I need help with this", feedback="", times=1, **setti
         "Priya Raman",
         "MARIA GONZALEZ",
         "Mr Quillfeather",
+        "Mark Brown",
+        "Ludwig van Dijk",
+        "Yuki Tanaka",
+        "the customer Zyxa Quillfeather",
         "José García",
         "m.okonkwo@post.test",
         "jane.doe@example.com",
@@ -84,6 +88,7 @@ def test_what_is_particular_to_one_input_is_refused(lesson, given):
     [
         "The right answer is: card_payment_wrong_exchange_rate",
         "The right queue is Card Arrival.",
+        "The right answer is: Amber Alert",
         "The right queue is Cash Withdrawal.",
         "Send it to Premium Support, or to the Red Team.",
         "Fragile goods to France get the code AMBER, and glass gets K7.",

@@ -3,13 +3,15 @@
 import pkgutil
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
 from itertools import pairwise
 from typing import NamedTuple
 
 _loading = threading.Lock()
+
+NAME = "a person's name"
 
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}\b")
 _NOBODYS_DOMAINS = ("example.com", "example.org", "example.net", "@github.com", "@gitlab.com")
@@ -30,9 +32,15 @@ _ADDRESS = re.compile(
     rf"(?:{_PROPER},? ){{1,3}}\d{{1,4}}\b"
     rf"|\b{_PROPER} ?(?i:{_STREET_ENDINGS}) \d{{1,4}}\b|\b(?i:p\.? ?o\.? box) \d+"
 )
+_LOOSE_ADDRESS = re.compile(
+    r"(?i:\b\d{1,5} (?:\w+ ){1,2}(?:street|road|avenue|lane|drive)\b)"
+    r"|\b[A-Z]{1,2}\d\w? \d[A-Z]{2}\b"
+)
+_PARTICLES = frozenset({"van", "von", "der", "den", "de", "da", "del", "di", "bin", "al", "el"})
 _WORD = re.compile(r"(?<![\w@/.-])[^\W\d_]+(?:['\u2019-][^\W\d_]{2,})*(?![\w@/]|\.\w)")
 _TITLES = frozenset({"mr", "mrs", "ms", "miss", "dr", "prof", "herr", "frau", "dear"})
 _INTRODUCTIONS = ("name is", "name:", "i am", "i'm", "i\u2019m", "this is", "regards,", "signed,")
+_ROLES = ("customer", "client", "holder", "patient", "owner", "sender", "recipient", "user")
 _OWNED = ("account", "acct", "konto", "card", "customer", "member", "policy", "passport", "licen")
 _OWNED_TOO = ("phone", "call", "ssn", "birth", "born", "dob")
 _FEWEST_DIGITS, _ACCOUNT_DIGITS = 6, 8
@@ -51,6 +59,8 @@ def contacts_and_numbers(text: str) -> Iterator[Detail]:
         yield Detail("an e-mail address", address, not address.lower().endswith(_NOBODYS_DOMAINS))
     for match in _ADDRESS.finditer(text):
         yield Detail("a postal address", match[0])
+    for match in _LOOSE_ADDRESS.finditer(text):
+        yield Detail("a postal address", match[0], certain=False)
     for match in _IBAN.finditer(text):
         if iban := _iban_at_start_of(match[0]):
             yield Detail("an account number", iban)
@@ -77,7 +87,8 @@ def _number(text: str, words_before: str) -> Detail:
 
     digits = _digits_of(text)
     # A card's number is often followed by its date.
-    if any(len(digits) >= n and luhn.is_valid(digits[:n]) for n in (15, 16)) and "." not in text:
+    is_valid = any(len(digits) >= n and luhn.is_valid(digits[:n]) for n in (15, 16))
+    if (is_valid or len(digits) == 16) and "." not in text:
         return Detail("a card number", text)
     if "-" in text and ssn.is_valid(text):
         return Detail("a social security number", text)
@@ -94,17 +105,23 @@ def _number(text: str, words_before: str) -> Detail:
 
 @lru_cache(4_096)
 def names_in(text: str) -> tuple[Detail, ...]:
-    """People's names. One is `certain` if it has a title, or a known first and last name."""
+    """People's names. One is `certain` if it is introduced as a name, or is a known one."""
     words = list(_WORD.finditer(text))
     found = []
     for word in words:
         if _is_proper(word[0]) and _is_introduced(text[max(word.start() - 12, 0) : word.start()]):
-            found.append(Detail("a person's name", word[0]))
-    for first, second in pairwise(each for each in words if len(each[0]) > 1):
+            found.append(Detail(NAME, word[0]))
+    parts = (each for each in words if len(each[0]) > 1 and each[0] not in _PARTICLES)
+    for first, second in pairwise(parts):
         between = text[first.end() : second.start()]
-        is_adjacent = between == " " or (len(between) <= 4 and between.strip(" .").isupper())
-        if is_adjacent and (name := _full_name(first[0], second[0])):
-            found.append(name)
+        is_initial = len(between) <= 4 and between.strip(" .").isupper()
+        is_adjacent = is_initial or (
+            between.startswith(" ") and _PARTICLES.issuperset(between.split())
+        )
+        if is_adjacent and (name := _full_name(first[0], second[0], between)):
+            before = text[max(first.start() - 16, 0) : first.start()].lower().rstrip(" :,(")
+            is_somebody = before.removesuffix(" is").removesuffix(" was").endswith(_ROLES)
+            found.append(name._replace(certain=name.certain or is_somebody))
     return tuple(dict.fromkeys(found))
 
 
@@ -117,19 +134,18 @@ def proper_words(text: str) -> list[str]:
     return [each for each in _WORD.findall(text) if _is_proper(each)]
 
 
-def _full_name(first: str, last: str) -> Detail | None:
-    known = _vocabulary()
-    first_name = first.casefold().partition("-")[0]
-    last_names = last.casefold().split("-")
+def _full_name(first: str, last: str, between: str) -> Detail | None:
+    known, name = _vocabulary(), Detail(NAME, f"{first}{between}{last}")
+    last = last.removeprefix("al-").removeprefix("el-")
+    first_name, last_names = first.casefold().partition("-")[0], last.casefold().split("-")
     is_first, is_last = first_name in known.first_names, not known.last_names.isdisjoint(last_names)
     everyday = [each in known.everyday_words for each in (first_name, last_names[0])]
-    name = Detail("a person's name", f"{first} {last}")
     if not (first[0].isupper() and last[0].isupper()):
         return name._replace(certain=False) if is_first and is_last and not any(everyday) else None
-    if is_first and is_last and not all(everyday):
-        return name
+    if is_first and is_last:
+        return name._replace(certain=not all(everyday) or first_name in known.usual_first_names)
     if _is_proper(first) and _is_proper(last):
-        return name._replace(certain=is_first)
+        return name._replace(certain=is_first or is_last)
     return None
 
 
@@ -146,6 +162,7 @@ def _is_introduced(before: str) -> bool:
 
 class _Vocabulary(NamedTuple):
     first_names: frozenset[str]
+    usual_first_names: frozenset[str]
     last_names: frozenset[str]
     everyday_words: frozenset[str]
 
@@ -161,17 +178,23 @@ def _load_vocabulary() -> _Vocabulary:
     from faker.providers import person
     from faker.providers.address.en import Provider as Places
     from faker.providers.lorem.en_US import Provider as English
+    from faker.providers.person.en_US import Provider as American
 
     locales = (each.name for each in pkgutil.iter_modules(person.__path__))
     providers = [import_module(f"{person.__name__}.{each}").Provider for each in locales]
 
-    def listed(attribute: str) -> frozenset[str]:
-        lists = (getattr(each, attribute) for each in providers)
+    def listed(*attributes: str, among: Sequence[object] = providers) -> frozenset[str]:
+        lists = (getattr(each, attribute, ()) for each in among for attribute in attributes)
         return frozenset(
-            n.casefold() for each in lists if not isinstance(each, property) for n in each
+            name.casefold() for each in lists if not isinstance(each, property) for name in each
         )
 
     words = [*English.word_list, *(w for each in English.parts_of_speech.values() for w in each)]
     words += [word for country in Places.countries for word in country.split()]
     everyday = frozenset(map(str.casefold, words)) | _TITLES | {"hi", "hello", "thanks", "please"}
-    return _Vocabulary(listed("first_names"), listed("last_names"), everyday)
+    return _Vocabulary(
+        first_names=listed("first_names", "first_romanized_names"),
+        usual_first_names=listed("first_names", among=[American]),
+        last_names=listed("last_names", "last_romanized_names"),
+        everyday_words=everyday,
+    )

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from ksi.knowledge.library import attempt_text
 from ksi.knowledge.personal_data import (
+    NAME,
     Detail,
     contacts_and_numbers,
     is_first_name,
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound=BaseModel)
 
+# "The right queue is Amber Alert" states a label, whatever that looks like.
+_LABELS = ("answer", "label", "class", "category", "code", "queue", "team", "tier", "tag", "intent")
 _COPIED_WORDS, _SHORTEST_INPUT = 6, 4
 # One customer often has two tickets, so two tasks do not show that something is general.
 _SEVERAL_TASKS, _NEARLY_ALL = 3, 0.8
@@ -134,6 +137,9 @@ class TaskData:
             return in_inputs < max(_SEVERAL_TASKS, _NEARLY_ALL * len(distinct))
         if in_inputs:
             return in_inputs < max(2, min(_SEVERAL_TASKS, len(distinct)))
+        feedback = _bare("".join(each.feedback for each in readings))
+        if detail.kind == NAME and any(f"{each}is{wanted}" in feedback for each in _LABELS):
+            return False
         stated = sum(wanted in _bare(each.work) for each in readings)
         # An address at a domain for examples is somebody's only if a task gave it.
         is_personal = detail.certain or (stated > 0 and "@example." in detail.text)
@@ -232,7 +238,7 @@ def _names(text: str, readings: Sequence[_Reading]) -> Iterator[Detail]:
                 yield name
         for word in proper.intersection(proper_words(reading.given) if proper else ()):
             if is_first_name(word) and word.casefold() not in reading.feedback.casefold():
-                yield Detail("a person's name", word, certain=False)
+                yield Detail(NAME, word, certain=False)
 
 
 def _copies(text: str, inputs: Iterable[str]) -> Iterator[Detail]:

@@ -112,6 +112,12 @@ def lessons_after(experiment: Experiment, generation: int) -> LessonSet:
     return presented(experiment, generation, experiment.lessons.active(generation))
 
 
+def lessons_given_in(experiment: Experiment, generation: int) -> LessonSet:
+    """The set of a generation for which an earlier release recorded no version."""
+    before = generation - 1
+    return presented(experiment, before, experiment.lessons.active_before_edits(before))
+
+
 def remember_served(experiment: Experiment, lessons: LessonSet) -> None:
     """Store a set that a generation is served, so that its version can be named later."""
     served = experiment.steps.get(SERVED_VERSIONS) or {}
@@ -130,7 +136,9 @@ def named_lessons(experiment: Experiment, version: str | None) -> LessonSet:
         return current
     served = experiment.steps.get(SERVED_VERSIONS) or {}
     # An earlier release stored no sets, but they follow from the lessons' histories.
-    earlier = (lessons_after(experiment, n) for n in range(experiment.finished_generations))
+    earlier = (
+        lessons_given_in(experiment, n + 1) for n in range(experiment.finished_generations + 1)
+    )
     sets = {each.version: each for each in (*earlier, current) if each.cross_task}
     known = list(served | sets)
     found = [each for each in known if version and each.startswith(version)]

@@ -50,6 +50,12 @@ class Lessons(Table):
     def active(self, through_generation: int = _PRESENT) -> list[Lesson]:
         return [each for each in self.latest(through_generation).values() if each.active]
 
+    def active_before_edits(self, generation: int) -> list[Lesson]:
+        """As `active`, but without the changes that the user made after that generation."""
+        unedited = "generation < ?2 OR generation = ?2 AND change_key NOT GLOB 'user/*'"
+        latest = {each.id: each for each in self._where(f"({unedited})", generation)}
+        return [each for each in latest.values() if each.active]
+
     def history(self, lesson_id: str) -> list[Lesson]:
         return self._where("lesson_id = ?2", lesson_id)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ksi.knowledge.acceptance import judge
 from ksi.knowledge.lesson_set import LessonSet
-from ksi.knowledge.versions import current_lessons, lessons_after, named_lessons
+from ksi.knowledge.versions import current_lessons, lessons_after, lessons_given_in, named_lessons
 from ksi.memory.ledger import Spend
 from ksi.memory.steps import WRITTEN_MEMORY
 from ksi.memory.store import Experiment
@@ -187,8 +187,7 @@ def _measured_versions(experiment: Experiment) -> dict[str, int]:
             given[each.generation].add(each.lessons_version)
     measured = {}
     for generation, versions in given.items():
-        # An earlier release recorded no version with its attempts.
-        named = {each or lessons_after(experiment, generation - 1).version for each in versions}
+        named = {each or lessons_given_in(experiment, generation).version for each in versions}
         if len(named) == 1:
             measured[named.pop()] = generation
     return measured

@@ -11,7 +11,14 @@ from ksi.errors import InputError
 from ksi.files.exported import BEGIN, END, checksum, kind_of, markers_in
 from ksi.files.inputs import read_bytes
 from ksi.files.outputs import replacing
-from ksi.knowledge.formats.markdown import body_of, fitting, left_out_text, without_formatting
+from ksi.knowledge.formats.markdown import (
+    FORMATTED,
+    UNFORMATTED,
+    body_of,
+    fitting,
+    left_out_text,
+    without_formatting,
+)
 from ksi.knowledge.formats.sources import write_sources
 from ksi.knowledge.versions import ExportOptions, LessonVersion
 from ksi.text import counted
@@ -72,8 +79,7 @@ class Document:
         return cls(path, text[:start], text[end:], newline)
 
     def write(self, body: str) -> None:
-        # Prettier would also reformat the code that lessons hold.
-        body = f"<!-- prettier-ignore-start -->\n\n{body}\n\n<!-- prettier-ignore-end -->"
+        body = f"{UNFORMATTED}\n\n{body}\n\n{FORMATTED}"
         blocks = [f"{BEGIN}\n<!-- ksi:checksum {_checksum(body)} -->", body, END]
         head = self.before + "\n\n".join(filter(None, blocks)).replace("\n", self.newline)
         if _section_span(head + self.after, self.path) != (len(self.before), len(head)):

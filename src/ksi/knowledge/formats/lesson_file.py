@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ksi.errors import InputError
 from ksi.files.exported import GENERATOR
 from ksi.files.inputs import decode_text, normalize_key
+from ksi.knowledge.formats.markdown import FORMATTED, UNFORMATTED
 from ksi.memory.records import Lesson
 from ksi.tasks.records import validated
 
@@ -38,6 +39,7 @@ class Entry(NamedTuple):
 
 def parse_lesson(content: bytes, where: str, default_id: str) -> Lesson:
     entries, text = parse_document(content, where)
+    text = text.removeprefix(UNFORMATTED).replace(f"\n{FORMATTED}", "").strip()
     given = {normalize_key(each.key): each for each in entries}
     for key in given.keys() - _KEYS:
         if near := get_close_matches(key, _KEYS, n=1, cutoff=0.8):
@@ -65,7 +67,10 @@ def lesson_document(lesson: Lesson, added: Sequence[str] = ()) -> str:
     """Only what differs from the defaults is written, so that a file stays short."""
     fields = {key: value for key in EDITABLE if (value := getattr(lesson, key)) != _DEFAULTS[key]}
     fields |= {"evidence": lesson.quotes} if lesson.evidence else {}
-    return document(fields, lesson.text, added)
+    has_code = "```" in lesson.text or "~~~" in lesson.text
+    return document(
+        fields, f"{UNFORMATTED}\n\n{lesson.text}\n\n{FORMATTED}" if has_code else lesson.text, added
+    )
 
 
 def document(fields: Mapping[str, Any], text: str = "", added: Sequence[str] = ()) -> str:
