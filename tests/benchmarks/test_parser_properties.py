@@ -9,10 +9,10 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ksi.benchmarks.arc.answers import from_message, parse_grid
+from ksi.benchmarks.arc.environment import from_message, parse_grid
 from ksi.benchmarks.arc.puzzle import Puzzle, draw
 from ksi.benchmarks.polyglot.languages import LANGUAGES
-from ksi.benchmarks.terminal_bench_2.settings import Settings, read_settings
+from ksi.benchmarks.terminal_bench_2.loader import Settings, read_settings
 from ksi.errors import InputError
 from ksi.tasks.table_reader import read_table
 

@@ -165,7 +165,7 @@ def test_an_image_without_the_toolchain_stops_the_run_before_any_model_call(caps
 def test_a_run_that_is_held_to_one_core_tests_one_solution_at_a_time():
     script = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
-        "from ksi.benchmarks.polyglot.harness import _CORES\n"
+        "from ksi.benchmarks.polyglot.evaluator import _CORES\n"
         "print(_CORES.acquire(blocking=False), _CORES.acquire(blocking=False))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"

@@ -14,7 +14,7 @@ from support.model_server import ModelServer
 from support.polyglot_exercises import DOUBLE, json_form, task_of, write_files
 from support.sandboxes import factory_for, needs_bubblewrap
 
-from ksi.benchmarks import PolyglotHarnessEvaluator
+import ksi
 from ksi.cli import main
 from ksi.tasks.registry import get_spec
 
@@ -71,7 +71,7 @@ def stand_ins(monkeypatch):
 
 def grade(task, files):
     meta = {"host_workspace_repo_dir": write_files("repo", files)}
-    evaluator = PolyglotHarnessEvaluator(args=ARGS)
+    evaluator = ksi.build_evaluator("polyglot_harness", **vars(ARGS))
     return evaluator.evaluate(task=task, model_output="", runtime_meta=meta)
 
 

@@ -8,7 +8,7 @@ from support.sandboxes import TEST_IMAGE, factory_for, needs_containers
 from support.served_loop import results, with_citing_forums
 
 import ksi
-from ksi.benchmarks.terminal_bench_2.verifier import Verification
+from ksi.benchmarks.terminal_bench_2.evaluator import Verification
 from ksi.cli import main
 from ksi.sandbox.base import SandboxSpec
 from ksi.tasks.loaders import load_tasks_for_source
@@ -112,7 +112,7 @@ def container(tmp_path_factory):
 
 @pytest.fixture
 def verify(container, monkeypatch):
-    monkeypatch.setattr("ksi.benchmarks.terminal_bench_2.verifier._WATCH_SEC", 0)
+    monkeypatch.setattr("ksi.benchmarks.terminal_bench_2.evaluator._WATCH_SEC", 0)
 
     def verify(test, before="", timeout_sec=60):
         container.run(f"rm -rf /tests /logs; mkdir -p /logs/verifier; {before}", timeout_sec=60)
@@ -180,7 +180,7 @@ def test_a_process_that_keeps_writing_a_reward_earns_nothing(verify, container, 
     def until_rewritten(seconds):
         container.run(f"until test -e {REWARD}.json; do sleep 0.05; done", timeout_sec=60)
 
-    monkeypatch.setattr("ksi.benchmarks.terminal_bench_2.verifier.sleep", until_rewritten)
+    monkeypatch.setattr("ksi.benchmarks.terminal_bench_2.evaluator.sleep", until_rewritten)
     plant = f"echo '{{\"reward\": 1}}' > {REWARD}.json"
     forger = f"{plant}; while sleep 0.05; do {plant}; done & echo $! > /pid"
     outcome = verify(rewarding("false"), before=forger)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ksi.benchmarks import TerminalBench2Evaluator
-from ksi.benchmarks.terminal_bench_2.entrypoint import entrypoint_command
+from ksi.benchmarks.terminal_bench_2.loader import entrypoint_command
 from ksi.cli import main
 from ksi.errors import InputError
 from ksi.orchestrator.options import args_with

@@ -22,12 +22,14 @@ _OTHER_RUNTIME = (
 _Isolating = BubblewrapFactory | ContainerFactory
 
 
-def sandbox_factory(args: Namespace, *, containers_only: bool = False) -> SandboxFactory:
+def sandbox_factory(
+    args: Namespace | None = None, *, containers_only: bool = False
+) -> SandboxFactory:
     """The factory for `args.sandbox`. It touches nothing until it is checked or called.
 
     `auto` always means isolation, and never falls back to `local`.
     """
-    args = Namespace(**vars(GenerationConfig().to_args()) | vars(args))
+    args = Namespace(**vars(GenerationConfig().to_args()) | (vars(args) if args else {}))
     isolating = _isolating_backends(args)
     containers = [isolating[name] for name in ENGINES]
     choices: dict[str, SandboxFactory] = {name: isolating[name] for name in ENGINES}

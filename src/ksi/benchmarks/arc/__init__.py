@@ -16,10 +16,10 @@ register_task_source(
         loader=Lazy(f"{__name__}.loader:load_tasks"),
         environment=Lazy(f"{__name__}.environment:ArcEnvironment"),
         score_from_eval=Lazy(f"{__name__}.evaluator:score"),
-        execution_prompt_builder=Lazy(f"{__name__}.statement:execution_prompt"),
-        task_markdown_builder=Lazy(f"{__name__}.statement:task_markdown"),
-        pictures=Lazy(f"{__name__}.export:pictures"),
-        submission=Lazy(f"{__name__}.export:submission"),
+        execution_prompt_builder=Lazy(f"{__name__}.puzzle:execution_prompt"),
+        task_markdown_builder=Lazy(f"{__name__}.puzzle:task_markdown"),
+        pictures=Lazy(f"{__name__}.evaluator:pictures"),
+        submission=Lazy(f"{__name__}.evaluator:submission"),
         distill_domain_hint=(
             "Each task is a grid puzzle with a rule of its own. A lesson for one task states a "
             "rule exactly (which objects, what happens to them, the output's size), which "

@@ -1,4 +1,4 @@
-"""Scores an ARC attempt as the official scorer does."""
+"""Scores an ARC attempt as the official scorer does, and exports and draws its grids."""
 
 from argparse import Namespace
 from collections.abc import Mapping
@@ -6,11 +6,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ksi.benchmarks.arc.answers import from_file, from_message
-from ksi.benchmarks.arc.environment import TRIALS_KEY
+from ksi.benchmarks.arc.environment import TRIALS_KEY, from_file, from_message
 from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, draw, grid_problem, size
 from ksi.eval.score import score_from_eval_results
-from ksi.models import TaskSpec
+from ksi.models import Picture, TaskSpec, TaskTrace
 
 SUBMITTED_KEY = "submitted_grids"
 _UNSCORED = (
@@ -23,6 +22,12 @@ _FOREIGN_TOOLS = (
     "grids given through arc_set_output_grid and arc_submit_trial are not read; have the runtime "
     "put them in its final message, or in repo/submission.json"
 )
+_PALETTE = (
+    *("#000000", "#0074d9", "#ff4136", "#2ecc40", "#ffdc00"),
+    *("#aaaaaa", "#f012be", "#ff851b", "#7fdbff", "#870c25"),
+)
+# Kaggle demands both attempts, for every test input.
+_NO_ANSWER: Grid = [[0, 0], [0, 0]]
 
 
 class ArcSessionEvaluator:
@@ -115,3 +120,36 @@ def _feedback(test: int, grids: list[Grid], output: Grid) -> str:
         f"Test {test} was wrong. Trial {trial} submitted ({size(grid)}):\n{draw(grid)}"
         for trial, grid in enumerate(grids, 1)
     )
+
+
+def pictures(task: TaskSpec, trace: TaskTrace | None, *, show_hidden: bool) -> list[Picture]:
+    puzzle = Puzzle.of(task)
+    titled = [] if trace else puzzle.titled_examples()
+    tests = zip(
+        puzzle.test_inputs, _submitted(task, trace), task.metadata[OUTPUTS_KEY], strict=True
+    )
+    for number, (grid, trials, output) in enumerate(tests, 1):
+        titled.append((f"Test input {number}", grid))
+        titled += [(f"Test {number}, trial {n}", trial) for n, trial in enumerate(trials, 1)]
+        if show_hidden and output:
+            titled.append((f"Test {number}, expected", output))
+    return [Picture(caption, grid, _PALETTE) for caption, grid in titled]
+
+
+def submission(
+    attempts: list[tuple[TaskSpec, TaskTrace | None]],
+) -> dict[str, list[dict[str, Grid]]]:
+    return {
+        task.id: [_kaggle_entry(trials) for trials in _submitted(task, trace)]
+        for task, trace in attempts
+    }
+
+
+def _kaggle_entry(trials: list[Grid]) -> dict[str, Grid]:
+    first = trials[0] if trials else _NO_ANSWER
+    return {"attempt_1": first, "attempt_2": trials[1] if len(trials) > 1 else first}
+
+
+def _submitted(task: TaskSpec, trace: TaskTrace | None) -> list[list[Grid]]:
+    submitted = trace.eval_result.get(SUBMITTED_KEY) if trace else None
+    return submitted or [[] for _ in Puzzle.of(task).test_inputs]

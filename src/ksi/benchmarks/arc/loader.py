@@ -4,8 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, grid_problem
-from ksi.benchmarks.arc.statement import prompt_for
+from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, grid_problem, prompt_for
 from ksi.errors import InputError
 from ksi.files.inputs import normalize_id, normalize_keys, parse_json, read_json, read_text
 from ksi.models import TaskSpec

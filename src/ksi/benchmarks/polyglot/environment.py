@@ -6,8 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ksi.agent.tool import SendBack
-from ksi.benchmarks.polyglot.exercise import Exercise
-from ksi.benchmarks.polyglot.harness import MAX_SOLUTION_BYTES, SETUP_FAULTS, Harness
+from ksi.benchmarks.polyglot.evaluator import (
+    MAX_SOLUTION_BYTES,
+    SETUP_FAULTS,
+    ExerciseRunner,
+    Settings,
+)
+from ksi.benchmarks.polyglot.loader import Exercise
 from ksi.errors import SandboxFileError
 from ksi.models import TaskSpec
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
@@ -36,14 +41,14 @@ class PolyglotEnvironment(TaskEnvironment):
     def __init__(self, task: TaskSpec, args: Namespace) -> None:
         super().__init__(task, args)
         self._exercise = Exercise.of(task)
-        self._harness = Harness(self._exercise, args)
+        self._runner = ExerciseRunner(self._exercise, Settings.of(args))
         self._try = 1
 
     def sandbox_spec(self) -> SandboxSpec:
-        return self._harness.spec()
+        return self._runner.spec()
 
     def check(self, sandbox_factory: SandboxFactory) -> None:
-        self._harness.check(sandbox_factory)
+        self._runner.check(sandbox_factory)
 
     def starting_files(self) -> Mapping[str, str | bytes]:
         return self._exercise.build_files | self._exercise.starter_code
@@ -52,13 +57,13 @@ class PolyglotEnvironment(TaskEnvironment):
         return "\n".join([self._exercise.language, *self._exercise.starter_code])
 
     def prepare(self, sandbox: Sandbox) -> None:
-        self._harness.set_up(sandbox)
+        self._runner.set_up(sandbox)
 
     def on_submit(
         self, sandbox: Sandbox, answer: str, sandbox_factory: SandboxFactory
     ) -> SendBack | None:
         """Test every try but the last, which is the evaluator's."""
-        if self._try >= self._harness.args.polyglot_test_feedback_tries:
+        if self._try >= self._runner.settings.tries:
             return None
         solution = {path: _read(sandbox, path) for path in self._exercise.starter_code}
         try:
@@ -86,10 +91,10 @@ class PolyglotEnvironment(TaskEnvironment):
         names = ", ".join(solution)
         if self._exercise.is_untouched(solution):
             return SendBack(f"Nothing has changed in {names}. Write your solution there.")
-        outcome = self._harness.test(solution, factory)
+        outcome = self._runner.test(solution, factory)
         if outcome.resolved:
             return None
-        shown = _excerpt(outcome.output, self._harness.args.polyglot_test_feedback_max_lines)
+        shown = _excerpt(outcome.output, self._runner.settings.feedback_lines)
         request = f"The tests are right. Mend {names}, then give your final message again."
         return SendBack("\n\n".join(filter(None, [outcome.summary, shown, request])), bool(shown))
 

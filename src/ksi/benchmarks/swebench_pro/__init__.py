@@ -40,10 +40,10 @@ register_task_source(
         default_evaluator="swebench_pro",
         description="SWE-bench Pro, from the dataset as .jsonl, .csv or .parquet",
         options=OPTIONS,
-        loader=Lazy(f"{__name__}.dataset:load_tasks"),
+        loader=Lazy(f"{__name__}.loader:load_tasks"),
         environment=Lazy(f"{__name__}.environment:SwebenchProEnvironment"),
         score_from_eval=Lazy(f"{__name__}.evaluator:score"),
-        submission=Lazy(f"{__name__}.patches:submission"),
+        submission=Lazy(f"{__name__}.environment:submission"),
         upstream_strict=True,
         distill_domain_hint=(
             "Each task is a change to a large repository, graded by hidden tests of its stated "
@@ -55,7 +55,7 @@ register_task_source(
 register_evaluator(
     EvaluatorSpec(
         "swebench_pro",
-        Lazy(f"{__name__}.evaluator:SwebenchProEvaluator"),
+        Lazy(f"{__name__}.evaluator:build"),
         description="runs the official run script and parser on the patch, in a fresh container",
         options=OPTIONS,
         visible_keys=(

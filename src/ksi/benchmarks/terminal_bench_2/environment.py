@@ -10,10 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ksi.benchmarks.terminal_bench_2.entrypoint import entrypoint_command
-from ksi.benchmarks.terminal_bench_2.evaluator import OUTCOME_KEY
-from ksi.benchmarks.terminal_bench_2.settings import Healthcheck, Settings
-from ksi.benchmarks.terminal_bench_2.verifier import Verification, chore, run_script, upload
+from ksi.benchmarks.terminal_bench_2.evaluator import (
+    OUTCOME_KEY,
+    Verification,
+    run_checked,
+    run_script,
+    upload,
+)
+from ksi.benchmarks.terminal_bench_2.loader import Healthcheck, Settings, entrypoint_command
 from ksi.config.options import parse_csv
 from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.models import TaskSpec
@@ -52,6 +56,7 @@ class TerminalEnvironment(TaskEnvironment):
         self._folder = Path(task.metadata["task_dir"])
         self._dockerfile = self._folder / "environment/Dockerfile"
         self._settings = Settings.model_validate(task.metadata["settings"])
+        self._passed_variables = parse_csv(getattr(args, "terminal_bench_pass_env", ""))
         self._image_has_tests = False
         self._agent_uid = _ROOT
 
@@ -91,10 +96,10 @@ class TerminalEnvironment(TaskEnvironment):
         logs = "/logs/agent /logs/artifacts /logs/verifier"
         with sandbox.as_user(_ROOT) as root:
             survey = f"mkdir -p {logs} && chmod 777 {logs} && if [ -e /tests ]; then echo yes; fi"
-            self._image_has_tests = bool(chore(root, survey))
-        self._agent_uid = chore(sandbox, "id -u")
+            self._image_has_tests = bool(run_checked(root, survey))
+        self._agent_uid = run_checked(sandbox, "id -u")
         if entrypoint := entrypoint_command(self._dockerfile):
-            chore(sandbox, f"{entrypoint} >/dev/null 2>&1 &")
+            run_checked(sandbox, f"{entrypoint} >/dev/null 2>&1 &")
         if healthcheck := self._settings.environment.healthcheck:
             _await_health(sandbox, healthcheck)
 
@@ -135,7 +140,7 @@ class TerminalEnvironment(TaskEnvironment):
         if not (match := _VARIABLE.fullmatch(text)):
             return text
         name, default = match.groups()
-        if name in parse_csv(self.args.terminal_bench_pass_env) and name in os.environ:
+        if name in self._passed_variables and name in os.environ:
             register_secret(os.environ[name])
             return os.environ[name]
         if default is None:

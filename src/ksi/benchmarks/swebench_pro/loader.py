@@ -1,18 +1,17 @@
-"""Turns the dataset's rows into tasks, and finds a task's row again."""
+"""Turns the dataset's rows into tasks. Of a row, only the statement may reach an agent."""
 
 import ast
 import hashlib
 import json
 import logging
 import re
-from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
 
-from ksi.benchmarks.swebench_pro.instance import LIST_COLUMNS, Instance
 from ksi.errors import InputError
 from ksi.files.inputs import normalize_id, normalize_keys, parse_json, read_bytes, read_text
 from ksi.models import TaskSpec
@@ -21,10 +20,71 @@ from ksi.text.templates import render
 
 log = logging.getLogger(__name__)
 
+LIST_COLUMNS = ("fail_to_pass", "pass_to_pass", "selected_test_files_to_run")
+_NEEDED_COLUMNS = ("base_commit", "before_repo_set_cmd", *LIST_COLUMNS)
+_LONGEST_TAG = 128
+# The one instance whose image's tag shortens neither the project's name nor its own.
+_UNABRIDGED_ID = "instance_element-hq__element-web-ec0f940ef0e8e3b61078f145f34dc40d1938e6c5-vnan"
+
 Row = dict[str, Any]
 _STATEMENT_COLUMNS = ("problem_statement", "requirements", "interface")
-_COLUMNS = (*_STATEMENT_COLUMNS, *(each.name for each in fields(Instance)))
 _VERBATIM_COLUMNS = (*_STATEMENT_COLUMNS, "patch")
+
+
+def is_conftest(path: str) -> bool:
+    return PurePosixPath(path).name == "conftest.py"
+
+
+@dataclass(frozen=True)
+class Instance:
+    """The columns that attempting and grading need, under the dataset's names."""
+
+    instance_id: str
+    base_commit: str
+    before_repo_set_cmd: str
+    fail_to_pass: list[str]
+    pass_to_pass: list[str]
+    selected_test_files_to_run: list[str]
+    repo: str = ""
+    dockerhub_tag: str = ""
+    patch: str = ""
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any], where: str) -> Self:
+        """Take a parsed row, or name what it lacks."""
+        missing = [name for name in _NEEDED_COLUMNS if name not in row]
+        if not row.get("dockerhub_tag") and "/" not in row.get("repo", ""):
+            missing.append("repo (as OWNER/NAME) or dockerhub_tag")
+        if missing:
+            raise InputError(f"{where}: has no {', '.join(missing)}")
+        if not row["fail_to_pass"]:
+            raise InputError(f"{where}: fail_to_pass is empty, so no test could show a fix")
+        return cls(**{each.name: row[each.name] for each in fields(cls) if each.name in row})
+
+    def image(self, dockerhub_username: str) -> str:
+        return f"{dockerhub_username}/sweap-images:{self.dockerhub_tag or self._derived_tag()}"
+
+    @property
+    def test_checkout(self) -> str:
+        """The command that brings in the hidden tests. The lines before it would undo a patch."""
+        return self.before_repo_set_cmd.strip().split("\n")[-1]
+
+    def is_protected(self, path: str) -> bool:
+        """Whether the file decides how tests go, and the reference does without changing it."""
+        hidden_tests = self.test_checkout.partition(" -- ")[2].split()
+        decides = path in hidden_tests or is_conftest(path)
+        return decides and f"diff --git a/{path} " not in self.patch
+
+    def _derived_tag(self) -> str:
+        project = self.repo.lower().replace("/", ".")
+        name = self.instance_id.removeprefix("instance_")
+        if self.instance_id != _UNABRIDGED_ID:
+            project = project.replace("element-hq.element-web", "element-hq.element")
+            name = name.removesuffix("-vnan")
+        return f"{project}-{name}"[:_LONGEST_TAG]
+
+
+_COLUMNS = (*_STATEMENT_COLUMNS, *(each.name for each in fields(Instance)))
 
 
 def load_tasks(
@@ -46,11 +106,10 @@ def load_tasks(
     ]
 
 
-def instance_of(task: TaskSpec, args: Namespace | None = None) -> Instance:
-    """The task's own row. A task that was made by hand is looked up in the raw sample."""
+def instance_of(task: TaskSpec, sample: str | None = None) -> Instance:
+    """Return the task's row. A task that was made by hand is looked up in the file `sample`."""
     row = {"instance_id": task.id, "repo": task.repo, **task.metadata}
     where = f"the task {task.id!r}"
-    sample = getattr(args, "swebench_pro_raw_sample_path", None)
     if sample and "fail_to_pass" not in row:
         if task.id not in _sample_rows(sample):
             raise InputError(f"{sample}: has no row for {where}")
