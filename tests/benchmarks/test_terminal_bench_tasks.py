@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import ksi
 from ksi.benchmarks import TerminalBench2Evaluator
 from ksi.benchmarks.terminal_bench_2.loader import entrypoint_command
 from ksi.cli import main
@@ -216,3 +217,15 @@ def test_only_one_clear_reward_is_a_score(outcome, score):
     result = TerminalBench2Evaluator().evaluate(task=task, model_output="", runtime_meta=meta)
     assert SOURCE.score_from_eval(result, task=task) == score
     assert (result["status"] == "verifier_did_not_produce_reward") == (score is None)
+
+
+def test_the_user_chooses_among_several_rewards():
+    (task,) = load(write_task())
+    meta = {"verifier_outcome": {"rewards": {"correctness": 1.0, "speed": 0.5}}}
+
+    def grade(**options):
+        evaluator = ksi.build_evaluator("terminal_bench_2", **options)
+        return evaluator.evaluate(task=task, model_output="", runtime_meta=meta)
+
+    assert "correctness, speed: choose one with --terminal-bench-reward" in grade()["error"]
+    assert grade(terminal_bench_reward="speed")["native_score"] == 0.5

@@ -38,5 +38,13 @@ register_evaluator(
         "terminal_bench_2",
         Lazy(f"{__name__}.evaluator:build"),
         description="the reward that a Harbor task's verifier gave in the agent's container",
+        options=(
+            Option(
+                "terminal_bench_reward",
+                "reward",
+                "the reward that is the score, where a verifier gives several",
+                on_resume="regrade",
+            ),
+        ),
     )
 )

@@ -32,7 +32,14 @@ _TAIL_CHARS = 4_000
 
 
 class TerminalBench2Evaluator:
-    """Reports the verifier's reward. The verifier ran in the agent's container, now gone."""
+    """Reports the verifier's reward. The verifier ran in the agent's container, now gone.
+
+    Args:
+        reward_name: The reward that is the score, where the verifier gives several.
+    """
+
+    def __init__(self, reward_name: str = "reward") -> None:
+        self._reward_name = reward_name
 
     def evaluate(
         self, *, task: TaskSpec, runtime_meta: Mapping[str, Any] | None = None, **kwargs: Any
@@ -42,9 +49,12 @@ class TerminalBench2Evaluator:
         }
         result = {"instance_id": task.id, "task_type": "terminal_bench_2", **outcome}
         rewards = outcome.get("rewards", {})
-        reward = next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
+        reward = (
+            next(iter(rewards.values())) if len(rewards) == 1 else rewards.get(self._reward_name)
+        )
         if reward is None:
-            result.setdefault("error", 'the verifier gave several rewards, and none is "reward"')
+            choice = f"the rewards {', '.join(rewards)}: choose one with --terminal-bench-reward"
+            result.setdefault("error", f"the verifier gave {choice}")
             return {**result, "status": _NO_REWARD, "native_score": None}
         if outcome.get("report_missing") and not reward:
             log.warning("%s: no ctrf.json; its tests may have failed to install", task.id)
@@ -52,7 +62,7 @@ class TerminalBench2Evaluator:
 
 
 def build(args: Namespace) -> TerminalBench2Evaluator:
-    return TerminalBench2Evaluator()
+    return TerminalBench2Evaluator(args.terminal_bench_reward)
 
 
 def score(eval_result: Mapping[str, Any], *, task: TaskSpec) -> float | None:
