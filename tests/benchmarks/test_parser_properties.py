@@ -32,8 +32,8 @@ GRID_FORMS = st.sampled_from(
     [
         json.dumps,
         lambda grid: json.dumps(grid, indent=2),
-        lambda grid: draw(grid, ""),
-        lambda grid: draw(grid, " ").replace("\n", "\r\n"),
+        lambda grid: draw(grid).replace(" ", ""),
+        lambda grid: draw(grid).replace("\n", "\r\n"),
         lambda grid: "\n".join(map(str, grid)),
     ]
 )

@@ -126,7 +126,7 @@ def test_r3_a_reasoning_effort_that_the_new_shell_lacks_is_reported(server, caps
     assert main([*long_run.flags(server), *SHORT, "--max-tasks", "1"]) == 0
     monkeypatch.delenv("REASONING_EFFORT")
     assert main(["--resume"]) == 0
-    assert "REASONING_EFFORT was 'high', and is now ''" in capsys.readouterr().err
+    assert "the reasoning effort was 'high', and is now ''" in capsys.readouterr().err
 
 
 def test_r3_a_start_that_came_to_nothing_resumes_with_the_bundle_now_given():

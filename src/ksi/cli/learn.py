@@ -23,6 +23,7 @@ _MODEL_FLAGS = (
     "base_url",
     "api_key_command",
     "service_tier",
+    "reasoning_effort",
     "provider_profile",
     "context_tokens",
     "max_output_tokens",

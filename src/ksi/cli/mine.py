@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _RUN_FLAGS = (
     *("model", "base_url", "provider_profile", "context_tokens", "max_output_tokens"),
-    *("api_key_command", "service_tier"),
+    *("api_key_command", "service_tier", "reasoning_effort"),
     *("max_cost_usd", "max_tokens", "price", "max_concurrent_tasks"),
     *("sandbox", "container_image", "toolchains", "allow_network"),
 )

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 TASKS, MODEL, ATTEMPTS, LEARNING, RUN = "tasks", "model", "attempts", "learning", "experiment"
 BUDGET = "budget"
+REASONING_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 def _flag(group: str, default: T, help: str = "", **details: Any) -> T:
@@ -41,6 +42,7 @@ class ModelSettings:
     price: str | None = None
     api_key_command: str | None = None
     service_tier: str | None = None
+    reasoning_effort: str | None = None
     prefix: str = ""
 
     @classmethod
@@ -145,6 +147,9 @@ class GenerationConfig:
     )
     service_tier: str | None = _flag(
         MODEL, None, "flex: slower, at half price", choices=("default", "flex"), on_resume="free"
+    )
+    reasoning_effort: str | None = _flag(
+        MODEL, None, "how much models think (default: REASONING_EFFORT)", choices=REASONING_EFFORTS
     )
     provider_profile: str | Path | None = _path(
         MODEL,
@@ -436,6 +441,7 @@ class GenerationConfig:
             self.knowledge_context_tokens,
             self.max_output_tokens,
             self.knowledge_price,
+            reasoning_effort=None if self.knowledge_provider_profile else self.reasoning_effort,
             prefix="knowledge-",
         )
 

@@ -95,7 +95,7 @@ def _finished_text(reply: Reply) -> str:
     if _is_all_thinking(reply):
         raise UnusableReply(
             "the model spent its whole reply limit on thinking; "
-            "raise --max-output-tokens, or lower REASONING_EFFORT"
+            "raise --max-output-tokens, or lower --reasoning-effort"
         )
     if reply.stop == "length":
         raise UnusableReply("it was cut off at the token limit; write less")

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ksi.config.settings import ModelSettings
+from ksi.config.settings import REASONING_EFFORTS, ModelSettings
 from ksi.errors import ProviderConfigError
 from ksi.llm.access import Key
 from ksi.llm.anthropic_messages import AnthropicModel
@@ -32,7 +32,6 @@ _MODELS: dict[ApiProtocol, type[HostedModel]] = {
     "responses": OpenAIModel,
     "chat": CompatibleModel,
 }
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _models: dict[Hashable, ChatModel] = {}
 _lock = threading.Lock()
@@ -89,9 +88,9 @@ def _place_of(name: str, provider: str) -> tuple[str, str]:
 
 def _effort(settings: Mapping[str, str]) -> str:
     effort = settings.get("REASONING_EFFORT", "").strip().lower()
-    if effort and effort not in _EFFORTS:
+    if effort and effort not in REASONING_EFFORTS:
         raise ProviderConfigError(
-            f"unknown REASONING_EFFORT {effort!r}; choose one of: {', '.join(_EFFORTS)}"
+            f"unknown REASONING_EFFORT {effort!r}; choose one of: {', '.join(REASONING_EFFORTS)}"
         )
     return effort
 

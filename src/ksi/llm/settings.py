@@ -65,6 +65,8 @@ def provider_environment(flags: ModelSettings) -> dict[str, str]:
     """The flags' settings, then the profile's, then the environment's. No model need be named."""
     path = flags.provider_profile
     settings = _merge(_read_profile(path) if path else {}, flags.model)
+    if flags.reasoning_effort:
+        settings["REASONING_EFFORT"] = flags.reasoning_effort
     if host := HOSTS.get(settings.get("MODEL_PROVIDER", "")):
         given = {
             host.url_variable: flags.base_url,

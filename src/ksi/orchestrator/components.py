@@ -32,7 +32,7 @@ from ksi.text import digest
 from ksi.text.templates import current_replacements
 
 # A run may be resumed with other values of these, and still has the attempts that it paid for.
-_NOT_IN_THE_KEY = ("base_url", "llm_temperature", "max_task_retries")
+_NOT_IN_THE_KEY = ("base_url", "llm_temperature", "max_task_retries", "reasoning_effort")
 
 
 class Components:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _NOT_FLAGS = {
     "seed_lessons": "the hash of the seed bundles",
-    "reasoning_effort": "REASONING_EFFORT",
+    "reasoning_effort": "the reasoning effort",
     "prompts": "the hash of the templates in --prompts-dir",
 }
 _RESOLVED = ("model", "context_tokens", *_NOT_FLAGS)
