@@ -35,6 +35,7 @@ ROWS = {
     "serving": serving_rows.serving,
     "folder": serving_rows.folder,
     "shared-cache": serving_rows.shared_cache,
+    "retrieval": serving_rows.retrieval,
     "logs": transcript_rows.logs,
     "transcripts": transcript_rows.transcripts,
     "proxy": proxy_rows.proxy,

@@ -1,5 +1,8 @@
 """What an application pays for its lessons on each request."""
 
+import csv
+import os
+import random
 import statistics
 import tempfile
 import time
@@ -11,6 +14,9 @@ from wordy import LESSON_CHARS, prose
 
 import ksi
 from ksi.knowledge.formats.lesson_file import document
+from ksi.knowledge.lesson_set import LessonSet, Retrieval
+from ksi.knowledge.selector import Selector
+from ksi.memory.records import Lesson
 
 LESSONS = 2_000
 
@@ -58,6 +64,32 @@ def shared_cache():
     show("the first request", f"{first.cache_creation_input_tokens:,} tokens written")
     show("each later request", f"at least {min(e.cache_read_input_tokens for e in later):,} read")
     show("the lessons", f"{len(text):,} characters")
+
+
+def retrieval():
+    """Banking77, a lesson for each class, 500 tokens (its folder: KSI_BANKING77)"""
+    if "KSI_BANKING77" not in os.environ:
+        show("not measured", "KSI_BANKING77 is not set")
+        return
+    train, test = (_messages(name) for name in ("train.csv", "test.csv"))
+    draw, labels = random.Random(0), sorted({label for _, label in train})
+    for examples in (2, 8):
+        lessons = [
+            Lesson(
+                id=label,
+                text=f"The right answer is: {label}",
+                situations=draw.sample([text for text, each in train if each == label], examples),
+            )
+            for label in labels
+        ]
+        selector = Selector(LessonSet(lessons, retrieval=Retrieval(memory_tokens=500)))
+        found = statistics.fmean(label in selector.select(text).ids for text, label in test)
+        show(f"{examples} messages behind a lesson", f"{found:.0%} are served their lesson")
+
+
+def _messages(name):
+    with Path(os.environ["KSI_BANKING77"], name).open(encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))[1:]
 
 
 def write_lessons(folder, count):

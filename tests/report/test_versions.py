@@ -103,7 +103,7 @@ def fields(draw):
     return chosen | {"evidence": [Evidence(quote="seen", task_id=f"t{draw.randint(3, 8)}")]}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_holdout_was_measured_with_the_text_that_every_way_out_gives(seed):
     draw = random.Random(seed)
     prompts = {f"t{n}": f"Route: {' '.join(draw.sample(WORDS, 2))} {n}" for n in range(9)}
@@ -126,11 +126,14 @@ def test_a_holdout_was_measured_with_the_text_that_every_way_out_gives(seed):
         same = [{"op": "add", "text": "fee first", "applies_when": each} for each in WORDS[:3]]
         return {"operations": same} if prompt.schema == "Distillation" else None
 
-    runtime = Runtime()
+    runtime = Runtime(lambda task, generation, memory: f"{len(memory) > 0}")
     settings = {
         "runtime": runtime,
+        "evaluator": Evaluator(
+            lambda _, said: failed("Look again.", native_score=0.5 * (said == "True"))
+        ),
         "llm": ScriptedModel(twins),
-        "strategy": draw.choice([Writing(write), Writing(write), "direct", "knowledge"]),
+        "strategy": [Writing(write), Writing(write), "direct", "knowledge", "tested"][seed % 5],
         "memory_tokens": draw.choice([None, 40, 400]),
         "holdout_task_ids": holdouts,
         "num_generations": generations,
@@ -143,6 +146,8 @@ def test_a_holdout_was_measured_with_the_text_that_every_way_out_gives(seed):
     if draw.random() < 0.5:
         ksi_on(STORE, "lessons", "add", f"Mine: {wording(draw)}")
         run_loop(tasks, resume=True, **settings)
+
+    last, _ = max(runtime.seeds)  # A strategy may end the run early.
 
     def check(source, runtime, generation):
         knowledge = ksi.load_knowledge(source)
@@ -161,15 +166,13 @@ def test_a_holdout_was_measured_with_the_text_that_every_way_out_gives(seed):
         return knowledge.version
 
     assert ksi_on(STORE, "export", "--lessons", "lessons", "--bundle", "bundle.json") == 0
-    (version,) = {
-        check(each, runtime, generations + 1) for each in (STORE, "lessons", "bundle.json")
-    }
+    (version,) = {check(each, runtime, last) for each in (STORE, "lessons", "bundle.json")}
     assert "untried" not in ksi.load_knowledge("lessons").measurement
 
     files = sorted(Path("lessons").glob("*.md"))
     for path in files:
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n") + b" \r\n")
-    assert check("lessons", runtime, generations + 1) == version
+    assert check("lessons", runtime, last) == version
 
     files.pop(draw.randrange(len(files))).unlink()
     Path("lessons/mine.md").write_text(f"---\nalways: true\n---\n{wording(draw)}")
@@ -197,7 +200,11 @@ DETAILS = {
 }
 
 
-@pytest.mark.parametrize("strategy", ["direct", "knowledge", "plugin"])
+def planted(task, place):
+    return DETAILS.get(task.id, "---")[place]
+
+
+@pytest.mark.parametrize("strategy", ["direct", "knowledge", "tested", "plugin"])
 def test_no_planted_detail_reaches_another_task_or_a_file(strategy):
     """Each task has one kind of detail: one value in its input, its output and its feedback."""
     tasks = [
@@ -214,21 +221,30 @@ def test_no_planted_detail_reaches_another_task_or_a_file(strategy):
         if prompt.schema == "Distillation":
             added = [{"op": "add", "text": each, "evidence": [1]} for each in copies(prompt.user)]
             return {"operations": added[-8:]}
-        return None
+        return (
+            None
+            if prompt.schema
+            else "".join(f"<lesson>{e}</lesson>" for e in copies(prompt.user)[-3:])
+        )
 
     def write(ctx):
         for each in ctx.knowledge.attempts():
             for text in copies(f"{ctx.statement(each.task_id)}\n{each.answer}\n{each.feedback}"):
                 ctx.knowledge.add_lesson(text, evidence=[Evidence(quote=each.feedback)])
 
-    def of(task, place):
-        return DETAILS.get(task.id, "---")[place]
+    def answer(task, generation, memory):
+        shown.append((task.id, json.dumps(runtime.seeds[generation, task.id])))
+        return f"I looked up {planted(task, 1)}." + " Routed." * ("Card Arrival" in memory)
 
-    runtime = Runtime(lambda task, *_: f"I looked up {of(task, 1)}.")
+    def verdict(task, output):
+        feedback = f"Wrong, it was {planted(task, 2)}.\nThe right queue is Card Arrival."
+        return {"native_score": 0.5 * ("Routed" in output), "feedback": feedback}
+
+    runtime, shown = Runtime(answer), []
     run_loop(
         tasks,
         runtime=runtime,
-        evaluator=Evaluator(lambda task, _: failed(f"Wrong, it was {of(task, 2)}.")),
+        evaluator=Evaluator(verdict),
         llm=ScriptedModel(learner),
         strategy=Writing(write) if strategy == "plugin" else strategy,
         holdout_task_ids=["new"],
@@ -240,9 +256,9 @@ def test_no_planted_detail_reaches_another_task_or_a_file(strategy):
     saved += repr(ksi.load_knowledge(STORE).lessons)
     assert "Card Arrival" in runtime.memory(2, "new") and "Card Arrival" in saved
     assert [each for each in [*values, "Help with"] if each in saved] == []
-    for (_, task_id), package in runtime.seeds.items():
+    for task_id, package in shown:
         others = set(values) - set(DETAILS.get(task_id, ()))
-        assert [each for each in others if each in json.dumps(package)] == []
+        assert [each for each in others if each in package] == []
 
 
 def test_a_seeded_lesson_whose_author_read_a_holdout_is_left_out(caplog):
