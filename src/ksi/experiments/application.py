@@ -94,7 +94,7 @@ class Application:
     def start(self, run: Run) -> None:
         self._run = run
         run.spend_limit.allows_unreported = self._max_calls is not None
-        run.experiment.steps.once(APP_CALLS_KEY, lambda: 0)
+        self._calls_made: int = run.experiment.steps.once(APP_CALLS_KEY, lambda: 0)
 
     def run_task(
         self, *, task: TaskSpec, agent_seed_package: dict[str, Any], **kwargs: Any
@@ -205,13 +205,14 @@ class Application:
         steps = self._run.experiment.steps
         self._run.cancellation.check()
         with self._lock:
-            made = steps.get(APP_CALLS_KEY)
+            made = self._calls_made
             if self._max_calls is not None and made >= self._max_calls:
                 raise BudgetExhausted(
                     f"the application was called {made:,} times, and max_app_calls is "
                     f"{self._max_calls:,}"
                 )
             steps.replace(APP_CALLS_KEY, made + 1)
+            self._calls_made += 1
 
     def _failure(self, error: Exception) -> EvalResult:
         self._run.cancellation.raise_if_interrupted()

@@ -256,6 +256,17 @@ class Attempts(Table):
         )
         return {key for (key,) in rows}
 
+    def untouched(self, keys: Iterable[str]) -> set[str]:
+        """Those of the keys that have no attempt, no journal and no call on the bill."""
+        rows = self.query(
+            "SELECT value FROM json_each(?2) AS wanted WHERE NOT ("
+            " EXISTS (SELECT 1 FROM attempts WHERE experiment = ?1 AND key = wanted.value) OR"
+            " EXISTS (SELECT 1 FROM journal WHERE experiment = ?1 AND key = wanted.value) OR"
+            " EXISTS (SELECT 1 FROM calls WHERE experiment = ?1 AND attempt = wanted.value))",
+            json.dumps(list(keys)),
+        )
+        return {key for (key,) in rows}
+
     def regrade(self, old: Score, grade: Grade, visible: VisibleAttempt | None) -> None:
         """Replace a verdict, and keep the old one. The key no longer describes the new one."""
         with self.database.transaction():
@@ -398,11 +409,15 @@ class Attempts(Table):
         sql = f"SELECT entry FROM journal WHERE {_THIS} ORDER BY step"
         return [json.loads(entry) for (entry,) in self.query(sql, key)]
 
-    def record(self, key: str, step: int, entry: Any) -> None:
-        """Add a step to an attempt's journal, and forget any later ones."""
+    def record(self, key: str, step: int, entry: Any, *, is_last: bool = False) -> None:
+        """Add a step to an attempt's journal. Unless it `is_last`, forget any later ones."""
+        row = {"key": key, "step": step, "entry": encode(entry, keep_dummy_keys=True)}
+        if is_last:
+            self.insert("journal", **row)
+            return
         with self.database.transaction():
             self.query(f"DELETE FROM journal WHERE {_THIS} AND step >= ?3", key, step)
-            self.insert("journal", key=key, step=step, entry=encode(entry, keep_dummy_keys=True))
+            self.insert("journal", **row)
 
 
 def early_stop_of(runtime_meta: Mapping[str, Any]) -> str | None:

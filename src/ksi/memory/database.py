@@ -19,6 +19,7 @@ from ksi.text import well_formed
 from ksi.text.redaction import redact, redact_data
 
 APPLICATION_ID = 0x4B534931
+_BUSY_PAGES = 4_000
 _JSON_IS_NO_STORE = (
     "a bundle or a result file is no store. Name the run's .sqlite file, or start a run from a "
     "bundle with --seed-bundle-path"
@@ -148,6 +149,9 @@ class Database:
         journal, sync = ("DELETE", "FULL") if is_on_a_network(self._file) else ("WAL", "NORMAL")
         self.query(f"PRAGMA journal_mode = {journal}")
         self.query(f"PRAGMA synchronous = {sync}")
+        # Keys are hashes, so commits touch pages all over the indexes.
+        self.query(f"PRAGMA cache_size = {_BUSY_PAGES}")
+        self.query(f"PRAGMA wal_autocheckpoint = {_BUSY_PAGES}")
 
     def _check_still_there(self) -> None:
         """SQLite goes on writing to a file that was removed, as by `git clean -fdx`."""

@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -96,6 +96,7 @@ class Attempter:
         self._spend_limit = self.components.spend_limit
         self._places = threading.Semaphore(self._config.max_concurrent_tasks)
         self._key_locks = WeakValueDictionary[str, threading.Lock]()
+        self._claimed: set[str] = set()
         self._lock = threading.Lock()
 
     def repeated(
@@ -159,22 +160,27 @@ class Attempter:
         waiting = [each for each in requests if each.use.key not in graded]
         if waiting:
             workers = self._config.max_concurrent_tasks
-            were_shared = self.workers.phase(_phase_of(purpose), self._obtain, waiting, workers)
+            obtain = partial(self._obtain, attempts.untouched(each.use.key for each in waiting))
+            were_shared = self.workers.phase(_phase_of(purpose), obtain, waiting, workers)
             if count := sum(were_shared):
                 taken = counted(count, "attempt")
                 log.info("%s came free from another experiment with the same --seed", taken)
         return uses
 
-    def _obtain(self, request: Request) -> bool:
+    def _obtain(self, untouched: Set[str], request: Request) -> bool:
         """Store the attempt and its grade. Returns whether another experiment had paid for them."""
         key = request.use.key
         with self._lock:
             key_lock = self._key_locks.setdefault(key, threading.Lock())
         with key_lock, self._places:
-            if self.experiment.attempts.graded([key]):  # Another thread wanted it too.
+            is_new = (
+                key in untouched and key not in self._claimed
+            )  # Another thread may want it too.
+            self._claimed.add(key)
+            if not is_new and self.experiment.attempts.graded([key]):
                 return False
             shared = self._take_shared(request)
-            trace, verdict = shared or self._make(request)
+            trace, verdict = shared or self._make(request, is_new=is_new)
         if request.use.purpose == GENERATION:
             self._announce(request, trace)
         self.faults.note(request.use, verdict)
@@ -195,10 +201,12 @@ class Attempter:
         self._report(request, "started")
         return trace, verdict
 
-    def _make(self, request: Request) -> tuple[TaskTrace, Grade]:
+    def _make(self, request: Request, *, is_new: bool) -> tuple[TaskTrace, Grade]:
         (account, grading_account), model = _accounts(request), self.components.model
         limits, search = self._limits(request.task), partial(self._search, request)
-        control = Control(self._spend_limit, self.experiment, account, limits, search)
+        control = Control(
+            self._spend_limit, self.experiment, account, limits, search, is_new=is_new
+        )
         grading = GradingMeter(self._spend_limit, self.experiment.ledger, grading_account)
         report, origin = partial(self._report, request), self.components.origin
         recorder = RunRecorder(control, grading, model.name if model else "", origin, report)

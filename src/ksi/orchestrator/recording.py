@@ -10,7 +10,7 @@ from ksi.attempts.pipeline import AttemptRecorder
 from ksi.config.machine import awake_time
 from ksi.errors import AttemptCapReached
 from ksi.memory.attempts import Attempt, Effort
-from ksi.memory.ledger import CUT_SHORT, UNREPORTED, Account, Ledger
+from ksi.memory.ledger import CUT_SHORT, UNREPORTED, Account, Ledger, Spend
 from ksi.memory.store import Experiment
 from ksi.orchestrator.budget import QUEUE_POLL_SEC, SpendLimit, UnitMeter
 from ksi.protocols import AttemptControl
@@ -26,7 +26,10 @@ class AttemptLimits:
 
 
 class Control(UnitMeter):
-    """The `control` that a runtime receives: its attempt's meter, clock, search and journal."""
+    """The `control` that a runtime receives: its attempt's meter, clock, search and journal.
+
+    If the attempt `is_new`, the store is known to hold nothing of it, and is not asked.
+    """
 
     def __init__(
         self,
@@ -35,11 +38,15 @@ class Control(UnitMeter):
         account: Account,
         limits: AttemptLimits,
         search: Callable[[str], str],
+        *,
+        is_new: bool,
     ) -> None:
         super().__init__(spend_limit, experiment.ledger, account)
         self.key = account.attempt
         self.attempts = experiment.attempts
-        self.spend = experiment.ledger.of_attempt(self.key)
+        self.is_new = is_new
+        self.spend = Spend() if is_new else experiment.ledger.of_attempt(self.key)
+        self._journal_length = 0 if is_new else None
         self.is_running = False
         self._earlier_calls = self.spend.calls
         self._queued_at: int | None = None
@@ -95,10 +102,11 @@ class Control(UnitMeter):
         return self._search(query)
 
     def journal(self) -> list[Any]:
-        return self.attempts.journal(self.key)
+        return [] if self._journal_length == 0 else self.attempts.journal(self.key)
 
     def record(self, step: int, entry: Any) -> None:
-        self.attempts.record(self.key, step, entry)
+        self.attempts.record(self.key, step, entry, is_last=step == self._journal_length)
+        self._journal_length = step + 1
 
 
 class GradingMeter(UnitMeter, Unsupervised):
@@ -162,7 +170,7 @@ class RunRecorder(GradingRecorder):
 
     def attempt(self, make: Callable[[AttemptControl], Attempt]) -> Attempt:
         control, attempts = self._control, self._control.attempts
-        if kept := attempts.get(control.key):
+        if not control.is_new and (kept := attempts.get(control.key)):
             self._report("started")
             return kept
         with control.limit.queueing(control):
