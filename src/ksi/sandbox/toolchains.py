@@ -46,7 +46,15 @@ def toolchains_for(*commands: str) -> list[str]:
         with suppress(ValueError):  # The shell will report the open quotation mark.
             words += (part.removeprefix("./") for word in lexer for part in word.split())
     names = dict.fromkeys(name for word in words for name in _NEEDED_BY.get(word, ()))
-    return [it for it in names if shutil.which(it) and _program_folders(it, os.environ["PATH"])]
+    return [it for it in names if (found := shutil.which(it)) and not _works_as_it_is(Path(found))]
+
+
+def _works_as_it_is(program: Path) -> bool:
+    """A sandbox has all of /usr, but not the settings of a version manager."""
+    is_shown = all(
+        it.is_relative_to("/usr") for it in (program.parent.resolve(), program.resolve())
+    )
+    return is_shown and _behind_version_manager(program) == program
 
 
 @cache
