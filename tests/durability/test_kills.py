@@ -14,7 +14,7 @@ from support.served_loop import results
 
 from ksi.cli import main
 
-PHASES = ("start", "seed", "attempt", "grade", "task_forum", "cross_task_forum", "distill")
+PHASES = ("start", "attempt", "grade", "task_forum", "cross_task_forum", "distill")
 
 
 @pytest.fixture(scope="module")
