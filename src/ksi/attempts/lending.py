@@ -77,7 +77,8 @@ class Deadline:
         if self._control.seconds_left() is None:
             return work()
         outcome = on_a_thread(work)
-        while not wait([outcome], _POLL_SEC).done:
+        # The deadline only ever moves later, so there is nothing to check before it.
+        while not wait([outcome], max(self._control.seconds_left() or 0, _POLL_SEC)).done:
             overdue_sec = -(self._control.seconds_left() or 0)
             if not self._pauses and overdue_sec > (_GRACE_SEC if self._is_watched else 0):
                 self._is_over = True
