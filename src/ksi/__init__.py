@@ -25,6 +25,7 @@ from ksi.runtime.registry import RuntimeSpec, register_runtime
 from ksi.tasks.registry import TaskSourceSpec, register_task_source
 
 if TYPE_CHECKING:
+    from ksi.experiments.evaluate import aevaluate, evaluate
     from ksi.experiments.improve import Improvement, aimprove, improve
     from ksi.report.knowledge import Knowledge, load_knowledge
 
@@ -47,9 +48,11 @@ __all__ = [
     "TaskSourceSpec",
     "TaskSpec",
     "TaskTrace",
+    "aevaluate",
     "aimprove",
     "build_evaluator",
     "build_runtime",
+    "evaluate",
     "improve",
     "load_knowledge",
     "register_evaluator",
@@ -62,7 +65,9 @@ __all__ = [
 _IMPORTED_ON_USE = {
     "Improvement": "ksi.experiments.improve",
     "Knowledge": "ksi.report.knowledge",
+    "aevaluate": "ksi.experiments.evaluate",
     "aimprove": "ksi.experiments.improve",
+    "evaluate": "ksi.experiments.evaluate",
     "improve": "ksi.experiments.improve",
     "load_knowledge": "ksi.report.knowledge",
 }

@@ -1,6 +1,6 @@
 """The records that pass between KSI and its plugins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -64,7 +64,8 @@ class RuntimeResult:
     """What a runtime or an application returns. `tool_trace` and `runtime_meta` must be JSON.
 
     `messages` is a conversation in OpenAI's or Anthropic's format, and becomes steps of
-    `tool_trace`. `usage` is a response, its `usage`, or a list of these, and becomes spend.
+    `tool_trace`. An application with several prompts gives a dict of them, by the name of the step.
+    `usage` is a response, its `usage`, or a list of these, and becomes spend.
     With an `error`, the attempt is stored with its steps, and gets no verdict.
     """
 
@@ -72,7 +73,7 @@ class RuntimeResult:
     tool_trace: list[dict[str, Any]] = field(default_factory=list)
     runtime_meta: dict[str, Any] = field(default_factory=dict)
     token_usage: TokenUsage = field(default_factory=TokenUsage)
-    messages: Sequence[Any] = ()
+    messages: Sequence[Any] | Mapping[str, Any] = ()
     usage: Any = None
     error: str | None = None
 

@@ -4,13 +4,14 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from support.application_rig import TEST, TRAIN, app, metric, teacher
 from support.model_server import Call, ModelServer
 from support.plugin_rig import ROOT
-from support.served_loop import schema_name, with_citing_forums
+from support.served_loop import schema_name
 
 import ksi
 from ksi.memory.store import open_experiment
@@ -34,12 +35,12 @@ def analyst(asked):
 def script(asked):
     if asked.schema and schema_name(asked) == "Distillation":
         return {"operations": [{"op": "add", "text": LESSON, "evidence": [1]}]}
-    return with_citing_forums(analyst)(asked)
+    return analyst(asked) if asked.tools else LESSON
 
 
-@pytest.fixture
-def server(monkeypatch):
-    shutil.copytree(ROOT / "examples/text_to_sql", ".", dirs_exist_ok=True)
+@contextmanager
+def serving(example, script, monkeypatch):
+    shutil.copytree(ROOT / "examples" / example, ".", dirs_exist_ok=True)
     with ModelServer(script) as server:
         for name, value in server.environment("openai").items():
             if name.startswith("OPENAI"):
@@ -48,16 +49,68 @@ def server(monkeypatch):
     assert server.rejected == []
 
 
+@pytest.fixture
+def server(monkeypatch):
+    with serving("text_to_sql", script, monkeypatch) as server:
+        yield server
+
+
 def test_the_example_runs_as_a_script_and_its_folder_serves_the_lesson(server):
     assert len([line for line in Path("improve.py").read_text().splitlines() if line]) <= 6
     done = subprocess.run([sys.executable, "improve.py"], capture_output=True, text=True)
 
     assert VERDICT in done.stdout, done.stderr
     assert LESSON in ksi.load_knowledge("lessons").for_task("How many orders came in May?")
-    assert any(asked.schema and "run_sql: SELECT" in asked.text for asked in server.requests)
+    assert any("run_sql: SELECT" in asked.text for asked in server.requests)
     with open_experiment() as experiment:
         spend = experiment.ledger.total()
     assert (spend.calls, bool(spend.cost_usd)) == (len(server.billed), True)
+
+
+STEP_LESSONS = {
+    "route": "Damage in transit goes to claims.",
+    "decide": "Offer a voucher for lateness.",
+    "draft": "Sign as The Kitchen Desk.",
+}
+HARMFUL = "Always refund."
+
+
+def desk(asked):
+    """The three steps, which follow their lessons, and a learner that writes one at a time."""
+    knows = {step: text in asked.system for step, text in STEP_LESSONS.items()}
+    if asked.system.startswith("Name the queue"):
+        is_claim = knows["route"] and "broken" in asked.last
+        return "claims" if is_claim else "shipping" if "arrived" in asked.last else "quality"
+    if asked.system.startswith("Name the remedy"):
+        is_late = knows["decide"] and "late" in asked.last
+        return "refund" if HARMFUL in asked.system else "voucher" if is_late else "replacement"
+    if asked.system.startswith("Write a reply"):
+        return "We are sorry." + " The Kitchen Desk" * knows["draft"]
+    if not asked.schema:
+        return "Be careful."
+    new = [(step, text) for step, text in STEP_LESSONS.items() if text not in asked.text]
+    return {"operations": [{"op": "add", "text": text, "step": step} for step, text in new[:1]]}
+
+
+def test_each_of_three_steps_gets_its_own_lesson_and_a_harmful_edit_fails_the_test(monkeypatch):
+    def run(*arguments):
+        return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+    with serving("support_desk", desk, monkeypatch) as server:
+        done = run("improve.py")
+        assert VERDICT in done.stdout, done.stderr
+        read = next(asked.text for asked in server.requests if asked.schema)
+        assert all(f'system prompt of "{step}"' in read for step in STEP_LESSONS)
+        assert 'in "route") shipping' in read
+        served = ksi.load_knowledge("lessons").for_task("My cup arrived late.")
+        for step, text in STEP_LESSONS.items():
+            assert served.for_step(step).splitlines()[1:] == [f"- {text}"]
+        assert run("-m", "pytest", "test_lessons.py").returncode == 0
+
+        for file in Path("lessons").rglob("*.md"):
+            file.write_text(file.read_text().replace(STEP_LESSONS["decide"], HARMFUL))
+        failed = run("-m", "pytest", "test_lessons.py")
+        assert "AssertionError: On 12 hold-outs" in failed.stdout
 
 
 CELL = """

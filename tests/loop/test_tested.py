@@ -37,7 +37,6 @@ def improve(app, model, train=NUMBERS, metric=lambda number, output: output == "
         metric,
         train,
         model=model,
-        improvement_strategy="tested",
         max_concurrent_forum_tasks=1,
         progress=False,
         **settings,

@@ -16,12 +16,14 @@ def metric(example, output):
 
 
 def teacher(*operations):
-    """A model whose every distillation proposes these operations, by default the lesson."""
+    """A model that always proposes these operations, by default the lesson."""
     operations = [
         {"evidence": [1], **each} for each in operations or [{"op": "add", "text": LESSON}]
     ]
 
     def script(prompt):
+        if not prompt.schema:
+            return "".join(f"<lesson>{each['text']}</lesson>" for each in operations)
         return {"operations": operations} if prompt.schema == "Distillation" else None
 
     return ScriptedModel(script)

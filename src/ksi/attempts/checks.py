@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from ksi.errors import InputError, PluginError
@@ -29,19 +30,20 @@ def checked_attempt(
     try:
         kept.usage = read_usage(result.token_usage if result.usage is None else result.usage)
         kept.token_usage = sum((charge.usage for charge in kept.usage), TokenUsage())
-        transcript = _transcript(result)
-        steps = as_json(transcript.steps, "tool_trace")
+        transcripts = _transcripts(result)
+        steps = as_json(_steps_of(transcripts), "tool_trace")
         kept.tool_trace = [_of_type(step, dict, "a step") for step in steps]
         meta = _of_type(result.runtime_meta, dict, "runtime_meta")
         kept.runtime_meta = as_json(meta, "runtime_meta")
-        if prompts := opening_prompts(transcript, memory):
+        prompts = [it for key, each in transcripts.items() for it in _prompts(each, memory, key)]
+        if prompts:
             kept.runtime_meta[PROMPTS_KEY] = prompts
     except InputError as error:
         return Attempt(kept, error=blame("runtime", runtime, PluginError(error), name))
     return Attempt(kept, error=str(result.error) if result.error else None)
 
 
-def opening_prompts(transcript: Transcript, memory: str, step: str = "") -> list[dict[str, str]]:
+def _prompts(transcript: Transcript, memory: str, step: str) -> list[dict[str, str]]:
     """Return what the model was told before its first reply, less the memory that KSI served."""
     texts = {"system": transcript.system, "user": transcript.prompt}
     return [
@@ -51,14 +53,34 @@ def opening_prompts(transcript: Transcript, memory: str, step: str = "") -> list
     ]
 
 
-def _transcript(result: RuntimeResult) -> Transcript:
-    """Chat messages become steps, also where they were given as the `tool_trace`."""
+def _transcripts(result: RuntimeResult) -> dict[str, Transcript]:
+    """Return the transcript of each named step of an application, after that of the rest as "".
+
+    Chat messages become steps, also where they were given as the `tool_trace`.
+    """
     given = _of_type(result.tool_trace, list, "tool_trace")
     traced = read_messages(given) if are_messages(given) else Transcript(steps=given)
-    said = read_messages(result.messages or ())
-    return Transcript(
-        traced.system + said.system, traced.prompt + said.prompt, traced.steps + said.steps
-    )
+    messages = result.messages or ()
+    if isinstance(messages, Mapping) and "role" not in messages:
+        named = {str(name): _read_step(each) for name, each in messages.items()}
+        return {"": traced} | named
+    said = read_messages(messages)
+    parts = traced.system + said.system, traced.prompt + said.prompt, traced.steps + said.steps
+    return {"": Transcript(*parts)}
+
+
+def _read_step(given: Any) -> Transcript:
+    """A text alone is what the step replied."""
+    is_reply = isinstance(given, str)
+    return read_messages([{"role": "assistant", "content": given}] if is_reply else given)
+
+
+def _steps_of(transcripts: Mapping[str, Transcript]) -> list[Any]:
+    return [
+        entry | {"step": name} if name else entry
+        for name, transcript in transcripts.items()
+        for entry in transcript.steps
+    ]
 
 
 def _of_type(value: Any, expected: type, what: str) -> Any:

@@ -4,20 +4,22 @@ import json
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 from ksi.attempts.checks import checked_attempt
 from ksi.errors import BudgetExhausted, InputError, ProviderUnavailable, RunStopped
 from ksi.experiments.calls import Calls, outage_of
-from ksi.experiments.examples import as_text, fields_of
+from ksi.experiments.examples import as_text, fields_of, own_copy
+from ksi.knowledge.memory_builder import BY_STEP
+from ksi.knowledge.selector import LessonText
 from ksi.memory.database import encode
 from ksi.memory.ledger import CUT_SHORT
-from ksi.models import EvalResult, RuntimeResult, TaskSpec
+from ksi.models import PROMPTS_KEY, EvalResult, RuntimeResult, TaskSpec
 from ksi.orchestrator.run import Run
 from ksi.protocols import AttemptControl
 from ksi.text import describe
@@ -25,11 +27,12 @@ from ksi.text.redaction import redact
 
 log = logging.getLogger(__name__)
 
-App = Callable[[Any, str], Any]
+App = Callable[[Any, LessonText], Any]
 Metric = Callable[[Any, Any], Any]
 
 APP_CALLS_KEY = "app_calls"
 _VERDICT_KEY = "verdict"
+_NOT_REPORTED = "[This step asked for its lessons. What it did is not reported.]"
 _FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 0.25, 60.0
 # So many examples in a row show that the fault is general, and not one example's.
 _EXAMPLES_IN_A_ROW = 3
@@ -68,6 +71,22 @@ class _Answer:
     result: RuntimeResult
 
 
+class _Lessons(LessonText):
+    """The text for one attempt. It records which steps ask for theirs."""
+
+    steps_asked: list[str]
+
+    def __new__(cls, text: str = "", by_step: Mapping[str, str] | None = None) -> Self:
+        self = super().__new__(cls, text, by_step)
+        self.steps_asked = []
+        return self
+
+    def for_step(self, step: str) -> str:
+        text = super().for_step(step)
+        self.steps_asked.append(step)
+        return text
+
+
 class Application:
     """Calls the app and then the metric, which needs the very object that the app returned."""
 
@@ -83,13 +102,12 @@ class Application:
     ) -> None:
         self._app, self._metric = app, metric
         self._examples = examples
-        self._as_given = {task_id: _copy(each) for task_id, each in examples.items()}
         self._calls = calls
         self._max_calls = max_calls
         self._lock = threading.Lock()
         self._in_outage: dict[str, set[str]] = {"application": set(), "metric": set()}
         self._metric_faults, self._has_scored = 0, False
-        self._warned_of: set[type] = set()
+        self._warned_of: set[object] = set()
 
     def start(self, run: Run) -> None:
         self._run = run
@@ -100,8 +118,8 @@ class Application:
         self, *, task: TaskSpec, agent_seed_package: dict[str, Any], **kwargs: Any
     ) -> RuntimeResult:
         control = kwargs["control"]
-        example, result = self._unspoiled(task.id), RuntimeResult("")
-        lessons = agent_seed_package.get("memory_md", "")
+        example, result = own_copy(self._examples[task.id]), RuntimeResult("")
+        lessons = _Lessons(agent_seed_package.get("memory_md", ""), agent_seed_package.get(BY_STEP))
         try:
             answer = self._answer(task.id, example, lessons, control)
             result = answer.result
@@ -112,12 +130,9 @@ class Application:
             verdict = self._failure(raised.error)
         return replace(result, runtime_meta=result.runtime_meta | {_VERDICT_KEY: verdict})
 
-    def _unspoiled(self, task_id: str) -> Any:
-        """An app may append to an example's messages, which its next attempt must not see."""
-        example, as_given = self._examples[task_id], self._as_given[task_id]
-        return example if _is_like(example, as_given) else _copy(as_given)
-
-    def _answer(self, task_id: str, example: Any, lessons: str, control: AttemptControl) -> _Answer:
+    def _answer(
+        self, task_id: str, example: Any, lessons: _Lessons, control: AttemptControl
+    ) -> _Answer:
         """An output that JSON can hold is journalled, so a stop in the metric costs no new call."""
         if journal := control.journal():
             return _Answer(journal[0]["output"], RuntimeResult(**journal[0]["result"]))
@@ -132,13 +147,14 @@ class Application:
             control.charge(CUT_SHORT)
             raise
         answer = self._read(returned, lessons, control)
+        self._note_steps(answer.result, lessons.steps_asked)
         if _survives_the_store(answer.output):
             kept = ("output", "tool_trace", "runtime_meta")
             result = {key: value for key, value in asdict(answer.result).items() if key in kept}
             control.record(0, {"output": answer.output, "result": result})
         return answer
 
-    def _read(self, returned: Any, lessons: str, control: AttemptControl) -> _Answer:
+    def _read(self, returned: Any, lessons: _Lessons, control: AttemptControl) -> _Answer:
         if not isinstance(returned, RuntimeResult):
             return _Answer(returned, RuntimeResult(as_text(returned)))
         with_text = replace(returned, output=as_text(returned.output))
@@ -157,6 +173,15 @@ class Application:
         kept = RuntimeResult(result.output, result.tool_trace, result.runtime_meta)
         return _Answer(returned.output, kept)
 
+    def _note_steps(self, result: RuntimeResult, asked: Sequence[str]) -> None:
+        """Have the learner know each step that asked for its lessons, even with no messages."""
+        entries = [*result.runtime_meta.get(PROMPTS_KEY, ()), *result.tool_trace]
+        reported = {str(each["step"]) for each in entries if each.get("step")}
+        for name in (each for each in dict.fromkeys(asked) if each not in reported):
+            result.tool_trace.append({"type": "message", "text": _NOT_REPORTED, "step": name})
+        for name in reported - set(asked) if asked else ():
+            self._warn_once(name, f"the step {name!r} has messages, but never calls for_step")
+
     def _verdict(
         self, task_id: str, example: Any, output: Any, control: AttemptControl
     ) -> EvalResult:
@@ -164,13 +189,20 @@ class Application:
         try:
             returned = self._with_retries("metric", call, task_id, control)
         except _Raised as raised:
-            error = raised.error
-            self._metric_faults += 1
-            if not self._has_scored and self._metric_faults >= _EXAMPLES_IN_A_ROW:
-                raise MetricError(f"the metric keeps raising {describe(error)}") from error
-            raise _NoVerdict(f"the metric raised {describe(error)}") from error
+            cause = describe(raised.error)
+            raise self._metric_fault(f"raised {cause}", f"raising {cause}") from raised.error
+        if (verdict := _read_verdict(returned)) is None:
+            cause = f"{returned!r:.120}, which has no score"
+            raise self._metric_fault(f"returned {cause}", f"returning {cause}. {_FORMS}")
         self._has_scored = True
-        return _read_verdict(returned)
+        return verdict
+
+    def _metric_fault(self, once: str, always: str) -> Exception:
+        """One example stays unscored, unless the metric has never given a score."""
+        self._metric_faults += 1
+        if not self._has_scored and self._metric_faults >= _EXAMPLES_IN_A_ROW:
+            return MetricError(f"the metric keeps {always}")
+        return _NoVerdict(f"the metric {once}")
 
     def _with_retries(
         self, name: str, call: Callable[[], Any], task_id: str, control: AttemptControl
@@ -192,7 +224,7 @@ class Application:
                     is_general = task_id in affected and len(affected) >= _EXAMPLES_IN_A_ROW
                     kind = ProviderUnavailable if is_general else _NoVerdict
                     raise kind(f"the {name} kept raising {redact(describe(error))}") from error
-                self._warn_once(error, f"trying the {name} again after")
+                self._warn_once(type(error), f"trying the {name} again after {describe(error)}")
                 pause = max(outage.retry_after or 0, _FIRST_RETRY_SEC * 2**retry)
                 control.wait(min(pause, _LONGEST_RETRY_SEC))
                 retry += 1
@@ -216,14 +248,14 @@ class Application:
 
     def _failure(self, error: Exception) -> EvalResult:
         self._run.cancellation.raise_if_interrupted()
-        self._warn_once(error, "an attempt scores 0, since the application raised")
         feedback = f"The application raised {describe(error)}"
+        self._warn_once(type(error), f"an attempt scores 0. {feedback}")
         return {"native_score": 0.0, "status": "raised", "feedback": feedback}
 
-    def _warn_once(self, error: Exception, introduction: str) -> None:
-        if type(error) not in self._warned_of:
-            self._warned_of.add(type(error))
-            log.warning("%s %s", introduction, redact(describe(error)))
+    def _warn_once(self, topic: object, message: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            log.warning("%s", redact(message))
 
 
 class MetricVerdict:
@@ -236,11 +268,12 @@ class MetricVerdict:
         return dict(runtime_meta.get(_VERDICT_KEY, too_slow))
 
 
-def _read_verdict(returned: object) -> EvalResult:
+def _read_verdict(returned: object) -> EvalResult | None:
+    """None if the metric gave no score, as with None or NaN. A score off the scale is raised."""
     fields = _as_fields(returned)
     score, feedback = _number(fields.pop("score", None)), fields.pop("feedback", None)
-    if score is None:
-        raise MetricError(f"the metric returned {returned!r:.120}, which has no score. {_FORMS}")
+    if score is None or not math.isfinite(score):
+        return None
     if not 0 <= round(score, _SCORE_DIGITS) <= 1:
         raise MetricError(
             f"the metric gave the score {score:g}. Scale it to run from 0 (worst) to 1 (best)"
@@ -278,22 +311,6 @@ def _number(value: Any) -> float | None:
     return float(value) if isinstance(value, Real | Decimal) else None
 
 
-def _copy(value: Any) -> Any:
-    """Only dicts and lists are copied. Another object may hold a connection or the like."""
-    if type(value) is dict:
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if type(value) is list else value
-
-
-def _is_like(value: Any, copy: Any) -> bool:
-    """`==` would not do, since arrays give no single answer to it."""
-    if type(value) is type(copy) is dict:
-        return value.keys() == copy.keys() and all(_is_like(value[key], copy[key]) for key in copy)
-    if type(value) is type(copy) is list:
-        return len(value) == len(copy) and all(map(_is_like, value, copy))
-    return value is copy
-
-
 def _survives_the_store(value: Any) -> bool:
     try:
         return _is_plain(value) and bool(json.loads(encode(value)) == value)
@@ -306,4 +323,4 @@ def _is_plain(value: Any) -> bool:
         return all(type(key) is str and _is_plain(item) for key, item in value.items())
     if type(value) is list:
         return all(map(_is_plain, value))
-    return type(value) in (str, int, float, bool, type(None))
+    return type(value) in (str, _Lessons, int, float, bool, type(None))

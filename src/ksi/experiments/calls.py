@@ -12,11 +12,14 @@ from typing import Any
 
 from ksi.errors import AuthenticationFailure, ProviderUnavailable, TransientError
 from ksi.llm.faults import Fault
+from ksi.text.redaction import redact
 
-# The errors of openai, anthropic, httpx, requests and aiohttp, by name so as to import none.
+# Errors of openai, anthropic, DSPy, httpx, requests and aiohttp, by name so as to import none.
 _UNREACHABLE = {"APIConnectionError", "ClientConnectionError", "ConnectionError", "NetworkError"}
-_UNREACHABLE |= {"RemoteProtocolError"}
-_TIMED_OUT = {"APITimeoutError", "Timeout", "TimeoutError", "TimeoutException"}
+_UNREACHABLE |= {"LMServerError", "LMTransportError", "RemoteProtocolError", "gaierror"}
+_TIMED_OUT = {"APITimeoutError", "LMTimeoutError", "Timeout", "TimeoutError", "TimeoutException"}
+_OF_A_MODEL = {"APIStatusError", "LMProviderError", "ModelHTTPError"}
+_REFUSED_ACCOUNT = {"LMAuthError", "LMBillingError"}
 _STOPS = {
     "key": AuthenticationFailure,
     "credit": AuthenticationFailure,
@@ -28,8 +31,9 @@ _STOP_GRACE_SEC = 2.0
 class Calls:
     """Each call sees the context variables of this object's maker. Async ones run on `loop`."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self) -> None:
         self._context = contextvars.copy_context()
         self._running: set[Future[Any]] = set()
 
@@ -39,7 +43,7 @@ class Calls:
             returned = context.run(function, *arguments)
         if not inspect.isawaitable(returned):
             return returned
-        future = context.run(asyncio.run_coroutine_threadsafe, _awaited(returned), self._loop)
+        future = context.run(asyncio.run_coroutine_threadsafe, _awaited(returned), self.loop)
         self._running.add(future)
         try:
             return future.result()
@@ -93,32 +97,39 @@ class Outage:
 
 
 def outage_of(error: BaseException) -> Outage | None:
-    """None for a failure of the function itself. A refused key or an unknown model is raised."""
+    """None for a failure of the function itself. A refused key or an unknown model is raised.
+
+    A framework may wrap its client's error in one of its own, so every cause is looked at.
+    """
+    outages = []
     for each in _causes(error):
-        names = {kind.__name__ for kind in type(each).__mro__}
-        if fault := _http_fault(each):
-            # Any service may answer 401 or 404. Only a model's SDK means its model by that.
-            if fault.kind in _STOPS and "APIStatusError" in names:
-                raise _STOPS[fault.kind](f"a model call of yours was refused: {fault}") from error
-            return Outage(fault.retry_after) if fault.kind in ("crowded", "outage") else None
-        if names & _TIMED_OUT:
-            return Outage(is_timeout=True)
+        names, fault = {kind.__name__ for kind in type(each).__mro__}, _http_fault(each)
+        # Any service may answer 401 or 404. Only a model's SDK means its model by that.
+        stop = _STOPS.get(fault.kind) if fault and names & _OF_A_MODEL else None
+        if stop := AuthenticationFailure if names & _REFUSED_ACCOUNT else stop:
+            refusal = redact(str(fault or each))
+            raise stop(f"a model call of yours was refused: {refusal}") from error
         is_rate_limit = any("RateLimit" in name for name in names)
-        if is_rate_limit or names & _UNREACHABLE or isinstance(each, TransientError):
-            return Outage()
-    return None
+        if fault:
+            if fault.kind in ("crowded", "outage", "key", "credit"):
+                outages.append(Outage(fault.retry_after))
+        elif names & _TIMED_OUT:
+            outages.append(Outage(is_timeout=True))
+        elif is_rate_limit or names & _UNREACHABLE or isinstance(each, TransientError):
+            outages.append(Outage())
+    return outages[0] if outages else None
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen: list[BaseException] = []
-    while error is not None and error not in seen:
-        yield error
-        seen.append(error)
-        if isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        else:
-            reason = getattr(error, "reason", None)  # Where urllib keeps the cause.
-            error = reason if isinstance(reason, BaseException) else error.__cause__
+def _causes(error: BaseException) -> list[BaseException]:
+    found = [error]
+    for each in found:
+        causes = [
+            *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()),
+            getattr(each, "reason", None),  # Where urllib keeps the cause.
+            each.__cause__ if each.__suppress_context__ else each.__context__,
+        ]
+        found += [it for it in causes if isinstance(it, BaseException) and it not in found]
+    return found
 
 
 def _http_fault(error: BaseException) -> Fault | None:

@@ -1,11 +1,14 @@
 """Turns the caller's examples into tasks."""
 
+import copy
 import dataclasses
 import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from enum import Enum
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -36,12 +39,12 @@ class Examples:
         ids = []
         for position, example in enumerate(_listed(examples, name)):
             prompt, fields = self._prompt(example, f"{name}[{position}]"), fields_of(example)
-            content = digest(prompt, _stable_json(fields))
-            task_id = f"ex-{content[:8]}"
+            task_id = f"ex-{digest(prompt, _stable_json(fields))[:8]}"
             self._copies[task_id] += 1
             if self._copies[task_id] > 1:
                 task_id += f"-{self._copies[task_id]}"
             self.by_id[task_id] = example
+            content = digest(prompt, _whole_json(fields or example))
             metadata = {"answer_only": True, COLUMNS_KEY: _columns(fields), EXAMPLE_KEY: content}
             self.tasks.append(TaskSpec(task_id, prompt=prompt, metadata=metadata))
             ids.append(task_id)
@@ -74,6 +77,26 @@ def fields_of(value: Any) -> dict[str, Any]:
     else:
         names = getattr(value, "_fields", None) or getattr(value, "__dict__", ())
     return {name: getattr(value, name) for name in names if not name.startswith("_")}
+
+
+def own_copy(value: Any, *, is_example: bool = True) -> Any:
+    """Copy an example deeply. What cannot be copied, such as a connection, is shared."""
+    with suppress(Exception):
+        return copy.deepcopy(value)
+    part = partial(own_copy, is_example=False)
+    if type(value) in (list, tuple):
+        return type(value)(map(part, value))
+    if isinstance(value, dict):
+        duplicate = copy.copy(value)
+        duplicate.update({key: part(item) for key, item in value.items()})
+        return duplicate
+    if is_example or dataclasses.is_dataclass(value):
+        with suppress(Exception):
+            duplicate = copy.copy(value)
+            for name, item in fields_of(value).items():
+                object.__setattr__(duplicate, name, part(item))
+            return duplicate
+    return value
 
 
 def as_text(value: object) -> str:
@@ -123,6 +146,22 @@ def _stable_json(fields: dict[str, Any]) -> str:
         return json.dumps(sorted(fields.items()), default=stand_in, skipkeys=True)
     except ValueError as error:
         raise InputError(f"an example must not contain itself: {error}") from error
+
+
+def _whole_json(example: object) -> str:
+    """All that an example holds, to tell a copy from an example that only has the same input."""
+
+    def stand_in(value: object) -> object:
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if hasattr(value, "to_csv"):  # A data frame prints only some of its rows.
+            return value.to_csv()
+        return [type(value).__name__, fields_of(value) or repr(value)]
+
+    try:
+        return json.dumps(example, default=stand_in, sort_keys=True)
+    except (TypeError, ValueError, RecursionError):
+        return repr(example)
 
 
 def _columns(fields: dict[str, Any]) -> dict[str, Any]:

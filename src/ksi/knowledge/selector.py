@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from ksi.errors import InputError
 from ksi.knowledge.lesson_set import Layout, LessonSet
@@ -31,7 +32,7 @@ class LessonText(str):
 
     by_step: Mapping[str, str]
 
-    def __new__(cls, text: str = "", by_step: Mapping[str, str] | None = None) -> "LessonText":
+    def __new__(cls, text: str = "", by_step: Mapping[str, str] | None = None) -> Self:
         self = super().__new__(cls, text)
         self.by_step = by_step or {}
         return self

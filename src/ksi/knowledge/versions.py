@@ -92,13 +92,13 @@ def _shareable(lesson: Lesson, situations: Sequence[str], evidence: bool) -> Les
     if not (lesson.trials or lesson.evidence):
         return lesson
     trials = tuple(
-        trial.model_copy(update={"task_ids": tuple(map(_anonymous, trial.task_ids))})
+        trial.model_copy(update={"task_ids": tuple(map(anonymous_id, trial.task_ids))})
         for trial in lesson.trials
     )
     return lesson.model_copy(update={"evidence": lesson.evidence * evidence, "trials": trials})
 
 
-def _anonymous(task_id: str) -> str:
+def anonymous_id(task_id: str) -> str:
     return task_id if task_id.startswith("#") and len(task_id) == 7 else f"#{digest(task_id)[:6]}"
 
 

@@ -149,6 +149,14 @@ class Attempts(Table):
         here = "experiment = ?1 AND generation = ?2 AND purpose = ?3"
         self.query(f"UPDATE uses SET purpose = 'set_aside' WHERE {here}", generation, GENERATION)
 
+    def set_aside_holdouts(self) -> None:
+        """Do the same for the hold-outs' attempts of all generations."""
+        self.query(
+            "UPDATE uses SET purpose = 'set_aside' WHERE experiment = ?1 AND purpose = ?2"
+            " AND task_id IN (SELECT id FROM tasks WHERE experiment = ?1 AND holdout)",
+            GENERATION,
+        )
+
     def next_repeats(self) -> dict[tuple[str, str], int]:
         """By task and memory, the first repeat that no use has taken."""
         sql = "SELECT task_id, memory, max(repeat) FROM uses WHERE experiment = ?1 GROUP BY 1, 2"

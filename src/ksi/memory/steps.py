@@ -16,6 +16,9 @@ SERVED_VERSIONS = "served-versions"
 WRITTEN_MEMORY = "written-memory"
 """Marks that a strategy or a model wrote agents' memory, so that no served text was measured."""
 
+EVALUATION = "evaluation"
+"""Holds the two versions that `ksi.evaluate` compared, and the keys of each one's attempts."""
+
 IMPORTED_RETRIEVAL = "imported-retrieval"
 """Holds the budget and the kind of search of the folder or bundle that the run began with."""
 

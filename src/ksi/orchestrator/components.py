@@ -61,18 +61,19 @@ class Components:
         self.source = source if source and source.name else get_task_source_spec(config.task_source)
         if evaluator is None:
             evaluator = config.evaluator or self.source.default_evaluator
+        has_runtime = with_agent or runtime is not None
         runtime = config.runtime if runtime is None else runtime
         self.config: GenerationConfig = FrozenConfig.of(
             config,
             evaluator=name_of(evaluator, EVALUATORS, Evaluator),
-            runtime=name_of(runtime, RUNTIMES, RuntimeExecutor) if with_agent else config.runtime,
+            runtime=name_of(runtime, RUNTIMES, RuntimeExecutor) if has_runtime else config.runtime,
             model=llm if isinstance(llm, str) else config.model,
         )
         self.args = self.config.to_args()
         self.cancellation = Cancellation(on_interrupt=self._abort)
         self.spend_limit = SpendLimit(self.config, self.cancellation)
         self._tasks, self._cleanup, self._with_agent = tasks, cleanup, with_agent
-        named = {"runtime": runtime if with_agent else stand_in(with_reference=True)}
+        named = {"runtime": runtime if has_runtime else stand_in(with_reference=True)}
         self._given: dict[str, Any] = {
             seam: part
             for seam, part in (named | {"evaluator": evaluator, "llm": llm}).items()

@@ -44,14 +44,21 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
                 "ending after generation %d: %s", generation, outcome["reason"] or "no task left"
             )
             break
-    if _has_new_lessons(run) if always_measures else run.config.measure_final_lessons:
+    if not _have_scores(run, 1, holdouts):  # They were set aside, since the application changed.
+        _attempt_all(run, 1, strategy, holdouts)
+    if _is_unmeasured(run, holdouts) if always_measures else run.config.measure_final_lessons:
         _measure_final_lessons(run, strategy, holdouts)
 
 
-def _has_new_lessons(run: Run) -> bool:
+def _have_scores(run: Run, generation: int, tasks: list[StoredTask]) -> bool:
+    graded = {each.task_id for each in run.experiment.attempts.scores(generation)}
+    return all(task.id in graded for task in tasks)
+
+
+def _is_unmeasured(run: Run, holdouts: list[StoredTask]) -> bool:
     last = run.experiment.finished_generations
     before, after = (lessons_after(run.experiment, each) for each in (last - 1, last))
-    return before.version != after.version
+    return before.version != after.version or not _have_scores(run, last, holdouts)
 
 
 def _measure_final_lessons(

@@ -125,16 +125,21 @@ def _usages(spends: dict[Any, Spend]) -> dict[Any, dict[str, int]]:
 
 
 def metrics_of(experiment: Experiment, generation: int) -> dict[str, float]:
-    """A training task counts with its latest attempt, so that those solved earlier still count.
+    """`train/` and `holdout/` rest on this generation's attempts, and need one of every task.
 
-    Tokens and dollars are totals so far. A figure that is not known is left out.
+    A solved training task is not attempted again. `train_best/` has each task's best attempt so
+    far, with whatever lessons. Tokens and dollars are totals. What is not known is left out.
     """
     tasks, spend = experiment.tasks.by_id, experiment.ledger.total()
     scores = [each for each in experiment.attempts.scores() if each.generation <= generation]
-    latest = {each.task_id: each for each in scores}.values()
+    best = {each.task_id: each for each in scores if not tasks[each.task_id].holdout}
+    best |= experiment.attempts.best(generation)
+    fresh = [each for each in scores if each.generation == generation and not each.carried_from]
+    training = [each for each in fresh if each.task_id in best]
     metrics = {
-        **_means(experiment, "train", [s for s in latest if not tasks[s.task_id].holdout]),
-        **_means(experiment, "holdout", [s for s in latest if tasks[s.task_id].holdout]),
+        **_means(experiment, "train", training if len(training) == len(best) else []),
+        **_means(experiment, "train_best", list(best.values())),
+        **_means(experiment, "holdout", [each for each in fresh if each.task_id not in best]),
         "lessons": len(experiment.lessons.active(generation)),
         "tokens": spend.usage.total,
     }

@@ -21,7 +21,7 @@ from ksi.memory.steps import WRITTEN_MEMORY
 from ksi.memory.store import Experiment
 from ksi.report.choosing import open_chosen
 from ksi.report.terminal import command_line
-from ksi.report.verdict import effect_of, how_to_try
+from ksi.report.verdict import Effect, effect_of, how_to_try
 from ksi.text import counted
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,14 @@ class Knowledge:
     def measurement(self) -> str:
         """What hold-outs showed of this version, or else that it is untried and how to try it."""
         return self._chosen.summary
+
+    def measured(self, effect: Effect) -> "Knowledge":
+        """The same lessons with a later measurement, which `save` records and heeds."""
+        measurements = {**self._chosen.measurements, self.version: effect.summary}
+        objection = f"{effect.summary} It may do harm." if effect.does_harm else ""
+        objection = objection or self._chosen.objection
+        chosen = replace(self._chosen, measurements=measurements, objection=objection)
+        return Knowledge(chosen, evidence=self._evidence)
 
     def select(self, prompt: str, step: str | None = None) -> Selection:
         """The lessons for a new task, with what a log needs to tell them. No model is called."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any
 
@@ -10,13 +10,13 @@ from ksi.knowledge.acceptance import judge
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.versions import current_lessons, lessons_after, lessons_given_in, named_lessons
 from ksi.memory.ledger import Spend
-from ksi.memory.steps import WRITTEN_MEMORY
+from ksi.memory.steps import EVALUATION, WRITTEN_MEMORY
 from ksi.memory.store import Experiment
 from ksi.report.candidates import tried_changes
 from ksi.report.compare.arms import Arms, arms_of, is_trial
 from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair, compare
-from ksi.report.compare.contrast import Contrast, contrast
-from ksi.report.compare.outcomes import holdout_outcomes, measured_generation
+from ksi.report.compare.contrast import Contrast, Slices, contrast
+from ksi.report.compare.outcomes import Outcomes, holdout_outcomes, measured_generation, outcomes_of
 from ksi.report.compare.slices import slices_in
 from ksi.report.compare.wording import (
     Section,
@@ -34,7 +34,7 @@ from ksi.tasks.registry import TASK_SOURCES
 from ksi.text import counted, dollars, share
 
 _TASKS_LISTED, _VERSIONS_LISTED = 10, 3
-_NO_LESSONS = LessonSet().version
+_NO_LESSONS, _NO_RIVAL = LessonSet().version, "no lessons"
 _TITLES = {"holdout": "hold-out", "training": "training", "equal_spend": "at equal spend"}
 _EFFECTS = {
     "first": "better with the lessons",
@@ -95,21 +95,16 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Effect:
-    """What one version of a run's lessons did to its hold-outs: `generation` against generation 1.
+    """What one version of the lessons did to the hold-outs, against the `rival` lessons.
 
-    `seeded` means that generation 1 had imported lessons already. A version `does_harm` if the
-    hold-outs lost more than one standard error, as changes that validation takes back do.
+    A version `does_harm` if the hold-outs lost more than one standard error, as changes that
+    validation takes back do.
     """
 
-    generation: int
-    seeded: bool
     contrast: Contrast
     version: str
+    rival: str
     does_harm: bool
-
-    @property
-    def rival(self) -> str:
-        return "imported lessons" if self.seeded else "no lessons"
 
     @property
     def summary(self) -> str:
@@ -141,14 +136,38 @@ def effect_of(
     if generation is None:
         return None
     before, after = (holdout_outcomes(experiment, each) for each in (1, generation))
+    return effect_between(after, before, slices, version)
+
+
+def effect_between(
+    after: Outcomes, before: Outcomes, slices: Slices, version: str, rival: str | None = None
+) -> Effect | None:
+    """Set the outcomes with a version against those before it. None if they share no task."""
     paired = {task.id: [(after[task], before[task])] for task in after if task in before}
     if not paired:
         return None
-    seeded = any(each.memory_tokens for each in before.values())
-    found = contrast(paired, slices, favoured="first")
+    is_seeded = any(each.memory_tokens for each in before.values())
+    rival = rival or ("imported lessons" if is_seeded else _NO_RIVAL)
     scores = [(old.score or 0.0, new.score or 0.0) for ((new, old),) in paired.values()]
     does_harm = not judge(*zip(*scores, strict=True)).accepted
-    return Effect(generation, seeded, found, version, does_harm)
+    return Effect(contrast(paired, slices, favoured="first"), version, rival, does_harm)
+
+
+def evaluated_effect(experiment: Experiment, by: Sequence[str] = ()) -> Effect:
+    """What the lessons did in a finished `ksi.evaluate`."""
+    stored = experiment.steps.get(EVALUATION)
+    scores = {each.key: each for each in experiment.attempts.trials()}
+
+    def outcomes(keys: list[str], memory_tokens: int) -> Outcomes:
+        found = outcomes_of(experiment, [scores[each] for each in keys])
+        return {task: replace(each, memory_tokens=memory_tokens) for task, each in found.items()}
+
+    after, before = (outcomes(**each) for each in stored["sides"])
+    version, other = stored["versions"]
+    rival = _NO_RIVAL if other == _NO_LESSONS else f"version {other}"
+    effect = effect_between(after, before, slices_in(experiment, by), version, rival)
+    assert effect is not None
+    return effect
 
 
 def how_to_try(experiment: Experiment, version: str) -> str:
@@ -216,37 +235,48 @@ def run_verdict(
     experiment: Experiment, by: Sequence[str] = (), version: str | None = None
 ) -> Verdict:
     """The verdict on a version of a run's lessons, by default its result, or why there is none."""
+    if experiment.steps.has(EVALUATION):
+        return _evaluation_verdict(experiment, evaluated_effect(experiment, by))
     lessons = named_lessons(experiment, version)
     version = lessons.version
     effect = effect_of(experiment, by, version)
     if lessons.cross_task and not effect:
         return _untried_verdict(experiment, version)
     # If the hold-outs were given nothing, the contrast shows only chance.
-    if not (effect and (effect.seeded or effect.contrast.added_tokens > 0)):
+    if not (effect and (effect.rival != _NO_RIVAL or effect.contrast.added_tokens > 0)):
         headline = _why_unknown(experiment, is_measured=bool(effect))
         return Verdict(headline, list(_learning_lines(experiment, None)))
-    found = effect.contrast
-    tasks = found.means.score.tasks
-    headline = f"On {counted(tasks, 'hold-out')}: {_EFFECTS[found.better]}{exceptions(found)}."
-    if cost := cost_words(found):
-        headline += f" With them, a task {cost}."
-    before = effect.rival
-    lines = [
-        f"Version {version}, as learned by generation {effect.generation - 1}, against {before}.",
-        *_figures(found),
-        *_learning_lines(experiment, found),
-    ]
+    generation = _measured_versions(experiment)[version]
+    lines = list(_learning_lines(experiment, effect.contrast))
     if experiment.steps.has(WRITTEN_MEMORY):
         lines.append("Each memory was written from the lessons, so their exported text is untried.")
     if effect.does_harm:
         lines.append("This version scored lower, so saving or exporting it needs force.")
         lines += _other_versions(experiment, version)
     holdouts = sum(task.holdout for task in experiment.tasks.by_id.values())
-    copies = holdouts - len(holdout_outcomes(experiment, effect.generation))
+    copies = holdouts - len(holdout_outcomes(experiment, generation))
     if copies:
         lines.append(f"Hold-outs that are copies of another, and are not counted: {copies:,}.")
-    details = section(headline, found, ("with lessons", before), statements_of(experiment))
-    return Verdict(headline, lines, found, version, [details])
+    subject = f"Version {version}, as learned by generation {generation - 1},"
+    return _verdict_on(experiment, effect, subject, lines)
+
+
+def _evaluation_verdict(experiment: Experiment, effect: Effect) -> Verdict:
+    lines = ["This version scored lower, so it may do harm."] if effect.does_harm else []
+    if left_out := len(experiment.tasks.by_id) - effect.contrast.means.score.tasks:
+        lines.append(f"Left out, as copies or as used in learning: {counted(left_out, 'example')}.")
+    return _verdict_on(experiment, effect, f"Version {effect.version}", lines)
+
+
+def _verdict_on(experiment: Experiment, effect: Effect, subject: str, more: list[str]) -> Verdict:
+    found = effect.contrast
+    tasks = counted(found.means.score.tasks, "hold-out")
+    headline = f"On {tasks}: {_EFFECTS[found.better]}{exceptions(found)}."
+    if cost := cost_words(found):
+        headline += f" With them, a task {cost}."
+    lines = [f"{subject} against {effect.rival}.", *_figures(found), *more]
+    details = section(headline, found, ("with lessons", effect.rival), statements_of(experiment))
+    return Verdict(headline, lines, found, effect.version, [details])
 
 
 def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:

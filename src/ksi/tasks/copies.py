@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ksi.memory.database import Database
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
+from ksi.models import EXAMPLE_KEY
 from ksi.tasks.selection import HOLDOUT_KEY
 from ksi.tasks.starting import ORIGIN_KEYS
 from ksi.text import digest
@@ -20,7 +21,8 @@ _LABELS |= set(ORIGIN_KEYS)
 def without_copies(experiment: Experiment, tasks: Sequence[StoredTask]) -> list[StoredTask]:
     """The first of each set of tasks that read the same and differ in no file or detail."""
     # Where all tasks read the same, a plugin tells them apart by their ids.
-    if len({each.visible_text for each in experiment.tasks.by_id.values()}) == 1:
+    all_alike = len({each.visible_text for each in experiment.tasks.by_id.values()}) == 1
+    if all_alike and not any(EXAMPLE_KEY in details_of(e, experiment.database) for e in tasks[:1]):
         return list(tasks)
     readings = Counter(each.visible_text for each in tasks)
     firsts: dict[str, StoredTask] = {}

@@ -13,8 +13,9 @@ Step = dict[str, Any]
 - `tool_call`: `tool_name`, `tool_input`, `tool_output` and `is_error`. It is `recalled` if it
   searched the memory
 
-A step is `tainted` if it shows hidden test output, or follows one that does. A plugin's runtime
-may return entries of any other shape, so readers must not rely on a key.
+A step is `tainted` if it shows hidden test output, or follows one that does. Its key `step` names
+the part of an application that it belongs to. A plugin's runtime may return entries of any other
+shape, so readers must not rely on a key.
 """
 
 

@@ -32,10 +32,10 @@ def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
     scores = [
         each for each in experiment.attempts.scores(generation) if tasks[each.task_id].holdout
     ]
-    return _outcomes(experiment, scores)
+    return outcomes_of(experiment, scores)
 
 
-def _outcomes(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
+def outcomes_of(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
     """Of tasks that are copies of each other, only the first counts."""
     outcomes, threshold = {}, experiment.solved_threshold
     by_task = {experiment.tasks.by_id[each.task_id]: each for each in scores}
@@ -103,7 +103,7 @@ class RunOutcome:
         solved = [each for each in scores if each.score is not None and each.score >= threshold]
         holdout = holdout_outcomes(experiment, measured)
         spends = experiment.ledger.with_shared.by("generation")
-        training = _outcomes(experiment, best.values())
+        training = outcomes_of(experiment, best.values())
         if generations > 1:  # The best of several tries does not tell what a task costs.
             training = {task: replace(each, costs={}) for task, each in training.items()}
         return cls(
