@@ -34,7 +34,7 @@ ENDLESS = {"name": "many", "schema": {"type": "array", "items": {"const": 1}, "m
 def model():
     model = EmbeddedModel(NAME, context_tokens=512)
     if not model.is_cached:
-        pytest.skip(f"{NAME} is not cached: see docs/embedded.md")
+        pytest.skip(f"{NAME} is not cached: see CONTRIBUTING.md")
     yield model
     model.close()
 

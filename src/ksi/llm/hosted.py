@@ -98,7 +98,7 @@ class HostedModel(ChatModel):
         if self._stated_context:
             return "as stated"
         if not self._known_limits().context:
-            return "assumed; state it with --context-tokens"
+            return "assumed; state it with --context-tokens or --knowledge-context-tokens"
         return self.client.host.window_remedy
 
     def look_up(self) -> None:
@@ -253,16 +253,18 @@ class HostedModel(ChatModel):
         if not found and not stated:
             log.warning(
                 "%s does not tell its context window, so %d tokens are assumed. "
-                "Set it with --context-tokens.",
+                "Set it with --context-tokens, or for a knowledge model with "
+                "--knowledge-context-tokens.",
                 self.name,
                 USUAL_CONTEXT_TOKENS,
             )
         elif found and stated and stated > found:
             log.warning(
-                "%s has a window of %d tokens, less than --context-tokens. A longer prompt is "
-                "refused, or cut without notice.",
+                "%s has a window of %d tokens, less than the %d that you gave. A longer prompt "
+                "is refused, or cut without notice.",
                 self.name,
                 found,
+                stated,
             )
 
     def _fitted(self, request: ChatRequest) -> ChatRequest:

@@ -97,7 +97,7 @@ def load_tasks(
     answer_pattern: str | None = None,
     evaluator: str | None = None,
 ) -> list[TaskSpec]:
-    """Make a task of each row. Each option is the flag of its name, as in `docs/tasks.md`."""
+    """Make a task of each row. Each option is the flag of its name, as in `docs/tables.md`."""
     if prompt_column and prompt_template:
         raise InputError("give --prompt-column or --prompt-template, not both")
     if sample_holdout_rows and not holdout_path:
