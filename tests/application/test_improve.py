@@ -87,7 +87,7 @@ def test_one_call_gives_the_numbers_the_lessons_and_an_ordinary_experiment(capsy
 
 
 def test_copies_of_a_hold_out_count_once_and_other_examples_of_one_input_do_not():
-    assert improve(holdout=[TEST[0]] * 12).better is None
+    assert improve(holdout=[{**TEST[0], "id": n} for n in range(12)]).better is None
     others = [{**TEST[0], "document": f"{n} " * 100} for n in range(12)]
     assert improve(holdout=others).better is True
 

@@ -139,7 +139,8 @@ class _Evaluating(Job):
         self._lessons = _side(lessons, "lessons")
         self._rival = _side(Knowledge(LessonVersion()) if against is None else against, "against")
         # In a store apart, it does not become the latest experiment, which exports go by.
-        super().__init__(app, metric, examples, {"knowledge_db_path": TRIALS_STORE}, **settings)
+        defaults = {"knowledge_db_path": TRIALS_STORE, "generations": 1}
+        super().__init__(app, metric, examples, defaults, **settings)
 
     def execute(self, config: GenerationConfig) -> Improvement:
         parts = {"with_agent": False, **self.components}
@@ -149,7 +150,8 @@ class _Evaluating(Job):
             versions = [each.knowledge.version for each in (self._lessons, self._rival)]
             earlier = experiment.steps.get(EVALUATION)
             self.start(run, extends_finished=bool(earlier and earlier["versions"] != versions))
-            run.progress.tasks, run.progress.lessons = 0, len(self._lessons.memory.lessons)
+            run.progress.generations = run.progress.tasks = 0
+            run.progress.lessons = len(self._lessons.memory.lessons)
             with running(run):
                 experiment.steps.delete(EVALUATION)
                 without = _attempts(run, tasks, self._rival, "without")

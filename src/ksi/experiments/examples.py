@@ -21,6 +21,8 @@ from ksi.text import describe, digest
 Input = str | Callable[[Any], object] | None
 
 _COLUMN_CHARS = 80
+# Examples that differ only in these keys are copies.
+_ROW_LABELS = {"id", "idx", "index", "uuid", "split"}
 
 
 class Examples:
@@ -44,7 +46,8 @@ class Examples:
             if self._copies[task_id] > 1:
                 task_id += f"-{self._copies[task_id]}"
             self.by_id[task_id] = example
-            content = digest(prompt, _whole_json(fields or example))
+            held = {key: value for key, value in fields.items() if key not in _ROW_LABELS}
+            content = digest(prompt, _whole_json(held if fields else example))
             metadata = {"answer_only": True, COLUMNS_KEY: _columns(fields), EXAMPLE_KEY: content}
             self.tasks.append(TaskSpec(task_id, prompt=prompt, metadata=metadata))
             ids.append(task_id)

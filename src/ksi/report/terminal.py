@@ -165,8 +165,9 @@ def _line(progress: Progress, projected_usd: float | None, *, with_phase: bool =
     holdout = f"hold-out {share(progress.holdouts_solved, progress.holdouts)}"
     so_far = " so far" if min(progress.generation, progress.generations) > 1 else ""
     generation = f"generation {progress.generation}/{progress.generations}"
+    stage = generation if progress.generation <= progress.generations else "final lessons"
     parts = [
-        generation if progress.generation <= progress.generations else "final lessons",
+        stage if progress.generations else "",
         phase if with_phase else "",
         holdout if progress.holdouts and progress.phase != "seed" else "",
         f"solved {progress.solved}/{progress.tasks}{so_far}" if progress.tasks else "",

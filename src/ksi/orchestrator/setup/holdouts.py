@@ -15,6 +15,7 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import VALIDATION_TASK_ROWS
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask, stored_tree
+from ksi.models import EXAMPLE_KEY
 from ksi.orchestrator.setup.tasks import differing_files
 from ksi.tasks.copies import details_of
 from ksi.tasks.selection import Selection
@@ -39,10 +40,11 @@ def without_twins(
         if task.holdout and task.visible_text.strip():
             holdouts[task_hash(task.visible_text)].append(task)
     training = [each for each in tasks if not each.holdout] if holdouts else []
-    twins = {}
+    twins, left_by_input = {}, _left_out_by_input(experiment, training, blobs)
     for task in training:
         alike = holdouts.get(task_hash(task.visible_text), [])
-        if twin := next((each for each in alike if _equal(task, each, blobs)), None):
+        equal = (each for each in alike if task.id in left_by_input or _equal(task, each, blobs))
+        if twin := next(equal, None):
             twins[task.id] = twin.id
     # Where all tasks read the same, a plugin tells them apart by their ids.
     if len(holdouts) == 1 and len(twins) == len(training) > 1:
@@ -90,6 +92,18 @@ def without_lessons_of_holdouts(
         else:
             kept.append(lesson)
     return kept
+
+
+def _left_out_by_input(
+    experiment: Experiment, training: Sequence[StoredTask], blobs: Database
+) -> set[str]:
+    """An earlier release compared an application's examples by their input alone."""
+    stored = experiment.tasks.by_id
+    if not (stored and training and EXAMPLE_KEY in details_of(training[0], blobs)):
+        return set()
+    if EXAMPLE_KEY in details_of(next(iter(stored.values())), experiment.database):
+        return set()
+    return {each.id for each in training} - stored.keys()
 
 
 def _source_ids(lesson: Lesson) -> list[str]:
