@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 
 from ksi.errors import InputError
 
@@ -16,7 +17,15 @@ _MARK = re.compile(
 )
 _MOST_MARKS = 20
 _BETWEEN_BOXES = re.compile(r"\}(?:\$|\\\))?(?:,| ?,? (?:and|or)) ?(?:\$|\\\()?\\boxed\{")
-_REASON = re.compile(r",? (?:because|since|which)\b|[.;] | \((?!or\b)| [\u2013\u2014] (?=[a-z]{2})")
+_REASON = re.compile(
+    r",? (?:because|since|which)\b|; | \((?!or\b)| [\u2013\u2014] (?=[a-z]{2})"
+    r"|(?<!\b(?:St|Mr|Ms|Dr|Mt|Ft|Lt|vs))(?<!\b(?:Mrs|Gen|Sgt|Rev))(?<!\bProf)\. "
+)
+_REMARKS = (
+    *("(", "note", "let me know", "hope", "i hope", "feel free", "please", "thank", "p.s."),
+    *("by the way", "if you have", "if you need", "if you want", "if you'd", "i checked"),
+)
+"""How a sentence starts that follows the answer, and is no part of it."""
 _TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _DECORATION = " \"'`*\u201c\u201d\u2018\u2019"
 
@@ -31,9 +40,12 @@ _NOT_PART_OF_A_VALUE = re.compile(
 )
 _SIGNS = str.maketrans(dict.fromkeys("\u2212\u2012\u2013\uff0d", "-") | {"\u202f": " "})
 _SCALES = r"(?:hundred|thousand|[mb]illion|trillion|dozen|squared|cubed|factorial|sqrt|pi)\b"
+_SHORT_UNITS = "cm|mm|km|nm|kg|mg|ml|ft|in|yd|mi|lb|oz|hr|ms|ha|pt|qt|px|am|pm|st|nd|rd|th|or|so"
+# Letters that end a phrase and are no unit are variables, as in `2 ab`.
+_VARIABLES = rf"(?:(?!{_SHORT_UNITS})[a-z]{{2}}|abc|xyz)\b(?! [\w$\\]|[-'])"
 _UNIT = re.compile(
     rf"(?<=[\d}}])(?:\\? |~)*(?:\\(?:text|mbox|mathrm)\s*\{{(?!\s*{_SCALES})[a-zA-Z ./]+\}}"
-    rf"|(?<= )(?!{_SCALES})[a-zA-Z][a-zA-Z /]+)(?:\^\{{?\d\}}?|[\u00b2\u00b3])?$"
+    rf"|(?<= )(?!{_SCALES}|{_VARIABLES})[a-zA-Z][a-zA-Z /]+)(?:\^\{{?\d\}}?|[\u00b2\u00b3])?$"
 )
 # What makes a number part of a larger expression, before it and after it.
 _OPERATOR_BEFORE = re.compile(
@@ -41,16 +53,18 @@ _OPERATOR_BEFORE = re.compile(
     r"|\b(?:not|minus|negative|plus|than)) ?\Z"
 )
 _OPERATOR_AFTER = re.compile(
-    rf" ?(?:[+^}}\u00d7\u00f7\u221a\u03c0\u00b2\u00b3\u00bc-\u00be]|\\[a-z]|{_SCALES})"
+    rf" ?(?:[+^}}\u00d7\u00f7\u221a\u03c0\u00b2\u00b3\u00bc-\u00be]|\\[a-z]|{_SCALES}|{_VARIABLES})"
     r"| ?(?:[-*/x]|minus|plus|times|over) ?(?:[\d(\\]|[a-z]\b)|[,:.]\d|\("
     r"|[a-fi-kn-rt-zKMB]\b| [nxyz]\b"
 )
 _ANOTHER_NUMBER = re.compile(r"%?(?: \w+)?,? \(?(?:or|to)(?: \w+)? -?\d|(?:,| and) -?[\d.]+$")
+# Outside LaTeX, `5!` is more likely an exclamation.
+_FACTORIAL = re.compile(r"(?<=\d)!(?=[}$]|\\[)\]])")
 _MAX_NUMBER_CHARS = 1_000
 
 _MATHEMATICS = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|infty|cdot|times|left|begin|pm|cup|[lg]eq?|sin|cos|tan|log|ln)(?![a-z])"
-    r"|[\w)}]\^[-\w({\\]|\u221a|\d\u03c0|\bsqrt\(|\d(?:,\\!|\{,\})\d"
+    r"|[\w)}]\^[-\w({\\]|\u221a|\d\u03c0|\bsqrt\(|\d(?:,\\!|\{,\})\d|\A\d+!\Z"
     r"|\A(?!.*(?:[a-z]{2}|[A-Z]))(?=.*(?:[\w)] ?[+*=] ?[-\w(]|\d[a-z] ?- ?\w))[-+*/=().,\w $]+\Z"
 )
 _MAX_EXPRESSION_CHARS = 2_000
@@ -73,10 +87,11 @@ _DENIED_AFTER = re.compile(
     r"[)*\"' ]*(?:\?|: (?:no|false)\b|(?:is|does)(?: not|n't| wrong| incorrect))"
 )
 _COMMON_WORDS = ("a", "i", "no")
-_WORDS_BEFORE_A_LETTER = (
-    *("is", "be", "or", "and", "with", "probably"),
-    *("option", "choice", "answer", "pick", "choose", "select"),
+_BEFORE_A_LETTER = re.compile(
+    r"(?:^|[\s*]\(|(?:[,:.\n]|\b(?:is|it's|be|or|and|with|probably|option|choice|answer|pick"
+    r"|choose|select))[ \n])[(*\"']*\Z"
 )
+_AFTER_A_LETTER = re.compile(r"[*\"']*(?:$|[).,:;!\n]| (?:or|and|is|because|[-\u2013\u2014]) )")
 
 
 def compile_pattern(pattern: str | None) -> re.Pattern[str] | None:
@@ -165,7 +180,8 @@ def same_text(reply: str, expected: str) -> bool:
     """Whether the reply, or what it states as its answer, is the expected text."""
     given = [reply]
     if stated := statements(reply):
-        given += [stated[0], without_reasons(stated[0]), _after_last_mark(reply)]
+        reasons = islice(_REASON.finditer(stated[0]), _MOST_MARKS)
+        given += [stated[0], _after_last_mark(reply), *(stated[0][: it.start()] for it in reasons)]
     return plain(expected) in map(plain, given)
 
 
@@ -184,17 +200,25 @@ def number_in(reply: str, question: str = "") -> str | None:
 
     If it states none, its last sentence with numbers must hold just one that the question lacks.
     """
+    reply = _FACTORIAL.sub(" factorial", reply)
     stated = [text for each in statements(reply) if _NUMBER.search(text := _plain_digits(each))]
     if stated:
         # "The answer is based on 3 eggs" gives way to a statement that opens with its number.
         statement = next((each for each in stated if _NUMBER.match(each)), stated[0])
         return _opening_number(statement) or _only_number(without_reasons(statement), question)
     sentences = re.split(r"\n|(?<=[.!?]) ", _after_last_mark(reply))
+    while len(sentences) > 1 and _is_a_remark(sentences[-1]):
+        sentences.pop()
     texts = (_plain_digits(sentence) for sentence in reversed(sentences))
     last = next((text for text in texts if _NUMBER.search(text)), "")
     if _NUMBER.fullmatch(bare := without_reasons(last)):
         return _whole_number(_NUMBER.match(bare))
     return _only_number(last, question)
+
+
+def _is_a_remark(sentence: str) -> bool:
+    text = plain(sentence)
+    return not any(map(str.isdigit, text)) or text.startswith(_REMARKS) or text.endswith("?")
 
 
 def last_number(cell: str) -> str | None:
@@ -404,10 +428,8 @@ def _mention(key: str) -> str:
 
 
 def _is_a_word(label: str, text: str, place: int) -> bool:
-    """Whether a one-letter label is part of a phrase, as in "vitamin D" or "D helps"."""
+    """Whether a one-letter label is part of a phrase or a formula, as in "vitamin D" or `f(x)`."""
+    if len(label) != 1 or not (label.isascii() and label.isalnum()):
+        return False
     before, after = text[max(place - 20, 0) : place], text[place + 1 : place + 20]
-    word_before = re.search(r"(\w+) \Z", before)
-    is_named = not word_before or word_before[1] in _WORDS_BEFORE_A_LETTER
-    return len(label) == 1 and bool(
-        not is_named or re.match(r" (?!or |and |is |because )\w", after)
-    )
+    return not (_BEFORE_A_LETTER.search(before) and _AFTER_A_LETTER.match(after))
