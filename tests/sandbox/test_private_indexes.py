@@ -127,6 +127,21 @@ def test_a_failed_setup_shows_and_keeps_no_password(company):
     assert not places_with_the_password(company)
 
 
+@pytest.mark.parametrize(
+    ("password", "packaged", "copied"),
+    [("s3cr3t!", "s3cr3t!", "xxxxxxx"), ("quokka", "none", "xxxxxx"), ("admin", "admin", "admin")],
+)
+def test_a_short_password_is_erased_unless_it_is_a_word_that_packages_use_too(
+    password, packaged, copied, company, workspace
+):
+    write(".netrc", f"machine repo.example login me password {password}\n")
+    download = f"mkdir node_modules; echo '{packaged}' >node_modules/a.js"
+    spec = SandboxSpec(setup=f"{download}; cut -d' ' -f6 ~/.netrc >copied")
+    with sandbox_factory(Namespace(sandbox="local"))(workspace, spec) as sandbox:
+        kept = sandbox.run("cat node_modules/a.js copied", timeout_sec=60).stdout
+    assert kept.split() == [packaged, copied]
+
+
 def test_output_shows_while_it_runs(company, tmp_path, caplog):
     def answer(record):
         if record.getMessage() == "setup: waiting":

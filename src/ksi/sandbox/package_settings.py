@@ -26,6 +26,9 @@ from ksi.errors import InputError
 from ksi.sandbox.base import RUNTIME_FOLDER, Mount
 from ksi.sandbox.host import PROXY_VARIABLES
 
+DISTINCT_LENGTH = 12
+"""A shorter password, such as "changeit", may also occur by chance in a package or a repository."""
+
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     "NODE_EXTRA_CA_CERTS",
@@ -56,7 +59,7 @@ _VARIABLES = (
 )
 _SECRET_NAMES = (
     *("*password*", "*passphrase*", "*token*", "*secret*", "*_auth", "*auth_ident", "*apikey*"),
-    *("*api_key*", "*extraheader", "key"),
+    *("*api_key*", "*extraheader", "key", "*pw", "*passwd*"),
 )
 _JAVA_TRUST_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _REMOVED = "removed"
@@ -268,7 +271,7 @@ class PackageSettings:
             taken = [f"{k}={self._value(k, v)}" for k, _, v in options if _matches(k, wanted)]
             return " ".join(taken)
         if _matches(name, _SECRET_NAMES):
-            if "${" not in value:
+            if "${" not in value and value != "false":
                 self.credentials.update(value.strip("\"'").split()[-1:])
             return value
         whole = self._shown(value)
@@ -277,12 +280,13 @@ class PackageSettings:
     def _note_urls(self, text: str) -> None:
         for found in _URL_USER.findall(text):
             user, _, password = found.removesuffix("@").partition(":")
-            # A token can stand in the user's place, but `git@` and the like are no secret.
-            secret = user if password in ("", "x-oauth-basic") else password
             if password:
                 basic = b64encode(unquote(f"{user}:{password}").encode()).decode()
                 self.credentials |= {found, basic}
-            self.credentials |= {secret, unquote(secret)}
+            # A token can stand in the user's place, but `git@` and the like are no secret.
+            secret = user if password in ("", "x-oauth-basic") else password
+            if password or len(user) >= DISTINCT_LENGTH:
+                self.credentials |= {secret, unquote(secret)}
 
     def _shown(self, value: str) -> str:
         """If `value` names a file or folder of the host, mount it and return its path there."""

@@ -16,7 +16,7 @@ from ksi.errors import InputError, SandboxError, SandboxFileError, WorkspaceErro
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import HeadAndTail
 from ksi.sandbox.installations import Installation, reporting
-from ksi.sandbox.package_settings import PackageSettings
+from ksi.sandbox.package_settings import DISTINCT_LENGTH, PackageSettings
 from ksi.text import clip, digest
 from ksi.workspace import folders
 from ksi.workspace.starting import starting_tree
@@ -34,8 +34,7 @@ _SETUP_VARIABLES = {
 _CHORE_SEC = 600
 _MAX_ERASED_BYTES = 2**28
 _SHORTEST_SECRET = 5
-# A shorter password, such as "changeit", also occurs by chance in the packages' own files.
-_DISTINCT_LENGTH = 12
+_DOWNLOADS = ("/site-packages/", "/node_modules/", "/.m2/repository/", "/pkg/mod/", "/registry/")
 
 
 class Setups:
@@ -90,15 +89,15 @@ def run_setup(
 
     `also_kept` names the sandbox's folders that outlast it, besides its home and workspace.
     """
-    began = time.time()
     home = sandbox.run('printf %s "$HOME"', timeout_sec=_CHORE_SEC).stdout
+    eraser = _Eraser(sandbox, settings.credentials, [home, sandbox.workspace, *also_kept])
     lent = [name for name, text in settings.files.items() if _lend(sandbox, f"{home}/{name}", text)]
     _run_and_show(sandbox, spec, settings, installation.workspace)
     for name in lent:
         _take_back(
             sandbox, f"{home}/{name}", settings.files[name], settings.offline_files.get(name)
         )
-    _erase(sandbox, settings.credentials, [home, sandbox.workspace, *also_kept], began)
+    eraser.erase()
 
 
 def _lend(sandbox: Sandbox, path: str, text: str) -> bool:
@@ -173,26 +172,54 @@ class _Output:
             log.info("setup: %.300s", text)
 
 
-def _erase(sandbox: Sandbox, credentials: set[str], places: list[str], since: float) -> None:
-    """Overwrite the credentials wherever the setup copied them, as into a lock file or a log."""
-    distinct = {it for it in credentials if len(it) >= _DISTINCT_LENGTH or it.endswith("@")}
-    if not distinct:
-        return
-    patterns = f"{sandbox.workspace}/setup.patterns"
-    sandbox.write(patterns, os.fsencode("\n".join(distinct)))
-    minutes = int(time.time() - since) // 60 + 2
-    search = (
-        f"find {join(places)} -xdev -type f -mmin -{minutes} "
-        f"-exec grep -lF -f {quote(patterns)} {{}} + 2>/dev/null; rm {quote(patterns)}"
-    )
-    found = sandbox.run(search, timeout_sec=_CHORE_SEC, max_output_bytes=2**24)
-    if found.exit_code:
-        raise SandboxError(f"Cannot search the setup's files for credentials: {found.stderr}")
-    for path in set(found.stdout.splitlines()) - {patterns}:
+class _Eraser:
+    """Overwrites credentials wherever a setup copied them, as into a lock file or a log.
+
+    Create it before the setup runs, so that it sees which `places` held a short password anyway.
+    """
+
+    def __init__(self, sandbox: Sandbox, credentials: set[str], places: list[str]) -> None:
+        self._sandbox = sandbox
+        self._places = places
+        self._began = time.time()
+        self._distinct = {it for it in credentials if len(it) >= DISTINCT_LENGTH or it[-1:] == "@"}
+        short = (it for it in credentials - self._distinct if len(it) >= _SHORTEST_SECRET)
+        self._held_before = {it: self._files_with({it}, as_word=True) for it in short}
+
+    def erase(self) -> None:
+        self._overwrite(self._distinct, self._files_with(self._distinct))
+        for password, before in self._held_before.items():
+            after = self._files_with({password}, as_word=True)
+            by_chance = before | {it for it in after if any(name in it for name in _DOWNLOADS)}
+            if not (by_chance and password.isalpha()):
+                self._overwrite({password}, after - by_chance)
+            elif after - by_chance:
+                # What the setup built from these files needs the word as much as they do.
+                log.warning("a password of yours is a common word, so the setup's files keep it")
+
+    def _files_with(self, credentials: set[str], *, as_word: bool = False) -> set[str]:
+        """The recently written files that hold any of these."""
+        if not credentials:
+            return set()
+        patterns = f"{self._sandbox.workspace}/setup.patterns"
+        self._sandbox.write(patterns, os.fsencode("\n".join(credentials)))
+        minutes = int(time.time() - self._began) // 60 + 2
+        search = (
+            f"find {join(self._places)} -xdev -type f -mmin -{minutes} -exec grep "
+            f"{'-lFw' if as_word else '-lF'} -f {quote(patterns)} {{}} + 2>/dev/null; "
+            f"rm {quote(patterns)}"
+        )
+        found = self._sandbox.run(search, timeout_sec=_CHORE_SEC, max_output_bytes=2**24)
+        if found.exit_code:
+            raise SandboxError(f"Cannot search the setup's files for credentials: {found.stderr}")
+        return set(found.stdout.splitlines()) - {patterns}
+
+    def _overwrite(self, credentials: set[str], paths: set[str]) -> None:
         try:
-            data = sandbox.read(path, max_bytes=_MAX_ERASED_BYTES)
-            sandbox.run(f"chmod u+w {quote(path)}", timeout_sec=_CHORE_SEC)
-            sandbox.write(path, _masked(data, distinct))
+            for path in paths:
+                data = self._sandbox.read(path, max_bytes=_MAX_ERASED_BYTES)
+                self._sandbox.run(f"chmod u+w {quote(path)}", timeout_sec=_CHORE_SEC)
+                self._sandbox.write(path, _masked(data, credentials))
         except SandboxFileError as error:
             raise InputError(f"The setup left a credential of yours in a file. {error}") from error
 
