@@ -1,6 +1,7 @@
 """A run checks its tasks before its first model call."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,12 @@ def run(record, runtime=None, **options):
         (task("absent-runner | tail; false"), "cannot start: there is no absent-runner"),
         (task('test -n "$JUDGE_TOKEN"'), r'Add "env": \["JUDGE_TOKEN"\]'),
         (task("false", {"env": ["NO_SUCH_VARIABLE"]}), r"needs \$NO_SUCH_VARIABLE"),
+        (task("./check.sh", files={"check.sh": "false"}), "check.sh cannot be run"),
+        (task("sh main.sh", files={"main.sh": "false"}), "whether the agent may change"),
+        (
+            task("sh validate.sh", files={"validate.sh": "false"}, prompt="Mend the validator."),
+            r'add "protected": \["validate.sh"\]',
+        ),
         ({"task_id": "t", "prompt": "Go."}, "no task has a grading command"),
     ],
 )
@@ -51,9 +58,29 @@ def test_a_broken_task_stops_the_run_before_any_attempt(record, words, monkeypat
     assert not runtime.seeds
 
 
-def test_a_failure_that_only_mentions_a_missing_tool_does_not_stop_the_run():
-    record = task("echo 'expected: sh: 1: sed: not found'; false")
-    assert run(record)[0].native_score == 0.0
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo 'expected: sh: 1: sed: not found'",
+        f"{sys.executable} -S -c pass; echo 'No module named pytest'",
+        "printf '#!/bin/sh\\n' >x; chmod +x x; echo 'sh: 1: ./x: Permission denied'",
+    ],
+)
+def test_a_failure_that_only_mentions_a_missing_tool_does_not_stop_the_run(command):
+    assert run(task(f"{command}; false"))[0].native_score == 0.0
+
+
+@pytest.mark.parametrize(
+    ("grading", "options"), [({"protected": []}, {}), ({}, {"skip_task_check": True})]
+)
+def test_an_agent_that_mends_the_script_that_the_command_runs_is_never_given_0(grading, options):
+    class Mender:
+        def run_task(self, *, workspace):
+            (workspace / "repo/main.sh").write_text("echo mended")
+            return "Done."
+
+    record = task("sh main.sh", grading, files={"main.sh": "ehco mended"})
+    assert run(record, Mender(), **options)[0].native_score == 1.0
 
 
 def test_a_dry_run_checks_too():
@@ -138,9 +165,8 @@ def test_a_task_that_the_model_cannot_be_shown_is_refused(given, words):
     ],
 )
 def test_a_missing_tool_is_told_from_a_missing_solution(output, lacks):
-    spec = TaskSpec(
-        "t", prompt="Write greet, and run cargo.", metadata={"eval_command": ". lib; greet"}
-    )
+    metadata = {"eval_command": ". lib; greet; ./check.sh"}
+    spec = TaskSpec("t", prompt="Write greet, and run cargo.", metadata=metadata)
     obstacle = obstacle_to_starting(
         spec, output, succeeds=lambda command: command.startswith("test -n")
     )

@@ -74,10 +74,10 @@ def test_what_an_agent_could_change_of_the_grader_gets_a_warning(capsys):
     assert "a: warning: the agent can change Makefile, which" in capsys.readouterr().out
 
 
-def test_a_protected_script_that_the_prompt_names_gets_a_warning(capsys):
+def test_a_script_that_may_be_the_grader_or_the_task_is_a_problem(capsys):
     named = task("a", "sh main.sh", files={"main.sh": "false"}) | {"prompt": "Mend main.sh."}
-    assert validate(*write_tasks([named])) == 0
-    assert "a: warning: its prompt names main.sh, which is restored" in capsys.readouterr().out
+    assert validate(*write_tasks([named])) == 1
+    assert 'add "protected": ["main.sh"]' in capsys.readouterr().out
 
 
 def test_tasks_are_graded_at_the_same_time(tmp_path):

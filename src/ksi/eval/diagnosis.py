@@ -1,7 +1,6 @@
 """Tells a grader that cannot start from one that fails because the solution is not there yet.
 
-The grader's output only suggests what is missing. For programs and variables, the sandbox is then
-asked whether they are.
+The grader's output only suggests what is missing. The sandbox is then asked whether it is.
 """
 
 import os
@@ -10,6 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import packages_distributions
+from pathlib import Path
 
 from ksi.models import TaskSpec
 from ksi.text import clip
@@ -41,6 +41,8 @@ _NOT_RUNNABLE = re.compile(
     rf"^(?:ba)?sh: (?:line )?\d+: {_NAME}: (?:Permission denied|cannot execute|.*bad interpreter)",
     re.M,
 )
+_PYTHON = re.compile(r"(?:.*/)?python[\d.]*")
+_CAN_RUN = """test -x {0} && command -v "$(sed -n '1s/^#! *\\([^ ]*\\).*/\\1/p' {0})" """
 _BROKEN_TOOL = re.compile(
     r"^\S*?([\w+-]+): error while loading shared libraries|(rustup) could not choose", re.M
 )
@@ -67,8 +69,9 @@ def _obstacles(task: TaskSpec, output: str, succeeds: Callable[[str], bool]) -> 
     for program in _names(_MISSING_PROGRAM, output):
         if _is_a_tool(program, task) and not succeeds(f"command -v {program}"):
             yield f"there is no {program} in the sandbox. {_how_to_get(program)}"
+    python = next((it for it in _command_words(task) if _PYTHON.fullmatch(it)), "python3")
     for module in _names(_MISSING_MODULE, output):
-        if module in _COMMON_MODULES or (not _names_it(task, module) and _is_installed(module)):
+        if _is_a_library(module, task) and not succeeds(f"{python} -c 'import {module}'"):
             yield (
                 f'the sandbox\'s Python has no module {module}. Add "setup": "pip install PACKAGE" '
                 "to the task, or pass --toolchains with the folder of a virtual environment that "
@@ -79,7 +82,8 @@ def _obstacles(task: TaskSpec, output: str, succeeds: Callable[[str], bool]) -> 
         if not succeeds(f"{program} --version"):
             yield f"{program} lacks a part of its installation. {_how_to_get(program)}"
     for script in _names(_NOT_RUNNABLE, output):
-        if not _names_it(task, script.rpartition("/")[2]):
+        is_the_graders = script in _command_words(task) and not _names_it(task, Path(script).name)
+        if is_the_graders and not succeeds(_CAN_RUN.format(script)):
             yield f"{script} cannot be run. Start it through its interpreter, as in `sh {script}`"
     for variable in _wanted_variables(task, output, succeeds):
         yield f'it does not get your ${variable}. Add "env": ["{variable}"] to the task\'s `eval`'
@@ -92,9 +96,18 @@ def _is_a_tool(program: str, task: TaskSpec) -> bool:
     if "/" in program:
         return name in _COMMON_PROGRAMS
     # An unknown word elsewhere may be the very mistake that the agent is to mend.
-    is_in_command = name in re.findall(r"[\w.+-]+", task.metadata["eval_command"])
     is_known = name in _COMMON_PROGRAMS or bool(shutil.which(name))
-    return is_known or (is_in_command and not _names_it(task, name))
+    return is_known or (name in _command_words(task) and not _names_it(task, name))
+
+
+def _is_a_library(module: str, task: TaskSpec) -> bool:
+    if module in _COMMON_MODULES:
+        return True
+    return not _names_it(task, module) and module in _installed_modules()
+
+
+def _command_words(task: TaskSpec) -> list[str]:
+    return re.findall(_NAME, task.metadata["eval_command"])
 
 
 def _how_to_get(program: str) -> str:
@@ -128,10 +141,6 @@ def _names(pattern: re.Pattern[str], output: str) -> list[str]:
 
 def _names_it(task: TaskSpec, name: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", task.prompt))
-
-
-def _is_installed(module: str) -> bool:
-    return module in _installed_modules()
 
 
 _installed_modules = cache(packages_distributions)

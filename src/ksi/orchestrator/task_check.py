@@ -45,7 +45,7 @@ class TaskCheck:
     untouched: Grade
     reference: Grade | None
     flaky: tuple[str, ...]
-    file_warnings: tuple[str, ...]
+    protection: Protection
 
     @property
     def is_solvable(self) -> bool:
@@ -71,6 +71,7 @@ class TaskCheck:
                 'pipe, only the last exit code counts). If this is meant, add "passes_untouched": '
                 "true to the task"
             )
+        yield from self.protection.problems()
         if stray := self._seen("stray_score_file"):
             yield f"its grader writes {stray}, but only the score.json in the top folder is read"
         if self.cannot_start:
@@ -89,7 +90,7 @@ class TaskCheck:
             yield _mend(self.reference)
 
     def warnings(self) -> Iterator[str]:
-        yield from self.file_warnings
+        return self.protection.warnings()
 
     def _seen(self, key: str) -> Any:
         return (self.untouched.result.get(OBSERVED_KEY) or {}).get(key)
@@ -125,8 +126,8 @@ def check_task(
     untouched, reference = graded(replace(job, stand_in="untouched"), "untouched"), None
     if environment.reference():
         reference = graded(replace(job, stand_in="reference"), "with its reference")
-    file_warnings = Protection(environment, job.files, harness.blobs).warnings()
-    return TaskCheck(task, config, untouched, reference, tuple(flaky), tuple(file_warnings))
+    protection = Protection(environment, job.files, harness.blobs)
+    return TaskCheck(task, config, untouched, reference, tuple(flaky), protection)
 
 
 @contextmanager

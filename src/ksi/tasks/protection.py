@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cache
+from pathlib import PurePosixPath
 
 from ksi.workspace.ignored import spec_of
 from ksi.workspace.trees import Tree
@@ -31,6 +32,8 @@ _INTERPRETER = re.compile(
     r"python[\d.]*|pytest|unittest|(?:ba|z|da)?sh|source|\.|node|tsx|ruby|perl|php|lua|Rscript|bats"
 )
 _WRAPPER = re.compile(r"\w+=.*|-.*|[\d.]+[sm]?|env|exec|time|timeout|uv|npx|run|if|then|do|!")
+_GRADERS = ("check", "checks", "run_checks", "grader", "gradlew", "mvnw", "manage", "setup")
+_WORDS_FOR_GRADING = ("check", "grad", "verif", "valid", "eval", "scor", "judg", "assert")
 _EXPECTATION = re.compile(r"expected|golden|snapshot", re.I)
 _RECIPES = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
@@ -59,6 +62,17 @@ def protected_by_default(path: str, *, existed: bool) -> bool:
 
 def is_test(path: str) -> bool:
     return is_named_like_a_test(path) or bool(folder_of_tests(path))
+
+
+def is_surely_a_grader(script: str, prompt: str) -> bool:
+    """Whether a script's name says that it grades, and the prompt gives no cause for doubt.
+
+    A task may well be about `validate.py`, but then its prompt speaks of validating.
+    """
+    name = PurePosixPath(script).stem.lower()
+    if name in _GRADERS or is_test(script):
+        return True
+    return any(word in name and word not in prompt.lower() for word in _WORDS_FOR_GRADING)
 
 
 def is_hook(path: str) -> bool:

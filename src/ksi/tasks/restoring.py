@@ -1,6 +1,7 @@
 """Decides which of an attempt's changes are undone before grading, and which of those flag it."""
 
 import configparser
+import json
 import logging
 import re
 import tomllib
@@ -20,6 +21,7 @@ from ksi.tasks.protection import (
     grader_files,
     is_hook,
     is_named_like_a_test,
+    is_surely_a_grader,
     is_test,
 )
 from ksi.text import clip
@@ -92,23 +94,28 @@ class Protection:
                 found.exposed.append(path)
         return found
 
+    def problems(self) -> Iterator[str]:
+        """What the task must say before its scores can be trusted."""
+        if scripts := sorted(self._unclear_scripts):
+            yield (
+                f"its grader runs {', '.join(scripts)}, and nothing says whether the agent may "
+                f'change that. If it may not, add "protected": {json.dumps(scripts)} to the '
+                "task's `eval`, with any tests. If it may, list only the tests there, or add a "
+                "`reference`"
+            )
+
     def warnings(self) -> Iterator[str]:
         """Where the default rule may not protect what the task's author means it to."""
         if not self._by_default:
             return
         grader = self._grader
-        deciding = sorted((grader.used - grader.expectations) - self._hidden.keys())
+        deciding = sorted(
+            grader.used - {*grader.expectations, *self._hidden, *self._unclear_scripts}
+        )
         if exposed := [path for path in deciding if not self._is_protected(path)]:
             yield (
                 f"the agent can change {', '.join(exposed)}, which its grader uses. Unless that is "
                 "the task, move it to eval.hidden_files or list it in eval.protected"
-            )
-        prompt = "" if self._reference else self._environment.task.prompt
-        named = [path for path in deciding if path in grader.scripts and path in prompt]
-        if named := [path for path in named if not is_test(path)]:
-            yield (
-                f"its prompt names {', '.join(named)}, which is restored before grading, since its "
-                "grader runs it. If the agent is to change it, add a reference or eval.protected"
             )
 
     def _undo(self, path: str, change: Change, found: Restoration) -> None:
@@ -148,7 +155,7 @@ class Protection:
         if self._reference_changes(path):
             return False
         grader = self._grader
-        if path in grader.scripts | grader.expectations:
+        if path in (grader.scripts - self._unclear_scripts) | grader.expectations:
             return True
         if self._reference and path in grader.subjects:
             return True
@@ -184,6 +191,14 @@ class Protection:
     def _reference(self) -> Mapping[str, str | bytes | None]:
         reference = self._environment.reference() if self._by_default else None
         return reference.files if reference else {}
+
+    @cached_property
+    def _unclear_scripts(self) -> set[str]:
+        """What the command runs may be the grader, or the very file that the agent is to mend."""
+        if self._reference or not self._by_default:
+            return set()
+        scripts, prompt = self._grader.scripts - self._hidden.keys(), self._environment.task.prompt
+        return {path for path in scripts if not is_surely_a_grader(path, prompt)}
 
     @cached_property
     def _grader(self) -> GraderFiles:
