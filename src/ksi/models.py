@@ -22,6 +22,8 @@ SHARED_CHARS = "memory_shared_chars"
 
 NO_SINGLE_ANSWER = "no_single_answer"
 """The `status` of a reply that failed because no single answer could be found in it."""
+CONVERSATION_KEY = "prompt_as_conversation"
+"""In a task's metadata: its prompt as `system` and `turns` that alternate from the user's."""
 COLUMNS_KEY = "columns"
 """The key of a task's metadata that holds the other fields of its row, for `--by`."""
 PROMPTS_KEY = "opening_prompts"

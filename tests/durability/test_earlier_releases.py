@@ -96,6 +96,17 @@ def test_a_trial_goes_on_in_its_second_arm(server):
     assert len(server.requests) == 3  # Of twelve, nine were answered before.
 
 
+def test_a_table_of_choices_and_messages_goes_on_with_the_prompts_that_it_began_with(server):
+    before = restore("table")
+
+    assert runs.table(server, "--resume", city="Cali") == 2
+    assert runs.table(server, "--resume") == 0
+
+    assert before < finished_work()
+    [asked] = server.requests  # Of four, three were answered before.
+    assert '{"role": "user", "content": "Chile?"}' in asked.text
+
+
 def test_a_stored_attempt_is_only_graded():
     restore("grading")
     program = runs.Program()

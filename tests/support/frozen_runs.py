@@ -71,6 +71,18 @@ def trial(server, *more):
     return main(["trial", "AGENTS.md", *flags, *more])
 
 
+def table(server, *more, city="Quito"):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Chile?"}]
+    rows = [
+        {"input": f"Peru, not {city}?", "choices": ["Quito", "Lima"], "answer": "B"},
+        {"input": chat, "answer": "Santiago"},
+    ]
+    Path("rows.json").write_text(json.dumps(rows))
+    source = ["--task-source", "table", "--tasks-path", "rows.json", "--generations", "2"]
+    flags = ["--max-concurrent-tasks", "1", "--no-memory", "--knowledge-db-path", STORE]
+    return main([*source, *server.flags(), *flags, *more])
+
+
 def transcripts(server):
     def chat(number):
         question = {"role": "user", "content": f"Where is parcel {number}?"}

@@ -5,8 +5,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support.model_server import ModelServer
 
 import ksi
+from ksi.cli import main
 from ksi.errors import InputError
 from ksi.tasks import mathematics
 from ksi.tasks.loaders import load_tasks_for_source
@@ -198,6 +200,22 @@ def test_chat_messages_are_a_conversation_and_any_listed_answer_is_right():
 
     assert task.prompt == "System: Be brief.\n\nUser: Chile?\n\nAssistant: Santiago\n\nUser: Peru?"
     assert passes(task, "Lima") and passes(task, "Answer: Lima, Peru") and not passes(task, "Peru")
+
+
+def test_the_model_gets_a_conversation_as_its_turns():
+    roles, texts = ("system", "user", "assistant", "user"), ("Be brief.", "Chile?", "Ica", "Peru?")
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    Path("rows.jsonl").write_text(json.dumps({"input": messages, "ideal": "Lima"}))
+
+    with ModelServer(lambda asked: "Answer: Lima") as server:
+        assert main(["run", "rows.jsonl", "--instructions", "Think.", *server.flags()]) == 0
+
+    asked = server.requests[0]
+    first, *later = [(each.role, each.text) for each in asked.messages]
+    assert asked.system.startswith("Be brief.")
+    assert first[0] == "user" and "Think." in first[1] and first[1].endswith("Chile?")
+    request = 'End your reply with "Answer:" and your final answer.'
+    assert later == [("assistant", "Ica"), ("user", f"Peru?\n\n{request}")]
 
 
 def workbook(**sheets):

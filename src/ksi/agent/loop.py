@@ -1,7 +1,7 @@
 """The agent's loop: ask the model, run what it calls, until it finishes or meets a limit."""
 
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from ksi.agent.conversation import Conversation, Journal
@@ -41,10 +41,11 @@ class AgentConfig:
     def from_args(cls, args: Namespace) -> "AgentConfig":
         return cls(**{each.name: getattr(args, each.name) for each in fields(cls)})
 
-    def opening(self, system: str, task: str, seed: int | None) -> ChatRequest:
+    def opening(self, system: str, turns: Sequence[str], seed: int | None) -> ChatRequest:
+        """The first request. Its `turns` alternate between the user and the model."""
         return ChatRequest(
             system,
-            [UserTurn(task)],
+            [Reply(text) if at % 2 else UserTurn(text) for at, text in enumerate(turns)],
             max_output_tokens=self.max_output_tokens or USUAL_REPLY_TOKENS,
             temperature=self.agent_temperature,
             seed=seed,

@@ -110,7 +110,7 @@ class ModelCheck:
         filler = (f"\nLine {number} is here to make this prompt long." for number in range(lines))
         system = f"You are an agent with a shell.{''.join(filler)}"
         config = AgentConfig.from_args(self._options)
-        opening = config.opening(system, _TASK, self._options.seed)
+        opening = config.opening(system, [_TASK], self._options.seed)
         return Conversation(self._model, opening, Toolbox([_BASH]), config.tool_protocol)
 
     def _tool_call(self, subject: str) -> Finding:

@@ -15,7 +15,7 @@ from ksi.config.settings import ModelSettings
 from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
-from ksi.models import SHARED_CHARS, TaskSpec
+from ksi.models import CONVERSATION_KEY, SHARED_CHARS, TaskSpec
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
@@ -80,8 +80,14 @@ class AgentRuntime(ResumableRuntime):
     def _agent(
         self, context: AttemptContext, system: str, tools: Sequence[Tool], *, replay: bool
     ) -> Agent:
-        task_text = render("ksi.agent", "task.j2", memory=context.memory, prompt=context.prompt)
-        opening = self._config.opening(system, task_text, context.seed)
+        task, turns = context.environment.task, [context.prompt]
+        chat = task.metadata.get(CONVERSATION_KEY)
+        if chat and context.prompt.startswith(task.prompt):
+            system = f"{chat['system']}\n\n{system}".lstrip()
+            *earlier, last = chat["turns"]
+            turns = [*earlier, last + context.prompt.removeprefix(task.prompt)]
+        turns[0] = render("ksi.agent", "task.j2", memory=context.memory, prompt=turns[0])
+        opening = self._config.opening(system, turns, context.seed)
         opening = replace(opening, shared_chars=context.seed_package.get(SHARED_CHARS, 0))
         return Agent(
             Conversation(self.model, opening, Toolbox(tools), self._config.tool_protocol),

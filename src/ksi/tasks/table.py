@@ -8,7 +8,7 @@ from typing import Any
 
 from ksi.errors import InputError, MissingExtraError
 from ksi.files.inputs import Record, normalize_id, normalize_key, suggest
-from ksi.models import COLUMNS_KEY, TaskSpec
+from ksi.models import COLUMNS_KEY, CONVERSATION_KEY, TaskSpec
 from ksi.tasks import answers, mathematics
 from ksi.tasks.environment import Reference, TaskEnvironment
 from ksi.tasks.registry import get_task_source_spec
@@ -23,11 +23,14 @@ from ksi.tasks.table_columns import (
     choices_in,
     question_in,
     right_letters,
+    turns_in,
 )
 from ksi.tasks.table_reader import read_table
-from ksi.text import clip, digest
+from ksi.text import clip, counted, digest
 
 MAX_LABELS = 1_000
+RAW_CELLS_KEY = "raw_cells"
+"""A digest of a row's question and answer, before choices are lettered and messages are read."""
 _MAX_LABEL_CHARS = 80
 _PREVIEW_CHARS = 1_500
 # A decimal comma, a space between thousands, or an accountant's minus: 3,5 or 1 200, (4) or 4-.
@@ -60,6 +63,9 @@ def preview(task: TaskSpec) -> str:
         cells = known if isinstance(known, list) else [known]
         right = " or ".join(answers.answer_in_cell(cell, None) for cell in cells)
         lines.append(f"Match:       {metadata['answer_match']}; {task.id} expects {right:.200}")
+    if chat := metadata.get(CONVERSATION_KEY):
+        messages = counted(len(chat["turns"]) + bool(chat["system"]), "message")
+        lines.append(f"Sent as:     a conversation of {messages}")
     prompt = clip(execution_prompt(task), _PREVIEW_CHARS).splitlines()
     return "\n".join([*lines, f"Prompt of {task.id}:", *(f"  | {line}" for line in prompt)])
 
@@ -274,13 +280,36 @@ def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
         metadata |= {"answer_match": "label", "choices": row.choices}
     if explanation := cells.get(row.columns.explanation):
         metadata["explanation"] = explanation
-    return TaskSpec(row.id, prompt=_prompt(row, template, shared), metadata=metadata)
+    if not template and (conversation := _conversation(row)):
+        metadata[CONVERSATION_KEY] = conversation
+    prompt = _prompt(row, template, shared)
+    raw = replace(row, choices={}, prompt_cells={it: cells.get(it, "") for it in row.prompt_cells})
+    if (raw_prompt := _prompt(raw, template, shared)) != prompt:
+        metadata[RAW_CELLS_KEY] = digest(raw_prompt, cells.get(row.columns.answer, ""))
+    return TaskSpec(row.id, prompt=prompt, metadata=metadata)
+
+
+def _conversation(row: _Row) -> dict[str, Any] | None:
+    """The row's chat messages, if every provider takes them as they are."""
+    messages = turns_in(row.record, row.columns.prompt[0])
+    system = [words for role, words in messages if role == "system"]
+    roles = [role for role, _ in messages[len(system) :]]
+    turns = [words for _, words in messages[len(system) :]]
+    alternates = roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
+    if not (alternates and all(turns) and len(messages) > 1):
+        return None
+    turns[-1] = f"{turns[-1]}\n\n{_choice_lines(row)}".strip()
+    return {"system": "\n\n".join(system), "turns": turns}
+
+
+def _choice_lines(row: _Row) -> str:
+    return "\n".join(f"{letter}. {text}" for letter, text in row.choices.items())
 
 
 def _prompt(row: _Row, template: str | None, shared: dict[str, Any]) -> str:
     """The choices stand where the template names their column, or else at the end."""
-    choices = "\n".join(f"{letter}. {text}" for letter, text in row.choices.items())
-    placed = set(row.columns.choices) & set(row.prompt_cells)
+    choices = _choice_lines(row)
+    placed = set(row.columns.choices) & set(row.prompt_cells) if choices else set()
     cells = row.prompt_cells | dict.fromkeys(placed, choices)
 
     def fill(placeholder: re.Match[str]) -> str:

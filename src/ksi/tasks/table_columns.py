@@ -191,25 +191,31 @@ def _unquoted(value: Any) -> Any:
 
 def question_in(record: Record, column: str) -> str:
     """A cell as the model reads it. Chat messages become a conversation, with who says what."""
+    if not (turns := turns_in(record, column)):
+        return as_text(record.data.get(column))
+    if [role for role, _ in turns if role != "system"] in ([], ["user"]):
+        return "\n\n".join(words for _, words in turns).strip()
+    return "\n\n".join(f"{role.capitalize()}: {words}" for role, words in turns)
+
+
+def turns_in(record: Record, column: str) -> list[tuple[str, str]]:
+    """The role and the words of each chat message in a cell. Other cells have none."""
     cell = record.data.get(column)
     messages = _unquoted(cell) if not isinstance(cell, str) or "role" in cell else None
-    if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
-        return as_text(cell)
-    turns = [(_speaker(each), _words(each["content"], record)) for each in messages]
-    if [speaker for speaker, _ in turns if speaker != "System"] in ([], ["User"]):
-        return "\n\n".join(words for _, words in turns).strip()
-    return "\n\n".join(f"{speaker}: {words}" for speaker, words in turns)
+    if not (isinstance(messages, list) and all(map(_is_message, messages))):
+        return []
+    return [(_role(each), _words(each["content"], record)) for each in messages]
 
 
 def _is_message(value: Any) -> bool:
     return isinstance(value, dict) and {"role", "content"} <= value.keys()
 
 
-def _speaker(message: dict[str, Any]) -> str:
+def _role(message: dict[str, Any]) -> str:
     """OpenAI's evals write examples as system messages that are named `example_user` and so on."""
     name = str(message.get("name"))
     role = name.removeprefix("example_") if name.startswith("example_") else str(message["role"])
-    return role.replace("developer", "system").capitalize()
+    return role.lower().replace("developer", "system")
 
 
 def _words(content: Any, record: Record) -> str:

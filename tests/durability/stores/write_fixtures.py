@@ -73,6 +73,8 @@ def write_all():
         assert runs.trial(server) == 1
     with frozen("transcripts", runs.stopping_at("Distillation", 2)) as server:
         assert runs.transcripts(server) == 1
+    with frozen("table", runs.stopping_at("", 4)) as server:
+        assert runs.table(server) == 1
     with frozen("grading"), suppress(BudgetExhausted):
         runs.Program(stop_at=2).run()
     with frozen("application"), suppress(BudgetExhausted):

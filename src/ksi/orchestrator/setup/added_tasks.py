@@ -14,8 +14,9 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.setup.holdouts import validation_ids
 from ksi.tasks.selection import HOLDOUT_KEY, Selection, select_tasks
+from ksi.tasks.table import RAW_CELLS_KEY
 from ksi.tasks.table_columns import LABELS
-from ksi.text import counted
+from ksi.text import counted, digest
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +29,32 @@ def selection_for(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Select
         with suppress(StoreError), Store(path, writable=False) as store:
             experiment = store.find(config.experiment_name)
             if experiment and experiment.is_running_or_has_work:
-                return selection_of(experiment, tasks, config)
+                return selection_of(experiment, _as_first_read(experiment, tasks), config)
     if config.add_tasks and not config.resume:
         raise InputError(
             "--add-tasks needs --resume, and the name of the experiment to add them to"
         )
     return select_tasks(tasks, config)
+
+
+def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
+    """Keep the stored form of rows whose choices or messages an earlier release did not read.
+
+    A better prompt in mid-experiment would be credited to the lessons.
+    """
+    stored, kept = experiment.tasks.by_id, {}
+    for task in tasks:
+        if RAW_CELLS_KEY in task.metadata and task.id in stored:
+            old = TaskSpec(**experiment.database.get_json(stored[task.id].spec))
+            if digest(old.prompt, old.metadata.get("answer", "")) == task.metadata[RAW_CELLS_KEY]:
+                kept[task.id] = old
+    if kept:
+        log.warning(
+            "%r goes on with the prompts that it began with. Only a new experiment shows this "
+            "table's choices with letters, and sends its messages as a conversation",
+            experiment.name,
+        )
+    return [kept.get(task.id, task) for task in tasks]
 
 
 def selection_of(

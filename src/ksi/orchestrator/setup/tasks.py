@@ -218,7 +218,7 @@ def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) ->
 def _fingerprint(spec: Any, files: StoredFiles) -> str:
     """Where the starting files come from does not matter, only what they hold."""
     # An example's id has its digest already, and the other keys follow from the task or the flags.
-    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined", "column_roles", "answer_request")
+    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined", "column_roles", "answer_request", "raw_cells")
     metadata = {key: it for key, it in spec["metadata"].items() if key not in ignored}
     without_origin = {**spec, "metadata": {**metadata, "repo_path": None}}
     return digest(json.dumps(without_origin, sort_keys=True), files.content)
