@@ -4,9 +4,11 @@ A model writes most of them. The grader's own words are candidates too, for a mo
 well and explains badly. Nothing here decides what is kept.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ksi.knowledge.cases import Case, sentences
 from ksi.knowledge.excerpts import FEEDBACK
@@ -31,6 +33,8 @@ EDITS, REWRITE = "edits", "rewrite"
 _FORMS_FOR_ANSWERS = ("examples", "rule", "procedure", REWRITE, EDITS)
 _FORMS_FOR_AGENTS = (EDITS, "rule", EDITS, "procedure")
 
+_LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
+_ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _REFUSALS_SHOWN = 3
 _LESSONS_IN_A_REPLY = 3
 _SHORTEST_STATEMENT_WORDS, _LONGEST_VALUE_WORDS = 3, 6
@@ -83,18 +87,16 @@ class Refusal:
 def forms_for(cases: Sequence[Case], present: LessonSet, limits: PromptLimits) -> list[str]:
     """Return the forms in the order in which to ask for them.
 
-    Only the distiller's operations can name a step, files and commands, so they come first for
-    attempts that have those. Only a short set is rewritten, since a long one would lose lessons.
+    Only the distiller's operations can name files and commands, so they come first for
+    attempts that use tools. Only a short set is rewritten, since a long one would lose lessons.
     """
-    attempts = [case.attempt for case in cases if case.attempt]
-    has_tools = any(step.tool for attempt in attempts for step in attempt.steps)
-    forms = _FORMS_FOR_AGENTS if has_tools or step_names(cases) else _FORMS_FOR_ANSWERS
+    forms = _FORMS_FOR_AGENTS if _use_tools(cases) else _FORMS_FOR_ANSWERS
     words = sum(len(each.text.split()) for each in present.cross_task if not each.pinned)
     can_rewrite = 0 < words <= _LESSONS_IN_A_REPLY * limits.lesson_words
     return [form if form != REWRITE or can_rewrite else "rule" for form in forms]
 
 
-def written_candidate(
+def written(
     form: str,
     cases: Sequence[Case],
     present: PresentLessons,
@@ -110,9 +112,12 @@ def written_candidate(
         known = replace(present, refused=[*refused, *present.refused])
         operations = learner.propose(Batch(cases), known, caller)
     else:
-        texts = _ask_in_prose(form, cases, present, refusals, learner, caller)
+        reply = _ask_in_prose(form, cases, present, refusals, learner, caller)
         situations = tuple(case.situation for case in cases if case.failed)
-        operations = [Operation(op="add", text=text, situations=situations) for text in texts]
+        operations = [
+            Operation(op="add", situations=situations, **fields)
+            for fields in _lessons_in(reply, step_names(cases))
+        ]
     return Candidate(form=form, operations=tuple(operations), read=read, alone=form == REWRITE)
 
 
@@ -123,7 +128,7 @@ def _ask_in_prose(
     refusals: Sequence[Refusal],
     learner: Learner,
     caller: StructuredCaller,
-) -> list[str]:
+) -> str:
     limits = learner.limits
     nearest = nearest_lessons(Batch(cases), present.library)
     room = limits.lessons // 2 // max(len(refusals), 1)
@@ -135,7 +140,7 @@ def _ask_in_prose(
         }
         for refusal in refusals
     ]
-    reply = caller.ask_for_text(
+    return caller.ask_for_text(
         "candidate",
         most_tokens=2 * limits.lesson_words * _LESSONS_IN_A_REPLY,
         form=form,
@@ -145,16 +150,30 @@ def _ask_in_prose(
         all_solved=not any(case.failed for case in cases),
         background=background_of(cases, limits),
         verbatim_examples=learner.verbatim_examples,
+        steps=step_names(cases),
+        uses_tools=_use_tools(cases),
     )
-    tagged = [part.partition("</lesson>")[0] for part in reply.split("<lesson>")[1:]]
-    return list(dict.fromkeys(filter(None, map(str.strip, tagged or [reply]))))
+
+
+def _lessons_in(reply: str, steps: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the fields of each tagged lesson. A reply with no tag is one lesson."""
+    lessons = []
+    for tag, text in _LESSON.findall(reply) or [("", reply)]:
+        named = dict(_ATTRIBUTE.findall(tag))
+        step = named["step"] if named.get("step") in steps else ""
+        lessons.append({"text": text.strip(), "step": step, "heading": named.get("heading", "")})
+    return [each for each in lessons if each["text"]]
+
+
+def _use_tools(cases: Sequence[Case]) -> bool:
+    return any(step.tool for case in cases if case.attempt for step in case.attempt.steps)
 
 
 def _attempt_with(refusal: Refusal, room: int) -> str:
     return render_cases([refusal.case], room, names=["With it"]).text if refusal.case else ""
 
 
-def quoted_candidates(cases: Iterable[Case]) -> list[Candidate]:
+def quoted(cases: Iterable[Case]) -> list[Candidate]:
     """Offer what the grader told several tasks: all of it, or for each task the nearest part."""
     failures = [case for case in cases if case.failed and case.attempt and case.attempt.feedback]
     statements = _shared(failures, [_statements(case) for case in failures])

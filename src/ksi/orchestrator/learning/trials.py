@@ -17,7 +17,8 @@ from ksi.attempts.cancellation import run_all
 from ksi.errors import ModelError
 from ksi.knowledge import candidates
 from ksi.knowledge.candidates import Candidate, Refusal
-from ksi.knowledge.cases import group_cases
+from ksi.knowledge.cases import Case, group_cases
+from ksi.knowledge.learner import PresentLessons
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.race import Entry, Race
@@ -108,7 +109,7 @@ class _Search:
 
     def run(self) -> None:
         cases = [self._state.case_of(each, whole=False) for each in self._latest.values()]
-        self._waiting = [self._checked(each) for each in candidates.quoted_candidates(cases)]
+        self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
         race, idle = self._new_race(), 0
         while race and idle < _IDLE_ROUNDS and self.budget.covers(race.first_block):
             if not any(not each.solved or each.turns > 1 for each in race.baseline.values()):
@@ -250,37 +251,39 @@ class _Search:
         return [attempts[each] for each in group[:size]]
 
     def _proposals(self, read: Sequence[VisibleAttempt]) -> list[Candidate]:
-        run, state = self._run, self._state
-        cases = [state.case_of(each) for each in read]
-        forms = candidates.forms_for(cases, self.present, run.learner.limits)
-        present = present_lessons(state, self.present.lessons)
-
-        def ask(number: int) -> dict[str, Any]:
-            meter = run.meter(state.generation, "distill", DISTILLER)
-            caller = run.structured_caller(meter, model=run.config.distill_cross_task_model)
-            caller = replace(caller, seed=caller.seed + number)
-            form, written = forms[number % len(forms)], None
-            try:
-                written = candidates.written_candidate(
-                    form, cases, present, self._refusals, run.learner, caller
-                ).model_dump()
-            except ModelError as error:
-                log.warning("dropped a proposal: %s", error)
-                run.experiment.steps.drop(key(number), state.generation, "distill", str(error))
-            return {"candidate": written, "tokens": meter.usage.total}
-
-        def key(number: int) -> str:
-            return f"distill/{state.generation}/proposal/{number}/{self.present.version}"
-
-        def once(number: int) -> dict[str, Any]:
-            return dict(run.experiment.steps.once(key(number), partial(ask, number)))
-
+        cases = [self._state.case_of(each) for each in read]
+        present = present_lessons(self._state, self.present.lessons)
         numbers = range(self._asked, self._asked + _PROPOSALS_IN_A_ROUND)
-        stored = run.phase("distill", once, numbers, run.knowledge_workers)
+        propose = partial(self._proposal, cases, present)
+        stored = self._run.phase("distill", propose, numbers, self._run.knowledge_workers)
         written = [Candidate(**each["candidate"]) for each in stored if each["candidate"]]
         self._asked, self._answered = numbers.stop, self._answered + len(written)
         self.budget.tokens += sum(each["tokens"] for each in stored)
         return [self._checked(each) for each in written]
+
+    def _proposal(self, cases: Sequence[Case], present: PresentLessons, number: int) -> Any:
+        """Return a stored candidate, or None where its call failed, with the tokens it took."""
+        run, generation = self._run, self._state.generation
+        key = f"distill/{generation}/proposal/{number}/{self.present.version}"
+        meter = run.meter(generation, "distill", DISTILLER)
+        forms = candidates.forms_for(cases, self.present, run.learner.limits)
+
+        def ask() -> Candidate:
+            caller = run.structured_caller(meter, model=run.config.distill_cross_task_model)
+            caller = replace(caller, seed=caller.seed + number)
+            form = forms[number % len(forms)]
+            return candidates.written(form, cases, present, self._refusals, run.learner, caller)
+
+        def outcome() -> dict[str, Any]:
+            try:
+                candidate = run.refitting(ask).model_dump()
+            except ModelError as error:
+                log.warning("dropped a proposal: %s", error)
+                run.experiment.steps.drop(key, generation, "distill", str(error))
+                candidate = None
+            return {"candidate": candidate, "tokens": meter.usage.total}
+
+        return run.experiment.steps.once(key, outcome)
 
     def _checked(self, candidate: Candidate) -> Candidate:
         """Leave out, untried, each lesson that holds a task's own data."""
