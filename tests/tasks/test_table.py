@@ -179,6 +179,7 @@ def test_choices_are_shown_with_letters(content):
     assert task.prompt == "Peru?\n\nA. Quito\nB. Lima\nC. Cali\nD. Rio"
     assert all(passes(task, reply) for reply in ("B", "Answer: B. Lima", "The answer is Lima."))
     assert not any(passes(task, reply) for reply in ("1", "A", "Quito", "Answer: A, B"))
+    assert passes(task, "It is called B. Lima.") and not passes(task, "It is not B. Lima.")
 
 
 def test_several_right_choices_must_all_be_named():

@@ -329,7 +329,14 @@ def choices_named(reply: str, choices: Mapping[str, str]) -> list[str]:
     for text in (stated[0], without_reasons(stated[0])):
         if letter := by_text.get(plain(text)):
             return names.whole(text) or [letter]
-    return labels_named(reply, choices)
+    return labels_named(reply, choices) or _quoted_choices(reply, choices)
+
+
+def _quoted_choices(reply: str, choices: Mapping[str, str]) -> list[str]:
+    """The choices that the reply repeats with their letters, as in "It is called B. Lima"."""
+    text = f" {plain(reply)}"
+    lines = {letter: plain(f"{letter}. {choice}") for letter, choice in choices.items()}
+    return [it for it, line in lines.items() if f" {line}" in text.replace(f" not {line}", "")]
 
 
 def is_echo(reply: str, question: str, label: str, labels: Collection[str]) -> bool:
