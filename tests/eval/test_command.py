@@ -11,7 +11,7 @@ from ksi.sandbox.base import SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.loaders import load_tasks_for_source
 
-LOCAL = sandbox_factory(GenerationConfig(sandbox="local").to_args())
+LOCAL = sandbox_factory(GenerationConfig(sandbox="local"))
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_feedback_is_bounded_and_can_be_turned_off(repo):
 
 def test_a_direct_call_grades_a_copy_in_the_default_sandbox(repo):
     try:
-        sandbox_factory(GenerationConfig().to_args()).check(SandboxSpec())
+        sandbox_factory(GenerationConfig()).check(SandboxSpec())
     except SandboxUnavailable as error:
         pytest.skip(str(error))
     (repo / "kept").write_text("x")

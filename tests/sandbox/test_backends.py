@@ -1,8 +1,8 @@
 import sys
-from argparse import Namespace
 
 import pytest
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, SandboxUnavailable
 from ksi.sandbox import bubblewrap
 from ksi.sandbox.backends import sandbox_factory
@@ -10,7 +10,7 @@ from ksi.sandbox.base import Mount, SandboxSpec
 
 
 def factory(name):
-    return sandbox_factory(Namespace(sandbox=name))
+    return sandbox_factory(GenerationConfig(sandbox=name))
 
 
 @pytest.mark.parametrize(("platform", "remedy"), [("linux", "apt install"), ("darwin", "Lima")])

@@ -4,12 +4,12 @@ import logging
 import os
 import secrets
 import subprocess
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 from support.sandboxes import CONTAINER_BACKENDS, TEST_IMAGE, factory_for, options_for
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import containers
 from ksi.sandbox.backends import sandbox_factory
@@ -36,7 +36,7 @@ def test_memory_processes_and_processors_are_limited(backend, workspace):
         pytest.skip(f"{backend} cannot limit {unenforced} here")
     limits = {"container_memory_mb": 64, "container_pids": 32, "container_cpus": 0.9}
     forks = "import os, time\nfor _ in range(64): os.fork() or (time.sleep(9), os._exit(0))"
-    with sandbox_factory(Namespace(**options_for(backend), **limits))(workspace) as sandbox:
+    with sandbox_factory(GenerationConfig(**options_for(backend), **limits))(workspace) as sandbox:
         assert run(sandbox, "python -c 'b\"x\" * 200_000_000'").exit_code == 137
         quota = run(sandbox, "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us").stdout
         assert quota.split()[0] == "90000"
@@ -75,13 +75,13 @@ def test_a_busybox_image_is_built_once_for_each_content(backend, workspace, tmp_
     )
     try:
         for _ in range(2):
-            with sandbox_factory(Namespace(sandbox=backend))(workspace, spec) as sandbox:
+            with sandbox_factory(GenerationConfig(sandbox=backend))(workspace, spec) as sandbox:
                 assert run(sandbox, "cat note; ls /ksi; command -v bash").stdout == f"{mark}repo\n"
                 assert sandbox.run("sleep 300", timeout_sec=0.1).timed_out
         assert caplog.text.count("building the image") == 1
         (tmp_path / "note").unlink()
         with pytest.raises(SandboxError, match="build` failed"):
-            sandbox_factory(Namespace(sandbox=backend))(workspace, spec)
+            sandbox_factory(GenerationConfig(sandbox=backend))(workspace, spec)
     finally:
         built = [each.args[0] for each in caplog.records if "building" in each.message]
         subprocess.run([backend, "rmi", *built], capture_output=True, check=False)
@@ -90,7 +90,7 @@ def test_a_busybox_image_is_built_once_for_each_content(backend, workspace, tmp_
 def test_a_missing_image_is_named_and_the_tests_pull_nothing(backend):
     causes = {"localhost/absent": "holds no image localhost/absent", "a.invalid/b": "never pull"}
     for image, cause in causes.items():
-        factory = sandbox_factory(Namespace(sandbox=backend, container_image=image))
+        factory = sandbox_factory(GenerationConfig(sandbox=backend, container_image=image))
         with pytest.raises(SandboxUnavailable, match=cause):
             factory.check(SandboxSpec())
 
@@ -103,7 +103,7 @@ def test_a_temporary_folder_that_the_engine_cannot_share_fails_the_probe(monkeyp
     bind = containers._bind
     monkeypatch.setattr(containers, "_bind", lambda source, target: bind(tmp_path, target))
     with pytest.raises(SandboxUnavailable, match="set TMPDIR"):
-        sandbox_factory(Namespace(**options_for("podman"))).check(SandboxSpec())
+        sandbox_factory(GenerationConfig(**options_for("podman"))).check(SandboxSpec())
 
 
 def test_mounts_are_quoted_only_where_they_must_be():

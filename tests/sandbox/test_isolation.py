@@ -2,12 +2,12 @@
 
 import socket
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 from support.sandboxes import ISOLATED_BACKENDS, factory_for, needs_bubblewrap
 
+from ksi.config.settings import GenerationConfig
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Mount, SandboxSpec
 
@@ -68,14 +68,14 @@ class TestBubblewrap:
     ):
         file = next(Path("/usr/share").glob("*/*"))
         assert sandbox.run(f"ls -A {file.parent}", timeout_sec=30).stdout
-        args = Namespace(sandbox="bubblewrap")
+        config = GenerationConfig(sandbox="bubblewrap")
         if role == "home":
             monkeypatch.setenv("HOME", str(file.parent))
         elif role == "current folder":
             monkeypatch.chdir(file.parent)
         else:
-            args.tasks_path = str(file)
-        with sandbox_factory(args)(workspace) as covered:
+            config.tasks_path = str(file)
+        with sandbox_factory(config)(workspace) as covered:
             assert covered.run(f"ls -A {file.parent}", timeout_sec=30).output == ""
 
     def test_commands_have_no_capabilities_and_cannot_change_the_system(self, sandbox):

@@ -8,6 +8,7 @@ from support.sandboxes import needs_bubblewrap
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
+from ksi.config.settings import GenerationConfig
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.limits import Limits
 
@@ -42,7 +43,7 @@ def test_memory_that_is_shared_or_only_reserved_does_not_count_twice(workspace):
 
 def test_disk_space_is_limited_for_one_file_and_for_all(workspace, monkeypatch):
     monkeypatch.setattr(Limits, "of", lambda *_: Limits(4096, 4096, disk_mb=4))
-    with sandbox_factory(Namespace(sandbox="bubblewrap"))(workspace) as sandbox:
+    with sandbox_factory(GenerationConfig(sandbox="bubblewrap"))(workspace) as sandbox:
         one = sandbox.run("truncate -s 5M big; rm big", timeout_sec=60)
         assert "File size limit exceeded" in one.stderr
         fill = "for n in $(seq 200); do head -c 2M /dev/zero >/tmp/$n; sleep 0.05; done"

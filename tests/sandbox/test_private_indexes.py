@@ -2,7 +2,6 @@
 
 import logging
 import subprocess
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,7 @@ from support.private_index import (
 from support.sandboxes import ENGINES, needs_bubblewrap, options_for
 
 from ksi.cli import main
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
@@ -111,7 +111,7 @@ def test_each_back_end_reaches_the_index_and_keeps_no_password(
         request.addfinalizer(remove_image)
         copies += "; env >/tmp/ksi-copy"
     spec = SandboxSpec(setup=f"{FETCH} && {{ {copies}; }} # {company}")
-    with sandbox_factory(Namespace(**options_for(backend)))(workspace, spec) as sandbox:
+    with sandbox_factory(GenerationConfig(**options_for(backend)))(workspace, spec) as sandbox:
         assert "inhouse-1.0" in sandbox.run("cat page", timeout_sec=60).stdout
         assert sandbox.run("cat ~/.npmrc", timeout_sec=60).stdout == "fund=0\n"
         if backend != "local":
@@ -123,7 +123,7 @@ def test_each_back_end_reaches_the_index_and_keeps_no_password(
 def test_a_failed_setup_shows_and_keeps_no_password(company):
     spec = SandboxSpec(setup="cat ~/.netrc; cp ~/.netrc copied; exit 3")
     with pytest.raises(InputError, match=r"(?s)exit code 3.*login builder password xxx"):
-        sandbox_factory(Namespace(sandbox="local")).check(spec)
+        sandbox_factory(GenerationConfig(sandbox="local")).check(spec)
     assert not places_with_the_password(company)
 
 
@@ -137,7 +137,7 @@ def test_a_short_password_is_erased_unless_it_is_a_word_that_packages_use_too(
     write(".netrc", f"machine repo.example login me password {password}\n")
     download = f"mkdir node_modules; echo '{packaged}' >node_modules/a.js"
     spec = SandboxSpec(setup=f"{download}; cut -d' ' -f6 ~/.netrc >copied")
-    with sandbox_factory(Namespace(sandbox="local"))(workspace, spec) as sandbox:
+    with sandbox_factory(GenerationConfig(sandbox="local"))(workspace, spec) as sandbox:
         kept = sandbox.run("cat node_modules/a.js copied", timeout_sec=60).stdout
     assert kept.split() == [packaged, copied]
 
@@ -151,7 +151,7 @@ def test_output_shows_while_it_runs(company, tmp_path, caplog):
     caplog.handler.addFilter(answer)
     wait = f"echo waiting; until [ -e {tmp_path}/seen ]; do sleep 0.05; done"
     spec = SandboxSpec(setup=wait, build_timeout_sec=60)
-    sandbox_factory(Namespace(sandbox="local")).check(spec)
+    sandbox_factory(GenerationConfig(sandbox="local")).check(spec)
     caplog.handler.removeFilter(answer)
     assert (tmp_path / "seen").exists()
 
@@ -169,7 +169,7 @@ def test_maven_and_gradle_keep_their_repositories_and_lose_even_a_short_password
     write(".gradle/init.d/a.gradle", "url 'https://repo.example/i'\n  password = 'hunter2'\n")
     show = "cat ~/.m2/settings.xml ~/.gradle/gradle.properties ~/.gradle/init.d/*"
     spec = SandboxSpec(setup=f"{show} | grep -o hunter2 | wc -l >count")
-    with sandbox_factory(Namespace(sandbox="local"))(workspace, spec) as sandbox:
+    with sandbox_factory(GenerationConfig(sandbox="local"))(workspace, spec) as sandbox:
         assert sandbox.run("cat count", timeout_sec=60).stdout.strip() == "4"
         kept = sandbox.run(show, timeout_sec=60).stdout
     assert "hunter2" not in kept
@@ -230,7 +230,7 @@ def test_what_was_fetched_is_found_offline(program, files, setup, offline, compa
         (workspace / "repo" / name).parent.mkdir(exist_ok=True)
         (workspace / "repo" / name).write_text(text)
     spec = with_toolchains(SandboxSpec(setup=setup, setup_files=files), [program], mounted=True)
-    with sandbox_factory(Namespace(sandbox="bubblewrap"))(workspace, spec) as sandbox:
+    with sandbox_factory(GenerationConfig(sandbox="bubblewrap"))(workspace, spec) as sandbox:
         result = sandbox.run(offline, timeout_sec=120)
     assert (result.exit_code, "inhouse" in result.output) == (0, True), result.output
     assert not places_with_the_password(company)

@@ -2,13 +2,13 @@
 
 import logging
 import subprocess
-from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 from support.sandboxes import ENGINES, needs_bubblewrap, options_for
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Mount, SandboxSpec
@@ -29,7 +29,7 @@ def cache(tmp_path, monkeypatch, caplog):
 
 
 def new_factory(backend):
-    return sandbox_factory(Namespace(**options_for(backend)))
+    return sandbox_factory(GenerationConfig(**options_for(backend)))
 
 
 def test_it_runs_once_with_the_network_and_each_sandbox_gets_a_pristine_copy(

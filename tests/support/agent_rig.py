@@ -76,8 +76,10 @@ class Control(Unsupervised):
 
 
 def attempt(model, *, control=None, environment=TaskEnvironment, task=TASK, seed=None, **settings):
-    args = GenerationConfig(sandbox="local", **settings).to_args()
-    return run_agent(model, environment(task, args), sandbox_factory(args), control, seed)
+    config = GenerationConfig(sandbox="local", **settings)
+    return run_agent(
+        model, environment(task, config.to_args()), sandbox_factory(config), control, seed
+    )
 
 
 def run_agent(model, environment, factory, control=None, seed=None):

@@ -18,7 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ksi.config.settings import ModelSettings
 from ksi.llm.build import build_model
-from ksi.llm.settings import key_variable, url_variable
+from ksi.llm.hosts import HOSTS
 from ksi.tokens import TokenUsage
 from support.model_api_anthropic import Anthropic
 from support.model_api_openai import Chat, Responses
@@ -108,8 +108,8 @@ class ModelServer:
         return {
             "MODEL_PROVIDER": provider,
             "MODEL": MODELS[provider],
-            key_variable(provider): KEY,
-            url_variable(provider): self.base_url,
+            HOSTS[provider].key_variable: KEY,
+            HOSTS[provider].url_variable: self.base_url,
             **more,
         }
 

@@ -4,11 +4,11 @@ import os
 import secrets
 import subprocess
 import time
-from argparse import Namespace
 from functools import cache
 
 import pytest
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import SandboxUnavailable
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
@@ -29,7 +29,7 @@ def flags_for(backend):
 
 @cache
 def factory_for(backend):
-    return sandbox_factory(Namespace(**options_for(backend)))
+    return sandbox_factory(GenerationConfig(**options_for(backend)))
 
 
 def _needs(backend):

@@ -1,18 +1,13 @@
 """The agent's loop: ask the model, run what it calls, until it finishes or meets a limit."""
 
-from argparse import Namespace
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 from ksi.agent.conversation import Conversation, Journal
 from ksi.agent.standard_tools import SEARCH_MEMORY
 from ksi.agent.tool import SendBack, ToolOutput
-from ksi.errors import (
-    AttemptCapReached,
-    ContextOverflow,
-    InputError,
-    SandboxFileError,
-)
+from ksi.config.settings import GenerationConfig
+from ksi.errors import AttemptCapReached, ContextOverflow, InputError, SandboxFileError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolCall, ToolResult, UserTurn
 from ksi.models import RuntimeResult
 from ksi.protocols import AttemptControl
@@ -28,29 +23,18 @@ EMPTY = "Your reply was empty. Call a tool, or give your final message."
 LAST_TURN = "This is your last turn. Give your final message."
 
 
-@dataclass(frozen=True)
-class AgentConfig:
-    """The flags that steer the agent. Each field is filled from the flag of the same name."""
-
-    max_steps: int
-    max_output_tokens: int | None
-    agent_temperature: float
-    tool_protocol: str
-
-    @classmethod
-    def from_args(cls, args: Namespace) -> "AgentConfig":
-        return cls(**{each.name: getattr(args, each.name) for each in fields(cls)})
-
-    def opening(self, system: str, turns: Sequence[str], seed: int | None) -> ChatRequest:
-        """The first request. Its `turns` alternate between the user and the model."""
-        return ChatRequest(
-            system,
-            [Reply(text) if at % 2 else UserTurn(text) for at, text in enumerate(turns)],
-            max_output_tokens=self.max_output_tokens or USUAL_REPLY_TOKENS,
-            temperature=self.agent_temperature,
-            seed=seed,
-            room_to_think=self.max_output_tokens is None,
-        )
+def opening_request(
+    config: GenerationConfig, system: str, turns: Sequence[str], seed: int | None
+) -> ChatRequest:
+    """Build an attempt's first request. Its `turns` alternate between the user and the model."""
+    return ChatRequest(
+        system,
+        [Reply(text) if at % 2 else UserTurn(text) for at, text in enumerate(turns)],
+        max_output_tokens=config.max_output_tokens or USUAL_REPLY_TOKENS,
+        temperature=config.agent_temperature,
+        seed=seed,
+        room_to_think=config.max_output_tokens is None,
+    )
 
 
 def output_limit(model: ChatModel) -> int:
@@ -65,7 +49,7 @@ class Agent:
     conversation: Conversation
     control: AttemptControl
     journal: Journal
-    config: AgentConfig
+    config: GenerationConfig
 
     steps: int = 0
     _transcript: Transcript = field(default_factory=Transcript)

@@ -104,15 +104,15 @@ def _plain(value: object) -> object:
     raise PluginError(f"it holds a {type(value).__name__}")
 
 
-def blame(seam: str, component: object, error: Exception, name: str = "") -> str:
+def blame(seam: str, component: object, error: Exception, name: str | None = None) -> str:
     """Say that a component failed, and why. `name` is the one by which it was selected."""
     cause = str(error) if isinstance(error, PluginError) else describe(error)
     return f"the {seam} {label(component, name)} failed: {cause}"
 
 
-def label(component: object, name: str = "") -> str:
+def label(component: object, name: str | None = None) -> str:
     kind = type(component).__name__
-    return kind if name in ("", kind) else f"{name!r} ({kind})"
+    return kind if not name or name == kind else f"{name!r} ({kind})"
 
 
 def works_in_memory(component: object) -> bool:

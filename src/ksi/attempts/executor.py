@@ -3,7 +3,6 @@
 import logging
 import os
 import weakref
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -15,7 +14,7 @@ from ksi.attempts.grading import Grading
 from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.attempts.session import work_on
 from ksi.config.machine import raise_open_file_limit
-from ksi.config.settings import ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import RunStopped, StoreError, TransientError, WorkspaceError
 from ksi.eval.forgery import Baseline
 from ksi.llm.build import build_model
@@ -44,28 +43,32 @@ _NO_WORKSPACE = Path(os.devnull)
 
 
 class LocalExecutor:
-    """Runs each job on the calling thread. Without a `model`, evaluators get that of `args`."""
+    """Runs each job on the calling thread. Without a `model`, evaluators get that of `config`."""
 
     def __init__(
         self,
-        args: Namespace,
+        config: GenerationConfig,
         runtime: RuntimeExecutor,
         evaluator: Evaluator,
         model: ChatModel | None = None,
     ) -> None:
-        self.args = args
+        self.config = config
+        self._args = config.to_args()
         self.runtime = runtime
         self.evaluator = evaluator
         self._baselines: dict[str, Baseline] = {}
-        self._model = cache(lambda: model or build_model(ModelSettings.of(args)))
+        self._model = cache(lambda: model or build_model(config.agent_model_settings))
         raise_open_file_limit()
-        factory = sandbox_factory(args, containers_only=needs_container(args.runtime, runtime))
+        factory = sandbox_factory(config, containers_only=needs_container(config.runtime, runtime))
         self.sandboxes = _TrackedSandboxes(factory)
+
+    def environment_of(self, task: TaskSpec) -> TaskEnvironment:
+        return source_of(task).environment(task, self._args)
 
     def check(self, tasks: Sequence[TaskSpec]) -> None:
         checkers = [it for it in (self.runtime, self.evaluator) if isinstance(it, ChecksTasks)]
         for task in tasks:
-            environment = source_of(task).environment(task, self.args)
+            environment = self.environment_of(task)
             environment.check(self.sandboxes)
             for component in checkers:
                 component.check_task(task, environment, self.sandboxes)
@@ -74,11 +77,11 @@ class LocalExecutor:
         runtime = self._stand_in(job) if job.stand_in else self.runtime
         attempt = None
         try:
-            environment = source_of(job.task).environment(job.task, self.args)
+            environment = self.environment_of(job.task)
             if works_in_memory(runtime):
                 return work_on(job, runtime, environment, _NO_WORKSPACE, self.sandboxes, control)
             with replacing_prompts(job.prompts), fork(job.files, blobs) as workspace:
-                _furnish(workspace.path, job)
+                _write_task_and_memory(workspace.path, job)
                 attempt = work_on(
                     job, runtime, environment, workspace.path, self.sandboxes, control
                 )
@@ -91,25 +94,27 @@ class LocalExecutor:
             raise TransientError(describe(error)) from error
         except Exception as error:
             log.debug("the attempt at %s failed", job.task.id, exc_info=True)
-            fault = blame("runtime", runtime, error, self.args.runtime)
+            fault = blame("runtime", runtime, error, self.config.runtime)
             return Attempt(RuntimeResult(""), error=fault)
 
     def grade(self, job: GradeJob, meter: AttemptControl, blobs: Blobs) -> Grade:
         try:
             offered = {
                 "sandbox_factory": self.sandboxes,
-                "llm": _MeteredCaller(self._model, meter, self.args),
+                "llm": _MeteredCaller(self._model, meter, self.config),
                 "baseline": partial(self._baseline, job, meter, blobs),
             }
             with replacing_prompts(job.prompts):
-                return Grading(job, self.evaluator, self.args, blobs, offered).grade()
+                environment = self.environment_of(job.task)
+                grading = Grading(job, self.evaluator, environment, self.config, blobs, offered)
+                return grading.grade()
         except RunStopped:
             raise
         except TRANSIENT as error:
             raise TransientError(describe(error)) from error
         except Exception as error:
             log.debug("grading %s failed", job.task.id, exc_info=True)
-            return Grade(error=blame("evaluator", self.evaluator, error, self.args.evaluator))
+            return Grade(error=blame("evaluator", self.evaluator, error, self.config.evaluator))
 
     def abort(self) -> None:
         self.sandboxes.close_all()
@@ -124,11 +129,9 @@ class LocalExecutor:
             return self.grade(GradeJob(job.task, job.files, attempt), meter, blobs)
 
         untouched, passed = AttemptJob.without_agent(job.task, job.files), {}
-        if source_of(job.task).environment(job.task, self.args).reference():
+        if self.environment_of(job.task).reference():
             reference = graded(replace(untouched, stand_in="reference"))
-            passed = (
-                reference.result if (reference.score or 0) >= self.args.solved_threshold else {}
-            )
+            passed = reference.result if self.config.is_solved(reference.score) else {}
         found = Baseline.of_results(graded(untouched).result, passed)
         return self._baselines.setdefault(job.task.id, found)
 
@@ -136,7 +139,7 @@ class LocalExecutor:
         source = source_of(job.task)
         runtime = stand_in(with_reference=job.stand_in == "reference")
         if source.delegates_runtime and source.wrap_runtime:
-            return source.wrap_runtime(runtime, self.args)
+            return source.wrap_runtime(runtime, self._args)
         return runtime
 
 
@@ -146,11 +149,11 @@ class _MeteredCaller:
 
     model: Callable[[], ChatModel]
     meter: Meter
-    args: Namespace
+    config: GenerationConfig
     supports_json_schema = True
 
     def call(self, system: str, user: str, **options: Any) -> LLMResponse:
-        usual = {"temperature": self.args.llm_temperature, "seed": self.args.seed}
+        usual = {"temperature": self.config.llm_temperature, "seed": self.config.seed}
         options = {**usual, **options, "meter": self.meter}
         return self.model().call(system, user, **options)
 
@@ -176,7 +179,7 @@ class _TrackedSandboxes:
                 sandbox.close()
 
 
-def _furnish(workspace: Path, job: AttemptJob) -> None:
+def _write_task_and_memory(workspace: Path, job: AttemptJob) -> None:
     with disk.writing(workspace):
         (workspace / "TASK.md").write_bytes(well_formed(job.statement).encode())
         (workspace / "MEMORY.md").write_bytes(job.seed_package.get("memory_md", "").encode())

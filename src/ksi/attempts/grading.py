@@ -1,6 +1,5 @@
 """Grades one attempt, with the task's protected files restored."""
 
-from argparse import Namespace
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
@@ -9,12 +8,13 @@ from typing import Any
 
 from ksi.attempts.checks import as_json, blame, works_in_memory
 from ksi.attempts.jobs import GradeJob
+from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.eval.score import UnreadableVerdict, score_attempt
 from ksi.memory.attempts import Grade
 from ksi.plugins.calling import call_accepting
 from ksi.protocols import Evaluator, GradesByModel
-from ksi.tasks.registry import source_of
+from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.restoring import Protection
 from ksi.workspace.files import overlay
 from ksi.workspace.forks import fork
@@ -34,18 +34,20 @@ class Grading:
         self,
         job: GradeJob,
         evaluator: Evaluator,
-        args: Namespace,
+        environment: TaskEnvironment,
+        config: GenerationConfig,
         blobs: Blobs,
         offered: Mapping[str, Any],
     ) -> None:
         self._job = job
         self._evaluator = evaluator
-        self._args = args
+        self._config = config
         self._blobs = blobs
         self._offered = offered
-        self._environment = source_of(job.task).environment(job.task, args)
-        protection = Protection(self._environment, job.files, blobs)
-        self._restoration = protection.restoration(job.attempt.change)
+        self._environment = environment
+        self._restoration = Protection(environment, job.files, blobs).restoration(
+            job.attempt.change
+        )
 
     def grade(self) -> Grade:
         restoration = self._restoration
@@ -114,10 +116,10 @@ class Grading:
     def _scored(self, result: Result) -> Grade:
         fault = result.get("error")
         try:
-            score = score_attempt(result, self._job.task, self._args.solved_threshold)
+            score = score_attempt(result, self._job.task, self._config.solved_threshold)
         except UnreadableVerdict as error:
             score = None
-            fault = fault or blame("evaluator", self._evaluator, error, self._args.evaluator)
+            fault = fault or blame("evaluator", self._evaluator, error, self._config.evaluator)
         kept = as_json(result, "its result")
         return Grade(score, kept, str(fault) if fault and score is None else None)
 
@@ -125,4 +127,4 @@ class Grading:
         return self._scored(result).score or 0.0
 
     def _is_solved(self, result: Result) -> bool:
-        return bool(self._score(result) >= self._args.solved_threshold)
+        return self._config.is_solved(self._score(result))

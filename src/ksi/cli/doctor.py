@@ -9,7 +9,7 @@ from itertools import chain
 from ksi import cli
 from ksi.cli.model_check import Finding, ModelCheck
 from ksi.cli.parser import Ignored, add_settings, config_from
-from ksi.config.settings import MODEL, ModelSettings
+from ksi.config.settings import MODEL, GenerationConfig, ModelSettings
 from ksi.errors import KsiError, MissingExtraError
 from ksi.plugins.loading import load_installed
 from ksi.report.terminal import say
@@ -77,7 +77,8 @@ def _agent(options: Namespace) -> Iterator[Finding]:
             options.runtime, options, provider_environment(ModelSettings.of(options))
         )
         if isinstance(runtime, CommandLineRuntime):
-            yield Finding("agent", True, runtime.check_agent(sandbox_factory(options)))
+            sandboxes = sandbox_factory(GenerationConfig.from_args(options))
+            yield Finding("agent", True, runtime.check_agent(sandboxes))
     except KsiError as error:
         yield Finding("agent", False, str(error))
 
@@ -85,7 +86,8 @@ def _agent(options: Namespace) -> Iterator[Finding]:
 def _model(options: Namespace) -> Finding:
     """No call is made, so a key is only known to be there."""
     from ksi.llm.build import build_model
-    from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
+    from ksi.llm.hosts import HOSTS
+    from ksi.llm.settings import provider_environment
 
     try:
         settings = provider_environment(ModelSettings.of(options))
@@ -94,7 +96,7 @@ def _model(options: Namespace) -> Finding:
             return Finding("model", True, f"{name} (not called)\nTo try it, add --call.")
     except KsiError as error:
         return Finding("model", False, str(error))
-    if keys := [name for name in map(key_variable, HOSTED_PROVIDERS) if settings.get(name)]:
+    if keys := [host.key_variable for host in HOSTS.values() if settings.get(host.key_variable)]:
         return Finding("model", True, f"found {', '.join(keys)} (not tried)")
     remedy = (
         "no key. Run: export ANTHROPIC_API_KEY=... (or another host's key)\n"

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from textwrap import indent
 
 from ksi.agent.conversation import Conversation
-from ksi.agent.loop import AgentConfig
+from ksi.agent.loop import opening_request
 from ksi.agent.tool import Tool, Toolbox, ToolOutput
+from ksi.config.settings import GenerationConfig
 from ksi.errors import KsiError, ModelError, RunStopped
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, write_task_post
@@ -109,8 +110,8 @@ class ModelCheck:
         lines = 0 if self._typical_cost == 0 else min(_FILLER_LINES, fitting)
         filler = (f"\nLine {number} is here to make this prompt long." for number in range(lines))
         system = f"You are an agent with a shell.{''.join(filler)}"
-        config = AgentConfig.from_args(self._options)
-        opening = config.opening(system, [_TASK], self._options.seed)
+        config = GenerationConfig.from_args(self._options)
+        opening = opening_request(config, system, [_TASK], config.seed)
         return Conversation(self._model, opening, Toolbox([_BASH]), config.tool_protocol)
 
     def _tool_call(self, subject: str) -> Finding:

@@ -428,6 +428,11 @@ class GenerationConfig:
         others = {name: value for name, value in values.items() if name not in attributes}
         return cls(**own, options=others)
 
+    @classmethod
+    def from_args(cls, args: Namespace) -> "GenerationConfig":
+        """The typed settings behind what a factory receives."""
+        return cls.from_flags(vars(args))
+
     @property
     def agent_model_settings(self) -> ModelSettings:
         return ModelSettings.of(self)

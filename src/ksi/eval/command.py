@@ -57,7 +57,7 @@ class CommandEvaluator:
         self, default_timeout_sec: float = 300.0, *, args: Namespace | None = None
     ) -> None:
         self.default_timeout_sec = default_timeout_sec
-        self._args = args or GenerationConfig().to_args()
+        self._config = GenerationConfig.from_args(args) if args else GenerationConfig()
 
     def has_command(self, task: TaskSpec) -> bool:
         return bool(_command_of(task))
@@ -70,7 +70,7 @@ class CommandEvaluator:
             self._timeout_of(task)
             _host_variables(task)
             sandbox_factory.check(sandbox_spec_of(environment))
-        elif task.metadata.get("rubric") or getattr(self._args, "judge_rubric", None):
+        elif task.metadata.get("rubric") or self._config.options.get("judge_rubric"):
             raise InputError(
                 f"task {task.id!r} has a rubric and no command: pass --evaluator judge"
             )
@@ -102,7 +102,7 @@ class CommandEvaluator:
             return _unscored(task, "no_workspace", "there is no folder of the agent's files")
         spec = sandbox_spec_of(environment) if environment else SandboxSpec()
         hidden = task.metadata.get("eval_hidden_files") or {}
-        factory = sandbox_factory or backends.sandbox_factory(self._args)
+        factory = sandbox_factory or backends.sandbox_factory(self._config)
 
         @contextmanager
         def ready(repo: Path) -> Iterator[tuple[_Grading, Sandbox]]:

@@ -16,8 +16,7 @@ from ksi.text.redaction import register_secret, register_settings
 
 log = logging.getLogger(__name__)
 
-HOSTED_PROVIDERS = tuple(HOSTS)
-PROVIDERS = (*HOSTED_PROVIDERS, "embedded")
+PROVIDERS = (*HOSTS, "embedded")
 _CHOICE_VARIABLES = ("MODEL_PROVIDER", "MODEL", "REASONING_EFFORT")
 # Each name under which a key, an address or a header may be given, with its usual name.
 _USUAL_NAMES = {
@@ -34,14 +33,6 @@ ACCESS_VARIABLES = tuple(_USUAL_NAMES)
 _SIGN_IN_TOKEN = "sk-ant-oat"
 _NO_SIGN_IN = "A subscription's sign-in is for the vendor's own apps, so KSI does not use one."
 _PLACEHOLDER = re.compile(r"<.*>|^\$|\.\.\.$|your[-_ ].*key|key[-_ ]here", re.IGNORECASE)
-
-
-def key_variable(provider: str) -> str:
-    return HOSTS[provider].key_variable
-
-
-def url_variable(provider: str) -> str:
-    return HOSTS[provider].url_variable
 
 
 def split_model(name: str, default_provider: str = "") -> tuple[str, str]:

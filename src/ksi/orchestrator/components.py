@@ -153,7 +153,7 @@ class Components:
         if judge := self.judge:
             self.check_model(judge)
         if self.config.executor == "threads":
-            executor: Executor = LocalExecutor(self.args, runtime, evaluator, model)
+            executor: Executor = LocalExecutor(self.config, runtime, evaluator, model)
         else:
             executor = self._ray_executor()
         executor.check(self._tasks)

@@ -106,7 +106,7 @@ class TaskCheck:
 def check_task(
     task: TaskSpec,
     files: Tree,
-    harness: JobContext,
+    jobs: JobContext,
     config: GenerationConfig,
     *,
     twice: bool = False,
@@ -117,16 +117,16 @@ def check_task(
     environment = source_of(task).environment(task, config.to_args())
 
     def graded(trial: AttemptJob, how: str) -> Grade:
-        attempt, first = attempt_and_grade(trial, harness)
+        attempt, first = attempt_and_grade(trial, jobs)
         again = GradeJob(trial.task, trial.files, attempt)
-        if twice and (second := grade(again, harness, AttemptRecorder())).score != first.score:
+        if twice and (second := grade(again, jobs, AttemptRecorder())).score != first.score:
             flaky.append(f"is flaky: graded twice {how}, it got {first.score} and {second.score}")
         return first
 
     untouched, reference = graded(replace(job, stand_in="untouched"), "untouched"), None
     if environment.reference():
         reference = graded(replace(job, stand_in="reference"), "with its reference")
-    protection = Protection(environment, job.files, harness.blobs)
+    protection = Protection(environment, job.files, jobs.blobs)
     return TaskCheck(task, config, untouched, reference, tuple(flaky), protection)
 
 
@@ -135,9 +135,8 @@ def task_sandbox(
     task: TaskSpec, files: Tree, blobs: Blobs, config: GenerationConfig
 ) -> Iterator[Sandbox]:
     """Start the sandbox of a task on this machine, with a fresh copy of these files."""
-    args = config.to_args()
-    spec = sandbox_spec_of(source_of(task).environment(task, args))
-    with fork(files, blobs) as workspace, sandbox_factory(args)(workspace.path, spec) as sandbox:
+    spec = sandbox_spec_of(source_of(task).environment(task, config.to_args()))
+    with fork(files, blobs) as workspace, sandbox_factory(config)(workspace.path, spec) as sandbox:
         yield sandbox
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from ksi.agent.conversation import Conversation, Journal
-from ksi.agent.loop import Agent, AgentConfig, output_limit
+from ksi.agent.loop import Agent, opening_request, output_limit
 from ksi.agent.standard_tools import SandboxTools, search_tool
 from ksi.agent.tool import Tool, Toolbox
-from ksi.config.settings import ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
@@ -37,15 +37,16 @@ class AgentRuntime(ResumableRuntime):
     def __init__(
         self, args: Namespace, provider_env: dict[str, str], *, model: ChatModel | None = None
     ) -> None:
-        self.args = args
-        self._config = AgentConfig.from_args(args)
+        self._config = GenerationConfig.from_args(args)
         self._provider_env = provider_env
         self._given_model = model
 
     @cached_property
     def model(self) -> ChatModel:
         """Built on first use, so that a runtime can be constructed without a key."""
-        return self._given_model or build_model(ModelSettings.of(self.args), self._provider_env)
+        return self._given_model or build_model(
+            self._config.agent_model_settings, self._provider_env
+        )
 
     def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory
@@ -53,7 +54,8 @@ class AgentRuntime(ResumableRuntime):
         """Raise a `KsiError` if there is no model, or the task's sandbox cannot start here."""
         log.debug("%s will attempt %s", self.model.name, task.id)
         # The tasks of a resumed experiment can no longer be mended.
-        if not (self.args.skip_task_check or (self.args.resume and not self.args.add_tasks)):
+        is_stored = self._config.resume and not self._config.add_tasks
+        if not (self._config.skip_task_check or is_stored):
             _check_can_be_shown(task, environment, self.model)
         if not environment.answer_only:
             sandbox_factory.check(sandbox_spec_of(environment))
@@ -87,7 +89,7 @@ class AgentRuntime(ResumableRuntime):
             *earlier, last = chat["turns"]
             turns = [*earlier, last + context.prompt.removeprefix(task.prompt)]
         turns[0] = render("ksi.agent", "task.j2", memory=context.memory, prompt=turns[0])
-        opening = self._config.opening(system, turns, context.seed)
+        opening = opening_request(self._config, system, turns, context.seed)
         opening = replace(opening, shared_chars=context.seed_package.get(SHARED_CHARS, 0))
         return Agent(
             Conversation(self.model, opening, Toolbox(tools), self._config.tool_protocol),

@@ -1,6 +1,5 @@
 """The choice of a sandbox back end."""
 
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,31 +22,31 @@ _Isolating = BubblewrapFactory | ContainerFactory
 
 
 def sandbox_factory(
-    args: Namespace | None = None, *, containers_only: bool = False
+    config: GenerationConfig | None = None, *, containers_only: bool = False
 ) -> SandboxFactory:
-    """The factory for `args.sandbox`. It touches nothing until it is checked or called.
+    """The factory for `config.sandbox`. It touches nothing until it is checked or called.
 
     `auto` always means isolation, and never falls back to `local`.
     """
-    args = Namespace(**vars(GenerationConfig().to_args()) | (vars(args) if args else {}))
-    isolating = _isolating_backends(args)
+    config = config or GenerationConfig()
+    isolating = _isolating_backends(config)
     containers = [isolating[name] for name in ENGINES]
     choices: dict[str, SandboxFactory] = {name: isolating[name] for name in ENGINES}
     if not containers_only:
         choices |= {"bubblewrap": isolating["bubblewrap"], "local": LocalFactory()}
-    anything = containers if containers_only or args.container_image else [*isolating.values()]
+    anything = containers if containers_only or config.container_image else [*isolating.values()]
     choices["auto"] = _FirstThatWorks(anything, containers)
-    if args.sandbox not in choices:
+    if config.sandbox not in choices:
         needed = "container engine" if containers_only else "sandbox"
         names = ", ".join(sorted(choices))
         remedy = f"Choose from: {names}. {_OTHER_RUNTIME if containers_only else ''}".strip()
-        raise InputError(f"--sandbox {args.sandbox} names no {needed}. {remedy}")
-    return choices[args.sandbox]
+        raise InputError(f"--sandbox {config.sandbox} names no {needed}. {remedy}")
+    return choices[config.sandbox]
 
 
 def backend_problems() -> dict[str, str | None]:
     """For each back end that isolates: why it does not work here and the remedy, or None."""
-    backends = _isolating_backends(GenerationConfig().to_args())
+    backends = _isolating_backends(GenerationConfig())
     return {name: _problem_of(backend) for name, backend in backends.items()}
 
 
@@ -78,10 +77,10 @@ class _FirstThatWorks:
         raise SandboxUnavailable("\n".join(["No sandbox works here.", *problems, last_resort]))
 
 
-def _isolating_backends(args: Namespace) -> dict[str, _Isolating]:
-    private = [path for name in PRIVATE_PATHS if (path := getattr(args, name))]
-    bubblewrap = BubblewrapFactory(private, args.container_memory_mb, args.container_pids)
-    return {"bubblewrap": bubblewrap} | {name: ContainerFactory(name, args) for name in ENGINES}
+def _isolating_backends(config: GenerationConfig) -> dict[str, _Isolating]:
+    private = [path for name in PRIVATE_PATHS if (path := getattr(config, name))]
+    bubblewrap = BubblewrapFactory(private, config.container_memory_mb, config.container_pids)
+    return {"bubblewrap": bubblewrap} | {name: ContainerFactory(name, config) for name in ENGINES}
 
 
 def _problem_of(backend: _Isolating) -> str | None:

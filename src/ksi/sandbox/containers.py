@@ -7,13 +7,13 @@ import os
 import re
 import tempfile
 import threading
-from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
@@ -46,9 +46,9 @@ _mounts_work: set[object] = set()
 class ContainerFactory:
     """Starts containers with `program`, which is `docker` or `podman`."""
 
-    def __init__(self, program: str, args: Namespace) -> None:
+    def __init__(self, program: str, config: GenerationConfig) -> None:
         self._program = program
-        self._args = args
+        self._config = config
         self._setups = Setups()
         self._lock = threading.Lock()
         self._mounting = threading.Lock()
@@ -120,9 +120,9 @@ class ContainerFactory:
     def _limits(self, spec: SandboxSpec) -> list[str]:
         engine, _ = self._connect()
         return engine.limits(
-            memory_mb=spec.memory_mb or self._args.container_memory_mb or DEFAULT_MEMORY_MB,
-            cpus=spec.cpus or self._args.container_cpus,
-            pids=self._args.container_pids or _DEFAULT_PROCESSES,
+            memory_mb=spec.memory_mb or self._config.container_memory_mb or DEFAULT_MEMORY_MB,
+            cpus=spec.cpus or self._config.container_cpus,
+            pids=self._config.container_pids or _DEFAULT_PROCESSES,
         )
 
     def _connect(self) -> tuple[Engine, Images]:
@@ -136,7 +136,7 @@ class ContainerFactory:
                     if missing := ", ".join(engine.unenforced_limits()):
                         log.warning("%s cannot enforce limits on %s here", self._program, missing)
                     engine.remove_orphans()
-                    self._connection = engine, Images(engine, self._args.container_image)
+                    self._connection = engine, Images(engine, self._config.container_image)
         if isinstance(self._connection, SandboxUnavailable):
             raise SandboxUnavailable(str(self._connection))
         return self._connection

@@ -18,11 +18,12 @@ from ksi.attempts.factories import choose_runtime, close_runtime, make_evaluator
 from ksi.attempts.jobs import AttemptJob, GradeJob
 from ksi.attempts.ray.rpc import ModelFacts, RemoteControl, RemoteModel, portable
 from ksi.attempts.ray.uploads import Upload, Uploader, download, relocated, upload_together
-from ksi.config.settings import ModelSettings
+from ksi.config.settings import GenerationConfig, ModelSettings
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.llm.chat import ChatModel
-from ksi.llm.settings import HOSTED_PROVIDERS, key_variable, provider_environment
+from ksi.llm.hosts import HOSTS
+from ksi.llm.settings import provider_environment
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_plugins
@@ -31,7 +32,7 @@ from ksi.runtime.registry import RUNTIMES
 from ksi.sandbox.base import SandboxSpec
 from ksi.sandbox.containers import DEFAULT_MEMORY_MB
 from ksi.tasks.environment import GradesApart
-from ksi.tasks.registry import TASK_SOURCES, source_of
+from ksi.tasks.registry import TASK_SOURCES
 from ksi.tasks.starting import ORIGIN_KEYS
 from ksi.text import describe
 from ksi.text.redaction import register_secret
@@ -86,8 +87,8 @@ class WorkerSetup:
         )
 
     def build(self, control: RemoteControl) -> LocalExecutor:
-        for provider in HOSTED_PROVIDERS:
-            register_secret(self.provider_env.get(key_variable(provider)))
+        for host in HOSTS.values():
+            register_secret(self.provider_env.get(host.key_variable))
         args = Namespace(**relocated(vars(self.args), download(self.uploads)))
         load_plugins(args.plugin)
         for position, name, pickled in self.specs:
@@ -99,7 +100,7 @@ class WorkerSetup:
         model = RemoteModel(control, self.model) if self.model else None
         source = TASK_SOURCES.get(self.source)
         return LocalExecutor(
-            args,
+            GenerationConfig.from_args(args),
             given.get("runtime")
             or choose_runtime(args, self.provider_env, source=source, model=model),
             given.get("evaluator") or make_evaluator(args.evaluator, args),
@@ -196,14 +197,14 @@ def _local(task: TaskSpec, uploads: list[Upload]) -> TaskSpec:
 
 
 def _needs(executor: LocalExecutor, task: TaskSpec) -> tuple[Needs, Needs]:
-    spec = source_of(task).environment(task, executor.args).sandbox_spec()
+    spec = executor.environment_of(task).sandbox_spec()
     evaluator = executor.evaluator
     for_grading = evaluator.sandbox_spec(task) if isinstance(evaluator, GradesApart) else spec
-    return _needs_of(spec, executor.args), _needs_of(for_grading, executor.args)
+    return _needs_of(spec, executor.config), _needs_of(for_grading, executor.config)
 
 
-def _needs_of(spec: SandboxSpec, args: Namespace) -> Needs:
+def _needs_of(spec: SandboxSpec, config: GenerationConfig) -> Needs:
     usual = Needs()
-    if spec.needs_container or args.container_image:
-        usual = Needs(args.container_cpus, args.container_memory_mb or DEFAULT_MEMORY_MB)
+    if spec.needs_container or config.container_image:
+        usual = Needs(config.container_cpus, config.container_memory_mb or DEFAULT_MEMORY_MB)
     return Needs(spec.cpus or usual.cpus, spec.memory_mb or usual.memory_mb)

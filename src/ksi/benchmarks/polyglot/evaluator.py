@@ -16,6 +16,7 @@ from ksi.benchmarks.polyglot import OPTIONS
 from ksi.benchmarks.polyglot.languages import LANGUAGES, find_toolchain
 from ksi.benchmarks.polyglot.loader import Exercise
 from ksi.config.machine import cache_folder, usable_cores
+from ksi.config.settings import GenerationConfig
 from ksi.errors import KsiError, SandboxError, SandboxFileError, SandboxUnavailable
 from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
@@ -291,7 +292,8 @@ class PolyglotHarnessEvaluator:
 
 def build(args: Namespace) -> PolyglotHarnessEvaluator:
     return PolyglotHarnessEvaluator(
-        settings=Settings.of(args), sandbox_factory=backends.sandbox_factory(args)
+        settings=Settings.of(args),
+        sandbox_factory=backends.sandbox_factory(GenerationConfig.from_args(args)),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from ksi.benchmarks.swebench_pro.environment import Patch, Settings, patch_of
 from ksi.benchmarks.swebench_pro.loader import Instance, instance_of, is_conftest
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, KsiError, SandboxError, SandboxFileError
 from ksi.eval.score import score_from_eval_results
 from ksi.files.inputs import read_text
@@ -202,7 +203,9 @@ class SwebenchProEvaluator:
 
 
 def build(args: Namespace) -> SwebenchProEvaluator:
-    return SwebenchProEvaluator(Settings.of(args), backends.sandbox_factory(args))
+    return SwebenchProEvaluator(
+        Settings.of(args), backends.sandbox_factory(GenerationConfig.from_args(args))
+    )
 
 
 def score(eval_result: Mapping[str, Any], *, task: TaskSpec | None = None) -> float | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from ksi.config.settings import ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
@@ -51,7 +51,7 @@ class CommandLineRuntime(ResumableRuntime):
                 "must be on the same machine as the key and the ledger"
             )
         self.name = name
-        self.args = args
+        self._config = GenerationConfig.from_args(args)
         self._recipe = recipe(args)
         self.own_prompt_tokens = self._recipe.own_prompt_tokens
         self._provider_env = provider_env
@@ -62,7 +62,9 @@ class CommandLineRuntime(ResumableRuntime):
     @cached_property
     def model(self) -> HostedModel:
         """The run's model, if it shares a protocol with the agent. The proxy does not translate."""
-        model = self._given_model or build_model(ModelSettings.of(self.args), self._provider_env)
+        model = self._given_model or build_model(
+            self._config.agent_model_settings, self._provider_env
+        )
         spoken = model.client.host.protocols if isinstance(model, HostedModel) else ()
         if isinstance(model, HostedModel) and set(spoken) & set(self._recipe.protocols):
             return model
@@ -84,11 +86,11 @@ class CommandLineRuntime(ResumableRuntime):
             self._refuse_tools(environment, sandbox_factory)
         spec = sandbox_spec_of(environment)
         # A dry run fetches no task's image.
-        self._installed(sandbox_factory, None if self.args.dry_run else spec)
+        self._installed(sandbox_factory, None if self._config.dry_run else spec)
         sandbox_factory.check(spec)
 
     def open_session(self, context: AttemptContext) -> AbstractContextManager[CommandLineSession]:
-        return open_session(self._agent or self._installed(None), context)
+        return open_session(self._agent or self._installed(None), context, self._config)
 
     def _installed(
         self, sandbox_factory: SandboxFactory | None, spec: SandboxSpec | None = None
@@ -114,7 +116,7 @@ class CommandLineRuntime(ResumableRuntime):
 
     def _refuse_private(self, shown: Path) -> None:
         """The agent's commands can read whatever is mounted."""
-        named = [Path(path) for name in PRIVATE_PATHS if (path := getattr(self.args, name))]
+        named = [Path(path) for name in PRIVATE_PATHS if (path := getattr(self._config, name))]
         texts = [*shown.glob(".env*"), *shown.glob("*.env")] if shown.is_dir() else [shown]
         private = [Path.home(), Path.cwd(), *named, *filter(_holds_key, texts)]
         if held := [path for path in private if path.resolve().is_relative_to(shown.resolve())]:

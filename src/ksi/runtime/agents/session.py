@@ -11,6 +11,7 @@ from shlex import quote
 from typing import Any
 
 from ksi.agent.tool import SendBack
+from ksi.config.settings import GenerationConfig
 from ksi.errors import ContextOverflow, InputError, RunStopped, SandboxError, TransientError
 from ksi.llm.hosted import HostedModel
 from ksi.llm.proxy.gateway import Gateway, LimitReached
@@ -137,14 +138,16 @@ def last_words(result: CommandResult) -> str:
 
 
 @contextmanager
-def open_session(agent: InstalledAgent, context: AttemptContext) -> Iterator["CommandLineSession"]:
+def open_session(
+    agent: InstalledAgent, context: AttemptContext, config: GenerationConfig
+) -> Iterator["CommandLineSession"]:
     """Start the model proxy, and a sandbox in which the agent can reach it."""
-    args, spec = context.environment.args, sandbox_spec_of(context.environment)
+    spec = sandbox_spec_of(context.environment)
     gateway = Gateway(
-        agent.model.client, context.control, max_calls=args.max_steps, replay=not spec.network
+        agent.model.client, context.control, max_calls=config.max_steps, replay=not spec.network
     )
     # Calls that start together would all pass a cap that only one of them fits under.
-    caps = (args.max_cost_usd, args.max_attempt_cost_usd, args.max_tokens)
+    caps = (config.max_cost_usd, config.max_attempt_cost_usd, config.max_tokens)
     at_once = 1 if any(cap is not None for cap in caps) else _CALLS_AT_ONCE
     with ExitStack() as stack:
         folder = stack.enter_context(temporary_folder()) / SOCKET_FOLDER
