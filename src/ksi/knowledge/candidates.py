@@ -5,12 +5,14 @@ well and explains badly. Nothing here decides what is kept.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
-from ksi.knowledge.cases import Case, sentences
+from ksi.knowledge import feedback
+from ksi.knowledge.cases import Case, split_template
 from ksi.knowledge.excerpts import FEEDBACK
 from ksi.knowledge.learner import (
     Batch,
@@ -21,25 +23,23 @@ from ksi.knowledge.learner import (
     step_names,
 )
 from ksi.knowledge.lesson_set import Form, LessonSet
-from ksi.knowledge.limits import PromptLimits, take
+from ksi.knowledge.limits import take
 from ksi.knowledge.operations import Operation, Revision
 from ksi.knowledge.reading import render_cases
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Evidence, FrozenModel, Lesson
 from ksi.text import digest
 
-EDITS, REWRITE = "edits", "rewrite"
-"""The distiller's operations, and one text in place of all lessons. Other forms add lessons."""
-_FORMS_FOR_ANSWERS = ("examples", "rule", "procedure", REWRITE, EDITS)
-_FORMS_FOR_AGENTS = (EDITS, "rule", EDITS, "procedure")
+_FORMS_FOR_AGENTS = ("edits", "instruction", "edits", "procedure")
+_FORMS_FOR_ANSWERS = ("instruction", "edits", "procedure", "rewrite")
+_FORMS_FOR_PAIRS = ("rule", "examples", "new rule", "procedure", "examples", *_FORMS_FOR_ANSWERS)
+_FROM_PAIRS, _REPLACING = ("rule", "new rule", "examples"), ("new rule", "rewrite")
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _REFUSALS_SHOWN = 3
 _LESSONS_IN_A_REPLY = 3
-_SHORTEST_STATEMENT_WORDS, _LONGEST_VALUE_WORDS = 3, 6
-_NEARLY_ALL = 0.8
-_MARKS = "\"'`*.,:;!?()"
+_MOST_EXAMPLES, _LONGEST_LABEL_WORDS = 6, 6
 
 
 class Candidate(FrozenModel):
@@ -84,75 +84,118 @@ class Refusal:
     case: Case | None = None
 
 
-def forms_for(cases: Sequence[Case], present: LessonSet, limits: PromptLimits) -> list[str]:
-    """Return the forms in the order in which to ask for them.
+@dataclass(frozen=True)
+class Author:
+    """Has a model read a few cases, and write candidates from them."""
 
-    Only the distiller's operations can name files and commands, so they come first for
-    attempts that use tools. Only a short set is rewritten, since a long one would lose lessons.
-    """
-    forms = _FORMS_FOR_AGENTS if _use_tools(cases) else _FORMS_FOR_ANSWERS
-    words = sum(len(each.text.split()) for each in present.cross_task if not each.pinned)
-    can_rewrite = 0 < words <= _LESSONS_IN_A_REPLY * limits.lesson_words
-    return [form if form != REWRITE or can_rewrite else "rule" for form in forms]
+    cases: Sequence[Case]
+    present: PresentLessons
+    refusals: Sequence[Refusal]
+    learner: Learner
+    caller: StructuredCaller
 
+    def candidate(self, number: int) -> Candidate:
+        """Write a generation's candidate with this number. Its form follows from the number."""
+        forms = self._forms()
+        form = forms[number % len(forms)]
+        if form == "edits":
+            operations = self._edits()
+        else:
+            situations = tuple(case.situation for case in self.cases if case.failed)
+            lessons = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
+            operations = [Operation(op="add", situations=situations, **each) for each in lessons]
+        read = tuple(dict.fromkeys(case.attempt.task_id for case in self.cases if case.attempt))
+        alone = form in _REPLACING
+        return Candidate(form=form, operations=tuple(operations), read=read, alone=alone)
 
-def written(
-    form: str,
-    cases: Sequence[Case],
-    present: PresentLessons,
-    refusals: Sequence[Refusal],
-    learner: Learner,
-    caller: StructuredCaller,
-) -> Candidate:
-    """Have the model read the cases, and write one candidate in this form."""
-    read = tuple(dict.fromkeys(case.attempt.task_id for case in cases if case.attempt))
-    refusals = refusals[-_REFUSALS_SHOWN:]
-    if form == EDITS:
-        refused = [e.model_copy(update={"reason": r.reason}) for r in refusals for e in r.lessons]
-        known = replace(present, refused=[*refused, *present.refused])
-        operations = learner.propose(Batch(cases), known, caller)
-    else:
-        reply = _ask_in_prose(form, cases, present, refusals, learner, caller)
-        situations = tuple(case.situation for case in cases if case.failed)
-        operations = [
-            Operation(op="add", situations=situations, **fields)
-            for fields in _lessons_in(reply, step_names(cases))
+    def _forms(self) -> list[str]:
+        """Only edits can name files and commands, so they come first for attempts with tools."""
+        forms = _FORMS_FOR_PAIRS if self._pairs else _FORMS_FOR_ANSWERS
+        forms = _FORMS_FOR_AGENTS if self._use_tools else forms
+        changeable = (each for each in self.present.library.cross_task if not each.pinned)
+        words = sum(len(each.text.split()) for each in changeable)
+        # A long set would lose lessons in a rewrite.
+        can_replace = words <= _LESSONS_IN_A_REPLY * self.learner.limits.lesson_words
+        return [form for form in forms if can_replace or form not in _REPLACING]
+
+    def _edits(self) -> list[Operation]:
+        refused = [
+            lesson.model_copy(update={"reason": each.reason})
+            for each in self.refusals[-_REFUSALS_SHOWN:]
+            for lesson in each.lessons
         ]
-    return Candidate(form=form, operations=tuple(operations), read=read, alone=form == REWRITE)
+        known = replace(self.present, refused=[*refused, *self.present.refused])
+        return self.learner.propose(Batch(self.cases), known, self.caller)
 
+    def _from_attempts(self, form: str) -> list[dict[str, Any]]:
+        cases, limits = self.cases, self.learner.limits
+        nearest = nearest_lessons(Batch(cases), self.present.library)
+        room = limits.lessons // 2 // _REFUSALS_SHOWN
+        refused = [
+            {"texts": texts, "reason": each.reason, "attempt": _attempt_with(each, room)}
+            for each in self.refusals[-_REFUSALS_SHOWN:]
+            if (texts := take((lesson.text for lesson in each.lessons), room, len))
+        ]
+        reply = self._ask(
+            "candidate",
+            form=form,
+            cases=render_cases(cases, limits.cases).text,
+            lessons=take(nearest, limits.lessons, lambda each: len(each.text)),
+            refused=refused,
+            all_solved=not any(case.failed for case in cases),
+            steps=step_names(cases),
+            uses_tools=self._use_tools,
+        )
+        return _lessons_in(reply, step_names(cases))
 
-def _ask_in_prose(
-    form: str,
-    cases: Sequence[Case],
-    present: PresentLessons,
-    refusals: Sequence[Refusal],
-    learner: Learner,
-    caller: StructuredCaller,
-) -> str:
-    limits = learner.limits
-    nearest = nearest_lessons(Batch(cases), present.library)
-    room = limits.lessons // 2 // max(len(refusals), 1)
-    refused = [
-        {
-            "texts": take((each.text for each in refusal.lessons), room, len),
-            "reason": refusal.reason,
-            "attempt": _attempt_with(refusal, room),
-        }
-        for refusal in refusals
-    ]
-    return caller.ask_for_text(
-        "candidate",
-        most_tokens=2 * limits.lesson_words * _LESSONS_IN_A_REPLY,
-        form=form,
-        cases=render_cases(cases, limits.cases).text,
-        lessons=take(nearest, limits.lessons, lambda each: len(each.text)),
-        refused=[each for each in refused if each["texts"]],
-        all_solved=not any(case.failed for case in cases),
-        background=background_of(cases, limits),
-        verbatim_examples=learner.verbatim_examples,
-        steps=step_names(cases),
-        uses_tools=_use_tools(cases),
-    )
+    def _from_pairs(self, form: str) -> list[dict[str, Any]]:
+        """A rule is easier to see in bare pairs of input and right output than in attempts."""
+        outputs = [output for _, output in self._pairs]
+        said = dict.fromkeys(each for case in self.cases for each in feedback.statements(case)[1:])
+        notes = [each for each in said if not any(output in each for output in outputs)]
+        ask = partial(self._ask, "pairs", pairs=self._pairs, notes=notes)
+        if form != "examples":
+            rules = (each for each in self.refusals if len(each.lessons) == 1)
+            refused = [each.lessons[0].text for each in rules][-_REFUSALS_SHOWN:]
+            room = self.learner.limits.lessons
+            return _lessons_in(ask(wanted="rule", refused=take(refused, room, len)), ())
+        # Asked for whole examples at once, models copy those that they are shown.
+        inputs = "\n".join(f"Input: {each}" for each, _ in self._pairs[:_MOST_EXAMPLES])
+        if not self.learner.verbatim_examples:
+            inputs = ask(wanted="inputs", count=min(len(self._pairs), _MOST_EXAMPLES))
+        examples = ask(wanted="outputs", inputs=inputs).split("\n\n")
+        return [{"text": each.strip()} for each in examples if "Input:" in each]
+
+    def _ask(self, prompt: str, **variables: Any) -> str:
+        limits = self.learner.limits
+        return self.caller.ask_for_text(
+            prompt,
+            most_tokens=2 * limits.lesson_words * _LESSONS_IN_A_REPLY,
+            background=background_of(self.cases, limits),
+            verbatim_examples=self.learner.verbatim_examples,
+            **variables,
+        )
+
+    @cached_property
+    def _pairs(self) -> list[tuple[str, str]]:
+        """Each input with its right output, if that is all that the cases have to show."""
+        if any(case.attempt is None or case.attempt.prompts for case in self.cases):
+            return []
+        guessed = iter(feedback.right_answers([each for each in self.cases if not each.solved]))
+        outputs = [
+            e.attempt.answer if e.attempt and e.solved else next(guessed) for e in self.cases
+        ]
+        inputs = split_template([each.statement for each in self.cases], shortest=0)[1]
+        pairs = [pair for pair in zip(inputs, outputs, strict=True) if all(pair)]
+        fitting = take(pairs, self.learner.limits.cases, lambda pair: sum(map(len, pair)))
+        has_failure = any(
+            each.failed and output for each, output in zip(self.cases, outputs, strict=True)
+        )
+        return fitting if has_failure and 2 * len(fitting) > len(self.cases) else []
+
+    @cached_property
+    def _use_tools(self) -> bool:
+        return any(step.tool for case in self.cases if case.attempt for step in case.attempt.steps)
 
 
 def _lessons_in(reply: str, steps: Sequence[str]) -> list[dict[str, Any]]:
@@ -165,10 +208,6 @@ def _lessons_in(reply: str, steps: Sequence[str]) -> list[dict[str, Any]]:
     return [each for each in lessons if each["text"]]
 
 
-def _use_tools(cases: Sequence[Case]) -> bool:
-    return any(step.tool for case in cases if case.attempt for step in case.attempt.steps)
-
-
 def _attempt_with(refusal: Refusal, room: int) -> str:
     return render_cases([refusal.case], room, names=["With it"]).text if refusal.case else ""
 
@@ -176,14 +215,17 @@ def _attempt_with(refusal: Refusal, room: int) -> str:
 def quoted(cases: Iterable[Case]) -> list[Candidate]:
     """Offer what the grader told several tasks: all of it, or for each task the nearest part."""
     failures = [case for case in cases if case.failed and case.attempt and case.attempt.feedback]
-    statements = _shared(failures, [_statements(case) for case in failures])
+    statements = _shared(failures, [feedback.statements(case) for case in failures])
     longest = [
-        sorted((e for e in _statements(case) if e in statements), key=len)[-1:] for case in failures
+        sorted((e for e in feedback.statements(case) if e in statements), key=len)[-1:]
+        for case in failures
     ]
+    answers = feedback.right_answers(failures)
+    labels = [[e] if 0 < len(e.split()) <= _LONGEST_LABEL_WORDS else [] for e in answers]
     options: list[tuple[str, Mapping[str, list[Case]], Form | None]] = [
         ("the grader's words", statements, None),
         ("the grader's nearest words", _shared(failures, longest), "plain"),
-        ("the grader's nearest answer", _shared(failures, _values(failures), least=1), "answer"),
+        ("the grader's nearest answer", _shared(failures, labels, least=1), "answer"),
     ]
     return [
         Candidate(
@@ -243,37 +285,3 @@ def _shared(
         for text in dict.fromkeys(own):
             cases_with[text].append(case)
     return {text: having for text, having in cases_with.items() if len(having) >= least}
-
-
-def _statements(case: Case) -> list[str]:
-    said = sentences(case.attempt.feedback if case.attempt else "")
-    return [each.strip() for each in said if len(each.split()) >= _SHORTEST_STATEMENT_WORDS]
-
-
-def _values(cases: Sequence[Case]) -> list[list[str]]:
-    """Return the few words, if any, in which each case's feedback differs from the others'."""
-    attempts = [case.attempt for case in cases if case.attempt]
-    told = [_without(each.feedback.split(), each.answer.split()) for each in attempts]
-    counts = Counter(word for words in told for word in set(_bare(words)))
-    usual = {word for word, count in counts.items() if count >= _NEARLY_ALL * len(told)} | {""}
-    values = []
-    for words, attempt in zip(told, attempts, strict=True):
-        own = [at for at, word in enumerate(_bare(words)) if word not in usual]
-        span = words[own[0] : own[-1] + 1] if own else []
-        value = " ".join(span).strip(_MARKS)
-        is_value = 0 < len(span) <= _LONGEST_VALUE_WORDS and value in attempt.feedback
-        values.append([value] if is_value else [])
-    return values
-
-
-def _without(words: list[str], wrong_answer: list[str]) -> list[str]:
-    """Feedback often repeats the answer that it rejects."""
-    bare, repeated = _bare(words), _bare(wrong_answer)
-    for start in range(len(words) - len(repeated) + 1):
-        if bare[start : start + len(repeated)] == repeated:
-            return words[:start] + words[start + len(repeated) :]
-    return words
-
-
-def _bare(words: Iterable[str]) -> list[str]:
-    return [each.strip(_MARKS) for each in words]

@@ -115,7 +115,9 @@ def search_text(case: Case, situation: str) -> str:
     return f"{situation}\n{clip(feedback, _SEARCHED_CHARS)}"
 
 
-def split_template(texts: Sequence[str]) -> tuple[str, list[str]]:
+def split_template(
+    texts: Sequence[str], shortest: int = _SHORTEST_TEMPLATE
+) -> tuple[str, list[str]]:
     """Return the lines and sentences that all texts start and end with, and the rest of each."""
     if len(texts) < 2:
         return "", list(texts)
@@ -126,7 +128,7 @@ def split_template(texts: Sequence[str]) -> tuple[str, list[str]]:
         # Tables and grids often start or end with the same rows, and must stay in one piece.
         paragraphs = [[f"{each}\n\n" for each in text.split("\n\n")] for text in texts]
         template, own = _without_common_ends(paragraphs)
-    return (template, own) if len(template) >= _SHORTEST_TEMPLATE else ("", list(texts))
+    return (template, own) if len(template) >= shortest else ("", list(texts))
 
 
 class _Confusions:

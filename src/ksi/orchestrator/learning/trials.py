@@ -16,7 +16,7 @@ from typing import Any
 from ksi.attempts.cancellation import run_all
 from ksi.errors import ModelError
 from ksi.knowledge import candidates
-from ksi.knowledge.candidates import Candidate, Refusal
+from ksi.knowledge.candidates import Author, Candidate, Refusal
 from ksi.knowledge.cases import Case, group_cases
 from ksi.knowledge.learner import PresentLessons
 from ksi.knowledge.lesson_set import LessonSet
@@ -266,13 +266,11 @@ class _Search:
         run, generation = self._run, self._state.generation
         key = f"distill/{generation}/proposal/{number}/{self.present.version}"
         meter = run.meter(generation, "distill", DISTILLER)
-        forms = candidates.forms_for(cases, self.present, run.learner.limits)
 
         def ask() -> Candidate:
             caller = run.structured_caller(meter, model=run.config.distill_cross_task_model)
             caller = replace(caller, seed=caller.seed + number)
-            form = forms[number % len(forms)]
-            return candidates.written(form, cases, present, self._refusals, run.learner, caller)
+            return Author(cases, present, self._refusals, run.learner, caller).candidate(number)
 
         def outcome() -> dict[str, Any]:
             try:

@@ -1,0 +1,66 @@
+"""Guesses what a grader's feedback states: the right answer, and rules that hold for several tasks.
+
+A guess only shapes a candidate. Trials decide whether that is kept.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ksi.knowledge.cases import Case, sentences
+
+_NEARLY_ALL = 0.8
+_LONGEST_FEEDBACK = 600
+_SHORTEST_STATEMENT_WORDS = 3
+_MARKS = "\"'`*.,:;!?()"
+
+
+def statements(case: Case) -> list[str]:
+    """Return the sentences of the feedback, without those too short to state anything."""
+    said = sentences(case.attempt.feedback if case.attempt else "")
+    return [each.strip() for each in said if len(each.split()) >= _SHORTEST_STATEMENT_WORDS]
+
+
+def right_answers(failures: Sequence[Case]) -> list[str]:
+    """Return for each failure the words that fill the grader's usual wording, or "".
+
+    In "Wrong. Expected Lima", beside "Wrong. Expected Oslo", that is "Lima".
+    """
+    told = [_told(case) for case in failures]
+    counts = Counter(word for parts in told for word in set(_bare(" ".join(parts).split())))
+    usual = {word for word, count in counts.items() if count >= _NEARLY_ALL * len(told)}
+    if len(failures) < 2 or not usual:
+        return [""] * len(failures)
+    return [_own_words(parts, usual, case) for parts, case in zip(told, failures, strict=True)]
+
+
+def _told(case: Case) -> list[str]:
+    """Return the sentences of short feedback, less the wrong answer if they repeat it."""
+    if case.attempt is None or len(case.attempt.feedback) > _LONGEST_FEEDBACK:
+        return []
+    wrong = case.attempt.answer.split()
+    return [" ".join(_without(each.split(), wrong)) for each in sentences(case.attempt.feedback)]
+
+
+def _own_words(parts: Iterable[str], usual: set[str], case: Case) -> str:
+    for words in map(str.split, parts):
+        own = [at for at, word in enumerate(_bare(words)) if word and word not in usual]
+        if not own:
+            continue
+        # All right answers may start or end alike, with a word that they take from their tasks.
+        start, end, given = own[0], own[-1] + 1, case.statement.split()
+        start -= start > 0 and words[start - 1].istitle() and words[start - 1] in given
+        span = " ".join(words[start:end]).strip("\"'`*").removesuffix(".").strip("\"'`*,;")
+        return span if case.attempt and span in case.attempt.feedback else ""
+    return ""
+
+
+def _without(words: list[str], repeated: list[str]) -> list[str]:
+    bare, wanted = _bare(words), _bare(repeated)
+    for start in range(len(words) - len(wanted) + 1):
+        if bare[start : start + len(wanted)] == wanted:
+            return words[:start] + words[start + len(wanted) :]
+    return words
+
+
+def _bare(words: Iterable[str]) -> list[str]:
+    return [each.strip(_MARKS) for each in words]
