@@ -57,6 +57,27 @@ def test_transcripts_become_an_ordinary_experiment_with_lessons(server, capsys):
     assert "At depot 1." in ksi.load_knowledge("a.json").for_task("Where is my parcel?")
 
 
+@pytest.mark.parametrize("order", [("a", "b"), ("b", "a")])
+def test_a_fork_that_a_later_run_reads_pays_only_for_what_it_adds(order, server):
+    def session(name, *texts):
+        roles = ("user", "assistant") * (len(texts) // 2)
+        said = ({"role": role, "content": text} for role, text in zip(roles, texts, strict=True))
+        write(name, *({"type": it["role"], "sessionId": name, "message": it} for it in said))
+
+    shared = ("Run the tests.", "Ran pytest.", "No, use tox.", "Ran it.")
+    session("a", *shared)
+    session("b", *shared, "Now the docs.", "Built them.")
+
+    read = []
+    for name in (*order, *order):
+        server.requests.clear()
+        assert learn(server, name) == 0
+        read.append("".join(distillations(server)))
+
+    assert [sum(words in each for each in read) for words in ("use tox", "the docs.")] == [1, 1]
+    assert read[2:] == ["", ""]
+
+
 def test_more_files_cost_only_what_is_new_and_see_the_earlier_lessons(server):
     learn(server, write("a.jsonl", chat(1)))
     assert main(["learn", write("renamed.jsonl", chat(1))]) == 0

@@ -35,6 +35,11 @@ def as_dict(value: Any) -> Json:
     raise TypeError(value)
 
 
+def cause_of(error: Exception) -> str:
+    """Say why a record of the wrong shape could not be read."""
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+
+
 def is_message(value: Any) -> bool:
     """Whether the value is a chat message in any dialect."""
     return isinstance(value, dict) and (
@@ -81,11 +86,11 @@ def _langchain_fields(item: Json) -> Json:
     return wrapped if isinstance(wrapped, dict) and "content" in wrapped else item
 
 
-def _call(call_id: object, name: str, arguments: object) -> Json:
+def call_block(call_id: object, name: str, arguments: object) -> Json:
     return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
 
-def _result(call_id: object, content: object, is_error: bool = False) -> Json:
+def result_block(call_id: object, content: object, is_error: bool = False) -> Json:
     return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": is_error}
 
 
@@ -97,12 +102,12 @@ def _block(part: Any) -> Any:
     if kind in ("tool_call", "tool-call", "function_call"):
         call_id = part.get("call_id") or part.get("id") or part.get("toolCallId")
         arguments = next(filter(None, map(part.get, ("arguments", "args", "input"))), None)
-        return _call(call_id, part.get("name") or part["toolName"], arguments)
+        return call_block(call_id, part.get("name") or part["toolName"], arguments)
     if kind in ("tool_call_response", "tool-result"):
         output = next((part[key] for key in ("response", "result", "output") if key in part), None)
         if isinstance(output, dict) and output.keys() == {"type", "value"}:
             output = output["value"]
-        return _result(part.get("id") or part.get("toolCallId"), output)
+        return result_block(part.get("id") or part.get("toolCallId"), output)
     if kind == "text" and "text" not in part:
         return {"type": "text", "text": part["content"]}
     return part if kind else _gemini_block(part)
@@ -110,9 +115,9 @@ def _block(part: Any) -> Any:
 
 def _gemini_block(part: Json) -> Json:
     if call := part.get("functionCall") or part.get("function_call"):
-        return _call(call.get("id") or call["name"], call["name"], call.get("args"))
+        return call_block(call.get("id") or call["name"], call["name"], call.get("args"))
     if result := part.get("functionResponse") or part.get("function_response"):
-        return _result(result.get("id") or result["name"], result.get("response"))
+        return result_block(result.get("id") or result["name"], result.get("response"))
     if part.keys() <= {"text", "thought", "thoughtSignature", "thought_signature"}:
         return {"type": "thinking" if part.get("thought") else "text", "text": part.get("text")}
     return part
@@ -123,7 +128,7 @@ def _sharegpt(turn: Json) -> Json:
         return {"role": _role(turn["from"]), "content": turn["value"]}
     calls = json.loads(turn["value"]) if isinstance(turn["value"], str) else turn["value"]
     listed = calls if isinstance(calls, list) else [calls]
-    blocks = [_call(None, each["name"], each.get("arguments")) for each in listed]
+    blocks = [call_block(None, each["name"], each.get("arguments")) for each in listed]
     return {"role": "assistant", "content": blocks}
 
 
@@ -134,10 +139,10 @@ def _pydantic_ai(message: Json) -> Iterator[Json]:
         if kind.endswith("tool-call"):
             yield {
                 "role": "assistant",
-                "content": [_call(call_id, part["tool_name"], part["args"])],
+                "content": [call_block(call_id, part["tool_name"], part["args"])],
             }
         elif kind.endswith("tool-return") or kind == "retry-prompt":
             failed = kind == "retry-prompt" or part.get("outcome", "success") != "success"
-            yield {"role": "user", "content": [_result(call_id, part["content"], failed)]}
+            yield {"role": "user", "content": [result_block(call_id, part["content"], failed)]}
         elif kind in _PYDANTIC_AI_ROLES:
             yield {"role": _PYDANTIC_AI_ROLES[kind], "content": part["content"]}

@@ -10,7 +10,7 @@ from typing import Any
 
 from ksi.errors import InputError
 from ksi.tokens import Charge, TokenUsage
-from ksi.transcripts.dialects import Json, as_chat, as_dict, is_message
+from ksi.transcripts.dialects import Json, as_chat, as_dict, cause_of, is_message
 from ksi.transcripts.transcript import Transcript
 
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
@@ -28,7 +28,8 @@ def read_messages(messages: Iterable[object]) -> Transcript:
                 reader.read(item)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(
-                f"message {number} is not a chat message that KSI can read: {message!r:.120}"
+                f"message {number} is not a chat message that KSI can read: {message!r:.120} "
+                f"({cause_of(error)})"
             ) from error
     return reader.transcript
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.transcripts.dialects import Json, is_message
+from ksi.transcripts.dialects import Json, cause_of, is_message
 from ksi.transcripts.logged import LoggedAttempt, NamedScore, fields_of, named_scores
 from ksi.transcripts.messages import messages_in, read_messages
 
@@ -43,7 +43,7 @@ def attempt_in(record: Any, score_name: str | None = None) -> LoggedAttempt | No
     try:
         return reader(fields)
     except (AttributeError, LookupError, TypeError) as error:
-        raise InputError(f"not a valid {name}: {error!r}") from error
+        raise InputError(f"not a valid {name}: {cause_of(error)}") from error
 
 
 def _chat(fields: Json, score_name: str | None) -> LoggedAttempt | None:

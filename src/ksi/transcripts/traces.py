@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.transcripts.dialects import Json
+from ksi.transcripts.dialects import Json, call_block, cause_of, result_block
 from ksi.transcripts.logged import LoggedAttempt, NamedScore, named_scores
 from ksi.transcripts.messages import messages_in, parsed, read_messages
 from ksi.transcripts.transcript import Transcript
@@ -101,8 +101,7 @@ class Trace:
             self.calls.append(_Call(ids, end, transcript))
 
     def add_tool(self, end: float, name: str, given: Any, output: Any, *, is_error: bool) -> None:
-        call = {"type": "tool_use", "name": name, "input": given}
-        result = {"type": "tool_result", "content": output, "is_error": is_error}
+        call, result = call_block(None, name, given), result_block(None, output, is_error)
         said = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
         self.tools.append((end, read_messages(said).steps[0]))
 
@@ -145,7 +144,7 @@ class Traces:
                 except (InputError, TypeError, ValueError) as error:
                     trace.fault = f"the span {span.id} cannot be read: {error}"
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"not a valid trace: {error!s:.200}") from error
+            raise InputError(f"not a valid trace: {cause_of(error)}") from error
         return True
 
     def _trace(self, trace_id: object, path: Path) -> Trace:
