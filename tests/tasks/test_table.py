@@ -170,6 +170,7 @@ def passes(task, reply):
         '"answerKey": "B"}',
         "question,choices,answer\nPeru?,\"['Quito', 'Lima', 'Cali', 'Rio']\",1",
         "Question,A,B,C,D,Answer\nPeru?,Quito,Lima,Cali,Rio,B",
+        "question,option1,option2,option3,option4,answer\nPeru?,Quito,Lima,Cali,Rio,Lima",
         "Peru?,Quito,Lima,Cali,Rio,B",
     ],
 )
@@ -201,6 +202,13 @@ def test_chat_messages_are_a_conversation_and_any_listed_answer_is_right():
 
     assert task.prompt == "System: Be brief.\n\nUser: Chile?\n\nAssistant: Santiago\n\nUser: Peru?"
     assert passes(task, "Lima") and passes(task, "Answer: Lima, Peru") and not passes(task, "Peru")
+
+
+def test_a_conversation_that_ends_with_its_answer_is_refused():
+    messages = [{"role": "user", "content": "Peru?"}, {"role": "assistant", "content": "Lima"}]
+
+    with pytest.raises(InputError, match=r"line 1: the last message .* is the answer"):
+        load(json.dumps({"messages": messages, "answer": "Lima"}))
 
 
 def test_the_model_gets_a_conversation_as_its_turns():

@@ -67,7 +67,7 @@ class ExactEvaluator:
         return str(task.metadata.get("answer_match") or answers.usual_match(expected))
 
     def _is_right(self, task: TaskSpec, reply: str, expected: list[str], match: str) -> bool:
-        reply = reply.rpartition("</think>")[2].strip()
+        reply = reply.rpartition("</think>")[2].partition("<think>")[0].strip()
         if answers.plain(reply) in map(answers.plain, expected):
             return True
         if not reply:

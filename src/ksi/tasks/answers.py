@@ -10,7 +10,8 @@ from itertools import islice
 from ksi.errors import InputError
 
 _MARK = re.compile(
-    r"(?P<asked>\banswer[*_\"]*\s?[:\uff1a]|<answer>|^####(?= *\W?\d[^\n]*\Z))"
+    r"(?P<asked>\banswer[*_\"]*\s?[:\uff1a]|<answer>|^####(?= *\W?\d[^\n]*\Z)"
+    r"|\bactually,? the (?:\w+ )?answer is\b:?)"
     r"|(?<!wrong )(?<!incorrect )\b(?:answer|choice|option) (?:is|would be)\b:?|\bI choose\b"
     r"|\\(?:boxed|fbox)\s*(?P<box>\{)",
     re.IGNORECASE | re.MULTILINE,
@@ -18,8 +19,8 @@ _MARK = re.compile(
 _MOST_MARKS = 20
 _BETWEEN_BOXES = re.compile(r"\}(?:\$|\\\))?(?:,| ?,? (?:and|or)) ?(?:\$|\\\()?\\boxed\{")
 _REASON = re.compile(
-    r",? (?:because|since|which)\b|; | \((?!or\b)| [\u2013\u2014] (?=[a-z]{2})"
-    r"|(?<!\b(?:St|Mr|Ms|Dr|Mt|Ft|Lt|vs))(?<!\b(?:Mrs|Gen|Sgt|Rev))(?<!\bProf)\. "
+    r",? (?:because|since|which)\b|; (?!or\b)| \((?!or\b|not\b)| [\u2013\u2014] (?=[a-z]{2})"
+    r"|(?<!\b(?:St|Mr|Ms|Dr|Mt|Ft|Lt|vs))(?<!\b(?:Mrs|Gen|Sgt|Rev))(?<!\bProf)\. |(?<=[a-z]{2})!"
 )
 _REMARKS = (
     *("(", "note", "let me know", "hope", "i hope", "feel free", "please", "thank", "p.s."),
@@ -28,6 +29,8 @@ _REMARKS = (
 """How a sentence starts that follows the answer, and is no part of it."""
 _TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _DECORATION = " \"'`*\u201c\u201d\u2018\u2019"
+
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 _DIGITS = r"(?:\d{1,3}(?:[, ]\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 # A hyphen after a word or a bracket is a dash or a subtraction, not a sign.
@@ -39,10 +42,15 @@ _NOT_PART_OF_A_VALUE = re.compile(
     r"\\?[$\u20ac\u00a3\u00a5]|\\[!,()\[\]]|\^\{?\\circ\}?|\u00b0|(?<!\w)\*\*|\*\*(?!\w)"
 )
 _SIGNS = str.maketrans(dict.fromkeys("\u2212\u2012\u2013\uff0d", "-") | {"\u202f": " "})
-_SCALES = r"(?:hundred|thousand|[mb]illion|trillion|dozen|squared|cubed|factorial|sqrt|pi)\b"
-_SHORT_UNITS = "cm|mm|km|nm|kg|mg|ml|ft|in|yd|mi|lb|oz|hr|ms|ha|pt|qt|px|am|pm|st|nd|rd|th|or|so"
+_SCALES = (
+    r"(?:hundred|thousand|[mb]illion|trillion|dozen|squared|cubed|factorial|sqrt|pi"
+    r"|and (?:a|one) (?:half|third|quarter))\b"
+)
+_SHORT_UNITS = (
+    r"(?:[cmkn]?m|[km]?[gls]|h[ra]?|ft|in|yd|mi|lb|oz|[pq]t|px|[ap]m|st|[nr]d|th|or|so)\b"
+)
 # Letters that end a phrase and are no unit are variables, as in `2 ab`.
-_VARIABLES = rf"(?:(?!{_SHORT_UNITS})[a-z]{{2}}|abc|xyz)\b(?! [\w$\\]|[-'])"
+_VARIABLES = rf"(?:(?!{_SHORT_UNITS})[a-z]{{1,2}}|abc|xyz)\b(?! [\w$\\]|[-'])"
 _UNIT = re.compile(
     rf"(?<=[\d}}])(?:\\? |~)*(?:\\(?:text|mbox|mathrm)\s*\{{(?!\s*{_SCALES})[a-zA-Z ./]+\}}"
     rf"|(?<= )(?!{_SCALES}|{_VARIABLES})[a-zA-Z][a-zA-Z /]+)(?:\^\{{?\d\}}?|[\u00b2\u00b3])?$"
@@ -50,14 +58,18 @@ _UNIT = re.compile(
 # What makes a number part of a larger expression, before it and after it.
 _OPERATOR_BEFORE = re.compile(
     r"(?:[-+*/^_{<>|\u00d7\u00f7\u221a\u00b1\u2264\u2265]|\\[a-z]+|\w\(|\d[,:.x]"
-    r"|\b(?:not|minus|negative|plus|than)) ?\Z"
+    r"|\b(?:not|minus|negative|plus|than|at least|at most|up to)) ?\Z"
 )
 _OPERATOR_AFTER = re.compile(
-    rf" ?(?:[+^}}\u00d7\u00f7\u221a\u03c0\u00b2\u00b3\u00bc-\u00be]|\\[a-z]|{_SCALES}|{_VARIABLES})"
-    r"| ?(?:[-*/x]|minus|plus|times|over) ?(?:[\d(\\]|[a-z]\b)|[,:.]\d|\("
+    rf" ?(?:[+^_}}\u00b1\u00d7\u00f7\u221a\u03c0\u00b2\u00b3\u00bc-\u00be]|\\[a-z])"
+    rf"| ?(?:{_SCALES}|{_VARIABLES})"
+    r"| ?(?:[-*/x]|minus|plus|times|over) ?(?:[\d(\\]|[a-z]\b)|[,:.]\d|\.\\[a-z]|\("
     r"|[a-fi-kn-rt-zKMB]\b| [nxyz]\b"
 )
-_ANOTHER_NUMBER = re.compile(r"%?(?: \w+)?,? \(?(?:or|to)(?: \w+)? -?\d|(?:,| and) -?[\d.]+$")
+_ANOTHER_NUMBER = re.compile(
+    r"%?(?: \w+)?,? \(?(?:or|to)(?: \w+)? -?\d|(?:,| and) -?[\d.]+$"
+    r"| (?:feet|(?:year|week|day|hour|minute|pound|dollar)s?)(?:,| and)? \d"
+)
 # Outside LaTeX, `5!` is more likely an exclamation.
 _FACTORIAL = re.compile(r"(?<=\d)!(?=[}$]|\\[)\]])")
 _MAX_NUMBER_CHARS = 1_000
@@ -80,18 +92,18 @@ _LABEL_LINE = re.compile(
 )
 _CLAUSE_END = re.compile(r"[.,;:!\n]|\b(?:(?<!anything )but|so|because|therefore)\b")
 _DENIAL = re.compile(
-    r"\b(?:not|no|non|never|neither|nor|cannot|nothing|hardly|unlikely|doubt|whether"
-    r"|rather than|instead of|far from|free of|anything but)\b|n['\u2019]t\b"
+    r"\b(?:not|no|non|never|neither|nor|cannot|nothing|hardly|unlikely|doubt|whether|if"
+    r"|unlike|without|lacks?|rather than|instead of|far from|free of|anything but)\b|n['\u2019]t\b"
 )
 _DENIED_AFTER = re.compile(
     r"[)*\"' ]*(?:\?|: (?:no|false)\b|(?:is|does)(?: not|n't| wrong| incorrect))"
 )
 _COMMON_WORDS = ("a", "i", "no")
 _BEFORE_A_LETTER = re.compile(
-    r"(?:^|[\s*]\(|(?:[,:.\n]|\b(?:is|it's|be|or|and|with|probably|option|choice|answer|pick"
-    r"|choose|select))[ \n])[(*\"']*\Z"
+    r"(?:^|[\s*]\(|\*\*|(?:[,:.\n]|\b(?:is|it's|be|or|and|with|probably|so|thus|option|choice"
+    r"|answer(?: -)?|pick|choose|select))[ \n])[\[(*\"']*\Z"
 )
-_AFTER_A_LETTER = re.compile(r"[*\"']*(?:$|[).,:;!\n]| (?:or|and|is|because|[-\u2013\u2014]) )")
+_AFTER_A_LETTER = re.compile(r"[*\"']*(?:$|[\]).,:;!\n]| (?:or|and|is|because|[-\u2013\u2014]) )")
 
 
 def compile_pattern(pattern: str | None) -> re.Pattern[str] | None:
@@ -187,7 +199,7 @@ def same_text(reply: str, expected: str) -> bool:
 
 def plain(text: str) -> str:
     """The text without letter case, runs of spaces, quotation marks and a final full stop."""
-    text = _TEXT_COMMAND.sub(r"\1", unicodedata.normalize("NFC", text))
+    text = _TEXT_COMMAND.sub(r"\1", unicodedata.normalize("NFC", text).translate(_FULL_WIDTH))
     spaced = " ".join(text.casefold().split())
     return spaced.strip(_DECORATION).removesuffix(".").strip(_DECORATION) or spaced
 
@@ -318,6 +330,8 @@ def labels_named(reply: str, labels: Collection[str]) -> list[str]:
     for statement in stated:
         if named := names.affirmed(statement):
             return named
+    if stated and stated[0].strip(_DECORATION + ".").isalpha():
+        return []  # Such as "Answer: neither", whatever labels the reasons name.
     return names.whole(reply) or names.on_their_own_lines(reply) or names.affirmed(reply)
 
 

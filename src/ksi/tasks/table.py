@@ -158,6 +158,9 @@ def _read_rows(
         prompt_cells = {name: question_in(record, name) for name in columns.prompt}
         if not any(prompt_cells.values()):
             raise InputError(f"{record.where}: has no question in {columns.prompt[0]!r}")
+        last_turn = turns_in(record, columns.prompt[0])[-1:]
+        if any(last_turn == [("assistant", cell)] for cell in cells):
+            raise InputError(f"{record.where}: the last message in the prompt is the answer itself")
         right = [answers.answer_in_cell(cell, pattern) for cell in cells]
         choices = choices_in(record, columns.choices)
         rows.append(_Row(task_id, record, columns, prompt_cells, choices, cells, right))

@@ -6,7 +6,8 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from string import ascii_uppercase
+from itertools import product
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from ksi.errors import InputError
@@ -33,7 +34,11 @@ _WORDS_FOR_ANSWER = {
     *("answer", "answers", "target", "label", "solution", "response", "reply"),
     *("intent", "class", "sentiment"),
 }
-_PARTS_OF_A_QUESTION = ("instruction", "context", "passage")
+_PARTS_OF_A_QUESTION = ("instruction", "context", "passage", "story", "premise")
+_NAMES_OF_CHOICES = (
+    ("", ascii_lowercase),
+    *product(("option_", "option", "choice_", "choice"), (ascii_lowercase, "123456789")),
+)
 _LISTS_OF_ANSWERS = ("ideal", "answers")
 
 
@@ -124,11 +129,11 @@ class ColumnFlags:
         return [column]
 
     def _choice_columns(self, table: Table) -> list[str]:
-        """One column that holds lists, or one for each choice: `A`, `B`, ... or `option_a`, ..."""
+        """One column that holds lists, or one for each choice: `A`, `B`, ... or `option1`, ..."""
         if (column := _optional(table, "choices", self.choices)) or self.choices == "":
             return [column] if column else []
-        for prefix in ("", "option_", "choice_"):
-            names = [prefix + letter.lower() for letter in ascii_uppercase]
+        for prefix, marks in _NAMES_OF_CHOICES:
+            names = [prefix + mark for mark in marks]
             count = next((n for n, name in enumerate(names) if name not in table.columns), 0)
             if count > 1:
                 return names[:count]
@@ -208,14 +213,16 @@ def turns_in(record: Record, column: str) -> list[tuple[str, str]]:
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and {"role", "content"} <= value.keys()
+    """A message with tool calls has no form as plain words, so its cell stays JSON."""
+    has_words = isinstance(value, dict) and {"role", "content"} <= value.keys()
+    return has_words and not value.get("tool_calls")
 
 
 def _role(message: dict[str, Any]) -> str:
     """OpenAI's evals write examples as system messages that are named `example_user` and so on."""
     name = str(message.get("name"))
     role = name.removeprefix("example_") if name.startswith("example_") else str(message["role"])
-    return role.lower().replace("developer", "system")
+    return role.strip().lower().replace("developer", "system")
 
 
 def _words(content: Any, record: Record) -> str:

@@ -23,7 +23,8 @@ from ksi.files.inputs import (
     read_content,
 )
 
-_JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[{\[\]]|\Z)')
+# JSON under a code fence or a comment is refused as JSON, with its line, and not misread as CSV.
+_JSON_START = re.compile(r'\s*(?:(?:```|//|#).*\n\s*)?(\{\s*["\'}]|\[\s*[{\[\]]|\Z)')
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 100
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -183,6 +184,7 @@ def _under_header(rows: Iterator[tuple[str, list[str]]], path: Path) -> Iterator
         # Files that were joined with `cat` repeat their header.
         if any(cell.strip() for cell in cells) and cells not in (first, header):
             if len(cells) < len(header) or any(map(str.strip, cells[len(header) :])):
-                raise InputError(f"{path}, {place}: {len(cells)} cells for {len(header)} columns")
+                problem = f"{len(cells)} cells for {len(header)} columns, from {cells[0]!r:.40}"
+                raise InputError(f"{path}, {place}: {problem}")
             named = zip(header, cells, strict=False)
             yield Record({name: cell for name, cell in named if name.strip()}, path, place)
