@@ -29,7 +29,8 @@ from ksi.tasks.table_reader import read_table
 from ksi.text import clip, counted, digest
 
 MAX_LABELS = 1_000
-RAW_CELLS_KEY = "raw_cells"
+ROLES_KEY = "column_roles"
+_RAW_CELLS_KEY = "raw_cells"
 """A digest of a row's question and answer, before choices are lettered and messages are read."""
 _MAX_LABEL_CHARS = 80
 _PREVIEW_CHARS = 1_500
@@ -57,7 +58,7 @@ def execution_prompt(task: TaskSpec) -> str:
 def preview(task: TaskSpec) -> str:
     """How the table was read, and this task as the model will see it."""
     metadata = task.metadata
-    roles = (f"{role}: {', '.join(names)}" for role, names in metadata["column_roles"].items())
+    roles = (f"{role}: {', '.join(names)}" for role, names in metadata[ROLES_KEY].items())
     lines = [f"Columns:     {'; '.join(roles)}"]
     if known := metadata.get("answer"):
         cells = known if isinstance(known, list) else [known]
@@ -68,6 +69,13 @@ def preview(task: TaskSpec) -> str:
         lines.append(f"Sent as:     a conversation of {messages}")
     prompt = clip(execution_prompt(task), _PREVIEW_CHARS).splitlines()
     return "\n".join([*lines, f"Prompt of {task.id}:", *(f"  | {line}" for line in prompt)])
+
+
+def as_stored_before(row: TaskSpec, stored: TaskSpec) -> TaskSpec:
+    """The row with the prompt of a release that sent cells as they are, unless they changed."""
+    if row.metadata.get(_RAW_CELLS_KEY) == digest(stored.prompt, stored.metadata.get("answer", "")):
+        return stored
+    return replace(row, metadata=row.metadata | {"answer_request": ""})
 
 
 @dataclass(frozen=True)
@@ -276,7 +284,7 @@ def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
     roles = {
         role: it if isinstance(it, list) else [it] for role, it in vars(row.columns).items() if it
     }
-    metadata = shared | {COLUMNS_KEY: short, "column_roles": roles}
+    metadata = shared | {COLUMNS_KEY: short, ROLES_KEY: roles}
     if row.answer_cells:
         metadata["answer"] = row.answer_cells if row.answer_cells[1:] else row.answer_cells[0]
     if row.choices:
@@ -288,7 +296,7 @@ def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
     prompt = _prompt(row, template, shared)
     raw = replace(row, choices={}, prompt_cells={it: cells.get(it, "") for it in row.prompt_cells})
     if (raw_prompt := _prompt(raw, template, shared)) != prompt:
-        metadata[RAW_CELLS_KEY] = digest(raw_prompt, cells.get(row.columns.answer, ""))
+        metadata[_RAW_CELLS_KEY] = digest(raw_prompt, cells.get(row.columns.answer, ""))
     return TaskSpec(row.id, prompt=prompt, metadata=metadata)
 
 

@@ -14,9 +14,9 @@ from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.setup.holdouts import validation_ids
 from ksi.tasks.selection import HOLDOUT_KEY, Selection, select_tasks
-from ksi.tasks.table import RAW_CELLS_KEY
+from ksi.tasks.table import ROLES_KEY, as_stored_before
 from ksi.tasks.table_columns import LABELS
-from ksi.text import counted, digest
+from ksi.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +37,21 @@ def selection_for(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Select
     return select_tasks(tasks, config)
 
 
-def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
-    """Keep the stored form of rows whose choices or messages an earlier release did not read.
+def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Sequence[TaskSpec]:
+    """Give a table's rows the prompts that they had, if an earlier release stored them.
 
     A better prompt in mid-experiment would be credited to the lessons.
     """
-    stored, kept = experiment.tasks.by_id, {}
-    for task in tasks:
-        if RAW_CELLS_KEY in task.metadata and task.id in stored:
-            old = TaskSpec(**experiment.database.get_json(stored[task.id].spec))
-            if digest(old.prompt, old.metadata.get("answer", "")) == task.metadata[RAW_CELLS_KEY]:
-                kept[task.id] = old
-    if kept:
-        log.warning(
-            "%r goes on with the prompts that it began with. Only a new experiment shows this "
-            "table's choices with letters, and sends its messages as a conversation",
-            experiment.name,
-        )
+    stored, read = experiment.tasks.by_id, experiment.database.get_json
+    rows = [task for task in tasks if task.id in stored and ROLES_KEY in task.metadata]
+    if not rows or ROLES_KEY in read(stored[rows[0].id].spec)["metadata"]:
+        return tasks
+    log.warning(
+        "%r keeps the prompts that it began with. Only a new experiment asks for a marked answer, "
+        "shows choices with letters, and sends chat messages as turns",
+        experiment.name,
+    )
+    kept = {row.id: as_stored_before(row, TaskSpec(**read(stored[row.id].spec))) for row in rows}
     return [kept.get(task.id, task) for task in tasks]
 
 
