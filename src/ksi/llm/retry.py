@@ -6,13 +6,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ksi.llm.faults import Fault, Kind
 from ksi.protocols import Meter
-
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +19,7 @@ PATIENCE_SEC = 300.0
 _FLEX_PATIENCE_SEC = 3600.0
 _TRIES: dict[Kind, int] = {"outage": 8, "malformed": 4, "over_rate": 4, "silent": 3}
 _TRIES_OF_A_NEW_ADDRESS = 4
+_FIRST_DELAY_SEC, _LONGEST_DELAY_SEC = 0.25, 30.0
 _SHORTEST_GAP_SEC, _LONGEST_GAP_SEC = 0.05, 10.0
 
 
@@ -80,21 +78,18 @@ class Retries:
 
     def run(self, try_once: Callable[[], T | Fault]) -> T | Fault:
         """The first outcome that is no passing fault, or the fault at which we gave up."""
-        outcome = self._try(try_once)
-        if not _may_pass(outcome):
-            return outcome  # Nearly every call ends here, without the cost of importing tenacity.
-        from tenacity import Retrying, retry_if_result
-
-        first = [outcome]
-        retrying = Retrying(
-            retry=retry_if_result(_may_pass),
-            wait=_delay,
-            stop=self._is_hopeless,
-            before_sleep=self._back_off,
-            sleep=lambda seconds: None,  # The meter sleeps, so that a run can stop meanwhile.
-            retry_error_callback=_fault_of,
-        )
-        return retrying(lambda: first.pop() if first else self._try(try_once))
+        started, waited = time.monotonic(), 0.0
+        while isinstance(outcome := self._try(try_once), Fault) and outcome.may_pass:
+            self._faults[outcome.kind] += 1
+            if self._is_hopeless(outcome, max(waited, time.monotonic() - started)):
+                break
+            delay = _delay(outcome, self._faults.total())
+            log.info("trying again in %.1f s after %s", delay, outcome)
+            # The meter does the waiting, so that a run can stop meanwhile.
+            wait = self._limiter.pause if outcome.kind == "crowded" else self._meter.wait
+            wait(delay)
+            waited += delay
+        return outcome
 
     def _try(self, try_once: Callable[[], T | Fault]) -> T | Fault:
         self._limiter.wait_for_turn(self._meter)
@@ -107,17 +102,7 @@ class Retries:
             self._limiter.replied()
         return outcome
 
-    def _back_off(self, state: "RetryCallState") -> None:
-        fault = _fault_of(state)
-        log.info("trying again in %.1f s after %s", state.upcoming_sleep, fault)
-        if fault.kind == "crowded":
-            self._limiter.pause(state.upcoming_sleep)
-        else:
-            self._meter.wait(state.upcoming_sleep)
-
-    def _is_hopeless(self, state: "RetryCallState") -> bool:
-        fault = _fault_of(state)
-        self._faults[fault.kind] += 1
+    def _is_hopeless(self, fault: Fault, waited: float) -> bool:
         if (fault.retry_after or 0) > 2 * self._patience_sec:
             return True
         if fault.kind == "outage" and fault.status is None and not self._limiter.replies:
@@ -127,31 +112,17 @@ class Retries:
             if self.request_is_to_blame or fault.kind != "outage":
                 return True
         # Patience starts anew whenever any worker has had a reply.
-        waited = max(state.idle_for, state.seconds_since_start or 0)
         if self._limiter.replies > self._last_reply[0]:
             self._last_reply = (self._limiter.replies, waited)
         return waited - self._last_reply[1] >= self._patience_sec
 
 
-def _may_pass(outcome: object) -> bool:
-    return isinstance(outcome, Fault) and outcome.may_pass
-
-
-def _fault_of(state: "RetryCallState") -> Fault:
-    assert state.outcome
-    fault: Fault = state.outcome.result()
-    return fault
-
-
-def _delay(state: "RetryCallState") -> float:
-    asked = _fault_of(state).retry_after
-    if asked is None:
-        return _usual_delay(state) * random.uniform(1, 2)
+def _delay(fault: Fault, tries: int) -> float:
+    if fault.retry_after is None:
+        return _usual_delay(tries) * random.uniform(1, 2)
     # A host that keeps asking for no wait at all must not be sent requests without end.
-    return max(asked * random.uniform(1, 1.1), 0.01 * state.attempt_number)
+    return max(fault.retry_after * random.uniform(1, 1.1), 0.01 * tries)
 
 
-def _usual_delay(state: "RetryCallState") -> float:
-    from tenacity import wait_exponential
-
-    return wait_exponential(0.25, max=30)(state)
+def _usual_delay(tries: int) -> float:
+    return min(_FIRST_DELAY_SEC * 2.0 ** min(tries - 1, 10), _LONGEST_DELAY_SEC)
