@@ -13,11 +13,16 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ksi.errors import InputError
 from ksi.text import well_formed
 from ksi.text.templates import Replacements, built_in_prompts, syntax_error
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+ModelT = TypeVar("ModelT", bound="BaseModel")
 
 MAX_FILE_BYTES = 1024**3
 MAX_NESTING = 100
@@ -209,6 +214,20 @@ def normalize_keys(
             raise InputError(f"{where}: unknown key {key!r}{hint}")
         spelled[name] = key
     return {name: data[key] for name, key in spelled.items() if data[key] is not None}
+
+
+def validated(model: type[ModelT], data: Mapping[str, Any], where: str) -> ModelT:
+    """The record as a `model`. An `InputError` starts with `where`, and names each faulty key."""
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        causes = []
+        for each in error.errors():
+            key, cause = ".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")
+            causes.append(f"{key}: {cause}" if key else cause)
+        raise InputError(f"{where}: {'; '.join(causes)}") from error
 
 
 def normalize_id(value: object, where: str) -> str:

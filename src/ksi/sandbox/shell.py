@@ -1,6 +1,7 @@
 """The `Sandbox` that every back end shares. A back end only says how to start its shell."""
 
 import io
+import os
 import posixpath
 import re
 import secrets
@@ -13,11 +14,11 @@ from shlex import quote
 from typing import IO
 
 from ksi.errors import InputError, SandboxFileError, SandboxUnavailable, WorkspaceError
-from ksi.sandbox import archives
 from ksi.sandbox.base import MAX_OUTPUT_BYTES, CommandResult, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel, HeadAndTail, Sink
 from ksi.text import well_formed
-from ksi.workspace.scanning import MAX_FILE_BYTES, MAX_TOTAL_BYTES
+from ksi.workspace import files, folders, trees
+from ksi.workspace.scanning import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES
 
 _TIMED_OUT = 124
 _FILE_TIMEOUT_SEC = 300
@@ -86,7 +87,7 @@ class ShellSandbox(Sandbox):
         name = f".ksi-{secrets.token_hex(8)}.tar"
         with tempfile.TemporaryFile() as archive:
             try:
-                archives.pack(source, archive)
+                _pack(source, archive)
             except OSError as error:
                 raise SandboxFileError(f"Cannot {action}: {error}") from error
             archive.seek(0)
@@ -109,7 +110,7 @@ class ShellSandbox(Sandbox):
                 raise SandboxFileError(f"Cannot {action}: the files are too large")
             archive.seek(0)
             try:
-                archives.unpack(archive, destination)
+                _unpack(archive, destination)
             except (OSError, KeyError, InputError, tarfile.TarError, WorkspaceError) as error:
                 raise SandboxFileError(f"Cannot {action}: {error}") from error
 
@@ -201,3 +202,36 @@ def _require(test: str, complaint: str) -> str:
 def _limited(file: IO[bytes], limit: int) -> Sink:
     """Write to a file until it is past the limit."""
     return lambda data: file.tell() > limit or file.write(data)
+
+
+def _pack(folder: Path, archive: IO[bytes]) -> None:
+    """Archive a folder's content. Links stay links, and special files are left out."""
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for child in sorted(folder.iterdir()):
+            tar.add(child, f"./{child.name}", filter=lambda it: None if it.isdev() else it)
+
+
+def _unpack(archive: IO[bytes], folder: Path) -> None:
+    """Write out an untrusted archive, less `.git`, special files and links that escape."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    os.close(folders.make_folder(str(folder)))
+    links = {}
+    total = 0
+    with tarfile.open(fileobj=archive, mode="r:") as tar:
+        for count, member in enumerate(tar):
+            if count > MAX_FILES:
+                raise WorkspaceError(f"There are more than {MAX_FILES:,} files and folders")
+            if ".git" in member.name.split("/"):
+                continue
+            if member.issym():
+                links[trees.safe_relative_path(member.name)] = member.linkname
+            elif (member.isreg() or member.islnk()) and (content := tar.extractfile(member)):
+                data = content.read(MAX_FILE_BYTES + 1)
+                total += len(data)
+                if len(data) > MAX_FILE_BYTES or total > MAX_TOTAL_BYTES:
+                    raise WorkspaceError(f"The files are too large to keep, at {member.name!r}")
+                mode = trees.EXECUTABLE if member.mode & 0o100 else trees.REGULAR
+                files.write_file(folder, member.name, data, mode)
+    for path, target in links.items():
+        if trees.stays_inside(path, links):
+            files.write_file(folder, path, os.fsencode(target), trees.LINK)

@@ -7,9 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from ksi.errors import InputError
-from ksi.files.inputs import normalize_keys
+from ksi.files.inputs import ModelT, normalize_keys, validated
 from ksi.sandbox.base import WORKSPACE
-from ksi.tasks.records import ModelT, validated
 
 COMMIT_KEYS = ("commit", "solution_commit", "setup_commit")
 _TEXTS = ("prompt", "command", "workspace_dir", "image", "dockerfile", "setup", "setup_files")

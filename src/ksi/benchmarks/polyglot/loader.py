@@ -17,9 +17,9 @@ from ksi.files.inputs import (
     read_records,
     read_text,
     suggest,
+    validated,
 )
 from ksi.models import TaskSpec
-from ksi.tasks.records import validated
 from ksi.workspace.trees import safe_relative_path
 
 _MANIFESTS = ("Cargo.toml", "CMakeLists.txt")

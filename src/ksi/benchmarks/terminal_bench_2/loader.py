@@ -12,9 +12,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from ksi.errors import InputError
-from ksi.files.inputs import normalize_keys, read_bytes, read_json, read_text, read_toml
+from ksi.files.inputs import normalize_keys, read_bytes, read_json, read_text, read_toml, validated
 from ksi.models import TaskSpec
-from ksi.tasks.records import validated
 from ksi.tasks.selection import read_id_file
 from ksi.text import digest
 

@@ -11,13 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from ksi.errors import InputError
-from ksi.files.inputs import normalize_id, normalize_keys, read_json
+from ksi.files.inputs import normalize_id, normalize_keys, read_json, validated
 from ksi.files.outputs import check_own, replacing
 from ksi.knowledge.lesson_set import LessonSet, Serving
 from ksi.knowledge.operations import lesson_id
 from ksi.knowledge.versions import ExportOptions, LessonVersion
 from ksi.memory.records import LESSON_KINDS, Lesson
-from ksi.tasks.records import validated
 from ksi.text import counted
 
 _ITEM_KEYS = {"id", "text", "applies_when", "does_not_apply_when", "confidence", "evidence"}

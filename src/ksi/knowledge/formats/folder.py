@@ -19,6 +19,7 @@ from pydantic import ValidationError
 
 from ksi.errors import InputError
 from ksi.files.exported import LESSON_SETTINGS, checksum, is_lesson_file
+from ksi.files.inputs import validated
 from ksi.files.journal import Files, JournaledFolder
 from ksi.knowledge.formats.lesson_file import (
     EDITABLE,
@@ -35,7 +36,6 @@ from ksi.knowledge.lesson_set import LessonSet, Serving, tidy
 from ksi.knowledge.operations import DELETED, lesson_id, words_of
 from ksi.knowledge.versions import ExportOptions, LessonVersion, serving_of_format_1
 from ksi.memory.records import Evidence, FrozenModel, Lesson
-from ksi.tasks.records import validated
 from ksi.text import counted, digest
 from ksi.text.redaction import scrub_data
 

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from ksi.errors import InputError
 from ksi.files.exported import GENERATOR
-from ksi.files.inputs import decode_text, normalize_key
+from ksi.files.inputs import decode_text, normalize_key, validated
 from ksi.knowledge.formats.markdown import FORMATTED, UNFORMATTED
 from ksi.memory.records import Lesson
-from ksi.tasks.records import validated
 
 _TEXTS = ("id", "applies_when", "does_not_apply_when", "step", "heading")
 _CHOICES = ("kind", "confidence", "pinned", "always")
