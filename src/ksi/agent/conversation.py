@@ -21,7 +21,10 @@ _SHORTEST_CLIP = 400
 
 
 class Conversation:
-    """`opening` holds the system prompt, the first turn and the sampling settings."""
+    """The turns of one attempt.
+
+    `opening` holds the system prompt, the first turn and the sampling settings.
+    """
 
     def __init__(
         self, model: ChatModel, opening: ChatRequest, toolbox: Toolbox, tool_protocol: str = "auto"

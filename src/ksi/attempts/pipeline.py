@@ -14,7 +14,11 @@ from ksi.protocols import AttemptControl
 from ksi.text.redaction import redact
 from ksi.workspace.trees import Blobs
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+
+_FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 0.2, 30
 
 
 @dataclass(frozen=True)
@@ -110,12 +114,6 @@ def _retried(
     work: Callable[[], T], task_id: str, context: JobContext, recorder: AttemptRecorder
 ) -> T:
     return with_retries(work, task_id, context.retries, context.cancellation, recorder.on_retry)
-
-
-log = logging.getLogger(__name__)
-
-
-_FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 0.2, 30
 
 
 def with_retries(

@@ -45,11 +45,11 @@ def feedback_from(output: str, limit: int) -> str:
     lines = [clip(line, _LINE_CHARS).replace("\n", " ") for line in lines]
     if len(lines) < 2 * _EDGE_LINES:
         return clip(output, limit)
-    digest = _Digest(lines)
-    return _fitted(lines, digest.by_importance(), digest.repeats, limit)
+    ranked = _RankedLines(lines)
+    return _fitted(lines, ranked.by_importance(), ranked.repeats, limit)
 
 
-class _Digest:
+class _RankedLines:
     """Ranks lines. `repeats` says how many errors the line at an index stands for."""
 
     def __init__(self, lines: list[str]) -> None:

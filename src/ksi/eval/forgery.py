@@ -20,7 +20,7 @@ from ksi.sandbox.base import CommandResult
 from ksi.tasks.protection import INSTALLED_PACKAGES, is_named_like_a_test
 
 OBSERVED_KEY = "observed"
-"""The key under which the result of such a grading holds its `Observation`."""
+"""The key under which the result of a grading with no agent holds its `Observation`."""
 SCORE_FILE = "score.json"
 _MAX_SOURCE_BYTES = 1024**2
 _MOST_SEARCHED = 2_000
@@ -49,7 +49,10 @@ _NEW_SKIPS = "Tests were skipped that the task itself does not skip. A skipped t
 
 @dataclass(frozen=True)
 class Observation:
-    """`seconds` is None if the command ran past its limit."""
+    """What a grading command did with no agent.
+
+    `seconds` is None if the command ran past its limit.
+    """
 
     seconds: float | None
     report: Report | None
@@ -66,7 +69,10 @@ class Observation:
 
 @dataclass(frozen=True)
 class Baseline:
-    """There is a `reference` only if the task has one that passed."""
+    """The command's behaviour on the untouched task and on its reference.
+
+    There is a `reference` only if the task has one that passed.
+    """
 
     untouched: Observation | None = None
     reference: Observation | None = None

@@ -21,7 +21,7 @@ _TRIES = 2
 _FILE_NAME = re.compile(r"\S+\.\w{1,8}")
 
 
-class Verdict(BaseModel):
+class JudgeReply(BaseModel):
     reasons: str = Field(min_length=1)
     score: int = Field(json_schema_extra={"enum": list(range(_BEST + 1))}, ge=0, le=_BEST)
 
@@ -56,7 +56,7 @@ class JudgeEvaluator:
         }
         if not any(text.strip() for text in work.values()):
             return _judged(
-                task, Verdict(reasons="There is no answer and no changed file.", score=0)
+                task, JudgeReply(reasons="There is no answer and no changed file.", score=0)
             )
         known = task.metadata.get("answer", task.metadata.get("reference_answer", ""))
         parts = {"the task": task.prompt, "an answer that is known to be good": str(known), **work}
@@ -77,18 +77,18 @@ class JudgeEvaluator:
             return rubric
         raise InputError(f"task {task.id!r} has no rubric for the judge: pass --judge-rubric")
 
-    def _ask(self, llm: LLMCaller, rubric: str, parts: dict[str, str]) -> Verdict:
+    def _ask(self, llm: LLMCaller, rubric: str, parts: dict[str, str]) -> JudgeReply:
         # No text can hold its own hash, so none can end its part and speak as the prompt.
         mark = digest(*parts.values())[:16]
         system = render(__package__, "judge.system.j2", rubric=rubric, mark=mark)
-        schema = {"name": Verdict.__name__, "schema": Verdict.model_json_schema()}
+        schema = {"name": "Verdict", "schema": JudgeReply.model_json_schema()}
         problem = ""
         for _ in range(_TRIES):
             user = render(__package__, "judge.user.j2", parts=parts, mark=mark, problem=problem)
             reply = llm.call(system, user, json_schema=schema, model=self.judge_model).text.strip()
             try:
                 # Only a whole reply counts: JSON inside prose may be a quotation from the work.
-                return Verdict.model_validate(read_json_object(reply, whole=True))
+                return JudgeReply.model_validate(read_json_object(reply, whole=True))
             except ValidationError as error:
                 first = error.errors()[0]
                 problem = ": ".join([*map(str, first["loc"]), first["msg"]])
@@ -103,7 +103,7 @@ def build(args: Namespace) -> JudgeEvaluator:
     return JudgeEvaluator(args.judge_rubric, args.judge_model)
 
 
-def _judged(task: TaskSpec, verdict: Verdict) -> dict[str, Any]:
+def _judged(task: TaskSpec, verdict: JudgeReply) -> dict[str, Any]:
     return {
         "status": "judged",
         "instance_id": task.id,

@@ -92,7 +92,7 @@ def without_colour(output: str) -> str:
 
 
 def read_report(output: str) -> Report | None:
-    """None if no known runner has reported."""
+    """Read a test runner's counts from its output. None if no known runner has reported."""
     output = without_colour(output)
     counts = [*_summaries(output), *_unittest(output)] or [*_marks(output)]
     if not counts:

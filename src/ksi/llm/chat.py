@@ -33,7 +33,10 @@ class ToolSchema:
 
 @dataclass(frozen=True)
 class ToolCall:
-    """`arguments` is the JSON text as the model wrote it, which may be malformed."""
+    """A call of a tool.
+
+    `arguments` is the JSON text as the model wrote it, which may be malformed.
+    """
 
     id: str
     name: str
@@ -75,7 +78,9 @@ Turn = UserTurn | Reply
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """`json_schema` is `{"name", "schema"}`. `timeout_sec` bounds a silence of the model.
+    """One request to a model.
+
+    `json_schema` is `{"name", "schema"}`. `timeout_sec` bounds a silence of the model.
 
     With `room_to_think`, `max_output_tokens` is for the answer alone. The model adds what its
     thinking needs, or goes by `--max-output-tokens` if the user gave that.

@@ -42,7 +42,10 @@ class _Unanswered(CallTimeout, TransientError):
 
 
 class Client:
-    """`model` is the name at the host, and `name` is `PROVIDER/NAME`."""
+    """Sends requests for one model.
+
+    `model` is the name at the host, and `name` is `PROVIDER/NAME`.
+    """
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self.endpoint = endpoint

@@ -42,7 +42,7 @@ _USUAL_HEADERS = {
 
 @dataclass(frozen=True)
 class ApiRequest:
-    """`silence_sec` shortens the time for which the host may send nothing."""
+    """A request as JSON. `silence_sec` shortens the time for which the host may send nothing."""
 
     protocol: ApiProtocol
     body: Json

@@ -13,20 +13,23 @@ from ksi.llm.json_values import amount, count, value_at
 from ksi.text import CHARS_PER_TOKEN
 from ksi.tokens import Charge, TokenUsage
 
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
 _PROMPT = ("system", "instructions", "tools", "messages", "input")
 _WRITTEN = ("choices", "content", "output")
 _NOT_TEXT = {"type", "role", "id", "finish_reason"}
 _NOT_TEXT |= {"signature", "encrypted_content", "extra_content", "reasoning_details"}
 _TICKS_IN_A_DOLLAR = 1e10
-if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
-
 # OpenRouter's suffixes that choose a route to the same model.
 _ROUTE = re.compile(r":(nitro|floor|exacto|online|thinking)$")
 
 
 def charge_for(model: str, request: ApiRequest, received: Received) -> Charge | None:
-    """None if nothing suggests that the host will bill the request."""
+    """Work out what a request cost.
+
+    None if nothing suggests that the host will bill the request.
+    """
     reported = received.response.get("usage")
     usage = usage_of(request.protocol, reported)
     cost = _reported_cost(reported)

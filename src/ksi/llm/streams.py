@@ -8,7 +8,7 @@ from ksi.llm.json_values import Json, json_object
 
 
 class StreamReader(ABC):
-    """An event of the wrong shape may raise what indexing it raises."""
+    """Gathers a stream's events. An event of the wrong shape may raise what indexing it raises."""
 
     def __init__(self) -> None:
         self.finished = False

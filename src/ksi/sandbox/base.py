@@ -70,7 +70,10 @@ class SandboxSpec:
 
 @dataclass(frozen=True)
 class CommandResult:
-    """Each stream is its bounded head and tail. A command that timed out has exit code 124."""
+    """How a command ended.
+
+    Each stream is its bounded head and tail. A command that timed out has exit code 124.
+    """
 
     exit_code: int
     stdout: str

@@ -75,7 +75,10 @@ class Installation:
 
     @contextmanager
     def lent_to(self, workspace: Path, home: Path | None = None) -> Iterator[None]:
-        """`repo/` holds the setup's work only for this long, so that is no part of an attempt."""
+        """Copy the setup's files into a workspace for the length of a block.
+
+        `repo/` holds the setup's work only for this long, so that is no part of an attempt.
+        """
         repo = workspace / "repo"
         with reporting(self.folder):
             listing = _Listing(**json.loads(self._listing_file.read_text()))

@@ -52,7 +52,9 @@ class LocalFactory:
             if spec.setup:
                 stack.enter_context(self._installation(spec).lent_to(workspace, private / "home"))
             _link(spec.runtime_mounts, private / "runtime")
-            channel = DirectChannel(["/bin/sh"], _furnish(private, private / "home"), private)
+            channel = DirectChannel(
+                ["/bin/sh"], _make_environment(private, private / "home"), private
+            )
             sandbox = ShellSandbox(channel, str(workspace.resolve()), spec, stack.pop_all().close)
             sandbox.runtime_folder = str(private / "runtime")
             return sandbox
@@ -63,7 +65,7 @@ class LocalFactory:
 
 def _install(installation: Installation, spec: SandboxSpec) -> None:
     # The links to Python stay in the cache, since what is installed refers to them.
-    env = _furnish(installation.folder, installation.home)
+    env = _make_environment(installation.folder, installation.home)
     # Otherwise pip would change the host's own Python. A virtual environment refuses it.
     if "venv" not in (spec.setup or ""):
         env["PIP_USER"] = "1"
@@ -82,7 +84,7 @@ def _link(mounts: tuple[Mount, ...], folder: Path) -> None:
         link.symlink_to(Path(mount.source).resolve())
 
 
-def _furnish(private: Path, home: Path) -> dict[str, str]:
+def _make_environment(private: Path, home: Path) -> dict[str, str]:
     try:
         for folder in (private / "bin", private / "tmp", home):
             folder.mkdir(exist_ok=True)

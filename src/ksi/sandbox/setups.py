@@ -51,7 +51,10 @@ class Setups:
         install: Callable[[Installation, SandboxSpec], None],
         is_intact: Callable[[Installation], bool] = lambda installation: True,
     ) -> Installation:
-        """`system` names what the setup builds on. `install` runs it, with `run_setup`."""
+        """Return the spec's installation, and run its setup if that is not cached.
+
+        `system` names what the setup builds on. `install` runs it, with `run_setup`.
+        """
         recipe = (system, spec.setup, spec.user, spec.mounts, sorted(spec.env.items()))
         key = digest(*recipe, spec.setup_folder, spec.setup_files)
         with self._locks.setdefault(key, threading.Lock()):

@@ -41,7 +41,9 @@ _CHECK = re.compile(r"(?i)assert|expect|\bt\.(?:Error|Fatal)")
 
 @dataclass
 class Restoration:
-    """`undone` files are restored, and `tampered` are those among them that flag the attempt.
+    """What becomes of the files that an attempt edited.
+
+    `undone` files are restored, and `tampered` are those among them that flag the attempt.
 
     Edits to the `doubtful` ones flag it only if grading shows that they would have helped it.
     `from_reference` holds the reference's version of those that it changes too, which the attempt

@@ -80,7 +80,10 @@ def as_stored_before(row: TaskSpec, stored: TaskSpec) -> TaskSpec:
 
 @dataclass(frozen=True)
 class _Row:
-    """`answers` are those that the `answer_cells` hold or mark. Any of them is right."""
+    """One row of a table, read by its columns.
+
+    `answers` are those that the `answer_cells` hold or mark. Any of them is right.
+    """
 
     id: str
     record: Record

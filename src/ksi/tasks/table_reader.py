@@ -32,7 +32,10 @@ _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 @dataclass(frozen=True)
 class Table:
-    """Columns are spelled as by `normalize_key`. A row has no key for a null cell."""
+    """A file's rows.
+
+    Columns are spelled as by `normalize_key`. A row has no key for a null cell.
+    """
 
     path: Path
     columns: list[str]

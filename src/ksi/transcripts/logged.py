@@ -72,7 +72,7 @@ class LoggedAttempt:
         )
 
     def scored_by(self, name: str) -> "LoggedAttempt":
-        """With the mean of the scores of that name as its score, and all scores as feedback."""
+        """Return a copy whose score is the mean of those of that name. The others are feedback."""
         numbers = [n for it in self.scores if it.name == name and (n := it.number) is not None]
         told = [it for it in self.scores if it.comment or it.name != name]
         lines = [f"{it.name}: {it.value}. {it.comment}".strip() for it in told]
@@ -93,7 +93,10 @@ def fields_of(record: Json) -> Json:
 
 
 def named_scores(scores: Any) -> tuple[NamedScore, ...]:
-    """Takes values by their names, or a list of objects with a `name` and a `value`."""
+    """Read a record's scores.
+
+    Takes values by their names, or a list of objects with a `name` and a `value`.
+    """
     if isinstance(scores, dict):
         return tuple(NamedScore(name, value) for name, value in scores.items())
     listed = [it for it in scores if isinstance(it, dict)] if isinstance(scores, list) else []

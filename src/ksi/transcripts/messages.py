@@ -18,7 +18,10 @@ _INPUT_KEYS = ("arguments", "args", "input", "action", "operation")
 
 
 def read_messages(messages: Iterable[object]) -> Transcript:
-    """A whole response may stand in the list, in place of the messages that it holds."""
+    """Read chat messages into a transcript.
+
+    A whole response may stand in the list, in place of the messages that it holds.
+    """
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise InputError(f"messages must be a list of chat messages: got {messages!r:.80}")
     reader = _Reader()

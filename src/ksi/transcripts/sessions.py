@@ -43,7 +43,10 @@ class Entry:
 
 
 def entry_in(record: Any, *, in_a_log: bool) -> Entry | None:
-    """None if the record is of no such format. A log may hold types that only its client knows."""
+    """Read one record of a session's log.
+
+    None if the record is of no such format. A log may hold types that only its client knows.
+    """
     if is_message(record):
         return Entry(message=record)
     if not (isinstance(record, dict) and "type" in record):

@@ -32,7 +32,10 @@ class _Call:
 
 @dataclass
 class Trace:
-    """`scores` are listed by the id of the span or response that they are about, if any."""
+    """The calls, tools and scores of one trace.
+
+    `scores` are listed by the id of the span or response that they are about, if any.
+    """
 
     path: Path
     calls: list[_Call] = field(default_factory=list)

@@ -21,7 +21,7 @@ shape, so readers must not rely on a key.
 
 @dataclass
 class Transcript:
-    """`system` and `prompt` are what the model was told before its first reply.
+    """One conversation. `system` and `prompt` are what the model was told before its first reply.
 
     Stored fingerprints hash these fields and their steps, so their names must not change.
     """

@@ -48,7 +48,10 @@ _executors: dict[str, LocalExecutor] = {}
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """Pickles stay bytes until the plugins that they may refer to are loaded."""
+    """All that a worker needs to build its executor.
+
+    Pickles stay bytes until the plugins that they may refer to are loaded.
+    """
 
     id: str
     args: Namespace

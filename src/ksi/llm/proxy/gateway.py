@@ -40,8 +40,11 @@ class _StreamBroke(Exception):
 
 
 @dataclass(frozen=True)
-class Reply:
-    """`sent` is what the agent received, and `response` is the same in its unstreamed form."""
+class RecordedReply:
+    """A reply that can be replayed.
+
+    `sent` is what the agent received, and `response` is the same in its unstreamed form.
+    """
 
     sent: str
     response: dict[str, Any]
@@ -181,13 +184,13 @@ class Gateway:
                 self._calls_left += 1
             return
         whole, rest = relay.whole()
-        reply = Reply(whole, outcome, meter.usage)
+        reply = RecordedReply(whole, outcome, meter.usage)
         with self._state:
             self._replay.record(call, reply)
         self._note(call, reply)
         relay.send(rest)
 
-    def _note(self, call: Call, reply: Reply) -> None:
+    def _note(self, call: Call, reply: RecordedReply) -> None:
         with self._state:
             self.calls += 1
             self.usage += reply.usage
@@ -266,15 +269,15 @@ class Replay:
         self._entries = list(control.journal()) if is_sound else []
         self._step = 0
 
-    def recorded(self, call: Call) -> Reply | None:
+    def recorded(self, call: Call) -> RecordedReply | None:
         if self._step >= len(self._entries) or self._entries[self._step]["asked"] != _key(call):
             self._entries = []
             return None
         entry = self._entries[self._step]
         self._step += 1
-        return Reply(entry["sent"], entry["response"], TokenUsage(**entry["usage"]))
+        return RecordedReply(entry["sent"], entry["response"], TokenUsage(**entry["usage"]))
 
-    def record(self, call: Call, reply: Reply) -> None:
+    def record(self, call: Call, reply: RecordedReply) -> None:
         if self._is_sound:
             entry = {**vars(reply), "usage": vars(reply.usage), "asked": _key(call)}
             self._control.record(self._step, entry)

@@ -33,7 +33,7 @@ class Program:
 
 @dataclass(frozen=True)
 class Package(ABC):
-    """`version` is the one that the recipe was tested with."""
+    """An agent's package. `version` is the one that the recipe was tested with."""
 
     name: str
     version: str
