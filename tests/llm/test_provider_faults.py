@@ -12,6 +12,7 @@ from support.model_server import KEY, Call, Fail, ModelServer, Raw, Reset, Say
 from ksi.errors import (
     AuthenticationFailure,
     Cancelled,
+    ContentRefused,
     ContextOverflow,
     ModelError,
     ProviderUnavailable,
@@ -89,7 +90,7 @@ def test_many_workers_get_through_a_crowded_provider(server):
         (Fail(429, "come back tomorrow", retry_after=86400), ProviderUnavailable),
         (Fail(413, "too many bytes"), ContextOverflow),
         (Fail(429, "Request too large for this tier"), ContextOverflow),
-        (Fail(200, "flagged", "invalid_prompt"), ModelError),
+        (Fail(200, "flagged", "invalid_prompt"), ContentRefused),
     ],
 )
 def test_lasting_faults_are_typed_quoted_and_not_retried(server, model, meter, fault, error):
