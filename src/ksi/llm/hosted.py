@@ -18,7 +18,7 @@ from ksi.llm.model_facts import ModelLimits, find_limits
 from ksi.llm.pricing import usage_of
 from ksi.llm.retry import PATIENCE_SEC
 from ksi.llm.schemas import schema_name
-from ksi.llm.thinking import ReplyRoom, room_for_reply
+from ksi.llm.thinking import ReplyRoom, prompt_tokens, room_for_reply
 from ksi.protocols import Meter
 from ksi.text import USUAL_CONTEXT_TOKENS, well_formed
 from ksi.text.redaction import MASK
@@ -185,6 +185,8 @@ class HostedModel(ChatModel):
         """Some hosts count the reply's limit toward the window, and our count is an estimate."""
         fitted, half = self._fitted(request), request.max_output_tokens // 2
         blames_reply = fault.kind == "overflow" and _COUNTS_THE_REPLY.search(fault.message)
+        if 0 < fault.window < prompt_tokens(request) and not blames_reply:
+            return request  # The prompt alone is too long.
         if fitted == request and blames_reply and half >= _SHORTEST_USEFUL_REPLY:
             return replace(request, max_output_tokens=half)
         return fitted

@@ -96,10 +96,10 @@ class ReplyRoom:
 
 def room_for_reply(request: ChatRequest, window: int) -> int:
     """The prompt's size is an overestimate, so some room is always asked for."""
-    return max(window - _prompt_tokens(request), window // 8)
+    return max(window - prompt_tokens(request), window // 8)
 
 
-def _prompt_tokens(request: ChatRequest) -> int:
+def prompt_tokens(request: ChatRequest) -> int:
     texts = [request.system]
     texts += [tool.description + json.dumps(tool.parameters) for tool in request.tools]
     for turn in request.turns:
