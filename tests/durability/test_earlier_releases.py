@@ -69,7 +69,8 @@ def test_a_run_that_stopped_in_any_phase_goes_on_from_there(name, server, capsys
     attempts = calls_by_unit("attempt", "validation", "validation_baseline")
     assert set(attempts.values()) == {CALLS_OF_AN_ATTEMPT}
     assert set(calls_by_unit("task_forum", "cross_task_forum").values()) == {1}
-    assert "checking" not in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "checking" not in said and "--container" not in said
     with stored() as experiment:
         assert experiment.state == "finished"
         fresh = [each for each in experiment.attempts.scores() if not each.carried_from]
@@ -107,12 +108,13 @@ def test_a_table_of_choices_and_messages_goes_on_with_the_prompts_that_it_began_
     assert '{"role": "user", "content": "Chile?"}' in asked.text
 
 
-def test_a_stored_attempt_is_only_graded():
+def test_a_stored_attempt_is_only_graded(caplog):
     restore("grading")
     program = runs.Program()
 
     assert len(program.run(resume=True)) == 3
     assert (program.attempted, program.graded) == ([], 1)
+    assert "and is now" not in caplog.text
 
 
 def test_an_application_is_not_called_again_for_an_output_that_awaits_its_metric():

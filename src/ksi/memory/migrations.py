@@ -39,6 +39,12 @@ DELETE FROM steps WHERE key GLOB 'stopped/*';
 -- A table's choices were not given letters, and a run must go on with the prompts that it had.
 UPDATE experiments SET settings = json_set(settings, '$.args.choices_column', '')
 WHERE json_extract(settings, '$.args.task_source') = 'table';
+
+-- These were the defaults, which each kind of sandbox now has for itself.
+UPDATE experiments SET settings = json_set(settings, '$.args.container_memory_mb', NULL)
+WHERE json_extract(settings, '$.args.container_memory_mb') = 4096;
+UPDATE experiments SET settings = json_set(settings, '$.args.container_pids', NULL)
+WHERE json_extract(settings, '$.args.container_pids') = 1024;
 """
 
 _COSTS = """
