@@ -173,3 +173,15 @@ def test_the_announced_effect_is_found_and_no_effect_seldom_is(tasks, seeds):
 
     assert share_with_a_verdict(detectable_points(tasks, seeds) / 100) > 0.65
     assert share_with_a_verdict(0) <= 0.05
+
+
+def test_a_later_trial_takes_no_attempt_from_before_the_grader_changed(reciter, capsys):
+    command = ["trial", "idle.md", *RUN.split(), "--json"]
+    assert main(command) == 0
+    capsys.readouterr()
+    reciter.evaluate = lambda **given: {"native_score": 1.0}
+
+    assert main(command) == 0
+
+    arms = json.loads(capsys.readouterr().out)["arms"]
+    assert [arm["mean_scores"]["training"] for arm in arms] == [1.0, 1.0]

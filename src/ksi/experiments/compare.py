@@ -121,19 +121,21 @@ def run_arms(design: Design, observer: Callable[[], object]) -> None:
     All arms finish one seed before any begins the next, so a stop leaves them balanced. An attempt
     that an earlier arm has made, as most have in generation 1, comes from the store.
     """
+    name = design.config.experiment_name
     for place, (offset, arm) in enumerate(product(range(design.seeds), design.arms)):
         config = _run_config(design, arm, design.config.seed + offset)
         if place:  # All runs have the tasks that the first one has checked.
             config = replace(config, skip_task_check=True)
         log.info("%s, seed %d (%d of %d)", arm, config.seed, offset + 1, design.seeds)
+        tasks = design.tasks_for(config)
         try:
-            with lifecycle.execute(config, design.tasks_for(config), [observer()]) as experiment:
+            with lifecycle.execute(config, tasks, [observer()], comparison=name) as experiment:
                 fault = summarise(experiment).fault
         except BudgetExhausted as error:
             if not error.remedy.startswith("--max"):
                 raise
             # The run's own message would name its share of the cap.
-            spends = spends_of(config.knowledge_db_path, design.config.experiment_name).values()
+            spends = spends_of(config.knowledge_db_path, name).values()
             raise BudgetExhausted(
                 f"the comparison has reached its cap in {config.experiment_name}",
                 higher_cap(sum(spends, Spend()), in_tokens="tokens" in error.remedy),

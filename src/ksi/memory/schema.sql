@@ -38,7 +38,7 @@ CREATE TABLE IF NOT EXISTS attempts (
     turns INTEGER NOT NULL DEFAULT 0,  -- model calls
     cost_usd REAL,             -- null: unknown
     seconds REAL,              -- null: unknown
-    origin TEXT,               -- a hash of the code and the host that made it; null: never shared
+    origin TEXT,               -- a hash of its comparison and settings; null: never shared
     score REAL,                -- null: unscored
     grade_error TEXT,
     result TEXT,   -- blob: the evaluator's result, hidden output included; null: not graded yet

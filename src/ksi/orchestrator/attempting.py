@@ -164,7 +164,7 @@ class Attempter:
             were_shared = self.workers.phase(_phase_of(purpose), obtain, waiting, workers)
             if count := sum(were_shared):
                 taken = counted(count, "attempt")
-                log.info("%s came free from another experiment with the same --seed", taken)
+                log.info("%s came free from another arm", taken)
         return uses
 
     def _obtain(self, untouched: Set[str], request: Request) -> bool:
@@ -173,9 +173,8 @@ class Attempter:
         with self._lock:
             key_lock = self._key_locks.setdefault(key, threading.Lock())
         with key_lock, self._places:
-            is_new = (
-                key in untouched and key not in self._claimed
-            )  # Another thread may want it too.
+            # Another thread may have made it since `untouched` was read.
+            is_new = key in untouched and key not in self._claimed
             self._claimed.add(key)
             if not is_new and self.experiment.attempts.graded([key]):
                 return False

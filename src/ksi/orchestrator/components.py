@@ -1,12 +1,9 @@
 """The components of a run. Each is taken as given, or built from its name on first use."""
 
-import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 from ksi.attempts.cancellation import Cancellation
@@ -43,6 +40,7 @@ class Components:
         tasks: All that the run may attempt.
         cleanup: Closes what is built here.
         with_agent: If false, no runtime is built, and a model only for a judge.
+        comparison: The name of the comparison that the run belongs to.
         runtime, evaluator, llm: An object or a name, in the place of the one in `config`.
     """
 
@@ -53,6 +51,7 @@ class Components:
         cleanup: ExitStack,
         *,
         with_agent: bool = True,
+        comparison: str | None = None,
         runtime: RuntimeExecutor | str | None = None,
         evaluator: Evaluator | str | None = None,
         llm: LLMCaller | str | None = None,
@@ -73,6 +72,7 @@ class Components:
         self.cancellation = Cancellation(on_interrupt=self._abort)
         self.spend_limit = SpendLimit(self.config, self.cancellation)
         self._tasks, self._cleanup, self._with_agent = tasks, cleanup, with_agent
+        self._comparison = comparison
         named = {"runtime": runtime if has_runtime else stand_in(with_reference=True)}
         self._given: dict[str, Any] = {
             seam: part
@@ -176,21 +176,13 @@ class Components:
 
     @cached_property
     def origin(self) -> str | None:
-        """A hash of the code, files and host behind an attempt, which its key does not cover.
+        """What an attempt must have in common with another run's, to be shared with it.
 
-        Experiments share only attempts of the same origin. Nothing tells two objects of one class
-        apart, so a run that was given one has no origin.
+        Only the runs of one comparison share attempts. Between two commands, a program that the
+        runtime or the grader starts may have changed, which no key can see.
         """
-        if self._given:
-            return None
-        named = (getattr(self.args, it.name, None) for it in _spec_options() if it.parser is Path)
-        paths = [*self.config.plugin, *filter(None, named)]
-        for component in (self.runtime, self.evaluator):
-            with suppress(TypeError):
-                paths.append(inspect.getfile(type(component)))
-        files = (Path(each).stat() for each in paths if Path(each).exists())
-        stamps = [(each.st_size, each.st_mtime_ns) for each in files]
-        return digest(_release(), sorted(self._attempt_settings().items()), stamps)[:16]
+        settings = sorted(self._attempt_settings().items())
+        return self._comparison and digest(self._comparison, settings)[:16]
 
     @cached_property
     def _required_model(self) -> ChatModel:
@@ -243,10 +235,3 @@ def name_of(component: object, registry: Registry[Any], protocol: type) -> str:
 def _spec_options() -> Iterator[Option]:
     registries: tuple[Registry[Any], ...] = (TASK_SOURCES, RUNTIMES, EVALUATORS)
     return (option for each in registries for spec in each.specs() for option in spec.options)
-
-
-def _release() -> str:
-    try:
-        return version("ksi")
-    except PackageNotFoundError:
-        return ""

@@ -73,8 +73,8 @@ def open_run(
         tasks: All that were loaded. `config` selects among them.
         observers: Objects with `on_*` methods, besides those that `config` names.
         read_only: Leave the store as it is, for a dry run.
-        given: `runtime`, `evaluator` or `llm`, as objects or names; or `with_agent=False`, for a
-            run that only checks tasks or grades.
+        given: `runtime`, `evaluator` or `llm`, as objects or names; `with_agent=False`, for a
+            run that only checks tasks or grades; or the name of its `comparison`.
     """
     check_destinations(config, tasks)
     selection = selection_for(tasks, config) if tasks else Selection([], [])
