@@ -44,6 +44,13 @@ def test_attempts_that_met_a_registrys_rate_limit_are_made_again():
     assert [it.native_score for it in run("abcdefgh", evaluator=SOLVED, resume=True)] == [1.0] * 8
 
 
+def test_faults_in_a_row_stop_the_run_however_they_are_worded():
+    runtime = Runtime(raising(lambda task: ValueError(f"no room for {task.prompt}")))
+    with pytest.raises(RunStopped, match="5 attempts in a row"):
+        run("abcdefgh", runtime=runtime)
+    assert len(runtime.seeds) == 5
+
+
 def test_tasks_that_fail_again_after_a_stop_do_not_block_the_others():
     picky = Evaluator(lambda task, output: {"resolved": {"id-a": True, "id-z": True}[task.id]})
     with pytest.raises(RunStopped):

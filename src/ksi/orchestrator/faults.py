@@ -1,6 +1,5 @@
-"""Stops a run in which one fault leaves every attempt unscored, before generations are used up."""
+"""Stops a run whose attempts keep ending in faults, before its generations are used up."""
 
-import re
 import threading
 from typing import NamedTuple, NoReturn
 
@@ -13,7 +12,6 @@ from ksi.text.redaction import scrub
 
 _IN_A_ROW = 5
 _IN_WHOLE_GENERATIONS = 3
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*[\d/]\S*""")
 _REMEDIES = {
     "toomanyrequests": "Log in to the registry (`docker login` or `podman login`), or wait.",
     "Too many open files": "Raise `ulimit -n`, or lower --max-concurrent-tasks.",
@@ -22,7 +20,7 @@ _REMEDIES = {
 
 
 class RepeatedFault(RunStopped):
-    """Attempts keep going without a verdict, for one reason."""
+    """Attempts keep ending without a verdict."""
 
 
 class _Fault(NamedTuple):
@@ -30,10 +28,6 @@ class _Fault(NamedTuple):
     task_id: str
     attempt_key: str
     error: str
-
-    @property
-    def cause(self) -> str:
-        return _PARTICULARS.sub("", re.sub(rf"\b{re.escape(self.task_id)}\b", "0", self.error))
 
     @property
     def key(self) -> str:
@@ -57,7 +51,7 @@ class FaultWatch:
             fault = _Fault(use.generation, use.task_id, use.key, grade.error)
             if self._is_the_tasks_own(fault):
                 return
-            self._streak = [*(it for it in self._streak if it.cause == fault.cause), fault]
+            self._streak.append(fault)
             if len(self._streak) >= _IN_A_ROW:
                 self._stop(use.generation)
 
