@@ -167,3 +167,22 @@ def test_a_run_that_stops_in_a_race_resumes_to_the_same_lessons_and_pays_once(st
     assert texts(resumed) == texts(undisturbed) == [GOOD]
     assert sorted(parts) == sorted(whole)
     assert parts_model.prompts == whole_model.prompts
+
+
+def test_a_generation_that_validation_refuses_takes_its_presentation_back():
+    labels = {"card": "card_fee", "rate": "exchange_rate", "pin": "change_pin"}
+    train = [(f"{topic} question {n}", label) for topic, label in labels.items() for n in range(4)]
+    others = [(f"card riddle {n}", "unsure") for n in range(8)]
+
+    def app(row, lessons):
+        return lessons.split('"')[1] if '"' in lessons else "unsure"
+
+    def metric(row, said):
+        return said == row[1], f"Wrong. The correct label is {row[1]}."
+
+    split = {"holdout": others[:2], "validation": others[2:], "generations": 1}
+    result = improve(app, learner(IDLE), train, metric, input=lambda row: row[0], **split)
+
+    assert any(each["trial"]["kept"] for each in tried(result))
+    served = result.lessons.lesson_set
+    assert (served.lessons, served.form, served.most_lessons) == ((), "list", None)

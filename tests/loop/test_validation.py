@@ -10,6 +10,7 @@ from support.served_loop import results
 from ksi.cli import main
 from ksi.errors import BudgetExhausted, InputError
 from ksi.models import RuntimeResult
+from ksi.orchestrator.strategy import DirectStrategy
 from ksi.testing import ScriptedModel
 from ksi.tokens import TokenUsage
 
@@ -78,6 +79,22 @@ def test_a_harmful_set_is_taken_back_kept_with_its_reason_and_told_to_the_distil
     assert sum(task_id in VALIDATION for _, task_id in runtime.attempts) == 9
     assert {each.task_id for each in traces} == {"id-a", "id-h"}
     assert not any("problem v" in each.text for each in model.prompts)
+
+
+def test_a_new_presentation_alone_is_tried_against_the_old_one():
+    class Presenting(DirectStrategy):
+        def distill(self, ctx):
+            ctx.knowledge.add_lesson("right")
+            if ctx.generation == 2:
+                ctx.knowledge.present(form="answer")
+
+    runtime = Runtime(lambda task, generation, memory: "wrong" if '"' in memory else "right")
+    evaluator = Evaluator(lambda task, output: {"resolved": output == "right" and "v" in task.id})
+    given = {"runtime": runtime, "evaluator": evaluator, "strategy": Presenting()}
+    tasks = tasks_named("a", "v1", "v2", "v3")
+    run_loop(tasks, validation_task_ids=VALIDATION, num_generations=3, **given)
+
+    assert runtime.memory(3, "id-a").startswith("## Lessons from earlier tasks\n- right")
 
 
 def test_validation_attempts_are_capped_and_not_repeated_on_resume():
