@@ -244,18 +244,27 @@ def _rounds_of(arms: Arms) -> list[Round]:
     matched = _matched_runs(arms)
     if finished := [runs for runs in matched if all(map(_is_finished, runs.values()))]:
         every = [each for runs in finished for each in runs.values()]
-        final = all(measured_generation(each) > each.finished_generations for each in every)
-        return [
-            {
-                arm: RunOutcome.read(each, each.finished_generations, final=final)
-                for arm, each in runs.items()
-            }
-            for runs in finished
-        ]
+        all_final = all(map(_has_measured_final_lessons, every))
+        return [{arm: _at_its_end(it, all_final) for arm, it in runs.items()} for runs in finished]
     reached = min(each.finished_generations for each in matched[0].values()) if matched else 0
     if not reached:
         return []
     return [{arm: RunOutcome.read(each, reached) for arm, each in matched[0].items()}]
+
+
+def _at_its_end(experiment: Experiment, all_final: bool) -> RunOutcome:
+    """A run's final measurement counts if all runs have one, or if this run ended early.
+
+    Otherwise it would have learned from one generation more than its rivals.
+    """
+    finished = experiment.finished_generations
+    ended_early = finished < experiment.settings["args"]["generations"]
+    final = _has_measured_final_lessons(experiment) and (all_final or ended_early)
+    return RunOutcome.read(experiment, finished, final=final)
+
+
+def _has_measured_final_lessons(experiment: Experiment) -> bool:
+    return measured_generation(experiment) > experiment.finished_generations
 
 
 def _caveats(arms: Arms, rounds: list[Round]) -> Iterator[str]:
