@@ -1,4 +1,5 @@
 import json
+import time
 import zlib
 from pathlib import Path
 
@@ -130,6 +131,21 @@ def test_a_cap_stops_it_and_resuming_reads_each_transcript_once(server, capsys):
     with open_experiment("learned") as experiment:
         assert (experiment.state, experiment.finished_generations) == ("finished", 2)
         assert experiment.ledger.total().usage == server.total_billed
+
+
+def test_calls_that_start_together_count_towards_the_cap(capsys):
+    answer = with_citing_forums(lambda asked: "ok")
+
+    def slow(asked):
+        time.sleep(0.2)
+        return answer(asked)
+
+    write("a.jsonl", *map(chat, range(100)))
+    with ModelServer(slow) as server:
+        assert learn(server, "a.jsonl", "--price", "10,10", "--max-cost-usd", "0.02") == 3
+    with open_experiment("learned") as experiment:
+        spend = experiment.ledger.total()
+    assert spend.priced_usd - spend.priced_usd / spend.calls < 0.02
 
 
 def test_transcripts_that_one_model_failed_on_wait_for_another(server, capsys):
