@@ -54,6 +54,16 @@ def test_a_set_that_loses_to_another_does_harm_and_is_saved_only_with_force(caps
     assert str(result).splitlines()[0] in capsys.readouterr().out
 
 
+def test_the_status_of_an_evaluation_has_its_score_and_no_training(capsys):
+    evaluate()
+
+    assert main(["status"]) == 0
+
+    _, row, rest = capsys.readouterr().out.split("\n", 2)
+    assert row.split()[:6] == ["evaluate", "finished", "-", "-", "1.00", "-"]
+    assert "training" not in rest and "ksi export" not in rest
+
+
 def test_a_stopped_evaluation_pays_for_nothing_twice_and_a_new_one_measures_anew():
     calls = []
 

@@ -6,13 +6,15 @@ import runpy
 from pathlib import Path
 
 import pytest
-from support.loop_rig import Evaluator, Runtime, run_loop, stored, tasks_named
+from support.loop_rig import STORE, Evaluator, Runtime, run_loop, stored, tasks_named
 from support.model_server import ModelServer
 from support.served_loop import with_citing_forums, write_tasks
 
+import ksi
 from ksi.cli import main
 from ksi.errors import Cancelled, InputError
 from ksi.orchestrator.strategy import DirectStrategy, MemoryPolicy, resolve_strategy
+from ksi.report.verdict import effect_of, run_verdict
 from ksi.testing import ScriptedModel, check_strategy
 from ksi.text import digest
 
@@ -119,6 +121,28 @@ def test_one_call_turns_frozen_lessons_into_a_memo_for_each_unseen_task():
     memo = runtime.memory(1, "id-b")
     assert memo.startswith("Memo on") and "Count the rows." in memo and "problem b" in memo
     assert "Memo on" not in runtime.memory(2, "id-b")
+
+
+@pytest.mark.parametrize("writer", ["strategy", "memo"])
+def test_a_version_is_not_called_measured_by_memory_that_was_written_from_it(writer):
+    class Rewriting(DirectStrategy):
+        def memory_policy(self):
+            return MemoryPolicy(write=lambda task: "A memo." * len(task.lessons))
+
+    lesson = {"op": "add", "text": RULE, "evidence": [1]}
+    model = ScriptedModel(lambda prompt: {"operations": [lesson]} if prompt.schema else "A memo.")
+    own = {"strategy": Rewriting()} if writer == "strategy" else {"transfer_memo": True}
+    config = {"strategy": "direct", "num_generations": 1, "measure_final_lessons": True, **own}
+    run_loop(tasks_named("a", "h"), holdout_task_ids=["id-h"], llm=model, **config)
+
+    knowledge = ksi.load_knowledge(STORE)
+    assert "is untried" in knowledge.measurement
+    with stored() as experiment:
+        (measuring,) = experiment.attempts.scores(2)
+        assert effect_of(experiment, version=knowledge.version) is None
+        verdict = run_verdict(experiment)
+    assert knowledge.version not in (measuring.lessons_version, verdict.version)
+    assert verdict.contrast and "own text is untried" in verdict.text()
 
 
 def write_prompts(texts):

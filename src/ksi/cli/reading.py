@@ -99,13 +99,14 @@ def _status_row(status: dict[str, Any]) -> tuple[str, ...]:
     whole = [
         it for it in status["generations"] if it["generation"] <= status["generations_measured"]
     ]
+    planned = status["generations_planned"]
     return (
         status["experiment"],
         status["state"],
-        f"{finished}/{status['generations_planned']}" + (f" (+{graded} graded)" if graded else ""),
+        f"{finished}/{planned}" + (f" (+{graded} graded)" if graded else "") if planned else "-",
         share(whole[-1]["holdouts_solved"], status["holdouts"]) if whole else "-",
         f"{effect['contrast']['means']['score']['first']:.2f}" if effect else "-",
-        share(status["solved"], status["tasks"]),
+        share(status["solved"], status["tasks"]) if status["tasks"] else "-",
         f"{tokens:,}" if tokens or cost is not None else "unknown",
         dollars(cost),
     )

@@ -147,6 +147,7 @@ class _Evaluating(Job):
         with open_run(config, self.examples.tasks, self.observers, **parts) as run:
             prepare(run)
             experiment, tasks = run.experiment, self._held_out(run)
+            experiment.set_settings(experiment.settings | {"is_evaluation": True})
             versions = [each.knowledge.version for each in (self._lessons, self._rival)]
             earlier = experiment.steps.get(EVALUATION)
             self.start(run, extends_finished=bool(earlier and earlier["versions"] != versions))

@@ -143,8 +143,7 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
         causes = "".join(f": {each}" for each in files.damaged.examples[:1])
         raise InputError(f"the files hold no conversation with a reply{causes}")
     if files.first_read_in and not run.config.dry_run:
-        experiment.steps.delete(_HISTORIES_KEY)
-        experiment.steps.put(_HISTORIES_KEY, files.first_read_in)
+        experiment.steps.replace(_HISTORIES_KEY, files.first_read_in)
     return intake
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ksi.errors import InputError
 from ksi.files.inputs import suggest
 from ksi.knowledge.operations import lesson_id
-from ksi.knowledge.versions import lessons_given_in
+from ksi.knowledge.versions import WRITTEN, lessons_given_in
 from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key
 from ksi.memory.store import Experiment
@@ -52,7 +52,8 @@ def retire_lesson(experiment: Experiment, lesson: Lesson, reason: str = "") -> L
 def set_aside_measurement(experiment: Experiment, generation: int, version: str) -> None:
     """Have the final lessons measured again, if they were changed since their measurement began."""
     given = {each.lessons_version for each in experiment.attempts.begun(generation).values()}
-    if {each or lessons_given_in(experiment, generation).version for each in given} - {version}:
+    named = {each or lessons_given_in(experiment, generation).version for each in given}
+    if named - {version, version + WRITTEN}:
         with experiment.database.transaction():
             experiment.attempts.set_aside(generation)
             _forget_unused_seeds(experiment, generation)

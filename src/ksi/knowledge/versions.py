@@ -16,6 +16,9 @@ from ksi.memory.steps import IMPORTED_RETRIEVAL, SERVED_VERSIONS, presentation_k
 from ksi.memory.store import Experiment
 from ksi.text import digest
 
+WRITTEN = "+written"
+"""Follows the version in an attempt whose memory a strategy or a model wrote from those lessons."""
+
 _SMALL_WINDOW_OF_FORMAT_1 = 16_000
 
 
@@ -126,7 +129,7 @@ def remember_served(experiment: Experiment, lessons: LessonSet) -> None:
         snapshot = {"serving": Serving.of(lessons).model_dump(), "lessons": list(bare)}
         with experiment.database.transaction():
             served[lessons.version] = experiment.database.put_json(snapshot)
-            _replace_step(experiment, SERVED_VERSIONS, served)
+            experiment.steps.replace(SERVED_VERSIONS, served)
 
 
 def named_lessons(experiment: Experiment, version: str | None) -> LessonSet:
@@ -167,7 +170,7 @@ def set_presentation(experiment: Experiment, generation: int, **presentation: An
     """Store `most_lessons` or `form`. They hold from the end of this generation on."""
     LessonSet(**presentation)
     key = presentation_key(generation)
-    _replace_step(experiment, key, (experiment.steps.get(key) or {}) | presentation)
+    experiment.steps.replace(key, (experiment.steps.get(key) or {}) | presentation)
 
 
 def forget_presentation(experiment: Experiment, generation: int) -> None:
@@ -217,9 +220,3 @@ def _retrieval_of(experiment: Experiment, generation: int) -> Retrieval:
         for_each_task=for_each_task and base.for_each_task,
         shared_wording=tuple(sorted(SharedWording(training, known=base.shared_wording).hashes)),
     )
-
-
-def _replace_step(experiment: Experiment, key: str, value: Any) -> None:
-    with experiment.database.transaction():
-        experiment.steps.delete(key)
-        experiment.steps.put(key, value)

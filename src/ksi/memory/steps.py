@@ -13,8 +13,8 @@ ADDED_TASKS = "added-tasks"
 SERVED_VERSIONS = "served-versions"
 """Holds, by version, the blob of each set of lessons that a generation was served."""
 
-WRITTEN_MEMORY = "written-memory"
-"""Marks that a strategy or a model wrote agents' memory, so that no served text was measured."""
+VALIDATION_TASK_ROWS = "validation-task-rows"
+"""Holds the validation tasks, which are not among the experiment's own."""
 
 EVALUATION = "evaluation"
 """Holds the two versions that `ksi.evaluate` compared, and the keys of each one's attempts."""
@@ -26,10 +26,6 @@ IMPORTED_RETRIEVAL = "imported-retrieval"
 def presentation_key(generation: int) -> str:
     """Holds the changes to how lessons are presented, from the end of the generation on."""
     return f"presentation/{generation}"
-
-
-VALIDATION_TASK_ROWS = "validation-task-rows"
-"""Holds the validation tasks, which are not among the experiment's own."""
 
 
 def generation_key(generation: int) -> str:
@@ -75,11 +71,12 @@ class Steps(Table):
         return decode(rows[0][0], self.database) if rows else None
 
     def put(self, key: str, value: Any) -> None:
+        """Store the value, unless the key has one already."""
         self.insert("steps", key=key, value=encode(value))
 
     def replace(self, key: str, value: Any) -> None:
-        sql = "UPDATE steps SET value = ?3 WHERE experiment = ?1 AND key = ?2"
-        self.query(sql, key, encode(value))
+        """Store the value, in place of any that the key has."""
+        self.query("INSERT OR REPLACE INTO steps VALUES (?1, ?2, ?3)", key, encode(value))
 
     def delete(self, key: str) -> None:
         self.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
@@ -122,7 +119,7 @@ class Steps(Table):
         return {(generation, phase): count for generation, phase, count in rows}
 
     def commonest_drop_reasons(self) -> dict[int, str]:
-        """By generation. A failed choice of lessons is left out, since search stands in for it."""
+        """By generation. A failed memo is left out, since the lessons stand in for it."""
         rows = self.query(
             "SELECT generation, reason FROM dropped WHERE experiment = ?1 AND phase != 'seed'"
             " GROUP BY 1, 2 ORDER BY 1, count(*), 2"

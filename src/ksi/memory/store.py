@@ -72,6 +72,11 @@ class Experiment(Table):
         return bool(self.settings.get("from_transcripts"))
 
     @property
+    def is_evaluation(self) -> bool:
+        """Whether `ksi.evaluate` made it. It then has no generations, and trains on nothing."""
+        return bool(self.settings.get("is_evaluation"))
+
+    @property
     def state(self) -> State:
         """A run that was killed counts as stopped."""
         state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]

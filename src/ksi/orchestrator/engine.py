@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
 
 from ksi.knowledge.curation import set_aside_measurement
 from ksi.knowledge.versions import lessons_after
@@ -10,9 +9,8 @@ from ksi.memory.attempts import GENERATION, Score
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
-from ksi.orchestrator.attempting import TaskMemory
 from ksi.orchestrator.learning.distillation import check_stall, stop_if_nothing_can_be_learned
-from ksi.orchestrator.learning.seeding import generation_memory, seed_packages, stored_package
+from ksi.orchestrator.learning.seeding import generation_memory, seed_tasks, stored_package
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.results import metrics_of
 from ksi.orchestrator.run import Run
@@ -118,13 +116,7 @@ def _attempt_all(
 ) -> None:
     _reset_progress(run, generation)
     fresh = _carry_solved_forward(run, generation, tasks)
-    policy = memory_policy_of(strategy)
-    builder = generation_memory(run, generation, policy)
-    packages = seed_packages(run, builder, policy, fresh)
-    wanted = [
-        (task, TaskMemory(package, (), builder.version, partial(builder.search, task)))
-        for task, package in zip(fresh, packages, strict=True)
-    ]
+    wanted = seed_tasks(run, generation, memory_policy_of(strategy), fresh)
     agents = [AgentState(task.agent_id, generation, seed_package=it.package) for task, it in wanted]
     assigned = [Assignment(generation, task.agent_id, task.id) for task in fresh]
     run.observers.on_generation_start(generation=generation, agents=agents)

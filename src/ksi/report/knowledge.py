@@ -17,7 +17,6 @@ from ksi.knowledge.selector import LessonText, Selection, Selector, library_of
 from ksi.knowledge.versions import ExportOptions, LessonVersion, named_lessons
 from ksi.memory.database import is_database
 from ksi.memory.records import Lesson
-from ksi.memory.steps import WRITTEN_MEMORY
 from ksi.memory.store import Experiment
 from ksi.report.choosing import open_chosen
 from ksi.report.terminal import command_line
@@ -163,12 +162,11 @@ def version_of(experiment: Experiment, version: str | None = None) -> LessonVers
         objections.append(
             f"The lesson {private[0].id} holds the data of a task; ksi lessons retire removes it."
         )
-    was_served = not experiment.steps.has(WRITTEN_MEMORY)
     seeds = experiment.settings["args"].get("seed_bundle_path")
     return LessonVersion(
         replace(lessons, lessons=kept),
         experiment.lessons.histories(),
-        measurements={lessons.version: effect.summary} if effect and was_served else {},
+        measurements={lessons.version: effect.summary} if effect else {},
         how_to_try=how_to_try(experiment, lessons.version),
         objection=" ".join(objections),
         origin=Path(seeds) if seeds else None,

@@ -28,7 +28,8 @@ _CHANCE = "The training rate counts each task's best try, so chance alone makes 
 def print_summary(experiment: Experiment, output_json: str | Path | None = None) -> None:
     """Print the rates, the spend, what went wrong, and where the results are."""
     summary = summarise(experiment)
-    _print_rates(summary)
+    if summary.generations:
+        _print_rates(summary)
     if summary.judged_by:
         say(f"\n{model_labelled(summary.judged_by)}")
     if summary.tries > 1 and not summary.holdouts:
@@ -45,7 +46,8 @@ def print_summary(experiment: Experiment, output_json: str | Path | None = None)
         say(f"No lessons: in generation {generation}, knowledge calls failed: {scrub(reason)}")
     if summary.dropped_calls:
         say(f"Dropped:    {summary.dropped_calls} unusable knowledge replies")
-    say(f"Experiment: {summary.experiment}, with {counted(summary.lessons, 'lesson')}")
+    lessons = "" if experiment.is_evaluation else f", with {counted(summary.lessons, 'lesson')}"
+    say(f"Experiment: {summary.experiment}{lessons}")
     say(f"Store:      {summary.store_path}")
     if output_json:
         say(f"Results:    {output_json}")
@@ -53,6 +55,8 @@ def print_summary(experiment: Experiment, output_json: str | Path | None = None)
 
 def next_step(experiment: Experiment, verdict: Verdict) -> str | None:
     """The command that most users want after this verdict, with its purpose."""
+    if experiment.is_evaluation:
+        return None
     where = experiment_flags(experiment.name, experiment.database.path)
     if verdict.contrast is None:
         arguments = comparison_arguments(experiment) if summarise(experiment).tries > 1 else None

@@ -8,9 +8,15 @@ from typing import Any
 
 from ksi.knowledge.acceptance import judge
 from ksi.knowledge.lesson_set import LessonSet
-from ksi.knowledge.versions import current_lessons, lessons_after, lessons_given_in, named_lessons
+from ksi.knowledge.versions import (
+    WRITTEN,
+    current_lessons,
+    lessons_after,
+    lessons_given_in,
+    named_lessons,
+)
 from ksi.memory.ledger import Spend
-from ksi.memory.steps import EVALUATION, WRITTEN_MEMORY
+from ksi.memory.steps import EVALUATION
 from ksi.memory.store import Experiment
 from ksi.report.candidates import tried_changes
 from ksi.report.compare.arms import Arms, arms_of, is_trial
@@ -130,12 +136,19 @@ def verdict_of(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
 def effect_of(
     experiment: Experiment, by: Sequence[str] = (), version: str | None = None
 ) -> Effect | None:
-    """What a version did, by default the run's result. None if no hold-out has tried it."""
-    slices, version = slices_in(experiment, by), version or current_lessons(experiment).version
-    generation = _measured_versions(experiment).get(version)
-    if generation is None:
+    """What a version did, or None if no hold-out was given its text.
+
+    Without a `version`, it is what the run's result did, also as memory that was written from it.
+    """
+    if version is None and experiment.steps.has(EVALUATION):
+        return evaluated_effect(experiment, by)
+    slices, measured = slices_in(experiment, by), _measured_versions(experiment)
+    if version is None:
+        version = current_lessons(experiment).version
+        version += "" if version in measured else WRITTEN
+    if version not in measured:
         return None
-    before, after = (holdout_outcomes(experiment, each) for each in (1, generation))
+    before, after = (holdout_outcomes(experiment, each) for each in (1, measured[version]))
     return effect_between(after, before, slices, version)
 
 
@@ -172,13 +185,12 @@ def evaluated_effect(experiment: Experiment, by: Sequence[str] = ()) -> Effect:
 
 def how_to_try(experiment: Experiment, version: str) -> str:
     """A sentence with the command that measures an untried version."""
-    args, where = (
-        experiment.settings["args"],
-        experiment_flags(experiment.name, experiment.database.path),
-    )
+    args = experiment.settings["args"]
+    where = experiment_flags(experiment.name, experiment.database.path)
     has_holdouts = any(task.holdout for task in experiment.tasks.by_id.values())
-    can_serve = has_holdouts and not experiment.steps.has(WRITTEN_MEMORY)
-    if not can_serve or version != current_lessons(experiment).version:
+    given = {each.lessons_version or "" for each in experiment.attempts.scores()}
+    writes_memory = args.get("transfer_memo") or any(each.endswith(WRITTEN) for each in given)
+    if writes_memory or not has_holdouts or version != current_lessons(experiment).version:
         export = command_line(
             "export", *where, "--lessons-version", version, "--lessons", "lessons"
         )
@@ -225,7 +237,7 @@ def _untried_verdict(experiment: Experiment, version: str) -> Verdict:
 
 def _other_versions(experiment: Experiment, version: str) -> Iterator[str]:
     served = (each for each in _measured_versions(experiment) if each not in (version, _NO_LESSONS))
-    others = list(served)[-_VERSIONS_LISTED:]
+    others = [each for each in served if not each.endswith(WRITTEN)][-_VERSIONS_LISTED:]
     if effects := list(filter(None, (effect_of(experiment, version=each) for each in others))):
         yield "Other versions, which --lessons-version names:"
         yield from (f"  {each.summary}" for each in effects)
@@ -239,25 +251,26 @@ def run_verdict(
         return _evaluation_verdict(experiment, evaluated_effect(experiment, by))
     lessons = named_lessons(experiment, version)
     version = lessons.version
-    effect = effect_of(experiment, by, version)
+    effect = effect_of(experiment, by, version) or effect_of(experiment, by, version + WRITTEN)
     if lessons.cross_task and not effect:
         return _untried_verdict(experiment, version)
     # If the hold-outs were given nothing, the contrast shows only chance.
     if not (effect and (effect.rival != _NO_RIVAL or effect.contrast.added_tokens > 0)):
         headline = _why_unknown(experiment, is_measured=bool(effect))
         return Verdict(headline, list(_learning_lines(experiment, None)))
-    generation = _measured_versions(experiment)[version]
+    generation = _measured_versions(experiment)[effect.version]
     lines = list(_learning_lines(experiment, effect.contrast))
-    if experiment.steps.has(WRITTEN_MEMORY):
-        lines.append("Each memory was written from the lessons, so their exported text is untried.")
-    if effect.does_harm:
+    subject = f"Version {version}, as learned by generation {generation - 1},"
+    if effect.version != version:
+        subject = f"Memory that was written for each task from version {version},"
+        lines.append(f"That version's own text is untried. {how_to_try(experiment, version)}")
+    elif effect.does_harm:
         lines.append("This version scored lower, so saving or exporting it needs force.")
         lines += _other_versions(experiment, version)
     holdouts = sum(task.holdout for task in experiment.tasks.by_id.values())
     copies = holdouts - len(holdout_outcomes(experiment, generation))
     if copies:
         lines.append(f"Hold-outs that are copies of another, and are not counted: {copies:,}.")
-    subject = f"Version {version}, as learned by generation {generation - 1},"
     return _verdict_on(experiment, effect, subject, lines)
 
 

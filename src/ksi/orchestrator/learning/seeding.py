@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,10 +12,11 @@ from ksi.errors import ModelError, PluginError
 from ksi.knowledge.limits import take
 from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.knowledge.reading import task_text
-from ksi.knowledge.versions import lessons_after, remember_served
+from ksi.knowledge.versions import WRITTEN, lessons_after, remember_served
 from ksi.memory.records import Lesson
-from ksi.memory.steps import WRITTEN_MEMORY, seed_package_key, seeded_key, state_key
+from ksi.memory.steps import seed_package_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
+from ksi.orchestrator.attempting import TaskMemory
 from ksi.orchestrator.budget import UnitMeter
 from ksi.orchestrator.learning.context import MemoryPolicy, MemoryRequest
 from ksi.orchestrator.run import Run
@@ -51,18 +53,23 @@ def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> Memory
     )
 
 
-def seed_packages(
-    run: Run, memory: MemoryBuilder, policy: MemoryPolicy, tasks: Sequence[StoredTask]
-) -> list[dict[str, Any]]:
-    """Each task's seed package. It is stored, so that a resumed agent gets the same."""
-    experiment, generation = run.experiment, memory.generation
+def seed_tasks(
+    run: Run, generation: int, policy: MemoryPolicy, tasks: Sequence[StoredTask]
+) -> list[tuple[StoredTask, TaskMemory]]:
+    """Each task with its memory. That is stored, so that a resumed agent gets the same."""
+    experiment, memory = run.experiment, generation_memory(run, generation, policy)
     # A package that may cost a model call is stored at once, and the others many to a commit.
     size, workers = _PACKAGES_TO_A_COMMIT, 1
     if policy.write or run.config.transfer_memo:
-        run.experiment.steps.put(WRITTEN_MEMORY, True)
         size, workers = 1, run.knowledge_workers
 
-    def seed(batch: Sequence[StoredTask]) -> list[dict[str, Any]]:
+    def seeded(task: StoredTask) -> tuple[StoredTask, TaskMemory]:
+        is_written = policy.write or _gets_a_memo(run, memory, task)
+        version = memory.version + (WRITTEN if is_written else "")
+        package = stored_package(run, generation, task.agent_id)
+        return task, TaskMemory(package, (), version, partial(memory.search, task))
+
+    def seed(batch: Sequence[StoredTask]) -> list[tuple[StoredTask, TaskMemory]]:
         keys = {task.id: seed_package_key(generation, task.agent_id) for task in batch}
         new = [task for task in batch if not experiment.steps.has(keys[task.id])]
         chosen = [_package(run, memory, policy, task) for task in new]
@@ -70,7 +77,7 @@ def seed_packages(
             for task, (package, shown) in zip(new, chosen, strict=True):
                 experiment.steps.put(keys[task.id], experiment.database.put_json(package))
                 experiment.lessons.mark_shown(generation, task.id, [each.id for each in shown])
-        return [stored_package(run, generation, task.agent_id) for task in batch]
+        return list(map(seeded, batch))
 
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     return list(chain.from_iterable(run.phase("seed", seed, batches, workers)))
@@ -101,13 +108,16 @@ class StrategyCaller:
 def _package(
     run: Run, memory: MemoryBuilder, policy: MemoryPolicy, task: StoredTask
 ) -> tuple[dict[str, Any], list[Lesson]]:
-    is_unseen = task.holdout or memory.generation == 1
-    wants_memo = run.config.transfer_memo and is_unseen and memory.lessons.cross_task
     if policy.write:
         return memory.package_of(*_written(run, memory, policy.write, task))
-    if wants_memo and (memo := _memo(run, memory, task)):
+    if _gets_a_memo(run, memory, task) and (memo := _memo(run, memory, task)):
         return memory.package_of(*memo)
     return memory.package(task)
+
+
+def _gets_a_memo(run: Run, memory: MemoryBuilder, task: StoredTask) -> bool:
+    is_unseen = task.holdout or memory.generation == 1
+    return bool(run.config.transfer_memo and is_unseen and memory.lessons.cross_task)
 
 
 def _written(

@@ -119,7 +119,7 @@ def add_tasks(experiment: Experiment, new: list[StoredTask], generation: int) ->
     steps, ids, before = experiment.steps, [task.id for task in new], generation - 1
     with experiment.database.transaction():
         experiment.tasks.add(new)
-        added = steps.once(ADDED_TASKS, dict) | dict.fromkeys(ids, generation)
+        added = (steps.get(ADDED_TASKS) or {}) | dict.fromkeys(ids, generation)
         steps.replace(ADDED_TASKS, added)
         # A generation that is still to end will find them among the tasks that remain.
         if plan := steps.get(generation_key(before)):
