@@ -23,7 +23,7 @@ from ksi.cli.parser import (
 )
 from ksi.cli.run import checked_tasks, load_plugins_of
 from ksi.cli.starting import with_demo_defaults
-from ksi.config.options import parse_csv
+from ksi.config.options import flag_of, parse_csv
 from ksi.config.settings import ATTEMPTS, BUDGET, LEARNING, MODEL, TASKS, declared_options
 from ksi.errors import BudgetExhausted, InputError, RunStopped
 from ksi.files.outputs import check_safe_to_overwrite, replacing
@@ -85,7 +85,7 @@ def compare_ignores_in_config(args: Namespace) -> set[str]:
 
 
 def compare_command(args: Namespace) -> int:
-    from ksi.experiments.compare import Design, placed
+    from ksi.experiments.compare import Design, with_name_and_store
     from ksi.orchestrator.setup.placing import with_store
 
     flags = {name: value for name, value in vars(args).items() if value is not None}
@@ -95,7 +95,7 @@ def compare_command(args: Namespace) -> int:
         return _compare_stored(names, flags, output)
     if names:
         raise InputError(
-            f"{_flag(to_run[0])} is for running a comparison, and names for reading one"
+            f"{flag_of(to_run[0])} is for running a comparison, and names for reading one"
         )
     arms = _take_arms(flags)
     seeds, demo = flags.pop("seeds", _SEEDS), flags.pop("demo", False)
@@ -103,7 +103,7 @@ def compare_command(args: Namespace) -> int:
     config = config_from(with_demo_defaults(flags) if demo else flags)
     # A new comparison holds its name from the start, so that a second one gets another.
     with nullcontext(config) if config.resume else with_store(config) as named:
-        return _run(placed(Design(named, arms, seeds, checked_tasks)), output)
+        return _run(with_name_and_store(Design(named, arms, seeds, checked_tasks)), output)
 
 
 def _take_arms(flags: Flags) -> dict[str, Flags]:
@@ -114,11 +114,11 @@ def _take_arms(flags: Flags) -> dict[str, Flags]:
     arms = {}
     if "runtimes" in flags:
         if given := [name for name in ("strategies", *_ONE_AGENT_FLAGS) if flags.get(name)]:
-            raise InputError(f"{_flag(given[0])} cannot go with --runtimes, which names the arms")
+            raise InputError(f"{flag_of(given[0])} cannot go with --runtimes, which names the arms")
         arms = runtime_arms(flags.pop("runtimes"))
     elif "strategies" in flags or not own:
         if given := [name for name in _ONE_STRATEGY_FLAGS if flags.get(name)]:
-            raise InputError(f"{_flag(given[0])} would make all arms alike: use --strategies A,B")
+            raise InputError(f"{flag_of(given[0])} would make all arms alike: use --strategies A,B")
         arms = strategy_arms(flags.pop("strategies", _STRATEGIES))
     if len(arms | dict(own)) < max(len(arms) + len(own), 2):
         raise InputError(
@@ -151,8 +151,8 @@ def _parse_arm(text: str) -> tuple[str, Flags]:
 def _compare_stored(names: list[str], flags: Flags, output: _Output) -> int:
     from ksi.memory.store import open_experiments
     from ksi.orchestrator.setup.placing import check_result_file
-    from ksi.report.choosing import store_of_trial
     from ksi.report.compare.arms import arms_named
+    from ksi.report.reading import store_of_trial
 
     if "experiment_name" in flags:
         names = [flags["experiment_name"], *names]
@@ -212,8 +212,8 @@ def add_lesson_test_flags(parser: ArgumentParser) -> None:
 
 def lesson_test_command(args: Namespace) -> int:
     from ksi.experiments.trial import lesson_trial, tasks_to_try
-    from ksi.report.choosing import open_chosen
-    from ksi.report.lesson_view import find_lesson
+    from ksi.report.reading import open_chosen
+    from ksi.report.views import find_lesson
 
     budget = (option.name for _, group, option in declared_options() if group == BUDGET)
     names = {"plugin", "resume", *budget}
@@ -331,7 +331,3 @@ def _report(
     if not comparison.pairs:
         return 1
     return REGRESSION if output.fail_on_regression and verdict.is_regression else 0
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -3,25 +3,39 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ksi.cli.lesson_check import checked_for_export
 from ksi.cli.parser import add_experiment_flags, add_version_flag
 from ksi.errors import InputError
+from ksi.experiments.lesson_check import checked_for_export
 from ksi.files.outputs import resolved_destination
-from ksi.plugins.calling import Lazy
+from ksi.knowledge.formats.bundle import write_bundle
+from ksi.knowledge.formats.folder import write_folder
+from ksi.knowledge.formats.instructions import write_section
+from ksi.knowledge.formats.skill import write_skill
+from ksi.knowledge.formats.text import write_text
+from ksi.knowledge.versions import ExportOptions
+from ksi.report.export import (
+    check_destination,
+    inputs_of,
+    write_csv,
+    write_solutions,
+    write_submission,
+)
+from ksi.report.knowledge import open_lessons
+from ksi.report.pull_request import PullRequest
 from ksi.report.terminal import say
 
 # Each flag's placeholder, help and writer. A writer returns a few words on what it wrote.
 _LESSON_FORMATS = {
-    "--lessons": ("DIR", "lessons, as files to edit and merge", "folder:write_folder"),
-    "--text": ("FILE", "lessons, as the text that is served", "text:write_text"),
-    "--agents-md": ("FILE", "lessons, as a section of this file", "instructions:write_section"),
-    "--skill": ("DIR", "lessons, as an Agent Skill", "skill:write_skill"),
-    "--bundle": ("FILE", "lessons, to seed another run", "bundle:write_bundle"),
+    "--lessons": ("DIR", "lessons, as files to edit and merge", write_folder),
+    "--text": ("FILE", "lessons, as the text that is served", write_text),
+    "--agents-md": ("FILE", "lessons, as a section of this file", write_section),
+    "--skill": ("DIR", "lessons, as an Agent Skill", write_skill),
+    "--bundle": ("FILE", "lessons, to seed another run", write_bundle),
 }
 _ATTEMPT_FORMATS = {
-    "--csv": ("FILE", "one row for each attempt", "attempts:write_csv"),
-    "--solutions": ("DIR", "each task's best attempt", "solutions:write_solutions"),
-    "--submission": ("FILE", "the benchmark's own format", "attempts:write_submission"),
+    "--csv": ("FILE", "one row for each attempt", write_csv),
+    "--solutions": ("DIR", "each task's best attempt", write_solutions),
+    "--submission": ("FILE", "the benchmark's own format", write_submission),
 }
 _FORMATS = _LESSON_FORMATS | _ATTEMPT_FORMATS
 _SWITCHES = {
@@ -47,11 +61,6 @@ def add_export_flags(parser: ArgumentParser) -> None:
 
 
 def export_command(args: Namespace) -> int:
-    from ksi.knowledge.versions import ExportOptions
-    from ksi.report.export import check_destination, inputs_of
-    from ksi.report.knowledge import open_lessons
-    from ksi.report.pull_request import PullRequest
-
     wanted = _destinations(args)
     has_lessons = not wanted.keys().isdisjoint(_LESSON_FORMATS)
     source = args.knowledge_db_path
@@ -78,9 +87,10 @@ def export_command(args: Namespace) -> int:
         chosen = checked.version
         for flag, path in wanted.items():
             if flag in _LESSON_FORMATS:
-                account = Lazy(f"ksi.knowledge.formats.{_FORMATS[flag][2]}")(chosen, path, options)
+                account = _LESSON_FORMATS[flag][2](chosen, path, options)
             else:
-                account = Lazy(f"ksi.report.export.{_FORMATS[flag][2]}")(experiment, path, options)
+                assert experiment
+                account = _ATTEMPT_FORMATS[flag][2](experiment, path, options)
             say(f"Wrote {path}: {account}")
         checked.note_beside(exports)
         if request:

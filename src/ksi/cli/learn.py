@@ -1,34 +1,23 @@
 """`ksi learn`: lessons from transcripts that exist already."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ksi.cli.parser import add_settings, config_from
+from ksi.config.options import flag_of
+from ksi.config.settings import MODEL_FLAGS
 from ksi.errors import InputError, RunStopped
-from ksi.report.terminal import command_line, how_to_go_on, note, say
+from ksi.experiments.learn import LearningPlan, learn, require_learned
+from ksi.memory.store import Experiment, Store, default_store_path
+from ksi.orchestrator.setup.stored_settings import stored_flags
+from ksi.report.summary import cap_line, window_text
+from ksi.report.terminal import ProgressDisplay, command_line, how_to_go_on, note, say
 from ksi.text import counted, dollars
 from ksi.text.redaction import scrub
-
-if TYPE_CHECKING:
-    from ksi.experiments.learn import LearningPlan
-    from ksi.memory.store import Experiment
-    from ksi.transcripts.files import Skipped
+from ksi.transcripts.files import Skipped, TranscriptFiles
 
 _NAME = "learned"
-_MODEL_FLAGS = (
-    "model",
-    "base_url",
-    "api_key_command",
-    "service_tier",
-    "reasoning_effort",
-    "provider_profile",
-    "context_tokens",
-    "max_output_tokens",
-    "price",
-)
 _OTHER_FLAGS = (
     *("solved_threshold", "llm_temperature", "seed", "max_concurrent_forum_tasks", "background"),
     "verbatim_examples",
@@ -48,7 +37,7 @@ def add_learn_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help=help)
     help = "the score that says how well a task was done, where logs keep several; '': none"
     parser.add_argument("--score-name", metavar="NAME", help=help)
-    add_settings(parser, groups=(), also=(*_MODEL_FLAGS, *_OTHER_FLAGS, "knowledge_db_path"))
+    add_settings(parser, groups=(), also=(*MODEL_FLAGS, *_OTHER_FLAGS, "knowledge_db_path"))
 
 
 def learn_ignores_in_config(args: Namespace) -> tuple[str, ...]:
@@ -57,11 +46,6 @@ def learn_ignores_in_config(args: Namespace) -> tuple[str, ...]:
 
 
 def learn_command(args: Namespace) -> int:
-    from ksi.experiments.learn import learn
-    from ksi.memory.store import default_store_path
-    from ksi.report.terminal import ProgressDisplay
-    from ksi.transcripts.files import TranscriptFiles
-
     flags = dict(vars(args))
     files, resume, score_name = flags.pop("files"), flags.pop("resume"), flags.pop("score_name")
     if not (files or resume):
@@ -94,10 +78,6 @@ def learn_command(args: Namespace) -> int:
 
 def _over_stored_flags(flags: dict[str, Any], *, must_exist: bool) -> dict[str, Any]:
     """Another model takes none of the earlier one's settings, least of all its address."""
-    from ksi.experiments.learn import require_learned
-    from ksi.memory.store import Store
-    from ksi.orchestrator.setup.stored_settings import stored_flags
-
     name, path = flags["experiment_name"], Path(flags["knowledge_db_path"]).expanduser()
     stored: dict[str, Any] = {}
     if path.is_file():
@@ -112,16 +92,14 @@ def _over_stored_flags(flags: dict[str, Any], *, must_exist: bool) -> dict[str, 
     given = vars(config_from(flags).to_args())
     changed = {flag for flag in flags if given[flag] != stored.get(flag)}
     if fixed := changed.intersection(_FIXED_FLAGS):
-        flag = "--" + min(fixed).replace("_", "-")
+        flag = flag_of(min(fixed))
         raise InputError(f"{name!r} began with another {flag}; choose a new --experiment-name")
     same_model = not changed & {"model", "provider_profile"}
-    kept = (*_OTHER_FLAGS, *(_MODEL_FLAGS if same_model else ()))
+    kept = (*_OTHER_FLAGS, *(MODEL_FLAGS if same_model else ()))
     return {flag: stored[flag] for flag in kept if flag in stored} | flags
 
 
 def _print_plan(plan: LearningPlan) -> None:
-    from ksi.report.summary import cap_line, window_text
-
     intake = plan.intake
     counts = [f"{intake.new:,} new, {intake.scored:,} of them with a score"]
     counts += [f"{intake.known:,} stored before"] if intake.known else []

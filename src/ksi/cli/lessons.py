@@ -2,16 +2,21 @@
 
 import argparse
 from argparse import ArgumentParser, Namespace
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any, get_args
 
-from ksi.cli import lesson_check
 from ksi.cli.compare import add_lesson_test_flags, lesson_test_command
-from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags
+from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags, add_settings, config_from
+from ksi.config.settings import LESSON_CHECK_FLAGS
+from ksi.errors import InputError
 from ksi.memory.records import LESSON_KINDS, Confidence, Lesson
 from ksi.report.terminal import say, say_json, say_table
 
 if TYPE_CHECKING:
+    from ksi.experiments.lesson_check import Finding
     from ksi.memory.store import Experiment
 
 _ASSOCIATION = "These counts show association, not cause. `ksi lessons test ID` measures cause."
@@ -82,7 +87,7 @@ def add_lessons_flags(parser: ArgumentParser) -> None:
     add_lesson_test_flags(parsers["test"])
     help = "find out whether exported lessons are still true of their repository"
     parsers["check"] = actions.add_parser("check", help=help, description=help)
-    lesson_check.add_arguments(parsers["check"])
+    _add_check_flags(parsers["check"])
     for each in parsers.values():
         each.finish()
     actions.choices = None  # type: ignore[assignment]
@@ -106,13 +111,13 @@ def _add_shared_flags(parser: ArgumentParser, *, positional: bool) -> None:
 
 
 def lessons_command(args: Namespace) -> int:
-    from ksi.report.choosing import open_chosen
-    from ksi.report.lesson_view import lesson_views
+    from ksi.report.reading import open_chosen
+    from ksi.report.views import lesson_views
 
     if args.action == "test":
         return lesson_test_command(args)
     if args.action == "check":
-        return lesson_check.execute(args)
+        return _check_command(args)
     edits = args.action in ("add", "retire")
     with open_chosen(args.experiment_name, args.knowledge_db_path, writable=edits) as found:
         views = lesson_views(found, _act(found, args))
@@ -131,7 +136,7 @@ def lessons_command(args: Namespace) -> int:
 
 def _act(experiment: "Experiment", args: Namespace) -> list[Lesson]:
     from ksi.knowledge.curation import add_lesson, retire_lesson
-    from ksi.report.lesson_view import find_lesson, matching
+    from ksi.report.views import find_lesson, search_lessons
 
     if args.action == "add":
         names = ("kind", "confidence", "applies_when", "does_not_apply_when")
@@ -143,7 +148,7 @@ def _act(experiment: "Experiment", args: Namespace) -> list[Lesson]:
         return [find_lesson(experiment, args.id)]
     lessons = [each for each in experiment.lessons.latest().values() if each.active or args.all]
     if args.action == "search":
-        return matching(experiment, lessons, args.query, _SEARCH_RESULTS)
+        return search_lessons(experiment, lessons, args.query, _SEARCH_RESULTS)
     return sorted(lessons, key=lambda each: (not each.active, each.task_id is not None))
 
 
@@ -184,3 +189,51 @@ def _print_lesson(view: dict[str, Any]) -> None:
         ("generation", "change", "text or reason"),
         ((e["generation"], e["operation"], e["reason"] or e["text"]) for e in view["history"]),
     )
+
+
+def _add_check_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", type=Path, metavar="PATH", help="an exported file, skill or folder of lessons")
+    add("--repo", type=Path, metavar="DIR", help="the checkout (default: the one that holds PATH)")
+    add("--setup", metavar="CMD", help="installs dependencies (default: that of the tasks)")
+    add("--json", action="store_true", help="print JSON")
+    add_settings(parser, groups=(), also=LESSON_CHECK_FLAGS)
+
+
+def _check_command(args: Namespace) -> int:
+    from ksi.experiments.lesson_check import Claims, check, claims_in
+    from ksi.workspace.checkouts import root_of
+
+    path = args.path.expanduser()
+    if not path.exists():
+        raise InputError(f"there is no file or folder {path}")
+    if not (checkout := args.repo or root_of(path.resolve().parent)):
+        raise InputError(f"{path} is in no git checkout. Name the repository with --repo")
+    recorded = Claims.beside(path)
+    earlier = recorded.model_copy(deep=True)
+    setup = recorded.setup if args.setup is None else args.setup
+    present = recorded.model_copy(update={"claims": claims_in(path, recorded), "setup": setup})
+    flags = {name: value for name, value in vars(args).items() if name in LESSON_CHECK_FLAGS}
+    if recorded.model and not flags.keys() & {"model", "provider_profile"}:
+        flags["model"] = recorded.model
+    try:
+        findings = check(config_from(flags), checkout.expanduser(), present)
+    finally:
+        claims = earlier.claims | present.claims
+        if claims != earlier.claims:
+            present.model_copy(update={"claims": claims}).write_beside(path)
+    if args.json:
+        say_json({"lessons": [asdict(each) for each in findings]})
+    else:
+        _print_findings(findings)
+    outcomes = {each.outcome for each in findings}
+    return 1 if "stale" in outcomes else 2 if "unsettled" in outcomes else 0
+
+
+def _print_findings(findings: list["Finding"]) -> None:
+    for each in findings:
+        if each.outcome != "holds":
+            say(f"{each.lesson_id} is {each.outcome}: {each.reason}\n    {each.text}\n")
+    counts = Counter(each.outcome for each in findings)
+    summary = ", ".join(f"{outcome}: {number}" for outcome, number in counts.items())
+    say(summary.capitalize() or "No lesson names a file or a command.")

@@ -1,7 +1,5 @@
 """`ksi mine`: makes tasks from a repository's history, and from its present code."""
 
-from __future__ import annotations
-
 import math
 import os
 from argparse import ArgumentParser, Namespace
@@ -9,21 +7,20 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING
 
 from ksi.cli.parser import add_settings, config_from
+from ksi.config.settings import MODEL_FLAGS
 from ksi.errors import InputError, RunStopped
+from ksi.experiments.mining.checking import NO_TEST_MENDED, NOT_TESTED, PASSES_BEFORE
+from ksi.experiments.mining.files import Outcome
+from ksi.experiments.mining.mine import USUAL_SEEDS, Mined, MiningOptions, mine
+from ksi.report.compare.interval import detectable_points
 from ksi.report.terminal import TYPED, command_line, how_to_go_on, say, say_table
 from ksi.text import counted, dollars
 
-if TYPE_CHECKING:
-    from ksi.experiments.mining.files import Outcome
-    from ksi.experiments.mining.mine import Mined
-
 _RUN_FLAGS = (
-    *("model", "base_url", "provider_profile", "context_tokens", "max_output_tokens"),
-    *("api_key_command", "service_tier", "reasoning_effort"),
-    *("max_cost_usd", "max_tokens", "price", "max_concurrent_tasks"),
+    *MODEL_FLAGS,
+    *("max_cost_usd", "max_tokens", "max_concurrent_tasks"),
     *("sandbox", "container_image", "toolchains", "allow_network"),
 )
 _DEFAULTS = {"max_concurrent_tasks": os.cpu_count() or 1}
@@ -103,8 +100,6 @@ def mine_ignores_in_config(args: Namespace) -> set[str]:
 
 
 def mine_command(args: Namespace) -> int:
-    from ksi.experiments.mining.mine import MiningOptions, mine
-
     _check(args)
     options = MiningOptions(
         args.repository,
@@ -174,9 +169,6 @@ def _print_tasks(mined: Mined) -> None:
 
 
 def _print_power(holdouts: int) -> None:
-    from ksi.experiments.mining.mine import USUAL_SEEDS
-    from ksi.report.compare.interval import detectable_points
-
     if points := detectable_points(holdouts, USUAL_SEEDS):
         say(f"With {USUAL_SEEDS} seeds, they can detect a change of {points} points in solve rate.")
     else:
@@ -185,8 +177,6 @@ def _print_power(holdouts: int) -> None:
 
 
 def _print_why_none(mined: Mined) -> None:
-    from ksi.experiments.mining.checking import NO_TEST_MENDED, NOT_TESTED, PASSES_BEFORE
-
     say("No candidate gave a task.")
     newest = {each.reason: each for each in (*mined.commits, *mined.at_head)}
     _print_failures(newest.values())

@@ -45,7 +45,7 @@ def add_status_flags(parser: ArgumentParser) -> None:
 
 def status_command(args: Namespace) -> int:
     from ksi.memory.store import open_experiments
-    from ksi.report.choosing import store_of_trial
+    from ksi.report.reading import store_of_trial
     from ksi.report.status import status_of, verdict_json
     from ksi.report.summary import next_step, print_summary
     from ksi.report.verdict import effect_of, run_verdict, verdict_of
@@ -121,9 +121,8 @@ def add_show_flags(parser: ArgumentParser) -> None:
 
 
 def show_command(args: Namespace) -> int:
-    from ksi.report.attempt_view import AttemptViewer
-    from ksi.report.choosing import open_chosen, store_of_trial
-    from ksi.report.reading import attempts_by_task
+    from ksi.report.reading import attempts_by_task, open_chosen, store_of_trial
+    from ksi.report.views import AttemptViewer
 
     store = args.knowledge_db_path or store_of_trial(args.experiment_name)
     with open_chosen(args.experiment_name, store) as experiment:
@@ -212,10 +211,10 @@ def add_report_flags(parser: ArgumentParser) -> None:
 def report_command(args: Namespace) -> int:
     from ksi.files.outputs import check_own
     from ksi.memory.store import hide_from_git
-    from ksi.report.choosing import open_chosen, store_of_trial
     from ksi.report.compare.arms import controls_of
     from ksi.report.export import check_destination
     from ksi.report.html.page import write_report
+    from ksi.report.reading import open_chosen, store_of_trial
 
     with ExitStack() as stack:
         store = args.knowledge_db_path

@@ -48,7 +48,7 @@ class Option:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return flag_of(self.name)
 
     @property
     def parser(self) -> Callable[[str], Any]:
@@ -80,6 +80,10 @@ class Option:
             raise InputError(f"{self.flag} must be a finite number: got {value!r}")
         if self.minimum is not None and value < self.minimum:
             raise InputError(f"{self.flag} must be at least {self.minimum}: got {value!r}")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def parse_bool(text: str) -> bool:

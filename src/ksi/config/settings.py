@@ -48,8 +48,7 @@ class ModelSettings:
     @classmethod
     def of(cls, source: "Namespace | GenerationConfig") -> "ModelSettings":
         """The settings of the agents' model, among the flags of a run."""
-        names = (each.name for each in fields(cls) if each.name != "prefix")
-        values: dict[str, Any] = {name: getattr(source, name, None) for name in names}
+        values: dict[str, Any] = {name: getattr(source, name, None) for name in MODEL_FLAGS}
         return cls(**values)
 
     def flag(self, name: str) -> str:
@@ -60,6 +59,18 @@ class ModelSettings:
         for name in ("model", "base-url", "provider-profile", "price"):
             message = message.replace(f"--{name}", self.flag(name))
         return message
+
+
+MODEL_FLAGS = tuple(each.name for each in fields(ModelSettings) if each.name != "prefix")
+
+
+_OF_EITHER_MODEL = ("model", "base_url", "provider_profile", "context_tokens", "price")
+LESSON_CHECK_FLAGS = (
+    *_OF_EITHER_MODEL,
+    *(f"knowledge_{name}" for name in _OF_EITHER_MODEL),
+    *("max_cost_usd", "max_tokens", "sandbox", "container_image", "toolchains"),
+)
+"""What a check of lessons against their repository obeys."""
 
 
 @dataclass

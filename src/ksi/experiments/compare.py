@@ -83,7 +83,7 @@ def runtime_arms(names: Sequence[str]) -> dict[str, Flags]:
     }
 
 
-def placed(design: Design) -> Design:
+def with_name_and_store(design: Design) -> Design:
     """Settle the comparison's name and its store. A name that is taken becomes NAME_2, ..."""
     config = design.config
 

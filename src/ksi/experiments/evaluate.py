@@ -11,7 +11,7 @@ from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, UnknownOptionError
 from ksi.experiments.application import App, Metric
 from ksi.experiments.examples import Examples, Input
-from ksi.experiments.improve import Improvement, Job
+from ksi.experiments.improve import AppExperiment, Improvement
 from ksi.experiments.trial import read_subject
 from ksi.files.inputs import suggest
 from ksi.knowledge.formats import sources_of
@@ -117,7 +117,7 @@ class _Side:
         }
 
 
-class _Evaluating(Job):
+class _Evaluating(AppExperiment):
     name = "evaluate"
 
     def __init__(

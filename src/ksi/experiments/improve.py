@@ -48,7 +48,7 @@ _DEFAULTS = {
     "improvement_strategy": "tested",
     "measure_final_lessons": True,
 }
-_DEFAULTS_OF_ALL_JOBS = {
+_APP_DEFAULTS = {
     # The application gets the text that it will be served, so lessons about one task are no use.
     "memory_as_served": True,
     "max_task_retries": 8,  # About a minute in all, which outlasts most rate limits.
@@ -157,7 +157,7 @@ async def aimprove(
     return await _Improving(app, metric, train, holdout, input, model, settings).run_async()
 
 
-class Job(ABC):
+class AppExperiment(ABC):
     """One call of `improve` or `evaluate`: its checked arguments, and its run once that began."""
 
     name: str
@@ -280,7 +280,7 @@ class Job(ABC):
         self._calls.cancel()
 
 
-class _Improving(Job):
+class _Improving(AppExperiment):
     name = "improve"
 
     def __init__(
@@ -376,7 +376,7 @@ def _footer(experiment: Experiment, lessons: Knowledge) -> str:
 
 def _config(settings: dict[str, Any]) -> GenerationConfig:
     plugins = load_plugins(settings.pop("plugin", None) or ())
-    flags = _DEFAULTS_OF_ALL_JOBS | settings
+    flags = _APP_DEFAULTS | settings
     if "num_generations" in flags:
         flags["generations"] = flags.pop("num_generations")
     own = ["holdout", "validation", "input", "by", "max_app_calls", "progress"]

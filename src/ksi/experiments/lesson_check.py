@@ -9,13 +9,13 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ksi.config.settings import GenerationConfig
+from ksi.config.settings import LESSON_CHECK_FLAGS, GenerationConfig
 from ksi.errors import InputError, ProviderConfigError, WorkspaceError
 from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import read_report
@@ -24,14 +24,17 @@ from ksi.files.outputs import replacing
 from ksi.knowledge.formats import read_lessons
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.privacy import task_hash
+from ksi.knowledge.versions import LessonVersion
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import TaskSpec
 from ksi.orchestrator.lifecycle import open_run
+from ksi.orchestrator.options import complete
 from ksi.orchestrator.run import Run
+from ksi.orchestrator.setup.stored_settings import stored_flags
 from ksi.orchestrator.task_check import task_sandbox
-from ksi.report.reading import task_spec
+from ksi.report.terminal import command_line
 from ksi.report.verdict import spend_text
 from ksi.sandbox.base import WORKSPACE, Sandbox
 from ksi.sandbox.toolchains import toolchains_for
@@ -115,11 +118,11 @@ class _Reply(BaseModel):
     commands: list[str] = []
 
 
-def repository_task(experiment: Experiment) -> TaskSpec | None:
+def _repository_task(experiment: Experiment) -> TaskSpec | None:
     """One of the tasks, if they all start from commits of one checkout."""
     first = None
     for task_id in experiment.tasks.by_id:
-        task = task_spec(experiment, task_id)
+        task = experiment.tasks.spec(task_id)
         first = first or task
         folder = task.metadata.get("repo_path")
         if "repo_commit" not in task.metadata or folder != first.metadata["repo_path"]:
@@ -140,7 +143,7 @@ def claims_of(
         paths, trees = [*map(_plain_path, lesson.files)], []
         if experiment and (tasks := _tasks_behind(lesson, experiment)):
             trees = [files_of(stored_tree(experiment.database, it)) for it in tasks]
-            specs = (task_spec(experiment, it.id).metadata for it in tasks)
+            specs = (experiment.tasks.spec(it.id).metadata for it in tasks)
             solved = (path for it in specs for path in it.get("reference_files", ()))
             words = (_plain_path(it.strip("`'\"(),;").rstrip(".`")) for it in lesson.text.split())
             mentioned = [word for word in words if any(word in tree for tree in trees)]
@@ -200,6 +203,72 @@ def check(config: GenerationConfig, checkout: Path, claims: Claims) -> list[Find
     if run.spend_limit.spend.calls:
         log.info("checking the lessons took %s", spend_text(run.spend_limit.spend))
     return findings
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The `version` with the lessons that hold, and the `stale` ones' texts with the reasons."""
+
+    version: LessonVersion
+    stale: dict[str, str] = field(default_factory=dict)
+    claims: Claims | None = None
+
+    def note_beside(self, exports: list[Path]) -> None:
+        """Write what `ksi lessons check` needs."""
+        for path in exports:
+            if self.claims:
+                self.claims.write_beside(path)
+
+
+def checked_for_export(
+    experiment: Experiment | None, version: LessonVersion, exports: list[Path], repo: Path | None
+) -> Checked:
+    """Leave out what is untrue of the tasks' checkout, or of `repo`.
+
+    `exports` are the destinations. Lessons that were not learned on one repository all stay.
+    """
+    if not (experiment and exports and (task := _repository_task(experiment))):
+        return Checked(version)
+    lessons = version.lessons
+    known = {key: it for each in exports for key, it in Claims.beside(each).claims.items()}
+    stored = stored_flags(experiment)
+    flags = {name: stored[name] for name in LESSON_CHECK_FLAGS if stored.get(name)}
+    flags["toolchains"] = [*flags.get("toolchains", ()), *task.metadata.get("toolchains", ())]
+    claims = Claims(
+        setup=task.metadata.get("setup"),
+        image=task.metadata.get("image"),
+        model=flags.get("knowledge_model") or flags.get("model"),
+        claims=claims_of(lessons.cross_task, known, experiment),
+    )
+    if not claims.claims:
+        return Checked(version)
+    config = complete(GenerationConfig.from_flags(flags))
+    findings = check(config, repo or Path(task.metadata["repo_path"]), claims)
+    for each in findings:
+        if each.outcome == "unsettled":
+            raise InputError(f"{each.lesson_id}: {each.reason}. To export it unread: --no-check")
+    stale = {each.lesson_id: each for each in findings if each.outcome == "stale"}
+    for each in stale.values():
+        log.warning("%s is left out, as untrue of today's code: %s", each.lesson_id, each.reason)
+        claims.claims[each.lesson_id].text = claims.claims[each.lesson_id].conditions = ""
+    reasons = {each.text: each.reason for each in stale.values()}
+    return Checked(_without(version, stale, exports[0]) if stale else version, reasons, claims)
+
+
+def _without(version: LessonVersion, stale: dict[str, Finding], export: Path) -> LessonVersion:
+    """They count as retired, so that a folder which holds them already loses them."""
+    histories = dict(version.histories)
+    for key, finding in stale.items():
+        changes = {"active": False, "operation": "retire", "reason": finding.reason}
+        histories[key] = [*histories[key], histories[key][-1].model_copy(update=changes)]
+    kept = [each for each in version.lessons.lessons if each.id not in stale]
+    command = command_line("trial", str(export), "--tasks-path", "TASKS")
+    return replace(
+        version,
+        lessons=replace(version.lessons, lessons=kept),
+        histories=histories,
+        how_to_try=f"To try it, run: {command}",
+    )
 
 
 class _Checker:

@@ -73,7 +73,7 @@ def regrade(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> Regraded:
             described = without_twins(experiment, described, run.blobs)
             _check_same_for_the_agent(experiment, described)
         faulted = experiment.attempts.faulted()
-        scores = (each for each in experiment.attempts.scores() if each.carried_from is None)
+        scores = experiment.attempts.made()
         old = [each for each in scores if (each.generation, each.task_id) not in faulted]
         if config.dry_run and parts.judge:
             return Regraded(len(old), unpaid_judge=parts.judge.name)
@@ -108,11 +108,7 @@ def _check_same_for_the_agent(experiment: Experiment, described: list[StoredTask
 
 
 def _grade_all(run: Run, old: list[Score], tasks: Mapping[str, StoredTask]) -> list[Regrade]:
-    experiment, steps, workers = (
-        run.experiment,
-        run.experiment.steps,
-        run.config.max_concurrent_tasks,
-    )
+    experiment, steps = run.experiment, run.experiment.steps
     _check_graders(run)
     run.attempter  # noqa: B018 (threads must not build one each)
 
@@ -134,7 +130,7 @@ def _grade_all(run: Run, old: list[Score], tasks: Mapping[str, StoredTask]) -> l
         visible = admit(run.gate, run.tasks[task.id], trace, holdout=task.holdout)
         return Regrade(score, grade, visible)
 
-    verdicts = run_all(grade_one, old, workers, run.cancellation)
+    verdicts = run_all(grade_one, old, run.config.max_concurrent_tasks, run.cancellation)
     if verdicts and all(each.grade.error for each in verdicts):
         raise KsiError(f"every grading failed, so nothing was changed: {verdicts[0].grade.error}")
     return verdicts
@@ -159,12 +155,12 @@ def _check_graders(run: Run) -> None:
 
 
 def _compare(experiment: Experiment, verdicts: list[Regrade], config: GenerationConfig) -> Regraded:
-    before = GenerationConfig(solved_threshold=experiment.solved_threshold)
+    old_threshold = experiment.solved_threshold
     changed = [
         each
         for each in verdicts
         if each.old.score != each.grade.score
-        or before.is_solved(each.old.score) != config.is_solved(each.grade.score)
+        or each.old.reaches(old_threshold) != config.is_solved(each.grade.score)
     ]
     keys = {(each.old.generation, each.old.task_id) for each in changed}
     lessons = [
@@ -194,7 +190,7 @@ def _commit(
 def _solved(experiment: Experiment) -> set[str]:
     threshold = experiment.solved_threshold
     best = experiment.attempts.best(experiment.finished_generations).values()
-    return {each.task_id for each in best if each.score is not None and each.score >= threshold}
+    return {each.task_id for each in best if each.reaches(threshold)}
 
 
 def _replan(experiment: Experiment, solved_before: set[str], solved: set[str]) -> None:

@@ -106,7 +106,7 @@ class TranscriptsState(GenerationState):
     """A generation whose attempts are transcripts."""
 
     def __init__(self, run: Run, generation: int) -> None:
-        super().__init__(run, generation, lambda attempt: attempt)
+        super().__init__(run, generation)
         run.tasks = {task_id: TaskSpec(task_id) for task_id in self.attempts}
 
     def whole(self, author: Author) -> Author:
@@ -118,11 +118,10 @@ class TranscriptsState(GenerationState):
         )
         system_prompt = self._without_lessons(trace.runtime_meta["system_prompt"])
         prompts = (VisiblePrompt(role="system", text=system_prompt),) if system_prompt else ()
-        task = self.run.experiment.database.get_json(author.task.spec)
         whole = replace(
             case,
             attempt=_admitted(self.run.gate, trace).model_copy(update={"prompts": prompts}),
-            statement=self._without_lessons(task["prompt"]),
+            statement=self._without_lessons(self.run.experiment.tasks.spec(task_id).prompt),
             background=f"{_ABOUT_LOGS}\n{case.background}".strip(),
         )
         return replace(author, case=whole)

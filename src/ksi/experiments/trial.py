@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ksi.config.settings import ATTEMPTS, MODEL, GenerationConfig, declared_options
 from ksi.errors import InputError
-from ksi.experiments.compare import Design, Flags, TaskLoader, placed, spends_of
+from ksi.experiments.compare import Design, Flags, TaskLoader, spends_of, with_name_and_store
 from ksi.files.inputs import read_text
 from ksi.files.outputs import replacing
 from ksi.knowledge.formats import read_lessons, sources_of
@@ -29,7 +29,6 @@ from ksi.orchestrator.options import complete, plugin_options
 from ksi.orchestrator.setup.stored_settings import stored_flags
 from ksi.orchestrator.setup.tasks import describe_tasks
 from ksi.report.compare.arms import TRIALS_STORE, WITH, Arms
-from ksi.report.reading import task_spec
 from ksi.tasks.selection import HOLDOUT_KEY
 from ksi.text import counted, digest
 
@@ -108,7 +107,8 @@ def file_trial(
     usual = {"experiment_name": NAME, "knowledge_db_path": TRIALS_STORE}
     config = complete(GenerationConfig.from_flags(usual | flags | _ONE_TRY))
     sources = {each for subject in subjects for each in sources_of(subject.path)}
-    return placed(_holding_out_unread_tasks(Design(config, arms, seeds, tasks_for), sources))
+    design = Design(config, arms, seeds, tasks_for)
+    return with_name_and_store(_holding_out_unread_tasks(design, sources))
 
 
 def lesson_trial(
@@ -133,8 +133,8 @@ def lesson_trial(
     config = complete(
         GenerationConfig.from_flags(_attempt_flags(experiment) | _ONE_TRY | own | flags)
     )
-    specs = [task_spec(experiment, task.id) for task in tasks]
-    design = placed(Design(config, {WITH: {}}, seeds, lambda config: specs))
+    specs = [experiment.tasks.spec(task.id) for task in tasks]
+    design = with_name_and_store(Design(config, {WITH: {}}, seeds, lambda config: specs))
     return replace(design, arms=_lesson_arms(experiment, lesson, design.config))
 
 

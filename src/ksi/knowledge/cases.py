@@ -3,8 +3,9 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile, zip_longest
+from itertools import chain, islice, takewhile
 
+from ksi.knowledge.limits import interleaved
 from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Post, VisibleAttempt
 from ksi.memory.search import IndexBuilder, TextIndex, words_of
@@ -80,7 +81,7 @@ def group_cases(
         candidates = [each for each in dict.fromkeys(nearby) if each in waiting]
         group: list[int] = []
         placed = 0
-        for member in _in_turn(candidates, lambda each: cases[each].solved):
+        for member in _wins_and_failures_in_turn(candidates, lambda each: cases[each].solved):
             wanted = confusions.completed(group, member, related)
             if not group:
                 wanted = _fitting_start(wanted, costs, room)
@@ -222,10 +223,10 @@ def _fitting_start(group: list[int], costs: Sequence[int], room: int) -> list[in
     return group
 
 
-def _in_turn(ranked: list[int], solved: Callable[[int], bool]) -> list[int]:
+def _wins_and_failures_in_turn(ranked: list[int], solved: Callable[[int], bool]) -> list[int]:
     like = [each for each in ranked if solved(each) == solved(ranked[0])]
     unlike = [each for each in ranked if solved(each) != solved(ranked[0])]
-    return [each for each in chain(*zip_longest(like, unlike)) if each is not None]
+    return interleaved(like, unlike)
 
 
 def sentences(text: str) -> Iterator[str]:

@@ -4,12 +4,12 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, zip_longest
+from itertools import chain, groupby
 
 from ksi.knowledge.cases import Case
-from ksi.knowledge.limits import take
+from ksi.knowledge.limits import interleaved, take
 from ksi.memory.records import VisibleAttempt, VisibleStep
-from ksi.text import clip, counted, without_attachments
+from ksi.text import clip, counted, listed, without_attachments
 
 TASK, FEEDBACK, ANSWER = "task", "grader feedback", "final answer"
 LONGEST_EXCERPT = 2_000
@@ -90,7 +90,7 @@ def attempt_excerpts(
         summary,
     ]
     # The parts take turns, so that a long one cannot crowd out the others.
-    by_interest = [each for each in chain(*zip_longest(*parts)) if each]
+    by_interest = interleaved(*parts)
     verdict = [*feedback, *answer] if feedback_first else [*answer, *feedback]
     in_order = [*verdict, *given, *summary, *diff, *news, *reference, *steps.in_order]
     return Excerpts(in_order, by_interest)
@@ -157,7 +157,7 @@ def cost_in_words(attempt: VisibleAttempt | None) -> str:
     }
     amounts = {"token": attempt.tokens, "turn": attempt.turns, "tool call": len(numbered)}
     total = ", ".join(counted(amount, unit) for unit, amount in amounts.items() if amount)
-    where = (f" Steps that {kind}: {_listed(found)}." for kind, found in kinds.items() if found)
+    where = (f" Steps that {kind}: {listed(at, _STEPS_NAMED)}." for kind, at in kinds.items() if at)
     return f"Cost: {total}.{''.join(where)}"
 
 
@@ -202,11 +202,6 @@ def _adds(key: str, value: object) -> bool:
 def _searches(step: VisibleStep) -> bool:
     first_words = step.action.lower().replace(":", " ", 1).split(maxsplit=2)[:2]
     return not _SEARCH_COMMANDS.isdisjoint(first_words)
-
-
-def _listed(numbers: Sequence[int]) -> str:
-    more = len(numbers) - _STEPS_NAMED
-    return ", ".join(map(str, numbers[:_STEPS_NAMED])) + (f" and {more} more" if more > 0 else "")
 
 
 def _news(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 from typing import TypeVar
 
 from ksi.text import CHARS_PER_TOKEN
@@ -81,3 +82,8 @@ def take(items: Iterable[T], limit: int, size: Callable[[T], int]) -> list[T]:
             taken.append(item)
             limit -= needed
     return taken
+
+
+def interleaved(*groups: Iterable[T]) -> list[T]:
+    """Take one item from each group in turn, so that a limit cuts all groups alike."""
+    return [each for each in chain(*zip_longest(*groups)) if each is not None]

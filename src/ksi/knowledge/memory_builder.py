@@ -4,21 +4,22 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from ksi.knowledge.earlier_attempts import (
-    ATTEMPTS_SHOWN,
-    SMALLEST_ENTRY,
-    USUAL_ENTRY,
-    EarlierAttempt,
-    attempt_entries,
-    most_telling,
-    verdict_only,
+from ksi.knowledge.excerpts import (
+    ANSWER,
+    FEEDBACK,
+    Excerpts,
+    diff_excerpts,
+    outcome_in_words,
+    step_excerpts,
+    text_excerpts,
 )
 from ksi.knowledge.formats.bundle import bundle_of
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.library import LessonLibrary, attempt_text
 from ksi.knowledge.limits import take
+from ksi.knowledge.reading import excerpt_size, fair_shares, plain_text
 from ksi.knowledge.search_keys import SharedWording
 from ksi.knowledge.selector import SHOWN_QUOTES, Selector, library_of
 from ksi.memory.records import Lesson, VisibleAttempt
@@ -26,7 +27,7 @@ from ksi.memory.search import Index, IndexBuilder, index_builder
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import SHARED_CHARS
-from ksi.text import CHARS_PER_TOKEN
+from ksi.text import CHARS_PER_TOKEN, clip
 
 BY_STEP = "memory_by_step"
 """The key of a seed package that holds the text for each step, if any lesson is for one step."""
@@ -35,6 +36,14 @@ _SHORTEST_CACHED = 1_000
 _OWN_HEADING = "## Lessons from earlier attempts at this task"
 _ATTEMPTS_HEADING = "## Earlier attempts"
 _SEARCH_RESULTS = 5
+_ATTEMPTS_SHOWN, _SMALLEST_ENTRY, _USUAL_ENTRY = 6, 150, 1_500
+
+
+class EarlierAttempt(NamedTuple):
+    """`other_task` is its task's statement, if that is not the reader's own task."""
+
+    attempt: VisibleAttempt
+    other_task: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,7 @@ class MemoryBuilder:
         package: dict[str, Any] = {}
         if not self.as_served:
             history = self._history(task)
-            attempts = self._nearest_attempts(task) or most_telling(history)
+            attempts = self._nearest_attempts(task) or _most_telling(history)
             own = self._own_lessons(task)
             has_more = attempts or own or len(shown) < len(self.lessons.cross_task)
             # The lessons for all tasks are never cut to make room, so that all get the same text.
@@ -82,7 +91,7 @@ class MemoryBuilder:
             own = own[: self.lessons.most_lessons]
             package = {
                 "searchable": bool(has_more),
-                "prior_attempts": [_prior_attempt(each) for each in history[-ATTEMPTS_SHOWN:]],
+                "prior_attempts": [_prior_attempt(each) for each in history[-_ATTEMPTS_SHOWN:]],
                 "per_task_bundle": _bundle(own),
                 "cross_task_bundle": _bundle(shown),
             }
@@ -145,13 +154,15 @@ class MemoryBuilder:
         # The other forms are for a model that copies, so it gets lessons, or else attempts.
         if is_list:
             earlier = [self._as_earlier(task, each) for each in attempts]
-            entries = attempt_entries(
+            entries = _attempt_entries(
                 earlier, room if self.all_attempts else max(room, self.history_chars)
             )
-        elif text or room < SMALLEST_ENTRY:
+        elif text or room < _SMALLEST_ENTRY:
             entries = []
         else:
-            verdicts = dict.fromkeys(verdict_only(e, min(room - 2, USUAL_ENTRY)) for e in attempts)
+            verdicts = dict.fromkeys(
+                _verdict_only(e, min(room - 2, _USUAL_ENTRY)) for e in attempts
+            )
             entries = take(filter(None, verdicts), room, lambda entry: len(entry) + 2)
         heading = _ATTEMPTS_HEADING if is_list and entries else ""
         return _joined(text, heading, *entries[: self.lessons.most_lessons])
@@ -173,8 +184,8 @@ class MemoryBuilder:
     def _nearest_attempts(self, task: StoredTask) -> list[VisibleAttempt]:
         if not self.all_attempts:
             return []
-        matches = self._pooled_matches(task.visible_text, ATTEMPTS_SHOWN)
-        return matches or self._pool[:ATTEMPTS_SHOWN]
+        matches = self._pooled_matches(task.visible_text, _ATTEMPTS_SHOWN)
+        return matches or self._pool[:_ATTEMPTS_SHOWN]
 
     def _pooled_matches(self, query: str, limit: int) -> list[VisibleAttempt]:
         found = self._pool_index.search(self._shared.removed_from(query), limit)
@@ -231,8 +242,8 @@ def _prior_attempt(attempt: VisibleAttempt) -> dict[str, Any]:
     return {
         "generation": attempt.generation,
         "native_score": attempt.score,
-        "model_output": attempt.answer[:USUAL_ENTRY],
-        "feedback": attempt.feedback[:USUAL_ENTRY],
+        "model_output": attempt.answer[:_USUAL_ENTRY],
+        "feedback": attempt.feedback[:_USUAL_ENTRY],
     }
 
 
@@ -246,3 +257,54 @@ def _as_given_to_runtimes(lesson: Lesson) -> Lesson:
     evidence = lesson.evidence[-SHOWN_QUOTES:] if may_quote else ()
     bare = {"evidence": evidence, "situations": (), "search_keys": (), "sources": (), "trials": ()}
     return lesson.model_copy(update=bare)
+
+
+def _most_telling(history: Sequence[VisibleAttempt]) -> list[VisibleAttempt]:
+    """Rank a task's attempts: the latest, the best, then the others from new to old."""
+    newest_first = list(reversed(history))
+    best = sorted(newest_first, key=lambda each: -each.score)[:1]
+    ranked = {each.generation: each for each in [*newest_first[:1], *best, *newest_first]}
+    return list(ranked.values())[:_ATTEMPTS_SHOWN]
+
+
+def _attempt_entries(attempts: Sequence[EarlierAttempt], room: int) -> list[str]:
+    """Write as many as fit in `room` characters. The first, if the reader's own, may take most."""
+    entries: list[str] = []
+    for position, earlier in enumerate(attempts):
+        if room < _SMALLEST_ENTRY:
+            break
+        others = len(attempts) - position - 1
+        if position == 0 and not earlier.other_task:
+            limit = room - min(room // 3, others * _USUAL_ENTRY)
+        else:
+            limit = min(room, max(room // (others + 1), _USUAL_ENTRY))
+        entries.append(_attempt_entry(earlier, limit - 2))
+        room -= len(entries[-1]) + 2
+    return entries
+
+
+def _verdict_only(attempt: VisibleAttempt, limit: int) -> str:
+    """Give the grader's words, and the answer only if it was right: a wrong one would be copied."""
+    answer = attempt.answer if attempt.solved and attempt.answer not in attempt.feedback else ""
+    return clip("\n".join(filter(None, [answer, attempt.feedback])), limit)
+
+
+def _attempt_entry(earlier: EarlierAttempt, limit: int) -> str:
+    """The verdict, what was submitted and the files come before the steps that led to them."""
+    attempt, size = earlier.attempt, excerpt_size(limit)
+    heading = f"### Generation {attempt.generation}: {outcome_in_words(attempt)}"
+    heading += "\nYour folder does not have its changes to files." if attempt.diff else ""
+    diff = diff_excerpts(attempt.diff, size)
+    results = [
+        text_excerpts("another task", earlier.other_task, size),
+        text_excerpts(ANSWER, attempt.answer, size),
+        text_excerpts(FEEDBACK, attempt.feedback, size),
+        Excerpts(diff, diff),
+    ]
+    summary = text_excerpts("steps", attempt.summary, size)
+    steps = summary if attempt.summary else step_excerpts(attempt.steps, size)
+    room = limit - len(heading)
+    shares = fair_shares([each.size for each in results], room - min(steps.size, room // 5))
+    parts = zip([*results, steps], [*shares, room - sum(shares)], strict=True)
+    texts = (plain_text(excerpts, share) for excerpts, share in parts)
+    return clip("\n".join(filter(None, [heading, *texts])), limit)

@@ -4,6 +4,7 @@ Batches are proposed side by side and applied in order. The first change to a le
 rewrite of the same lesson only adds its evidence, and a later retirement is ignored.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -56,8 +57,13 @@ def lesson_id(*natural_key: object) -> str:
     return "L" + digest(*natural_key)[:10]
 
 
-def words_of(lesson: Lesson) -> str:
-    """Two lessons with the same words differ only in case, spacing or a closing full stop."""
+def is_own_id(text: str) -> bool:
+    """Whether `lesson_id` could have made it."""
+    return bool(re.fullmatch("L[0-9a-f]{10}", text))
+
+
+def normalised_text(lesson: Lesson) -> str:
+    """The lesson's text without regard to case, spacing or a closing full stop."""
     return " ".join(lesson.text.casefold().split()).rstrip(".")
 
 
@@ -70,7 +76,9 @@ class Revision:
         self._changed: dict[str, Lesson] = {}
         self._rewritten_as: dict[str, str] = {}
         self._by_claim = {_claim(each): each.id for each in lessons.values() if each.active}
-        self._deleted = {words_of(each) for each in lessons.values() if each.reason == DELETED}
+        self._deleted = {
+            normalised_text(each) for each in lessons.values() if each.reason == DELETED
+        }
 
     @property
     def versions(self) -> list[Lesson]:
@@ -108,7 +116,7 @@ class Revision:
         twin = self._lessons.get(self._by_claim.get(_claim(lesson), ""))
         if twin and twin.active and _claim(twin) == _claim(lesson):
             self._support(twin, lesson)
-        elif words_of(lesson) not in self._deleted:
+        elif normalised_text(lesson) not in self._deleted:
             self._record(lesson, operation="add")
 
     def _support(self, lesson: Lesson, more: Lesson | Operation) -> None:

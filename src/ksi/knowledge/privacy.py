@@ -55,7 +55,7 @@ def task_hash(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _TaskTexts:
     """What an author read of one task: its input, and the `work` on it with its `feedback`."""
 
     task_id: str
@@ -126,7 +126,7 @@ class TaskData:
         read = (task_id for each in lesson.sources for task_id in self._ids.get(each, ()))
         return list(dict.fromkeys(filter(None, [*cited, *read])))
 
-    def _is_private(self, detail: Detail, readings: Sequence[_Reading]) -> bool:
+    def _is_private(self, detail: Detail, readings: Sequence[_TaskTexts]) -> bool:
         wanted = _bare(detail.text)
         if wanted in _bare(self.public):
             return False
@@ -145,7 +145,7 @@ class TaskData:
         is_personal = detail.certain or (stated > 0 and "@example." in detail.text)
         return is_personal and stated < _SEVERAL_TASKS
 
-    def _readings(self, read: Iterable[VisibleAttempt]) -> list[_Reading]:
+    def _readings(self, read: Iterable[VisibleAttempt]) -> list[_TaskTexts]:
         by_task = defaultdict(list)
         for attempt in read:
             by_task[attempt.task_id].append(attempt)
@@ -156,7 +156,7 @@ class TaskData:
             prompts = (prompt.text for each in attempts for prompt in each.prompts)
             work = (f"{attempt_text(each)}\n{each.diff}" for each in attempts)
             readings.append(
-                _Reading(
+                _TaskTexts(
                     task_id,
                     given="\n".join(dict.fromkeys([*statement, *said])),
                     feedback="\n".join(each.feedback for each in attempts),
@@ -228,7 +228,7 @@ def _text_of(lesson: Wording | str) -> str:
     return "\n".join([*parts, getattr(lesson, "heading", ""), *getattr(lesson, "commands", ())])
 
 
-def _names(text: str, readings: Sequence[_Reading]) -> Iterator[Detail]:
+def _names(text: str, readings: Sequence[_TaskTexts]) -> Iterator[Detail]:
     """The names that the text shares with what its author read."""
     words, proper = f" {' '.join(_words(text))} ", set(proper_words(text))
     for reading in readings:

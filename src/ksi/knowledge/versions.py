@@ -19,8 +19,6 @@ from ksi.text import digest
 WRITTEN = "+written"
 """Follows the version in an attempt whose memory a strategy or a model wrote from those lessons."""
 
-_SMALL_WINDOW_OF_FORMAT_1 = 16_000
-
 
 @dataclass(frozen=True)
 class ExportOptions:
@@ -163,12 +161,12 @@ def presented(experiment: Experiment, generation: int, lessons: Iterable[Lesson]
     for each in range(1, generation + 1):
         chosen |= experiment.steps.get(presentation_key(each)) or {}
     retrieval = _retrieval_of(experiment, generation)
-    return in_run(experiment, LessonSet(tuple(lessons), **chosen, retrieval=retrieval))
+    return with_run_retrieval(experiment, LessonSet(tuple(lessons), **chosen, retrieval=retrieval))
 
 
 def set_presentation(experiment: Experiment, generation: int, **presentation: Any) -> None:
     """Store `most_lessons` or `form`. They hold from the end of this generation on."""
-    LessonSet(**presentation)
+    LessonSet(**presentation)  # This checks the values.
     key = presentation_key(generation)
     experiment.steps.replace(key, (experiment.steps.get(key) or {}) | presentation)
 
@@ -184,26 +182,12 @@ def adopt_serving(experiment: Experiment, imported: LessonSet) -> None:
         experiment.steps.put(IMPORTED_RETRIEVAL, imported.retrieval.model_dump())
 
 
-def in_run(experiment: Experiment, lessons: LessonSet) -> LessonSet:
+def with_run_retrieval(experiment: Experiment, lessons: LessonSet) -> LessonSet:
     """Give a set the run's budget and kind of search, unless it has its own."""
     retrieval = lessons.retrieval or _retrieval_of(experiment, experiment.finished_generations + 1)
     shared, tasks = SharedWording(known=retrieval.shared_wording), experiment.tasks.by_id
     found = [with_situations(each, tasks, shared) for each in lessons.lessons]
     return replace(lessons, lessons=found, retrieval=retrieval)
-
-
-def serving_of_format_1(flags: Mapping[str, str], where: str) -> dict[str, Any]:
-    """Translate the settings of an earlier release's folder, where the window decided the form."""
-    if not flags.get("context_tokens", "0").isdecimal():
-        raise InputError(f"{where}: context_tokens must be a whole number")
-    window = int(flags.get("context_tokens", 0))
-    serving: dict[str, Any] = {
-        "memory_tokens": memory_tokens_for(window),
-        "for_each_task": flags.get("cross_task_distill_target_conditioning", True),
-    }
-    if 0 < window < _SMALL_WINDOW_OF_FORMAT_1:
-        serving |= {"most_lessons": max(1, window // 2_048), "form": "plain"}
-    return serving | dict(flags)
 
 
 def _retrieval_of(experiment: Experiment, generation: int) -> Retrieval:

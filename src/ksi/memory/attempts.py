@@ -108,6 +108,9 @@ class Score(NamedTuple):
     cost_usd: float | None = None
     seconds: float | None = None
 
+    def reaches(self, threshold: float) -> bool:
+        return self.score is not None and self.score >= threshold
+
 
 class Attempts(Table):
     def __init__(self, database: Database, experiment_id: int, tasks: Tasks) -> None:
@@ -307,6 +310,10 @@ class Attempts(Table):
         tasks = self._tasks.by_id
         return sorted(found, key=lambda each: (each.generation, tasks[each.task_id].position))
 
+    def made(self, generation: int | None = None) -> list[Score]:
+        """As `scores`, without the rows that carry an earlier solution forward."""
+        return [each for each in self.scores(generation) if each.carried_from is None]
+
     def trials(self) -> list[Score]:
         """The graded attempts of every other purpose. A validation task's are among them."""
         found = self._scores("purpose != ?2")
@@ -434,6 +441,6 @@ def early_stop_of(runtime_meta: Mapping[str, Any]) -> str | None:
     return reason if isinstance(reason, str) and reason in _WORDS else None
 
 
-def in_words(stop_reason: str) -> str:
-    """It continues the sentence "The attempt ..."."""
+def stop_in_words(stop_reason: str) -> str:
+    """Return the words that continue the sentence "The attempt ..."."""
     return _WORDS[stop_reason]

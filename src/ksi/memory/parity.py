@@ -104,7 +104,7 @@ class Gate:
                 if declared or key in NUMBER_KEYS:
                     yield key, value
             elif declared or (key == "status" and isinstance(value, str)):
-                yield key, scrub(_as_text(without_hidden(value)), _FACT_CHARS)
+                yield key, scrub(as_text(without_hidden(value)), _FACT_CHARS)
 
 
 class Scrubber:
@@ -144,7 +144,7 @@ def without_hidden(value: Any) -> Any:
     return value
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -159,30 +159,30 @@ def _steps(entries: list[dict[str, Any]], answer: str, scrub: Scrubber) -> Itera
         yield VisibleStep(
             action=scrub(_action(entry)),
             printed=scrub(printed) if isinstance(printed, str) else "",
-            tool=scrub(_as_text(entry.get("tool_name", ""))),
+            tool=scrub(as_text(entry.get("tool_name", ""))),
             failed=bool(entry.get("is_error")),
             by_user=entry.get("type") == "user_message",
-            step=scrub(_as_text(entry.get("step", ""))),
+            step=scrub(as_text(entry.get("step", ""))),
         )
 
 
 def _action(entry: dict[str, Any]) -> str:
     """The agent's own words or command. Entries of any other shape stay behind the gate."""
     if entry.get("type") == "message":
-        return _as_text(entry.get("text", ""))
+        return as_text(entry.get("text", ""))
     if entry.get("type") == "user_message":
-        return f"The agent was told: {_as_text(entry.get('text', ''))}"
+        return f"The agent was told: {as_text(entry.get('text', ''))}"
     if "tool_name" not in entry:
         return ""
     arguments = without_hidden(entry.get("tool_input", ""))
     if isinstance(arguments, dict):
         arguments = _arguments_text(arguments)
-    return f"{entry['tool_name']}: {_as_text(arguments)}"
+    return f"{entry['tool_name']}: {as_text(arguments)}"
 
 
 def _arguments_text(arguments: dict[str, Any]) -> str:
     """An edit reads as a diff. Other arguments are named, unless there is only one."""
-    texts = {name: _as_text(value) for name, value in arguments.items()}
+    texts = {name: as_text(value) for name, value in arguments.items()}
     edit = []
     for old, new in _EDIT_ARGUMENTS:
         if old in texts and new in texts:

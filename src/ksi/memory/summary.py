@@ -52,15 +52,14 @@ class Summary:
 
 
 def summarise(experiment: Experiment) -> Summary:
-    tasks = experiment.tasks.by_id
-    holdouts = {task.id for task in tasks.values() if task.holdout}
+    holdouts = {task.id for task in experiment.tasks.holdouts}
     scores = experiment.attempts.scores()
     faults = (each.error for each in scores if each.error)
     tries = Counter(each.task_id for each in scores if each.task_id not in holdouts)
     return Summary(
         experiment=experiment.name,
         store_path=experiment.database.path,
-        tasks=len(tasks) - len(holdouts),
+        tasks=len(experiment.tasks.training),
         holdouts=len(holdouts),
         generations=_by_generation(experiment, scores, holdouts),
         tries=max(tries.values(), default=0),
@@ -90,7 +89,7 @@ def _failed_learning(experiment: Experiment) -> dict[int, str]:
 def _by_generation(
     experiment: Experiment, scores: list[Score], holdouts: set[str]
 ) -> list[GenerationSummary]:
-    threshold, training = experiment.solved_threshold, len(experiment.tasks.by_id) - len(holdouts)
+    threshold, training = experiment.solved_threshold, len(experiment.tasks.training)
     added_in = (experiment.steps.get(ADDED_TASKS) or {}).values()
     grouped: dict[int, list[Score]] = defaultdict(list)
     for each in scores:
@@ -98,9 +97,7 @@ def _by_generation(
     solved_so_far: set[str] = set()
     summaries = []
     for generation, group in grouped.items():
-        solved = {
-            each.task_id for each in group if each.score is not None and each.score >= threshold
-        }
+        solved = {each.task_id for each in group if each.reaches(threshold)}
         unscored = {each.task_id for each in group if each.score is None}
         solved_so_far |= solved - holdouts
         summaries.append(

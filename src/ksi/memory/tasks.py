@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
 
 from ksi.memory.database import Database, Table
+from ksi.models import TaskSpec
 from ksi.workspace.trees import Entry, Tree
 
 _reading_tree = threading.Lock()
@@ -51,6 +52,18 @@ class Tasks(Table):
         columns = ", ".join(each.name for each in fields(StoredTask))
         rows = self.query(f"SELECT {columns} FROM tasks WHERE experiment = ?1 ORDER BY position")
         return {row[0]: StoredTask(row[0], row[1], bool(row[2]), *row[3:]) for row in rows}
+
+    @property
+    def training(self) -> list[StoredTask]:
+        return [task for task in self.by_id.values() if not task.holdout]
+
+    @property
+    def holdouts(self) -> list[StoredTask]:
+        return [task for task in self.by_id.values() if task.holdout]
+
+    def spec(self, task_id: str) -> TaskSpec:
+        """The whole task, hidden parts included."""
+        return TaskSpec(**self.database.get_json(self.by_id[task_id].spec))
 
 
 def stored_tree(database: Database, task: StoredTask) -> Tree:

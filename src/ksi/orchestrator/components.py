@@ -1,6 +1,6 @@
 """The components of a run. Each is taken as given, or built from its name on first use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +24,7 @@ from ksi.orchestrator.budget import SpendLimit
 from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.runtime.registry import RUNTIMES
+from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import TASK_SOURCES, get_task_source_spec, source_of
 from ksi.text import digest
 from ksi.text.templates import current_replacements
@@ -159,6 +160,9 @@ class Components:
         executor.check(self._tasks)
         return executor
 
+    def environment_of(self, task: TaskSpec) -> TaskEnvironment:
+        return source_of(task).environment(task, self.args)
+
     def check_model(self, model: ChatModel) -> None:
         """Have a missing key or price show before any money is spent."""
         model.look_up()
@@ -198,7 +202,7 @@ class Components:
         return model
 
     def _attempt_settings(self) -> dict[str, Any]:
-        values = ((it, getattr(self.args, it.name, it.default)) for it in options_of_attempts())
+        values = ((it, getattr(self.args, it.name, it.default)) for it in _options_of_attempts())
         return {it.name: value for it, value in values if value not in (it.default, None, [])}
 
     def _ray_executor(self) -> Executor:
@@ -218,9 +222,11 @@ class Components:
             self.executor.abort()
 
 
-def options_of_attempts() -> list[Option]:
+def _options_of_attempts() -> list[Option]:
     """The options, KSI's and its plugins', that bear on what an attempt does or scores."""
-    options = [*attempt_options(), *_spec_options()]
+    registries: tuple[Registry[Any], ...] = (TASK_SOURCES, RUNTIMES, EVALUATORS)
+    of_plugins = (option for each in registries for spec in each.specs() for option in spec.options)
+    options = [*attempt_options(), *of_plugins]
     return [each for each in options if each.on_resume not in ("free", "reset")]
 
 
@@ -230,8 +236,3 @@ def name_of(component: object, registry: Registry[Any], protocol: type) -> str:
         return str(registry.get(component).name)
     check_protocol(component, protocol, f"the {registry.seam} is")
     return type(component).__name__
-
-
-def _spec_options() -> Iterator[Option]:
-    registries: tuple[Registry[Any], ...] = (TASK_SOURCES, RUNTIMES, EVALUATORS)
-    return (option for each in registries for spec in each.specs() for option in spec.options)

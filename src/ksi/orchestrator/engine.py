@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], None]) -> None:
     """Resuming is this same loop: whatever has a key in the store is skipped."""
     steps, tasks = run.experiment.steps, run.experiment.tasks.by_id
-    holdouts = [task for task in tasks.values() if task.holdout]
+    holdouts = run.experiment.tasks.holdouts
     added = steps.get(ADDED_TASKS) or {}
-    training = [it for it in tasks.values() if not it.holdout and added.get(it.id, 1) == 1]
+    training = [it for it in run.experiment.tasks.training if added.get(it.id, 1) == 1]
     # With nothing left to train on, one measurement of the final lessons says it all.
     always_measures = bool(holdouts) and getattr(strategy, "measures_final_lessons", False)
     keeps_probing = holdouts and not (run.config.measure_final_lessons or always_measures)
@@ -44,7 +44,8 @@ def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], 
             break
     if not _have_scores(run, 1, holdouts):  # They were set aside, since the application changed.
         _attempt_all(run, 1, strategy, holdouts)
-    if _is_unmeasured(run, holdouts) if always_measures else run.config.measure_final_lessons:
+    is_due = _is_unmeasured(run, holdouts) if always_measures else run.config.measure_final_lessons
+    if is_due:
         _measure_final_lessons(run, strategy, holdouts)
 
 
@@ -95,8 +96,7 @@ def _announce_end(run: Run, generation: int) -> None:
         metrics = metrics_of(run.experiment, generation)
         run.observers.on_metrics(generation=generation, metrics=metrics)
     if run.observers.listens_to("on_generation_end"):
-        fresh = (it for it in run.experiment.attempts.scores(generation) if not it.carried_from)
-        agents = [_finished_agent(run, each) for each in fresh]
+        agents = [_finished_agent(run, each) for each in run.experiment.attempts.made(generation)]
         run.observers.on_generation_end(generation=generation, agents=agents)
 
 
@@ -143,7 +143,7 @@ def _reset_progress(run: Run, generation: int) -> None:
     experiment, progress = run.experiment, run.progress
     scores = experiment.attempts.scores()
     solved = [each for each in scores if run.config.is_solved(each.score)]
-    holdouts = {task.id for task in experiment.tasks.by_id.values() if task.holdout}
+    holdouts = {task.id for task in experiment.tasks.holdouts}
     progress.generation = generation
     progress.solved = len({each.task_id for each in solved} - holdouts)
     progress.holdouts_solved = sum(

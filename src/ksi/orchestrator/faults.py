@@ -57,7 +57,7 @@ class FaultWatch:
 
     def check_generation(self, generation: int, *, is_last: bool) -> None:
         """Call it when a generation's attempts are graded. A run may have very few tasks."""
-        fresh = [it for it in self._experiment.attempts.scores(generation) if not it.carried_from]
+        fresh = self._experiment.attempts.made(generation)
         if (error := self._unscore_worst_grades(fresh)) and not is_last:
             raise RepeatedFault(f"{error}. Run `ksi regrade --solved-threshold N`, and resume")
         faults = sum(it.generation == generation for it in self._streak)

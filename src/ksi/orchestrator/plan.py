@@ -20,7 +20,6 @@ from ksi.orchestrator.strategy import (
     calls_a_model,
     holds_forums,
 )
-from ksi.tasks.registry import source_of
 from ksi.text import counted, estimate_tokens
 from ksi.tokens import Charge, TokenUsage
 
@@ -80,7 +79,7 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
     attempts = training + holdouts
     coming = {*training_ids, *holdout_ids}
     attempted = [(task, tasks[task.id]) for task in selection.tasks if task.id in coming]
-    calls = {"attempt": (attempts, _most_calls([task for task, _ in attempted], config))}
+    calls = {"attempt": (attempts, sum(_most_calls(components, [task for task, _ in attempted])))}
     if components.judge:
         calls["grade"] = (attempts, attempts)
     trials = 0
@@ -100,7 +99,7 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
             calls["trial"] = (0, trials * calls["attempt"][1] // max(attempts, 1))
             calls["distill"] = (0, trials // _TRIALS_OF_A_PROPOSAL)
         if selection.validation:
-            calls["validation"] = (0, 2 * _most_calls(selection.validation, config))
+            calls["validation"] = (0, 2 * sum(_most_calls(components, selection.validation)))
     if config.transfer_memo:
         calls["seed"] = (0, holdouts if done else attempts)
     return Plan(
@@ -113,15 +112,14 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
         generations_done=done,
         calls=calls,
         spend=experiment.ledger.total(),
-        forecast=forecast_of(components, attempted, calls, trials),
+        forecast=_forecast(components, attempted, calls, trials),
     )
 
 
-def _most_calls(tasks: Sequence[TaskSpec], config: GenerationConfig) -> int:
-    """For one attempt at each task. An answer without tools is a single call."""
-    args = config.to_args()
-    environments = (source_of(task).environment(task, args) for task in tasks)
-    return sum(1 if each.answer_only else config.max_steps for each in environments)
+def _most_calls(components: Components, tasks: Sequence[TaskSpec]) -> list[int]:
+    """The most calls of one attempt at each task. An answer without tools is a single call."""
+    environments = map(components.environment_of, tasks)
+    return [1 if each.answer_only else components.config.max_steps for each in environments]
 
 
 @runtime_checkable
@@ -131,7 +129,7 @@ class HasOwnPrompt(Protocol):
     own_prompt_tokens: int
 
 
-def forecast_of(
+def _forecast(
     components: Components,
     tasks: Sequence[tuple[TaskSpec, StoredTask]],
     calls: Mapping[str, tuple[int, int]],
@@ -174,8 +172,7 @@ def _typical_attempts(
 ) -> tuple[list[int], TokenUsage]:
     """Return the calls of an attempt at each task, and the usage of them all."""
     config, runtime = components.config, components.runtime
-    args, most_steps = config.to_args(), min(_STEPS, config.max_steps)
-    steps = [1 if source_of(t).environment(t, args).answer_only else most_steps for t, _ in tasks]
+    steps = [min(_STEPS, most) for most in _most_calls(components, [task for task, _ in tasks])]
     own_prompt = runtime.own_prompt_tokens if isinstance(runtime, HasOwnPrompt) else 0
     beside = own_prompt + estimate_tokens(config.instructions)
     statements = [beside + estimate_tokens(stored.statement) for _, stored in tasks]

@@ -99,9 +99,9 @@ def _agents(experiment: Experiment, summary: Summary) -> dict[str, list[dict[str
 
 def _arc_split(experiment: Experiment) -> str | None:
     """The name of the folder that holds the puzzles."""
-    first = next(iter(experiment.tasks.by_id.values()), None)
+    first_id = next(iter(experiment.tasks.by_id), None)
     given = experiment.settings["args"]["tasks_path"]
-    metadata = experiment.database.get_json(first.spec)["metadata"] if first else {}
+    metadata = experiment.tasks.spec(first_id).metadata if first_id else {}
     if not given or "arc_puzzle" not in metadata:
         return None
     path = Path(given)
@@ -151,7 +151,7 @@ def _means(experiment: Experiment, prefix: str, scores: list[Score]) -> dict[str
     for each in scores:
         own = {
             "score": each.score or 0.0,
-            "solved": float(each.score is not None and each.score >= threshold),
+            "solved": float(each.reaches(threshold)),
             "unscored": float(each.score is None),
         }
         named = experiment.attempts.metrics(each.key)

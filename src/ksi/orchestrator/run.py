@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from ksi.attempts.pipeline import JobContext
-from ksi.errors import ContextOverflow, InputError
+from ksi.errors import ContextOverflow, InputError, PluginError
 from ksi.eval.forgery import Baseline
 from ksi.knowledge.learner import Learner
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.knowledge.structured import StructuredCaller
-from ksi.knowledge.versions import in_run, presented
+from ksi.knowledge.versions import presented, with_run_retrieval
 from ksi.llm.chat import ChatModel
 from ksi.memory.attempts import Attempt, Grade, Use
 from ksi.memory.database import Database
@@ -110,6 +110,13 @@ class Run:
             self._experiment = self._open_experiment()
         return self._experiment
 
+    def training_task(self, task_id: str) -> StoredTask:
+        """The task that a strategy names. A hold-out is refused like an unknown one."""
+        task = self.experiment.tasks.by_id.get(task_id)
+        if task is None or task.holdout:
+            raise PluginError(f"{task_id!r} is not a training task")
+        return task
+
     def discard_if_blank(self) -> None:
         """Remove an experiment that this run made, if nothing is lost with it."""
         is_new = self._experiment and not (self.resumed or self.read_only)
@@ -201,7 +208,7 @@ class Run:
         if isinstance(memory, str):
             lessons = LessonSet([Lesson(id="", text=memory, always=True)], form="plain")
         elif isinstance(memory, LessonSet):
-            lessons = in_run(experiment, memory)
+            lessons = with_run_retrieval(experiment, memory)
         else:
             lessons = presented(experiment, experiment.finished_generations + 1, memory or ())
         as_served = config.memory_as_served or isinstance(memory, str)

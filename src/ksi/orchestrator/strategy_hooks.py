@@ -12,7 +12,6 @@ from ksi.errors import KsiError, PluginError
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.steps import state_key
-from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.gating import gated_trace
 from ksi.orchestrator.learning.context import GenerationContext
@@ -28,7 +27,7 @@ def learn(
     run: Run, generation: int, strategy: ImprovementStrategy
 ) -> tuple[SeedSchedulePlan, dict[str, Any]]:
     """Return the strategy's plan, with the next generation's tasks filled in, and its state."""
-    state = GenerationState(run, generation, run.whole_attempt)
+    state = GenerationState(run, generation)
     if generation == 1 and memory_policy_of(strategy).imported_lessons:
         state.add_known_commands()
     ctx = _context(state)
@@ -70,13 +69,6 @@ def _check_next_tasks(plan: SeedSchedulePlan, remaining: Sequence[TaskSpec]) -> 
             )
 
 
-def _training_task(run: Run, task_id: str) -> StoredTask:
-    task = run.experiment.tasks.by_id.get(task_id)
-    if task is None or task.holdout:
-        raise PluginError(f"{task_id!r} is not a training task")
-    return task
-
-
 def _attempt(
     run: Run,
     task_ids: Iterable[str],
@@ -88,7 +80,7 @@ def _attempt(
     if not (isinstance(repeats, int) and repeats >= 1):
         raise PluginError(f"repeats must be a whole number from 1: got {repeats!r}")
     validation = {task.id: task for task in run.validation_tasks}
-    tasks = [validation.get(each) or _training_task(run, each) for each in task_ids]
+    tasks = [validation.get(each) or run.training_task(each) for each in task_ids]
     if callable(memory):
         return run.attempt(tasks, lambda task: _checked(memory(task.id)), repeats)
     return run.attempt(tasks, _checked(memory), repeats)
@@ -107,7 +99,6 @@ def _checked(memory: Any) -> Memory:
 def _context(state: GenerationState) -> GenerationContext:
     run, generation = state.run, state.generation
     best = run.experiment.attempts.best(generation).values()
-    tasks = run.experiment.tasks.by_id.values()
 
     def step(key: str, compute: Callable[[], Any]) -> Any:
         return run.experiment.steps.once(
@@ -134,9 +125,9 @@ def _context(state: GenerationState) -> GenerationContext:
         step=step,
         attempt=partial(_attempt, run),
         tokens_spent=tokens_spent,
-        statement=lambda task_id: _training_task(run, task_id).statement,
+        statement=lambda task_id: run.training_task(task_id).statement,
         state=run.experiment.steps.get(state_key(generation - 1)) or {},
-        training_task_ids=tuple(task.id for task in tasks if not task.holdout),
+        training_task_ids=tuple(task.id for task in run.experiment.tasks.training),
         validation_task_ids=tuple(task.id for task in run.validation_tasks),
         solved_task_ids=frozenset(
             each.task_id for each in best if run.config.is_solved(each.score)

@@ -15,7 +15,7 @@ VALIDATION = "validation"
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TriedCandidate:
     """A change to the lessons, and the attempts that were made without it and with it."""
 
     change: TriedChange
@@ -38,7 +38,7 @@ def tried_changes(experiment: Experiment) -> Iterator[TriedChange]:
             )
 
 
-def candidates_of(experiment: Experiment) -> Iterator[Candidate]:
+def candidates_of(experiment: Experiment) -> Iterator[TriedCandidate]:
     by_version: dict[tuple[int, str | None], list[Score]] = defaultdict(list)
     by_purpose: dict[tuple[int, str], list[Score]] = defaultdict(list)
     for each in experiment.attempts.trials():
@@ -57,7 +57,7 @@ def candidates_of(experiment: Experiment) -> Iterator[Candidate]:
                 _among(by_version[trial.generation, version], trial.task_ids)
                 for version in (trial.baseline, trial.version)
             )
-        yield Candidate(change, without, with_it)
+        yield TriedCandidate(change, without, with_it)
 
 
 def with_validation_tasks(experiment: Experiment) -> Experiment:

@@ -18,7 +18,7 @@ from ksi.knowledge.versions import ExportOptions, LessonVersion, named_lessons
 from ksi.memory.database import is_database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
-from ksi.report.choosing import open_chosen
+from ksi.report.reading import open_chosen
 from ksi.report.terminal import command_line
 from ksi.report.verdict import Effect, effect_of, how_to_try
 from ksi.text import counted

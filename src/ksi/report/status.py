@@ -98,9 +98,8 @@ def comparison_arguments(experiment: Experiment) -> list[str]:
         if option is None or option.output or option.on_resume == "reset":
             continue
         if name not in _SET_BY_THE_COMPARISON and value not in (option.default, None, "", []):
-            arguments += _typed(option, value)
-    tasks = experiment.tasks.by_id.values()
-    if len(tasks) >= _FEWEST_TO_SPLIT and not any(each.holdout for each in tasks):
+            arguments += _as_arguments(option, value)
+    if len(experiment.tasks.by_id) >= _FEWEST_TO_SPLIT and not experiment.tasks.holdouts:
         arguments += ["--holdout-fraction", "0.2"]
     return arguments
 
@@ -110,7 +109,7 @@ def comparison_command(experiment: Experiment) -> str | None:
     return shlex.join(["ksi", *arguments]) if arguments else None
 
 
-def _typed(option: Option, value: Any) -> Iterator[str]:
+def _as_arguments(option: Option, value: Any) -> Iterator[str]:
     if option.name == "plugin":
         texts = value
     elif isinstance(value, list):

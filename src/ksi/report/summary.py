@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ksi.memory.attempts import in_words
+from ksi.memory.attempts import stop_in_words
 from ksi.memory.ledger import Spend
 from ksi.memory.store import Experiment
 from ksi.memory.summary import GenerationSummary, Summary, model_labelled, summarise
@@ -39,7 +39,7 @@ def print_summary(experiment: Experiment, output_json: str | Path | None = None)
     say_table(("phase", "calls", "tokens", "cost"), (_spend_row(*each) for each in spends))
     say()
     for reason, count in summary.early_stops.items():
-        say(f"Cut short:  {counted(count, 'attempt')} {in_words(reason)}")
+        say(f"Cut short:  {counted(count, 'attempt')} {stop_in_words(reason)}")
     if count := experiment.attempts.count_with_status(NO_SINGLE_ANSWER):
         say(f"No answer:  {counted(count, 'attempt')} failed, having given no single answer")
     for generation, reason in summary.failed_learning.items():

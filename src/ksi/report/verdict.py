@@ -187,10 +187,10 @@ def how_to_try(experiment: Experiment, version: str) -> str:
     """A sentence with the command that measures an untried version."""
     args = experiment.settings["args"]
     where = experiment_flags(experiment.name, experiment.database.path)
-    has_holdouts = any(task.holdout for task in experiment.tasks.by_id.values())
     given = {each.lessons_version or "" for each in experiment.attempts.scores()}
     writes_memory = args.get("transfer_memo") or any(each.endswith(WRITTEN) for each in given)
-    if writes_memory or not has_holdouts or version != current_lessons(experiment).version:
+    can_measure = experiment.tasks.holdouts and not writes_memory
+    if not can_measure or version != current_lessons(experiment).version:
         export = command_line(
             "export", *where, "--lessons-version", version, "--lessons", "lessons"
         )
@@ -267,9 +267,7 @@ def run_verdict(
     elif effect.does_harm:
         lines.append("This version scored lower, so saving or exporting it needs force.")
         lines += _other_versions(experiment, version)
-    holdouts = sum(task.holdout for task in experiment.tasks.by_id.values())
-    copies = holdouts - len(holdout_outcomes(experiment, generation))
-    if copies:
+    if copies := len(experiment.tasks.holdouts) - len(holdout_outcomes(experiment, generation)):
         lines.append(f"Hold-outs that are copies of another, and are not counted: {copies:,}.")
     return _verdict_on(experiment, effect, subject, lines)
 
@@ -325,7 +323,7 @@ def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:
 
 def learning_spend(experiment: Experiment) -> Spend:
     """What the lessons cost: all of the run but its hold-outs, which only measure them."""
-    holdouts = {task.agent_id for task in experiment.tasks.by_id.values() if task.holdout}
+    holdouts = {task.agent_id for task in experiment.tasks.holdouts}
     spends = experiment.ledger.with_shared.by("agent_id")
     return sum((each for agent, each in spends.items() if agent not in holdouts), Spend())
 
@@ -386,9 +384,9 @@ def _why_unknown(experiment: Experiment, *, is_measured: bool) -> str:
         return f"No lesson was kept: {tried} went on trial, and none held up."
     if not lessons:
         return "This run has no lessons" + ("." if experiment.state == "finished" else " yet.")
-    if experiment.settings.get("from_transcripts"):
+    if experiment.is_from_transcripts:
         return "These lessons come from transcripts. Export them, and ksi trial will test them."
-    if not any(task.holdout for task in experiment.tasks.by_id.values()):
+    if not experiment.tasks.holdouts:
         return "No task was held out, so this run does not measure whether the lessons help."
     if is_measured:
         return "No lesson reached a hold-out, so this run does not measure whether they help."
@@ -450,9 +448,8 @@ def _pairs(pairs: Sequence[Pair]) -> Table:
     def row(pair: Pair) -> list[str]:
         figures = ["-"] * len(columns)
         if found := pair.contrast:
-            figures = points(found.means.solve_rate.interval) + differences(
-                found.means.score.interval
-            )
+            rate, score = found.means.solve_rate, found.means.score
+            figures = points(rate.interval) + differences(score.interval)
         left_out = f" ({pair.tasks_left_out} left out)" if pair.tasks_left_out else ""
         names = f"{pair.first} - {pair.second}"
         return [names, *figures[: len(columns)], f"{pair.tasks}{left_out}", _in_words(pair)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 # Code and JSON run near three characters a token, so prose errs on the safe side.
 CHARS_PER_TOKEN = 3
@@ -61,6 +62,12 @@ def describe(error: BaseException) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[object], most: int) -> str:
+    """Name the first few items, and count the rest."""
+    named = ", ".join(map(str, items[:most]))
+    return f"{named} and {len(items) - most} more" if len(items) > most else named
 
 
 def dollars(cost_usd: float | None) -> str:

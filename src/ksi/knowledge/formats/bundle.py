@@ -1,7 +1,6 @@
 """Bundles: the JSON form in which lessons reach runtimes, leave a run and enter another."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
@@ -14,7 +13,7 @@ from ksi.errors import InputError
 from ksi.files.inputs import normalize_id, normalize_keys, read_json, validated
 from ksi.files.outputs import check_own, replacing
 from ksi.knowledge.lesson_set import LessonSet, Serving
-from ksi.knowledge.operations import lesson_id
+from ksi.knowledge.operations import is_own_id, lesson_id
 from ksi.knowledge.versions import ExportOptions, LessonVersion
 from ksi.memory.records import LESSON_KINDS, Lesson
 from ksi.text import counted
@@ -26,7 +25,6 @@ _OPTIONAL_KEYS |= {"search_keys", "sources", "trials"}
 _FIRST_FIELDS = _ITEM_KEYS | {"kind", "task_id", "pinned", "active", "generation"}
 _FIRST_FIELDS |= {"operation", "reason"}
 _BUNDLE_KEYS = ("per_task_bundle", "distilled_knowledge")
-_OWN_ID = re.compile("L[0-9a-f]{10}")
 
 
 def bundle_of(lessons: Sequence[Lesson]) -> dict[str, Any]:
@@ -84,9 +82,8 @@ def read_bundle(path: str | Path) -> LessonVersion:
 
 def read_per_task_bundles(path: str | Path) -> list[Lesson]:
     """The lessons of `{"bundles": [{"task_id": ID, "per_task_bundle": BUNDLE}, ...]}`."""
-    entries = _object(read_json(path), str(path), ("bundles",), 'a list of "bundles"').get(
-        "bundles"
-    )
+    document = _object(read_json(path), str(path), ("bundles",), 'a list of "bundles"')
+    entries = document.get("bundles")
     if not isinstance(entries, list):
         raise InputError(f'{path}: expected an object with a list of "bundles"')
     lessons: list[Lesson] = []
@@ -107,6 +104,7 @@ def fingerprint(lesson: Lesson) -> str:
 
 
 def _as_first_imported(lesson: Lesson) -> Lesson:
+    """Stored hashes and ids date from when every imported lesson was pinned."""
     return lesson.model_copy(update={"pinned": True})
 
 
@@ -187,7 +185,7 @@ def _distinct(lessons: Iterable[Lesson], path: str | Path) -> list[Lesson]:
         content = lesson_id("imported", _as_first_imported(lesson).model_dump(exclude=left_out))
         if content in by_content:
             continue
-        own = _OWN_ID.fullmatch(lesson.id)
+        own = is_own_id(lesson.id)
         claimed = (None if own else lesson.task_id, lesson.id)
         if lesson.id and claimed in taken:
             raise InputError(f"{path}: two different lessons have the id {lesson.id!r}")

@@ -7,7 +7,6 @@ changes an earlier record, so branches merge. A recorded lesson with no file was
 
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,9 +31,9 @@ from ksi.knowledge.formats.lesson_file import (
     values_of,
 )
 from ksi.knowledge.formats.markdown import without_formatting
-from ksi.knowledge.lesson_set import LessonSet, Serving, tidy
-from ksi.knowledge.operations import DELETED, lesson_id, words_of
-from ksi.knowledge.versions import ExportOptions, LessonVersion, serving_of_format_1
+from ksi.knowledge.lesson_set import LessonSet, Serving, memory_tokens_for, tidy
+from ksi.knowledge.operations import DELETED, is_own_id, lesson_id, normalised_text
+from ksi.knowledge.versions import ExportOptions, LessonVersion
 from ksi.memory.records import Evidence, FrozenModel, Lesson
 from ksi.text import counted, digest
 from ksi.text.redaction import scrub_data
@@ -43,7 +42,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 2
 _OWN, _SAVES, _FORMAT_1_RECORDS = ".ksi", ".ksi/saves/", ".ksi/written/"
-_OWN_ID = re.compile("L[0-9a-f]{10}")
+_SMALL_WINDOW_OF_FORMAT_1 = 16_000
 _RECORDED_ONLY = ("search_keys", "sources", "trials")
 
 
@@ -95,7 +94,7 @@ def write_folder(version: LessonVersion, folder: Path, options: ExportOptions) -
     journaled = _journaled(folder)
     try:
         with journaled.locked():
-            plan = _Plan(version, _Contents(folder, journaled.read()), options)
+            plan = _SavePlan(version, _Contents(folder, journaled.read()), options)
             if changes := plan.changes():
                 journaled.change(plan.found.files, changes)
     except OSError as error:
@@ -112,7 +111,7 @@ def _journaled(folder: Path) -> JournaledFolder:
     def is_wanted(name: str) -> bool:
         own, _, last = name.rpartition("/")
         is_save = f"{own}/" == _SAVES and last.endswith(".json")
-        is_record = f"{own}/" == _FORMAT_1_RECORDS and bool(_OWN_ID.fullmatch(last))
+        is_record = f"{own}/" == _FORMAT_1_RECORDS and is_own_id(last)
         return is_save or is_record or name == LESSON_SETTINGS or is_lesson_file(name)
 
     return JournaledFolder(folder, _OWN, is_wanted)
@@ -155,7 +154,7 @@ class _Contents:
         if number not in ("1", str(FORMAT)):
             raise InputError(f"{where} has the format {number}, which needs a newer KSI")
         if number == "1":
-            given = serving_of_format_1(given, where)
+            given = _serving_of_format_1(given, where)
         if saved := self.saved_serving:
             given["shared_wording"] = saved.shared_wording
         return validated(Serving, given, where)
@@ -203,7 +202,7 @@ class _Contents:
     def _edited(self, name: str) -> Lesson:
         """The lesson of a file that is not as KSI wrote it, with what its record adds."""
         lesson = self._parse(name, "")
-        if not _OWN_ID.fullmatch(lesson.id):
+        if not is_own_id(lesson.id):
             lesson = lesson.model_copy(update={"id": lesson_id("file", name)})
         wording = {
             key: getattr(lesson, key) for key in ("text", "applies_when", "does_not_apply_when")
@@ -225,7 +224,7 @@ class _Contents:
         return lesson.model_copy(update={"id": default_id}) if default_id else lesson
 
 
-class _Plan:
+class _SavePlan:
     """Works out the changes to the files that a save needs."""
 
     def __init__(self, version: LessonVersion, found: _Contents, options: ExportOptions) -> None:
@@ -370,9 +369,8 @@ class _Plan:
         records = self._records
         if self._force or any(name.startswith(_FORMAT_1_RECORDS) for name in earlier):
             self._changes |= dict.fromkeys(earlier)
-            of_no_use = {
-                e.id for e in found.deleted if self._force
-            } - self._version.histories.keys()
+            deleted = {each.id for each in found.deleted} if self._force else set()
+            of_no_use = deleted - self._version.histories.keys()
             kept = {key: each for key, each in found.records.items() if key not in of_no_use}
             records = {key: each for key, each in (kept | records).items() if each.lesson.text}
         lines = (records[key].model_dump_json(exclude_defaults=True) for key in sorted(records))
@@ -397,8 +395,22 @@ def _content(lesson: Lesson) -> dict[str, Any]:
 
 
 def _claim(lesson: Lesson) -> tuple[str, ...]:
-    return words_of(lesson), lesson.applies_when, lesson.does_not_apply_when, lesson.step
+    return normalised_text(lesson), lesson.applies_when, lesson.does_not_apply_when, lesson.step
 
 
 def _says_the_same(one: str, other: str) -> bool:
     return without_formatting(one) == without_formatting(other)
+
+
+def _serving_of_format_1(flags: Mapping[str, str], where: str) -> dict[str, Any]:
+    """Translate the settings of an earlier release's folder, where the window decided the form."""
+    if not flags.get("context_tokens", "0").isdecimal():
+        raise InputError(f"{where}: context_tokens must be a whole number")
+    window = int(flags.get("context_tokens", 0))
+    serving: dict[str, Any] = {
+        "memory_tokens": memory_tokens_for(window),
+        "for_each_task": flags.get("cross_task_distill_target_conditioning", True),
+    }
+    if 0 < window < _SMALL_WINDOW_OF_FORMAT_1:
+        serving |= {"most_lessons": max(1, window // 2_048), "form": "plain"}
+    return serving | dict(flags)

@@ -131,6 +131,5 @@ class KnowledgeView:
             self._state.commit(f"{key}/{self._writes[key]}", [lesson])
 
     def _check_task(self, task_id: str | None) -> None:
-        task = self._experiment.tasks.by_id.get(task_id or "")
-        if task_id is not None and (task is None or task.holdout):
-            raise PluginError(f"{task_id!r} is not a training task")
+        if task_id is not None:
+            self._state.run.training_task(task_id)

@@ -5,7 +5,7 @@ only once the hook that made it has run again, so a resumed hook sees what it sa
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,7 +18,6 @@ from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.memory.tasks import StoredTask
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.run import Run
-from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import source_of
 from ksi.text import well_formed
 from ksi.text.redaction import scrub
@@ -27,16 +26,13 @@ DISTILLER = "distiller"
 
 
 class GenerationState:
-    """`authors` hold their attempts as stored, abridged. `read_whole` gives one in full."""
+    """`attempts` and `authors` hold the generation's attempts as they are stored, abridged."""
 
-    def __init__(
-        self, run: Run, generation: int, read_whole: Callable[[VisibleAttempt], VisibleAttempt]
-    ) -> None:
+    def __init__(self, run: Run, generation: int) -> None:
         self.run = run
         self.generation = generation
         self.lessons = run.experiment.lessons.latest(generation - 1)
         self._posts: dict[str | None, dict[str, Post]] = defaultdict(dict)
-        self._read_whole = read_whole
         self.attempts = {
             each.task_id: each
             for each in run.experiment.attempts.visible(
@@ -60,7 +56,7 @@ class GenerationState:
         """
         run, task = self.run, self.run.experiment.tasks.by_id[attempt.task_id]
         return Case(
-            self._read_whole(attempt) if whole else attempt,
+            self.run.whole_attempt(attempt) if whole else attempt,
             statement=task.statement,
             situation=self.situation_of(task),
             reference=_reference(run, run.tasks[task.id]) if whole else "",
@@ -74,7 +70,7 @@ class GenerationState:
         """Return the author with its whole case, and its task's attempt before this one."""
         attempts, task_id = self.run.experiment.attempts, author.task.id
         earlier = attempts.visible(through_generation=self.generation - 1, task_id=task_id)
-        previous = self._read_whole(earlier[-1]) if earlier else None
+        previous = self.run.whole_attempt(earlier[-1]) if earlier else None
         return replace(
             author, case=replace(self.case_of(self.attempts[task_id]), previous=previous)
         )
@@ -122,8 +118,9 @@ class GenerationState:
 
         It is in force before anything is learned, so it is tried and measured with the rest.
         """
-        tasks = (self.run.tasks[task_id] for task_id in self.attempts)
-        known = {tuple(_environment(self.run, task).commands().items()) for task in tasks}
+        run = self.run
+        environments = (run.components.environment_of(run.tasks[each]) for each in self.attempts)
+        known = {tuple(each.commands().items()) for each in environments}
         if len(known) == 1 and (commands := dict(known.pop())):
             self.commit("commands", [commands_lesson(commands, self.generation)])
 
@@ -140,18 +137,15 @@ class GenerationState:
                 )
 
 
-def _environment(run: Run, task: TaskSpec) -> TaskEnvironment:
-    return source_of(task).environment(task, run.components.args)
-
-
 def _background(run: Run, task: TaskSpec) -> str:
     hint = source_of(task).distill_domain_hint
     texts = [hint() if callable(hint) else hint, run.config.background]
-    return "\n".join(filter(None, [*texts, _environment(run, task).background()]))
+    return "\n".join(filter(None, [*texts, run.components.environment_of(task).background()]))
 
 
 def _reference(run: Run, task: TaskSpec) -> str:
-    text = _environment(run, task).reference_text(with_solution=run.config.learn_from_references)
+    environment = run.components.environment_of(task)
+    text = environment.reference_text(with_solution=run.config.learn_from_references)
     return scrub(well_formed(text)).strip()
 
 

@@ -70,9 +70,8 @@ def _scores(run: Run, generation: int, lessons: LessonSet, purpose: str) -> Sequ
     """A set of lessons is measured once, so the last generation's result is this one's baseline."""
 
     def measure() -> list[float]:
-        uses = run.attempter.once(
-            run.with_memory(run.validation_tasks, lessons), purpose, generation
-        )
+        wanted = run.with_memory(run.validation_tasks, lessons)
+        uses = run.attempter.once(wanted, purpose, generation)
         return [each.score for each in run.outcomes(uses)]
 
     # Format 1 has the scores under the lessons' wording alone.

@@ -42,16 +42,16 @@ def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Sequenc
 
     A better prompt in mid-experiment would be credited to the lessons.
     """
-    stored, read = experiment.tasks.by_id, experiment.database.get_json
+    stored, spec_of = experiment.tasks.by_id, experiment.tasks.spec
     rows = [task for task in tasks if task.id in stored and ROLES_KEY in task.metadata]
-    if not rows or ROLES_KEY in read(stored[rows[0].id].spec)["metadata"]:
+    if not rows or ROLES_KEY in spec_of(rows[0].id).metadata:
         return tasks
     log.warning(
         "%r keeps the prompts that it began with. Only a new experiment asks for a marked answer, "
         "shows choices with letters, and sends chat messages as turns",
         experiment.name,
     )
-    kept = {row.id: as_stored_before(row, TaskSpec(**read(stored[row.id].spec))) for row in rows}
+    kept = {row.id: as_stored_before(row, spec_of(row.id)) for row in rows}
     return [kept.get(task.id, task) for task in tasks]
 
 
@@ -71,10 +71,10 @@ def selection_of(
         if task.id not in known and not task.metadata.get(HOLDOUT_KEY)
     ]
     present = [task for task in stored.values() if task.id in by_id]
-    first = next(iter(stored.values()))
+    first_id = next(iter(stored))
     for task_id in known & by_id.keys():
         if LABELS in by_id[task_id].metadata:
-            earlier = experiment.database.get_json(stored.get(task_id, first).spec)["metadata"]
+            earlier = experiment.tasks.spec(task_id if task_id in stored else first_id).metadata
             by_id[task_id] = _with_labels(by_id[task_id], earlier.get(LABELS))
     return replace(
         chosen,

@@ -19,7 +19,7 @@ from ksi.models import EXAMPLE_KEY
 from ksi.orchestrator.setup.tasks import differing_files
 from ksi.tasks.copies import details_of
 from ksi.tasks.selection import Selection
-from ksi.text import clip, counted
+from ksi.text import clip, counted, listed
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,6 @@ _SOURCE_TASKS = "source_tasks"
 """The key under which an earlier release's bundle has the hashes of its lessons' tasks."""
 
 _NAMED = 20
-
 _VALIDATION_TASKS = "validation-tasks"
 
 
@@ -119,15 +118,13 @@ def _recorded(path: str | Path | None) -> dict[str, list[str]]:
 
 def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:
     """Whether two tasks that read the same have the same files, and differ in no detail."""
-
     first, second = details_of(one, blobs), details_of(other, blobs)
     agree = all(first[key] == second[key] for key in first.keys() & second.keys())
     return agree and not differing_files(stored_tree(blobs, one), stored_tree(blobs, other))
 
 
 def _pairs(twins: Mapping[str, str]) -> str:
-    named = [f"{one} (= {other})" for one, other in list(twins.items())[:_NAMED]]
-    return ", ".join(named) + (f" and {len(twins) - _NAMED} more" if len(twins) > _NAMED else "")
+    return listed([f"{one} (= {other})" for one, other in twins.items()], _NAMED)
 
 
 def with_validation_held_out(selection: Selection) -> Selection:

@@ -9,6 +9,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+from ksi.config.options import flag_of
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.registry import judge_of
@@ -142,4 +143,4 @@ def _settings_affecting_results(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _label(name: str) -> str:
-    return _NOT_FLAGS.get(name) or f"--{name.replace('_', '-')}"
+    return _NOT_FLAGS.get(name) or flag_of(name)

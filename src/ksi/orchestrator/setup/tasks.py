@@ -17,7 +17,7 @@ from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import source_of
 from ksi.tasks.selection import Selection
 from ksi.tasks.starting import ORIGIN_KEYS, hidden_by_folder, origin_of
-from ksi.text import clip, digest, without_attachments
+from ksi.text import clip, digest, listed, without_attachments
 from ksi.text.redaction import redact
 from ksi.workspace import checkouts
 from ksi.workspace.starting import TreeReader
@@ -169,7 +169,7 @@ def store_tasks(
         old = stored_tree(experiment.database, stored[task_id])
         new = stored_tree(database or experiment.database, given[task_id])
         differences[f"starting files of {task_id} that differ"] = differing_files(old, new)
-    if found := [f"{how}: {_listed(ids)}" for how, ids in differences.items() if ids]:
+    if found := [f"{how}: {listed(ids, 5)}" for how, ids in differences.items() if ids]:
         remedy = "Restore them, or start a new experiment"
         if differences["added"] and len(found) == 1:
             remedy += ". To train on the new ones too, pass --add-tasks"
@@ -199,10 +199,6 @@ def _matched_anew(
 
 def _differ(one: StoredTask, other: StoredTask) -> bool:
     return (one.fingerprint, one.holdout) != (other.fingerprint, other.holdout)
-
-
-def _listed(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
 def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) -> StoredFiles:

@@ -22,17 +22,15 @@ Outcomes = dict[StoredTask, TaskOutcome]
 def measured_generation(experiment: Experiment) -> int:
     """The latest generation that tried every hold-out. It may only measure the final lessons."""
     finished = experiment.finished_generations
-    holdouts = {task.id for task in experiment.tasks.by_id.values() if task.holdout}
+    holdouts = {task.id for task in experiment.tasks.holdouts}
     graded = {each.task_id for each in experiment.attempts.scores(finished + 1)}
     return finished + 1 if holdouts and holdouts <= graded else finished
 
 
 def holdout_outcomes(experiment: Experiment, generation: int) -> Outcomes:
     tasks = experiment.tasks.by_id
-    scores = [
-        each for each in experiment.attempts.scores(generation) if tasks[each.task_id].holdout
-    ]
-    return outcomes_of(experiment, scores)
+    scores = experiment.attempts.scores(generation)
+    return outcomes_of(experiment, (each for each in scores if tasks[each.task_id].holdout))
 
 
 def outcomes_of(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
@@ -45,7 +43,7 @@ def outcomes_of(experiment: Experiment, scores: Iterable[Score]) -> Outcomes:
         memory = experiment.database.get_json(package).get("memory_md", "") if package else ""
         outcomes[task] = TaskOutcome(
             score=each.score,
-            solved=each.score is not None and each.score >= threshold,
+            solved=each.reaches(threshold),
             metrics=experiment.attempts.metrics(each.key),
             memory_tokens=estimate_tokens(memory),
             costs=_costs(each),
@@ -100,7 +98,7 @@ class RunOutcome:
             if each.generation <= generations and not tasks[each.task_id].holdout
         ]
         best = {each.task_id: each for each in scores} | experiment.attempts.best(generations)
-        solved = [each for each in scores if each.score is not None and each.score >= threshold]
+        solved = [each for each in scores if each.reaches(threshold)]
         holdout = holdout_outcomes(experiment, measured)
         spends = experiment.ledger.with_shared.by("generation")
         training = outcomes_of(experiment, best.values())
@@ -123,8 +121,7 @@ class RunOutcome:
             return []
         experiment, spent_after = self.experiment, dict(self._running_spend(unit))
         measured = measured_generation(experiment)
-        tasks = sum(not each.holdout for each in experiment.tasks.by_id.values())
-
+        tasks = len(experiment.tasks.training)
         holdouts = {task.id for task in self.holdout}
 
         def point(done: int) -> Point:
@@ -163,7 +160,7 @@ class RunOutcome:
         for (generation, phase, agent), spend in spends.items():
             key = (generation, agent if phase in ("seed", "attempt", "grade") else "learning")
             charges[key] += spend.priced_usd if unit == "dollars" else spend.usage.total
-        agents = [t.agent_id for t in self.experiment.tasks.by_id.values() if not t.holdout]
+        agents = [task.agent_id for task in self.experiment.tasks.training]
         spent = 0.0
         for generation in range(1, self.generations + 1):
             for agent in [*agents, "learning"]:

@@ -10,7 +10,6 @@ from ksi.files.inputs import normalize_key, suggest
 from ksi.memory.store import Experiment
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.report.compare.contrast import Slices
-from ksi.report.reading import task_spec
 
 MAX_SLICES = 200
 
@@ -23,7 +22,7 @@ def slices_in(experiment: Experiment, keys: Sequence[str] = ()) -> Slices:
     ]
     if not (keys or stored):
         return {}
-    tasks = [task_spec(experiment, each) for each in experiment.tasks.by_id]
+    tasks = [experiment.tasks.spec(each) for each in experiment.tasks.by_id]
     slices = dict(slices_of(tasks, keys))
     for key in stored:
         with suppress(InputError):  # The tasks that were selected may lack it.

@@ -1,16 +1,28 @@
-"""Attempts as people read them. What the gate would hold back is left out unless asked for."""
+"""Attempts and lessons as people read them. Hidden output is left out unless asked for."""
 
-import json
 import logging
 import re
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any
 
-from ksi.memory.attempts import GENERATION, Score, early_stop_of, in_words
-from ksi.memory.parity import HIDDEN_TEST_RUNNER_TAIL_KEYS, Gate, Scrubber, is_step, without_hidden
+from ksi.errors import InputError
+from ksi.files.inputs import suggest
+from ksi.knowledge.library import LessonLibrary
+from ksi.memory.attempts import GENERATION, Score, early_stop_of, stop_in_words
+from ksi.memory.parity import (
+    HIDDEN_TEST_RUNNER_TAIL_KEYS,
+    Gate,
+    Scrubber,
+    as_text,
+    is_step,
+    without_hidden,
+)
+from ksi.memory.records import Credit, Lesson
+from ksi.memory.search import index_builder
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
-from ksi.report.reading import outcome_of, task_spec, trees_of
+from ksi.report.reading import outcome_of, trees_of
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.text.redaction import scrubber_for
@@ -22,6 +34,7 @@ log = logging.getLogger(__name__)
 _TEXT_CHARS, _PATCH_CHARS = 30_000, 300_000
 _WITHHELD = "The grader gave no verdict. Its message may hold hidden output: use --show-hidden."
 _NO_FEEDBACK = "The grader gave no feedback. To see what it returned, use --show-hidden."
+_VERSION_KEYS = {"generation", "operation", "reason", "text", "applies_when", "confidence"}
 
 
 class AttemptViewer:
@@ -71,7 +84,7 @@ class AttemptViewer:
             "hint": None if is_explained or self._show_hidden else _NO_FEEDBACK,
             "error": trace.error and (scrub(trace.error, _TEXT_CHARS) if readable else _WITHHELD),
             "stop_reason": stop_reason,
-            "ended_early": stop_reason and f"The attempt {in_words(stop_reason)}.",
+            "ended_early": stop_reason and f"The attempt {stop_in_words(stop_reason)}.",
             "tokens": trace.token_usage.total,
             "facts": visible.facts if visible else {},
             "feedback": visible.feedback if visible else "",
@@ -80,13 +93,13 @@ class AttemptViewer:
         }
 
     def pictures(self, task_id: str, trace: TaskTrace | None = None) -> list[dict[str, Any]]:
-        task = task_spec(self._experiment, task_id)
+        task = self._experiment.tasks.spec(task_id)
         draw = source_of(task).pictures
         if draw is None:
             return []
         try:
             drawn = draw(task, trace, show_hidden=self._show_hidden)
-            return [_checked(each) for each in drawn]
+            return [_picture_json(each) for each in drawn]
         except Exception as error:  # noqa: BLE001
             log.warning("cannot draw %s: %s", task_id, describe(error))
             return []
@@ -117,7 +130,7 @@ class AttemptViewer:
 
     def _step(self, entry: dict[str, Any], scrub: Scrubber) -> dict[str, Any]:
         def text(value: Any) -> str:
-            return scrub(_as_text(value), _TEXT_CHARS)
+            return scrub(as_text(value), _TEXT_CHARS)
 
         if not self._show_hidden:
             if is_hidden_send_back(entry):
@@ -138,11 +151,42 @@ class AttemptViewer:
         }
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _checked(picture: Picture) -> dict[str, Any]:
+def _picture_json(picture: Picture) -> dict[str, Any]:
     palette = [each if re.fullmatch(r"#[0-9a-fA-F]{6}", each) else "" for each in picture.palette]
     cells = [[int(cell) for cell in row] for row in picture.cells]
     return {"caption": str(picture.caption), "cells": cells, "palette": palette}
+
+
+def find_lesson(experiment: Experiment, given: str) -> Lesson:
+    """The lesson with this id, or the only one whose id starts so."""
+    lessons = experiment.lessons.latest()
+    found = [given] if given in lessons else [each for each in lessons if each.startswith(given)]
+    if not found or not given:
+        raise InputError(f"{experiment.name} has no lesson {given!r}{suggest(given, lessons)}")
+    if len(found) > 1:
+        raise InputError(f"{len(found)} lessons start with {given!r}, such as {found[0]}")
+    return lessons[found[0]]
+
+
+def search_lessons(
+    experiment: Experiment, lessons: Sequence[Lesson], query: str, limit: int
+) -> list[Lesson]:
+    """Search as the experiment's own agents do."""
+    build_index = index_builder(experiment.settings["args"]["require_vector"])
+    return LessonLibrary(lessons, experiment.tasks.by_id, build_index).search(query, limit)
+
+
+def lesson_views(experiment: Experiment, lessons: Iterable[Lesson]) -> list[dict[str, Any]]:
+    credit, history = experiment.lessons.credit(), experiment.lessons.histories()
+    return [_lesson_view(each, history[each.id], credit.get(each.id, Credit())) for each in lessons]
+
+
+def _lesson_view(lesson: Lesson, history: list[Lesson], credit: Credit) -> dict[str, Any]:
+    # Another experiment's task ids and generations must not pass for this one's.
+    imported = history[0].evidence if history[0].operation == "import" else ()
+    return {
+        **lesson.model_dump(mode="json"),
+        "evidence": [{**e.model_dump(), "imported": e in imported} for e in lesson.evidence],
+        "credit": credit.model_dump(),
+        "history": [each.model_dump(include=_VERSION_KEYS) for each in history],
+    }

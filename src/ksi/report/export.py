@@ -1,22 +1,30 @@
-"""Attempts as a spreadsheet, and as a benchmark's own submission file."""
+"""Writes attempts as a spreadsheet, as a benchmark's submission, and as files and patches."""
 
 import csv
 import json
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, PluginError
-from ksi.files.outputs import check_own, replacing
+from ksi.files.export_folder import exporting_folder
+from ksi.files.exported import SOLUTIONS_INDEX
+from ksi.files.outputs import check_own, check_safe_to_overwrite, replacing, resolved_destination
 from ksi.knowledge.versions import ExportOptions
+from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
-from ksi.report.attempt_view import AttemptViewer
+from ksi.orchestrator.options import named_files
 from ksi.report.compare.arms import RunName, arms_of, seed_of
-from ksi.report.reading import attempts_by_task, best_attempts, task_spec
+from ksi.report.reading import attempts_by_task, best_attempts, outcome_of, trees_of
 from ksi.report.status import comparison_command
+from ksi.report.views import AttemptViewer
 from ksi.tasks.registry import source_of
-from ksi.text import clip, counted
+from ksi.text import clip, counted, digest, well_formed
+from ksi.workspace.patches import patch_between
+from ksi.workspace.writing import materialise
 
 _COLUMNS = (
     *("experiment", "generation", "task_id", "holdout", "outcome", "score", "carried_from"),
@@ -26,6 +34,21 @@ _COLUMNS = (
 )
 # Excel splits a cell of more than 32,767 characters, and the rest starts a cell of its own.
 _CELL_CHARS = 8_000
+_PATCH, _ANSWER, _FILES = "solution.patch", "answer.txt", "files"
+_PORTABLE = re.compile(
+    r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z\d][\w.-]{0,149}(?<!\.)", re.I | re.A
+)
+
+
+def check_destination(experiment: Experiment, path: Path) -> None:
+    """Raise if `path` is a store, a read-only file or an input, which no flag lets us replace."""
+    if resolved_destination(path) == resolved_destination(experiment.database.path):
+        raise InputError(f"{path} is the store itself; choose another path")
+    check_safe_to_overwrite(path, inputs_of(experiment))
+
+
+def inputs_of(experiment: Experiment) -> dict[Path, str]:
+    return named_files(experiment.settings["args"])
 
 
 def write_csv(experiment: Experiment, path: Path, options: ExportOptions) -> str:
@@ -81,7 +104,7 @@ def _inert(cell: object) -> object:
 
 
 def write_submission(experiment: Experiment, path: Path, options: ExportOptions) -> str:
-    tasks = [task_spec(experiment, task_id) for task_id in experiment.tasks.by_id]
+    tasks = [experiment.tasks.spec(task_id) for task_id in experiment.tasks.by_id]
     name, source = tasks[0].metadata.get("task_source"), source_of(tasks[0])
     if name and not source.name:
         raise InputError(f"the task source {name!r} is not loaded; name its module with --plugin")
@@ -119,3 +142,50 @@ def _has_the_form_of(path: Path, document: Any) -> bool:
         return bool(form(json.loads(path.read_bytes())) == form(document))
     except (OSError, ValueError):
         return False
+
+
+def write_solutions(experiment: Experiment, root: Path, options: ExportOptions) -> str:
+    best, names = best_attempts(experiment), _folder_names(experiment.tasks.by_id)
+    threshold = experiment.solved_threshold
+    index = [
+        {
+            "task_id": task_id,
+            "folder": names[task_id],
+            "generation": each.generation,
+            "score": each.score,
+            "outcome": outcome_of(each.score, threshold),
+        }
+        for task_id, each in best.items()
+    ]
+    whole, inputs = [names[task_id] for task_id in best], options.inputs
+    with exporting_folder(root, force=options.force, whole=whole, inputs=inputs) as staging:
+        (staging / SOLUTIONS_INDEX).write_text(json.dumps(index, indent=2) + "\n")
+        for task_id, each in best.items():
+            _write_solution(experiment, each, staging / names[task_id])
+    solved = sum(each["outcome"] == "solved" for each in index)
+    return f"{counted(len(index), 'task')}, {solved} solved"
+
+
+def _folder_names(task_ids: Collection[str]) -> dict[str, str]:
+    """An id names its folder only if that is safe and distinct on every file system."""
+    uses = Counter(each.lower() for each in [*task_ids, SOLUTIONS_INDEX])
+
+    def name(task_id: str) -> str:
+        if _PORTABLE.fullmatch(task_id) and uses[task_id.lower()] == 1:
+            return task_id
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", task_id)[:60].strip("-") or "task"
+        return f"{stem}+{digest(task_id)[:12]}"
+
+    return {each: name(each) for each in task_ids}
+
+
+def _write_solution(experiment: Experiment, score: Score, folder: Path) -> None:
+    before, after = trees_of(experiment, score)
+    contents = {
+        _PATCH: patch_between(before, after, experiment.database),
+        _ANSWER: well_formed(experiment.attempts.trace(score).model_output or "").encode(),
+    }
+    folder.mkdir()
+    for name, data in contents.items():
+        (folder / name).write_bytes(data)
+    materialise(after, folder / _FILES, experiment.database)
