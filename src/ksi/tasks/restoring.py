@@ -24,7 +24,7 @@ from ksi.tasks.protection import (
     is_surely_a_grader,
     is_test,
 )
-from ksi.text import clip
+from ksi.text import listed
 from ksi.workspace.trees import Blobs, Change, Tree, edited_paths
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Restoration:
         own = result.get(TAMPERED_KEY) or ()
         tampered = sorted({*self.tampered, *([own] if isinstance(own, str) else own)})
         if tampered:
-            log.warning("the attempt at %s is flagged for %s", task_id, _listed(tampered))
+            log.warning("the attempt at %s is flagged for %s", task_id, listed(tampered, 10))
         notes = {
             TAMPERED_KEY: tampered,
             "restored_files": [path for path in self.undone if path not in tampered],
@@ -235,10 +235,6 @@ def _statements(text: str) -> Counter[str]:
 
 def _as_text(content: str | bytes | None) -> str:
     return content.decode(errors="surrogateescape") if isinstance(content, bytes) else content or ""
-
-
-def _listed(paths: list[str]) -> str:
-    return clip(", ".join(paths), 300)
 
 
 def _pytest_settings(name: str, text: str) -> object:

@@ -20,7 +20,7 @@ from ksi.files.inputs import (
     suggest,
 )
 from ksi.models import TaskSpec
-from ksi.text import digest
+from ksi.text import digest, listed
 
 HOLDOUT_KEY = "from_holdout_file"
 """The key of the metadata with which a source marks its own hold-outs."""
@@ -198,6 +198,5 @@ def _entry_id(entry: Any, where: str) -> str:
     return normalize_id(entry, where)
 
 
-def _listed(ids: Sequence[str], shown: int = 5) -> str:
-    more = f" and {len(ids) - shown} more" if len(ids) > shown else ""
-    return ", ".join(map(repr, ids[:shown])) + more
+def _listed(ids: Sequence[str]) -> str:
+    return listed([repr(each) for each in ids], 5)
