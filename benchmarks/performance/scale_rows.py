@@ -94,18 +94,20 @@ def growth():
 
 def application():
     """`ksi.improve` with an instant app and a scripted learner, three generations"""
-    each = {}
-    for count in map(int, os.environ.get("KSI_SIZES", "5000,50000").split(",")):
-        with tempfile.TemporaryDirectory() as folder:
-            cost = timed([sys.executable, HERE / "sides" / "instant_app.py", str(count)], folder)
-        calls = int(cost.output.split()[-1])
-        require(calls > count, "the app was called too rarely")
-        each[count] = 1000 * cost.cpu_seconds / calls
-        show(
-            f"{count} examples",
-            f"{each[count]:.1f} ms of CPU for each call, {cost.megabytes:.0f} MB",
-        )
-    show("ratio", f"{each[max(each)] / each[min(each)]:.2f}")
+    for strategy in ("tested", "direct"):
+        each = {}
+        for count in map(int, os.environ.get("KSI_SIZES", "5000,50000").split(",")):
+            command = [sys.executable, HERE / "sides" / "instant_app.py", str(count), strategy]
+            with tempfile.TemporaryDirectory() as folder:
+                cost = timed(command, folder)
+            calls = int(cost.output.split()[-1])
+            require(calls > count, "the app was called too rarely")
+            each[count] = 1000 * cost.cpu_seconds / calls
+            show(
+                f"{strategy}, {count} examples",
+                f"{each[count]:.1f} ms of CPU for each call, {cost.megabytes:.0f} MB",
+            )
+        show(f"{strategy}, ratio", f"{each[max(each)] / each[min(each)]:.2f}")
 
 
 def bundle():

@@ -1,4 +1,8 @@
-"""`ksi.improve` around an app that takes no time: `instant_app.py EXAMPLES`. Prints its calls."""
+"""`ksi.improve` around an app that takes no time. It prints how often the app was called.
+
+Usage: `instant_app.py EXAMPLES [STRATEGY]`. Under `tested` the app follows its lessons, or none
+would be kept.
+"""
 
 import itertools
 import sys
@@ -7,11 +11,12 @@ import ksi
 from ksi.testing import ScriptedModel
 
 calls = itertools.count()
+strategy = sys.argv[2] if sys.argv[2:] else "direct"
 
 
 def app(example, lessons):
     next(calls)
-    return "usual"
+    return example["label"] if strategy == "tested" and "rare" in lessons else "usual"
 
 
 def metric(example, output):
@@ -25,6 +30,6 @@ examples = [
     }
     for n in range(int(sys.argv[1]))
 ]
-settings = {"model": ScriptedModel(), "improvement_strategy": "direct", "progress": False}
+settings = {"model": ScriptedModel(), "improvement_strategy": strategy, "progress": False}
 ksi.improve(app, metric, examples, input="text", **settings)
 print(next(calls))

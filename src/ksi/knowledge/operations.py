@@ -157,9 +157,11 @@ def _sources(*parts: Lesson | Operation) -> dict[str, Any]:
         evidence.setdefault((each.task_id, each.quote), each)
     situations = tuple(dict.fromkeys(each for part in parts for each in part.situations))
     keys = {each for part in parts if isinstance(part, Lesson) for each in part.search_keys}
+    # Not a set: a lesson may have thousands of sources, which sort fast when nearly in order.
+    sources = dict.fromkeys(each for part in parts for each in part.sources)
     return {
         "evidence": tuple(evidence.values()),
         "situations": situations[-MOST_SITUATIONS:],
         "search_keys": tuple(sorted(keys)),
-        "sources": tuple(sorted({each for part in parts for each in part.sources})),
+        "sources": tuple(sorted(sources)),
     }

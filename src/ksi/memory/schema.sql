@@ -116,7 +116,7 @@ CREATE TABLE IF NOT EXISTS shown (
     task_id TEXT NOT NULL,
     lesson_id TEXT NOT NULL,
     PRIMARY KEY (experiment, task_id, generation, lesson_id)
-);
+) WITHOUT ROWID;
 
 CREATE TABLE IF NOT EXISTS steps (
     experiment INTEGER NOT NULL REFERENCES experiments,

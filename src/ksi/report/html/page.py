@@ -140,14 +140,14 @@ def _index(
 ) -> dict[str, Any]:
     """With a `version`, the verdict is on those lessons, also in a run of a comparison."""
     status, stops = status_of(experiment), experiment.attempts.stop_reasons()
-    tasks, arms = _rows(experiment, by), arms_of(experiment)
+    tasks, arms, threshold = _rows(experiment, by), arms_of(experiment), experiment.solved_threshold
     comparison = compare(arms, by) if len(arms) > 1 and not version else None
     verdict = (
         comparison_verdict(comparison, arms) if comparison else run_verdict(experiment, by, version)
     )
     for each in experiment.attempts.scores():
         stop_reason = stops.get((each.generation, each.task_id))
-        tasks[each.task_id]["cells"][each.generation] = _cell(experiment, each, stop_reason)
+        tasks[each.task_id]["cells"][each.generation] = _cell(each, threshold, stop_reason)
     run_name = RunName.parse(experiment.name)
     versions = chain.from_iterable(experiment.lessons.histories().values())
     return {
@@ -165,16 +165,16 @@ def _index(
         "candidates": sum(1 for _ in tried_changes(experiment)),
         "turned_away": sum(each.operation == "refuse" for each in versions),
         "early_stops": {stop_in_words(reason): n for reason, n in status["early_stops"].items()},
-        "solved_threshold": experiment.solved_threshold,
+        "solved_threshold": threshold,
         "tasks": list(tasks.values()),
         "show_hidden": show_hidden,
         "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 
 
-def _cell(experiment: Experiment, score: Score, stop_reason: str | None) -> dict[str, Any]:
+def _cell(score: Score, threshold: float, stop_reason: str | None) -> dict[str, Any]:
     return {
-        "outcome": outcome_of(score.score, experiment.solved_threshold),
+        "outcome": outcome_of(score.score, threshold),
         "score": score.score,
         "carried_from": score.carried_from,
         "ended_early": stop_reason and stop_in_words(stop_reason),

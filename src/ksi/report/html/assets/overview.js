@@ -41,6 +41,7 @@ function oneRunHeading() {
 
 function method({ strategy, generations_finished: finished, generations_planned: planned }, isTrial) {
   if (index.from_transcripts) return [counted(index.tasks.length, "transcript")];
+  if (!planned) return [`an evaluation on ${counted(index.tasks.length, "example")}`];
   const runtime = index.runtime && `runtime ${index.runtime}`;
   if (isTrial) return [runtime, `arm “${index.label}” of a trial`];
   return [runtime, WITHOUT_STRATEGY[strategy] ?? `${strategy} strategy`, `${finished} of ${counted(planned, "generation")}`];
