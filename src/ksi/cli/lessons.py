@@ -57,7 +57,7 @@ class _ActionParser(Parser):
         super().__init__(prog=prog, description=description)
 
     def finish(self) -> None:
-        """A flag that stands before the action must not be reset by the action's default."""
+        """Add the common flags, without defaults that would reset those typed before the action."""
         add_common_flags(self)
         for action in self._actions:
             if action.dest in _ALSO_BEFORE_THE_ACTION:

@@ -235,7 +235,7 @@ def config_from(flags: dict[str, Any]) -> GenerationConfig:
 
 
 def with_task_source(flags: dict[str, Any]) -> dict[str, Any]:
-    """A table of questions and answers needs no `--task-source`."""
+    """Choose the source `table` if the tasks are a table and no source is named."""
     from ksi.tasks.custom import is_table
 
     if "task_source" not in flags and flags.get("tasks_path") and is_table(flags["tasks_path"]):

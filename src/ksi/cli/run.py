@@ -113,7 +113,7 @@ def load_plugins_of(experiment: Experiment, flags: dict[str, Any]) -> None:
 def run_experiment(
     config: GenerationConfig, ending: Callable[[Experiment], None] | None = None
 ) -> int:
-    """`ending` prints what follows the summary, in place of the verdict and the next step."""
+    """Run it, and print the summary. `ending` replaces the verdict and the next step."""
     from ksi.orchestrator import lifecycle
     from ksi.orchestrator.setup.placing import with_store
     from ksi.report.summary import print_plan

@@ -97,9 +97,10 @@ class Outage:
 
 
 def outage_of(error: BaseException) -> Outage | None:
-    """None for a failure of the function itself. A refused key or an unknown model is raised.
+    """Return the outage behind an error, or None if the function itself failed.
 
-    A framework may wrap its client's error in one of its own, so every cause is looked at.
+    A refused key or an unknown model is raised. A framework may wrap its client's error in one of
+    its own, so every cause is looked at.
     """
     outages = []
     for each in _causes(error):

@@ -227,7 +227,7 @@ class AppExperiment(ABC):
             raise
 
     def start(self, run: Run, *, extends_finished: bool) -> None:
-        """`extends_finished` says that the run had finished, and has more to measure now."""
+        """Tie the app to the run. With `extends_finished`, the hold-outs are measured anew."""
         self._run = run
         if self._is_stopped:
             raise Cancelled("interrupted")

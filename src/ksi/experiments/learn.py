@@ -171,7 +171,7 @@ def _record_settings(run: Run, model: ChatModel) -> None:
 
 
 def _plan(run: Run, model: ChatModel, intake: Intake) -> LearningPlan:
-    """A waiting transcript is taken to be as long as a full batch allows."""
+    """Estimate the calls. A waiting transcript is taken to be as long as a full batch allows."""
     limits, count = run.learner.limits, intake.new + intake.waiting
     characters = intake.characters + intake.waiting * limits.cases // limits.batch_cases
     calls = max(-(-count // limits.batch_cases), -(-characters // limits.cases))
@@ -193,7 +193,7 @@ def _distil_all(run: Run) -> None:
 
 
 def _distil(run: Run, generation: int) -> None:
-    """A generation in which every call failed stays open, so that another model can try."""
+    """Learn from one generation. If every call fails it stays open, for another model to try."""
     steps = run.experiment.steps
     run.progress.generation = generation
     distil_lessons(TranscriptsState(run, generation), [])

@@ -87,7 +87,7 @@ def regrade(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> Regraded:
 
 
 def _check_same_for_the_agent(experiment: Experiment, described: list[StoredTask]) -> None:
-    """Only what the agent never saw may differ."""
+    """Refuse tasks that changed in anything that their agents saw."""
 
     def seen(task: StoredTask) -> tuple[str, ...]:
         prompt = experiment.database.get_json(task.spec)["prompt"]

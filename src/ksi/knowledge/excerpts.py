@@ -76,7 +76,7 @@ def attempt_excerpts(
     answer = split(ANSWER, attempt.answer, size)
     summary = split("summary", attempt.summary, size)
     diff = diff_excerpts(attempt.diff, step_size)
-    news = split("since the last attempt", _news(attempt, case.previous), step_size)
+    news = split("since the last attempt", _changes_since(attempt, case.previous), step_size)
     reference = split("reference solution", case.reference, step_size)
     steps = step_excerpts(attempt.steps, step_size)
     parts = [
@@ -133,7 +133,8 @@ def outcome_in_words(attempt: VisibleAttempt | None) -> str:
     if attempt is None or not attempt.graded:
         return "outcome unknown"
     verdict = "solved" if attempt.solved else "not solved"
-    facts = "".join(f", {key} {value}" for key, value in attempt.facts.items() if _adds(key, value))
+    shown = (each for each in attempt.facts.items() if _is_informative(*each))
+    facts = "".join(f", {key} {value}" for key, value in shown)
     if facts or attempt.score != attempt.solved:
         verdict = clip(f"{verdict} (score {attempt.score:g}{facts})", 1_000)
     return verdict + (_WITHHELD if attempt.withheld else "")
@@ -194,7 +195,7 @@ def _from_both_ends(pieces: Sequence[Excerpt]) -> list[Excerpt]:
     return list(dict.fromkeys(chain(*zip(pieces, reversed(pieces), strict=True))))
 
 
-def _adds(key: str, value: object) -> bool:
+def _is_informative(key: str, value: object) -> bool:
     """Whether a fact says more than "solved" or "not solved" does."""
     return key != "resolved" and not (key == "status" and value in _PLAIN_STATUSES)
 
@@ -204,7 +205,7 @@ def _searches(step: VisibleStep) -> bool:
     return not _SEARCH_COMMANDS.isdisjoint(first_words)
 
 
-def _news(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:
+def _changes_since(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:
     """Say how the work and the feedback differ from those of the task's last attempt."""
     if previous is None:
         return ""

@@ -82,7 +82,7 @@ class MemoryBuilder:
         package: dict[str, Any] = {}
         if not self.as_served:
             history = self._history(task)
-            attempts = self._nearest_attempts(task) or _most_telling(history)
+            attempts = self._nearest_attempts(task) or _ranked_attempts(history)
             own = self._own_lessons(task)
             has_more = attempts or own or len(shown) < len(self.lessons.cross_task)
             # The lessons for all tasks are never cut to make room, so that all get the same text.
@@ -259,7 +259,7 @@ def _as_given_to_runtimes(lesson: Lesson) -> Lesson:
     return lesson.model_copy(update=bare)
 
 
-def _most_telling(history: Sequence[VisibleAttempt]) -> list[VisibleAttempt]:
+def _ranked_attempts(history: Sequence[VisibleAttempt]) -> list[VisibleAttempt]:
     """Rank a task's attempts: the latest, the best, then the others from new to old."""
     newest_first = list(reversed(history))
     best = sorted(newest_first, key=lambda each: -each.score)[:1]

@@ -125,7 +125,10 @@ class _Writer:
         }
 
     def lines(self, excerpts: Excerpts, source: Case | None = None) -> Iterator[str]:
-        """With the case that is their `source`, the excerpts are numbered."""
+        """Write the kept excerpts and the gaps.
+
+        With the case that is their `source`, number them.
+        """
         for is_kept, run in groupby(excerpts.in_order, self._kept.__contains__):
             if not is_kept:
                 yield _gap(list(run))

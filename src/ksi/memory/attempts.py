@@ -56,7 +56,10 @@ class Attempt:
     captured: Sequence[str] = ()
 
     def redacted(self) -> "Attempt":
-        """Without the run's keys, except in the work that is graded, which may need a dummy."""
+        """Copy it without the run's keys.
+
+        The work that is graded stays, since it may need a dummy.
+        """
         result = self.result
         work = {key: it for key, it in result.runtime_meta.items() if key in self.captured}
         steps, meta = redact_data([result.tool_trace, result.runtime_meta])
@@ -436,7 +439,7 @@ class Attempts(Table):
 
 
 def early_stop_of(runtime_meta: Mapping[str, Any]) -> str | None:
-    """A plugin's runtime may use `stop_reason` for words of its own, which say nothing to us."""
+    """Return why an attempt ended early. A plugin's own kinds of `stop_reason` are ignored."""
     reason = runtime_meta.get("stop_reason")
     return reason if isinstance(reason, str) and reason in _WORDS else None
 

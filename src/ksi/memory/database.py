@@ -154,7 +154,10 @@ class Database:
         self.query(f"PRAGMA wal_autocheckpoint = {_BUSY_PAGES}")
 
     def _check_still_there(self) -> None:
-        """SQLite goes on writing to a file that was removed, as by `git clean -fdx`."""
+        """Stop if the file was removed, as by `git clean -fdx`.
+
+        SQLite would go on writing to it.
+        """
         if self._inode is None or self._connection.in_transaction:
             return
         with suppress(OSError):
@@ -217,7 +220,10 @@ class Database:
 
 
 def is_database(path: Path) -> bool:
-    """Only SQLite may look: closing the file otherwise would drop this process's locks on it."""
+    """Whether the file is an SQLite database.
+
+    Only SQLite may open it: closing it in another way would drop this process's locks on it.
+    """
     try:
         if not (path.is_file() and path.stat().st_size):
             return False

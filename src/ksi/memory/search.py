@@ -122,7 +122,10 @@ class TextIndex:
 
 
 def words_of(text: str) -> list[str]:
-    """Without case or accents. A script with no spaces gives its characters and their pairs."""
+    """Split a text into words without case or accents.
+
+    A script with no spaces gives its characters and their pairs.
+    """
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     words: list[str] = []

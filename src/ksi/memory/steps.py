@@ -92,7 +92,10 @@ class Steps(Table):
         self.query(sql, generation)
 
     def once(self, key: str, compute: Callable[[], Any]) -> Any:
-        """Always returns the stored JSON, so that a first run and a resumed one see the same."""
+        """Return the key's value, computed if it is missing.
+
+        It is always read back as stored JSON.
+        """
         if not self.has(key):
             self.put(key, compute())
         return self.get(key)
@@ -119,7 +122,7 @@ class Steps(Table):
         return {(generation, phase): count for generation, phase, count in rows}
 
     def commonest_drop_reasons(self) -> dict[int, str]:
-        """By generation. A failed memo is left out, since the lessons stand in for it."""
+        """Why most knowledge calls failed, by generation. Failed memos do not count."""
         rows = self.query(
             "SELECT generation, reason FROM dropped WHERE experiment = ?1 AND phase != 'seed'"
             " GROUP BY 1, 2 ORDER BY 1, count(*), 2"
@@ -128,7 +131,7 @@ class Steps(Table):
 
 
 class Replies(Table):
-    """Only replies that an earlier process stored are handed out, and each of them once."""
+    """Replies to knowledge calls. Only an earlier process's are handed out, each of them once."""
 
     def __init__(self, database: Database, experiment_id: int) -> None:
         super().__init__(database, experiment_id)

@@ -78,7 +78,7 @@ class Experiment(Table):
 
     @property
     def state(self) -> State:
-        """A run that was killed counts as stopped."""
+        """Running, stopped or finished. A run that was killed counts as stopped."""
         state: State = self.query("SELECT state FROM experiments WHERE id = ?1")[0][0]
         return "stopped" if state == "running" and not self.is_live else state
 

@@ -57,7 +57,7 @@ class SpendLimit:
         self._models.setdefault(name, (_price_of(settings), settings.flag("price")))
 
     def priced(self, charge: Charge) -> Charge:
-        """A model's own price comes first, then the price table, and last `--price`."""
+        """Add a charge's cost: by the model's own price, the price table, or else `--price`."""
         if charge.cost_usd is not None or not charge.usage.total:
             return charge
         cost = cost_usd(charge)
@@ -141,6 +141,7 @@ class SpendLimit:
 
     @contextmanager
     def queueing(self, attempt: QueuedAttempt) -> Iterator[None]:
+        """Count an attempt as under way, so that `must_wait` can weigh it against the cap."""
         with self._lock:
             self._under_way.append(attempt)
         try:
@@ -205,7 +206,7 @@ class UnitMeter:
         self.limit.cancellation.wait(seconds)
 
     def extend_deadline(self, seconds: float) -> None:
-        """Only attempts have a deadline."""
+        """Do nothing, since only attempts have a deadline."""
 
     def charge(self, charge: Charge) -> None:
         charge = self.limit.priced(charge)
@@ -243,7 +244,7 @@ class ReplayingModel(ChatModel):
 
 
 def higher_cap(spend: Spend, *, in_tokens: bool) -> str:
-    """A flag that allows as much again."""
+    """Return a flag that sets the cap to twice what was spent."""
     if in_tokens:
         return f"--max-tokens {max(2 * spend.usage.total, 1000)}"
     return f"--max-cost-usd {max(2 * spend.priced_usd, 0.01):.2f}"

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def run_generations(run: Run, strategy: ImprovementStrategy, save: Callable[[], None]) -> None:
-    """Resuming is this same loop: whatever has a key in the store is skipped."""
+    """Run the generations that have no key in the store yet, and `save` after each."""
     steps, tasks = run.experiment.steps, run.experiment.tasks.by_id
     holdouts = run.experiment.tasks.holdouts
     added = steps.get(ADDED_TASKS) or {}
@@ -125,7 +125,7 @@ def _attempt_all(
 
 
 def _carry_solved_forward(run: Run, generation: int, tasks: list[StoredTask]) -> list[StoredTask]:
-    """Return the tasks that still need an attempt."""
+    """Carry each solved task's attempt into this generation, and return the other tasks."""
     attempts = run.experiment.attempts
     best = attempts.best(generation - 1)
     solved = {t.id for t in tasks if t.id in best and run.config.is_solved(best[t.id].score)}

@@ -35,7 +35,7 @@ class _Fault(NamedTuple):
 
 
 class FaultWatch:
-    """On stopping the run it withdraws this generation's faults, so that resuming redoes them."""
+    """Stops a run after faults in a row, and withdraws them so that resuming tries them again."""
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
@@ -43,20 +43,20 @@ class FaultWatch:
         self._lock = threading.Lock()
 
     def note(self, use: Use, grade: Grade) -> None:
-        """Call it once the grade is stored."""
+        """Count a stored grade, and stop the run if it is one fault too many in a row."""
         with self._lock:
             if not (grade.error and (not grade.result or grade.result.get(RETRY_KEY))):
                 self._streak.clear()
                 return
             fault = _Fault(use.generation, use.task_id, use.key, grade.error)
-            if self._is_the_tasks_own(fault):
+            if self._is_particular_to_its_task(fault):
                 return
             self._streak.append(fault)
             if len(self._streak) >= _IN_A_ROW:
                 self._stop(use.generation)
 
     def check_generation(self, generation: int, *, is_last: bool) -> None:
-        """Call it when a generation's attempts are graded. A run may have very few tasks."""
+        """Stop a run whose whole generations end in faults, as one with very few tasks can."""
         fresh = self._experiment.attempts.made(generation)
         if (error := self._unscore_worst_grades(fresh)) and not is_last:
             raise RepeatedFault(f"{error}. Run `ksi regrade --solved-threshold N`, and resume")
@@ -65,7 +65,7 @@ class FaultWatch:
             self._stop(generation)
 
     def _unscore_worst_grades(self, scores: list[Score]) -> str | None:
-        """Where other scores lie above 1 and none below, a 1 is the worst grade, not a pass."""
+        """Unscore each 1 if other scores lie above 1 and none below, since it is then no pass."""
         error = next((it.error for it in scores if it.error and ABOVE_THE_SCALE in it.error), None)
         if not error or any(it.score is not None and it.score < 1 for it in scores):
             return None
@@ -74,8 +74,11 @@ class FaultWatch:
             attempts.regrade(each, Grade(None, attempts.trace(each).eval_result, error), None)
         return error
 
-    def _is_the_tasks_own(self, fault: _Fault) -> bool:
-        """A few tasks that fail again after a stop must not block the others for ever."""
+    def _is_particular_to_its_task(self, fault: _Fault) -> bool:
+        """Whether the task fails again after a stop while others get scores.
+
+        It then stops nothing.
+        """
         if not self._experiment.steps.has(fault.key):
             return False
         return any(each.score is not None for each in self._experiment.attempts.scores())

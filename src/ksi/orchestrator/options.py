@@ -33,7 +33,7 @@ def all_options() -> dict[str, Option]:
 
 
 def rare_options() -> set[str]:
-    """KSI's own options that most runs do without. Whoever loads a plugin wants to see its own."""
+    """Return the options that a short `--help` leaves out. A plugin's own are never among them."""
     added = [spec for it in REGISTRIES for spec in it.specs() if it.package_of(spec) != "ksi"]
     wanted = {"plugin", *(option.name for spec in added for option in spec.options)}
     return {name for name, option in all_options().items() if not option.common} - wanted
@@ -82,7 +82,7 @@ def located(names: Iterable[str], working_dir: str | Path) -> list[str]:
 
 
 def build_observer(name: str) -> object:
-    """`name` is `MODULE:ATTRIBUTE` or `FILE.py:ATTRIBUTE`: an observer, or what makes one."""
+    """Load the observer `MODULE:ATTRIBUTE` or `FILE.py:ATTRIBUTE`, or call what makes it."""
     where, attribute = _parts(name)
     _, module = load_module(where)
     if not hasattr(module, attribute):

@@ -66,7 +66,7 @@ class Plan:
 
 
 def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] = ()) -> Plan:
-    """`new` are tasks that are about to be added."""
+    """Estimate the next generation of a prepared run, with the `new` tasks that it will add."""
     config, components, experiment = run.config, run.components, run.experiment
     selection, learns = run.selection, calls_a_model(strategy, config)
     tasks = experiment.tasks.by_id | {task.id: task for task in new}
@@ -135,7 +135,7 @@ def _forecast(
     calls: Mapping[str, tuple[int, int]],
     trials: int,
 ) -> Forecast | None:
-    """`tasks` are those of the next generation, and `calls` is the plan's. None without a model."""
+    """Price the plan's `calls` for the next generation's `tasks`. None if there is no model."""
     model = components.model
     if model is None:
         return None
@@ -176,7 +176,7 @@ def _typical_attempts(
     own_prompt = runtime.own_prompt_tokens if isinstance(runtime, HasOwnPrompt) else 0
     beside = own_prompt + estimate_tokens(config.instructions)
     statements = [beside + estimate_tokens(stored.statement) for _, stored in tasks]
-    return steps, sum(map(_attempt, statements, steps), TokenUsage())
+    return steps, sum(map(_attempt_usage, statements, steps), TokenUsage())
 
 
 def _most_trials(
@@ -188,8 +188,11 @@ def _most_trials(
     return max(attempts, tokens * len(tasks) // usage.total) if tasks else 0
 
 
-def _attempt(statement_tokens: int, steps: int) -> TokenUsage:
-    """Each step reads the conversation so far from the cache, and writes what is new to it."""
+def _attempt_usage(statement_tokens: int, steps: int) -> TokenUsage:
+    """Estimate an attempt's usage.
+
+    Each step reads the conversation from the cache, and adds to it.
+    """
     opening = statement_tokens + _TOKENS_BESIDE_THE_TASK
     if steps == 1:
         return TokenUsage(opening, _REPLY_TOKENS)

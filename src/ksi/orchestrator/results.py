@@ -85,7 +85,7 @@ def _header(experiment: Experiment) -> dict[str, Any]:
 
 
 def _agents(experiment: Experiment, summary: Summary) -> dict[str, list[dict[str, Any]]]:
-    """Each agent has one task, and no workstream."""
+    """Return the result file's lists of agents. Each has one task, and no workstream."""
     assignments, ends = [], []
     for generation in (each.generation for each in summary.generations):
         scores, tasks = experiment.attempts.scores(generation), experiment.tasks.by_id
@@ -125,10 +125,11 @@ def _usages(spends: dict[Any, Spend]) -> dict[Any, dict[str, int]]:
 
 
 def metrics_of(experiment: Experiment, generation: int) -> dict[str, float]:
-    """`train/` and `holdout/` rest on this generation's attempts, and need one of every task.
+    """Return what `on_metrics` gets. Tokens and dollars are totals, and unknowns are left out.
 
-    A solved training task is not attempted again. `train_best/` has each task's best attempt so
-    far, with whatever lessons. Tokens and dollars are totals. What is not known is left out.
+    `train/` and `holdout/` are means of this generation's attempts. `train/` is given only if every
+    task had one, and a solved task is not attempted again. `train_best/` has each task's best
+    attempt so far, with whatever lessons.
     """
     tasks, spend = experiment.tasks.by_id, experiment.ledger.total()
     scores = [each for each in experiment.attempts.scores() if each.generation <= generation]

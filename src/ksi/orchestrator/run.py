@@ -228,7 +228,7 @@ class Run:
 
     @property
     def learner(self) -> Learner:
-        """It follows the model's window, which a server may name only when it refuses a prompt."""
+        """The learner, sized for the model's window as far as that is known by now."""
         window = self.components.knowledge_model.context_tokens
         share, verbatim = self.config.learner_context_share, self.config.verbatim_examples
         return Learner(PromptLimits(window, share), self.build_index, verbatim)

@@ -52,7 +52,7 @@ def learn(
 
 
 def _gated_task(run: Run, task_id: str) -> TaskSpec:
-    """A task's metadata may hold its answer, so only the name of its source passes."""
+    """Return the task without its metadata, which may hold its answer, but for its source."""
     task = run.tasks[task_id]
     metadata = {key: it for key, it in task.metadata.items() if key == "task_source"}
     return TaskSpec(task.id, task.repo, task.prompt, metadata)

@@ -61,33 +61,33 @@ class TaskCheck:
         return not self.is_solvable and bool(self._obstacle())
 
     def problems(self) -> Iterator[str]:
-        """Each of these would make the task's scores wrong, so a run does not start."""
+        """Yield what would make the task's scores wrong, and so keeps a run from starting."""
         untouched, reference = self.untouched, self.reference
         may_pass = self.task.metadata.get("passes_untouched")
         if self.config.is_solved(untouched.score) and not may_pass:
             yield (
                 f"passes untouched, with the score {untouched.score:g}, so an idle agent would too"
-                f"{_words(untouched)}\n  Make the command fail until the task is done (after a "
-                'pipe, only the last exit code counts). If this is meant, add "passes_untouched": '
-                "true to the task"
+                f"{_grader_output(untouched)}\n  Make the command fail until the task is done "
+                "(after a pipe, only the last exit code counts). If this is meant, add "
+                '"passes_untouched": true to the task'
             )
         yield from self.protection.problems()
         if stray := self._seen("stray_score_file"):
             yield f"its grader writes {stray}, but only the score.json in the top folder is read"
         if self.cannot_start:
-            yield f"its grader cannot start: {self._obstacle()}{_words(untouched)}"
+            yield f"its grader cannot start: {self._obstacle()}{_grader_output(untouched)}"
         elif reference and not self.is_solvable:
             outcome = "no verdict" if reference.score is None else f"the score {reference.score:g}"
-            remedy = _mend(reference)
-            yield f"fails with its reference, with {outcome}{_words(reference)}\n  {remedy}"
+            remedy = _remedy(reference)
+            yield f"fails with its reference, with {outcome}{_grader_output(reference)}\n  {remedy}"
 
     def doubts(self) -> Iterator[str]:
-        """A run goes on despite these, but `ksi validate` counts them as problems."""
+        """Yield what a run only warns of, and `ksi validate` counts as a problem."""
         yield from self.flaky
         if self.untouched.score is None and not (self.is_solvable or self._obstacle()):
-            yield f"no verdict untouched{_words(self.untouched)}"
+            yield f"no verdict untouched{_grader_output(self.untouched)}"
         if self.reference and self.is_solvable and self.reference.result.get(TAMPERED_KEY):
-            yield _mend(self.reference)
+            yield _remedy(self.reference)
 
     def warnings(self) -> Iterator[str]:
         return self.protection.warnings()
@@ -111,7 +111,7 @@ def check_task(
     *,
     twice: bool = False,
 ) -> TaskCheck:
-    """With `twice`, each grading is repeated on the same files."""
+    """Grade a task untouched and with its reference. With `twice`, repeat each grading."""
     flaky = []
     job = AttemptJob.without_agent(task, files)
     environment = source_of(task).environment(task, config.to_args())
@@ -140,7 +140,7 @@ def task_sandbox(
         yield sandbox
 
 
-def _mend(reference: Grade) -> str:
+def _remedy(reference: Grade) -> str:
     if undone := reference.result.get(TAMPERED_KEY):
         return (
             f"its reference is flagged for {clip(', '.join(undone), _DETAIL_CHARS)}. "
@@ -149,7 +149,7 @@ def _mend(reference: Grade) -> str:
     return "Mend the reference or the grader"
 
 
-def _words(verdict: Grade) -> str:
+def _grader_output(verdict: Grade) -> str:
     """What the grader said. This is for the task's author, so hidden output is shown too."""
     result = verdict.result
     tails = [text for key, text in result.items() if key.endswith("_tail") and text]

@@ -38,7 +38,7 @@ class PullRequest:
     def begin(
         cls, experiment: Experiment | None, path: Path, exports: Mapping[str, Path]
     ) -> "PullRequest":
-        """Call this before the `exports`, which go by their flags, are written."""
+        """Check the path, and read the subject before the `exports`, by flag, are written."""
         subject, path = exports.get("--agents-md"), path.expanduser()
         if not (experiment and subject):
             raise InputError("--pull-request needs an experiment, and --agents-md FILE")
@@ -50,7 +50,7 @@ class PullRequest:
         return cls(experiment, path, subject, _committed_or_present(subject))
 
     def write(self, lessons: LessonSet, options: ExportOptions, stale: Mapping[str, str]) -> None:
-        """`stale` has the texts of the lessons that no longer hold, with the reasons."""
+        """Write the text. `stale` has the lessons that no longer hold, with the reasons."""
         exported = replace(lessons, lessons=fitting(lessons, options))
         text = _markdown(self.experiment, exported, self.subject, self.before, stale)
         with replacing(self.path) as file:
@@ -84,7 +84,7 @@ def _markdown(
 
 
 def _verdict(experiment: Experiment, lessons: LessonSet) -> Iterator[str]:
-    """A verdict on another version is not shown."""
+    """Yield the verdict on exactly these lessons, or say that they are untried."""
     if not (effect_of(experiment, version=lessons.version)):
         yield f"**No hold-out has seen version {lessons.version}.** `ksi trial` measures it."
         yield f"Learning took {spend_text(learning_spend(experiment))}."

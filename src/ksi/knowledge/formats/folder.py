@@ -189,7 +189,7 @@ class _Contents:
 
     @cached_property
     def deleted(self) -> list[Lesson]:
-        """A lesson whose wording is still there has only been moved or renamed."""
+        """The recorded lessons that have no file, and whose wording no other file has either."""
         recorded = (each.lesson for each in self.records.values())
         missing = [each for each in recorded if each.text and each.id not in self.lesson_files]
         present = {_claim(each.lesson) for each in self.lesson_files.values() if missing}

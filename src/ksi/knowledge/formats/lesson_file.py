@@ -63,7 +63,7 @@ def added_lines(content: bytes, where: str) -> list[str]:
 
 
 def lesson_document(lesson: Lesson, added: Sequence[str] = ()) -> str:
-    """Only what differs from the defaults is written, so that a file stays short."""
+    """Write a lesson's file. It has only the keys that differ from their defaults."""
     fields = {key: value for key in EDITABLE if (value := getattr(lesson, key)) != _DEFAULTS[key]}
     fields |= {"evidence": lesson.quotes} if lesson.evidence else {}
     has_code = "```" in lesson.text or "~~~" in lesson.text

@@ -13,7 +13,7 @@ from ksi.memory.records import Lesson
 
 
 def write_sources(export: Path, lessons: Iterable[Lesson], checksum: str | None = None) -> None:
-    """A `checksum` marks the whole export as KSI's."""
+    """Record the lessons' tasks beside the export. A `checksum` marks the export as KSI's."""
     sources = sorted({each for lesson in lessons for each in lesson.sources})
     if not (sources or checksum):
         _path_beside(export).unlink(missing_ok=True)

@@ -121,7 +121,7 @@ def _propose(
 
 
 def _reconcile(state: GenerationState, key: str, new: Sequence[Lesson]) -> list[Lesson]:
-    """Batches do not see each other's lessons, so they may repeat or contradict each other."""
+    """Merge new lessons that repeat or contradict each other, as those of two batches may."""
     run = state.run
     added = {e.id: e for e in new if e.active and not e.task_id and e.operation != "support"}
     merged: dict[str, Lesson] = {}
@@ -174,15 +174,18 @@ def _once(
 
 
 def stop_if_nothing_can_be_learned(run: Run, generation: int) -> None:
-    """Call it before the generation is marked as finished, so that resuming learns from it anew."""
+    """Stop the run if its knowledge calls keep failing.
+
+    Call it before the generation is marked as finished, so that resuming makes them again.
+    """
     steps, posts = run.experiment.steps, run.experiment.posts
     if run.config.abort_on_distill_stall or not steps.has(stalled_key(generation)):
         return
     last_with_posts = max((post.generation for post in posts.all()), default=0)
     without_posts = range(generation, last_with_posts, -1)
-    in_vain = set(takewhile(lambda each: steps.has(stalled_key(each)), without_posts))
+    fruitless = set(takewhile(lambda each: steps.has(stalled_key(each)), without_posts))
     dropped = steps.dropped_counts().items()
-    failed = sum(count for (each, phase), count in dropped if each in in_vain and phase != "seed")
+    failed = sum(count for (each, phase), count in dropped if each in fruitless and phase != "seed")
     if failed < _FAILED_CALLS:
         return
     reason = steps.commonest_drop_reasons()[generation]

@@ -28,8 +28,8 @@ Writer = Callable[[StructuredCaller, Author, int], Post | None]
 
 
 @contextmanager
-def _own_work(phase: str) -> Iterator[None]:
-    """A bug in a built-in phase must not be laid on the strategy that called it."""
+def _blaming_ksi(phase: str) -> Iterator[None]:
+    """Report a bug in a built-in phase as KSI's, and not as that of the strategy that called it."""
     try:
         yield
     except KsiError:
@@ -49,20 +49,20 @@ class Phases:
     def per_task_forum(self, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
         authors = self._authors(traces)
-        with _own_work("the task forum"):
+        with _blaming_ksi("the task forum"):
             _hold_task_forum(self._state, authors)
 
     def cross_task_forum(self, *, generation: int, traces: Iterable[TaskTrace]) -> None:
         self._check(generation)
         authors = self._authors(traces)
-        with _own_work("the cross-task forum"):
+        with _blaming_ksi("the cross-task forum"):
             _hold_cross_task_forum(self._state, authors)
 
     def distill(self, *, generation: int, task_ids: Iterable[str]) -> None:
         self._check(generation)
         task_ids = sorted(task_ids)
         if self._state.run.config.distill_enabled:
-            with _own_work("distillation"):
+            with _blaming_ksi("distillation"):
                 distil_lessons(self._state, task_ids)
 
     def try_lessons(self, *, generation: int) -> bool:
@@ -70,7 +70,7 @@ class Phases:
         self._check(generation)
         if not self._state.run.config.distill_enabled:
             return False
-        with _own_work("the trials"):
+        with _blaming_ksi("the trials"):
             return try_lessons(self._state)
 
     def seed_next_generation(self, generation: int) -> None:

@@ -85,7 +85,7 @@ def seed_tasks(
 
 def stored_package(run: Run, generation: int, agent_id: str) -> dict[str, Any]:
     digest = run.experiment.steps.get(seed_package_key(generation, agent_id))
-    return dict(_sharing_texts(run.experiment.database.get_json(digest)))
+    return dict(_interned(run.experiment.database.get_json(digest)))
 
 
 @dataclass(frozen=True)
@@ -163,15 +163,15 @@ def _memo(run: Run, memory: MemoryBuilder, task: StoredTask) -> tuple[str, list[
 
 
 def _history_chars(run: Run) -> int:
-    """A task's own earlier attempts get a share of the window, unless the user set the room."""
+    """Return the least room for a task's earlier attempts: none if the user set the budget."""
     window = run.experiment.settings.get("context_tokens") or USUAL_CONTEXT_TOKENS
     return 0 if run.config.memory_tokens else int(window * _HISTORY_SHARE) * CHARS_PER_TOKEN
 
 
-def _sharing_texts(value: Any) -> Any:
-    """A generation's packages are all in memory at once, and they hold the same lessons."""
+def _interned(value: Any) -> Any:
+    """Intern a package's texts, since all of a generation's packages hold the same lessons."""
     if isinstance(value, dict):
-        return {sys.intern(key): _sharing_texts(item) for key, item in value.items()}
+        return {sys.intern(key): _interned(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_sharing_texts(item) for item in value]
+        return [_interned(item) for item in value]
     return sys.intern(value) if isinstance(value, str) else value

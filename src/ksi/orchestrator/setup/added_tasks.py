@@ -58,7 +58,7 @@ def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Sequenc
 def selection_of(
     experiment: Experiment, tasks: Sequence[TaskSpec], config: GenerationConfig
 ) -> Selection:
-    """Once tasks are added, a fraction would draw other ones. So the store says which is which."""
+    """Split the tasks as the store has them, since with added tasks a fraction draws others."""
     chosen = select_tasks(tasks, config)
     if not (config.add_tasks or experiment.steps.has(ADDED_TASKS)):
         return chosen
@@ -95,7 +95,7 @@ def _with_labels(task: TaskSpec, labels: list[str] | None) -> TaskSpec:
 def renumbered(
     experiment: Experiment, new: Sequence[StoredTask], validation: Sequence[StoredTask]
 ) -> tuple[list[StoredTask], list[StoredTask]]:
-    """A position names a task's agent. Validation tasks keep theirs, and new tasks come last."""
+    """Give new tasks the last positions, so that validation tasks keep their agents' names."""
     shift = len(new) + len(experiment.steps.get(ADDED_TASKS) or ())
     validation = [replace(task, position=task.position - shift) for task in validation]
     taken = (task.position for task in (*experiment.tasks.by_id.values(), *validation))
@@ -104,7 +104,7 @@ def renumbered(
 
 
 def first_generation(experiment: Experiment, config: GenerationConfig) -> int:
-    """In which new tasks are attempted. One that has begun is finished without them."""
+    """Return the generation that first attempts new tasks: the next that has not begun."""
     coming, tasks = experiment.finished_generations + 1, experiment.tasks.by_id
     has_begun = any(not tasks[it.task_id].holdout for it in experiment.attempts.scores(coming))
     if (first := coming + has_begun) > config.num_generations:

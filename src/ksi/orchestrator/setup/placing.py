@@ -34,7 +34,7 @@ class _Stored:
 
 @contextmanager
 def with_store(config: GenerationConfig, folder: str | Path = ".") -> Iterator[GenerationConfig]:
-    """By default each experiment has a store of its own in `folder`, found again by its name.
+    """Yield the config with a free name and its store in `folder`, unless it names a store.
 
     Until the block ends, no other run that starts there gets the same name.
     """
@@ -52,7 +52,7 @@ def with_store(config: GenerationConfig, folder: str | Path = ".") -> Iterator[G
 def name_to_resume(
     name: str, flags: Mapping[str, Any], *, named: bool, folder: str | Path = "."
 ) -> str:
-    """A command that started NAME_2, because NAME was taken, must not go on with NAME instead.
+    """Return which of NAME, NAME_2, ... was started with these flags.
 
     `named` says that the user gave the name, which then settles a tie.
     """
@@ -153,7 +153,7 @@ def check_destinations(config: GenerationConfig, tasks: Sequence[TaskSpec] = ())
 
 
 def check_result_file(path: Path, args: Mapping[str, Any], tasks: Sequence[TaskSpec] = ()) -> None:
-    """Earlier results may be replaced, and so may a JSON file that no task can need."""
+    """Refuse to replace anything but earlier results, or a JSON file that no task needs."""
     named = named_files({**args, "output_json": None})
     check_safe_to_overwrite(path, named)
     inputs = [*named, *_paths_in(tasks)]
@@ -167,7 +167,7 @@ def check_result_file(path: Path, args: Mapping[str, Any], tasks: Sequence[TaskS
 
 
 def _was_read_into(tasks: Iterable[TaskSpec], path: Path) -> bool:
-    """A task holds its hidden files and its reference as contents by name, and not their folder."""
+    """Whether a task holds this file's content, as a hidden file or in its reference."""
     folders = (each for task in tasks for each in task.metadata.values() if isinstance(each, dict))
     alike = [
         content

@@ -39,7 +39,7 @@ class StoredFiles(NamedTuple):
 
 
 class StartingFiles:
-    """`earlier` is the experiment that is resumed or regraded, whose store may be another."""
+    """Stores tasks' starting files. A task of the experiment `earlier` keeps those it has."""
 
     def __init__(
         self, database: Database, earlier: Experiment | None, tasks: Sequence[TaskSpec]
@@ -151,7 +151,10 @@ def describe_tasks(
 def store_tasks(
     experiment: Experiment, tasks: list[StoredTask], database: Database | None = None
 ) -> None:
-    """`database` holds the blobs of `tasks`, if the experiment's store does not."""
+    """Store the tasks of a new experiment, or refuse those that differ from a resumed one's.
+
+    `database` holds the blobs of `tasks`, if the experiment's store does not.
+    """
     stored = experiment.tasks.by_id
     if not stored:
         experiment.tasks.add(tasks)
@@ -212,7 +215,7 @@ def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) ->
 
 
 def _fingerprint(spec: Any, files: StoredFiles) -> str:
-    """Where the starting files come from does not matter, only what they hold."""
+    """Hash a task and the content of its starting files, wherever those come from."""
     # An example's id has its digest already, and the other keys follow from the task or the flags.
     ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined", "column_roles", "answer_request", "raw_cells")
     metadata = {key: it for key, it in spec["metadata"].items() if key not in ignored}

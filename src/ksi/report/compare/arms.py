@@ -42,7 +42,7 @@ def comparisons_in(experiments: Iterable[Experiment]) -> dict[str, Arms]:
 
 
 def arms_named(names: Sequence[str], experiments: Sequence[Experiment]) -> Arms:
-    """Each name is an experiment, a comparison, or `ARM=A,B,C` for the runs of one arm.
+    """Return the arms that these name: experiments, comparisons, or `ARM=A,B,C` for one arm.
 
     With no names, the latest comparison. `experiments` has the latest last.
     """

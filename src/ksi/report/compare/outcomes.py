@@ -89,7 +89,10 @@ class RunOutcome:
 
     @classmethod
     def read(cls, experiment: Experiment, generations: int, *, final: bool = False) -> "RunOutcome":
-        """With `final`, the hold-outs are those that measured the final lessons."""
+        """Read a run's outcome.
+
+        With `final`, its hold-outs are those that had the final lessons.
+        """
         measured = generations + final
         tasks, threshold = experiment.tasks.by_id, experiment.solved_threshold
         scores = [

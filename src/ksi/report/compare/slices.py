@@ -31,7 +31,7 @@ def slices_in(experiment: Experiment, keys: Sequence[str] = ()) -> Slices:
 
 
 def slices_of(tasks: Sequence[TaskSpec], keys: Sequence[str]) -> Slices:
-    """A task whose value is a list belongs to the slice of each item."""
+    """Group the tasks by each key's value. A task whose value is a list is in each item's slice."""
     fields = {task.id: _fields(task) for task in tasks} if keys else {}
     known = {name for each in fields.values() for name in each}
     slices: dict[str, set[str]] = {}

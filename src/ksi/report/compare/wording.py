@@ -34,7 +34,7 @@ class Section:
 def section(
     headline: str, found: Contrast, names: tuple[str, str], statements: Mapping[str, str]
 ) -> Section:
-    """`names` are those of the first and the second side. `statements` are by task id."""
+    """Tabulate a contrast. `names` are its two sides', and `statements` are by task id."""
     rows = list(_rows("all", found.means))
     for unit, cost in found.costs.items():
         sides = [amount(each, unit) for each in (cost.second, cost.first)]
