@@ -31,6 +31,7 @@ def learn(*operations, seeded=False, **given):
         input="question",
         model=teacher(*operations),
         generations=1,
+        improvement_strategy="direct",
         seed_bundle_path=FOLDER if seeded else None,
         progress=False,
         **given,

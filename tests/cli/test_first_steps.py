@@ -30,7 +30,7 @@ def test_the_commands_that_init_prints_work_once_the_key_is_in(capsys, monkeypat
         assert [main(command) for command in commands] == [0, 0, 0, 0]
 
     assert "1/2 (50%)" in capsys.readouterr().out
-    assert main(["export", "--config", "ksi.toml", "--agents-md", "AGENTS.md"]) == 0
+    assert main(["export", "--config", "ksi.toml", "--csv", "attempts.csv"]) == 0
 
 
 def test_init_overwrites_nothing_and_keeps_the_key_private():

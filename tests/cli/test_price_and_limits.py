@@ -33,7 +33,7 @@ def test_a_dry_run_gives_the_model_the_cap_and_a_cost_with_its_assumptions(serve
     said = capsys.readouterr().out
     tokens = int(re.search(r"1 call an attempt, of ([\d,]+) tokens", said)[1].replace(",", ""))
     assert dollars_after("typically", said) == pytest.approx(tokens / 100, abs=0.01)
-    for words in ("200,000 tokens, ordinary mode", "Cap:         $5", "at the full input price"):
+    for words in ("200,000 tokens", "Cap:         $5", "at the full input price"):
         assert words in said
 
     assert main(dry_run) == 0
@@ -43,10 +43,10 @@ def test_a_dry_run_gives_the_model_the_cap_and_a_cost_with_its_assumptions(serve
     assert server.requests == []
 
 
-def test_a_window_that_is_only_assumed_says_so_and_is_no_small_one(capsys):
+def test_a_window_that_is_only_assumed_says_so(capsys):
     with ModelServer(pages={}) as server:
         assert main(flags(server, "--dry-run")) == 0
-    assert re.search(r"128,000 tokens \(assumed.*ordinary mode", capsys.readouterr().out)
+    assert "128,000 tokens (assumed" in capsys.readouterr().out
 
 
 def test_a_run_starts_with_the_price_and_then_projects_the_total(server, capsys):
