@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from os.path import commonprefix
 from typing import Any
 
 from ksi.knowledge import feedback
@@ -32,21 +33,21 @@ from ksi.text import digest
 
 _FORMS_FOR_AGENTS = ("edits", "instruction", "edits", "procedure")
 _FORMS_FOR_ANSWERS = ("instruction", "edits", "procedure", "rewrite")
-_FORMS_FOR_PAIRS = ("rule", "examples", "new rule", "procedure", "examples", *_FORMS_FOR_ANSWERS)
-_FROM_PAIRS, _REPLACING = ("rule", "new rule", "examples"), ("new rule", "rewrite")
+_FORMS_FOR_PAIRS = ("rule", "examples", "steps", "examples", "rule", "instruction", "examples", "edits")
+_FROM_PAIRS, _REPLACING = ("rule", "steps", "examples"), ("rewrite",)
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _REFUSALS_SHOWN = 3
 _LESSONS_IN_A_REPLY = 3
-_MOST_EXAMPLES, _LONGEST_LABEL_WORDS = 6, 6
+_MOST_EXAMPLES, _LONGEST_LABEL_WORDS = 12, 6
 
 
 class Candidate(FrozenModel):
     """A change to the lessons. `read` are the tasks that its author saw.
 
-    With `alone`, it takes the place of all lessons that are not pinned. With a `served_as` form,
-    a task gets only the one lesson that matches it best.
+    With `alone`, it takes the place of all lessons that are not pinned. With `nearest_only`, a task
+    gets only the one lesson that matches it best.
     """
 
     form: str
@@ -54,17 +55,18 @@ class Candidate(FrozenModel):
     read: tuple[str, ...] = ()
     alone: bool = False
     served_as: Form | None = None
+    nearest_only: bool = False
 
     def applied_to(self, present: LessonSet, usual: LessonSet, generation: int) -> LessonSet:
         """Return the lessons with this change. `usual` has the presentation that the user set."""
-        is_unusual = (present.most_lessons, present.form) != (usual.most_lessons, usual.form)
-        replaces_all = self.alone or is_unusual
+        replaces_all = self.alone or present.most_lessons != usual.most_lessons
         lessons = {e.id: e for e in present.lessons if e.pinned or e.task_id or not replaces_all}
         revision = Revision(lessons, generation)
         revision.apply(digest(self.model_dump_json()), None, self.operations)
         lessons |= {each.id: each for each in revision.versions}
-        changed = replace(usual, lessons=list(lessons.values()))
-        return replace(changed, most_lessons=1, form=self.served_as) if self.served_as else changed
+        form = self.served_as or (usual if replaces_all else present).form
+        most = 1 if self.nearest_only else usual.most_lessons
+        return replace(usual, lessons=list(lessons.values()), most_lessons=most, form=form)
 
     def halves(self) -> list["Candidate"]:
         """Split a change of several parts, to find the part at fault."""
@@ -93,6 +95,7 @@ class Author:
     refusals: Sequence[Refusal]
     learner: Learner
     caller: StructuredCaller
+    has_labels: bool = False
 
     def candidate(self, number: int) -> Candidate:
         """Write a generation's candidate with this number. Its form follows from the number."""
@@ -105,8 +108,13 @@ class Author:
             lessons = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
             operations = [Operation(op="add", situations=situations, **each) for each in lessons]
         read = tuple(dict.fromkeys(case.attempt.task_id for case in self.cases if case.attempt))
-        alone = form in _REPLACING
-        return Candidate(form=form, operations=tuple(operations), read=read, alone=alone)
+        return Candidate(
+            form=form,
+            operations=tuple(operations),
+            read=read,
+            alone=form in _REPLACING,
+            served_as="plain" if self._pairs and form != "edits" else None,
+        )
 
     def _forms(self) -> list[str]:
         """Only edits can name files and commands, so they come first for attempts with tools."""
@@ -153,18 +161,20 @@ class Author:
         outputs = [output for _, output in self._pairs]
         said = dict.fromkeys(each for case in self.cases for each in feedback.statements(case)[1:])
         notes = [each for each in said if not any(output in each for output in outputs)]
-        ask = partial(self._ask, "pairs", pairs=self._pairs, notes=notes)
+        ask = partial(self._ask, "pairs", pairs=self._pairs, notes=notes, labels=self.has_labels)
         if form != "examples":
-            rules = (each for each in self.refusals if len(each.lessons) == 1)
-            refused = [each.lessons[0].text for each in rules][-_REFUSALS_SHOWN:]
-            room = self.learner.limits.lessons
-            return _lessons_in(ask(wanted="rule", refused=take(refused, room, len)), ())
+            return _lessons_in(ask(wanted=form), ())
         # Asked for whole examples at once, models copy those that they are shown.
         inputs = "\n".join(f"Input: {each}" for each, _ in self._pairs[:_MOST_EXAMPLES])
-        if not self.learner.verbatim_examples:
+        if self.learner.verbatim_examples:
+            reply = ask(wanted="outputs", inputs=inputs)
+        elif self.has_labels:
+            reply = ask(wanted="labelled")
+        else:
             inputs = ask(wanted="inputs", count=min(len(self._pairs), _MOST_EXAMPLES))
-        examples = ask(wanted="outputs", inputs=inputs).split("\n\n")
-        return [{"text": each.strip()} for each in examples if "Input:" in each]
+            reply = ask(wanted="outputs", inputs=inputs)
+        examples = [f"Task:{each}".split("\n\n")[0] for each in reply.replace("\n\nAnswer:", "\nAnswer:").split("Task:")[1:]]
+        return [{"text": each.strip()} for each in examples if "Answer:" in each]
 
     def _ask(self, prompt: str, **variables: Any) -> str:
         limits = self.learner.limits
@@ -185,7 +195,7 @@ class Author:
         outputs = [
             e.attempt.answer if e.attempt and e.solved else next(guessed) for e in self.cases
         ]
-        inputs = split_template([each.statement for each in self.cases], shortest=0)[1]
+        inputs = _without_template([each.statement for each in self.cases])
         pairs = [pair for pair in zip(inputs, outputs, strict=True) if all(pair)]
         fitting = take(pairs, self.learner.limits.cases, lambda pair: sum(map(len, pair)))
         has_failure = any(
@@ -208,6 +218,14 @@ def _lessons_in(reply: str, steps: Sequence[str]) -> list[dict[str, Any]]:
     return [each for each in lessons if each["text"]]
 
 
+def _without_template(statements: Sequence[str]) -> list[str]:
+    """Drop the sentences that all statements share, and a shared opening such as "Message: "."""
+    own = split_template(statements, shortest=0)[1]
+    opening = commonprefix(own)
+    start = opening.rfind(": ") + 2 if ": " in opening else 0
+    return [each[start:] for each in own]
+
+
 def _attempt_with(refusal: Refusal, room: int) -> str:
     return render_cases([refusal.case], room, names=["With it"]).text if refusal.case else ""
 
@@ -227,12 +245,15 @@ def quoted(cases: Iterable[Case]) -> list[Candidate]:
         ("the grader's nearest words", _shared(failures, longest), "plain"),
         ("the grader's nearest answer", _shared(failures, labels, least=1), "answer"),
     ]
+    if not feedback.has_labels(failures):
+        del options[2:]
     return [
         Candidate(
             form=form,
             operations=tuple(_quoting(text, sources) for text, sources in texts.items()),
             alone=served_as is not None,
-            served_as=served_as,
+            served_as=served_as or "plain",
+            nearest_only=served_as is not None,
         )
         for form, texts, served_as in options
         if len(texts) >= (2 if served_as else 1) and max(map(len, texts.values())) > 1

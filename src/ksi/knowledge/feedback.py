@@ -20,6 +20,18 @@ def statements(case: Case) -> list[str]:
     return [each.strip() for each in said if len(each.split()) >= _SHORTEST_STATEMENT_WORDS]
 
 
+def most_varied(cases: Sequence[Case], count: int) -> list[int]:
+    """Return the positions of cases that between them were told the most. Failures come first."""
+    told = [set(statements(case)) | {case.attempt.feedback if case.attempt else ""} for case in cases]
+    chosen: list[int] = []
+    seen: set[str] = set()
+    for _ in range(min(count, len(cases))):
+        others = (at for at in range(len(cases)) if at not in chosen)
+        chosen.append(max(others, key=lambda at: (cases[at].failed, len(told[at] - seen))))
+        seen |= told[chosen[-1]]
+    return chosen
+
+
 def right_answers(failures: Sequence[Case]) -> list[str]:
     """Return for each failure the words that fill the grader's usual wording, or "".
 
@@ -31,6 +43,12 @@ def right_answers(failures: Sequence[Case]) -> list[str]:
     if len(failures) < 2 or not usual:
         return [""] * len(failures)
     return [_own_words(parts, usual, case) for parts, case in zip(told, failures, strict=True)]
+
+
+def has_labels(failures: Sequence[Case]) -> bool:
+    """Whether most failures share their right answer with another."""
+    counts = Counter(filter(None, right_answers(failures)))
+    return sum(count for count in counts.values() if count > 1) > _NEARLY_ALL * len(failures)
 
 
 def _told(case: Case) -> list[str]:

@@ -116,7 +116,7 @@ class Race:
         running = list(entries)
         for number, block in enumerate(_blocks(task_ids, self.first_block)):
             if not (running and self._try(running, block)):
-                return
+                return self._settle_early(running if number > 1 else ())
             for entry in running:
                 entry.outcome = self._loss(entry, is_first=number == 0) or "unfinished"
             running = _leaders(running, 1 if number else 2)
@@ -125,6 +125,14 @@ class Race:
                 return
         for entry in _leaders(running, 1):
             entry.outcome = self._final_outcome(entry)
+
+    def _settle_early(self, leaders: Sequence[Entry]) -> None:
+        """The budget has ended, so a leader past two blocks is judged on what it has shown."""
+        for entry in filter(self._is_likely_gain, leaders):
+            entry.outcome = "gains"
+
+    def _is_likely_gain(self, entry: Entry) -> bool:
+        return entry.unread_gain > 0 and self._standard_score(_gains(entry)) >= _LIKELY_GAIN
 
     def _try(self, entries: Sequence[Entry], task_ids: Sequence[str]) -> bool:
         results = self.attempt(task_ids, [each.lessons for each in entries], 0)
@@ -154,7 +162,7 @@ class Race:
         if any(each > 0 for each in gains.values()) or _is_cheaper(entry):
             repeated = self._repeated_gains(entry)
             if repeated is None:
-                return "unfinished"
+                return "gains" if self._is_likely_gain(entry) else "unfinished"
             gains |= repeated
         score = self._standard_score(gains)
         if score < 0 or sum(gains[each] for each in gains if each not in entry.read) < 0:

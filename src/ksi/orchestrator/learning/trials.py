@@ -15,7 +15,7 @@ from typing import Any
 
 from ksi.attempts.cancellation import run_all
 from ksi.errors import ModelError
-from ksi.knowledge import candidates
+from ksi.knowledge import candidates, feedback
 from ksi.knowledge.candidates import Author, Candidate, Refusal
 from ksi.knowledge.cases import Case, group_cases
 from ksi.knowledge.learner import PresentLessons
@@ -34,8 +34,9 @@ log = logging.getLogger(__name__)
 
 _TRIALS_FOR_A_TASK, _LEAST_TRIAL_TOKENS = 3, 100_000
 _UNREPORTED_TOKENS = 500
+_LATER_TEMPERATURE = 0.7
 _SAMPLE_TASKS, _FEWEST_READ = 48, 3
-_PROPOSALS_IN_A_ROUND, _IDLE_ROUNDS = 2, 4
+_PROPOSALS_IN_A_ROUND, _WIDE_ROUNDS, _IDLE_ROUNDS = 2, 2, 4
 
 
 def try_lessons(state: GenerationState) -> bool:
@@ -110,6 +111,7 @@ class _Search:
     def run(self) -> None:
         cases = [self._state.case_of(each, whole=False) for each in self._latest.values()]
         self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
+        self._has_labels = feedback.has_labels([each for each in cases if each.failed])
         race, idle = self._new_race(), 0
         while race and idle < _IDLE_ROUNDS and self.budget.covers(race.first_block):
             if not any(not each.solved or each.turns > 1 for each in race.baseline.values()):
@@ -246,6 +248,9 @@ class _Search:
             by_cost = sorted(attempts, key=lambda each: -each.tokens)
             return [*by_cost[:-1][:_FEWEST_READ], by_cost[-1]]
         cases = [self._state.case_of(each, whole=False) for each in attempts]
+        # The first rounds look at all that goes wrong, and later ones at related failures.
+        if self._asked < _WIDE_ROUNDS * _PROPOSALS_IN_A_ROUND and all(e.turns <= 1 for e in attempts):
+            return [attempts[each] for each in feedback.most_varied(cases, size)]
         room = self._run.learner.limits.cases
         group = group_cases(cases, room, size=size, build_index=self._run.build_index)[0]
         return [attempts[each] for each in group[:size]]
@@ -269,8 +274,11 @@ class _Search:
 
         def ask() -> Candidate:
             caller = run.structured_caller(meter, model=run.config.distill_cross_task_model)
-            caller = replace(caller, seed=caller.seed + number)
-            return Author(cases, present, self._refusals, run.learner, caller).candidate(number)
+            if number >= _PROPOSALS_IN_A_ROUND:  # Asked again, a model must be free to differ.
+                heat = max(caller.temperature, _LATER_TEMPERATURE)
+                caller = replace(caller, temperature=heat, seed=caller.seed + number)
+            author = Author(cases, present, self._refusals, run.learner, caller, self._has_labels)
+            return author.candidate(number)
 
         def outcome() -> dict[str, Any]:
             try:
@@ -310,7 +318,7 @@ class _Search:
                 form="removal", operations=(Operation(op="retire", text="", targets=(e.id,)),)
             )
             for e in self._random.sample(lessons, len(lessons) if len(lessons) > 1 else 0)
-            if self.present.form == self._usual.form
+            if self.present.most_lessons == self._usual.most_lessons
         ]
 
 
