@@ -22,7 +22,9 @@ def statements(case: Case) -> list[str]:
 
 def most_varied(cases: Sequence[Case], count: int) -> list[int]:
     """Return the positions of cases that between them were told the most. Failures come first."""
-    told = [set(statements(case)) | {case.attempt.feedback if case.attempt else ""} for case in cases]
+    told = [
+        set(statements(case)) | {case.attempt.feedback if case.attempt else ""} for case in cases
+    ]
     chosen: list[int] = []
     seen: set[str] = set()
     for _ in range(min(count, len(cases))):

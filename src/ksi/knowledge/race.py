@@ -116,7 +116,8 @@ class Race:
         running = list(entries)
         for number, block in enumerate(_blocks(task_ids, self.first_block)):
             if not (running and self._try(running, block)):
-                return self._settle_early(running if number > 1 else ())
+                self._settle_early(running if number > 1 else ())
+                return
             for entry in running:
                 entry.outcome = self._loss(entry, is_first=number == 0) or "unfinished"
             running = _leaders(running, 1 if number else 2)

@@ -16,7 +16,8 @@ from typing import Any
 from ksi.attempts.cancellation import run_all
 from ksi.errors import ModelError
 from ksi.knowledge import candidates, feedback
-from ksi.knowledge.candidates import Author, Candidate, Refusal
+from ksi.knowledge.author import Author, Refusal
+from ksi.knowledge.candidates import Candidate
 from ksi.knowledge.cases import Case, group_cases
 from ksi.knowledge.learner import PresentLessons
 from ksi.knowledge.lesson_set import LessonSet
@@ -98,9 +99,11 @@ class _Search:
         self._made = {(each.task_id, served, each.repeat) for each in own}
         self.tried: list[TriedChange] = []
         self._refusals: list[Refusal] = []
-        self._waiting: list[Candidate] = []
         self._raced: set[tuple[str, str]] = set()
         self._asked = self._answered = 0
+        cases = [state.case_of(each, whole=False) for each in self._latest.values()]
+        self._has_labels = feedback.has_labels([each for each in cases if each.failed])
+        self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
 
     @property
     def is_stalled(self) -> bool:
@@ -109,9 +112,6 @@ class _Search:
         return self._asked > 0 and not (self._answered or has_gained)
 
     def run(self) -> None:
-        cases = [self._state.case_of(each, whole=False) for each in self._latest.values()]
-        self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
-        self._has_labels = feedback.has_labels([each for each in cases if each.failed])
         race, idle = self._new_race(), 0
         while race and idle < _IDLE_ROUNDS and self.budget.covers(race.first_block):
             if not any(not each.solved or each.turns > 1 for each in race.baseline.values()):
@@ -249,7 +249,9 @@ class _Search:
             return [*by_cost[:-1][:_FEWEST_READ], by_cost[-1]]
         cases = [self._state.case_of(each, whole=False) for each in attempts]
         # The first rounds look at all that goes wrong, and later ones at related failures.
-        if self._asked < _WIDE_ROUNDS * _PROPOSALS_IN_A_ROUND and all(e.turns <= 1 for e in attempts):
+        if self._asked < _WIDE_ROUNDS * _PROPOSALS_IN_A_ROUND and all(
+            e.turns <= 1 for e in attempts
+        ):
             return [attempts[each] for each in feedback.most_varied(cases, size)]
         room = self._run.learner.limits.cases
         group = group_cases(cases, room, size=size, build_index=self._run.build_index)[0]
