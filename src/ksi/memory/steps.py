@@ -76,7 +76,8 @@ class Steps(Table):
 
     def replace(self, key: str, value: Any) -> None:
         """Store the value, in place of any that the key has."""
-        self.query("INSERT OR REPLACE INTO steps VALUES (?1, ?2, ?3)", key, encode(value))
+        upsert = "ON CONFLICT (experiment, key) DO UPDATE SET value = ?3"
+        self.query(f"INSERT INTO steps VALUES (?1, ?2, ?3) {upsert}", key, encode(value))
 
     def delete(self, key: str) -> None:
         self.query("DELETE FROM steps WHERE experiment = ?1 AND key = ?2", key)
