@@ -83,4 +83,4 @@ def test_a_bad_flag_is_named_before_any_model_call(server, capsys, flags, messag
 def test_the_package_runs_as_a_module():
     command = [sys.executable, "-m", "ksi.cli", "run", "--help"]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "knowledge, direct, raw_attempts, retry, pooled" in " ".join(text.split())
+    assert "knowledge, tested, direct, raw_attempts, retry, pooled" in " ".join(text.split())

@@ -102,7 +102,7 @@ def test_a_dry_run_calls_and_stores_nothing_and_its_plan_bounds_the_real_calls(s
     made = Counter(
         long_run.phase_of(asked) for asked in server.requests if not (asked.schema and asked.step)
     )
-    assert len(plan) == 5
+    assert len(plan) == 4
     for phase, fewest, most in plan:
         assert int(fewest) <= made[phase.replace(" ", "_")] <= int(most or fewest)
 

@@ -10,7 +10,7 @@ from support.served_loop import results, write_tasks
 
 from ksi.cli import main
 from ksi.config.settings import ModelSettings
-from ksi.errors import AuthenticationFailure, ContextOverflow, ModelError, ProviderUnavailable
+from ksi.errors import AuthenticationFailure, ContentRefused, ContextOverflow, ProviderUnavailable
 from ksi.llm.build import build_model
 from ksi.llm.chat import (
     ChatRequest,
@@ -93,7 +93,7 @@ LASTING_FAULTS = {
     f"{OPENROUTER_ERRORS}: moderation": (
         "openrouter/a/b",
         error(403, "a/b requires moderation", metadata={"flagged_input": "hello"}),
-        (ModelError, "refused the request's content"),
+        (ContentRefused, "refused the request's content"),
     ),
     f"{OPENROUTER_ERRORS}: 402 without Retry-After": (
         "openrouter/a/b",
@@ -123,7 +123,7 @@ LASTING_FAULTS = {
     "docs.litellm.ai/docs/errors/azure/content-filter": (
         "azure/d",
         error(400, "The response was filtered", code="content_filter"),
-        (ModelError, "refused the request's content"),
+        (ContentRefused, "refused the request's content"),
     ),
     "docs.litellm.ai/docs/errors/azure/deployment-not-found": (
         "azure/d",

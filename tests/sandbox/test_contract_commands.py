@@ -161,9 +161,10 @@ def test_a_missing_workspace_is_a_sandbox_error(backend, tmp_path):
 
 
 OWNER = """
-import argparse, json, pathlib, sys
+import json, pathlib, sys
+from ksi.config.settings import GenerationConfig
 from ksi.sandbox.backends import sandbox_factory
-factory = sandbox_factory(argparse.Namespace(**json.loads(sys.argv[1])))
+factory = sandbox_factory(GenerationConfig(**json.loads(sys.argv[1])))
 sandbox = factory(pathlib.Path(sys.argv[2]))
 sandbox.run(f"nohup sleep {input()} >/dev/null 2>&1 &", timeout_sec=30)
 sandbox.run(f"sleep {input()}", timeout_sec=300)

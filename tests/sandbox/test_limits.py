@@ -1,7 +1,5 @@
 """Under bubblewrap, a runaway command is ended and told why, and the sandbox lives on."""
 
-from argparse import Namespace
-
 import pytest
 from support.model_server import Call, ModelServer
 from support.sandboxes import needs_bubblewrap
@@ -24,7 +22,7 @@ HOLD = "python -c 'import time; held = b\"x\" * 30_000_000; time.sleep(60)'"
     ],
 )
 def test_the_flags_limit_all_the_commands_together(command, reason, workspace):
-    options = Namespace(sandbox="bubblewrap", container_memory_mb=64, container_pids=32)
+    options = GenerationConfig(sandbox="bubblewrap", container_memory_mb=64, container_pids=32)
     with sandbox_factory(options)(workspace) as sandbox:
         result = sandbox.run(command, timeout_sec=50)
         assert (result.exit_code, reason in result.stderr) == (137, True)
@@ -36,7 +34,7 @@ def test_memory_that_is_shared_or_only_reserved_does_not_count_twice(workspace):
         "import mmap, os, time; reserved = mmap.mmap(-1, 2**30); held = b'x' * 30_000_000; "
         "os.fork(); os.fork(); time.sleep(0.7)"
     )
-    options = Namespace(sandbox="bubblewrap", container_memory_mb=64)
+    options = GenerationConfig(sandbox="bubblewrap", container_memory_mb=64)
     with sandbox_factory(options)(workspace) as sandbox:
         assert sandbox.run(f'python -c "{script}"', timeout_sec=60).exit_code == 0
 

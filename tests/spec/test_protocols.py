@@ -280,4 +280,5 @@ def test_a_strategy_reads_fresh_traces_in_the_usual_shape():
 
     run_loop(tasks_named("a"), runtime=Spender(), strategy=Reader(), num_generations=1)
 
-    assert [(each.tool_trace, each.token_usage.total) for each in seen] == [(steps, 240)]
+    read = [steps[0], steps[1] | {"is_error": False}]
+    assert [(each.tool_trace, each.token_usage.total) for each in seen] == [(read, 240)]
