@@ -69,6 +69,8 @@ def test_todays_code_gives_tasks_whose_sandbox_lacks_the_removed_code(capsys):
     assert undone["files"]["app.py"].endswith("VERSION = 2\n")
     assert undone["eval"]["hidden_files"] == ["tests/triple.py"]
     assert undone["eval"]["known_failures"] == ["tests/broken.py"]
+    purpose = "All tests (1 failed already when this was written: `tests/broken.py`)"
+    assert purpose in undone["mined"]["commands"]
     assert main(["validate", "--tasks-path=tasks.jsonl"]) == 0
     assert len([*Path("cache").glob("ksi/setup/*/home")]) == 1
 

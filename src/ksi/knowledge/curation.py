@@ -27,10 +27,10 @@ def add_lesson(experiment: Experiment, text: str, **details: str | None) -> Less
 
 def commands_lesson(commands: Mapping[str, str], generation: int) -> Lesson:
     """The lesson that lists a repository's commands, which are given by their purpose."""
-    lines = (f"{purpose}: `{command}`" for purpose, command in commands.items())
+    lines = (f"- {purpose}: `{command}`" for purpose, command in commands.items())
     return Lesson(
         id=lesson_id("commands", None, ""),
-        text="\n".join(["These commands work, from the top folder.", *lines]),
+        text="\n".join(["Run these commands from the top folder:", *lines]),
         kind="checks",
         confidence="high",
         pinned=True,

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from ksi.eval.reports import Report, read_report
+from ksi.eval.reports import Report, failed_tests, read_report
 from ksi.experiments.mining.functions import functions_in
 from ksi.experiments.mining.history import is_test
-from ksi.sandbox.base import Sandbox
+from ksi.knowledge.personal_data import contacts_and_numbers
+from ksi.sandbox.base import CommandResult, Sandbox
 
 # A file, words that it holds if the project uses the linter, and the linter's command.
 _LINTERS = (
@@ -22,7 +23,7 @@ _LINTERS = (
     ("Cargo.toml", "", "cargo clippy --offline"),
     ("go.mod", "", "go vet ./..."),
 )
-_MOST_TRIES = 3
+_MOST_TRIES, _MOST_NAMED = 3, 3
 _MAX_OUTPUT_BYTES = 2 * 1024**2
 
 
@@ -46,26 +47,42 @@ def working_commands(
         timeout_sec: For each command.
     """
 
-    def run(command: str) -> tuple[bool, Report]:
-        result = sandbox.run(command, timeout_sec=timeout_sec, max_output_bytes=_MAX_OUTPUT_BYTES)
-        return result.exit_code == 0, read_report(result.output) or Report()
+    def run(command: str) -> CommandResult:
+        return sandbox.run(command, timeout_sec=timeout_sec, max_output_bytes=_MAX_OUTPUT_BYTES)
+
+    def passes(command: str) -> bool:
+        return run(command).exit_code == 0
 
     def runs_fewer_tests(command: str) -> bool:
-        passes, report = run(command)
-        return passes and 0 < report.passed < whole.passed
+        result = run(command)
+        report = read_report(result.output) or Report()
+        return result.exit_code == 0 and 0 < report.passed < whole.passed
 
-    passes, whole = run(tests)
-    if not (passes or whole.passed):
+    of_all = run(tests)
+    whole = read_report(of_all.output) or Report()
+    if not (of_all.exit_code == 0 or whole.passed):
         return {}
     narrower = [*_narrower(tests, texts)][:_MOST_TRIES] if whole.passed else []
     linters = [it for path, sign, it in _LINTERS if path in texts and sign in f"\n{texts[path]}"]
     found = {
         "Set up, in a new checkout only": setup,
-        "All tests": tests,
+        "All tests" + ("" if of_all.exit_code == 0 else _failures(of_all.output, whole)): tests,
         "One test": next(filter(runs_fewer_tests, narrower), ""),
-        "Lint": next((it for it in ([lint] if lint else linters) if run(it)[0]), ""),
+        "Lint": next(filter(passes, [lint] if lint else linters), ""),
     }
     return {purpose: command for purpose, command in found.items() if command}
+
+
+def _failures(output: str, report: Report) -> str:
+    """Say which tests fail with no change made: a few by name, and more by their count."""
+    names = sorted(set(failed_tests(output)))
+    count = max(len(names), report.failed)
+    # A name with an address in it would have the whole lesson refused as private.
+    can_name = 0 < len(names) == count <= _MOST_NAMED and not [
+        *contacts_and_numbers(" ".join(names))
+    ]
+    named = ": " + ", ".join(f"`{it}`" for it in names) if can_name else ""
+    return f" ({count or 'the command'} failed already when this was written{named})"
 
 
 def _narrower(command: str, texts: Mapping[str, str]) -> Iterator[str]:
