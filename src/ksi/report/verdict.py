@@ -21,7 +21,7 @@ from ksi.memory.store import Experiment
 from ksi.report.candidates import tried_changes
 from ksi.report.compare.arms import Arms, arms_of, is_trial
 from ksi.report.compare.comparison import Arm, Comparison, Measure, Pair, compare
-from ksi.report.compare.contrast import Contrast, Slices, contrast
+from ksi.report.compare.contrast import Contrast, Cost, Slices, contrast
 from ksi.report.compare.outcomes import Outcomes, holdout_outcomes, measured_generation, outcomes_of
 from ksi.report.compare.slices import slices_in
 from ksi.report.compare.wording import (
@@ -349,13 +349,22 @@ def _figures(found: Contrast) -> Iterator[str]:
     change, interval = differences(score.interval)
     means = f"{score.first:.2f} against {score.second:.2f}"
     yield f"Mean score {means}: a change of {change} (95% interval {interval})."
-    if billed := found.billed:
-        unit, cost = billed
+    units = [found.billed[0]] if found.billed else []
+    units += [each for each in ("turns", "seconds") if _has_changed(found.costs.get(each))]
+    for unit in units:
+        cost = found.costs[unit]
         first, second = (amount(each, unit) for each in (cost.first, cost.second))
         change, interval = percentages(cost)
         typical = f": {change} on a typical task (95% interval {interval})" if cost.ratio else ""
         named = "" if unit == "dollars" else f" {unit}"
         yield f"A task takes {first}{named} against {second}{typical}."
+
+
+def _has_changed(cost: Cost | None) -> bool:
+    """Whether the interval, as it is printed, lies all on one side of zero."""
+    return bool(
+        cost and cost.ratio and not round(cost.ratio.low, 2) <= 1 <= round(cost.ratio.high, 2)
+    )
 
 
 def _learning_lines(experiment: Experiment, found: Contrast | None) -> Iterator[str]:
