@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from ksi.experiments.lesson_check import Finding
     from ksi.memory.store import Experiment
 
-_ASSOCIATION = "These counts show association, not cause. `ksi lessons test ID` measures cause."
+_ASSOCIATION = (
+    "Shown and solved count training attempts, without those of trials and hold-outs.\n"
+    "They show association, not cause. `ksi lessons test ID` measures cause."
+)
 _SEARCH_RESULTS, _TEXT_CHARS = 20, 160
 # Each action's help, and the word that follows it.
 _ACTIONS = {
@@ -156,12 +159,13 @@ def _print_list(views: list[dict[str, Any]]) -> None:
     def row(view: dict[str, Any]) -> tuple[object, ...]:
         text, credit = " ".join(view["text"].split()), view["credit"]
         text = text if len(text) <= _TEXT_CHARS else f"{text[:_TEXT_CHARS]}..."
-        return view["id"], _standing(view), credit["shown"], credit["solved"], text
+        counts = len(view["trials"]), credit["shown"], credit["solved"]
+        return view["id"], _standing(view), *counts, text
 
     if not views:
         say("No lessons found.")
         return
-    say_table(("id", "scope", "shown", "then solved", "lesson"), map(row, views))
+    say_table(("id", "scope", "trials", "shown", "then solved", "lesson"), map(row, views))
     say(f"\n{_ASSOCIATION}")
 
 
