@@ -42,6 +42,13 @@ def test_the_summary_leads_with_hold_outs_and_calls_the_rest_what_it_is(calls, c
     assert "2 to train on, 1 held out" in capsys.readouterr().out
 
 
+def test_the_final_measurement_is_no_generation_of_training(calls, capsys):
+    assert run("--generations=1", "--holdout-task-ids", "c", "--measure-final-lessons") == 0
+
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["final", "lessons", "0/1", "(0%)"] in rows
+
+
 def test_a_cap_in_dollars_is_refused_as_soon_as_spend_goes_unreported(calls, capsys):
     assert run("--max-cost-usd", "0.0001", "--price", "1,1") == 2
     assert "cannot hold" in capsys.readouterr().err

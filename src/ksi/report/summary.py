@@ -29,7 +29,7 @@ def print_summary(experiment: Experiment, output_json: str | Path | None = None)
     """Print the rates, the spend, what went wrong, and where the results are."""
     summary = summarise(experiment)
     if summary.generations:
-        _print_rates(summary)
+        _print_rates(summary, experiment)
     if summary.judged_by:
         say(f"\n{model_labelled(summary.judged_by)}")
     if summary.tries > 1 and not summary.holdouts:
@@ -131,9 +131,16 @@ def _typical_cost(forecast: Forecast, generations: int, price: str | None) -> It
         yield "--price has no CACHE_READ rate, so cached tokens count at the full input price."
 
 
-def _print_rates(summary: Summary) -> None:
+def _print_rates(summary: Summary, experiment: Experiment) -> None:
+    has_ended = experiment.state == "finished"
+    last = (
+        experiment.finished_generations if has_ended else experiment.settings["args"]["generations"]
+    )
+
     def row(each: GenerationSummary) -> list[object]:
         holdouts = [_holdout_rate(each, summary.holdouts)] if summary.holdouts else []
+        if holdouts and each.generation > last:
+            return ["final lessons", *holdouts, ""]
         count = min(each.generation, summary.tries)
         tries = f"best of {count} tries" if count > 1 else "1 try"
         training = _rate(each.solved, each.tasks, each.unscored)
