@@ -1,6 +1,7 @@
 """Stopping a run, and running work on threads in a way that can be stopped."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -140,9 +141,14 @@ def waiting_for(what: str) -> Iterator[None]:
 class Notices:
     """While no work ends, names what these threads have been at longest, ever more rarely."""
 
+    # Pools that work side by side, such as a trial's two arms, give one notice between them.
+    _lock = threading.Lock()
+    _last_given = -math.inf
+
     def __init__(self, threads: Sequence[threading.Thread]) -> None:
         self._threads = threads
         self._done = 0
+        self._last_named: list[tuple[float, str]] = []
         self._quiet_since = awake_time()
         self._pause_sec = _FIRST_PAUSE_SEC
 
@@ -154,7 +160,14 @@ class Notices:
             return
         self._quiet_since, self._pause_sec = now, min(2 * self._pause_sec, _LONGEST_PAUSE_SEC)
         under_way = sorted(filter(None, map(_by_thread.get, self._threads)))
+        with Notices._lock:
+            if not under_way or now - Notices._last_given < _FIRST_PAUSE_SEC:
+                return
+            Notices._last_given = now
+        if under_way == self._last_named:
+            log.info("still waiting (%.0f s)", now - under_way[0][0])
+            return
+        self._last_named = under_way
         named = [f"{what} ({now - since:.0f} s)" for since, what in under_way[:_MOST_NAMED]]
         more = f" and {len(under_way) - len(named)} more" if len(under_way) > len(named) else ""
-        if named:
-            log.info("waiting for %s%s", ", ".join(named), more)
+        log.info("waiting for %s%s", ", ".join(named), more)
