@@ -97,7 +97,11 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
     for stale in ("only raises", "make docs", "make old", "gone.py"):
         assert stale not in exported
         assert stale in request.partition("## Left out")[2]
-    assert "`` Add a line to `CHANGES.md` \\| for each change, @everyone. ``" in request
+    assert f"```text\n{RULE}\n```" in request
+    assert "\n  - Lint: `make lint`\n" in exported
+    said, hidden = capsys.readouterr().out, [it.name for it in Path("repo").glob(".*.json")]
+    assert len(hidden) == 3
+    assert all(f"{name}: " in said for name in hidden)
 
     shutil.rmtree("runtime_state")
     check = ("lessons", "check", "repo/AGENTS.md")
@@ -125,5 +129,5 @@ def test_the_workflows_commands_give_a_pull_request(server):
 
     assert [run("check"), run("learn"), run("check")] == [2, 0, 0]
     request = Path("pull-request.md").read_text()
-    for text in ("On 1 hold-out", "Learning took", "```diff", "| 0.00, 1.00 |"):
+    for text in ("On 1 hold-out", "Learning took", "```diff", "scored 1.00 against 0.00"):
         assert text in request

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from ksi.cli.parser import add_experiment_flags, add_version_flag
 from ksi.errors import InputError
-from ksi.experiments.lesson_check import checked_for_export
+from ksi.experiments.lesson_check import Claims, checked_for_export
 from ksi.files.outputs import resolved_destination
 from ksi.knowledge.formats.bundle import write_bundle
 from ksi.knowledge.formats.folder import write_folder
 from ksi.knowledge.formats.instructions import write_section
 from ksi.knowledge.formats.skill import write_skill
+from ksi.knowledge.formats.sources import sources_path
 from ksi.knowledge.formats.text import write_text
 from ksi.knowledge.versions import ExportOptions
 from ksi.report.export import (
@@ -92,13 +93,25 @@ def export_command(args: Namespace) -> int:
                 assert experiment
                 account = _ATTEMPT_FORMATS[flag][2](experiment, path, options)
             say(f"Wrote {path}: {account}")
-        checked.note_beside(exports)
+        _write_beside(wanted, checked.claims)
         if request:
             request.write(chosen.lessons, options, checked.stale)
             say(f"Wrote {request.path}: the evidence for a pull request")
     if has_lessons and chosen.lessons.cross_task:
         say(chosen.summary)
     return 0
+
+
+def _write_beside(wanted: dict[str, Path], claims: Claims | None) -> None:
+    """Write the claims, and name each hidden file that belongs with an export."""
+    for flag, path in wanted.items():
+        if flag in ("--text", "--agents-md") and sources_path(path).exists():
+            say(f"Wrote {sources_path(path)}: the tasks behind {path.name}, for ksi trial")
+        if claims and flag in _LESSON_FORMATS:
+            claims.write_beside(path)
+            say(
+                f"Wrote {Claims.path_beside(path)}: what the lessons rest on, for ksi lessons check"
+            )
 
 
 def _destinations(args: Namespace) -> dict[str, Path]:

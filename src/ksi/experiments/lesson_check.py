@@ -213,12 +213,6 @@ class Checked:
     stale: dict[str, str] = field(default_factory=dict)
     claims: Claims | None = None
 
-    def note_beside(self, exports: list[Path]) -> None:
-        """Write what `ksi lessons check` needs."""
-        for path in exports:
-            if self.claims:
-                self.claims.write_beside(path)
-
 
 def checked_for_export(
     experiment: Experiment | None, version: LessonVersion, exports: list[Path], repo: Path | None

@@ -1,6 +1,7 @@
 """The text of a pull request that proposes an exported file, with the evidence for it."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -11,18 +12,22 @@ from ksi.files.exported import GENERATOR, kind_of
 from ksi.files.outputs import replacing, resolved_destination
 from ksi.knowledge.formats.markdown import fitting
 from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.limits import take
 from ksi.knowledge.versions import ExportOptions
 from ksi.memory.records import Lesson, Trial
 from ksi.memory.store import Experiment
+from ksi.report.candidates import VALIDATION, tried_changes
 from ksi.report.export import check_destination
 from ksi.report.verdict import effect_of, learning_spend, run_verdict, spend_text
-from ksi.text import clip
+from ksi.text import clip, counted
 from ksi.text.redaction import scrub
 from ksi.workspace import git
 from ksi.workspace.checkouts import root_of
 
 # GitHub takes 65,536 characters.
-_DIFF_CHARS, _LESSON_CHARS, _MOST_ROWS = 25_000, 160, 60
+_DIFF_CHARS, _SECTION_CHARS, _MOST_ROWS = 25_000, 10_000, 60
+_LINE_CHARS = 90
+_FLATTERED = "These trials, on training tasks, chose the lessons, so they flatter them."
 
 
 @dataclass(frozen=True)
@@ -71,15 +76,16 @@ def _markdown(
 ) -> str:
     old, new = before.splitlines(), path.read_text("utf-8").splitlines()
     diff = "\n".join(difflib.unified_diff(old, new, path.name, path.name, lineterm="", n=1))
-    changed = _fenced(clip(diff, _DIFF_CHARS)) if diff else "Nothing."
+    changed = _fenced(clip(diff, _DIFF_CHARS), "diff") if diff else "Nothing."
+    untrue = (_quoted(f"{text}\n\nWhy: {reason}") for text, reason in stale.items())
     blocks = [
         *("## Verdict", *_verdict(experiment, lessons)),
         *(f"## What changed in {_code(path.name)}", changed),
-        *("## Each lesson's trials", *_trials(lessons.cross_task)),
+        *_section("Each lesson's trials", map(_kept, lessons.cross_task)),
+        *[_FLATTERED] * any(each.trials for each in lessons.cross_task),
+        *_section("Candidates that were refused", _refused(experiment)),
+        *_section("Left out, as untrue of today's code", untrue),
     ]
-    if stale:
-        rows = ([_code(text), _code(reason)] for text, reason in stale.items())
-        blocks += ["## Left out, as untrue of today's code", _table(["Lesson", "Why"], rows)]
     return scrub("\n\n".join(blocks)) + "\n"
 
 
@@ -99,29 +105,38 @@ def _verdict(experiment: Experiment, lessons: LessonSet) -> Iterator[str]:
         yield _table(section.header, section.rows)
 
 
-def _trials(lessons: Sequence[Lesson]) -> Iterator[str]:
-    header = ["Lesson", "Tasks", "Score without, with", "Tokens without, with", "Why it is here"]
-    rows = [
-        [_code(lesson.text) if not at else "", *figures]
-        for lesson in lessons
-        for at, figures in enumerate([*map(_figures, lesson.trials)] or [_untried(lesson)])
-    ]
-    yield _table(header, rows)
-    if any(lesson.trials for lesson in lessons):
-        yield "These trials, on training tasks, chose the lessons, so they flatter them."
+def _section(title: str, entries: Iterable[str]) -> list[str]:
+    """The heading and the entries that fit, or nothing if there are none."""
+    every = [*entries]
+    shown = take(every, _SECTION_CHARS, len)
+    more = [f"{len(every) - len(shown)} more, which `ksi report` shows."] * (shown != every)
+    return [f"## {title}", *shown, *more] if every else []
 
 
-def _figures(trial: Trial) -> list[str]:
-    return [
-        str(len(trial.task_ids)),
-        f"{trial.score_without:.2f}, {trial.score_with:.2f}",
-        f"{trial.tokens_without:,.0f}, {trial.tokens_with:,.0f}",
-        trial.reason,
-    ]
+def _kept(lesson: Lesson) -> str:
+    untried = f"Pinned: {_code(lesson.reason)}." if lesson.pinned else "Not tried by itself."
+    return "\n\n".join([_quoted(lesson.text), *([*map(_outcome, lesson.trials)] or [untried])])
 
 
-def _untried(lesson: Lesson) -> list[str]:
-    return ["-", "-", "-", _code(lesson.reason) if lesson.pinned else "not tried by itself"]
+def _refused(experiment: Experiment) -> Iterator[str]:
+    """Those without a trial are only counted, since they may hold a task's private data."""
+    refused = [each for each in tried_changes(experiment) if not each.trial.kept]
+    tried = [each for each in refused if each.trial.task_ids or each.form == VALIDATION]
+    for change in tried:
+        texts = [*change.added, *(f"Remove: {each}" for each in change.removed)]
+        text = "\n\n".join(texts) or "The same lessons, presented in another way."
+        yield f"{_quoted(text)}\n\n{_outcome(change.trial)}"
+    if untried := len(refused) - len(tried):
+        yield f"Refused before any trial, and not shown here: {counted(untried, 'candidate')}."
+
+
+def _outcome(trial: Trial) -> str:
+    figures = (
+        f" On {counted(len(trial.task_ids), 'task')}, it scored {trial.score_with:.2f} "
+        f"against {trial.score_without:.2f} without it, "
+        f"for {trial.tokens_with:,.0f} tokens against {trial.tokens_without:,.0f}."
+    )
+    return f"{'Kept' if trial.kept else 'Refused'}: {trial.reason}.{figures * bool(trial.task_ids)}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -136,17 +151,22 @@ def _cell(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    """As a code span, a model's text can mention nobody, and link to nothing."""
-    short = " ".join(text.split())
-    short = short if len(short) <= _LESSON_CHARS else f"{short[:_LESSON_CHARS]}..."
-    ticks = "`" * (_longest_backticks(short) + 1)
-    space = " " * ("`" in short)
-    return f"{ticks}{space}{short}{space}{ticks}" if short else ""
+    line = " ".join(text.split())
+    ticks = "`" * (_longest_backticks(line) + 1)
+    space = " " * ("`" in line)
+    return f"{ticks}{space}{line}{space}{ticks}" if line else ""
 
 
-def _fenced(diff: str) -> str:
-    fence = "`" * max(_longest_backticks(diff) + 1, 3)
-    return f"{fence}diff\n{diff}\n{fence}"
+def _quoted(text: str) -> str:
+    """In a code block, a model's text can mention nobody, and link to nothing."""
+    wrapper = textwrap.TextWrapper(_LINE_CHARS, break_long_words=False, break_on_hyphens=False)
+    # Scrubbed first, since a secret on two lines would not be recognised.
+    return _fenced("\n".join(map(wrapper.fill, scrub(text).splitlines())), "text")
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max(_longest_backticks(text) + 1, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _longest_backticks(text: str) -> int:

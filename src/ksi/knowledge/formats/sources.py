@@ -16,24 +16,24 @@ def write_sources(export: Path, lessons: Iterable[Lesson], checksum: str | None 
     """Record the lessons' tasks beside the export. A `checksum` marks the export as KSI's."""
     sources = sorted({each for lesson in lessons for each in lesson.sources})
     if not (sources or checksum):
-        _path_beside(export).unlink(missing_ok=True)
+        sources_path(export).unlink(missing_ok=True)
         return
     document = {"files": {export.name: checksum} if checksum else {}, "sources": sources}
-    with replacing(_path_beside(export)) as file:
+    with replacing(sources_path(export)) as file:
         file.write(json.dumps(document, indent=2) + "\n")
 
 
 def recorded_sources(export: Path) -> set[str]:
     try:
-        return set(json.loads(_path_beside(export).read_bytes())["sources"])
+        return set(json.loads(sources_path(export).read_bytes())["sources"])
     except (OSError, ValueError, TypeError, KeyError):
         return set()
 
 
 def recorded_checksum(export: Path) -> str | None:
-    path = _path_beside(export)
+    path = sources_path(export)
     return listed_in(path.read_bytes()).get(export.name) if path.is_file() else None
 
 
-def _path_beside(export: Path) -> Path:
+def sources_path(export: Path) -> Path:
     return export.with_name(f".{export.name}{SOURCES_SUFFIX}")
