@@ -79,11 +79,10 @@ def cluster(hiding):
         address = f"{head.address}:6379"
         flags = ("--num-cpus", "1", "--memory", str(2**32))
         first = ("--head", "--include-dashboard", "false", "--temp-dir", head.folder)
-        starting = [
-            head.start_ray(*flags, *first, hiding=[hiding]),
-            other.start_ray(*flags, "--address", address, hiding=[hiding, head.folder]),
-        ]
-        assert [each.wait() for each in starting] == [0, 0]
+        # One after the other, since Ray gives a node only 30 seconds to start.
+        assert head.start_ray(*flags, *first, hiding=[hiding]).wait() == 0
+        joining = other.start_ray(*flags, "--address", address, hiding=[hiding, head.folder])
+        assert joining.wait() == 0
         yield head, other, address
 
 
