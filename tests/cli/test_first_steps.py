@@ -43,6 +43,15 @@ def test_init_overwrites_nothing_and_keeps_the_key_private():
     assert stat.S_IMODE(Path("provider.env").stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize(
+    ("ids", "flag"), [("b\n", " --holdout-task-ids-file tasks.holdout.txt"), ("", "")]
+)
+def test_the_run_that_init_prints_holds_out_what_mine_chose(ids, flag, capsys):
+    Path("tasks.holdout.txt").write_text(ids)
+    assert main(["init"]) == 0
+    assert capsys.readouterr().out.endswith(f"  ksi run --config ksi.toml{flag}\n")
+
+
 PLUGIN = """
 import ksi
 
