@@ -68,7 +68,7 @@ def test_commits_become_tasks_or_are_dropped_with_a_reason():
     before = git("app", "status", "--porcelain"), git("app", "reflog")
 
     assert mine() == {
-        "Start": "no parent in this clone",
+        "Start": "the first commit of this clone",
         "Greet (#12)": "kept",
         "Name a file in Latin-1": "changes a file whose name is not UTF-8",
         "Document": "changes no source file",

@@ -98,7 +98,7 @@ def price_lines(plan: Plan) -> list[str]:
     if (writer := plan.knowledge_model) and writer is not plan.model:
         lines.append(f"Lessons by:  {writer.name}, with {window_text(writer)}")
     lines.append(cap_line(config))
-    if plan.forecast:
+    if plan.forecast and plan.generations_left:
         first, *rest = _typical_cost(plan.forecast, plan.generations_left, config.price)
         lines += [f"Cost:        {first}", *(f"             {line}" for line in rest)]
     return lines

@@ -59,7 +59,7 @@ class Commit:
 
     def why_unfit(self) -> str | None:
         if len(self.parents) != 1:
-            return "a merge" if self.parents else "no parent in this clone"
+            return "a merge" if self.parents else "the first commit of this clone"
         if any(well_formed(path) != path for path in (*self.tests, *self.fix)):
             return "changes a file whose name is not UTF-8"
         if not self.tests:
