@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -21,6 +21,7 @@ from ksi.knowledge.candidates import Candidate
 from ksi.knowledge.cases import Case, group_cases
 from ksi.knowledge.learner import PresentLessons
 from ksi.knowledge.lesson_set import LessonSet
+from ksi.knowledge.limits import interleaved
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.race import Entry, Race
 from ksi.knowledge.versions import lessons_after, presented, set_presentation
@@ -45,8 +46,7 @@ def try_lessons(state: GenerationState) -> bool:
     search = _Search(state)
     search.run()
     search.commit()
-    has_gained = any(each.trial.kept for each in search.tried)
-    return search.is_stalled or (search.budget.is_spent and has_gained)
+    return search.is_stalled or (search.budget.is_spent and search.has_gained)
 
 
 def allowance(trial_tokens: int | None, tasks: int) -> tuple[int, int]:
@@ -106,10 +106,13 @@ class _Search:
         self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
 
     @property
+    def has_gained(self) -> bool:
+        return any(each.trial.kept for each in self.tried)
+
+    @property
     def is_stalled(self) -> bool:
         """Whether the model gave no usable reply, and nothing else was kept."""
-        has_gained = any(each.trial.kept for each in self.tried)
-        return self._asked > 0 and not (self._answered or has_gained)
+        return self._asked > 0 and not (self._answered or self.has_gained)
 
     def run(self) -> None:
         race, idle = self._new_race(), 0
@@ -202,8 +205,8 @@ class _Search:
         aimed_at = [each.task_id for each in read if not each.solved]
         unread = [e for e in ids if e not in aimed_at and not race.baseline[e].solved]
         solved = [each for each in ids if race.baseline[each].solved]
-        first = _in_turn(unread, aimed_at)[: race.first_block]
-        rest = _in_turn(solved, [each for each in unread + aimed_at if each not in first])
+        first = interleaved(unread, aimed_at)[: race.first_block]
+        rest = interleaved(solved, [each for each in unread + aimed_at if each not in first])
         return first + rest
 
     def _settle(self, candidate: Candidate, entry: Entry) -> None:
@@ -277,8 +280,8 @@ class _Search:
         def ask() -> Candidate:
             caller = run.structured_caller(meter, model=run.config.distill_cross_task_model)
             if number >= _PROPOSALS_IN_A_ROUND:  # Asked again, a model must be free to differ.
-                heat = max(caller.temperature, _LATER_TEMPERATURE)
-                caller = replace(caller, temperature=heat, seed=caller.seed + number)
+                temperature = max(caller.temperature, _LATER_TEMPERATURE)
+                caller = replace(caller, temperature=temperature, seed=caller.seed + number)
             author = Author(cases, present, self._refusals, run.learner, caller, self._has_labels)
             return author.candidate(number)
 
@@ -335,7 +338,3 @@ def _tokens(attempt: VisibleAttempt) -> int:
 
 def _with_tokens(attempt: VisibleAttempt) -> VisibleAttempt:
     return attempt.model_copy(update={"tokens": _tokens(attempt)})
-
-
-def _in_turn(first: Sequence[str], second: Sequence[str]) -> list[str]:
-    return [each for each in chain(*zip_longest(first, second)) if each is not None]
