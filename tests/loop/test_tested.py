@@ -123,6 +123,28 @@ def test_a_model_that_only_copies_is_given_the_nearest_answer(feedback):
     assert result.after == 1.0
 
 
+def test_the_learner_is_shown_each_right_answer_whole():
+    answers = ["Feb. 3rd", "St. Louis", "Lima", "Oslo", "Riga", "Bern"]
+    shown = set()
+    for seed in range(4):
+        model = learner(IDLE)
+        improve(
+            lambda answer, lessons: "no idea",
+            model,
+            answers,
+            lambda answer, output: (
+                False,
+                f"Wrong. Expected {answer}. Only Lima or Oslo came close.",
+            ),
+            holdout=[],
+            input="Where is {} in this text?".format,
+            seed=seed,
+        )
+        lines = (line for prompt in model.prompts for line in prompt.user.splitlines())
+        shown |= {line.partition(": ")[2] for line in lines if line.startswith("Right output: ")}
+    assert shown == set(answers)
+
+
 def test_feedback_that_only_gives_each_task_its_own_answer_is_not_kept():
     def app(number, lessons):
         return "right" if f"code{number // 2}" in lessons and number % 2 == 0 else "wrong"

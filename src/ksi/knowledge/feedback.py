@@ -40,9 +40,11 @@ def right_answers(failures: Sequence[Case]) -> list[str]:
     In "Wrong. Expected Lima", beside "Wrong. Expected Oslo", that is "Lima".
     """
     told = [_told(case) for case in failures]
-    counts = Counter(word for parts in told for word in set(_bare(" ".join(parts).split())))
-    usual = {word for word, count in counts.items() if count >= _NEARLY_ALL * len(told)}
-    if len(failures) < 2 or not usual:
+    # A sentence that explains the task may hold the very words that answers are made of.
+    standing = _in_nearly_all(told)
+    told = [[each for each in parts if each not in standing] for parts in told]
+    usual = _in_nearly_all([_bare(" ".join(parts).split()) for parts in told])
+    if len(failures) < 2 or not (usual or standing):
         return [""] * len(failures)
     return [_own_words(parts, usual, case) for parts, case in zip(told, failures, strict=True)]
 
@@ -53,12 +55,32 @@ def has_labels(failures: Sequence[Case]) -> bool:
     return sum(count for count in counts.values() if count > 1) > _NEARLY_ALL * len(failures)
 
 
+def _in_nearly_all(lists: Sequence[Sequence[str]]) -> set[str]:
+    counts = Counter(item for each in lists for item in set(each))
+    return {item for item, count in counts.items() if item and count >= _NEARLY_ALL * len(lists)}
+
+
 def _told(case: Case) -> list[str]:
     """Return the sentences of short feedback, less the wrong answer if they repeat it."""
     if case.attempt is None or len(case.attempt.feedback) > _LONGEST_FEEDBACK:
         return []
     wrong = case.attempt.answer.split()
-    return [" ".join(_without(each.split(), wrong)) for each in sentences(case.attempt.feedback)]
+    return [" ".join(_without(each.split(), wrong)) for each in _whole_sentences(case)]
+
+
+def _whole_sentences(case: Case) -> list[str]:
+    """A full stop ends nothing in "Feb. 3rd", nor in "St. Louis" where the task has those words."""
+    whole: list[str] = []
+    for part in sentences(case.attempt.feedback if case.attempt else ""):
+        before = whole[-1] if whole else ""
+        around = " ".join([*before.split()[-1:], *_bare(part.split()[:1])])
+        if before.endswith(". ") and (
+            part[:1].islower() or part[:1].isdigit() or around in case.statement
+        ):
+            whole[-1] += part
+        else:
+            whole.append(part)
+    return whole
 
 
 def _own_words(parts: Iterable[str], usual: set[str], case: Case) -> str:
