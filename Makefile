@@ -14,7 +14,7 @@ demo: $(VENV)/.embedded
 
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow" $(ARGS)
-	@echo "Left out: the slow tests (containers, real agents, Ray, Jupyter). To run them too: make test-all"
+	@echo "Left out: the slow tests (containers, real agents, Ray, Jupyter, long examples). To run them too: make test-all"
 
 test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)

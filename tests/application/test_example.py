@@ -92,6 +92,7 @@ def desk(asked):
     return {"operations": [{"op": "add", "text": text, "step": step} for step, text in new[:1]]}
 
 
+@pytest.mark.slow
 def test_each_of_three_steps_gets_its_own_lesson_and_a_harmful_edit_fails_the_test(monkeypatch):
     def run(*arguments):
         return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)

@@ -34,6 +34,7 @@ def test_the_rules_are_all_in_the_feedback_and_no_training_answer_fits_a_holdout
     assert not any(task.metadata["answer"] in feedback for task in drawn.holdouts)
 
 
+@pytest.mark.slow
 def test_arms_are_graded_alike_and_none_is_paid_for_twice(draw):
     known = draw(1).holdouts[:9]
 

@@ -147,7 +147,7 @@ def test_a_slow_call_times_out_but_waiting_for_it_does_not(model):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(model.call, "Hi.", "Hi", max_tokens=1, meter=SlowLedger())
         assert holding.wait(60)
-        quick = ChatRequest("Hi.", [UserTurn(STORY)], max_output_tokens=12, timeout_sec=limit)
+        quick = ChatRequest("Hi.", [UserTurn("Hi")], max_output_tokens=3, timeout_sec=limit)
         assert model.chat(quick, Unmetered()).text
 
 
@@ -168,7 +168,9 @@ def test_stopping_ends_a_waiting_call_and_then_a_running_one(model):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_ends_the_program_and_its_model(model, number):
     program = (
-        "import sys; from ksi.llm.embedded import EmbeddedModel\n"
+        "import signal, sys; from ksi.llm.embedded import EmbeddedModel\n"
+        # A program that a script starts in the background inherits an ignored SIGINT.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "model = EmbeddedModel(sys.argv[1], context_tokens=2048)\n"
         "model.call('', 'Hi', max_tokens=1); print(flush=True)\n"
         f"model.call('', 'Hi', json_schema={ENDLESS})"

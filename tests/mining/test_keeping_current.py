@@ -118,6 +118,7 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
     assert "`make lint` ends with exit code 2" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_workflows_commands_give_a_pull_request(server):
     steps = {it["id"]: it["run"] for it in yaml.safe_load(WORKFLOW)["jobs"]["learn"]["steps"]
              if "id" in it}  # fmt: skip

@@ -8,7 +8,6 @@ from support.plugin_rig import ROOT, hide_engines, install, write
 from support.sandboxes import needs_bubblewrap
 
 from ksi.cli import doctor, main
-from ksi.sandbox import backends
 
 PLUGIN = "import ksi; ksi.register_strategy(ksi.StrategySpec('mine', print, ('m',), 'my own'))"
 
@@ -35,7 +34,7 @@ def test_the_list_shows_each_name_under_its_seam_with_its_package(monkeypatch, c
 def isolation(monkeypatch):
     """What each back end reports. Asking the real container engines takes seconds."""
     problems = {"bubblewrap": None, "docker": "Docker is not running. Run: systemctl start docker"}
-    monkeypatch.setattr(backends, "backend_problems", lambda: problems)
+    monkeypatch.setattr(doctor, "backend_problems", lambda: problems)
     return problems
 
 
