@@ -40,9 +40,30 @@ def test_the_distiller_reads_all_that_it_would_without_forums_and_the_posts_besi
     assert without_posts == cross_task_distillation(prompts_of("direct"))
 
 
+def test_a_long_attempt_is_read_whole_by_its_own_post_and_the_cross_task_distiller_alone():
+    def long_work(task, generation, memory):
+        call = {"type": "tool_call", "tool_name": "bash", "tool_input": "make"}
+        steps = [call | {"tool_output": f"part {n}: " + "word " * 180} for n in range(20)]
+        return RuntimeResult("Done.", steps)
+
+    model = ScriptedModel()
+    run_loop(tasks_named("a"), llm=model, runtime=Runtime(long_work), num_generations=1)
+
+    whole = [each for each in model.prompts if all(f"part {n}:" in each.user for n in range(20))]
+    assert [each.schema for each in whole] == ["TaskPost", "Distillation"]
+    assert all("[... left out" in each.user for each in model.prompts if each not in whole)
+
+
+def test_peers_are_read_in_the_first_round_only_if_it_is_the_last():
+    for rounds, readers in [(1, "CrossTaskPost"), (2, "CrossTaskAnswer")]:
+        config = {"cross_task_forum_rounds": rounds, "experiment_name": f"rounds-{rounds}"}
+        prompts = prompts_of("knowledge", **config)
+        assert {each.schema for each in prompts if "--- Peer 1" in each.user} == {readers}
+
+
 def test_a_post_may_cite_a_peers_task_attempt_and_post_and_each_stays_with_its_own():
     def script(prompt):
-        if prompt.schema != "CrossTaskPost" or "[1] (task) problem a" not in prompt.user:
+        if prompt.schema != "CrossTaskAnswer" or "[1] (task) problem a" not in prompt.user:
             return None
         starts = ["(task) problem b", "(grader feedback) feedback on problem b"]
         last_post = int(re.findall(r"^\[(\d+)\] \(post\)", prompt.user, re.MULTILINE)[-1])
@@ -54,7 +75,7 @@ def test_a_post_may_cite_a_peers_task_attempt_and_post_and_each_stays_with_its_o
     (own,) = [each for each in attempts if "Task: problem a" in each]
     assert "problem b" not in own
     with stored() as experiment:
-        task, feedback, post = experiment.posts.get("g1-cross_task-r1-agent-0").evidence
+        task, feedback, post = experiment.posts.get("g1-cross_task-r2-agent-0").evidence
         assert (task.quote, task.task_id, feedback.task_id) == ("problem b", "id-b", "id-b")
         assert experiment.posts.get(post.post_id).text == post.quote
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ksi.knowledge.cases import Case
 from ksi.knowledge.learner import background_of
+from ksi.knowledge.limits import take
 from ksi.knowledge.reading import POST, render_cases
 from ksi.knowledge.reply_shapes import CrossTaskAnswer, CrossTaskPost, TaskPost
 from ksi.knowledge.structured import StructuredCaller
@@ -71,12 +72,14 @@ def write_cross_task_post(
     The author's case holds its own posts, and each of the `peers` the post that may be answered.
     """
     limits = caller.limits
+    own = author.case if round == 1 else _in_brief(author.case, limits.reread // 2)
     reading = render_cases(
-        [author.case if round == 1 else _in_brief(author.case), *map(_in_brief, peers)],
+        [own, *(_in_brief(each, limits.reread // 2) for each in peers)],
         limits.cases,
         numbered=True,
         number_all=True,
         post_budget=limits.posts + limits.lessons,
+        attempt_budget=limits.reread if own.posts else None,
         names=["Your attempt", *(f"Peer {number}" for number in range(1, len(peers) + 1))],
     )
     reply = caller.ask(
@@ -126,14 +129,20 @@ def _from_earlier_attempt(post: Post) -> Post:
     return post.model_copy(update={"content": content, "evidence": ()})
 
 
-def _in_brief(case: Case) -> Case:
-    """Keep enough to judge the posts by: the task, the outcome, and the verdict if it is short."""
+def _in_brief(case: Case, evidence_chars: int) -> Case:
+    """Keep the task, the outcome, a short verdict, and each post with its strongest evidence."""
     if (attempt := case.attempt) is None:
         return case
     texts = {"answer": attempt.answer, "feedback": attempt.feedback}
     short = {name: text if len(text) <= _BRIEF_CHARS else "" for name, text in texts.items()}
     bare = {"steps": (), "summary": "", "diff": "", "prompts": (), **short}
-    return replace(case, attempt=attempt.model_copy(update=bare), reference="")
+    posts = [_with_strongest_evidence(post, evidence_chars) for post in case.posts]
+    return replace(case, attempt=attempt.model_copy(update=bare), reference="", posts=posts)
+
+
+def _with_strongest_evidence(post: Post, chars: int) -> Post:
+    evidence = take(post.evidence, chars, lambda each: len(each.quote))
+    return post.model_copy(update={"evidence": tuple(evidence)})
 
 
 def _post(

@@ -6,14 +6,14 @@ caller commits.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ksi.knowledge.cases import Case, group_cases, search_text
 from ksi.knowledge.excerpts import ANSWER
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.operations import Operation
-from ksi.knowledge.reading import render_cases
+from ksi.knowledge.reading import Reading, render_cases
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
 from ksi.knowledge.structured import StructuredCaller, UnusableReply
 from ksi.memory.records import Credit, Evidence, Lesson
@@ -70,12 +70,13 @@ class Learner:
         The model is asked once to reword those to which there is an `objection`.
         """
         limits, cases = self.limits, batch.cases
-        reading = render_cases(cases, limits.cases, numbered=True, post_budget=limits.posts)
+        reading = _reading(batch, limits)
         lessons = take(nearest_lessons(batch, present.library), limits.lessons, _size)
         refused = [each for each in present.refused if each.task_id == batch.task_id]
         steps = step_names(cases)
         in_repository = not batch.task_id and any(_used_tools(case) for case in cases)
         needed = {
+            "lessons": bool(lessons),
             "step": bool(steps),
             "always": not batch.task_id,
             "heading": not batch.task_id,
@@ -161,6 +162,17 @@ def nearest_lessons(batch: Batch, library: LessonLibrary) -> list[Lesson]:
     always = (each for each in library.of_task(None) if each.always)
     found = [*always, *library.nearest(query, _NEAREST_LESSONS)]
     return list({lesson.id: lesson for lesson in found}.values())
+
+
+def _reading(batch: Batch, limits: PromptLimits) -> Reading:
+    """One task's lessons rest on its own forum, which has read the whole attempt."""
+    cases, room = batch.cases, None
+    if batch.task_id:
+        cases = [replace(c, posts=[e for e in c.posts if e.forum == "task"]) for c in cases]
+        room = limits.reread if all(case.posts for case in cases) else None
+    return render_cases(
+        cases, limits.cases, numbered=True, post_budget=limits.posts, attempt_budget=room
+    )
 
 
 def _given_to(lesson: Lesson, cases: Sequence[Case]) -> list[int]:

@@ -11,7 +11,8 @@ T = TypeVar("T")
 
 _INSTRUCTION_TOKENS, _OPERATION_TOKENS, _MOST_REPLY_TOKENS = 700, 90, 8_000
 _MOST_COMPARED, _LESSON_CHARS = 20, 400
-_MOST_WORDS, _MOST_PEERS, _PEER_CHARS = 120, 3, 1_500
+_MOST_WORDS, _MOST_PEERS, _PEER_CHARS = 120, 2, 1_500
+_FEWEST_REREAD_CHARS = 2_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class PromptLimits:
     @property
     def cases(self) -> int:
         return int(self.context_tokens * self.share * CHARS_PER_TOKEN)
+
+    @property
+    def reread(self) -> int:
+        """The room for an attempt that is read beside a post whose author read all of it."""
+        return max(self.cases // 16, _FEWEST_REREAD_CHARS)
 
     @property
     def lessons(self) -> int:

@@ -42,6 +42,7 @@ def render_cases(
     numbered: bool = False,
     number_all: bool = False,
     post_budget: int = 0,
+    attempt_budget: int | None = None,
     names: Sequence[str] = (),
 ) -> Reading:
     """Write the cases whole if they fit, and else what matters most, with a note at each gap.
@@ -54,15 +55,14 @@ def render_cases(
         numbered: Whether to number the excerpts of the attempts, so that a reply can cite them.
         number_all: Whether to number those of the tasks, and the posts, as well.
         post_budget: The characters for the cases' posts, on top of `budget`.
+        attempt_budget: The most of `budget` that one attempt may take.
         names: A heading for each case, in place of "Attempt 1", "Attempt 2" and so on.
     """
     size = excerpt_size(budget)
     names = names or [f"Attempt {number}" for number in range(1, len(cases) + 1)]
     headings = [_heading(name, case) for name, case in zip(names, cases, strict=True)]
     templates, given = _split_prompts(cases, size)
-    # A template would have to be cited for all tasks at once.
-    statements = [case.statement for case in cases]
-    template, statements = ("", statements) if number_all else split_template(statements)
+    template, statements = split_template([case.statement for case in cases])
     if template:
         label = "form of every task" if any(statements) else "task of every attempt"
         templates.append(text_excerpts(label, template, size))
@@ -71,7 +71,8 @@ def render_cases(
         attempt_excerpts(case, own, size, feedback_first=numbered)
         for case, own in zip(cases, given, strict=True)
     ]
-    kept = _fitting([*templates, *tasks], attempts, budget - sum(len(h) + 2 for h in headings))
+    room = budget - sum(len(heading) + 2 for heading in headings)
+    kept = _fitting([*templates, *tasks], attempts, room, attempt_budget or room)
 
     writer = _Writer(kept, cases)
     blocks = ["\n".join(writer.lines(each)) for each in templates]
@@ -150,8 +151,7 @@ class _Writer:
         for post in shown:
             # What a post cites of another attempt would read here as a fact about this one.
             own = [each for each in post.evidence if _is_about(each, post)]
-            own = [each for each in own if numbered or each.origin != TASK]
-            unseen = [e for e in own if not self._number(e)]
+            unseen = [e for e in own if e.origin != TASK and not self._number(e)]
             for each in take(unseen, limit, lambda each: len(each.quote)):
                 limit -= len(each.quote)
                 yield self._numbered(each)
@@ -218,11 +218,14 @@ def _gap(left_out: Sequence[Excerpt]) -> str:
     return f"[... left out: {sum(len(each.text) for each in left_out):,} characters of {where}]"
 
 
-def _fitting(tasks: Sequence[Excerpts], attempts: Sequence[Excerpts], budget: int) -> set[Excerpt]:
+def _fitting(
+    tasks: Sequence[Excerpts], attempts: Sequence[Excerpts], budget: int, attempt_budget: int
+) -> set[Excerpt]:
     """Tasks are served first: an attempt cannot be judged without its task."""
-    task_room = max(int(budget * TASKS_SHARE), budget - sum(each.size for each in attempts))
+    wanted = [min(each.size, attempt_budget) for each in attempts]
+    task_room = max(int(budget * TASKS_SHARE), budget - sum(wanted))
     shares = fair_shares([each.size for each in tasks], task_room)
-    shares += fair_shares([each.size for each in attempts], budget - sum(shares))
+    shares += fair_shares(wanted, budget - sum(shares))
     parts = zip([*tasks, *attempts], shares, strict=True)
     return {excerpt for excerpts, share in parts for excerpt in excerpts.within(share)}
 

@@ -112,7 +112,9 @@ def _hold_cross_task_forum(state: GenerationState, authors: Sequence[Author]) ->
     ) -> Post | None:
         case = state.case_of(state.attempts[author.task.id], whole=round == 1)
         author = replace(author, case=state.with_posts(case))
-        posts = finder.peers(author, caller.limits.peers)
+        # Where a later round compares the findings, the first are made independently.
+        is_alone = round == 1 < run.config.cross_task_forum_rounds
+        posts = [] if is_alone else finder.peers(author, caller.limits.peers)
         peers = [replace(state.authors[e.task_id].case, posts=[e]) for e in posts if e.task_id]
         if round > 1 and not peers:
             return None
