@@ -147,6 +147,11 @@ ABCD, SPAM, MOODS = list("ABCD"), ["spam", "ham"], ["positive", "negative"]
         ("It lacks the signs of spam.", SPAM, None),
         ("Answer: neither\nThe word spam occurs.", SPAM, None),
         ("<think>The answer is spam, unless", SPAM, None),
+        ("The answer is A.\nAnswer: none of these", ABCD, None),
+        ("It may be (A).\nAnswer: it cannot be told from what is given", ABCD, None),
+        ("Answer: A\nFinal answer: B", ABCD, "B"),
+        ("Answer: B\n\nQuestion: Which is red?\nAnswer: C", ABCD, "B"),
+        ("Question: Which is it?\nAnswer: C", ABCD, "C"),
         ("Answer: \uff22", ABCD, "B"),
         ("Thus [B]", ABCD, "B"),
         ("Is it spam? Hard to say.", SPAM, None),
@@ -183,6 +188,14 @@ def test_a_stated_label_decides_and_a_denied_one_is_no_choice(reply, labels, cho
         ("The answer is 18!", "18"),
         ("She makes $18.\nLet me know if you have 2 more questions.", "18"),
         ("9 * 2 = 18. Shall I show all 3 steps? Bye.", "18"),
+        ("Answer: Eighteen.\nThere are 9 hens.", "18"),
+        ("The answer is 9. No, the answer is two, since 9 - 7 is.", "2"),
+        ("nine", "9"),
+        ("Answer: 18\n\n**Q2:** And with 1 hen?\nAnswer: 2", "18"),
+        ("Answer: two thirds", None),
+        ("Answer: nine eggs out of 18", None),
+        ("Answer: about nine\nShe began with 18.", None),
+        ("The answer is 9.\nAnswer: cannot be determined", None),
         (r"\boxed{3!}", None),
         ("Answer: $3!$", None),
         (r"\boxed{2 ab}", None),
@@ -217,6 +230,26 @@ def test_a_number_is_read_whole_or_not_at_all(reply, number, monkeypatch):
     if not number:
         assert results["2"]["status"] == "no_single_answer"
         assert "no single number" in results["2"]["feedback"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "match", "problem"),
+    [
+        ("So the answer is 5.\nFinal answer: 7", "number", "also a wrong one"),
+        ("Answer: five apples", "math", "in digits"),
+    ],
+)
+def test_the_feedback_says_when_only_the_form_was_wrong(reply, match, problem):
+    result = grade(reply, "5", answer_match=match)
+
+    assert result["status"] == "no_single_answer" and problem in result["feedback"]
+
+
+def test_examples_that_a_reply_repeats_do_not_hide_its_answer():
+    task = ksi.TaskSpec("t", prompt="What is 2 + 3?", metadata={"answer": "5"})
+    reply = "Q: What is 1 + 1?\nAnswer: 2\nQ: What is 2 + 3?\nAnswer: 5\nQ: And 4?\nAnswer: 9"
+
+    assert ksi.build_evaluator("exact").evaluate(task=task, model_output=reply)["resolved"]
 
 
 def test_numbers_that_the_question_gives_are_not_taken_for_the_answer():

@@ -9,6 +9,7 @@ from ksi.models import NO_SINGLE_ANSWER, TaskSpec
 from ksi.tasks import answers, mathematics
 
 _SPARE_WORDS = 3
+_NO_NUMBER = "The reply gives no single number in digits as its answer."
 
 
 class _NoSingleAnswer(Exception):
@@ -76,8 +77,21 @@ class ExactEvaluator:
             if not (found := answers.extract(reply, self._pattern)):
                 pattern = self._pattern.pattern
                 raise _NoSingleAnswer(f"The reply does not match the pattern {pattern}")
-            reply = found
-        return _COMPARISONS[match](task, reply, expected)
+            return _COMPARISONS[match](task, found, expected)
+        reply = answers.without_further_questions(reply, task.prompt)
+        if _COMPARISONS[match](task, reply, expected):
+            return True
+        # The work may be sound, and the learner must not look for a fault in it.
+        if any(_states(task, each, expected, match) for each in answers.overruled(reply)):
+            raise _NoSingleAnswer("The reply states the right answer and also a wrong one.")
+        return False
+
+
+def _states(task: TaskSpec, statement: str, expected: list[str], match: str) -> bool:
+    try:
+        return _COMPARISONS[match](task, f"Answer: {statement}", expected)
+    except (_NoSingleAnswer, mathematics.Undecided):
+        return False
 
 
 def _as_text(task: TaskSpec, reply: str, expected: list[str]) -> bool:
@@ -95,7 +109,7 @@ def _as_number(task: TaskSpec, reply: str, expected: list[str]) -> bool:
     expression = answers.expression_in(reply)
     if expression and answers.is_mathematics(expression) and mathematics.is_installed():
         return _equals_any(expression, expected)
-    raise _NoSingleAnswer("The reply gives no single number as its answer.")
+    raise _NoSingleAnswer(_NO_NUMBER)
 
 
 def _as_mathematics(task: TaskSpec, reply: str, expected: list[str]) -> bool:
@@ -103,7 +117,8 @@ def _as_mathematics(task: TaskSpec, reply: str, expected: list[str]) -> bool:
         return True
     values = [answers.bare_value(each) for each in expected]
     expression = answers.expression_in(reply)
-    if all(map(answers.is_number, values)) and (number := answers.number_in(reply, task.prompt)):
+    are_numbers = all(map(answers.is_number, values))
+    if are_numbers and (number := answers.number_in(reply, task.prompt)):
         numbers = [each for each in map(answers.last_number, values) if each]
         is_equal = answers.value_of(number) in map(answers.value_of, numbers)
         # The library lets a fraction be rounded, or be written as a percentage.
@@ -111,9 +126,16 @@ def _as_mathematics(task: TaskSpec, reply: str, expected: list[str]) -> bool:
             return is_equal
     if not expression:
         raise _NoSingleAnswer("The reply marks no final answer.")
-    # The library reads a word as a product of letters, so that `east` would equal `seat`.
-    values = [each for each in values if len(each) <= 3 or not answers.plain(each).isalpha()]
+    if are_numbers and _is_words(expression):
+        raise _NoSingleAnswer(_NO_NUMBER)
+    values = [each for each in values if not _is_words(each)]
     return expression in values or _equals_any(expression, values)
+
+
+def _is_words(text: str) -> bool:
+    """The library reads a word as a product of letters, so that `east` would equal `seat`."""
+    words = answers.plain(text).split()
+    return all(map(str.isalpha, words)) and any(len(word) > 3 for word in words)
 
 
 def _equals_any(expression: str, values: list[str]) -> bool:

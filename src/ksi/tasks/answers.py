@@ -17,6 +17,8 @@ _MARK = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _MOST_MARKS = 20
+_FEW_WORDS = 4
+_QUESTION_HEADINGS = ("q", "question", "task", "problem", "input", "user", "human")
 _BETWEEN_BOXES = re.compile(r"\}(?:\$|\\\))?(?:,| ?,? (?:and|or)) ?(?:\$|\\\()?\\boxed\{")
 _REASON = re.compile(
     r",? (?:because|since|which)\b|; (?!or\b)| \((?!or\b|not\b)| [\u2013\u2014] (?=[a-z]{2})"
@@ -73,6 +75,14 @@ _ANOTHER_NUMBER = re.compile(
 # Outside LaTeX, `5!` is more likely an exclamation.
 _FACTORIAL = re.compile(r"(?<=\d)!(?=[}$]|\\[)\]])")
 _MAX_NUMBER_CHARS = 1_000
+_ONES = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_TEENS = (
+    *("ten", "eleven", "twelve", "thirteen", "fourteen"),
+    *("fifteen", "sixteen", "seventeen", "eighteen", "nineteen"),
+)
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_FROM_TWENTY = [f"{tens} {ones}".strip() for tens in _TENS for ones in ("", *_ONES)]
+_NUMBER_WORDS = {word: str(n) for n, word in enumerate(["zero", *_ONES, *_TEENS, *_FROM_TWENTY])}
 
 _MATHEMATICS = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|infty|cdot|times|left|begin|pm|cup|[lg]eq?|sin|cos|tan|log|ln)(?![a-z])"
@@ -151,11 +161,50 @@ def statements(reply: str) -> list[str]:
     reply = _BETWEEN_BOXES.sub(", ", reply)
     marks = list(_MARK.finditer(reply))[-_MOST_MARKS:]
     marks.sort(key=lambda mark: (bool(mark.lastgroup), mark.start()), reverse=True)
-    stated = (
-        _braced(reply, mark.end()) if mark["box"] else _first_line(reply[mark.end() :])
-        for mark in marks
-    )
-    return [text for each in stated if (text := each.strip())]
+    return [text for mark in marks if (text := _stated_at(mark))]
+
+
+def overruled(reply: str) -> list[str]:
+    """The statements that do not decide, without those that hold the one that does."""
+    decisive, *others = statements(reply) or [""]
+    return [each for each in dict.fromkeys(others) if decisive not in each]
+
+
+def without_further_questions(reply: str, question: str) -> str:
+    """Cut off a reply that states its answer and runs on into a question that nobody asked."""
+    lines, asked = reply.splitlines(keepends=True), plain(question)
+    questions = {
+        n: text for n, line in enumerate(lines) if (text := _question_on(line)) is not None
+    }
+    # A reply may repeat the prompt's examples before it comes to the question itself.
+    start = max((n for n, text in questions.items() if text and text in asked), default=0)
+    for end in islice((n for n in questions if n > start), _MOST_MARKS):
+        if statements("".join(lines[start:end])):
+            return "".join(lines[:end]).strip()
+    return reply
+
+
+def _question_on(line: str) -> str | None:
+    heading, colon, text = line.partition(":")
+    is_heading = colon and heading.lower().strip("*# 0123456789") in _QUESTION_HEADINGS
+    return plain(text) if is_heading else None
+
+
+def _closing_words(reply: str) -> str:
+    """The last statement, if it has the form that was asked for and is only a few words.
+
+    One such as `Answer: none of these` decides, whatever numbers or labels stand around it.
+    """
+    marks = list(_MARK.finditer(reply))
+    stated = _stated_at(marks[-1]) if marks and marks[-1].lastgroup else ""
+    words = without_reasons(stated)
+    is_short = len(words.split()) <= _FEW_WORDS and not plain(words).endswith(":")
+    return stated if is_short and not any(map(str.isdigit, words)) else ""
+
+
+def _stated_at(mark: re.Match[str]) -> str:
+    reply, start = mark.string, mark.end()
+    return (_braced(reply, start) if mark["box"] else _first_line(reply[start:])).strip()
 
 
 def without_reasons(statement: str) -> str:
@@ -212,6 +261,15 @@ def number_in(reply: str, question: str = "") -> str | None:
 
     If it states none, its last sentence with numbers must hold just one that the question lacks.
     """
+    said = statements(reply)
+    words = label_key(without_reasons(said[0]) if said else reply).removesuffix("!")
+    opens_with_a_word = bool(said) and words.partition(" ")[0] in _NUMBER_WORDS
+    if words in _NUMBER_WORDS or opens_with_a_word or _closing_words(reply):
+        return _NUMBER_WORDS.get(words)
+    return _number_in_digits(reply, question)
+
+
+def _number_in_digits(reply: str, question: str) -> str | None:
     reply = _FACTORIAL.sub(" factorial", reply)
     stated = [text for each in statements(reply) if _NUMBER.search(text := _plain_digits(each))]
     if stated:
@@ -323,6 +381,8 @@ def labels_named(reply: str, labels: Collection[str]) -> list[str]:
     A stated answer decides, then a line such as `Sentiment: negative`, then the whole reply.
     """
     names = _label_names(tuple(labels))
+    if closing := _closing_words(reply):
+        return names.opening(closing) or names.affirmed(closing)
     stated = statements(reply)
     for statement in stated:
         if named := names.opening(statement):
@@ -331,8 +391,10 @@ def labels_named(reply: str, labels: Collection[str]) -> list[str]:
         if named := names.affirmed(statement):
             return named
     if stated and stated[0].strip(_DECORATION + ".").isalpha():
-        return []  # Such as "Answer: neither", whatever labels the reasons name.
-    return names.whole(reply) or names.on_their_own_lines(reply) or names.affirmed(reply)
+        return []  # Such as "The answer is neither", whatever labels the reasons name.
+    # Labels that the reply only weighed before its `Answer:` are no choice.
+    start = max((mark.end() for mark in _MARK.finditer(reply) if mark["asked"]), default=0)
+    return names.whole(reply) or names.on_their_own_lines(reply) or names.affirmed(reply[start:])
 
 
 def choices_named(reply: str, choices: Mapping[str, str]) -> list[str]:
@@ -343,7 +405,7 @@ def choices_named(reply: str, choices: Mapping[str, str]) -> list[str]:
     for text in (stated[0], without_reasons(stated[0])):
         if letter := by_text.get(plain(text)):
             return names.whole(text) or [letter]
-    return labels_named(reply, choices) or _quoted_choices(reply, choices)
+    return labels_named(reply, choices) or _quoted_choices(_closing_words(reply) or reply, choices)
 
 
 def _quoted_choices(reply: str, choices: Mapping[str, str]) -> list[str]:

@@ -14,9 +14,12 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from importlib.util import find_spec
+from typing import Any
 
 CPU_SECONDS = 5
+_KEPT_ANSWERS = 10_000
 
 _TO_LATEX = str.maketrans({"\u00b2": "^2", "\u00b3": "^3", "\u00d7": "*", "\u00b7": "*"})
 _ROOT = re.compile(r"\u221a(\d+|[a-z]|\([^()]*\))")
@@ -87,12 +90,16 @@ def _serve() -> None:
     usual = LatexExtractionConfig()
     # The caller removes units. The library would take the `t` of `4t` for one.
     config = replace(usual, normalization_config=replace(usual.normalization_config, units=False))
+
+    def read(text: str) -> Any:
+        return parse(f"\\boxed{{{_as_latex(text)}}}", [config], "first_match", "first_match", 0)
+
+    # Parsing takes most of the time, and each right answer comes again in every generation.
+    read_known = lru_cache(maxsize=_KEPT_ANSWERS)(read)
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        expected, given = (
-            parse(f"\\boxed{{{_as_latex(text)}}}", [config], "first_match", "first_match", 0)
-            for text in json.loads(line)
-        )
+        known, replied = json.loads(line)
+        expected, given = read_known(known), read(replied)
         equal = verify(expected, given, allow_set_relation_comp=True, timeout_seconds=None)
         is_read = any(not isinstance(each, str) for each in given)
         print(json.dumps(bool(equal) if equal or is_read else None), flush=True)
