@@ -15,6 +15,7 @@ from support.served_loop import results
 from ksi.cli import main
 from ksi.errors import StoreError
 from ksi.memory.database import FORMAT_VERSION
+from ksi.memory.store import open_experiment
 from ksi.models import RuntimeResult
 from ksi.orchestrator.results import write_result_file
 from ksi.tokens import TokenUsage
@@ -127,3 +128,17 @@ def test_a_store_of_the_first_release_opens_whole_and_can_be_continued(server):
     assert results()["num_traces"] == 6
     # The store holds the first step of the third generation's attempt.
     assert server.requests[0].step == 1
+
+
+def test_a_store_without_wal_is_read_after_a_kill_in_mid_write():
+    run_loop(tasks_named("a"), num_generations=1)
+    killed_writer = (
+        "import os, sqlite3, sys; store = sqlite3.connect(sys.argv[1], isolation_level=None)\n"
+        "store.executescript('''PRAGMA journal_mode = DELETE; PRAGMA cache_size = 1; BEGIN;"
+        " DELETE FROM uses; INSERT INTO blobs VALUES ('x', zeroblob(500000));'''); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", killed_writer, STORE], check=True)
+    assert Path(f"{STORE}-journal").exists()
+
+    with open_experiment(store_path=STORE) as experiment:
+        assert len(experiment.attempts.scores()) == 1

@@ -277,7 +277,9 @@ def _address(path: Path, writable: bool) -> str:
         return path.as_uri()
     # Even a reader makes files beside the store, unless it is told that nobody writes.
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    return f"{path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
+    # A journal that a killed run left behind must be rolled back before anything can be read.
+    mode = "rw" if Path(f"{path}-journal").exists() else "ro"
+    return f"{path.as_uri()}?{'immutable=1' if frozen else f'mode={mode}'}"
 
 
 def _advice(error: Exception, path: Path) -> str:
