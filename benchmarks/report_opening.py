@@ -38,7 +38,7 @@ def build(path):
         experiment = store.create("large")
         experiment.set_settings({"args": args_of(config), "model": None})
         selection = select_tasks(tasks, config)
-        store_tasks(experiment, describe_tasks(selection, config.to_args(), store.database))
+        store_tasks(experiment, describe_tasks(selection, config, store.database))
         for generation in range(1, GENERATIONS + 1):
             for task in tasks:
                 add_attempt(experiment, generation, task)

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ksi.attempts.factories import make_evaluator, make_runtime
-from ksi.config.settings import GenerationConfig, ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
+from ksi.llm.settings import ModelSettings
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.options import args_with, complete
+from ksi.orchestrator.options import complete, config_with
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
@@ -52,8 +53,9 @@ def run(
     observers = persistence if isinstance(persistence, list | tuple) else [persistence]
     config = complete(config, working_dir)
     if config.resume:
-        flags = vars(config.to_args())
-        name = name_to_resume(config.experiment_name, flags, named=True, folder=working_dir)
+        name = name_to_resume(
+            config.experiment_name, config.flags(), named=True, folder=working_dir
+        )
         config = replace(config, experiment_name=name)
     with (
         with_store(config, working_dir) as placed,
@@ -93,7 +95,7 @@ class GenerationalOrchestrator:
 def build_evaluator(name: str, /, **overrides: Any) -> Evaluator:
     """Build a registered evaluator from the command line's defaults and these overrides."""
     load_plugins(overrides.get("plugin") or ())
-    return make_evaluator(name, args_with(overrides))
+    return make_evaluator(name, config_with(overrides))
 
 
 def build_runtime(
@@ -107,8 +109,7 @@ def build_runtime(
     from ksi.llm.settings import provider_environment
 
     load_plugins(overrides.get("plugin") or ())
-    args = args_with(overrides)
+    config = config_with(overrides)
     if provider_env is None:
-        provider_env = provider_environment(ModelSettings.of(args))
-    env = dict(provider_env)
-    return make_runtime(name, args, env)
+        provider_env = provider_environment(ModelSettings.of(config))
+    return make_runtime(name, config, dict(provider_env))

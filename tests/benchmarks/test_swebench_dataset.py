@@ -9,7 +9,7 @@ from support.swebench_instance import FIX, ID, ROW, write_rows
 
 import ksi
 from ksi.errors import InputError
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec
 from ksi.testing import check_task_source
@@ -145,7 +145,7 @@ def test_a_broken_csv_is_refused(text, cause):
 def test_the_image_has_the_official_name(columns, tag):
     (task,) = load(write_rows(ROW | columns))
 
-    spec = SOURCE.environment(task, args_with({})).sandbox_spec()
+    spec = SOURCE.environment(task, config_with({}).to_args()).sandbox_spec()
     assert (spec.image, spec.network) == (f"jefzda/sweap-images:{tag}", False)
 
 

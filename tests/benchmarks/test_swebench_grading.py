@@ -22,7 +22,7 @@ import ksi
 from ksi.benchmarks import SwebenchProEvaluator
 from ksi.cli import main
 from ksi.errors import InputError, SandboxError
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec, source_of
 from ksi.testing import Submission, check_evaluator
@@ -56,7 +56,7 @@ def task_of(row):
 
 def attempt(task, *commands, **options):
     model = Script(*map(bash, commands), "Done.")
-    args = args_with(OPTIONS | options)
+    args = config_with(OPTIONS | options).to_args()
     return run_agent(model, source_of(task).environment(task, args), factory_for("podman"))
 
 

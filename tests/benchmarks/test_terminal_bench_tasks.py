@@ -9,7 +9,7 @@ from ksi.benchmarks import TerminalBench2Evaluator
 from ksi.benchmarks.terminal_bench_2.loader import entrypoint_command
 from ksi.cli import main
 from ksi.errors import InputError
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.registry import get_spec
 from ksi.testing import check_task_source
@@ -66,7 +66,7 @@ def load(path):
 
 def environment_of(path, **options):
     (task,) = load(path)
-    return SOURCE.environment(task, args_with(options))
+    return SOURCE.environment(task, config_with(options).to_args())
 
 
 def test_the_examples_keep_the_contract_and_show_neither_tests_nor_solutions():

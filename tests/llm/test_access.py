@@ -16,7 +16,6 @@ from support.private_index import forget_the_machine, make_certificates
 from support.served_loop import results, with_citing_forums, write_tasks
 
 from ksi.cli import main
-from ksi.config.settings import ModelSettings
 from ksi.errors import (
     AuthenticationFailure,
     ContextOverflow,
@@ -26,6 +25,7 @@ from ksi.errors import (
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatRequest, UserTurn
 from ksi.llm.pricing import cost_usd
+from ksi.llm.settings import ModelSettings
 from ksi.memory.store import open_experiment
 from ksi.tokens import Charge
 

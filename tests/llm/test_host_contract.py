@@ -9,7 +9,6 @@ from support.model_server import KEY, Call, Fail, ModelServer, Raw, Say
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
-from ksi.config.settings import ModelSettings
 from ksi.errors import AuthenticationFailure, ContentRefused, ContextOverflow, ProviderUnavailable
 from ksi.llm.build import build_model
 from ksi.llm.chat import (
@@ -23,6 +22,7 @@ from ksi.llm.chat import (
 )
 from ksi.llm.hosts import HOSTS
 from ksi.llm.pricing import cost_usd
+from ksi.llm.settings import ModelSettings
 from ksi.memory.store import open_experiment
 from ksi.testing import Prompt, citing_reply
 from ksi.tokens import Charge, TokenUsage

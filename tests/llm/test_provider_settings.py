@@ -1,14 +1,12 @@
 import subprocess
 import sys
-from argparse import Namespace
 
 import pytest
 from support.model_server import KEY
 
-from ksi.config.settings import ModelSettings
 from ksi.llm.build import build_model
 from ksi.llm.pricing import cost_usd
-from ksi.llm.settings import provider_environment
+from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.providers import ProviderConfigError, load_provider_profile
 from ksi.runtime.llm import build_llm_caller
 from ksi.text.redaction import redact
@@ -25,8 +23,7 @@ def profile(tmp_path):
 
 
 def build(**flags):
-    args = Namespace(**flags)
-    return build_model(ModelSettings.of(args))
+    return build_model(ModelSettings(**flags))
 
 
 def test_flags_beat_the_file_which_beats_the_environment(profile, monkeypatch):

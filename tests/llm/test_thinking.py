@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 from support.model_server import Raw, Say
 
-from ksi.config.settings import ModelSettings
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatRequest, ToolSchema, UserTurn
+from ksi.llm.settings import ModelSettings
 from ksi.llm.thinking import split_thinking
 from ksi.llm.written_calls import find_written_calls
 

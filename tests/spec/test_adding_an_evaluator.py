@@ -12,7 +12,7 @@ import ksi
 from ksi import cli, protocols
 from ksi.eval.registry import EvaluatorSpec, get_evaluator_spec, register_evaluator
 from ksi.memory import parity
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.orchestrator.scoring import score_from_eval_results
 from ksi.runtime.container_host import KsiContainerExecutor
 from ksi.runtime.registry import RuntimeSpec, get_runtime_spec, register_runtime
@@ -192,6 +192,6 @@ class TestRuntime:
         assert get_spec("terminal_bench_2").delegates_runtime
 
     def test_the_container_runtime_is_an_executor_in_container_host(self):
-        runtime = get_runtime_spec("container").factory(args_with({}), {})
+        runtime = get_runtime_spec("container").factory(config_with({}).to_args(), {})
         assert type(runtime) is KsiContainerExecutor
         assert isinstance(runtime, protocols.RuntimeExecutor)

@@ -13,7 +13,7 @@ from support.served_loop import results, with_citing_forums
 import ksi
 from ksi.cli import main
 from ksi.cli.parser import Parser, add_settings
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.providers import ProviderConfigError, load_provider_profile
 
 DEFAULTS = {
@@ -81,7 +81,7 @@ def attempted(result):
 class TestFlags:
     @pytest.mark.with_benchmarks
     def test_defaults(self):
-        args = vars(args_with({}))
+        args = vars(config_with({}).to_args())
         assert {name: args.get(name) for name in DEFAULTS} == DEFAULTS
         assert [name for name in UNSET.split() if args[name]] == []
 

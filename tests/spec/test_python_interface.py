@@ -12,10 +12,11 @@ import pytest
 from support.loop_rig import Evaluator, Runtime, tasks_named
 
 import ksi
+import ksi.providers
 from ksi import errors
 from ksi.memory import parity
 from ksi.orchestrator import strategy
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.orchestrator.scoring import score_from_eval_results
 from ksi.runtime import RuntimeResult
 from ksi.runtime.llm import build_llm_caller
@@ -190,7 +191,7 @@ def test_the_container_executor_and_the_caller_take_their_keywords():
 
 
 def test_the_config_has_the_defaults_of_the_flags():
-    config, args = ksi.GenerationConfig(3, 8), vars(args_with({}))
+    config, args = ksi.GenerationConfig(3, 8), vars(config_with({}).to_args())
     assert (config.num_generations, config.num_agents, config.holdout_task_ids) == (3, 8, [])
     shared = vars(config).keys() & args.keys()
     assert {"drop_solved", "per_task_forum_rounds", "experiment_name"} <= shared

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from ksi.config.settings import ModelSettings
 from ksi.llm.build import build_model
 from ksi.llm.hosts import HOSTS
+from ksi.llm.settings import ModelSettings
 from ksi.tokens import TokenUsage
 from support.model_api_anthropic import Anthropic
 from support.model_api_openai import Chat, Responses

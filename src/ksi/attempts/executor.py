@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ksi.attempts.checks import blame, works_in_memory
+from ksi.attempts.factories import wrapped_for
 from ksi.attempts.grading import Grading
 from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
 from ksi.attempts.session import work_on
@@ -19,6 +20,7 @@ from ksi.errors import RunStopped, StoreError, TransientError, WorkspaceError
 from ksi.eval.forgery import Baseline
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
+from ksi.llm.settings import ModelSettings
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
 from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
@@ -26,7 +28,7 @@ from ksi.runtime.registry import needs_container
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import ChecksTasks, Reference, TaskEnvironment, defines
-from ksi.tasks.registry import source_of
+from ksi.tasks.registry import environment_of, source_of
 from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import describe, well_formed
 from ksi.text.templates import replacing_prompts
@@ -53,22 +55,18 @@ class LocalExecutor:
         model: ChatModel | None = None,
     ) -> None:
         self.config = config
-        self._args = config.to_args()
         self.runtime = runtime
         self.evaluator = evaluator
         self._baselines: dict[str, Baseline] = {}
-        self._model = cache(lambda: model or build_model(config.agent_model_settings))
+        self._model = cache(lambda: model or build_model(ModelSettings.of(config)))
         raise_open_file_limit()
         factory = sandbox_factory(config, containers_only=needs_container(config.runtime, runtime))
         self.sandboxes = _TrackedSandboxes(factory)
 
-    def environment_of(self, task: TaskSpec) -> TaskEnvironment:
-        return source_of(task).environment(task, self._args)
-
     def check(self, tasks: Sequence[TaskSpec]) -> None:
         checkers = [it for it in (self.runtime, self.evaluator) if isinstance(it, ChecksTasks)]
         for task in tasks:
-            environment = self.environment_of(task)
+            environment = environment_of(task, self.config)
             environment.check(self.sandboxes)
             for component in checkers:
                 component.check_task(task, environment, self.sandboxes)
@@ -77,7 +75,7 @@ class LocalExecutor:
         runtime = self._stand_in(job) if job.stand_in else self.runtime
         attempt = None
         try:
-            environment = self.environment_of(job.task)
+            environment = environment_of(job.task, self.config)
             if works_in_memory(runtime):
                 return work_on(job, runtime, environment, _NO_WORKSPACE, self.sandboxes, control)
             with replacing_prompts(job.prompts), fork(job.files, blobs) as workspace:
@@ -105,7 +103,7 @@ class LocalExecutor:
                 "baseline": partial(self._baseline, job, meter, blobs),
             }
             with replacing_prompts(job.prompts):
-                environment = self.environment_of(job.task)
+                environment = environment_of(job.task, self.config)
                 grading = Grading(job, self.evaluator, environment, self.config, blobs, offered)
                 return grading.grade()
         except RunStopped:
@@ -129,18 +127,15 @@ class LocalExecutor:
             return self.grade(GradeJob(job.task, job.files, attempt), meter, blobs)
 
         untouched, passed = AttemptJob.without_agent(job.task, job.files), {}
-        if self.environment_of(job.task).reference():
+        if environment_of(job.task, self.config).reference():
             reference = graded(replace(untouched, stand_in="reference"))
             passed = reference.result if self.config.is_solved(reference.score) else {}
         found = Baseline.of_results(graded(untouched).result, passed)
         return self._baselines.setdefault(job.task.id, found)
 
     def _stand_in(self, job: AttemptJob) -> RuntimeExecutor:
-        source = source_of(job.task)
         runtime = stand_in(with_reference=job.stand_in == "reference")
-        if source.delegates_runtime and source.wrap_runtime:
-            return source.wrap_runtime(runtime, self._args)
-        return runtime
+        return wrapped_for(source_of(job.task), runtime, self.config)
 
 
 @dataclass(frozen=True)

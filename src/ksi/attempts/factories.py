@@ -1,12 +1,11 @@
 """Builds runtimes and evaluators from their names and the run's options."""
 
 import logging
-from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
 from ksi.attempts.checks import blame
-from ksi.config.options import LOGGING_FLAGS
+from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.plugins.calling import blaming, call_accepting
@@ -18,13 +17,8 @@ from ksi.tasks.registry import TaskSourceSpec
 log = logging.getLogger(__name__)
 
 
-def _with_logging_flags(args: Namespace) -> Namespace:
-    """A factory may read any flag, also those that are no part of a run's settings."""
-    return Namespace(**LOGGING_FLAGS | vars(args))
-
-
-def make_evaluator(name: str, args: Namespace) -> Evaluator:
-    evaluator: Evaluator = make_component(EVALUATORS, name, Evaluator, _with_logging_flags(args))
+def make_evaluator(name: str, config: GenerationConfig) -> Evaluator:
+    evaluator: Evaluator = make_component(EVALUATORS, name, Evaluator, config.to_args())
     if declared := EVALUATORS.get(name).visible_keys:
         # The keys travel with the object, which a program may hand to `ksi.run` later.
         with suppress(AttributeError):
@@ -33,33 +27,21 @@ def make_evaluator(name: str, args: Namespace) -> Evaluator:
 
 
 def make_runtime(
-    name: str, args: Namespace, provider_env: dict[str, str], *, model: object = None
+    name: str, config: GenerationConfig, provider_env: dict[str, str], model: object = None
 ) -> RuntimeExecutor:
     offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
-    args = _with_logging_flags(args)
     runtime: RuntimeExecutor = make_component(
-        RUNTIMES, name, RuntimeExecutor, args, provider_env, **offered
+        RUNTIMES, name, RuntimeExecutor, config.to_args(), provider_env, **offered
     )
     return runtime
 
 
-def choose_runtime(
-    args: Namespace,
-    provider_env: dict[str, str],
-    *,
-    source: TaskSourceSpec,
-    model: object,
-) -> RuntimeExecutor:
-    """The runtime that `args` names, wrapped if the task source delegates it."""
-    runtime = make_runtime(args.runtime, args, provider_env, model=model)
-    return wrapped_for(source, runtime, args)
-
-
 def wrapped_for(
-    source: TaskSourceSpec, runtime: RuntimeExecutor, args: Namespace
+    source: TaskSourceSpec, runtime: RuntimeExecutor, config: GenerationConfig
 ) -> RuntimeExecutor:
+    """Return the runtime, wrapped if the task source delegates it."""
     if source.delegates_runtime and source.wrap_runtime:
-        runtime = source.wrap_runtime(runtime, args)
+        runtime = source.wrap_runtime(runtime, config.to_args())
         check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
     return runtime
 

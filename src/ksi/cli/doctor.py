@@ -14,7 +14,7 @@ from ksi.agent.loop import opening_request
 from ksi.agent.tool import Tool, Toolbox, ToolOutput
 from ksi.attempts.factories import make_runtime
 from ksi.cli.parser import Ignored, add_settings, config_from
-from ksi.config.settings import MODEL, GenerationConfig, ModelSettings
+from ksi.config.settings import MODEL, GenerationConfig
 from ksi.errors import KsiError, MissingExtraError, ModelError, RunStopped
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author, write_task_post
@@ -24,7 +24,7 @@ from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel, ToolResult, Unmetered, UserTurn
 from ksi.llm.hosts import HOSTS
 from ksi.llm.pricing import Price, cost_usd
-from ksi.llm.settings import provider_environment
+from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.memory.ledger import Spend
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.tasks import StoredTask
@@ -116,7 +116,7 @@ def _agent(config: GenerationConfig) -> Iterator[Finding]:
     """Installs a command-line agent, and starts it in a sandbox. No call is made."""
     try:
         environment = provider_environment(ModelSettings.of(config))
-        runtime = make_runtime(config.runtime, config.to_args(), environment)
+        runtime = make_runtime(config.runtime, config, environment)
         if isinstance(runtime, CommandLineRuntime):
             yield Finding("agent", True, runtime.check_agent(sandbox_factory(config)))
     except KsiError as error:

@@ -6,9 +6,9 @@ from typing import Any
 
 from ksi.cli.parser import add_settings, config_from
 from ksi.config.options import flag_of
-from ksi.config.settings import MODEL_FLAGS
 from ksi.errors import InputError, RunStopped
 from ksi.experiments.learn import LearningPlan, learn, require_learned
+from ksi.llm.settings import MODEL_FLAGS
 from ksi.memory.store import Experiment, Store, default_store_path
 from ksi.orchestrator.setup.stored_settings import stored_flags
 from ksi.report.summary import cap_line, window_text
@@ -89,7 +89,7 @@ def _over_stored_flags(flags: dict[str, Any], *, must_exist: bool) -> dict[str, 
         if must_exist:
             raise InputError(f"nothing to resume: {path} holds no experiment {name!r}")
         return flags
-    given = vars(config_from(flags).to_args())
+    given = config_from(flags).flags()
     changed = {flag for flag in flags if given[flag] != stored.get(flag)}
     if fixed := changed.intersection(_FIXED_FLAGS):
         flag = flag_of(min(fixed))

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from ksi.cli.compare import add_lesson_test_flags, lesson_test_command
 from ksi.cli.parser import Parser, add_common_flags, add_experiment_flags, add_settings, config_from
-from ksi.config.settings import LESSON_CHECK_FLAGS
 from ksi.errors import InputError
 from ksi.memory.records import LESSON_KINDS, Confidence, Lesson
+from ksi.orchestrator.options import LESSON_CHECK_FLAGS
 from ksi.report.terminal import say, say_json, say_table
 
 if TYPE_CHECKING:

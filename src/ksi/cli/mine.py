@@ -9,11 +9,11 @@ from pathlib import Path
 from textwrap import indent
 
 from ksi.cli.parser import add_settings, config_from
-from ksi.config.settings import MODEL_FLAGS
 from ksi.errors import InputError, RunStopped
 from ksi.experiments.mining.checking import NO_TEST_MENDED, NOT_TESTED, PASSES_BEFORE
 from ksi.experiments.mining.files import Outcome
 from ksi.experiments.mining.mine import USUAL_SEEDS, Mined, MiningOptions, mine
+from ksi.llm.settings import MODEL_FLAGS
 from ksi.report.compare.interval import detectable_points
 from ksi.report.terminal import TYPED, command_line, how_to_go_on, say, say_table
 from ksi.text import counted, dollars

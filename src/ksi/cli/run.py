@@ -185,7 +185,7 @@ def load_tasks(config: GenerationConfig) -> list[TaskSpec]:
             f"--tasks-path is required, or a file as in `ksi run FILE` (or try: {hint})"
         )
     with replacing_prompts(read_prompts(config.prompts_dir)):
-        return load_tasks_for_source(**vars(config.to_args()))
+        return load_tasks_for_source(**config.flags())
 
 
 def add_validate_flags(parser: ArgumentParser) -> None:

@@ -1,12 +1,12 @@
 """Every option of a run, with its default and its help text."""
 
 from argparse import Namespace
-from dataclasses import FrozenInstanceError, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ksi.config.options import Option, parse_csv
+from ksi.config.options import LOGGING_FLAGS, Option, parse_csv
 from ksi.errors import InputError
 
 T = TypeVar("T")
@@ -28,49 +28,6 @@ def _list(group: str, help: str, **details: Any) -> list[str]:
 
 def _path(group: str, help: str, **details: Any) -> str | Path | None:
     return _flag(group, None, help, type=Path, **details)
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    """The flags of one model: the agents', or with the `prefix` "knowledge-" the learner's."""
-
-    model: str | None = None
-    base_url: str | None = None
-    provider_profile: str | Path | None = None
-    context_tokens: int | None = None
-    max_output_tokens: int | None = None
-    price: str | None = None
-    api_key_command: str | None = None
-    service_tier: str | None = None
-    reasoning_effort: str | None = None
-    prefix: str = ""
-
-    @classmethod
-    def of(cls, source: "Namespace | GenerationConfig") -> "ModelSettings":
-        """The settings of the agents' model, among the flags of a run."""
-        values: dict[str, Any] = {name: getattr(source, name, None) for name in MODEL_FLAGS}
-        return cls(**values)
-
-    def flag(self, name: str) -> str:
-        return f"--{self.prefix}{name}"
-
-    def with_own_flags(self, message: str) -> str:
-        """A message about the agents' model, with this model's flags in the place of theirs."""
-        for name in ("model", "base-url", "provider-profile", "price"):
-            message = message.replace(f"--{name}", self.flag(name))
-        return message
-
-
-MODEL_FLAGS = tuple(each.name for each in fields(ModelSettings) if each.name != "prefix")
-
-
-_OF_EITHER_MODEL = ("model", "base_url", "provider_profile", "context_tokens", "price")
-LESSON_CHECK_FLAGS = (
-    *_OF_EITHER_MODEL,
-    *(f"knowledge_{name}" for name in _OF_EITHER_MODEL),
-    *("max_cost_usd", "max_tokens", "sandbox", "container_image", "toolchains"),
-)
-"""What a check of lessons against their repository obeys."""
 
 
 @dataclass
@@ -444,49 +401,17 @@ class GenerationConfig:
         """The typed settings behind what a factory receives."""
         return cls.from_flags(vars(args))
 
-    @property
-    def agent_model_settings(self) -> ModelSettings:
-        return ModelSettings.of(self)
+    def flags(self) -> dict[str, Any]:
+        """Every value by the name of its flag, as `from_flags` takes them."""
+        own = {option.name: getattr(self, attribute) for attribute, _, option in declared_options()}
+        return self.options | own
 
-    @property
-    def knowledge_model_settings(self) -> ModelSettings:
-        return ModelSettings(
-            self.knowledge_model,
-            self.knowledge_base_url,
-            self.knowledge_provider_profile,
-            self.knowledge_context_tokens,
-            self.max_output_tokens,
-            self.knowledge_price,
-            reasoning_effort=None if self.knowledge_provider_profile else self.reasoning_effort,
-            prefix="knowledge-",
-        )
+    def to_args(self) -> Namespace:
+        """The flags as a plugin's factories and hooks receive them."""
+        return Namespace(**LOGGING_FLAGS | self.flags())
 
     def is_solved(self, score: float | None) -> bool:
         return score is not None and score >= self.solved_threshold
-
-    def to_args(self) -> Namespace:
-        """The settings as factories receive them: attributes named after the flags."""
-        own = {option.name: getattr(self, attribute) for attribute, _, option in declared_options()}
-        return Namespace(**{**self.options, **own})
-
-
-class FrozenConfig(GenerationConfig):
-    """The settings of a run that has begun. Its attempts' keys rest on them, so none may change."""
-
-    __slots__ = ("_is_frozen",)
-
-    @classmethod
-    def of(cls, config: GenerationConfig, **changes: Any) -> "FrozenConfig":
-        return cls(**{each.name: getattr(config, each.name) for each in fields(config)} | changes)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._is_frozen = True
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if hasattr(self, "_is_frozen"):
-            raise FrozenInstanceError(f"{name} cannot change once the run has begun")
-        super().__setattr__(name, value)
 
 
 @cache
@@ -496,13 +421,3 @@ def declared_options() -> tuple[tuple[str, str, Option], ...]:
     return tuple(
         (name, it["group"], Option(**{"name": name, **it["option"]})) for name, it in flags
     )
-
-
-def attempt_options() -> list[Option]:
-    """KSI's own options that say how a task is attempted and graded."""
-    others = ("evaluator", "solved_threshold", "max_attempt_cost_usd")
-    return [
-        option
-        for _, group, option in declared_options()
-        if group in (MODEL, ATTEMPTS) or option.name in others
-    ]

@@ -50,14 +50,14 @@ class CommandEvaluator:
     """Runs `metadata["eval_command"]` in a copy of the agent's files: exit 0 scores 1.0, else 0.0.
 
     A `score.json` that the command writes overrides that. The file named by `$KSI_ANSWER_FILE`
-    holds the agent's final message. `args` chooses the sandbox when a call brings no factory.
+    holds the agent's final message. `config` chooses the sandbox when a call brings no factory.
     """
 
     def __init__(
-        self, default_timeout_sec: float = 300.0, *, args: Namespace | None = None
+        self, default_timeout_sec: float = 300.0, *, config: GenerationConfig | None = None
     ) -> None:
         self.default_timeout_sec = default_timeout_sec
-        self._config = GenerationConfig.from_args(args) if args else GenerationConfig()
+        self._config = config or GenerationConfig()
 
     def has_command(self, task: TaskSpec) -> bool:
         return bool(_command_of(task))
@@ -153,7 +153,7 @@ class CommandEvaluator:
 
 def build(args: Namespace) -> CommandEvaluator:
     """Build the evaluator from a run's options."""
-    return CommandEvaluator(args=args)
+    return CommandEvaluator(config=GenerationConfig.from_args(args))
 
 
 @contextmanager

@@ -56,7 +56,7 @@ class Design:
             raise InputError(f"--seeds must be at least 1: got {self.seeds}")
 
     def arm_config(self, arm: str) -> GenerationConfig:
-        return complete(GenerationConfig.from_flags(vars(self.config.to_args()) | self.arms[arm]))
+        return complete(GenerationConfig.from_flags(self.config.flags() | self.arms[arm]))
 
 
 def strategy_arms(names: Sequence[str]) -> dict[str, Flags]:
@@ -99,7 +99,7 @@ def with_name_and_store(design: Design) -> Design:
     if not config.resume:
         name = next(each for each in candidate_names(name) if not is_taken(each))
     elif spends_of(store_of(name), name):
-        first = vars(design.arm_config(next(iter(design.arms))).to_args())
+        first = design.arm_config(next(iter(design.arms))).flags()
         flags = {key: it for key, it in first.items() if key not in _SET_FOR_EACH_ARM}
         name = name_to_resume(name, flags, named=True)
     else:

@@ -31,7 +31,7 @@ from ksi.memory.store import Experiment
 from ksi.orchestrator import lifecycle
 from ksi.orchestrator.options import all_options, checked_observer, complete
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.placing import name_to_resume, with_store
+from ksi.orchestrator.setup.placing import experiment_to_resume, name_to_resume, with_store
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import LLMCaller
 from ksi.report.compare.contrast import Means
@@ -328,8 +328,8 @@ class _Improving(AppExperiment):
 
 def _with_stored_strategy(config: GenerationConfig) -> GenerationConfig:
     """A run goes on with the strategy that it began with, whatever the default is now."""
-    with lifecycle.open_run(config, read_only=True, with_agent=False) as run:
-        stored = run.resumed.settings.get("args") if run.resumed else None
+    with experiment_to_resume(config) as earlier:
+        stored = earlier.settings.get("args") if earlier else None
     return (
         replace(config, improvement_strategy=stored["improvement_strategy"]) if stored else config
     )

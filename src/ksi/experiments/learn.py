@@ -163,8 +163,8 @@ def _check_room(path: Path, *, position: int) -> None:
 def _record_settings(run: Run, model: ChatModel) -> None:
     experiment = run.experiment
     generations = max(each.generation for each in experiment.attempts.scores())
-    run.config = replace(run.config, num_generations=generations)
-    settings = common_settings(run.config, model)
+    run.progress.generations = generations
+    settings = common_settings(replace(run.config, num_generations=generations), model)
     # The model that wrote the lessons says nothing of the window in which they will be served.
     experiment.set_settings(settings | {"from_transcripts": True, "context_tokens": None})
     experiment.ledger.fill_in_prices(run.spend_limit.priced)
@@ -185,10 +185,9 @@ def _plan(run: Run, model: ChatModel, intake: Intake) -> LearningPlan:
 def _distil_all(run: Run) -> None:
     experiment = run.experiment
     run.spend_limit.spend = experiment.ledger.total()
-    run.progress.generations = run.config.num_generations
     run.progress.lessons = len(experiment.lessons.active())
     with running(run):
-        for generation in range(experiment.finished_generations, run.config.num_generations):
+        for generation in range(experiment.finished_generations, run.progress.generations):
             _distil(run, generation + 1)
 
 

@@ -15,7 +15,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ksi.config.settings import LESSON_CHECK_FLAGS, GenerationConfig
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, ProviderConfigError, WorkspaceError
 from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import read_report
@@ -30,7 +30,7 @@ from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import TaskSpec
 from ksi.orchestrator.lifecycle import open_run
-from ksi.orchestrator.options import complete
+from ksi.orchestrator.options import LESSON_CHECK_FLAGS, complete
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.stored_settings import stored_flags
 from ksi.orchestrator.task_check import task_sandbox

@@ -69,7 +69,7 @@ def regrade(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> Regraded:
         }
         settings = check_changes(experiment, experiment.settings | mended, regrading=True)
         with experiment.database.transaction():
-            described = describe_tasks(run.selection, parts.args, run.blobs, experiment)
+            described = describe_tasks(run.selection, run.config, run.blobs, experiment)
             described = without_twins(experiment, described, run.blobs)
             _check_same_for_the_agent(experiment, described)
         faulted = experiment.attempts.faulted()

@@ -163,7 +163,7 @@ def _holding_out_unread_tasks(design: Design, sources: Collection[str]) -> Desig
     config = design.config
     apart = replace(config, knowledge_db_path=None, resume=False)
     with open_run(apart, design.tasks_for(config), read_only=True, with_agent=False) as run:
-        tasks = describe_tasks(run.selection, run.components.args, run.blobs)
+        tasks = describe_tasks(run.selection, run.config, run.blobs)
     unread = [task for task in tasks if task_hash(task.visible_text) not in sources]
     if len(unread) == len(tasks):
         return design

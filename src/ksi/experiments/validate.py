@@ -26,7 +26,7 @@ def validate(config: GenerationConfig, tasks: Sequence[TaskSpec]) -> list[TaskCh
             )
         jobs = run.jobs
         with run.blobs.transaction():
-            described = describe_tasks(run.selection, run.components.args, run.blobs)
+            described = describe_tasks(run.selection, run.config, run.blobs)
 
         def check_one(task: StoredTask) -> TaskCheck:
             files = stored_tree(run.blobs, task)

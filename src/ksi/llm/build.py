@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ksi.config.settings import REASONING_EFFORTS, ModelSettings
+from ksi.config.settings import REASONING_EFFORTS
 from ksi.errors import ProviderConfigError
 from ksi.llm.access import Key
 from ksi.llm.anthropic_messages import AnthropicModel
@@ -19,6 +19,7 @@ from ksi.llm.openai_compatible import CompatibleModel
 from ksi.llm.openai_responses import OpenAIModel
 from ksi.llm.settings import (
     ACCESS_VARIABLES,
+    ModelSettings,
     api_key,
     chosen_model,
     provider_environment,

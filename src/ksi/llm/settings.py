@@ -5,10 +5,11 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from pathlib import Path
 
-from ksi.config.settings import ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, ProviderConfigError
 from ksi.files.inputs import read_text
 from ksi.llm.hosts import COMMON_SETTINGS, HOSTS, KEY_COMMAND, SERVICE_TIER, Host
@@ -33,6 +34,62 @@ ACCESS_VARIABLES = tuple(_USUAL_NAMES)
 _SIGN_IN_TOKEN = "sk-ant-oat"
 _NO_SIGN_IN = "A subscription's sign-in is for the vendor's own apps, so KSI does not use one."
 _PLACEHOLDER = re.compile(r"<.*>|^\$|\.\.\.$|your[-_ ].*key|key[-_ ]here", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The flags of one model: the agents', or with the `prefix` "knowledge-" the learner's."""
+
+    model: str | None = None
+    base_url: str | None = None
+    provider_profile: str | Path | None = None
+    context_tokens: int | None = None
+    max_output_tokens: int | None = None
+    price: str | None = None
+    api_key_command: str | None = None
+    service_tier: str | None = None
+    reasoning_effort: str | None = None
+    prefix: str = ""
+
+    @classmethod
+    def of(cls, config: GenerationConfig) -> "ModelSettings":
+        """The settings of the agents' model."""
+        return cls(**{name: getattr(config, name) for name in MODEL_FLAGS})
+
+    @classmethod
+    def of_learner(cls, config: GenerationConfig, agents_model: str) -> "ModelSettings":
+        """The settings of `--knowledge-model`.
+
+        It has the agents' address and access only if it has their provider, and none of its own.
+        """
+        agents_provider, _ = split_model(agents_model)
+        provider, name = split_model(config.knowledge_model or "", agents_provider)
+        own_url, own_profile = config.knowledge_base_url, config.knowledge_provider_profile
+        shares_access = provider == agents_provider and not (own_url or own_profile)
+        return cls(
+            model=f"{provider}/{name}" if provider else name,
+            base_url=config.base_url if shares_access else own_url,
+            provider_profile=own_profile or config.provider_profile,
+            context_tokens=config.knowledge_context_tokens,
+            max_output_tokens=config.max_output_tokens,
+            price=config.knowledge_price,
+            api_key_command=config.api_key_command if shares_access else None,
+            service_tier=config.service_tier if shares_access else None,
+            reasoning_effort=None if own_profile else config.reasoning_effort,
+            prefix="knowledge-",
+        )
+
+    def flag(self, name: str) -> str:
+        return f"--{self.prefix}{name}"
+
+    def with_own_flags(self, message: str) -> str:
+        """A message about the agents' model, with this model's flags in the place of theirs."""
+        for name in ("model", "base-url", "provider-profile", "price"):
+            message = message.replace(f"--{name}", self.flag(name))
+        return message
+
+
+MODEL_FLAGS = tuple(each.name for each in fields(ModelSettings) if each.name != "prefix")
 
 
 def split_model(name: str, default_provider: str = "") -> tuple[str, str]:

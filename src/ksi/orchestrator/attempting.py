@@ -30,6 +30,7 @@ from ksi.orchestrator.recording import (
     GradingRecorder,
     RunRecorder,
 )
+from ksi.tasks.registry import environment_of
 from ksi.text import counted, digest
 from ksi.text.redaction import redact
 
@@ -233,7 +234,7 @@ class Attempter:
         config, spec = self._config, self.specs[task.id]
         seconds = config.runtime_timeout_sec or None
         if config.runtime_timeout_sec < 0:
-            seconds = self.components.environment_of(spec).time_limit_sec()
+            seconds = environment_of(spec, config).time_limit_sec()
         return AttemptLimits(seconds, config.max_attempt_cost_usd)
 
     def _search(self, request: Request, query: str) -> str:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from ksi.attempts.cancellation import Cancellation
-from ksi.config.settings import GenerationConfig, ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import BudgetExhausted, CapCannotHold, InputError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply
 from ksi.llm.pricing import Price, cost_usd, reports_its_cost
+from ksi.llm.settings import ModelSettings
 from ksi.memory.ledger import Account, Ledger, Spend
 from ksi.memory.steps import Replies
 from ksi.protocols import Meter
@@ -44,7 +45,7 @@ class SpendLimit:
         self.allows_unreported = False
         self.cancellation = cancellation
         self._config = config
-        self._usual_price = _price_of(config.agent_model_settings)
+        self._usual_price = _price_of(ModelSettings.of(config))
         self._models: dict[str, tuple[Price | None, str]] = {}
         self._under_way: list[QueuedAttempt] = []
         self._ended, self._ended_share = 0, 0.0

@@ -1,36 +1,65 @@
 """The components of a run. Each is taken as given, or built from its name on first use."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, fields
 from functools import cached_property
 from typing import Any
 
 from ksi.attempts.cancellation import Cancellation
 from ksi.attempts.executor import LocalExecutor, stand_in
-from ksi.attempts.factories import check_protocol, choose_runtime, close_runtime, make_evaluator
+from ksi.attempts.factories import (
+    check_protocol,
+    close_runtime,
+    make_evaluator,
+    make_runtime,
+    wrapped_for,
+)
 from ksi.attempts.jobs import Executor
 from ksi.config.options import Option
-from ksi.config.settings import FrozenConfig, GenerationConfig, ModelSettings, attempt_options
+from ksi.config.settings import ATTEMPTS, MODEL, GenerationConfig, declared_options
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, visible_keys_of
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
-from ksi.llm.settings import provider_environment, split_model
+from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.memory.parity import Gate
 from ksi.models import TaskSpec
 from ksi.orchestrator.budget import SpendLimit
 from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
 from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import TASK_SOURCES, get_task_source_spec, source_of
 from ksi.text import digest
 from ksi.text.templates import current_replacements
 
 # A run may be resumed with other values of these, and still has the attempts that it paid for.
 _NOT_IN_THE_KEY = ("base_url", "llm_temperature", "max_task_retries", "reasoning_effort")
+_ALSO_OF_ATTEMPTS = ("evaluator", "solved_threshold", "max_attempt_cost_usd")
+
+
+class _FrozenConfig(GenerationConfig):
+    """The settings of a run that has begun. Its attempts' keys rest on them, so none may change."""
+
+    __slots__ = ("_args",)
+
+    @classmethod
+    def of(cls, config: GenerationConfig, **changes: Any) -> "_FrozenConfig":
+        return cls(**{each.name: getattr(config, each.name) for each in fields(config)} | changes)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._args = super().to_args()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if hasattr(self, "_args"):
+            raise FrozenInstanceError(f"{name} cannot change once the run has begun")
+        super().__setattr__(name, value)
+
+    def to_args(self) -> Namespace:
+        return self._args
 
 
 class Components:
@@ -63,13 +92,12 @@ class Components:
             evaluator = config.evaluator or self.source.default_evaluator
         has_runtime = with_agent or runtime is not None
         runtime = config.runtime if runtime is None else runtime
-        self.config: GenerationConfig = FrozenConfig.of(
+        self.config: GenerationConfig = _FrozenConfig.of(
             config,
             evaluator=name_of(evaluator, EVALUATORS, Evaluator),
             runtime=name_of(runtime, RUNTIMES, RuntimeExecutor) if has_runtime else config.runtime,
             model=llm if isinstance(llm, str) else config.model,
         )
-        self.args = self.config.to_args()
         self.cancellation = Cancellation(on_interrupt=self._abort)
         self.spend_limit = SpendLimit(self.config, self.cancellation)
         self._tasks, self._cleanup, self._with_agent = tasks, cleanup, with_agent
@@ -87,12 +115,12 @@ class Components:
     def evaluator(self) -> Evaluator:
         if "evaluator" in self._given:
             return self._given["evaluator"]  # type: ignore[no-any-return]
-        return make_evaluator(self.args.evaluator, self.args)
+        return make_evaluator(str(self.config.evaluator), self.config)
 
     @cached_property
     def gate(self) -> Gate:
         is_given, config = "evaluator" in self._given, self.config
-        declared = () if is_given else EVALUATORS.get(self.args.evaluator).visible_keys
+        declared = () if is_given else EVALUATORS.get(config.evaluator).visible_keys
         visible_keys = (*declared, *visible_keys_of(self.evaluator))
         return Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
 
@@ -100,7 +128,7 @@ class Components:
     def model(self) -> ChatModel | None:
         """The agents' model. A run may leave it to its runtime, unless a judge needs it."""
         # Reading the environment also makes its keys known as secrets.
-        is_named = provider_environment(ModelSettings.of(self.args)).get("MODEL")
+        is_named = provider_environment(ModelSettings.of(self.config)).get("MODEL")
         if "llm" in self._given or (is_named and self._with_agent):
             return self._required_model
         return self._required_model if isinstance(self.evaluator, GradesByModel) else None
@@ -108,22 +136,9 @@ class Components:
     @cached_property
     def knowledge_model(self) -> ChatModel:
         """The model that writes posts and lessons: `--knowledge-model`, or else the agents'."""
-        settings = self.config.knowledge_model_settings
-        if not settings.model:
+        if not self.config.knowledge_model:
             return self._required_model
-        agents_provider, _ = split_model(self.model.name if self.model else "")
-        provider, name = split_model(settings.model, agents_provider)
-        # It has the agents' address only if it has their provider, and no settings of its own.
-        shares_address = provider == agents_provider and not settings.provider_profile
-        settings = replace(
-            settings,
-            model=f"{provider}/{name}" if provider else name,
-            base_url=settings.base_url or (self.config.base_url if shares_address else None),
-            provider_profile=settings.provider_profile or self.config.provider_profile,
-        )
-        if shares_address and not self.config.knowledge_base_url:
-            command, tier = self.config.api_key_command, self.config.service_tier
-            settings = replace(settings, api_key_command=command, service_tier=tier)
+        settings = ModelSettings.of_learner(self.config, self.model.name if self.model else "")
         try:
             return self._priced(build_model(settings), settings)
         except ProviderConfigError as error:
@@ -142,8 +157,9 @@ class Components:
     def runtime(self) -> RuntimeExecutor:
         if "runtime" in self._given:
             return self._given["runtime"]  # type: ignore[no-any-return]
-        environment = provider_environment(ModelSettings.of(self.args))
-        runtime = choose_runtime(self.args, environment, source=self.source, model=self.model)
+        environment = provider_environment(ModelSettings.of(self.config))
+        runtime = make_runtime(self.config.runtime, self.config, environment, self.model)
+        runtime = wrapped_for(self.source, runtime, self.config)
         self._cleanup.callback(close_runtime, runtime)
         return runtime
 
@@ -159,9 +175,6 @@ class Components:
             executor = self._ray_executor()
         executor.check(self._tasks)
         return executor
-
-    def environment_of(self, task: TaskSpec) -> TaskEnvironment:
-        return source_of(task).environment(task, self.args)
 
     def check_model(self, model: ChatModel) -> None:
         """Have a missing key or price show before any money is spent."""
@@ -190,7 +203,7 @@ class Components:
 
     @cached_property
     def _required_model(self) -> ChatModel:
-        settings = self.config.agent_model_settings
+        settings = ModelSettings.of(self.config)
         if "llm" in self._given:
             return self._priced(
                 as_chat_model(self._given["llm"], settings.max_output_tokens), settings
@@ -202,7 +215,8 @@ class Components:
         return model
 
     def _attempt_settings(self) -> dict[str, Any]:
-        values = ((it, getattr(self.args, it.name, it.default)) for it in _options_of_attempts())
+        flags = self.config.flags()
+        values = ((it, flags.get(it.name)) for it in _options_of_attempts())
         return {it.name: value for it, value in values if value not in (it.default, None, [])}
 
     def _ray_executor(self) -> Executor:
@@ -214,7 +228,7 @@ class Components:
         given = {seam: part for seam, part in self._given.items() if seam != "llm"}
         source = self.source.name
         return RayExecutor(
-            self.args, source, given, self.model, self._tasks, may_grow=not started_here
+            self.config, source, given, self.model, self._tasks, may_grow=not started_here
         )
 
     def _abort(self) -> None:
@@ -226,8 +240,12 @@ def _options_of_attempts() -> list[Option]:
     """The options, KSI's and its plugins', that bear on what an attempt does or scores."""
     registries: tuple[Registry[Any], ...] = (TASK_SOURCES, RUNTIMES, EVALUATORS)
     of_plugins = (option for each in registries for spec in each.specs() for option in spec.options)
-    options = [*attempt_options(), *of_plugins]
-    return [each for each in options if each.on_resume not in ("free", "reset")]
+    own = (
+        option
+        for _, group, option in declared_options()
+        if group in (MODEL, ATTEMPTS) or option.name in _ALSO_OF_ATTEMPTS
+    )
+    return [each for each in (*own, *of_plugins) if each.on_resume not in ("free", "reset")]
 
 
 def name_of(component: object, registry: Registry[Any], protocol: type) -> str:

@@ -35,7 +35,7 @@ from ksi.orchestrator.setup.holdouts import (
     without_lessons_of_holdouts,
     without_twins,
 )
-from ksi.orchestrator.setup.placing import check_destinations
+from ksi.orchestrator.setup.placing import check_destinations, experiment_to_resume
 from ksi.orchestrator.setup.stored_settings import check_changes, settings_of
 from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import (
@@ -47,7 +47,6 @@ from ksi.orchestrator.strategy import (
     memory_policy_of,
 )
 from ksi.orchestrator.task_check import check_tasks
-from ksi.tasks.selection import Selection
 from ksi.text.templates import replacing_prompts
 
 log = logging.getLogger(__name__)
@@ -77,7 +76,9 @@ def open_run(
             run that only checks tasks or grades; or the name of its `comparison`.
     """
     check_destinations(config, tasks)
-    selection = selection_for(tasks, config) if tasks else Selection([], [])
+    with experiment_to_resume(config) as earlier:
+        selection = selection_for(tasks, config, earlier)
+    config = replace(config, resume=earlier is not None)
     check_count(selection)
     observers = [*observers, *map(build_observer, () if read_only else config.observer)]
     with ExitStack() as cleanup:
@@ -98,7 +99,6 @@ def prepare(run: Run, imported: Sequence[Lesson] = ()) -> list[StoredTask]:
     Returns the tasks that `--add-tasks` brings, which are not stored yet.
     """
     components = run.components
-    components.args.resume = bool(run.resumed)  # Scripts pass --resume from their first run on.
     # Whatever can be refused without the store comes first, so that no file is left behind.
     if components.model:
         components.check_model(components.model)
@@ -119,10 +119,8 @@ def prepare(run: Run, imported: Sequence[Lesson] = ()) -> list[StoredTask]:
             experiment.ledger.fill_in_prices(run.spend_limit.priced)
     run.spend_limit.spend = experiment.ledger.total()
     run.attempter  # noqa: B018 (threads must not build one each)
-    holdout_ids = [task.id for task in run.selection.holdout]
-    run.config = replace(run.config, holdout_task_ids=holdout_ids)
-    run.progress.holdouts = len(holdout_ids)
-    run.progress.tasks = len(experiment.tasks.by_id) + len(new) - len(holdout_ids)
+    run.progress.holdouts = len(run.selection.holdout)
+    run.progress.tasks = len(experiment.tasks.by_id) + len(new) - run.progress.holdouts
     return new
 
 
@@ -233,7 +231,7 @@ def _store_tasks(run: Run) -> tuple[list[StoredTask], list[StoredTask]]:
     """Return all tasks as they were described, and those that are to be added."""
     experiment, selection, blobs = run.experiment, run.selection, run.blobs
     everything = with_validation_held_out(selection)
-    described = describe_tasks(everything, run.components.args, blobs, run.resumed)
+    described = describe_tasks(everything, run.config, blobs, run.resumed)
     distinct = without_twins(experiment, described, blobs)
     own, validation = split_off_validation(experiment, distinct, selection)
     known = experiment.tasks.by_id

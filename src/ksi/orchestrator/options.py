@@ -1,7 +1,6 @@
 """Gives every option its checked value, and builds the observers that `--observer` names."""
 
 import os
-from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,14 @@ from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 
 REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
+
+_OF_EITHER_MODEL = ("model", "base_url", "provider_profile", "context_tokens", "price")
+LESSON_CHECK_FLAGS = (
+    *_OF_EITHER_MODEL,
+    *(f"knowledge_{name}" for name in _OF_EITHER_MODEL),
+    *("max_cost_usd", "max_tokens", "sandbox", "container_image", "toolchains"),
+)
+"""What a check of lessons against their repository obeys."""
 
 
 def plugin_options() -> dict[str, Option]:
@@ -42,7 +49,7 @@ def rare_options() -> set[str]:
 def complete(config: GenerationConfig, working_dir: str | Path = ".") -> GenerationConfig:
     """A copy in which every option has a checked value, and every path is absolute."""
     options = all_options()
-    values = {name: option.default for name, option in options.items()} | vars(config.to_args())
+    values = {name: option.default for name, option in options.items()} | config.flags()
     if misplaced := [
         option.name for _, _, option in declared_options() if option.name in config.options
     ]:
@@ -58,11 +65,12 @@ def complete(config: GenerationConfig, working_dir: str | Path = ".") -> Generat
     return replace(GenerationConfig.from_flags(values), num_agents=config.num_agents)
 
 
-def args_with(overrides: Mapping[str, Any]) -> Namespace:
-    """The defaults of the command line, with some of them overridden."""
+def config_with(overrides: Mapping[str, Any]) -> GenerationConfig:
+    """The defaults of the command line, with some of them overridden, those of logging included."""
     flags = dict(overrides)
-    logging = {name: flags.pop(name, default) for name, default in LOGGING_FLAGS.items()}
-    return Namespace(**vars(complete(GenerationConfig.from_flags(flags)).to_args()), **logging)
+    logging = {name: flags.pop(name) for name in LOGGING_FLAGS.keys() & flags.keys()}
+    config = complete(GenerationConfig.from_flags(flags))
+    return replace(config, options=config.options | logging)
 
 
 def named_files(args: Mapping[str, Any]) -> dict[Path, str]:

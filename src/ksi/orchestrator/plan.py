@@ -20,6 +20,7 @@ from ksi.orchestrator.strategy import (
     calls_a_model,
     holds_forums,
 )
+from ksi.tasks.registry import environment_of
 from ksi.text import counted, estimate_tokens
 from ksi.tokens import Charge, TokenUsage
 
@@ -118,7 +119,7 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
 
 def _most_calls(components: Components, tasks: Sequence[TaskSpec]) -> list[int]:
     """The most calls of one attempt at each task. An answer without tools is a single call."""
-    environments = map(components.environment_of, tasks)
+    environments = (environment_of(task, components.config) for task in tasks)
     return [1 if each.answer_only else components.config.max_steps for each in environments]
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from ksi.attempts.pipeline import JobContext
-from ksi.errors import ContextOverflow, InputError, PluginError
+from ksi.errors import ContextOverflow, PluginError
 from ksi.eval.forgery import Baseline
 from ksi.knowledge.learner import Learner
 from ksi.knowledge.lesson_set import LessonSet
@@ -93,15 +92,8 @@ class Run:
 
     @cached_property
     def resumed(self) -> Experiment | None:
-        """The experiment that goes on. One that has no stored work is made anew instead."""
-        name = self.config.experiment_name
-        if not self.config.resume:
-            return None
-        experiment = self.store.find(name)
-        if experiment is None and (others := self.store.experiments()):
-            names = ", ".join(each.name for each in others)
-            raise InputError(f"no experiment {name!r} to resume; there is: {names}")
-        return experiment if experiment and experiment.is_running_or_has_work else None
+        """The experiment that goes on, if the run starts no new one."""
+        return self.store.find(self.config.experiment_name) if self.config.resume else None
 
     @property
     def experiment(self) -> Experiment:
@@ -131,7 +123,6 @@ class Run:
             with self.store.database.transaction():
                 experiment = self.resumed or self.store.create(name)
                 self._cleanup.enter_context(experiment.locked())
-        self.config = replace(self.config, experiment_name=experiment.name)
         self.progress.experiment = experiment.name
         self.spend_limit.spend = experiment.ledger.total()
         self.replies = Replies(experiment.database, experiment.experiment_id)

@@ -99,6 +99,7 @@ def _checked(memory: Any) -> Memory:
 def _context(state: GenerationState) -> GenerationContext:
     run, generation = state.run, state.generation
     best = run.experiment.attempts.best(generation).values()
+    holdouts = [task.id for task in run.selection.holdout]
 
     def step(key: str, compute: Callable[[], Any]) -> Any:
         return run.experiment.steps.once(
@@ -118,7 +119,7 @@ def _context(state: GenerationState) -> GenerationContext:
     return GenerationContext(
         generation=generation,
         fresh_traces=_fresh_traces(state),
-        config=run.config,
+        config=replace(run.config, experiment_name=run.experiment.name, holdout_task_ids=holdouts),
         knowledge=KnowledgeView(state),
         phases=Phases(state),
         llm=StrategyCaller(run, run.meter(generation, "strategy", "strategy")),

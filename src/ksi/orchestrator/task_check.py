@@ -21,7 +21,7 @@ from ksi.orchestrator.run import Run
 from ksi.protocols import GradesByCommand
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox
-from ksi.tasks.registry import source_of
+from ksi.tasks.registry import environment_of
 from ksi.tasks.restoring import Protection
 from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import clip, counted, digest
@@ -114,7 +114,7 @@ def check_task(
     """Grade a task untouched and with its reference. With `twice`, repeat each grading."""
     flaky = []
     job = AttemptJob.without_agent(task, files)
-    environment = source_of(task).environment(task, config.to_args())
+    environment = environment_of(task, config)
 
     def graded(trial: AttemptJob, how: str) -> Grade:
         attempt, first = attempt_and_grade(trial, jobs)
@@ -135,7 +135,7 @@ def task_sandbox(
     task: TaskSpec, files: Tree, blobs: Blobs, config: GenerationConfig
 ) -> Iterator[Sandbox]:
     """Start the sandbox of a task on this machine, with a fresh copy of these files."""
-    spec = sandbox_spec_of(source_of(task).environment(task, config.to_args()))
+    spec = sandbox_spec_of(environment_of(task, config))
     with fork(files, blobs) as workspace, sandbox_factory(config)(workspace.path, spec) as sandbox:
         yield sandbox
 

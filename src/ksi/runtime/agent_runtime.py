@@ -15,6 +15,7 @@ from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
+from ksi.llm.settings import ModelSettings
 from ksi.models import CONVERSATION_KEY, SHARED_CHARS, TaskSpec
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.base import SandboxFactory
@@ -44,9 +45,7 @@ class AgentRuntime(ResumableRuntime):
     @cached_property
     def model(self) -> ChatModel:
         """Built on first use, so that a runtime can be constructed without a key."""
-        return self._given_model or build_model(
-            self._config.agent_model_settings, self._provider_env
-        )
+        return self._given_model or build_model(ModelSettings.of(self._config), self._provider_env)
 
     def check_task(
         self, task: TaskSpec, environment: TaskEnvironment, sandbox_factory: SandboxFactory

@@ -10,9 +10,9 @@ from typing import Any, cast
 
 from ksi.agent.loop import Agent
 from ksi.config.machine import awake_time
-from ksi.config.settings import GenerationConfig, ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.llm.chat import ChatModel
-from ksi.llm.settings import provider_environment
+from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.protocols import AttemptControl
 from ksi.runtime.agent_runtime import AgentRuntime
 from ksi.runtime.sessions import AttemptContext
@@ -45,9 +45,8 @@ class KsiContainerExecutor(AgentRuntime):
             log.warning("the `command` of KsiContainerExecutor has no effect")
         self._cap_sec = 0 if args else timeout_sec
         args = args or GenerationConfig(runtime_timeout_sec=timeout_sec).to_args()
-        super().__init__(
-            args, dict(env or provider_environment(ModelSettings.of(args))), model=model
-        )
+        env = env or provider_environment(ModelSettings.of(GenerationConfig.from_args(args)))
+        super().__init__(args, dict(env), model=model)
 
     @contextmanager
     def open_session(self, context: AttemptContext) -> Iterator[Agent]:

@@ -3,11 +3,10 @@
 import copy
 from collections.abc import Mapping
 
-from ksi.config.settings import ModelSettings
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel, ChatRequest
 from ksi.llm.hosts import HOSTS
-from ksi.llm.settings import ACCESS_VARIABLES, from_environment, under_usual_names
+from ksi.llm.settings import ACCESS_VARIABLES, ModelSettings, from_environment, under_usual_names
 
 __all__ = ["build_llm_caller"]
 

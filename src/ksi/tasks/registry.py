@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ksi.config.options import Option
+from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.models import Picture, TaskSpec, TaskTrace
 from ksi.plugins.calling import Lazy, blaming, call_accepting
@@ -181,6 +182,11 @@ def source_of(task: TaskSpec) -> TaskSourceSpec:
         safe = _with_guarded_hooks(_for_a_hand_built_task(spec, missing) if missing else spec)
         _guarded_sources[spec.name, missing] = spec, safe
     return safe
+
+
+def environment_of(task: TaskSpec, config: GenerationConfig) -> TaskEnvironment:
+    """Build the environment that the task's source gives it under these settings."""
+    return source_of(task).environment(task, config.to_args())
 
 
 def _with_guarded_hooks(spec: TaskSourceSpec) -> TaskSourceSpec:

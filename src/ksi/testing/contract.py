@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from ksi.errors import Cancelled, KsiError, SandboxError, SandboxFileError
 from ksi.eval.registry import resolve_evaluator
 from ksi.memory.records import VisibleAttempt
 from ksi.models import RuntimeResult, TaskSpec, TaskTrace
-from ksi.orchestrator.options import args_with
+from ksi.orchestrator.options import config_with
 from ksi.orchestrator.strategy import (
     GenerationContext,
     ImprovementStrategy,
@@ -29,7 +28,7 @@ from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
 from ksi.sandbox.base import CommandResult, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.loaders import load_tasks_for_source
-from ksi.tasks.registry import source_of
+from ksi.tasks.registry import environment_of, source_of
 from ksi.testing.scripted import Script, ScriptedModel
 from ksi.workspace.temporary import temporary_workspace
 
@@ -90,9 +89,9 @@ def check_task_source(
     `hidden(task)` gives texts, such as the answer, that the task's agent must not be shown.
     `options` are flags of the run, by name.
     """
-    args = args_with({**options, "task_source": name, "tasks_path": tasks_path})
-    tasks = load_tasks_for_source(**vars(args))
-    again = load_tasks_for_source(**vars(args))
+    config = config_with({**options, "task_source": name, "tasks_path": tasks_path})
+    tasks = load_tasks_for_source(**config.flags())
+    again = load_tasks_for_source(**config.flags())
     require(tasks == again, "a second load gave other tasks, so a run could not be resumed")
     source = source_of(tasks[0])
     evaluator = source.default_evaluator
@@ -100,16 +99,16 @@ def check_task_source(
     hint = source.distill_domain_hint
     require(isinstance(hint() if callable(hint) else hint, str | None), "the hint must be text")
     for task in tasks:
-        require_absent(hidden(task), _shown(task, args), f"what the agent of {task.id!r} sees")
+        require_absent(hidden(task), _shown(task, config), f"what the agent of {task.id!r} sees")
         if source.score_from_eval:
             score = source.score_from_eval({}, task=task)
             require(score is None, f"a result with no verdict must be unscored, not {score!r}")
     return tasks
 
 
-def _shown(task: TaskSpec, args: Namespace) -> list[str]:
+def _shown(task: TaskSpec, config: GenerationConfig) -> list[str]:
     source = source_of(task)
-    environment = source.environment(task, args)
+    environment = environment_of(task, config)
     require(isinstance(environment.sandbox_spec(), SandboxSpec), "expected a SandboxSpec")
     statement = source.task_markdown_builder(task) if source.task_markdown_builder else task.prompt
     prompts = [statement]

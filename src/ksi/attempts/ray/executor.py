@@ -4,7 +4,6 @@ import itertools
 import logging
 import math
 import time
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,12 +18,13 @@ from ksi.attempts.ray import worker
 from ksi.attempts.ray.rpc import RequestHandler, RpcBroker
 from ksi.attempts.ray.uploads import Upload, Uploader
 from ksi.attempts.ray.worker import Needs, WorkerSetup
+from ksi.config.settings import GenerationConfig
 from ksi.errors import Cancelled, KsiError, SandboxUnavailable, TransientError
 from ksi.llm.chat import ChatModel
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.protocols import AttemptControl
-from ksi.tasks.registry import source_of
+from ksi.tasks.registry import environment_of
 from ksi.tasks.starting import origin_of
 from ksi.text import describe
 from ksi.workspace.trees import Blobs, BlobsInMemory
@@ -38,7 +38,7 @@ _POLL_SEC = 1.0
 
 
 class RayExecutor:
-    """Runs each job on a worker, which rebuilds the runtime and the evaluator from `args`.
+    """Runs each job on a worker, which rebuilds the runtime and the evaluator from `config`.
 
     `source` names the task source. `given` holds the "runtime" or "evaluator" that came as an
     object, and is pickled instead.
@@ -46,7 +46,7 @@ class RayExecutor:
 
     def __init__(
         self,
-        args: Namespace,
+        config: GenerationConfig,
         source: str,
         given: dict[str, object],
         model: ChatModel | None,
@@ -56,9 +56,9 @@ class RayExecutor:
     ) -> None:
         self._may_grow = may_grow
         self._model = model
-        self._args = args
+        self._config = config
         self._uploader = Uploader()
-        self._setup = ray.put(WorkerSetup.of(args, source, given, model, tasks, self._uploader))
+        self._setup = ray.put(WorkerSetup.of(config, source, given, model, tasks, self._uploader))
         self._serve: Any = ray.remote(max_retries=0)(worker.serve)
         self._broker: Any = (
             ray.remote(RpcBroker)
@@ -119,7 +119,7 @@ class RayExecutor:
         log.warning("%s; such tasks wait until the cluster grows", problem)
 
     def _uploads(self, task: TaskSpec) -> list[Upload]:
-        environment = source_of(task).environment(task, self._args)
+        environment = environment_of(task, self._config)
         origin, folder = origin_of(environment), environment.starting_folder()
         others = self._uploader.upload(it for it in environment.host_paths() if it != folder)
         return (

@@ -4,7 +4,6 @@ import atexit
 import pickle
 import sys
 import uuid
-from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,16 +13,16 @@ from typing import Any, NamedTuple
 from ray import cloudpickle
 
 from ksi.attempts.executor import LocalExecutor
-from ksi.attempts.factories import choose_runtime, close_runtime, make_evaluator
+from ksi.attempts.factories import close_runtime, make_evaluator, make_runtime, wrapped_for
 from ksi.attempts.jobs import AttemptJob, GradeJob
 from ksi.attempts.ray.rpc import ModelFacts, RemoteControl, RemoteModel, portable
 from ksi.attempts.ray.uploads import Upload, Uploader, download, relocated, upload_together
-from ksi.config.settings import GenerationConfig, ModelSettings
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosts import HOSTS
-from ksi.llm.settings import provider_environment
+from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_plugins
@@ -32,7 +31,7 @@ from ksi.runtime.registry import RUNTIMES
 from ksi.sandbox.base import SandboxSpec
 from ksi.sandbox.containers import DEFAULT_MEMORY_MB
 from ksi.tasks.environment import GradesApart
-from ksi.tasks.registry import TASK_SOURCES
+from ksi.tasks.registry import TASK_SOURCES, environment_of
 from ksi.tasks.starting import ORIGIN_KEYS
 from ksi.text import describe
 from ksi.text.redaction import register_secret
@@ -54,7 +53,7 @@ class WorkerSetup:
     """
 
     id: str
-    args: Namespace
+    flags: dict[str, Any]
     source: str
     uploads: list[Upload]
     specs: list[tuple[int, str, bytes]]
@@ -65,7 +64,7 @@ class WorkerSetup:
     @classmethod
     def of(
         cls,
-        args: Namespace,
+        config: GenerationConfig,
         source: str,
         given: dict[str, object],
         model: ChatModel | None,
@@ -73,18 +72,21 @@ class WorkerSetup:
         uploader: Uploader,
     ) -> "WorkerSetup":
         sources = {source, *(task.metadata.get("task_source") for task in tasks)}
-        runtime = None if "runtime" in given else RUNTIMES.get(args.runtime)
-        evaluator = None if "evaluator" in given else EVALUATORS.get(args.evaluator)
+        runtime = None if "runtime" in given else RUNTIMES.get(config.runtime)
+        evaluator = None if "evaluator" in given else EVALUATORS.get(config.evaluator)
         used: list[Any] = [*filter(None, [*map(TASK_SOURCES.resolve, sources), runtime, evaluator])]
         return cls(
             id=uuid.uuid4().hex,
-            args=args,
+            flags=config.flags(),
             source=source,
-            uploads=[*_plugin_uploads(args.plugin), *uploader.upload(_option_paths(used, args))],
+            uploads=[
+                *_plugin_uploads(config.plugin),
+                *uploader.upload(_option_paths(used, config)),
+            ],
             specs=list(_pickled_specs(used)),
             objects={seam: _pickled(seam, component) for seam, component in given.items()},
             model=ModelFacts.of(model) if model else None,
-            provider_env=provider_environment(ModelSettings.of(args))
+            provider_env=provider_environment(ModelSettings.of(config))
             if runtime and not runtime.takes_model
             else {},
         )
@@ -92,8 +94,8 @@ class WorkerSetup:
     def build(self, control: RemoteControl) -> LocalExecutor:
         for host in HOSTS.values():
             register_secret(self.provider_env.get(host.key_variable))
-        args = Namespace(**relocated(vars(self.args), download(self.uploads)))
-        load_plugins(args.plugin)
+        config = GenerationConfig.from_flags(relocated(self.flags, download(self.uploads)))
+        load_plugins(config.plugin)
         for position, name, pickled in self.specs:
             registry = _REGISTRIES[position]
             own = registry.resolve(name)
@@ -101,19 +103,16 @@ class WorkerSetup:
                 registry.register(pickle.loads(pickled), replace=True)
         given = {seam: pickle.loads(pickled) for seam, pickled in self.objects.items()}
         model = RemoteModel(control, self.model) if self.model else None
-        source = TASK_SOURCES.get(self.source)
-        return LocalExecutor(
-            GenerationConfig.from_args(args),
-            given.get("runtime")
-            or choose_runtime(args, self.provider_env, source=source, model=model),
-            given.get("evaluator") or make_evaluator(args.evaluator, args),
-            model,
-        )
+        if (runtime := given.get("runtime")) is None:
+            runtime = make_runtime(config.runtime, config, self.provider_env, model)
+            runtime = wrapped_for(TASK_SOURCES.get(self.source), runtime, config)
+        evaluator = given.get("evaluator") or make_evaluator(str(config.evaluator), config)
+        return LocalExecutor(config, runtime, evaluator, model)
 
 
-def _option_paths(specs: Iterable[Any], args: Namespace) -> list[Path]:
+def _option_paths(specs: Iterable[Any], config: GenerationConfig) -> list[Path]:
     names = [option.name for spec in specs for option in spec.options if option.parser is Path]
-    return [Path(value) for name in names if (value := getattr(args, name, None))]
+    return [Path(value) for name in names if (value := config.options.get(name))]
 
 
 def _plugin_uploads(plugins: Iterable[str]) -> Iterator[Upload]:
@@ -200,7 +199,7 @@ def _local(task: TaskSpec, uploads: list[Upload]) -> TaskSpec:
 
 
 def _needs(executor: LocalExecutor, task: TaskSpec) -> tuple[Needs, Needs]:
-    spec = executor.environment_of(task).sandbox_spec()
+    spec = environment_of(task, executor.config).sandbox_spec()
     evaluator = executor.evaluator
     for_grading = evaluator.sandbox_spec(task) if isinstance(evaluator, GradesApart) else spec
     return _needs_of(spec, executor.config), _needs_of(for_grading, executor.config)

@@ -18,7 +18,7 @@ from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
 from ksi.memory.tasks import StoredTask
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.run import Run
-from ksi.tasks.registry import source_of
+from ksi.tasks.registry import environment_of, source_of
 from ksi.text import well_formed
 from ksi.text.redaction import scrub
 
@@ -119,7 +119,7 @@ class GenerationState:
         It is in force before anything is learned, so it is tried and measured with the rest.
         """
         run = self.run
-        environments = (run.components.environment_of(run.tasks[each]) for each in self.attempts)
+        environments = (environment_of(run.tasks[each], run.config) for each in self.attempts)
         known = {tuple(each.commands().items()) for each in environments}
         if len(known) == 1 and (commands := dict(known.pop())):
             self.commit("commands", [commands_lesson(commands, self.generation)])
@@ -140,11 +140,11 @@ class GenerationState:
 def _background(run: Run, task: TaskSpec) -> str:
     hint = source_of(task).distill_domain_hint
     texts = [hint() if callable(hint) else hint, run.config.background]
-    return "\n".join(filter(None, [*texts, run.components.environment_of(task).background()]))
+    return "\n".join(filter(None, [*texts, environment_of(task, run.config).background()]))
 
 
 def _reference(run: Run, task: TaskSpec) -> str:
-    environment = run.components.environment_of(task)
+    environment = environment_of(task, run.config)
     text = environment.reference_text(with_solution=run.config.learn_from_references)
     return scrub(well_formed(text)).strip()
 

@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from ksi.config.settings import GenerationConfig
-from ksi.errors import InputError, StoreError
+from ksi.errors import InputError
 from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
-from ksi.memory.store import Experiment, Store
+from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
 from ksi.orchestrator.setup.holdouts import validation_ids
@@ -21,19 +19,14 @@ from ksi.text import counted
 log = logging.getLogger(__name__)
 
 
-def selection_for(tasks: Sequence[TaskSpec], config: GenerationConfig) -> Selection:
-    """The tasks that a run has, be it new or resumed."""
-    path = config.knowledge_db_path
-    if config.resume and path and Path(path).exists():
-        # What is wrong with a store is said when the run opens it.
-        with suppress(StoreError), Store(path, writable=False) as store:
-            experiment = store.find(config.experiment_name)
-            if experiment and experiment.is_running_or_has_work:
-                return selection_of(experiment, _as_first_read(experiment, tasks), config)
-    if config.add_tasks and not config.resume:
-        raise InputError(
-            "--add-tasks needs --resume, and the name of the experiment to add them to"
-        )
+def selection_for(
+    tasks: Sequence[TaskSpec], config: GenerationConfig, earlier: Experiment | None
+) -> Selection:
+    """Return the tasks of a new run, or of one that resumes the experiment `earlier`."""
+    if not tasks:
+        return Selection([], [])
+    if earlier:
+        return _selection_of(earlier, _as_first_read(earlier, tasks), config)
     return select_tasks(tasks, config)
 
 
@@ -55,7 +48,7 @@ def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Sequenc
     return [kept.get(task.id, task) for task in tasks]
 
 
-def selection_of(
+def _selection_of(
     experiment: Experiment, tasks: Sequence[TaskSpec], config: GenerationConfig
 ) -> Selection:
     """Split the tasks as the store has them, since with added tasks a fraction draws others."""

@@ -13,7 +13,7 @@ from typing import Any
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, StoreError
 from ksi.files.outputs import check_safe_to_overwrite, is_foreign, is_inside
-from ksi.memory.store import Store, candidate_names, default_store_path
+from ksi.memory.store import Experiment, Store, candidate_names, default_store_path
 from ksi.models import TaskSpec
 from ksi.orchestrator.options import all_options, named_files
 
@@ -47,6 +47,28 @@ def with_store(config: GenerationConfig, folder: str | Path = ".") -> Iterator[G
             if config.resume or (reserved and _is_free(path)):
                 yield replace(config, experiment_name=name, knowledge_db_path=path)
                 return
+
+
+@contextmanager
+def experiment_to_resume(config: GenerationConfig) -> Iterator[Experiment | None]:
+    """Yield the experiment that the run goes on with, only to be read.
+
+    Scripts pass `--resume` from their first run on, and that run starts a new experiment.
+    """
+    name, path = config.experiment_name, config.knowledge_db_path
+    if config.add_tasks and not config.resume:
+        raise InputError(
+            "--add-tasks needs --resume, and the name of the experiment to add them to"
+        )
+    if not (config.resume and path and Path(path).exists()):
+        yield None
+        return
+    with Store(path, writable=False) as store:
+        experiment = store.find(name)
+        if experiment is None and (others := store.experiments()):
+            names = ", ".join(each.name for each in others)
+            raise InputError(f"no experiment {name!r} to resume; there is: {names}")
+        yield experiment if experiment and experiment.is_running_or_has_work else None
 
 
 def name_to_resume(
@@ -137,7 +159,7 @@ def _remove_if_empty(folders: list[Path]) -> None:
 
 
 def check_destinations(config: GenerationConfig, tasks: Sequence[TaskSpec] = ()) -> None:
-    options, args = all_options(), vars(config.to_args())
+    options, args = all_options(), config.flags()
     for name, value in args.items():
         if not (value and name in options and options[name].output):
             continue

@@ -67,7 +67,7 @@ def common_settings(config: GenerationConfig, model: ChatModel | None) -> dict[s
 
 def args_of(config: GenerationConfig) -> dict[str, Any]:
     """The options as JSON, without the name and password that a URL may hold."""
-    args = vars(config.to_args())
+    args = config.flags()
     for name in ("base_url", "knowledge_base_url"):
         args[name] = args[name] and without_credentials(args[name])
     args["api_key_command"] = args["api_key_command"] and scrub(args["api_key_command"])

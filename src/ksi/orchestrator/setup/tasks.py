@@ -3,18 +3,18 @@
 import json
 import logging
 import os
-from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, WorkspaceError
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask, stored_tree
 from ksi.models import EXAMPLE_KEY, TaskSpec
 from ksi.tasks.environment import TaskEnvironment
-from ksi.tasks.registry import source_of
+from ksi.tasks.registry import environment_of, source_of
 from ksi.tasks.selection import Selection
 from ksi.tasks.starting import ORIGIN_KEYS, hidden_by_folder, origin_of
 from ksi.text import clip, digest, listed, without_attachments
@@ -116,7 +116,10 @@ def check_count(selection: Selection) -> None:
 
 
 def describe_tasks(
-    selection: Selection, args: Namespace, database: Database, earlier: Experiment | None = None
+    selection: Selection,
+    config: GenerationConfig,
+    database: Database,
+    earlier: Experiment | None = None,
 ) -> list[StoredTask]:
     """Store each task's content as blobs, and return the rows that point to them.
 
@@ -126,10 +129,9 @@ def describe_tasks(
     holdout_ids = {task.id for task in selection.holdout}
     described = []
     for position, task in enumerate(selection.tasks):
-        source = source_of(task)
-        environment = source.environment(task, args)
+        environment = environment_of(task, config)
         files = _store_files(environment, starting_files)
-        builder, spec = source.task_markdown_builder, _as_json(task)
+        builder, spec = source_of(task).task_markdown_builder, _as_json(task)
         described.append(
             StoredTask(
                 id=task.id,

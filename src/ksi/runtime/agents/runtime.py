@@ -14,6 +14,7 @@ from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosted import HostedModel
+from ksi.llm.settings import ModelSettings
 from ksi.models import TaskSpec
 from ksi.runtime.agents.recipe import Recipe
 from ksi.runtime.agents.session import CommandLineSession, InstalledAgent, open_session
@@ -62,9 +63,7 @@ class CommandLineRuntime(ResumableRuntime):
     @cached_property
     def model(self) -> HostedModel:
         """The run's model, if it shares a protocol with the agent. The proxy does not translate."""
-        model = self._given_model or build_model(
-            self._config.agent_model_settings, self._provider_env
-        )
+        model = self._given_model or build_model(ModelSettings.of(self._config), self._provider_env)
         spoken = model.client.host.protocols if isinstance(model, HostedModel) else ()
         if isinstance(model, HostedModel) and set(spoken) & set(self._recipe.protocols):
             return model
