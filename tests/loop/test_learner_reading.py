@@ -6,7 +6,7 @@ from support.loop_rig import Evaluator, Runtime, failed, run_loop, tasks_named
 import ksi
 from ksi.knowledge.cases import Case
 from ksi.knowledge.reading import render_cases
-from ksi.memory.records import VisibleAttempt
+from ksi.memory.records import VisibleAttempt, VisibleStep
 from ksi.models import RuntimeResult
 from ksi.testing import ScriptedModel
 
@@ -135,6 +135,24 @@ def test_a_short_case_costs_little_more_than_its_three_lines():
     )
     text = render_cases([Case(attempt, "2 + 2?")], 1_000).text
     assert text == "--- Attempt 1: not solved\nTask: 2 + 2?\nAnswer: 5\nFeedback: It is 4."
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_repeated_traceback_is_read_once_and_a_file_that_a_win_printed_in_brief(numbered):
+    def case(name, solved):
+        listing = "\n".join(f"line {number} of {name}" for number in range(900))
+        step = VisibleStep(tool="bash", action=f"cat {name}", printed=listing)
+        feedback = "A long traceback. " * 20 + f"\n\n{name} took a second"
+        about = {"task_id": name, "score": solved, "solved": solved, "feedback": feedback}
+        return Case(VisibleAttempt(generation=1, steps=(step,), **about), name)
+
+    text = render_cases([case("a", True), case("b", False)], 100_000, numbered=numbered).text
+
+    assert text.count("A long traceback.") == 20
+    assert ("[the same as [1]]" if numbered else "as in Attempt 1, grader feedback]") in text
+    assert all(each in text for each in ("b took", "line 0 of a", "line 899 of a", "line 450 of b"))
+    assert "line 450 of a" not in text and text.count("left out") == 1
+    assert "each later turn read again: 1 (about " in text
 
 
 @pytest.mark.parametrize("strategy", ["knowledge", "direct"])

@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from ksi.knowledge.cases import Case
 from ksi.knowledge.limits import interleaved, take
 from ksi.memory.records import VisibleAttempt, VisibleStep
-from ksi.text import clip, counted, listed, without_attachments
+from ksi.text import clip, counted, estimate_tokens, listed, without_attachments
 
 TASK, FEEDBACK, ANSWER = "task", "grader feedback", "final answer"
 LONGEST_EXCERPT = 2_000
@@ -42,19 +42,19 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Excerpts:
-    """The excerpts of a task or an attempt, `in_order` of reading and `by_interest`."""
+    """The excerpts of a task or an attempt `in_order`, and those worth reading `by_interest`."""
 
     in_order: Sequence[Excerpt]
     by_interest: Sequence[Excerpt]
 
     @property
     def size(self) -> int:
-        return sum(map(_size, self.in_order))
+        return sum(map(_size, set(self.by_interest)))
 
     def within(self, limit: int) -> set[Excerpt]:
         """Return all of them if they fit, and else leave room to say what is left out."""
         if self.size <= limit:
-            return set(self.in_order)
+            return set(self.by_interest)
         ranked = dict.fromkeys(self.by_interest)
         return set(take(ranked, limit - _GAP_CHARS, lambda each: _size(each) + _GAP_CHARS // 2))
 
@@ -68,7 +68,10 @@ def text_excerpts(origin: str, text: str, size: int) -> Excerpts:
 def attempt_excerpts(
     case: Case, given: Sequence[Excerpt], size: int, *, feedback_first: bool
 ) -> Excerpts:
-    """Split an attempt into pieces of at most `size`. `given` is what its prompts alone held."""
+    """Split an attempt into pieces of at most `size`. `given` is what its prompts alone held.
+
+    Where it is solved, the middle of a long output explains no failure, and is not worth reading.
+    """
     if (attempt := case.attempt) is None:
         return Excerpts((), ())
     step_size = min(size, _STEP_CHARS)
@@ -78,9 +81,10 @@ def attempt_excerpts(
     diff = diff_excerpts(attempt.diff, step_size)
     news = split("since the last attempt", _changes_since(attempt, case.previous), step_size)
     reference = split("reference solution", case.reference, step_size)
-    steps = step_excerpts(attempt.steps, step_size)
+    steps = step_excerpts(attempt.steps, step_size, in_brief=case.solved)
+    only_ends = case.solved and len(attempt.feedback) > _LONG_OUTPUT
     parts = [
-        _from_both_ends(feedback),
+        _from_both_ends(feedback)[: 2 if only_ends else None],
         answer,
         diff,
         steps.by_interest,
@@ -96,12 +100,20 @@ def attempt_excerpts(
     return Excerpts(in_order, by_interest)
 
 
-def step_excerpts(steps: Sequence[VisibleStep], size: int) -> Excerpts:
-    """Split the steps. The start and the end of each matter more than the middle of any."""
+def step_excerpts(steps: Sequence[VisibleStep], size: int, *, in_brief: bool = False) -> Excerpts:
+    """Split the steps. The start and the end of each matter more than the middle of any.
+
+    `in_brief` leaves out the middle of each long output of a step that did not fail.
+    """
     pieces = [split(name, text, size) for name, text in _step_texts(steps)]
-    ranked = [pieces[position] for position in _by_interest(steps)]
-    ends = (each for step in ranked for each in step[:1] + step[-1:])
-    return Excerpts(list(chain(*pieces)), list(dict.fromkeys(chain(ends, *ranked))))
+    order = _by_interest(steps)
+    ends = (each for at in order for each in pieces[at][:1] + pieces[at][-1:])
+    whole = (pieces[at] for at in order if not (in_brief and _is_bulk_output(steps[at])))
+    return Excerpts(list(chain(*pieces)), list(dict.fromkeys(chain(ends, *whole))))
+
+
+def _is_bulk_output(step: VisibleStep) -> bool:
+    return not step.failed and len(step.printed) > max(_LONG_OUTPUT, 2 * len(step.action))
 
 
 def diff_excerpts(diff: str, size: int) -> list[Excerpt]:
@@ -146,14 +158,17 @@ def cost_in_words(attempt: VisibleAttempt | None) -> str:
         return ""
     numbered = [(number, step) for number, step in enumerate(attempt.steps, 1) if step.tool]
     first_seen = {(step.action, step.printed): number for number, step in reversed(numbered)}
-    kinds = {
+    longest_first = sorted(numbered, key=lambda each: -len(each[1].printed))
+    kinds: dict[str, Sequence[object]] = {
         "failed": [number for number, step in numbered if step.failed],
         "searched for files or text": [number for number, step in numbered if _searches(step)],
         "repeated an earlier one": [
             number for number, step in numbered if first_seen[step.action, step.printed] < number
         ],
         "printed long output, which each later turn read again": [
-            number for number, step in numbered if len(step.printed) > _LONG_OUTPUT
+            f"{number} (about {estimate_tokens(step.printed):,} tokens)"
+            for number, step in longest_first
+            if len(step.printed) > _LONG_OUTPUT
         ],
     }
     amounts = {"token": attempt.tokens, "turn": attempt.turns, "tool call": len(numbered)}

@@ -24,6 +24,7 @@ from ksi.memory.records import Evidence, Post
 
 POST = "post"
 _SHORTEST_EXCERPT, _EXCERPTS_IN_A_BUDGET = 100, 16
+_SHORTEST_REPEAT = 200
 _PLAIN_LABELS = {FEEDBACK: "Feedback", ANSWER: "Answer"}
 
 
@@ -60,7 +61,6 @@ def render_cases(
     """
     size = excerpt_size(budget)
     names = names or [f"Attempt {number}" for number in range(1, len(cases) + 1)]
-    headings = [_heading(name, case) for name, case in zip(names, cases, strict=True)]
     templates, given = _split_prompts(cases, size)
     template, statements = split_template([case.statement for case in cases])
     if template:
@@ -71,14 +71,14 @@ def render_cases(
         attempt_excerpts(case, own, size, feedback_first=numbered)
         for case, own in zip(cases, given, strict=True)
     ]
-    room = budget - sum(len(heading) + 2 for heading in headings)
+    room = budget - sum(len(heading) + 2 for heading in map(_heading, names, cases))
     kept = _fitting([*templates, *tasks], attempts, room, attempt_budget or room)
 
     writer = _Writer(kept, cases)
     blocks = ["\n".join(writer.lines(each)) for each in templates]
-    for case, heading, task, attempt in zip(cases, headings, tasks, attempts, strict=True):
+    for case, name, task, attempt in zip(cases, names, tasks, attempts, strict=True):
         lines = [
-            heading,
+            writer.heading(name, case),
             *writer.lines(task, case if number_all else None),
             *writer.lines(attempt, case if numbered else None),
             *writer.posts(case, post_budget // len(cases), numbered=number_all),
@@ -118,12 +118,19 @@ class _Writer:
         self.evidence: list[Evidence] = []
         self._kept = kept
         self._numbers: dict[tuple[str | None, str], int] = {}
+        self._case_name = ""
+        self._first_seen: dict[str, str] = {}
         self._cited_by = {
             (each.task_id, each.quote): each.post_id
             for case in cases
             for post in case.posts
             for each in post.evidence
         }
+
+    def heading(self, name: str, case: Case) -> str:
+        """Begin a case. From here on, a long excerpt that recurs is only referred to."""
+        self._case_name = name
+        return _heading(name, case)
 
     def lines(self, excerpts: Excerpts, source: Case | None = None) -> Iterator[str]:
         """Write the kept excerpts and the gaps.
@@ -139,7 +146,7 @@ class _Writer:
                     yield from self._numbered_pieces(list(pieces), source)
                 else:
                     label = _PLAIN_LABELS.get(origin, origin[0].upper() + origin[1:])
-                    text = "".join(each.text for each in pieces).rstrip()
+                    text = "".join(self._once(each.text, origin) for each in pieces).rstrip()
                     yield f"{label}:\n{text}" if "\n" in text else f"{label}: {text}"
 
     def posts(self, case: Case, limit: int, *, numbered: bool) -> Iterator[str]:
@@ -190,7 +197,18 @@ class _Writer:
     def _numbered(self, evidence: Evidence, gap: str = " ") -> str:
         self.evidence.append(evidence)
         self._numbers[evidence.task_id, evidence.quote] = len(self.evidence)
-        return f"[{len(self.evidence)}] ({evidence.origin or 'quoted'}){gap}{evidence.quote}"
+        number = f"[{len(self.evidence)}]"
+        text = self._once(evidence.quote, evidence.origin, number)
+        return f"{number} ({evidence.origin or 'quoted'}){gap}{text}"
+
+    def _once(self, text: str, origin: str, number: str = "") -> str:
+        """Return the text, or where to find it if it is long and was written before."""
+        if len(text) < _SHORTEST_REPEAT or origin == TASK or not self._case_name:
+            return text
+        if first := self._first_seen.get(text):
+            return f"[the same as {first}]" + text[len(text.rstrip()) :]
+        self._first_seen[text] = number or f"in {self._case_name}, {origin}"
+        return text
 
 
 def _is_about(evidence: Evidence, post: Post) -> bool:
