@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from support.checkouts import commit
+from support.model_server import ModelServer
 
 from ksi.cli import main
 from ksi.experiments.mining.functions import functions_in, without_bodies
@@ -73,6 +74,23 @@ def test_todays_code_gives_tasks_whose_sandbox_lacks_the_removed_code(capsys):
     assert purpose in undone["mined"]["commands"]
     assert main(["validate", "--tasks-path=tasks.jsonl"]) == 0
     assert len([*Path("cache").glob("ksi/setup/*/home")]) == 1
+
+
+def test_what_most_fixes_change_besides_code_becomes_a_lesson_while_it_is_there():
+    for number in range(6):
+        files = {f"part{number}.txt": "", f"tests/test_{number}.txt": "", "NEWS.md": str(number)}
+        files |= {f"changes/{number}.fix": ""} | ({"docs/rare.md": ""} if number == 3 else {})
+        commit("app", files)
+    mine("--at-head", "--max-tasks=1", setup="")
+    assert tasks()[0]["mined"]["companions"] == {"NEWS.md": "6 of 7", "changes/": "6 of 7"}
+    with ModelServer(lambda asked: {"operations": []} if asked.schema else "Done.") as server:
+        flags = [*server.flags(), "--generations=1", "--improvement-strategy=direct"]
+        assert main(["run", "tasks.jsonl", "--skip-task-check", *flags]) == 0
+
+    assert main(["export", "--agents-md=app/AGENTS.md"]) == 0
+    assert "usually update `NEWS.md` and `changes/`" in Path("app/AGENTS.md").read_text()
+    Path("app/NEWS.md").unlink()
+    assert main(["lessons", "check", "app/AGENTS.md"]) == 1
 
 
 def test_too_few_commits_are_made_up_with_tasks_that_share_no_function():

@@ -59,7 +59,10 @@ def script(asked):
 def server(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
     files = {"CHANGES.md": "", "limits.txt": "3", "CONTRIBUTING.md": "Sign your commits."}
-    files |= {"Makefile": "lint:\n\t@true\n", ".github/workflows/ci.yml": "run: the CI step"}
+    workflow = "on: {}\njobs: {{one: {{steps: [uses: an-action, run: the {} step]}}}}".format
+    files |= {"Makefile": "lint:\n\t@true\n", ".github/workflows/broken.yml": "pull_request: ["}
+    files[".github/workflows/ci.yml"] = workflow("pull_request", "CI")
+    files[".github/workflows/publish.yml"] = workflow("release", "upload")
     for name in ("ant", "bee", "cat", "dog"):
         files |= {f"{name}.py": module(name), f"test_{name}.py": TEST.format(name)}
     commit("repo", files | {"dog.py": "def f():\n    return 0\n", "test_dog.py": ""})
@@ -79,7 +82,7 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
     read = next(it.text for it in server.requests if schema_name(it) == "Distillation")
     for text in ("already mended", "Sign your commits.", "the CI step", "+- Dogs work"):
         assert text in read
-    assert "value_of_dog" not in read
+    assert not any(text in read for text in ("value_of_dog", "an-action", "upload"))
 
     def checks_paid_for(*command, status=0):
         before = len(server.requests)
@@ -100,7 +103,7 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
     assert f"```text\n{RULE}\n```" in request
     assert "\n  - Lint: `make lint`\n" in exported
     said, hidden = capsys.readouterr().out, [it.name for it in Path("repo").glob(".*.json")]
-    assert len(hidden) == 3
+    assert len(hidden) == 2
     assert all(f"{name}: " in said for name in hidden)
 
     shutil.rmtree("runtime_state")
@@ -112,6 +115,9 @@ def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server
     assert [checks_paid_for(*check, status=1) for _ in range(2)] == [1, 0]
     assert not any("gone.py" in it.read_text() for it in Path("repo/kept").glob("*.md"))
     assert checks_paid_for("lessons", "check", "repo/kept", status=1) == 1
+    assert checks_paid_for("export", "--knowledge-db-path=repo/kept", "--text=served.txt") == 0
+    assert "CHANGES.md" in Path("served.txt").read_text()
+    assert "limits.txt" not in Path("served.txt").read_text()
     Path("repo/Makefile").unlink()
     capsys.readouterr()
     assert checks_paid_for(*check, status=1) == 0

@@ -11,7 +11,7 @@ from ksi.knowledge.formats.bundle import write_bundle
 from ksi.knowledge.formats.folder import write_folder
 from ksi.knowledge.formats.instructions import write_section
 from ksi.knowledge.formats.skill import write_skill
-from ksi.knowledge.formats.sources import sources_path
+from ksi.knowledge.formats.sources import record_path
 from ksi.knowledge.formats.text import write_text
 from ksi.knowledge.versions import ExportOptions
 from ksi.report.export import (
@@ -53,7 +53,7 @@ def add_export_flags(parser: ArgumentParser) -> None:
         parser.add_argument(flag, dest=flag, type=Path, metavar=metavar, help=help)
     help = "with --agents-md: the evidence for its change, as Markdown"
     parser.add_argument("--pull-request", type=Path, metavar="FILE", help=help)
-    help = "the checkout to check the lessons against (default: that of the tasks)"
+    help = "the checkout to check the lessons against (default: that of the tasks or the export)"
     parser.add_argument("--repo", type=Path, metavar="DIR", help=help)
     add_version_flag(parser)
     parser.add_argument("--step", metavar="NAME", help="with --text: that of one step")
@@ -84,7 +84,9 @@ def export_command(args: Namespace) -> int:
         request = args.pull_request and PullRequest.begin(experiment, args.pull_request, wanted)
         exports = [path for flag, path in wanted.items() if flag in _LESSON_FORMATS]
         to_check = [] if args.no_check else exports
-        checked = checked_for_export(experiment, chosen, to_check, args.repo)
+        checked = checked_for_export(
+            experiment or Path(source).expanduser(), chosen, to_check, args.repo
+        )
         chosen = checked.version
         for flag, path in wanted.items():
             if flag in _LESSON_FORMATS:
@@ -93,7 +95,7 @@ def export_command(args: Namespace) -> int:
                 assert experiment
                 account = _ATTEMPT_FORMATS[flag][2](experiment, path, options)
             say(f"Wrote {path}: {account}")
-        _write_beside(wanted, checked.claims)
+        _write_beside(exports, checked.claims)
         if request:
             request.write(chosen.lessons, options, checked.stale)
             say(f"Wrote {request.path}: the evidence for a pull request")
@@ -102,16 +104,13 @@ def export_command(args: Namespace) -> int:
     return 0
 
 
-def _write_beside(wanted: dict[str, Path], claims: Claims | None) -> None:
-    """Write the claims, and name each hidden file that belongs with an export."""
-    for flag, path in wanted.items():
-        if flag in ("--text", "--agents-md") and sources_path(path).exists():
-            say(f"Wrote {sources_path(path)}: the tasks behind {path.name}, for ksi trial")
-        if claims and flag in _LESSON_FORMATS:
+def _write_beside(exports: list[Path], claims: Claims | None) -> None:
+    """Write the claims, and name the hidden file that belongs with each export."""
+    for path in exports:
+        if claims:
             claims.write_beside(path)
-            say(
-                f"Wrote {Claims.path_beside(path)}: what the lessons rest on, for ksi lessons check"
-            )
+        if record_path(path).exists():
+            say(f"Wrote {record_path(path)}: where the lessons come from; keep it with {path.name}")
 
 
 def _destinations(args: Namespace) -> dict[str, Path]:

@@ -4,6 +4,7 @@ Code settles whether a lesson's files are there and its commands work. A model r
 if they have changed since the lesson was learned or last checked.
 """
 
+import json
 import logging
 import re
 import shlex
@@ -11,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -20,8 +21,8 @@ from ksi.errors import InputError, ProviderConfigError, WorkspaceError
 from ksi.eval.feedback import feedback_from
 from ksi.eval.reports import read_report
 from ksi.files.inputs import read_json, read_text
-from ksi.files.outputs import replacing
 from ksi.knowledge.formats import read_lessons
+from ksi.knowledge.formats.sources import record_path, update_record
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.privacy import task_hash
 from ksi.knowledge.versions import LessonVersion
@@ -41,6 +42,7 @@ from ksi.sandbox.toolchains import toolchains_for
 from ksi.tasks.protection import matches
 from ksi.text import clip, digest
 from ksi.text.redaction import scrub
+from ksi.workspace.checkouts import root_of
 from ksi.workspace.starting import starting_tree
 from ksi.workspace.trees import Origin, Tree, files_of
 
@@ -73,19 +75,14 @@ class Claim(BaseModel):
 class Claims(BaseModel):
     """What stands beside an export, so that it can be checked later without its experiment."""
 
-    generator: Literal["ksi lessons check"] = "ksi lessons check"
     setup: str | None = None
     image: str | None = None
     model: str | None = None
     claims: dict[str, Claim] = {}
 
-    @staticmethod
-    def path_beside(export: Path) -> Path:
-        return export.absolute().with_name(f".{export.absolute().name}.ksi.json")
-
     @classmethod
     def beside(cls, export: Path) -> "Claims":
-        if not (path := cls.path_beside(export)).exists():
+        if not (path := record_path(export)).exists():
             return cls()
         try:
             return cls.model_validate(read_json(path))
@@ -93,8 +90,7 @@ class Claims(BaseModel):
             raise InputError(f"{path} is damaged. Delete it, and export again") from error
 
     def write_beside(self, export: Path) -> None:
-        with replacing(self.path_beside(export)) as file:
-            file.write(scrub(self.model_dump_json(indent=1, exclude_none=True)) + "\n")
+        update_record(export, json.loads(scrub(self.model_dump_json())))
 
 
 @dataclass(frozen=True)
@@ -179,10 +175,10 @@ def claims_in(export: Path, recorded: Claims) -> dict[str, Claim]:
         return claims_of(read_lessons(export).lessons.lessons, recorded.claims)
     files = sorted(export.rglob("*.md")) if export.is_dir() else [export]
     words = _letters("".join(map(read_text, files)))
-    if not Claims.path_beside(export).exists():
+    if not recorded.claims:
         raise InputError(
-            f"{Claims.path_beside(export)} is missing, which says what the lessons of {export} "
-            "rest on. ksi export writes it for lessons about a repository: keep the two together"
+            f"nothing says what the lessons of {export} rest on. For lessons about a repository, "
+            f"ksi export writes that into {record_path(export)}: keep the two together"
         )
     return {
         key: it for key, it in recorded.claims.items() if it.text and _letters(it.text) in words
@@ -215,29 +211,57 @@ class Checked:
 
 
 def checked_for_export(
-    experiment: Experiment | None, version: LessonVersion, exports: list[Path], repo: Path | None
+    source: Experiment | Path, version: LessonVersion, exports: list[Path], repo: Path | None
 ) -> Checked:
-    """Leave out what is untrue of the tasks' checkout, or of `repo`.
+    """Leave out what is untrue of the checkout. Lessons that are not about one all stay.
 
-    `exports` are the destinations. Lessons that were not learned on one repository all stay.
+    Args:
+        source: The experiment, or the folder or bundle, that holds the lessons.
+        version: The lessons.
+        exports: The destinations.
+        repo: The checkout. By default it is that of the experiment's tasks, or else the one that
+            holds a destination or the source.
     """
-    if not (experiment and exports and (task := _repository_task(experiment))):
-        return Checked(version)
-    lessons = version.lessons
     known = {key: it for each in exports for key, it in Claims.beside(each).claims.items()}
-    stored = stored_flags(experiment)
-    flags = {name: stored[name] for name in LESSON_CHECK_FLAGS if stored.get(name)}
-    flags["toolchains"] = [*flags.get("toolchains", ()), *task.metadata.get("toolchains", ())]
-    claims = Claims(
-        setup=task.metadata.get("setup"),
-        image=task.metadata.get("image"),
-        model=flags.get("knowledge_model") or flags.get("model"),
-        claims=claims_of(lessons.cross_task, known, experiment),
-    )
+    lessons = version.lessons.cross_task
+    if exports and isinstance(source, Path) and (repo or Claims.beside(source).claims):
+        claims = Claims.beside(source)
+        claims.claims = claims_of(lessons, claims.claims | known)
+        flags: dict[str, Any] = {"model": claims.model} if claims.model else {}
+        repo = repo or _checkout_holding([*exports, source])
+    elif exports and isinstance(source, Experiment) and (task := _repository_task(source)):
+        stored = stored_flags(source)
+        flags = {name: stored[name] for name in LESSON_CHECK_FLAGS if stored.get(name)}
+        flags["toolchains"] = [*flags.get("toolchains", ()), *task.metadata.get("toolchains", ())]
+        claims = Claims(
+            setup=task.metadata.get("setup"),
+            image=task.metadata.get("image"),
+            model=flags.get("knowledge_model") or flags.get("model"),
+            claims=claims_of(lessons, known, source),
+        )
+        repo = repo or Path(task.metadata["repo_path"])
+    else:
+        return Checked(version)
     if not claims.claims:
         return Checked(version)
-    config = complete(GenerationConfig.from_flags(flags))
-    findings = check(config, repo or Path(task.metadata["repo_path"]), claims)
+    findings = check(complete(GenerationConfig.from_flags(flags)), repo, claims)
+    return _with_findings(version, claims, findings, exports[0])
+
+
+def _checkout_holding(paths: Sequence[Path]) -> Path:
+    for path in paths:
+        folder = next(each for each in path.resolve().parents if each.is_dir())
+        if root := root_of(folder):
+            return root
+    raise InputError(
+        "these lessons are about a repository. Name its checkout with --repo, "
+        "or export them unchecked with --no-check"
+    )
+
+
+def _with_findings(
+    version: LessonVersion, claims: Claims, findings: Sequence[Finding], export: Path
+) -> Checked:
     for each in findings:
         if each.outcome == "unsettled":
             raise InputError(f"{each.lesson_id}: {each.reason}. To export it unread: --no-check")
@@ -246,7 +270,7 @@ def checked_for_export(
         log.warning("%s is left out, as untrue of today's code: %s", each.lesson_id, each.reason)
         claims.claims[each.lesson_id].text = claims.claims[each.lesson_id].conditions = ""
     reasons = {each.text: each.reason for each in stale.values()}
-    return Checked(_without(version, stale, exports[0]) if stale else version, reasons, claims)
+    return Checked(_without(version, stale, export) if stale else version, reasons, claims)
 
 
 def _without(version: LessonVersion, stale: dict[str, Finding], export: Path) -> LessonVersion:

@@ -16,7 +16,7 @@ BEGIN, END = "<!-- ksi:lessons:begin -->", "<!-- ksi:lessons:end -->"
 GENERATOR = "generator: ksi"
 MANIFEST, SOLUTIONS_INDEX = ".ksi-export.json", "solutions.json"
 LESSON_SETTINGS = ".ksi/settings.yaml"
-SOURCES_SUFFIX = ".ksi-sources.json"
+RECORD_SUFFIX = ".ksi.json"
 HEAD_BYTES = 8_192
 
 # How each kind of file starts. They allow for a formatter, and for the first release's forms.
@@ -26,7 +26,6 @@ _OPENINGS = {
     "result": rb'\{\r?\n"args": |\s*\{\s*"args":\s*\{.*"cross_task_forum_rounds"',
     "comparison": rb'\s*\{\s*"arms":\s*\[\s*(?:\],\s*"pairs"|\{\s*"name":[^{}]*"experiments")',
     "validation": rb'\s*\{\s*"tasks":\s*\[\s*\{[^{}]*"untouched_score"',
-    "claims": rb'\s*\{\s*"generator":\s*"ksi lessons check"',
     "csv": rb'"?experiment\W+generation\W+task_id\W+holdout\W+outcome',
     "report": rb"<!doctype html>.{0,2000} KSI report</title>",
     "lessons": rb"---(?=\s)(?:(?!\n---).)*?\s" + GENERATOR.encode() + rb"\s"
@@ -114,7 +113,7 @@ def exported_paths(paths: Collection[str], read: Callable[[str], bytes]) -> set[
         folder, name = posixpath.split(path)
         if name.endswith("-wal") and path.removesuffix("-wal") not in paths:
             found |= {path} if read(path).startswith(_SQLITE_LOG) else set()
-        elif name == MANIFEST or name.endswith(SOURCES_SUFFIX):
+        elif name == MANIFEST or (name.startswith(".") and name.endswith(RECORD_SUFFIX)):
             found |= {path, *(posixpath.join(folder, each) for each in listed_in(read(path)))}
         elif name == SOLUTIONS_INDEX and (solutions := _solution_folders(read(path))):
             inside = tuple(posixpath.join(folder, each, "") for each in solutions)

@@ -1,5 +1,6 @@
 """A user's own changes to an experiment's lessons. They hold from the next attempt on."""
 
+import shlex
 from collections.abc import Mapping
 
 from ksi.errors import InputError
@@ -39,6 +40,25 @@ def commands_lesson(commands: Mapping[str, str], generation: int) -> Lesson:
         reason="seen to work when the tasks were made",
         heading="Commands",
         commands=tuple(commands.values()),
+    )
+
+
+def companions_lesson(companions: Mapping[str, str], generation: int) -> Lesson:
+    """The lesson that names what real fixes change besides code, which no test would grade."""
+    paths = " and ".join(f"`{path}`" for path in companions)
+    counts = " and ".join(companions.values())
+    return Lesson(
+        id=lesson_id("companions", None, ""),
+        text=f"Fixes and features usually update {paths} in the same commit.",
+        kind="confirmed_constraints",
+        confidence="high",
+        pinned=True,
+        always=True,
+        generation=generation,
+        reason=f"seen in {counts} recent commits that changed code and tests",
+        heading="Conventions",
+        # Named as files, they would be read by a model again after every commit.
+        commands=tuple(f"test -e {shlex.quote(path)}" for path in companions),
     )
 
 

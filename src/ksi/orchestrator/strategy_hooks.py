@@ -29,7 +29,7 @@ def learn(
     """Return the strategy's plan, with the next generation's tasks filled in, and its state."""
     state = GenerationState(run, generation)
     if generation == 1 and memory_policy_of(strategy).imported_lessons:
-        state.add_known_commands()
+        state.add_observed_lessons()
     ctx = _context(state)
     remaining = ctx.next_remaining_tasks(_gated_task(run, each) for each in ctx.training_task_ids)
     ctx = replace(ctx, next_task_pool_size=len(remaining))

@@ -404,6 +404,9 @@ class CustomEnvironment(TaskEnvironment):
     def commands(self) -> Mapping[str, str]:
         return dict(self.task.metadata.get("mined", {}).get("commands", {}))
 
+    def companions(self) -> Mapping[str, str]:
+        return dict(self.task.metadata.get("mined", {}).get("companions", {}))
+
 
 def _reads_no_file(setup: str) -> bool:
     """Such a setup runs without the starting files, so all tasks that have it share one run."""

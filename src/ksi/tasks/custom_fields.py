@@ -108,6 +108,7 @@ class MountFields(_Fields):
 class MinedFields(_Fields):
     message: str = ""
     commands: dict[str, str] = {}
+    companions: dict[str, str] = {}
 
 
 class TaskFields(_Fields):

@@ -120,6 +120,10 @@ class TaskEnvironment:
         """Commands that were seen to work here, by purpose. They become a run's first lesson."""
         return {}
 
+    def companions(self) -> Mapping[str, str]:
+        """Paths that most real fixes changed too, each with how many did. They become a lesson."""
+        return {}
+
 
 def defines(environment: TaskEnvironment, *hooks: str) -> bool:
     """Whether the environment's class overrides any of these methods."""

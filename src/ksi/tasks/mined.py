@@ -1,7 +1,8 @@
 """What a learner is told about a task that `ksi mine` made."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,30 +16,29 @@ _INTRODUCTION = """\
 These tasks were made from one repository, by going back to before a fix or by removing a \
 function's body. Each task's bug is already mended in today's code, and its function is there. \
 Your reader works on today's code, on other problems. So write only what is true today, and never \
-what a task lacked or how it was solved. Worth a line are the things that a newcomer would spend \
-steps on or get wrong: the project's conventions (changelog, style, where tests and documentation \
-go), where things are, and traps. What opening the file would show is not."""
+what a task lacked or how it was solved. Worth a line is what a newcomer would spend steps on or \
+get wrong: which file holds what, where its tests are, the project's conventions, and traps. What \
+opening the file would show is not."""
 # In the order of their worth, since a small window cuts them short.
 _GUIDES = (
     *("/AGENTS.md", "/CLAUDE.md", "[Cc][Oo][Nn][Tt][Rr][Ii][Bb][Uu][Tt][Ii][Nn][Gg]*"),
     *("PULL_REQUEST_TEMPLATE*", "pull_request_template*", "/.pre-commit-config.yaml"),
-    *("/.github/workflows/*", "/.gitlab-ci.yml", "/.circleci/config.yml", "/tox.ini", "/Makefile"),
+    *("/.gitlab-ci.yml", "/.circleci/config.yml", "/tox.ini", "/Makefile"),
 )
+_WORKFLOWS = ".github/workflows/"
 _GUIDE_CHARS, _ALL_GUIDES_CHARS, _MOST_GUIDES = 4_000, 14_000, 12
 _PROSE = (".md", ".rst", ".adoc")
-_PROSE_FOLDERS = (
-    "docs/",
-    "changelog.d/",
-    "changelog/",
-    "changes/",
-    "newsfragments/",
-    ".changeset/",
-)
+_ENTRY_FOLDERS = ("changelog.d/", "changelog/", "changes/", "newsfragments/", ".changeset/")
 
 
 def is_documentation(path: str) -> bool:
     """Whether this is a page of documentation, or an entry of a changelog."""
-    return path.endswith(_PROSE) or path.startswith(_PROSE_FOLDERS)
+    return path.endswith(_PROSE) or path.startswith(("docs/", *_ENTRY_FOLDERS))
+
+
+def companion_of(path: str) -> str:
+    """The folder of a changelog that has a file for each entry, and else the path itself."""
+    return next((it for it in _ENTRY_FOLDERS if path.startswith(it)), path)
 
 
 @cache
@@ -83,3 +83,18 @@ def _guides(repository: Path) -> Iterator[str]:
         if own := without_exports(data):
             text = clip(own.decode(errors="replace").strip(), _GUIDE_CHARS)
             yield f"The repository's {path}, as a record:\n{text}"
+    workflows = {path: file for path, file in files.items() if path.startswith(_WORKFLOWS)}
+    if commands := _ci_commands([data for _, data in checkouts.contents(workflows)]):
+        yield f"What its CI runs, as a record:\n{clip(commands, _GUIDE_CHARS)}"
+
+
+def _ci_commands(workflows: Sequence[bytes]) -> str:
+    """The commands of the workflows that check a pull request, or of all if none does."""
+    import yaml
+
+    commands = []
+    for workflow in [it for it in workflows if b"pull_request" in it] or workflows:
+        with suppress(yaml.YAMLError, AttributeError, TypeError):
+            for job in yaml.safe_load(workflow).get("jobs", {}).values():
+                commands += [it["run"].strip() for it in job.get("steps", ()) if "run" in it]
+    return "\n".join(dict.fromkeys(commands))

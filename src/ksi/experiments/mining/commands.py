@@ -23,7 +23,15 @@ _LINTERS = (
     ("Cargo.toml", "", "cargo clippy --offline"),
     ("go.mod", "", "go vet ./..."),
 )
+# A word of a test command, and flags that may shorten its output.
+_QUIET_FLAGS = (
+    ("pytest", ("-q", "--tb=line")),
+    ("cargo test", ("-q",)),
+    ("mocha", ("--reporter=dot",)),
+    ("vitest", ("--reporter=dot",)),
+)
 _MOST_TRIES, _MOST_NAMED = 3, 3
+_WORTH_A_FLAG = 0.75
 _MAX_OUTPUT_BYTES = 2 * 1024**2
 
 
@@ -58,19 +66,36 @@ def working_commands(
         report = read_report(result.output) or Report()
         return result.exit_code == 0 and 0 < report.passed < whole.passed
 
+    def says_the_same_in_less(command: str) -> bool:
+        result = run(command)
+        is_same = _summary(result) == _summary(of_all)
+        return is_same and len(result.output) < _WORTH_A_FLAG * len(of_all.output)
+
     of_all = run(tests)
     whole = read_report(of_all.output) or Report()
     if not (of_all.exit_code == 0 or whole.passed):
         return {}
     narrower = [*_narrower(tests, texts)][:_MOST_TRIES] if whole.passed else []
     linters = [it for path, sign, it in _LINTERS if path in texts and sign in f"\n{texts[path]}"]
+    quiet = next(filter(says_the_same_in_less, _quieter(tests) if whole.passed else ()), tests)
     found = {
         "Set up, in a new checkout only": setup,
-        "All tests" + ("" if of_all.exit_code == 0 else _failures(of_all.output, whole)): tests,
+        "All tests" + ("" if of_all.exit_code == 0 else _failures(of_all.output, whole)): quiet,
         "One test": next(filter(runs_fewer_tests, narrower), ""),
         "Lint": next(filter(passes, [lint] if lint else linters), ""),
     }
     return {purpose: command for purpose, command in found.items() if command}
+
+
+def _summary(result: CommandResult) -> tuple[object, ...]:
+    report = read_report(result.output) or Report()
+    return result.exit_code, report.passed, report.failed, set(failed_tests(result.output))
+
+
+def _quieter(command: str) -> Iterator[str]:
+    for runner, flags in _QUIET_FLAGS:
+        if runner in command and (added := [it for it in flags if it not in command.split()]):
+            yield " ".join([command, *added])
 
 
 def _failures(output: str, report: Report) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from fnmatch import translate
 from pathlib import Path
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.tasks.mined import is_documentation
+from ksi.tasks.mined import companion_of, is_documentation
 from ksi.tasks.protection import folder_of_tests, is_hook, is_named_like_a_test
 from ksi.text import digest, well_formed
 from ksi.workspace import checkouts, git
@@ -31,6 +32,7 @@ _USUAL_SETUPS = {
     "pom.xml": "mvn --batch-mode --quiet test -Dmaven.test.failure.ignore",
 }
 _MAX_TEXT_BYTES = 2 * 1024**2
+_FEWEST_COMPARED, _MOST_COMPARED = 5, 50
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,18 @@ class History:
         files = checkouts.files_at(self.folder, commit_id)
         listed = (it for it in sorted(files) if _is_manifest(it) and not is_test(it))
         return digest(*((path, files[path].object_id) for path in listed))
+
+    def companions(self, commits: Iterable[Commit]) -> dict[str, str]:
+        """Today's documents that most of the latest fixes changed too, each with how many did."""
+        fixes = [it for it in commits if not it.why_unfit()][:_MOST_COMPARED]
+        present = {*map(companion_of, checkouts.files_at(self.folder, self.head))}
+        changed = ({*map(companion_of, filter(is_documentation, it.fix))} for it in fixes)
+        counts = Counter(path for paths in changed for path in paths & present)
+        return {
+            path: f"{count} of {len(fixes)}"
+            for path, count in sorted(counts.items())
+            if 2 * count > len(fixes) >= _FEWEST_COMPARED
+        }
 
     def usual_setup(self) -> str:
         files = checkouts.files_at(self.folder, self.head)

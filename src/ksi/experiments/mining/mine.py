@@ -118,6 +118,7 @@ class _Miner:
         ids = enumerate(self._history.ids())
         recent = [it for at, it in ids if at < options.max_commits or it in self._known]
         self._commits = {each: self._history.commit(each) for each in recent}
+        self._companions = self._history.companions(self._commits.values())
 
     def test_commits(self) -> None:
         """The newest first, so that `max_tasks` keeps those."""
@@ -329,6 +330,7 @@ class _Miner:
         grading = {"timeout_sec": self._options.timeout_sec, "feedback": feedback}
         message = statements.cleaned(commit.message) if commit else ""
         mined = {"message": message, "commands": self._files.journal.commands}
+        mined["companions"] = self._companions
         return task | {"prompt": prompt, "eval": task["eval"] | grading, "mined": mined}
 
     def _rewrite_prompt(self, commit: Commit, model: ChatModel) -> None:

@@ -1,13 +1,15 @@
-"""The hidden file beside an export of plain text, which says what tasks its lessons came from.
+"""The hidden file beside an export, with what would cost tokens in the export itself.
 
-With it, a trial does not count those tasks as new. In the export itself it would cost tokens.
+It says what tasks the lessons came from, so that a trial does not count those as new, and what
+lessons about a repository rest on.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from ksi.files.exported import SOURCES_SUFFIX, listed_in
+from ksi.files.exported import RECORD_SUFFIX, listed_in
 from ksi.files.outputs import replacing
 from ksi.memory.records import Lesson
 
@@ -15,25 +17,36 @@ from ksi.memory.records import Lesson
 def write_sources(export: Path, lessons: Iterable[Lesson], checksum: str | None = None) -> None:
     """Record the lessons' tasks beside the export. A `checksum` marks the export as KSI's."""
     sources = sorted({each for lesson in lessons for each in lesson.sources})
-    if not (sources or checksum):
-        sources_path(export).unlink(missing_ok=True)
+    update_record(export, {"files": checksum and {export.name: checksum}, "sources": sources})
+
+
+def update_record(export: Path, entries: Mapping[str, Any]) -> None:
+    """Replace these entries, and keep the others. An empty one is removed."""
+    if not (record := {key: it for key, it in (_record(export) | {**entries}).items() if it}):
+        record_path(export).unlink(missing_ok=True)
         return
-    document = {"files": {export.name: checksum} if checksum else {}, "sources": sources}
-    with replacing(sources_path(export)) as file:
-        file.write(json.dumps(document, indent=2) + "\n")
+    with replacing(record_path(export)) as file:
+        file.write(json.dumps(record, indent=1) + "\n")
 
 
 def recorded_sources(export: Path) -> set[str]:
     try:
-        return set(json.loads(sources_path(export).read_bytes())["sources"])
-    except (OSError, ValueError, TypeError, KeyError):
+        return set(_record(export)["sources"])
+    except (TypeError, KeyError):
         return set()
 
 
 def recorded_checksum(export: Path) -> str | None:
-    path = sources_path(export)
+    path = record_path(export)
     return listed_in(path.read_bytes()).get(export.name) if path.is_file() else None
 
 
-def sources_path(export: Path) -> Path:
-    return export.with_name(f".{export.name}{SOURCES_SUFFIX}")
+def record_path(export: Path) -> Path:
+    return export.absolute().with_name(f".{export.absolute().name}{RECORD_SUFFIX}")
+
+
+def _record(export: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(record_path(export).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ksi.knowledge.cases import Case
-from ksi.knowledge.curation import commands_lesson
+from ksi.knowledge.curation import commands_lesson, companions_lesson
 from ksi.knowledge.forums import Author
 from ksi.knowledge.privacy import TaskData, task_data_of, without_private_data
 from ksi.knowledge.search_keys import SharedWording
@@ -113,16 +113,17 @@ class GenerationState:
         for post in posts:
             self._posts[post.task_id][post.id] = post
 
-    def add_known_commands(self) -> None:
-        """Make a pinned lesson of the commands that were seen to work, if the tasks agree on them.
+    def add_observed_lessons(self) -> None:
+        """Make pinned lessons of the commands and companions on which all tasks agree.
 
-        It is in force before anything is learned, so it is tried and measured with the rest.
+        They are in force before anything is learned, so they are measured with the rest.
         """
         run = self.run
-        environments = (environment_of(run.tasks[each], run.config) for each in self.attempts)
-        known = {tuple(each.commands().items()) for each in environments}
-        if len(known) == 1 and (commands := dict(known.pop())):
-            self.commit("commands", [commands_lesson(commands, self.generation)])
+        environments = [environment_of(run.tasks[each], run.config) for each in self.attempts]
+        for hook, lesson_of in (("commands", commands_lesson), ("companions", companions_lesson)):
+            known = {tuple(getattr(each, hook)().items()) for each in environments}
+            if len(known) == 1 and (seen := dict(known.pop())):
+                self.commit(hook, [lesson_of(seen, self.generation)])
 
     def commit(self, change_key: str, versions: Iterable[Lesson]) -> None:
         """Store the versions, but refuse any that holds the data of a task."""
