@@ -336,10 +336,22 @@ def test_swe_agent_gives_the_task_without_its_demonstration_and_harbor_its_rewar
     assert swe_agent.transcript.steps[1]["tool_input"] == {"command": "make"}
 
 
+def test_a_reply_of_zero_and_the_bodies_of_a_batch_are_read():
+    batch = {"body": {"messages": [ASK]}}, {"body": {"choices": [{"message": ANSWER}]}}
+    records = [{"input": [ASK], "output": 0}, {"request": batch[0], "response": batch[1]}]
+    Path("log.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+    zero, batched = (logged.transcript for _, logged in TranscriptFiles([Path("log.jsonl")]))
+
+    assert zero.answer == "0"
+    assert (batched.prompt, batched.answer) == (["Run the tests."], "One fails.")
+
+
 @pytest.mark.parametrize(
     ("record", "cause"),
     [
         ({"input": [ASK, ANSWER, ASK], "score": 0}, "has no reply"),
+        ({"messages": [ASK, ANSWER, ASK], "output": "", "score": 0}, "has no reply"),
         ({"messages": [ASK, ANSWER, ASK], "prediction": "No."}, "if 'prediction' is the model's"),
         ({"input": [ASK], "output": "Yes.", "response": "No."}, "'response' or 'output'"),
         ({"messages": [ASK, {"role": "critic", "content": "No."}, ANSWER]}, "critic"),

@@ -13,7 +13,7 @@ from ksi.errors import InputError
 from ksi.tasks import mathematics
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.selection import select_tasks
-from ksi.tasks.table import execution_prompt
+from ksi.tasks.table import execution_prompt, preview
 from ksi.testing.scripted import ScriptedModel
 
 CLEAN = 'id,question,answer\n007,"Lost, my card",card\n008,Rate?,rate\n'
@@ -126,6 +126,22 @@ def test_a_sample_of_some_answers_depends_on_the_seed_alone():
 def test_a_bad_table_is_refused_with_its_cause(content, options, message):
     with pytest.raises(InputError, match=message):
         load(content, **options)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"choice_0": "x", "choice_1": "y", "answer": 0},
+        {"choices": {"label": ["B", "A"], "text": ["x", "y"]}, "answer": "B"},
+        {"choices": {"label": ["1", "2"], "text": ["x", "y"]}, "answerKey": "1"},
+        {"endings": ["x", "y"], "label": 0},
+    ],
+)
+def test_choices_keep_their_own_numbering_and_unused_columns_are_named(row):
+    (task,) = load(json.dumps({"question": "q", "hint": "h"} | row))
+
+    assert (task.prompt, task.metadata["answer"]) == ("q\n\nA. x\nB. y", "A")
+    assert "unused: hint\n" in preview(task)
 
 
 def test_no_row_of_the_holdout_file_ever_trains():

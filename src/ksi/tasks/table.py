@@ -21,6 +21,7 @@ from ksi.tasks.table_columns import (
     answers_in,
     as_text,
     choices_in,
+    letters_of_own_labels,
     question_in,
     right_letters,
     turns_in,
@@ -185,7 +186,10 @@ def _with_letters(rows: list[_Row], choices_by: str) -> list[_Row]:
         return rows
     columns = asked[0].columns
     is_mmlu = columns.choices == ["choices"] and columns.answer == "answer"
-    given = [(row.record, row.answers, row.choices) for row in asked]
+    given = []
+    for row in asked:
+        own = letters_of_own_labels(row.record, columns.choices[0]) if choices_by == "auto" else {}
+        given.append((row.record, [own.get(each, each) for each in row.answers], row.choices))
     letters = iter(right_letters(given, choices_by, is_mmlu=is_mmlu))
 
     def lettered(row: _Row) -> _Row:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from string import ascii_lowercase, ascii_uppercase
+from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
 from ksi.errors import InputError
@@ -22,7 +22,7 @@ _USUAL = {
     "prompt": ("prompt", "question", "input", "problem", "text", "messages"),
     "answer": ("answer", "target", "ideal", "label", "output", "expected"),
     "id": ("task_id", "id"),
-    "choices": ("choices", "options"),
+    "choices": ("choices", "options", "answer_choices", "endings"),
 }
 _OTHER_ANSWERS = (
     *("answers", "answerkey", "correct", "correct_answer", "final_answer", "expected_answer"),
@@ -34,10 +34,14 @@ _WORDS_FOR_ANSWER = {
     *("answer", "answers", "target", "label", "solution", "response", "reply"),
     *("intent", "class", "sentiment"),
 }
-_PARTS_OF_A_QUESTION = ("instruction", "context", "passage", "story", "premise")
+_PARTS_OF_A_QUESTION = (
+    *("instruction", "system", "system_prompt"),
+    *("context", "passage", "story", "premise", "hypothesis"),
+)
 _NAMES_OF_CHOICES = (
     ("", ascii_lowercase),
-    *product(("option_", "option", "choice_", "choice"), (ascii_lowercase, "123456789")),
+    ("answer_", ascii_lowercase),
+    *product(("option_", "option", "choice_", "choice"), (ascii_lowercase, digits, digits[1:])),
 )
 _LISTS_OF_ANSWERS = ("ideal", "answers")
 
@@ -51,6 +55,7 @@ class Columns:
     answer: str
     id: str
     explanation: str
+    unused: list[str]
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,10 @@ class ColumnFlags:
         if answer in choices or (len(choices) > 1 and set(choices) & set(prompt)):
             choices = []
         explanation = self.explanation and _column(table, "explanation", self.explanation)
-        return Columns(prompt, choices, answer, _optional(table, "id", self.id), explanation or "")
+        row_id = _optional(table, "id", self.id)
+        used = {*prompt, *choices, answer, row_id, explanation}
+        unused = [name for name in table.columns if name not in used]
+        return Columns(prompt, choices, answer, row_id, explanation or "", unused)
 
     def _in_template(self) -> list[str]:
         return [normalize_key(name) for name in PLACEHOLDER.findall(self.template or "") if name]
@@ -271,6 +279,14 @@ def choices_in(record: Record, columns: list[str]) -> dict[str, str]:
         rests = (found.string[found.end() :] for found in lettered if found)
         return dict(zip(choices, rests, strict=True))
     return choices
+
+
+def letters_of_own_labels(record: Record, column: str) -> dict[str, str]:
+    """The letter of each label, where a cell is as in `{"label": ["1", "2"], "text": [...]}`."""
+    cell = _unquoted(record.data.get(column))
+    labels = cell.get("label") if isinstance(cell, dict) else None
+    listed = labels if isinstance(labels, list) else []
+    return dict(zip(map(as_text, listed), ascii_uppercase, strict=False))
 
 
 def _listed_choices(cell: Any) -> list[Any]:

@@ -109,7 +109,7 @@ class TranscriptFiles:
         found = False
         for path in sorted(folder.rglob("*")):
             is_log = path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-            if not (is_log and _is_file_in(folder, path)):
+            if not (is_log and _is_file_in(folder, path)) or path.match("verifier/reward.json"):
                 continue
             try:
                 for _, logged in self._in_file(path):

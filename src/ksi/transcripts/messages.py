@@ -49,6 +49,8 @@ def are_messages(entries: list[Any]) -> bool:
 
 def messages_in(value: Any, role: str) -> list[Any]:
     """A logged request or reply as messages. Text or other data becomes one message of `role`."""
+    if isinstance(value, dict) and _is_api_body(value.get("body")):
+        value = value["body"]  # As in the files of OpenAI's Batch API.
     if isinstance(value, dict) and isinstance(value.get("messages"), list):
         system = [{"role": "system", "content": value["system"]}] if value.get("system") else []
         return [*system, *value["messages"]]
@@ -57,7 +59,12 @@ def messages_in(value: Any, role: str) -> list[Any]:
         return listed
     if isinstance(value, dict) and value.keys() <= {"content", "text", "tool_calls", "reasoning"}:
         return [value | {"role": role}]
-    return [] if value is None else [{"role": role, "content": value}]
+    content = json.dumps(value) if isinstance(value, int | float) else value
+    return [] if value is None else [{"role": role, "content": content}]
+
+
+def _is_api_body(value: Any) -> bool:
+    return _is_response(value) or (isinstance(value, dict) and "messages" in value)
 
 
 def _is_response(value: Any) -> bool:

@@ -48,7 +48,7 @@ def attempt_in(record: Any, score_name: str | None = None) -> LoggedAttempt | No
 
 def _chat(fields: Json, score_name: str | None) -> LoggedAttempt | None:
     """Anthropic's requests keep the system prompt apart, and a log of requests keeps the reply."""
-    reply_keys = [key for key in _REPLY_KEYS if fields.get(key)]
+    reply_keys = [key for key in _REPLY_KEYS if fields.get(key, "") not in ("", [], {})]
     asked = [key for key in (*_MESSAGES_KEYS, *_REQUEST_KEYS) if is_conversation(fields.get(key))]
     asked += [key for key in (*_REQUEST_KEYS, "instruction") if reply_keys and fields.get(key)]
     asked += ["history"] if is_conversation(fields.get("history")) else []
@@ -76,7 +76,7 @@ def _chat(fields: Json, score_name: str | None) -> LoggedAttempt | None:
 def _check_no_reply_is_lost(fields: Json, messages_key: str) -> None:
     """A score must not be blamed on an earlier turn. A whole chat may end with the user's words."""
     unread = [key for key in _OTHER_REPLY_KEYS if key in fields]
-    if unread or messages_key in _REQUEST_KEYS:
+    if unread or messages_key in _REQUEST_KEYS or fields.keys() & _REPLY_KEYS:
         found = f"; if {unread[0]!r} is the model's reply, name it 'output'" if unread else ""
         raise InputError(f"{messages_key!r} ends with the user's message, and has no reply{found}")
 
