@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.attempts.factories import make_evaluator, make_runtime
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
+from ksi.eval.registry import make_evaluator
 from ksi.llm.settings import ModelSettings
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.options import complete, config_with
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins.loading import load_plugins
 from ksi.protocols import Evaluator, LLMCaller, RuntimeExecutor
+from ksi.runtime.registry import make_runtime
 from ksi.tasks.loaders import check_types
 
 

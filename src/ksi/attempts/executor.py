@@ -9,10 +9,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-from ksi.attempts.checks import blame, works_in_memory
-from ksi.attempts.factories import wrapped_for
 from ksi.attempts.grading import Grading
-from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob
+from ksi.attempts.jobs import AttemptJob, AttemptLost, GradeJob, works_in_memory
 from ksi.attempts.session import work_on
 from ksi.config.machine import raise_open_file_limit
 from ksi.config.settings import GenerationConfig
@@ -23,12 +21,13 @@ from ksi.llm.chat import ChatModel
 from ksi.llm.settings import ModelSettings
 from ksi.memory.attempts import Attempt, Grade
 from ksi.models import RuntimeResult, TaskSpec
+from ksi.plugins.calling import blame
 from ksi.protocols import AttemptControl, Evaluator, Meter, RuntimeExecutor
 from ksi.runtime.registry import needs_container
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import ChecksTasks, Reference, TaskEnvironment, defines
-from ksi.tasks.registry import environment_of, source_of
+from ksi.tasks.registry import environment_of, source_of, wrapped_for
 from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import describe, well_formed
 from ksi.text.templates import replacing_prompts
@@ -99,7 +98,7 @@ class LocalExecutor:
         try:
             offered = {
                 "sandbox_factory": self.sandboxes,
-                "llm": _MeteredCaller(self._model, meter, self.config),
+                "llm": MeteredCaller(self._model, meter, self.config),
                 "baseline": partial(self._baseline, job, meter, blobs),
             }
             with replacing_prompts(job.prompts):
@@ -139,8 +138,8 @@ class LocalExecutor:
 
 
 @dataclass(frozen=True)
-class _MeteredCaller:
-    """The `llm` that an evaluator receives."""
+class MeteredCaller:
+    """The `llm` that an evaluator or a strategy receives. Its model is built on first use."""
 
     model: Callable[[], ChatModel]
     meter: Meter

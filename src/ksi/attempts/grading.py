@@ -6,13 +6,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ksi.attempts.checks import as_json, blame, works_in_memory
-from ksi.attempts.jobs import GradeJob
+from ksi.attempts.jobs import GradeJob, works_in_memory
 from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.eval.score import UnreadableVerdict, score_attempt
 from ksi.memory.attempts import Grade
-from ksi.plugins.calling import call_accepting
+from ksi.plugins.calling import as_json, blame, call_accepting
 from ksi.protocols import Evaluator, GradesByModel
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.restoring import Protection

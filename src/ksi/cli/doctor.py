@@ -12,7 +12,6 @@ from ksi import cli
 from ksi.agent.conversation import Conversation
 from ksi.agent.loop import opening_request
 from ksi.agent.tool import Tool, Toolbox, ToolOutput
-from ksi.attempts.factories import make_runtime
 from ksi.cli.parser import Ignored, add_settings, config_from
 from ksi.config.settings import MODEL, GenerationConfig
 from ksi.errors import KsiError, MissingExtraError, ModelError, RunStopped
@@ -32,7 +31,7 @@ from ksi.plugins.loading import load_installed
 from ksi.report.summary import window_text
 from ksi.report.terminal import say
 from ksi.runtime.agents.runtime import CommandLineRuntime
-from ksi.runtime.registry import RUNTIMES
+from ksi.runtime.registry import RUNTIMES, make_runtime
 from ksi.sandbox.backends import backend_problems, sandbox_factory
 from ksi.text import counted, dollars
 from ksi.tokens import Charge, TokenUsage

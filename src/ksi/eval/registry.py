@@ -3,10 +3,12 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ksi.config.options import Option
+from ksi.config.settings import GenerationConfig
 from ksi.errors import RegistryError
 from ksi.files.inputs import read_text
 from ksi.models import TaskSpec
@@ -115,3 +117,12 @@ register_evaluator(
         options=JUDGE_OPTIONS,
     )
 )
+
+
+def make_evaluator(name: str, config: GenerationConfig) -> Evaluator:
+    evaluator: Evaluator = EVALUATORS.build(name, Evaluator, config.to_args())
+    if declared := EVALUATORS.get(name).visible_keys:
+        # The keys travel with the object, which a program may hand to `ksi.run` later.
+        with suppress(AttributeError):
+            evaluator.visible_keys = (*declared, *visible_keys_of(evaluator))  # type: ignore[attr-defined]
+    return evaluator

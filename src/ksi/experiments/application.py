@@ -11,7 +11,7 @@ from functools import partial
 from numbers import Real
 from typing import Any, Self
 
-from ksi.attempts.checks import checked_attempt
+from ksi.attempts.session import checked_attempt
 from ksi.errors import BudgetExhausted, InputError, ProviderUnavailable, RunStopped
 from ksi.experiments.calls import Calls, outage_of
 from ksi.experiments.examples import as_text, fields_of, own_copy

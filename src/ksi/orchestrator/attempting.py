@@ -9,8 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from ksi.attempts.jobs import NO_MEMORY, AttemptJob, GradeJob
-from ksi.attempts.pipeline import JobContext, attempt_and_grade, grade
+from ksi.attempts.jobs import NO_MEMORY, AttemptJob, AttemptLost, GradeJob, JobContext
 from ksi.eval.forgery import Baseline
 from ksi.knowledge.memory_builder import MemoryBuilder
 from ksi.memory.attempts import GENERATION, Attempt, Grade, Use
@@ -24,11 +23,8 @@ from ksi.orchestrator.faults import FaultWatch
 from ksi.orchestrator.gating import admit
 from ksi.orchestrator.progress import Workers
 from ksi.orchestrator.recording import (
-    AttemptLimits,
     Control,
     GradingMeter,
-    GradingRecorder,
-    RunRecorder,
 )
 from ksi.tasks.registry import environment_of
 from ksi.text import counted, digest
@@ -134,13 +130,19 @@ class Attempter:
             requests.append(Request(task, memory, use))
         return self._fulfil(requests, purpose)
 
-    def grade(self, task: StoredTask, attempt: Attempt, account: Account) -> Grade:
+    def grade(
+        self,
+        task: StoredTask,
+        attempt: Attempt,
+        account: Account,
+        on_retry: Callable[[], None] = lambda: None,
+    ) -> Grade:
         """Grade an attempt, with any model call billed to `account`. The grade is not stored."""
         files = stored_tree(self.experiment.database, task)
         job = GradeJob(self.specs[task.id], files, attempt, self.baselines.get(task.id))
         meter = GradingMeter(self._spend_limit, self.experiment.ledger, account)
         try:
-            return grade(job, self.jobs, GradingRecorder(meter))
+            return self.jobs.grade(job, meter, on_retry)
         finally:
             meter.release()
 
@@ -201,19 +203,42 @@ class Attempter:
         return trace, verdict
 
     def _make(self, request: Request, *, is_new: bool) -> tuple[TaskTrace, Grade]:
-        (account, grading_account), model = _accounts(request), self.components.model
-        limits, search = self._limits(request.task), partial(self._search, request)
-        control = Control(
-            self._spend_limit, self.experiment, account, limits, search, is_new=is_new
-        )
-        grading = GradingMeter(self._spend_limit, self.experiment.ledger, grading_account)
-        report, origin = partial(self._report, request), self.components.origin
-        recorder = RunRecorder(control, grading, model.name if model else "", origin, report)
-        try:
-            attempt, verdict = attempt_and_grade(self._job(request), self.jobs, recorder)
-        finally:
-            grading.release()
+        attempt = None if is_new else self.experiment.attempts.get(request.use.key)
+        if attempt:
+            self._report(request, "started")
+        else:
+            attempt = self._attempt(request, is_new=is_new)
+        _, account = _accounts(request)
+        on_retry = partial(self._report, request, "retrying")
+        verdict = self.grade(request.task, attempt, account, on_retry)
         return self._store_grade(request, attempt.result, verdict), verdict
+
+    def _attempt(self, request: Request, *, is_new: bool) -> Attempt:
+        """Make the attempt, on the bill and under the caps, and store it before it is graded."""
+        account, _ = _accounts(request)
+        control = Control(
+            self._spend_limit,
+            self.experiment,
+            account,
+            partial(self._search, request),
+            seconds=self._time_limit_sec(request.task),
+            cost_usd=self._config.max_attempt_cost_usd,
+            is_new=is_new,
+        )
+        model = self.components.model.name if self.components.model else ""
+        on_retry = partial(self._report, request, "retrying")
+        with self._spend_limit.queueing(control):
+            control.wait_for_budget()
+            self._report(request, "started")
+            try:
+                attempt = self.jobs.attempt(
+                    self._job(request), control, control.start_try, on_retry
+                )
+            except AttemptLost as lost:
+                if lost.attempt:
+                    control.settle(lost.attempt, model)
+                raise
+            return control.store(attempt, model, self.components.origin)
 
     def _job(self, request: Request) -> AttemptJob:
         task, memory, use = request
@@ -227,15 +252,12 @@ class Attempter:
             files=stored_tree(self.experiment.database, task),
             seed_package=memory.package,
             seed=int(digest(*sampling)[:7], 16),
-            baseline=self.baselines.get(task.id),
         )
 
-    def _limits(self, task: StoredTask) -> AttemptLimits:
-        config, spec = self._config, self.specs[task.id]
-        seconds = config.runtime_timeout_sec or None
-        if config.runtime_timeout_sec < 0:
-            seconds = environment_of(spec, config).time_limit_sec()
-        return AttemptLimits(seconds, config.max_attempt_cost_usd)
+    def _time_limit_sec(self, task: StoredTask) -> float | None:
+        if self._config.runtime_timeout_sec < 0:
+            return environment_of(self.specs[task.id], self._config).time_limit_sec()
+        return self._config.runtime_timeout_sec or None
 
     def _search(self, request: Request, query: str) -> str:
         task, memory, use = request

@@ -9,18 +9,11 @@ from typing import Any
 
 from ksi.attempts.cancellation import Cancellation
 from ksi.attempts.executor import LocalExecutor, stand_in
-from ksi.attempts.factories import (
-    check_protocol,
-    close_runtime,
-    make_evaluator,
-    make_runtime,
-    wrapped_for,
-)
 from ksi.attempts.jobs import Executor
 from ksi.config.options import Option
 from ksi.config.settings import ATTEMPTS, MODEL, GenerationConfig, declared_options
 from ksi.errors import ProviderConfigError
-from ksi.eval.registry import EVALUATORS, visible_keys_of
+from ksi.eval.registry import EVALUATORS, make_evaluator, visible_keys_of
 from ksi.llm.adapter import as_chat_model
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
@@ -30,8 +23,8 @@ from ksi.models import TaskSpec
 from ksi.orchestrator.budget import SpendLimit
 from ksi.plugins.registry import Registry
 from ksi.protocols import Evaluator, GradesByModel, LLMCaller, RuntimeExecutor
-from ksi.runtime.registry import RUNTIMES
-from ksi.tasks.registry import TASK_SOURCES, get_task_source_spec, source_of
+from ksi.runtime.registry import RUNTIMES, close_runtime, make_runtime
+from ksi.tasks.registry import TASK_SOURCES, get_task_source_spec, source_of, wrapped_for
 from ksi.text import digest
 from ksi.text.templates import current_replacements
 
@@ -94,8 +87,8 @@ class Components:
         runtime = config.runtime if runtime is None else runtime
         self.config: GenerationConfig = _FrozenConfig.of(
             config,
-            evaluator=name_of(evaluator, EVALUATORS, Evaluator),
-            runtime=name_of(runtime, RUNTIMES, RuntimeExecutor) if has_runtime else config.runtime,
+            evaluator=EVALUATORS.name_of(evaluator, Evaluator),
+            runtime=RUNTIMES.name_of(runtime, RuntimeExecutor) if has_runtime else config.runtime,
             model=llm if isinstance(llm, str) else config.model,
         )
         self.cancellation = Cancellation(on_interrupt=self._abort)
@@ -220,7 +213,7 @@ class Components:
         return {it.name: value for it, value in values if value not in (it.default, None, [])}
 
     def _ray_executor(self) -> Executor:
-        from ksi.attempts.ray.connection import connected
+        from ksi.attempts.ray import connected
 
         started_here = self._cleanup.enter_context(connected(self.config.ray_address))
         from ksi.attempts.ray.executor import RayExecutor
@@ -246,11 +239,3 @@ def _options_of_attempts() -> list[Option]:
         if group in (MODEL, ATTEMPTS) or option.name in _ALSO_OF_ATTEMPTS
     )
     return [each for each in (*own, *of_plugins) if each.on_resume not in ("free", "reset")]
-
-
-def name_of(component: object, registry: Registry[Any], protocol: type) -> str:
-    """The registered name of a component, or the class of one that is given as an object."""
-    if isinstance(component, str):
-        return str(registry.get(component).name)
-    check_protocol(component, protocol, f"the {registry.seam} is")
-    return type(component).__name__

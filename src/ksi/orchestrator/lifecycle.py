@@ -16,7 +16,7 @@ from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment, State
 from ksi.memory.tasks import StoredTask
 from ksi.models import TaskSpec
-from ksi.orchestrator.components import Components, name_of
+from ksi.orchestrator.components import Components
 from ksi.orchestrator.engine import run_generations
 from ksi.orchestrator.options import build_observer
 from ksi.orchestrator.plan import Plan, plan_of
@@ -199,7 +199,7 @@ def _open_loop(
 ) -> Iterator[tuple[Run, ImprovementStrategy, list[StoredTask]]]:
     """Yield a prepared run, its strategy, and the tasks that are to be added to it."""
     strategy = config.improvement_strategy if strategy is None else strategy
-    name = name_of(strategy, STRATEGIES, ImprovementStrategy)
+    name = STRATEGIES.name_of(strategy, ImprovementStrategy)
     config = replace(config, improvement_strategy=name)
     strategy = make_strategy(name) if isinstance(strategy, str) else strategy
     strategy, cause = as_configured(strategy, config)

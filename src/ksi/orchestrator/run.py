@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from ksi.attempts.pipeline import JobContext
+from ksi.attempts.executor import MeteredCaller
+from ksi.attempts.jobs import JobContext
 from ksi.errors import ContextOverflow, PluginError
 from ksi.eval.forgery import Baseline
 from ksi.knowledge.learner import Learner
@@ -237,6 +238,12 @@ class Run:
         model = self.components.knowledge_model
         return ReplayingModel(
             model.sibling(name) if name else model, self.replies, self.spend_limit
+        )
+
+    def llm(self, generation: int, phase: str, agent_id: str) -> MeteredCaller:
+        """The model as a strategy gets it, billed to one unit of work."""
+        return MeteredCaller(
+            self.require_model, self.meter(generation, phase, agent_id), self.config
         )
 
     def refitting(self, ask: Callable[[], T]) -> T:

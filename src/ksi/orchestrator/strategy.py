@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
-from ksi.attempts.factories import make_component
 from ksi.config.options import Option
 from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
@@ -213,7 +212,7 @@ def as_configured(
 
 
 def make_strategy(name: str) -> ImprovementStrategy:
-    strategy: ImprovementStrategy = make_component(STRATEGIES, name, ImprovementStrategy)
+    strategy: ImprovementStrategy = STRATEGIES.build(name, ImprovementStrategy)
     return strategy
 
 

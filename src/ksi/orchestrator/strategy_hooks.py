@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ksi.attempts.checks import as_json, blame
 from ksi.errors import KsiError, PluginError
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.memory.records import Lesson, VisibleAttempt
@@ -17,10 +16,10 @@ from ksi.orchestrator.gating import gated_trace
 from ksi.orchestrator.learning.context import GenerationContext
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
-from ksi.orchestrator.learning.seeding import StrategyCaller
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Memory, Run
 from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan, memory_policy_of
+from ksi.plugins.calling import as_json, blame
 
 
 def learn(
@@ -122,7 +121,7 @@ def _context(state: GenerationState) -> GenerationContext:
         config=replace(run.config, experiment_name=run.experiment.name, holdout_task_ids=holdouts),
         knowledge=KnowledgeView(state),
         phases=Phases(state),
-        llm=StrategyCaller(run, run.meter(generation, "strategy", "strategy")),
+        llm=run.llm(generation, "strategy", "strategy"),
         step=step,
         attempt=partial(_attempt, run),
         tokens_spent=tokens_spent,

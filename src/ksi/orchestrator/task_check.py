@@ -8,8 +8,7 @@ from textwrap import indent
 from typing import Any
 
 from ksi.attempts.cancellation import run_all
-from ksi.attempts.jobs import AttemptJob, GradeJob
-from ksi.attempts.pipeline import AttemptRecorder, JobContext, attempt_and_grade, grade
+from ksi.attempts.jobs import AttemptJob, GradeJob, JobContext
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.forgery import OBSERVED_KEY, Baseline
@@ -117,9 +116,9 @@ def check_task(
     environment = environment_of(task, config)
 
     def graded(trial: AttemptJob, how: str) -> Grade:
-        attempt, first = attempt_and_grade(trial, jobs)
+        attempt, first = jobs.attempt_and_grade(trial)
         again = GradeJob(trial.task, trial.files, attempt)
-        if twice and (second := grade(again, jobs, AttemptRecorder())).score != first.score:
+        if twice and (second := jobs.grade(again)).score != first.score:
             flaky.append(f"is flaky: graded twice {how}, it got {first.score} and {second.score}")
         return first
 

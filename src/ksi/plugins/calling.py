@@ -1,6 +1,8 @@
-"""Calls a plugin's functions: imported late, given the keywords that they take, and blamed."""
+"""Calls a plugin's functions: imported late, given the keywords they take, checked and blamed."""
 
 import inspect
+import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,3 +68,40 @@ def blaming(culprit: str) -> Iterator[None]:
     except Exception as error:
         kind = TransientError if isinstance(error, ConnectionError) else PluginError
         raise kind(f"{culprit} failed: {describe(error)}") from error
+
+
+def blame(seam: str, component: object, error: Exception, name: str | None = None) -> str:
+    """Say that a component failed, and why. `name` is the one by which it was selected."""
+    kind = type(component).__name__
+    label = kind if not name or name == kind else f"{name!r} ({kind})"
+    cause = str(error) if isinstance(error, PluginError) else describe(error)
+    return f"the {seam} {label} failed: {cause}"
+
+
+def check_protocol(component: object, protocol: type, origin: str) -> None:
+    """Raise `PluginError` unless the component has the protocol's methods.
+
+    `origin` starts the message, as in "the factory returned".
+    """
+    methods = [name for name in vars(protocol) if not name.startswith("_")]
+    missing = [name for name in methods if not callable(getattr(component, name, None))]
+    if isinstance(component, type):
+        raise PluginError(f"{origin} the class {component.__name__}; expected an instance of it")
+    if missing:
+        expected = ", ".join(f"{name}()" for name in missing)
+        raise PluginError(f"{origin} {component!r:.80}; expected an object with {expected}")
+
+
+def as_json(value: Any, what: str) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=_plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PluginError(f"{what} must be JSON: {error}") from error
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return str(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    raise PluginError(f"it holds a {type(value).__name__}")

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from ksi.config.options import Option
 from ksi.config.settings import declared_options
 from ksi.errors import RegistryError
+from ksi.plugins.calling import blaming, call_accepting, check_protocol
 
 # Flags of every command, and fields of the config that are not flags.
 _RESERVED = ("help", "verbose", "log_level", "num_generations", "num_agents", "options")
@@ -73,6 +74,22 @@ class Registry(Generic[SpecT]):
                 message += f". The plugin {package} failed to load: {fault}" if fault else ""
             raise RegistryError(f"{message}. To add your own, pass --plugin FILE")
         return spec
+
+    def build(self, name: str, protocol: type, *args: Any, **offered: Any) -> Any:
+        """Call the factory of the spec with this name, and check that it gives a `protocol`."""
+        spec: Any = self.get(name)
+        factory = f"the factory of the {self.seam} {spec.name!r}"
+        with blaming(factory):
+            component = call_accepting(spec.factory, *args, **offered)
+        check_protocol(component, protocol, f"{factory} returned")
+        return component
+
+    def name_of(self, component: object, protocol: type) -> str:
+        """The registered name of a component, or the class of one that is given as an object."""
+        if isinstance(component, str):
+            return self.get(component).name
+        check_protocol(component, protocol, f"the {self.seam} is")
+        return type(component).__name__
 
     def names(self, *, include_aliases: bool = False) -> tuple[str, ...]:
         """Return the registered names, in order of registration."""

@@ -1,5 +1,6 @@
 """The registry of runtimes."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ksi.config.options import Option
-from ksi.plugins.calling import Lazy
+from ksi.config.settings import GenerationConfig
+from ksi.plugins.calling import Lazy, blame
 from ksi.plugins.registry import Registry
-from ksi.protocols import RuntimeExecutor
+from ksi.protocols import Closes, RuntimeExecutor
 
 if TYPE_CHECKING:
     from ksi.runtime.agents import Recipe
@@ -27,6 +29,8 @@ _AGENT_OPTIONS = (
     Option("agent_version", help="the exact version of the command-line agent to install"),
     Option("agent_path", help="your own copy of the command-line agent", type=Path),
 )
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -106,3 +110,22 @@ register_runtime(
 def needs_container(name: str, runtime: object) -> bool:
     """Whether a run must use containers, by its `--runtime` or by the object in that place."""
     return any(getattr(it, "needs_container", False) for it in (RUNTIMES.resolve(name), runtime))
+
+
+def make_runtime(
+    name: str, config: GenerationConfig, provider_env: dict[str, str], model: object = None
+) -> RuntimeExecutor:
+    offered = {"model": model} if RUNTIMES.get(name).takes_model else {}
+    runtime: RuntimeExecutor = RUNTIMES.build(
+        name, RuntimeExecutor, config.to_args(), provider_env, **offered
+    )
+    return runtime
+
+
+def close_runtime(runtime: RuntimeExecutor) -> None:
+    """Close a runtime. A failure is only logged, so that it does not cost the results."""
+    try:
+        if isinstance(runtime, Closes):
+            runtime.close()
+    except Exception as error:  # noqa: BLE001
+        log.warning("while closing, %s", blame("runtime", runtime, error))

@@ -11,7 +11,7 @@ from ksi.config.options import Option
 from ksi.config.settings import GenerationConfig
 from ksi.errors import PluginError
 from ksi.models import Picture, TaskSpec, TaskTrace
-from ksi.plugins.calling import Lazy, blaming, call_accepting
+from ksi.plugins.calling import Lazy, blaming, call_accepting, check_protocol
 from ksi.plugins.registry import Registry
 from ksi.protocols import RuntimeExecutor
 from ksi.tasks.environment import TaskEnvironment, UnloadedEnvironment, defines
@@ -187,6 +187,16 @@ def source_of(task: TaskSpec) -> TaskSourceSpec:
 def environment_of(task: TaskSpec, config: GenerationConfig) -> TaskEnvironment:
     """Build the environment that the task's source gives it under these settings."""
     return source_of(task).environment(task, config.to_args())
+
+
+def wrapped_for(
+    source: TaskSourceSpec, runtime: RuntimeExecutor, config: GenerationConfig
+) -> RuntimeExecutor:
+    """Return the runtime, wrapped if the task source delegates it."""
+    if source.delegates_runtime and source.wrap_runtime:
+        runtime = source.wrap_runtime(runtime, config.to_args())
+        check_protocol(runtime, RuntimeExecutor, f"wrap_runtime of {source.name!r} returned")
+    return runtime
 
 
 def _with_guarded_hooks(spec: TaskSourceSpec) -> TaskSourceSpec:

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 from ray import cloudpickle
 
 from ksi.attempts.executor import LocalExecutor
-from ksi.attempts.factories import close_runtime, make_evaluator, make_runtime, wrapped_for
 from ksi.attempts.jobs import AttemptJob, GradeJob
 from ksi.attempts.ray.rpc import ModelFacts, RemoteControl, RemoteModel, portable
 from ksi.attempts.ray.uploads import Upload, Uploader, download, relocated, upload_together
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.eval.registry import EVALUATORS
+from ksi.eval.registry import EVALUATORS, make_evaluator
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosts import HOSTS
 from ksi.llm.settings import ModelSettings, provider_environment
@@ -27,11 +26,11 @@ from ksi.memory.attempts import Attempt, Grade
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_plugins
 from ksi.plugins.registry import Registry
-from ksi.runtime.registry import RUNTIMES
+from ksi.runtime.registry import RUNTIMES, close_runtime, make_runtime
 from ksi.sandbox.base import SandboxSpec
 from ksi.sandbox.containers import DEFAULT_MEMORY_MB
 from ksi.tasks.environment import GradesApart
-from ksi.tasks.registry import TASK_SOURCES, environment_of
+from ksi.tasks.registry import TASK_SOURCES, environment_of, wrapped_for
 from ksi.tasks.starting import ORIGIN_KEYS
 from ksi.text import describe
 from ksi.text.redaction import register_secret

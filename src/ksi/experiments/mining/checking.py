@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ksi.attempts.jobs import AttemptJob, GradeJob
-from ksi.attempts.pipeline import AttemptRecorder, JobContext, attempt_and_grade, grade
+from ksi.attempts.jobs import AttemptJob, GradeJob, JobContext
 from ksi.errors import InputError, WorkspaceError
 from ksi.eval.feedback import feedback_from
 from ksi.eval.forgery import OBSERVED_KEY
@@ -101,10 +100,10 @@ class Checker:
     def checked(self, record: TaskRecord) -> TaskRecord:
         """A commit's record, with the tests that fail in any case. Raises `Dropped`."""
         job, context = self._job(record)
-        before = TestRun.of(attempt_and_grade(job, context)[1])
+        before = TestRun.of(context.attempt_and_grade(job)[1])
         if before.passes:
             raise Dropped(PASSES_BEFORE)
-        after = TestRun.of(attempt_and_grade(replace(job, stand_in="reference"), context)[1])
+        after = TestRun.of(context.attempt_and_grade(replace(job, stand_in="reference"))[1])
         record = record | {"eval": record["eval"] | _known_failures(before, after)}
 
         again = check_task(self._task(record), job.files, context, self._run.config)
@@ -146,9 +145,9 @@ class Checker:
     def _two_runs(self, record: TaskRecord) -> Iterator[TestRun]:
         """The tests on the starting files. The second run is made only if it is asked for."""
         job, context = self._job(record)
-        attempt, first = attempt_and_grade(job, context)
+        attempt, first = context.attempt_and_grade(job)
         yield TestRun.of(first)
-        yield TestRun.of(grade(GradeJob(job.task, job.files, attempt), context, AttemptRecorder()))
+        yield TestRun.of(context.grade(GradeJob(job.task, job.files, attempt)))
 
     def _job(self, record: TaskRecord) -> tuple[AttemptJob, JobContext]:
         """Its files are kept in memory, for only as long as it is checked."""

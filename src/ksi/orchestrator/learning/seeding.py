@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -17,12 +17,10 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.attempting import TaskMemory
-from ksi.orchestrator.budget import UnitMeter
 from ksi.orchestrator.learning.context import MemoryPolicy, MemoryRequest
 from ksi.orchestrator.run import Run
 from ksi.plugins.calling import blaming
 from ksi.text import CHARS_PER_TOKEN, USUAL_CONTEXT_TOKENS
-from ksi.tokens import LLMResponse
 
 log = logging.getLogger(__name__)
 
@@ -88,23 +86,6 @@ def stored_package(run: Run, generation: int, agent_id: str) -> dict[str, Any]:
     return dict(_interned(run.experiment.database.get_json(digest)))
 
 
-@dataclass(frozen=True)
-class StrategyCaller:
-    """The `llm` that a strategy gets."""
-
-    run: Run
-    meter: UnitMeter
-    supports_json_schema = True
-
-    def call(
-        self, system: str, user: str, *, json_schema: dict[str, Any] | None = None, **kwargs: Any
-    ) -> LLMResponse:
-        config = self.run.config
-        options = {"temperature": config.llm_temperature, "seed": config.seed, **kwargs}
-        model = self.run.require_model()
-        return model.call(system, user, json_schema=json_schema, meter=self.meter, **options)
-
-
 def _package(
     run: Run, memory: MemoryBuilder, policy: MemoryPolicy, task: StoredTask
 ) -> tuple[dict[str, Any], list[Lesson]]:
@@ -132,7 +113,7 @@ def _written(
         lessons=lessons,
         text=usual.removeprefix(memory.instructions).strip(),
         state=run.experiment.steps.get(state_key(memory.generation - 1)) or {},
-        llm=StrategyCaller(run, run.meter(memory.generation, "seed", task.agent_id)),
+        llm=run.llm(memory.generation, "seed", task.agent_id),
     )
     with blaming("the strategy's MemoryPolicy.write"):
         text: object = write(request)
