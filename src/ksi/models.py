@@ -17,6 +17,8 @@ METRICS_KEY = "metrics"
 """The key of an evaluator's result that holds named numbers beside the score."""
 EXAMPLE_KEY = "example_digest"
 """In a task's metadata: tells apart an application's examples that have the same input."""
+AS_WRITTEN_KEY = "raw_cells"
+"""In a task's metadata: a digest of its question and answer, before its source reworded them."""
 SHARED_CHARS = "memory_shared_chars"
 """A seed package's key for the length of the start of `memory_md` that every task is given."""
 

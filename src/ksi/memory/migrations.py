@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any, Protocol
 
+from ksi.text import digest
+
 FORMAT_VERSION = 2
 
 _REPLACED_TABLES = ("attempts", "grades", "journal", "calls")
@@ -86,6 +88,7 @@ def migrate(database: Migrated, version: int) -> None:
         _move_validation_attempts(database, experiment, steps)
         _name_planned_cases(database, experiment, steps)
         _declare_presentation(database, experiment)
+        _keep_form_of_tasks(database, experiment)
     database.query(_COSTS)
     for name in _REPLACED_TABLES:
         database.query(f"DROP TABLE format_1_{name}")
@@ -181,10 +184,10 @@ def _attempt_columns(database: Migrated, parts: dict[str, Any]) -> dict[str, Any
 
 def _name_planned_cases(database: Migrated, experiment: int, steps: dict[str, Any]) -> None:
     """The first release planned a batch for the distiller as copies of its reports."""
-    for name, digest in steps.items():
+    for name, blob in steps.items():
         if not (name.startswith("distill/") and name.count("/") == 2):
             continue
-        batches = database.get_json(digest)
+        batches = database.get_json(blob)
         for batch in (each for each in batches if "reports" in each):
             cited = (it["task_id"] for report in batch.pop("reports") for it in report["evidence"])
             batch["cases"] = list(dict.fromkeys(filter(None, cited)))
@@ -199,6 +202,21 @@ def _declare_presentation(database: Migrated, experiment: int) -> None:
     if window and window < 16_000:
         value = json.dumps({"most_lessons": max(1, window // 2_048), "form": "plain"})
         database.insert("steps", experiment=experiment, key="presentation/0", value=value)
+
+
+def _keep_form_of_tasks(database: Migrated, experiment: int) -> None:
+    """Format 1 sent a table's cells as they are, and knew an example only by its input."""
+    ((settings,),) = database.query("SELECT settings FROM experiments WHERE id = ?", experiment)
+    tasks = database.query("SELECT spec FROM tasks WHERE experiment = ?", experiment)
+    if tasks and database.get_json(tasks[0][0])["metadata"].get("task_source") == "table":
+        rows = (database.get_json(spec) for (spec,) in tasks)
+        cells = {it["id"]: digest(it["prompt"], it["metadata"].get("answer", "")) for it in rows}
+        form = {"without": ["answer_request"], "as_written": cells}
+    elif json.loads(settings).get("evaluator") == "MetricVerdict":
+        form = {"without": ["example_digest"], "as_written": {}}
+    else:
+        return
+    database.insert("steps", experiment=experiment, key="kept-form", value=json.dumps(form))
 
 
 def _run(database: Migrated, script: str) -> None:

@@ -10,6 +10,13 @@ from ksi.memory.database import Database, Table, decode, encode, storable
 ADDED_TASKS = "added-tasks"
 """Holds, for each task that `--add-tasks` brought, the first generation that attempts it."""
 
+KEPT_FORM = "kept-form"
+"""Holds what a resumed run undoes in its tasks, where a source now words them in another way.
+
+`without` lists keys of the metadata that they began without. A task whose `AS_WRITTEN_KEY` has the
+value that `as_written` has for its id is taken from the store.
+"""
+
 SERVED_VERSIONS = "served-versions"
 """Holds, by version, the blob of each set of lessons that a generation was served."""
 

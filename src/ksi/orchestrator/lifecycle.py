@@ -22,12 +22,6 @@ from ksi.orchestrator.options import build_observer
 from ksi.orchestrator.plan import Plan, plan_of
 from ksi.orchestrator.results import write_result_file
 from ksi.orchestrator.run import Run
-from ksi.orchestrator.setup.added_tasks import (
-    add_tasks,
-    first_generation,
-    renumbered,
-    selection_for,
-)
 from ksi.orchestrator.setup.holdouts import (
     record_validation,
     split_off_validation,
@@ -36,6 +30,12 @@ from ksi.orchestrator.setup.holdouts import (
     without_twins,
 )
 from ksi.orchestrator.setup.placing import check_destinations, experiment_to_resume
+from ksi.orchestrator.setup.resumed_tasks import (
+    add_tasks,
+    first_generation,
+    renumbered,
+    selection_for,
+)
 from ksi.orchestrator.setup.stored_settings import check_changes, settings_of
 from ksi.orchestrator.setup.tasks import check_count, describe_tasks, store_tasks
 from ksi.orchestrator.strategy import (

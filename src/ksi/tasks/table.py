@@ -8,7 +8,7 @@ from typing import Any
 
 from ksi.errors import InputError, MissingExtraError
 from ksi.files.inputs import Record, normalize_id, normalize_key, suggest
-from ksi.models import COLUMNS_KEY, CONVERSATION_KEY, TaskSpec
+from ksi.models import AS_WRITTEN_KEY, COLUMNS_KEY, CONVERSATION_KEY, TaskSpec
 from ksi.tasks import answers, mathematics
 from ksi.tasks.environment import Reference, TaskEnvironment
 from ksi.tasks.registry import get_task_source_spec
@@ -31,8 +31,6 @@ from ksi.text import clip, counted, digest
 
 MAX_LABELS = 1_000
 ROLES_KEY = "column_roles"
-_RAW_CELLS_KEY = "raw_cells"
-"""A digest of a row's question and answer, before choices are lettered and messages are read."""
 _MAX_LABEL_CHARS = 80
 _PREVIEW_CHARS = 1_500
 # A decimal comma, a space between thousands, or an accountant's minus: 3,5 or 1 200, (4) or 4-.
@@ -70,13 +68,6 @@ def preview(task: TaskSpec) -> str:
         lines.append(f"Sent as:     a conversation of {messages}")
     prompt = clip(execution_prompt(task), _PREVIEW_CHARS).splitlines()
     return "\n".join([*lines, f"Prompt of {task.id}:", *(f"  | {line}" for line in prompt)])
-
-
-def as_stored_before(row: TaskSpec, stored: TaskSpec) -> TaskSpec:
-    """The row with the prompt of a release that sent cells as they are, unless they changed."""
-    if row.metadata.get(_RAW_CELLS_KEY) == digest(stored.prompt, stored.metadata.get("answer", "")):
-        return stored
-    return replace(row, metadata=row.metadata | {"answer_request": ""})
 
 
 @dataclass(frozen=True)
@@ -303,7 +294,7 @@ def _task(row: _Row, template: str | None, shared: dict[str, Any]) -> TaskSpec:
     prompt = _prompt(row, template, shared)
     raw = replace(row, choices={}, prompt_cells={it: cells.get(it, "") for it in row.prompt_cells})
     if (raw_prompt := _prompt(raw, template, shared)) != prompt:
-        metadata[_RAW_CELLS_KEY] = digest(raw_prompt, cells.get(row.columns.answer, ""))
+        metadata[AS_WRITTEN_KEY] = digest(raw_prompt, cells.get(row.columns.answer, ""))
     return TaskSpec(row.id, prompt=prompt, metadata=metadata)
 
 

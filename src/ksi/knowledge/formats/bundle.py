@@ -98,6 +98,14 @@ def read_per_task_bundles(path: str | Path) -> list[Lesson]:
     return _distinct(lessons, path)
 
 
+def source_tasks(path: str | Path | None) -> dict[str, list[str]]:
+    """By task id, the hashes of its statement and its whole text, if the bundle lists them."""
+    document = read_json(path) if path and Path(path).is_file() else None
+    found = document.get("source_tasks") if isinstance(document, dict) else None
+    entries = found.items() if isinstance(found, dict) else ()
+    return {key: each for key, each in entries if isinstance(each, list) and len(each) == 2}
+
+
 def fingerprint(lesson: Lesson) -> str:
     """An imported lesson as text. A resumed run compares it with what any release has stored."""
     return _as_first_imported(lesson).model_dump_json(exclude=_unset_later_fields(lesson))

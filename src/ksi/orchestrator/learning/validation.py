@@ -74,7 +74,7 @@ def _scores(run: Run, generation: int, lessons: LessonSet, purpose: str) -> Sequ
         uses = run.attempter.once(wanted, purpose, generation)
         return [each.score for each in run.outcomes(uses)]
 
-    # Format 1 has the scores under the lessons' wording alone.
+    # Stores hold this key, so the usual presentation must add nothing to it.
     parts: list[object] = [*sorted(map(_wording, lessons.lessons))]
     if _presentation(lessons) != _presentation(presented(run.experiment, 0, ())):
         parts.append(_presentation(lessons))

@@ -4,27 +4,22 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.files.inputs import read_json
+from ksi.knowledge.formats.bundle import source_tasks
 from ksi.knowledge.privacy import task_hash
 from ksi.memory.database import Database
 from ksi.memory.records import Lesson
 from ksi.memory.steps import VALIDATION_TASK_ROWS
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask, stored_tree
-from ksi.models import EXAMPLE_KEY
 from ksi.orchestrator.setup.tasks import differing_files
 from ksi.tasks.copies import details_of
 from ksi.tasks.selection import Selection
 from ksi.text import clip, counted, listed
 
 log = logging.getLogger(__name__)
-
-_SOURCE_TASKS = "source_tasks"
-"""The key under which an earlier release's bundle has the hashes of its lessons' tasks."""
 
 _NAMED = 20
 _VALIDATION_TASKS = "validation-tasks"
@@ -39,11 +34,10 @@ def without_twins(
         if task.holdout and task.visible_text.strip():
             holdouts[task_hash(task.visible_text)].append(task)
     training = [each for each in tasks if not each.holdout] if holdouts else []
-    twins, left_by_input = {}, _left_out_by_input(experiment, training, blobs)
+    twins = {}
     for task in training:
         alike = holdouts.get(task_hash(task.visible_text), [])
-        equal = (each for each in alike if task.id in left_by_input or _equal(task, each, blobs))
-        if twin := next(equal, None):
+        if twin := next((each for each in alike if _equal(task, each, blobs)), None):
             twins[task.id] = twin.id
     # Where all tasks read the same, a plugin tells them apart by their ids.
     if len(holdouts) == 1 and len(twins) == len(training) > 1:
@@ -66,7 +60,9 @@ def without_lessons_of_holdouts(
     if not (lessons and holdouts):
         return list(lessons)
     by_text = {task_hash(each.visible_text): each.id for each in holdouts.values()}
-    recorded = _recorded(config.seed_bundle_path) | _recorded(config.seed_per_task_bundles_path)
+    recorded = source_tasks(config.seed_bundle_path) | source_tasks(
+        config.seed_per_task_bundles_path
+    )
 
     def holdout_of(task_id: str) -> str | None:
         statement, text = recorded.get(task_id) or (None, "")
@@ -93,27 +89,8 @@ def without_lessons_of_holdouts(
     return kept
 
 
-def _left_out_by_input(
-    experiment: Experiment, training: Sequence[StoredTask], blobs: Database
-) -> set[str]:
-    """An earlier release compared an application's examples by their input alone."""
-    stored = experiment.tasks.by_id
-    if not (stored and training and EXAMPLE_KEY in details_of(training[0], blobs)):
-        return set()
-    if EXAMPLE_KEY in details_of(next(iter(stored.values())), experiment.database):
-        return set()
-    return {each.id for each in training} - stored.keys()
-
-
 def _source_ids(lesson: Lesson) -> list[str]:
     return list(filter(None, [lesson.task_id, *(each.task_id for each in lesson.evidence)]))
-
-
-def _recorded(path: str | Path | None) -> dict[str, list[str]]:
-    document = read_json(path) if path and Path(path).is_file() else None
-    found = document.get(_SOURCE_TASKS) if isinstance(document, dict) else None
-    entries = found.items() if isinstance(found, dict) else ()
-    return {key: each for key, each in entries if isinstance(each, list) and len(each) == 2}
 
 
 def _equal(one: StoredTask, other: StoredTask, blobs: Database) -> bool:

@@ -12,7 +12,7 @@ from ksi.errors import InputError, WorkspaceError
 from ksi.memory.database import Database, storable
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask, stored_tree
-from ksi.models import EXAMPLE_KEY, TaskSpec
+from ksi.models import AS_WRITTEN_KEY, EXAMPLE_KEY, TaskSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import environment_of, source_of
 from ksi.tasks.selection import Selection
@@ -21,7 +21,7 @@ from ksi.text import clip, digest, listed, without_attachments
 from ksi.text.redaction import redact
 from ksi.workspace import checkouts
 from ksi.workspace.starting import TreeReader
-from ksi.workspace.trees import BinaryFile, Origin, Tree, apply, digest_of, files_of, tree_of
+from ksi.workspace.trees import BinaryFile, Entry, Origin, Tree, apply, digest_of, files_of, tree_of
 
 log = logging.getLogger(__name__)
 
@@ -69,14 +69,17 @@ class StartingFiles:
         if self._earlier and earlier:
             source = self._earlier.database
             old = stored_tree(source, earlier)
-            if self._is_same_task(old, tree, origin):
+            if self._is_same_task(source, old, tree, origin):
                 digest = database.put(source.get(earlier.files))
                 return StoredFiles(digest, _content(old), _keywords(old, source))
         digest = database.put_json(tree, keep_dummy_keys=True)
         return StoredFiles(digest, _content(tree), _keywords(tree, database))
 
-    def _is_same_task(self, old: Tree, new: Tree, origin: Origin | None) -> bool:
-        """Logs and notes pile up in a checkout, so files that git does not track may differ."""
+    def _is_same_task(self, source: Database, old: Tree, new: Tree, origin: Origin | None) -> bool:
+        """Files may differ in an API key, and so may those that git does not track, such as logs.
+
+        `source` holds the blobs of the `old` tree.
+        """
 
         def is_only_left_out(path: str) -> bool:
             return bool(origin and not origin.commit and os.path.lexists(origin.folder / path))
@@ -86,9 +89,7 @@ class StartingFiles:
                 return not is_only_left_out(path)
             if path not in old or old[path].git_mode != new[path].git_mode:
                 return True
-            # The first release masked API keys in the files that it stored.
-            masked = redact(self._database.get(new[path].digest).decode("latin-1"))
-            return old[path].digest != digest_of(masked.encode("latin-1"))
+            return _without_keys(source, old[path]) != _without_keys(self._database, new[path])
 
         paths = list(filter(differs, differing_files(old, new)))
         if not paths:
@@ -105,6 +106,10 @@ class StartingFiles:
             clip(", ".join(paths), 300),
         )
         return True
+
+
+def _without_keys(database: Database, entry: Entry) -> str:
+    return redact(database.get(entry.digest).decode("latin-1"))
 
 
 def check_count(selection: Selection) -> None:
@@ -186,7 +191,7 @@ def store_tasks(
 def _matched_anew(
     given: dict[str, StoredTask], database: Database, experiment: Experiment
 ) -> dict[str, StoredTask]:
-    """The stored tasks whose answers KSI now compares in another way. They are the same tasks."""
+    """The stored rows that differ only in how `auto` matches them, as it may with more rows."""
     same = {}
     for old in experiment.tasks.by_id.values():
         new = given.get(old.id, old)
@@ -219,7 +224,7 @@ def _store_files(environment: TaskEnvironment, starting_files: StartingFiles) ->
 def _fingerprint(spec: Any, files: StoredFiles) -> str:
     """Hash a task and the content of its starting files, wherever those come from."""
     # An example's id has its digest already, and the other keys follow from the task or the flags.
-    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, "mined", "column_roles", "answer_request", "raw_cells")
+    ignored = (*ORIGIN_KEYS, EXAMPLE_KEY, AS_WRITTEN_KEY, "mined", "column_roles", "answer_request")
     metadata = {key: it for key, it in spec["metadata"].items() if key not in ignored}
     without_origin = {**spec, "metadata": {**metadata, "repo_path": None}}
     return digest(json.dumps(without_origin, sort_keys=True), files.content)

@@ -1,4 +1,4 @@
-"""`--add-tasks`: new training tasks for an experiment, whose hold-outs stay as they were."""
+"""The tasks of a resumed run: those it began with, as they were, and any from `--add-tasks`."""
 
 import logging
 from collections.abc import Sequence
@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
-from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key
+from ksi.memory.steps import ADDED_TASKS, KEPT_FORM, generation_key, seeded_key
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.models import TaskSpec
+from ksi.models import AS_WRITTEN_KEY, TaskSpec
 from ksi.orchestrator.setup.holdouts import validation_ids
 from ksi.tasks.selection import HOLDOUT_KEY, Selection, select_tasks
-from ksi.tasks.table import ROLES_KEY, as_stored_before
 from ksi.tasks.table_columns import LABELS
 from ksi.text import counted
 
@@ -26,26 +25,27 @@ def selection_for(
     if not tasks:
         return Selection([], [])
     if earlier:
-        return _selection_of(earlier, _as_first_read(earlier, tasks), config)
+        return _selection_of(earlier, _in_kept_form(earlier, tasks), config)
     return select_tasks(tasks, config)
 
 
-def _as_first_read(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Sequence[TaskSpec]:
-    """Give a table's rows the prompts that they had, if an earlier release stored them.
-
-    A better prompt in mid-experiment would be credited to the lessons.
-    """
-    stored, spec_of = experiment.tasks.by_id, experiment.tasks.spec
-    rows = [task for task in tasks if task.id in stored and ROLES_KEY in task.metadata]
-    if not rows or ROLES_KEY in spec_of(rows[0].id).metadata:
+def _in_kept_form(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Sequence[TaskSpec]:
+    """Word the tasks as the experiment began, or a better prompt would be credited to lessons."""
+    if not (form := experiment.steps.get(KEPT_FORM)):
         return tasks
-    log.warning(
-        "%r keeps the prompts that it began with. Only a new experiment asks for a marked answer, "
-        "shows choices with letters, and sends chat messages as turns",
-        experiment.name,
-    )
-    kept = {row.id: as_stored_before(row, spec_of(row.id)) for row in rows}
-    return [kept.get(task.id, task) for task in tasks]
+    if form["as_written"]:
+        log.warning(
+            "%r keeps the prompts that it began with; a new run gets today's", experiment.name
+        )
+
+    def kept(task: TaskSpec) -> TaskSpec:
+        written = task.metadata.get(AS_WRITTEN_KEY)
+        if written and written == form["as_written"].get(task.id):
+            return experiment.tasks.spec(task.id)
+        metadata = {key: it for key, it in task.metadata.items() if key not in form["without"]}
+        return replace(task, metadata=metadata)
+
+    return list(map(kept, tasks))
 
 
 def _selection_of(
