@@ -10,6 +10,7 @@ from ksi.errors import InputError
 from ksi.eval.registry import make_evaluator
 from ksi.llm.settings import ModelSettings
 from ksi.models import TaskSpec, TaskTrace
+from ksi.orchestrator.keywords import naming_keywords
 from ksi.orchestrator.options import complete, config_with
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins.loading import load_plugins
@@ -18,6 +19,7 @@ from ksi.runtime.registry import make_runtime
 from ksi.tasks.loaders import check_types
 
 
+@naming_keywords(generations="num_generations")
 def run(
     config: GenerationConfig,
     tasks: Sequence[TaskSpec],
@@ -35,7 +37,7 @@ def run(
     list of them. Relative paths in `config` start at `working_dir`. Without a
     `knowledge_db_path`, the store lies where the command line puts it, under `runtime_state/`.
     """
-    from ksi.orchestrator.lifecycle import execute
+    from ksi.orchestrator.lifecycle import execute, plan
     from ksi.orchestrator.setup.placing import name_to_resume, with_store
 
     if not isinstance(config, GenerationConfig):
@@ -58,11 +60,12 @@ def run(
             config.experiment_name, config.flags(), named=True, folder=working_dir
         )
         config = replace(config, experiment_name=name)
-    with (
-        with_store(config, working_dir) as placed,
-        execute(placed, tasks, observers, **given) as experiment,
-    ):
-        return list(experiment.attempts.traces())
+    with with_store(config, working_dir) as placed:
+        if placed.dry_run:
+            plan(placed, tasks, **given)
+            return []
+        with execute(placed, tasks, observers, **given) as experiment:
+            return list(experiment.attempts.traces())
 
 
 @dataclass(kw_only=True, eq=False)
@@ -93,12 +96,14 @@ class GenerationalOrchestrator:
         )
 
 
+@naming_keywords()
 def build_evaluator(name: str, /, **overrides: Any) -> Evaluator:
     """Build a registered evaluator from the command line's defaults and these overrides."""
     load_plugins(overrides.get("plugin") or ())
     return make_evaluator(name, config_with(overrides))
 
 
+@naming_keywords()
 def build_runtime(
     name: str, /, provider_env: Mapping[str, str] | None = None, **overrides: Any
 ) -> RuntimeExecutor:

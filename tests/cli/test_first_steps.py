@@ -44,12 +44,19 @@ def test_init_overwrites_nothing_and_keeps_the_key_private():
 
 
 @pytest.mark.parametrize(
-    ("ids", "flag"), [("b\n", " --holdout-task-ids-file tasks.holdout.txt"), ("", "")]
+    ("ids", "flags", "held_out"),
+    [("mean\n", [], 1), ("", [], 0), ("mean\n", ["--holdout-fraction", "0"], 0)],
 )
-def test_the_run_that_init_prints_holds_out_what_mine_chose(ids, flag, capsys):
+def test_a_run_holds_out_what_mine_chose(ids, flags, held_out, capsys):
     Path("tasks.holdout.txt").write_text(ids)
     assert main(["init"]) == 0
-    assert capsys.readouterr().out.endswith(f"  ksi run --config ksi.toml{flag}\n")
+    assert capsys.readouterr().out.endswith("  ksi run --config ksi.toml\n")
+
+    with ModelServer(lambda asked: "") as server:
+        flags = [*flags, *server.flags(), "--price", "1,2", "--skip-task-check", "--dry-run"]
+        assert main(["run", "--config", "ksi.toml", *flags]) == 0
+
+    assert f"{2 - held_out} to train on, {held_out} held out" in capsys.readouterr().out
 
 
 PLUGIN = """

@@ -13,7 +13,7 @@ from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
 from ksi.files.inputs import suggest
-from ksi.orchestrator.options import all_options, complete
+from ksi.orchestrator.options import CHOICES, all_options, complete
 from ksi.orchestrator.strategy import STRATEGIES
 from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
@@ -29,12 +29,6 @@ _PLUGIN_GROUPS: list[tuple[str, Registry[Any]]] = [
     (RUNTIME_PLUGINS, RUNTIMES),
     (STRATEGY_PLUGINS, STRATEGIES),
 ]
-_CHOICES: dict[str, Registry[Any]] = {
-    "task_source": TASK_SOURCES,
-    "evaluator": EVALUATORS,
-    "runtime": RUNTIMES,
-    "improvement_strategy": STRATEGIES,
-}
 _FLAGS_IN_SHORT_HELP = 30
 _NUMBERS: dict[object, str] = {int: "a whole number", float: "a number"}
 _METAVARS: dict[object, str] = {int: "N", float: "X", Path: "PATH", parse_csv: "A,B"}
@@ -262,8 +256,8 @@ def _add_flag(section: Any, option: Option, help: str) -> None:
 def _reporting(option: Option) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
-            if option.name in _CHOICES:
-                return _CHOICES[option.name].get(text).name
+            if option.name in CHOICES:
+                return CHOICES[option.name].get(text).name
             return option.parser(text if option.parser is Path else as_typed(text))
         except ValueError as error:
             numeric = _NUMBERS.get(option.parser)
@@ -274,7 +268,7 @@ def _reporting(option: Option) -> Callable[[str], Any]:
 
 
 def _help(option: Option, default: Any) -> str:
-    choices = _CHOICES[option.name].names() if option.name in _CHOICES else option.choices
+    choices = CHOICES[option.name].names() if option.name in CHOICES else option.choices
     text = option.help + (f": {', '.join(map(str, choices))}" if choices else "")
     if default not in (None, "") and default is not False and not isinstance(default, list | tuple):
         text = text.partition(" (default: ")[0] + f" (default: {default})"

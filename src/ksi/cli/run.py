@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from ksi.cli.parser import (
 )
 from ksi.config.settings import ATTEMPTS, TASKS, GenerationConfig
 from ksi.errors import BudgetExhausted, InputError, RunStopped
-from ksi.files.inputs import read_prompts
+from ksi.files.inputs import read_content, read_prompts
 from ksi.files.outputs import replacing
 from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
@@ -41,6 +42,10 @@ _NOT_FOR_VALIDATE = (
     *_ONLY_FOR_AGENTS,
     *("by", "validation_task_ids", "validation_fraction", "skip_task_check", "drop_solved"),
 )
+_CHOOSING_TASKS = {
+    *("holdout_task_ids", "holdout_task_ids_file", "holdout_fraction"),
+    *("task_ids", "task_ids_file", "task_map_path"),
+}
 _FOR_REGRADE = (
     *("tasks_path", "evals_path", "evaluator", "solved_threshold"),
     *("max_cost_usd", "max_tokens", "price"),
@@ -58,7 +63,20 @@ def run_ignores_in_config(args: Namespace) -> set[str]:
 
 def run_command(args: Namespace) -> int:
     warn_of_ignored_variables()
-    return run_experiment(config_from(with_stored_flags(with_task_file(args))))
+    flags = with_stored_flags(with_task_file(args))
+    return run_experiment(config_from(with_mined_holdouts(flags)))
+
+
+def with_mined_holdouts(flags: dict[str, Any]) -> dict[str, Any]:
+    """Hold out the tasks that `ksi mine` listed beside the task file, unless a flag chooses."""
+    if not flags.get("tasks_path") or flags.keys() & _CHOOSING_TASKS:
+        return flags
+    tasks = Path(flags["tasks_path"])
+    path = Path(os.path.expanduser(tasks.parent), f"{tasks.stem}.holdout.txt")  # noqa: PTH111 (Path's raises on ~typo)
+    if not (os.path.isfile(path) and read_content(path).strip()):  # noqa: PTH113 (Path's may raise)
+        return flags
+    log.info("holding out the tasks in %s; to train on them, pass --holdout-fraction 0", path)
+    return flags | {"holdout_task_ids_file": path}
 
 
 def with_stored_flags(

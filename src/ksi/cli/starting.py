@@ -83,18 +83,9 @@ def init_command(args: Namespace) -> int:
     say(f"\nPut your key into {folder / 'provider.env'}. Then:")
     if folder != Path():
         say(f"  cd {shlex.quote(str(folder))}")
-    for command in ("doctor", "validate"):
+    for command in ("doctor", "validate", "run --dry-run", "run"):
         say(f"  ksi {command} --config ksi.toml")
-    for command in ("run --dry-run", "run"):
-        say(f"  ksi {command} --config ksi.toml{_holdout_flag(folder)}")
     return 0
-
-
-def _holdout_flag(folder: Path) -> str:
-    """Names any hold-outs that `ksi mine` chose, since a run would otherwise train on them."""
-    path = folder / "tasks.holdout.txt"
-    has_ids = path.is_file() and path.read_bytes().strip()
-    return f" --holdout-task-ids-file {path.name}" if has_ids else ""
 
 
 def _keep_out_of_git(path: Path) -> None:

@@ -64,22 +64,24 @@ class Option:
     def agrees_with(self, other: "Option") -> bool:
         return (self.name, self.default, self.parser) == (other.name, other.default, other.parser)
 
-    def check(self, value: Any) -> None:
+    def check(self, value: Any, called: str = "") -> None:
+        """Raise `InputError` for a wrong value. The message calls it `called`, or by its flag."""
+        called = called or self.flag
         if value is None and self.default is None:
             return
         if self.choices and value not in self.choices:
             choices = ", ".join(map(str, self.choices))
-            raise InputError(f"{self.flag} must be one of {choices}: got {value!r}")
+            raise InputError(f"{called} must be one of {choices}: got {value!r}")
         if self.parser is parse_bool and value not in (True, False):
-            raise InputError(f"{self.flag} must be True or False: got {value!r}")
+            raise InputError(f"{called} must be True or False: got {value!r}")
         if self.parser is Path and not isinstance(value, str | Path):
-            raise InputError(f"{self.flag} must be a path: got {value!r}")
+            raise InputError(f"{called} must be a path: got {value!r}")
         if self.parser is int and not isinstance(value, int):
-            raise InputError(f"{self.flag} must be a whole number: got {value!r}")
+            raise InputError(f"{called} must be a whole number: got {value!r}")
         if self.parser is float and not (isinstance(value, int | float) and math.isfinite(value)):
-            raise InputError(f"{self.flag} must be a finite number: got {value!r}")
+            raise InputError(f"{called} must be a finite number: got {value!r}")
         if self.minimum is not None and value < self.minimum:
-            raise InputError(f"{self.flag} must be at least {self.minimum}: got {value!r}")
+            raise InputError(f"{called} must be at least {self.minimum}: got {value!r}")
 
 
 def flag_of(name: str) -> str:

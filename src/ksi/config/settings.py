@@ -1,12 +1,13 @@
 """Every option of a run, with its default and its help text."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ksi.config.options import LOGGING_FLAGS, Option, parse_csv
+from ksi.config.options import LOGGING_FLAGS, Option, flag_of, parse_csv
 from ksi.errors import InputError
 
 T = TypeVar("T")
@@ -376,21 +377,16 @@ class GenerationConfig:
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        _check(self.flags(), attribute_of)
         for attribute, _, option in declared_options():
             if option.parser is parse_csv:
                 ids = getattr(self, attribute) or []
                 setattr(self, attribute, parse_csv(ids) if isinstance(ids, str) else list(ids))
-            else:
-                option.check(getattr(self, attribute))
-        for name in ("base_url", "provider_profile", "context_tokens", "price"):
-            if getattr(self, f"knowledge_{name}") and not self.knowledge_model:
-                raise InputError(f"--knowledge-{name.replace('_', '-')} needs --knowledge-model")
-        if (share := self.learner_context_share) > 0.5:
-            raise InputError(f"--learner-context-share must be at most 0.5: got {share!r}")
 
     @classmethod
     def from_flags(cls, values: dict[str, Any]) -> "GenerationConfig":
         """Build a config from values keyed by flag name. Other keys go into `options`."""
+        _check(values, flag_of)
         attributes = {option.name: attribute for attribute, _, option in declared_options()}
         own = {attributes[name]: value for name, value in values.items() if name in attributes}
         others = {name: value for name, value in values.items() if name not in attributes}
@@ -412,6 +408,23 @@ class GenerationConfig:
 
     def is_solved(self, score: float | None) -> bool:
         return score is not None and score >= self.solved_threshold
+
+
+def attribute_of(name: str) -> str:
+    """Return the field of `GenerationConfig` that holds the option with this name."""
+    return "num_generations" if name == "generations" else name
+
+
+def _check(flags: dict[str, Any], called: Callable[[str], str]) -> None:
+    """Refuse wrong values. `called` gives an option's name as the user has typed it."""
+    for _, _, option in declared_options():
+        if option.name in flags and option.parser is not parse_csv:
+            option.check(flags[option.name], called(option.name))
+    for name in ("base_url", "provider_profile", "context_tokens", "price"):
+        if flags.get(f"knowledge_{name}") and not flags.get("knowledge_model"):
+            raise InputError(f"{called(f'knowledge_{name}')} needs {called('knowledge_model')}")
+    if (share := flags.get("learner_context_share", 0)) > 0.5:
+        raise InputError(f"{called('learner_context_share')} must be at most 0.5: got {share!r}")
 
 
 @cache

@@ -156,14 +156,8 @@ def execute(
     """Run all generations, and yield the experiment while its store is still open.
 
     `on_plan` gets the plan and `on_start` the run, before any work is done. `given` is as for
-    `open_run`, and may hold a `strategy`. A dry run checks everything, and yields an empty
-    experiment.
+    `open_run`, and may hold a `strategy`.
     """
-    if config.dry_run:
-        plan(config, tasks, **given)
-        with open_run(replace(config, knowledge_db_path=None, resume=False), read_only=True) as run:
-            yield run.experiment
-        return
     with _open_loop(config, tasks, observers, **given) as (run, strategy, new):
         if new:
             generation = first_generation(run.experiment, config)

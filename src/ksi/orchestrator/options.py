@@ -18,7 +18,14 @@ from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
 
-REGISTRIES: tuple[Registry[Any], ...] = (TASK_SOURCES, EVALUATORS, RUNTIMES, STRATEGIES)
+CHOICES: dict[str, Registry[Any]] = {
+    "task_source": TASK_SOURCES,
+    "evaluator": EVALUATORS,
+    "runtime": RUNTIMES,
+    "improvement_strategy": STRATEGIES,
+}
+"""The registry in which each of these options names a spec."""
+REGISTRIES = tuple(CHOICES.values())
 
 _OF_EITHER_MODEL = ("model", "base_url", "provider_profile", "context_tokens", "price")
 LESSON_CHECK_FLAGS = (
