@@ -16,7 +16,7 @@ from ksi.llm.settings import load_provider_profile
 from ksi.memory.store import Store
 from ksi.tasks.custom import load_tasks
 from ksi.tasks.selection import read_id_file
-from ksi.testing.scripted import ScriptedModel
+from ksi.testing import ScriptedModel
 
 TASK = {"task_id": "a", "prompt": "p", "setup": "ls\nls", "eval": {"command": "cd x\ntrue"}}
 

@@ -16,13 +16,13 @@ from ksi.errors import InputError
 from ksi.files.inputs import parse_json
 from ksi.knowledge.formats import read_seeds
 from ksi.knowledge.formats.bundle import bundle_of, read_per_task_bundles
-from ksi.llm.chat import find_json_object
 from ksi.llm.faults import Fault
 from ksi.llm.pricing import Price
 from ksi.memory.records import LESSON_KINDS, Lesson
 from ksi.providers import load_provider_profile
 from ksi.tasks.custom import load_tasks
 from ksi.tasks.selection import read_id_file
+from ksi.text.json_values import find_json_object
 
 KEYS = st.sampled_from(
     [

@@ -12,7 +12,7 @@ from support.model_server import KEY, MODELS, Call, Fail, ModelServer, Raw, Rese
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
-from ksi.llm import retry
+from ksi.llm import client
 from ksi.memory.store import open_experiment
 
 ONE_TASK = ("--generations", "2", "--no-memory", "--max-tasks", "1")
@@ -30,7 +30,7 @@ PASSING_FAULTS = (
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(retry, "_usual_delay", lambda state: 0.001)
+    monkeypatch.setattr(client, "_usual_delay", lambda state: 0.001)
 
 
 def use(server, provider, monkeypatch):
@@ -124,7 +124,7 @@ def test_p5_a_reply_without_usage_is_estimated_and_marked(server, capsys):
 def test_a_provider_that_stays_down_stops_the_run_and_costs_no_generation(
     server, capsys, monkeypatch, fault, message
 ):
-    monkeypatch.setattr(retry, "PATIENCE_SEC", 0.2)
+    monkeypatch.setattr(client, "PATIENCE_SEC", 0.2)
     released = threading.Event()
     server.script = lambda asked: fault or str(released.wait(120))
     limit = "1800" if fault else "0.3"

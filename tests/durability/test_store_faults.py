@@ -19,7 +19,7 @@ from ksi.memory.store import open_experiment
 from ksi.models import RuntimeResult
 from ksi.orchestrator.results import write_result_file
 from ksi.tokens import TokenUsage
-from ksi.workspace import disk
+from ksi.workspace import temporary
 
 FIXTURES = Path(__file__).parent / "stores"
 COMMANDS = (["--resume"], ["--resume", "--dry-run"], ["regrade"], ["status"], ["report"])
@@ -43,12 +43,12 @@ def test_a_store_that_cannot_grow_stops_the_run_and_is_resumed_whole(server):
 
 def test_a_verdict_reached_on_a_full_disk_is_not_kept(monkeypatch):
     def fill_the_disk(task, output):
-        monkeypatch.setattr(disk, "MIN_FREE_BYTES", 2**70)
+        monkeypatch.setattr(temporary, "MIN_FREE_BYTES", 2**70)
         return failed()
 
     with pytest.raises(StoreError, match="is full"):
         run_loop(tasks_named("a"), evaluator=Evaluator(fill_the_disk))
-    monkeypatch.setattr(disk, "MIN_FREE_BYTES", 0)
+    monkeypatch.setattr(temporary, "MIN_FREE_BYTES", 0)
     runtime, passing = Runtime(), Evaluator(lambda task, output: {"resolved": True})
     [trace] = run_loop(tasks_named("a"), runtime=runtime, evaluator=passing, resume=True)
     assert (trace.native_score, runtime.seeds) == (1.0, {})
@@ -56,13 +56,13 @@ def test_a_verdict_reached_on_a_full_disk_is_not_kept(monkeypatch):
 
 def test_an_attempt_made_on_a_full_disk_is_billed_but_not_kept(monkeypatch):
     def fill_the_disk(task, generation, memory):
-        monkeypatch.setattr(disk, "MIN_FREE_BYTES", 2**70)
+        monkeypatch.setattr(temporary, "MIN_FREE_BYTES", 2**70)
         return RuntimeResult("I could write no file", token_usage=TokenUsage(100))
 
     settings = {"num_generations": 1, "no_memory": True}
     with pytest.raises(StoreError, match="is full"):
         run_loop(tasks_named("a"), runtime=Runtime(fill_the_disk), **settings)
-    monkeypatch.setattr(disk, "MIN_FREE_BYTES", 0)
+    monkeypatch.setattr(temporary, "MIN_FREE_BYTES", 0)
     [trace] = run_loop(tasks_named("a"), resume=True, **settings)
     assert trace.model_output == "my answer to problem a"
     with stored() as experiment:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ksi.eval.feedback import feedback_from
+from ksi.eval.reports import feedback_from
 
 CALC = "def add(a, b): return a + str(b)\ndef get(d): return d['price']\n"
 TESTS = """\

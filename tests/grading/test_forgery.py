@@ -12,8 +12,8 @@ from ksi.tasks.custom import load_tasks
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.protection import matches, protected_by_default
 from ksi.tasks.restoring import Protection, Restoration
-from ksi.workspace.files import overlay
 from ksi.workspace.trees import BlobsInMemory, tree_of
+from ksi.workspace.writing import overlay
 
 PYTEST = "python -m pytest -q"
 PLAIN_TEST = "import answer\nassert answer.value() == 42\n"

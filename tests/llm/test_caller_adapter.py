@@ -5,7 +5,7 @@ from support.loop_rig import run_loop, tasks_named
 from support.model_meter import RecordingMeter
 
 from ksi.errors import Cancelled, PluginError
-from ksi.llm.adapter import as_chat_model
+from ksi.llm.build import as_chat_model
 from ksi.llm.chat import ChatRequest, Reply, UserTurn
 from ksi.tokens import Charge, LLMResponse, TokenUsage
 

@@ -11,7 +11,7 @@ from ksi.knowledge.learner import Batch, Learner, PresentLessons
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import PromptLimits
 from ksi.knowledge.structured import StructuredCaller
-from ksi.llm.adapter import as_chat_model
+from ksi.llm.build import as_chat_model
 from ksi.llm.chat import Unmetered
 from ksi.memory.records import Lesson, VisibleAttempt, VisibleStep
 from ksi.testing import ScriptedModel

@@ -12,7 +12,7 @@ from ksi.eval.reports import failed_tests, fails_only, read_report
 from ksi.experiments.mining.history import History
 from ksi.experiments.mining.statements import from_message
 from ksi.tasks.custom import load_tasks
-from ksi.workspace.files import overlay
+from ksi.workspace.writing import overlay
 
 # A runner that is quick to start, and reports as `node --test` does.
 RUNNER = """

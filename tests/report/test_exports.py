@@ -16,7 +16,7 @@ from support.report_rig import FEEDBACK, LESSON, ksi_on, run_story
 
 import ksi
 from ksi.workspace import trees
-from ksi.workspace.patches import patch_between
+from ksi.workspace.git import patch_between
 from ksi.workspace.scanning import snapshot
 from ksi.workspace.writing import materialise
 

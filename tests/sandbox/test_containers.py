@@ -14,8 +14,7 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import containers
 from ksi.sandbox.backends import sandbox_factory
 from ksi.sandbox.base import SandboxSpec
-from ksi.sandbox.engines import Engine
-from ksi.sandbox.images import Images
+from ksi.sandbox.engines import Engine, Images
 
 
 @pytest.fixture(params=CONTAINER_BACKENDS)

@@ -2,16 +2,16 @@
 
 from support.sandboxes import factory_for, processes_with, unique_seconds
 
-from ksi.sandbox import portable_python
+from ksi.sandbox import host
 from ksi.sandbox.base import SandboxSpec
 
 
 def test_the_mounted_python_runs_on_the_hosts_libraries_and_not_the_images(backend, workspace):
     (workspace / "repo").mkdir(exist_ok=True)
     program = "import socket, ssl; print(open('/proc/self/maps').read(), socket.__file__)"
-    spec = SandboxSpec(runtime_mounts=portable_python.mounts())
+    spec = SandboxSpec(runtime_mounts=host.python_mounts())
     with factory_for(backend)(workspace, spec) as sandbox:
-        python = portable_python.command(sandbox.runtime_folder)
+        python = host.python_command(sandbox.runtime_folder)
         result = sandbox.run(f'{python} -c "{program}"', timeout_sec=60)
     used = {word for word in result.stdout.split() if ".so" in word or word.endswith(".py")}
     assert result.exit_code == 0 and used, result.output

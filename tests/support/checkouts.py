@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from ksi.workspace.files import overlay
+from ksi.workspace.writing import overlay
 
 _SETTINGS = ("user.name=t", "user.email=t@localhost", "protocol.file.allow=always")
 

@@ -13,9 +13,9 @@ from ksi.cli import main
 from ksi.errors import InputError, WorkspaceError
 from ksi.tasks.custom import CustomEnvironment, load_tasks
 from ksi.tasks.starting import origin_of
-from ksi.workspace.files import overlay
 from ksi.workspace.starting import TreeReader
 from ksi.workspace.trees import BlobsInMemory, files_of
+from ksi.workspace.writing import overlay
 
 TASK = {"task_id": "t", "prompt": "Look.", "workspace_dir": "."}
 

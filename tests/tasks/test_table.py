@@ -14,7 +14,7 @@ from ksi.tasks import mathematics
 from ksi.tasks.loaders import load_tasks_for_source
 from ksi.tasks.selection import select_tasks
 from ksi.tasks.table import execution_prompt, preview
-from ksi.testing.scripted import ScriptedModel
+from ksi.testing import ScriptedModel
 
 CLEAN = 'id,question,answer\n007,"Lost, my card",card\n008,Rate?,rate\n'
 ROWS = [

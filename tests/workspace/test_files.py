@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.workspace import scanning
-from ksi.workspace.files import overlay
 from ksi.workspace.scanning import snapshot
 from ksi.workspace.temporary import temporary_workspace
 from ksi.workspace.trees import LINK, REGULAR, BlobsInMemory, Entry, apply, diff, files_of, tree_of
-from ksi.workspace.writing import materialise
+from ksi.workspace.writing import materialise, overlay
 
 
 @pytest.fixture

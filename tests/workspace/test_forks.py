@@ -14,10 +14,10 @@ from support.checkouts import commit
 from support.sandboxes import eventually
 
 from ksi.workspace import forks
-from ksi.workspace.files import overlay
 from ksi.workspace.forks import fork
 from ksi.workspace.starting import starting_tree
 from ksi.workspace.trees import BlobsInMemory, Origin, change_from, edited_paths, files_of, tree_of
+from ksi.workspace.writing import overlay
 
 FILES = {f"{folder}{name}": folder + name for folder in ("", "d/", "e/", "d/e/") for name in "abc"}
 MEGABYTE = bytes(2**20)

@@ -17,7 +17,7 @@ import ksi
 from ksi.errors import StoreError
 from ksi.memory import database
 from ksi.memory.store import Store, default_store_path
-from ksi.workspace import disk
+from ksi.workspace import temporary
 from ksi.workspace.forks import fork
 from ksi.workspace.temporary import temporary_workspace
 from ksi.workspace.trees import BlobsInMemory
@@ -29,9 +29,9 @@ def test_a_disk_that_was_full_only_for_a_while_still_voids_the_result(monkeypatc
     looks = []
     with pytest.raises(StoreError, match="is full"), fork({}, BlobsInMemory()):
         with monkeypatch.context() as patch:
-            patch.setattr(disk, "_is_full", lambda: not looks.append(1))
+            patch.setattr(temporary, "_is_full", lambda: not looks.append(1))
             eventually(lambda: looks)
-        disk.require_room()
+        temporary.require_room()
 
 
 def test_a_store_that_is_removed_is_saved_again_and_the_run_stops_at_once():

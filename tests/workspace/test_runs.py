@@ -11,7 +11,7 @@ from support.scripted_runs import printed, run_commands
 from support.served_loop import results, write_tasks
 
 from ksi.cli import main
-from ksi.workspace.files import overlay
+from ksi.workspace.writing import overlay
 
 PROJECT = {
     "Makefile": "test: calc.o test_calc.o\n\tsh test_calc.o\n%.o: %.c\n\tcp $< $@\n",

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ksi.agent.tool import Tool, required_parameters
-from ksi.llm.chat import Reply, ToolCall, Turn, UserTurn, find_json_object
+from ksi.llm.chat import Reply, ToolCall, Turn, UserTurn
+from ksi.text.json_values import find_json_object
 from ksi.text.templates import render
 
 _OPENING = re.compile(r"( *)(`{3,}) *([^`\s]*) *([^`]*)")

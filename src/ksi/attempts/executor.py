@@ -32,10 +32,10 @@ from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import describe, well_formed
 from ksi.text.templates import replacing_prompts
 from ksi.tokens import LLMResponse
-from ksi.workspace import disk
-from ksi.workspace.files import overlay
 from ksi.workspace.forks import Workspace, fork
+from ksi.workspace.temporary import writing_to
 from ksi.workspace.trees import Blobs
+from ksi.workspace.writing import overlay
 
 log = logging.getLogger(__name__)
 
@@ -174,7 +174,7 @@ class _TrackedSandboxes:
 
 
 def _write_task_and_memory(workspace: Path, job: AttemptJob) -> None:
-    with disk.writing(workspace):
+    with writing_to(workspace):
         (workspace / "TASK.md").write_bytes(well_formed(job.statement).encode())
         (workspace / "MEMORY.md").write_bytes(job.seed_package.get("memory_md", "").encode())
 

@@ -15,10 +15,10 @@ from ksi.plugins.calling import as_json, blame, call_accepting
 from ksi.protocols import Evaluator, GradesByModel
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.restoring import Protection
-from ksi.workspace.files import overlay
 from ksi.workspace.forks import fork
-from ksi.workspace.patches import readable_diff
+from ksi.workspace.git import readable_diff
 from ksi.workspace.trees import Blobs, edited_paths
+from ksi.workspace.writing import overlay
 
 Result = dict[str, Any]
 

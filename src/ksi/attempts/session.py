@@ -27,7 +27,7 @@ from ksi.text import clip, well_formed, without_attachments, without_lines_of
 from ksi.tokens import TokenUsage
 from ksi.transcripts.messages import are_messages, read_messages, read_usage
 from ksi.transcripts.transcript import Transcript
-from ksi.workspace.files import overlay, write_file
+from ksi.workspace.writing import overlay, write_file
 
 _FILES_KEY = "workspace_solution_files"
 

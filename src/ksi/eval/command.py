@@ -16,9 +16,8 @@ from ksi.config.machine import awake_time
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, SandboxError, SandboxFileError
 from ksi.eval.diagnosis import obstacle_to_starting
-from ksi.eval.feedback import feedback_from
 from ksi.eval.forgery import OBSERVED_KEY, SCORE_FILE, Baseline, Observation, Suspects
-from ksi.eval.reports import Report, failed_tests, fails_only, read_report
+from ksi.eval.reports import Report, failed_tests, fails_only, feedback_from, read_report
 from ksi.eval.score import without_rounding_error
 from ksi.files.inputs import decode_text, normalize_keys, parse_json
 from ksi.models import RETRY_KEY, TAMPERED_KEY, TaskSpec
@@ -28,8 +27,8 @@ from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.starting import sandbox_spec_of
 from ksi.text import well_formed
 from ksi.text.redaction import without_values
-from ksi.workspace.files import copy_folder, overlay, write_file
 from ksi.workspace.temporary import temporary_workspace
+from ksi.workspace.writing import copy_folder, overlay, write_file
 
 __all__ = ["CommandEvaluator"]
 

@@ -11,7 +11,7 @@ from ksi.errors import InputError, ModelError
 from ksi.models import TaskSpec
 from ksi.protocols import LLMCaller
 from ksi.text import clip, digest, well_formed
-from ksi.text.json_replies import read_json_object
+from ksi.text.json_values import read_json_object
 from ksi.text.redaction import redact
 from ksi.text.templates import render
 

@@ -18,8 +18,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, ProviderConfigError, WorkspaceError
-from ksi.eval.feedback import feedback_from
-from ksi.eval.reports import read_report
+from ksi.eval.reports import feedback_from, read_report
 from ksi.files.inputs import read_json, read_text
 from ksi.knowledge.formats import read_lessons
 from ksi.knowledge.formats.sources import record_path, update_record

@@ -22,9 +22,9 @@ from ksi.orchestrator.gating import abridged
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Run
 from ksi.text import clip, well_formed, without_attachments, without_lines_of
+from ksi.text.json_values import Json
 from ksi.text.redaction import MASK, scrub_data, scrubber_for
-from ksi.transcripts.dialects import Json
-from ksi.transcripts.logged import LoggedAttempt
+from ksi.transcripts.records import LoggedAttempt
 from ksi.transcripts.transcript import Transcript
 
 _STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200

@@ -12,7 +12,7 @@ from ksi.knowledge.reply_shapes import json_schema_of
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, UserTurn
 from ksi.protocols import Meter
 from ksi.text import clip
-from ksi.text.json_replies import read_json_object
+from ksi.text.json_values import read_json_object
 from ksi.text.redaction import scrub
 from ksi.text.templates import render
 

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence, Set
 from typing import ClassVar
 
 from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
-from ksi.llm.hosted import HostedModel, filled
-from ksi.llm.json_values import Json, json_object
-from ksi.llm.schemas import strict_schema
+from ksi.llm.hosted import HostedModel, non_blank, strict_schema
 from ksi.llm.thinking import split_thinking
+from ksi.text.json_values import Json, json_object
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _FIXED_SAMPLING = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
@@ -150,13 +149,13 @@ def _user_blocks(turn: UserTurn) -> list[Json]:
         {
             "type": "tool_result",
             "tool_use_id": result.call_id,
-            "content": filled(result.content),
+            "content": non_blank(result.content),
             "is_error": result.is_error,
         }
         for result in turn.results
     ]
     if turn.text.strip() or not blocks:
-        blocks.append({"type": "text", "text": filled(turn.text)})
+        blocks.append({"type": "text", "text": non_blank(turn.text)})
     return blocks
 
 
@@ -166,5 +165,5 @@ def _reply_blocks(reply: Reply) -> list[Json]:
         for call in reply.tool_calls
     ]
     if reply.text.strip() or not blocks:
-        blocks.insert(0, {"type": "text", "text": filled(reply.text)})
+        blocks.insert(0, {"type": "text", "text": non_blank(reply.text)})
     return blocks

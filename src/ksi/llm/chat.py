@@ -1,6 +1,5 @@
 """A conversation with a model, in a form that belongs to no provider."""
 
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any, Literal
 
 from ksi.errors import ModelError
 from ksi.protocols import Meter
-from ksi.text.json_replies import read_json_object
+from ksi.text.json_values import read_json_object
 from ksi.tokens import Charge, LLMResponse, TokenUsage
 
 StopReason = Literal["end", "length", "refusal"]
@@ -156,12 +155,3 @@ class ChatModel(ABC):
         with suppress(ValueError):
             parsed = read_json_object(reply.text) if json_schema else None
         return LLMResponse(reply.text, reply.usage, parsed, truncated=reply.stop == "length")
-
-
-def find_json_object(text: str) -> dict[str, Any] | None:
-    """The JSON object that starts at the first brace, whatever prose or fence surrounds it."""
-    try:
-        found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
-    except (ValueError, RecursionError):
-        return None
-    return found

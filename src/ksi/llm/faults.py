@@ -3,13 +3,13 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-from ksi.llm.json_values import Json, amount, count, objects, value_at
 from ksi.text import clip, well_formed
+from ksi.text.json_values import Json, amount, count, map_strings, objects, value_at
 from ksi.text.redaction import scrub
 
 Kind = Literal[
@@ -109,11 +109,11 @@ class Fault:
 
     @classmethod
     def from_response(
-        cls, status: int, body: Any, headers: Mapping[str, str], secrets: Iterable[str] = ()
+        cls, status: int, body: Any, headers: Mapping[str, str], secrets: Collection[str] = ()
     ) -> "Fault":
         if objects(body):  # Gemini wraps its error in a list.
             body = objects(body)[0]
-        body = _scrubbed(body, list(secrets))
+        body = map_strings(body, lambda text: scrub(text, secrets))
         error = body.get("error") or body if isinstance(body, dict) else body
         if not isinstance(error, dict):
             error = {"message": error}
@@ -186,14 +186,6 @@ def _quota_is_spent(error: Json) -> bool:
     """Gemini suggests a wait of seconds even when the quota is the day's."""
     broken = (e for part in objects(error.get("details")) for e in objects(part.get("violations")))
     return any("PerDay" in str(each.get("quotaId")) for each in broken)
-
-
-def _scrubbed(value: Any, secrets: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _scrubbed(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_scrubbed(item, secrets) for item in value]
-    return scrub(value, secrets) if isinstance(value, str) else value
 
 
 def _true_status(status: int, codes: set[str]) -> int:

@@ -1,26 +1,24 @@
-"""What every model behind an HTTP API shares: requests that adapt to what the host refuses."""
+"""What every model behind an HTTP API shares: requests that adapt to what the host accepts."""
 
 import logging
 import re
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from ksi.llm.chat import ChatModel, ChatRequest, Reply, ToolsUnsupported, Turn, UserTurn
-from ksi.llm.client import Client
+from ksi.llm.client import PATIENCE_SEC, Client
 from ksi.llm.endpoint import ApiRequest
 from ksi.llm.faults import Fault
 from ksi.llm.hosts import ApiProtocol
-from ksi.llm.json_values import Json
 from ksi.llm.model_facts import ModelLimits, find_limits
 from ksi.llm.pricing import usage_of
-from ksi.llm.retry import PATIENCE_SEC
-from ksi.llm.schemas import schema_name
 from ksi.llm.thinking import ReplyRoom, prompt_tokens, room_for_reply
 from ksi.protocols import Meter
 from ksi.text import USUAL_CONTEXT_TOKENS, well_formed
+from ksi.text.json_values import Json
 from ksi.text.redaction import MASK
 
 log = logging.getLogger(__name__)
@@ -41,6 +39,11 @@ _TOO_LARGE = re.compile(r"too large|at most|maximum|range|less than|exceed|[<>]"
 _NUMBER = re.compile(r"(?<![\w-])(?:\d{4,7}|\d{1,3},\d{3})(?![\w-])")
 _COUNTS_THE_REPLY = re.compile(r"max_(\w+_)?tokens|(in|for) the (completion|output)|output tokens")
 _NO_STREAM = r"verified to stream|stream(ing)?\W{0,3} (is )?(not |un)supported|not support stream"
+
+_STRUCTURE = {"$defs", "$ref", "anyOf", "const", "enum", "items", "properties", "type"}
+_NOISE = {"additionalProperties", "default", "description", "discriminator", "required", "title"}
+# llama.cpp refuses to build a grammar that repeats a rule this often.
+_TOO_MANY_REPEATS = 2000
 
 
 class HostedModel(ChatModel):
@@ -295,6 +298,58 @@ def _asks_too_much_at_once(fault: Fault) -> bool:
     return fault.kind == "crowded" and is_endless and "token rate limit" in fault.message
 
 
-def filled(text: str) -> str:
+def non_blank(text: str) -> str:
     """The APIs refuse blank content."""
     return text if text and not text.isspace() else "(empty)"
+
+
+def schema_name(json_schema: Json) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", json_schema.get("name") or "reply")[:64]
+
+
+def strict_schema(schema: Json, enforced: Collection[str] = ()) -> Json:
+    """Close every object and require all of its fields.
+
+    Limits other than the `enforced` ones move into the description, where the model reads them.
+    """
+
+    def adapt(node: Json) -> Json:
+        if "$ref" in node:
+            return {key: node[key] for key in ("$ref", "$defs") if key in node}
+        if "oneOf" in node:
+            node["anyOf"] = node.pop("oneOf")
+        strict = {key: node[key] for key in node if key in _STRUCTURE or key in enforced}
+        limits = [f"{key}: {node[key]}" for key in node if key not in strict and key not in _NOISE]
+        notes = [node.get("description", ""), f"({', '.join(limits)})" if limits else ""]
+        if any(notes):
+            strict["description"] = " ".join(notes).strip()
+        if "properties" in node:
+            strict |= {"required": list(node["properties"]), "additionalProperties": False}
+        return strict
+
+    return _rewrite(schema, adapt)
+
+
+def grammar_schema(schema: Json) -> Json:
+    """Keep every limit that a local server can compile: they stop a small model from rambling."""
+
+    def adapt(node: Json) -> Json:
+        for key in ("maxLength", "maxItems"):
+            if node.get(key, 0) >= _TOO_MANY_REPEATS:
+                del node[key]
+        return node
+
+    return _rewrite(schema, adapt)
+
+
+def _rewrite(schema: Any, adapt: Callable[[Json], Json]) -> Json:
+    node = dict(schema) if isinstance(schema, dict) else {}
+    for key in ("$defs", "properties"):
+        if key in node:
+            node[key] = {name: _rewrite(child, adapt) for name, child in node[key].items()}
+    for key in ("anyOf", "oneOf"):
+        if key in node:
+            node[key] = [_rewrite(child, adapt) for child in node[key]]
+    if "items" in node:
+        node["items"] = _rewrite(node["items"], adapt)
+    return adapt(node)

@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 from ksi.llm.client import Client
-from ksi.llm.json_values import Json, amount, count, objects, value_at
 from ksi.llm.pricing import Price, listed_model, note_price, note_served_model
+from ksi.text.json_values import Json, amount, count, objects, value_at
 
 _WINDOW_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length")
 _OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens")

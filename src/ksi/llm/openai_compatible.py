@@ -5,12 +5,11 @@ from collections.abc import Mapping, Set
 from typing import ClassVar
 
 from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, UserTurn
-from ksi.llm.hosted import HostedModel, filled
-from ksi.llm.json_values import Json, count, json_object
-from ksi.llm.schemas import grammar_schema, schema_name
+from ksi.llm.hosted import HostedModel, grammar_schema, non_blank, schema_name
 from ksi.llm.streams import text_of
 from ksi.llm.thinking import is_opened_by_template, split_thinking
 from ksi.llm.written_calls import find_written_calls, new_call_id
+from ksi.text.json_values import Json, count, json_object
 
 _REASONING_KEYS = ("reasoning_content", "reasoning_details", "reasoning")
 _STOPS: dict[str, StopReason] = {
@@ -96,13 +95,13 @@ class CompatibleModel(HostedModel):
 
     def _said(self, reply: Reply, without: Set[str]) -> Json:
         kept = {} if "old_reasoning" in without else self._kept(reply)
-        message: Json = {"role": "assistant", "content": filled(reply.text)}
+        message: Json = {"role": "assistant", "content": non_blank(reply.text)}
         if reply.tool_calls:
             signed = kept.get("signed", {})
             calls = [_sent_call(call) | signed.get(call.id, {}) for call in reply.tool_calls]
             message |= {"content": reply.text, "tool_calls": calls}
         if "turns_lacking_reasoning" in without and "old_reasoning" not in without:
-            message["reasoning_content"] = filled("")
+            message["reasoning_content"] = non_blank("")
         reasoning: Json = kept.get("reasoning", {})
         return message | reasoning
 
@@ -138,11 +137,11 @@ class CompatibleModel(HostedModel):
 
 def _told(turn: UserTurn) -> list[Json]:
     messages = [
-        {"role": "tool", "tool_call_id": result.call_id, "content": filled(result.content)}
+        {"role": "tool", "tool_call_id": result.call_id, "content": non_blank(result.content)}
         for result in turn.results
     ]
     if not messages:
-        return [{"role": "user", "content": filled(turn.text)}]
+        return [{"role": "user", "content": non_blank(turn.text)}]
     if turn.text.strip():  # Mistral's models take no user message straight after a tool's.
         messages[-1]["content"] += f"\n\n{turn.text}"
     return messages

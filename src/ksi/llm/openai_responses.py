@@ -5,10 +5,9 @@ from collections.abc import Mapping, Set
 from typing import ClassVar
 
 from ksi.llm.chat import ChatRequest, Reply, StopReason, ToolCall, Turn, UserTurn
-from ksi.llm.hosted import HostedModel, filled
-from ksi.llm.json_values import Json, count
-from ksi.llm.schemas import schema_name, strict_schema
+from ksi.llm.hosted import HostedModel, non_blank, schema_name, strict_schema
 from ksi.llm.thinking import split_thinking
+from ksi.text.json_values import Json, count
 
 _REASONS = re.compile(r"o\d|gpt-[5-9]")
 _DOES_NOT_REASON = re.compile(r"gpt-[34]")
@@ -60,7 +59,7 @@ class OpenAIModel(HostedModel):
                 for each in turn.results
             ]
             if turn.text or not items:
-                items.append({"role": "user", "content": filled(turn.text)})
+                items.append({"role": "user", "content": non_blank(turn.text)})
             return items
         if "old_reasoning" not in without and (kept := self._kept(turn).get("items")):
             return list(kept)
@@ -69,7 +68,7 @@ class OpenAIModel(HostedModel):
             for c in turn.tool_calls
         ]
         if turn.text or not items:
-            items.insert(0, {"role": "assistant", "content": filled(turn.text)})
+            items.insert(0, {"role": "assistant", "content": non_blank(turn.text)})
         return items
 
     def _reply(self, response: Json, request: ChatRequest, without: Set[str]) -> Reply:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ksi.errors import InputError
 from ksi.llm.endpoint import ApiRequest, Received
 from ksi.llm.hosts import HOSTS, ApiProtocol
-from ksi.llm.json_values import amount, count, value_at
 from ksi.text import CHARS_PER_TOKEN
+from ksi.text.json_values import amount, count, value_at
 from ksi.tokens import Charge, TokenUsage
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from ksi.llm.hosts import ApiProtocol
-from ksi.llm.json_values import Json, json_object
+from ksi.text.json_values import Json, json_object
 
 
 class StreamReader(ABC):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ksi.llm.chat import ToolCall, ToolSchema
-from ksi.llm.json_values import value_at
+from ksi.text.json_values import value_at
 
 # What marks a call in the chat templates of Hermes and Qwen, Mistral, and Llama.
 _MARKER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>")

@@ -14,8 +14,7 @@ from ksi.config.options import Option
 from ksi.config.settings import ATTEMPTS, MODEL, GenerationConfig, declared_options
 from ksi.errors import ProviderConfigError
 from ksi.eval.registry import EVALUATORS, make_evaluator, visible_keys_of
-from ksi.llm.adapter import as_chat_model
-from ksi.llm.build import build_model
+from ksi.llm.build import as_chat_model, build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.memory.parity import Gate

@@ -14,7 +14,7 @@ from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.tokens import TokenUsage
 from ksi.transcripts.transcript import Step, Transcript
-from ksi.workspace.patches import readable_diff
+from ksi.workspace.git import readable_diff
 
 log = logging.getLogger(__name__)
 

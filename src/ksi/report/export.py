@@ -10,9 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError, PluginError
-from ksi.files.export_folder import exporting_folder
 from ksi.files.exported import SOLUTIONS_INDEX
-from ksi.files.outputs import check_own, check_safe_to_overwrite, replacing, resolved_destination
+from ksi.files.outputs import (
+    check_own,
+    check_safe_to_overwrite,
+    exporting_folder,
+    replacing,
+    resolved_destination,
+)
 from ksi.knowledge.versions import ExportOptions
 from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
@@ -23,7 +28,7 @@ from ksi.report.status import comparison_command
 from ksi.report.views import AttemptViewer
 from ksi.tasks.registry import source_of
 from ksi.text import clip, counted, digest, well_formed
-from ksi.workspace.patches import patch_between
+from ksi.workspace.git import patch_between
 from ksi.workspace.writing import materialise
 
 _COLUMNS = (

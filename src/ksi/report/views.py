@@ -27,7 +27,7 @@ from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.text.redaction import scrubber_for
 from ksi.transcripts.transcript import is_hidden_send_back
-from ksi.workspace.patches import patch_between
+from ksi.workspace.git import patch_between
 
 log = logging.getLogger(__name__)
 

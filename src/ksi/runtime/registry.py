@@ -100,7 +100,7 @@ register_runtime(
 register_runtime(
     RuntimeSpec.for_agent(
         "command",
-        Lazy("ksi.runtime.agents.command:Command"),
+        Lazy("ksi.runtime.agents.built_in:Command"),
         "any agent that a shell command starts",
         (Option("runtime_command", help="starts the agent, which reads its prompt on stdin"),),
     )

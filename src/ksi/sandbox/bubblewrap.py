@@ -17,13 +17,11 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import WORKSPACE, CommandResult, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel, DirectChannel
-from ksi.sandbox.installations import Installation
 from ksi.sandbox.limits import Limits, Watch
 from ksi.sandbox.package_settings import PackageSettings
-from ksi.sandbox.setups import Setups, online, run_setup
+from ksi.sandbox.setups import Installation, Setups, run_setup, spec_for_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
-from ksi.workspace import disk
-from ksi.workspace.temporary import temporary_folder, temporary_workspace
+from ksi.workspace.temporary import temporary_folder, temporary_workspace, writing_to
 
 _HOME = "/home/agent"
 _PIPES = "/dev/ksi"
@@ -116,7 +114,7 @@ class BubblewrapFactory:
 
     def _install(self, installation: Installation, spec: SandboxSpec) -> None:
         settings = PackageSettings(mounted=True)
-        spec = online(spec, settings)
+        spec = spec_for_setup(spec, settings)
         with temporary_folder() as private:
             root = private / "root"
             channel = _start(root, installation.workspace, spec, self._private, installation.home)
@@ -194,7 +192,7 @@ def _start(
 ) -> Channel:
     """`root` becomes `/`. By default, all that commands write there would be held in memory."""
     pipes = root.with_name("pipes")
-    with disk.writing(root):
+    with writing_to(root):
         (root / "tmp").mkdir(parents=True)
         pipes.mkdir(mode=0o300)  # A command that reads every file must not find these.
     argv = ["/bin/sh", "-c", 'exec "$@" 9>"$0"', str(_info_file(root))]

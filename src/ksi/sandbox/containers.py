@@ -18,11 +18,9 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel, HeadAndTail, RelayedChannel
-from ksi.sandbox.engines import Engine, container_name, machine_label
-from ksi.sandbox.images import Images, platform_flag
-from ksi.sandbox.installations import Installation
+from ksi.sandbox.engines import Engine, Images, container_name, machine_label, platform_flag
 from ksi.sandbox.package_settings import PackageSettings
-from ksi.sandbox.setups import Setups, online, run_setup
+from ksi.sandbox.setups import Installation, Setups, run_setup, spec_for_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, workdir_of
 from ksi.workspace.temporary import temporary_workspace
 
@@ -110,7 +108,7 @@ class ContainerFactory:
         engine, images = self._connect()
         settings = PackageSettings(mounted=True)
         settings.trust_as_the_host_does()
-        spec = replace(online(spec, settings), use_image_workdir=False)
+        spec = replace(spec_for_setup(spec, settings), use_image_workdir=False)
         container = _Container(engine, images.of(spec), installation.workspace, spec)
         # The user's proxy or index may be on the host's loopback, or behind its VPN.
         with container.start(["--network=host", "--cap-drop=NET_RAW"]) as sandbox:

@@ -1,15 +1,23 @@
-"""What the back ends that run the host's own programs take from the host."""
+"""What sandboxes take from the host: its programs, its Python and a clean environment."""
 
 import os
 import platform
+import re
 import sys
 from functools import cache
 from pathlib import Path
+from shlex import join
+
+from ksi.sandbox.base import Mount
 
 PYTHON_NAMES = ("python", "python3")
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 PROXY_VARIABLES = (*_PROXIES, *map(str.upper, _PROXIES))
 SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
+
+_PYTHON_TARGET = "python"
+_LOADER = re.compile(r"ld-.*\.so.*")
+_LIBRARY = re.compile(r"ld-.*\.so.*|libc[.-].*|libpython.*")
 
 
 @cache
@@ -48,3 +56,39 @@ def clean_environment(*, path: list[str], home: str, temporary: str) -> dict[str
         "TERM": "dumb",
         "PYTHONHASHSEED": "0",
     }
+
+
+def python_mounts() -> tuple[Mount, ...]:
+    """The `runtime_mounts` that `python_command` needs."""
+    paths = {base_python(), Path(os.__file__).resolve().parent, *_library_folders()}
+    outermost = sorted(path for path in paths if not paths.intersection(path.parents))
+    return tuple(Mount(str(path), f"{_PYTHON_TARGET}{path}") for path in outermost)
+
+
+def python_command(runtime_folder: str) -> str:
+    """Starts KSI's own Python in any Linux image, with its standard library alone.
+
+    The host's own loader and libraries take the place of the image's, which may be older or musl.
+    """
+    root = f"{runtime_folder}/{_PYTHON_TARGET}"
+    words = [f"{root}{base_python()}", "-I", "-S"]
+    if loader := next((path for path in _libraries() if _LOADER.fullmatch(path.name)), None):
+        folders = ":".join(f"{root}{folder}" for folder in _library_folders())
+        words = [f"{root}{loader}", "--library-path", folders, *words]
+    return join(words)
+
+
+def _library_folders() -> list[Path]:
+    """Conda keeps the libraries of Python's modules in its prefix, so that comes first."""
+    beside = Path(sys.base_prefix, "lib").resolve()
+    own = [beside] if beside != Path("/usr/lib") and beside.is_dir() else []
+    return list(dict.fromkeys([*own, *(path.parent for path in _libraries())]))
+
+
+@cache
+def _libraries() -> list[Path]:
+    """The loader, libc and libpython of this process. Only Linux lists them."""
+    maps = Path("/proc/self/maps")
+    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
+    paths = {Path(line.split(maxsplit=5)[-1].removesuffix(" (deleted)")) for line in lines}
+    return sorted(path for path in paths if _LIBRARY.fullmatch(path.name) and path.exists())

@@ -10,9 +10,8 @@ from ksi.errors import SandboxError, SandboxUnavailable
 from ksi.sandbox import host
 from ksi.sandbox.base import Mount, Sandbox, SandboxSpec
 from ksi.sandbox.channel import DirectChannel
-from ksi.sandbox.installations import Installation
 from ksi.sandbox.package_settings import PackageSettings
-from ksi.sandbox.setups import Setups, online, run_setup
+from ksi.sandbox.setups import Installation, Setups, run_setup, spec_for_setup
 from ksi.sandbox.shell import ShellSandbox, check_spec, refuse_image
 from ksi.workspace.temporary import temporary_folder
 
@@ -73,7 +72,7 @@ def _install(installation: Installation, spec: SandboxSpec) -> None:
     workspace = str(installation.workspace)
     with temporary_folder() as pipes:
         channel = DirectChannel(["/bin/sh"], env, pipes)
-        with ShellSandbox(channel, workspace, online(spec, settings)) as sandbox:
+        with ShellSandbox(channel, workspace, spec_for_setup(spec, settings)) as sandbox:
             run_setup(sandbox, spec, settings, installation)
 
 

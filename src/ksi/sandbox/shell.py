@@ -17,7 +17,7 @@ from ksi.errors import InputError, SandboxFileError, SandboxUnavailable, Workspa
 from ksi.sandbox.base import MAX_OUTPUT_BYTES, CommandResult, Sandbox, SandboxSpec
 from ksi.sandbox.channel import Channel, HeadAndTail, Sink
 from ksi.text import well_formed
-from ksi.workspace import files, folders, trees
+from ksi.workspace import folders, trees, writing
 from ksi.workspace.scanning import MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES
 
 _TIMED_OUT = 124
@@ -231,7 +231,7 @@ def _unpack(archive: IO[bytes], folder: Path) -> None:
                 if len(data) > MAX_FILE_BYTES or total > MAX_TOTAL_BYTES:
                     raise WorkspaceError(f"The files are too large to keep, at {member.name!r}")
                 mode = trees.EXECUTABLE if member.mode & 0o100 else trees.REGULAR
-                files.write_file(folder, member.name, data, mode)
+                writing.write_file(folder, member.name, data, mode)
     for path, target in links.items():
         if trees.stays_inside(path, links):
-            files.write_file(folder, path, os.fsencode(target), trees.LINK)
+            writing.write_file(folder, path, os.fsencode(target), trees.LINK)

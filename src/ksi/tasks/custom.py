@@ -22,7 +22,7 @@ from ksi.files.inputs import (
 from ksi.models import COLUMNS_KEY, TaskSpec
 from ksi.sandbox.backends import PRIVATE_PATHS
 from ksi.sandbox.base import Mount, SandboxFactory, SandboxSpec
-from ksi.sandbox.images import reads_its_folder
+from ksi.sandbox.engines import reads_its_folder
 from ksi.tasks import mined
 from ksi.tasks.custom_fields import (
     COMMIT_KEYS,

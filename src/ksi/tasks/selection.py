@@ -17,6 +17,7 @@ from ksi.files.inputs import (
     normalize_keys,
     parse_json,
     read_content,
+    read_text,
     suggest,
 )
 from ksi.models import TaskSpec
@@ -102,6 +103,13 @@ def read_id_file(path: str | Path, known: Collection[str] = ()) -> list[str]:
     A line that is one of the `known` ids is that id, even if it holds a comma or a `#`.
     """
     return _read_task_map(path, known)[0]
+
+
+def provenance_of(task_map: str | Path) -> dict[str, Any]:
+    """What a task map says of where its ids come from. A plain list says nothing."""
+    text = read_text(task_map)
+    data = parse_json(text, task_map) if text.lstrip().startswith("{") else {}
+    return normalize_keys(data, str(task_map))
 
 
 def check_unique(ids: Sequence[str], where: str) -> None:

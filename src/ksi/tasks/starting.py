@@ -14,10 +14,10 @@ from ksi.sandbox.toolchains import with_toolchains
 from ksi.tasks.environment import TaskEnvironment
 from ksi.tasks.registry import source_of
 from ksi.text import digest
-from ksi.workspace.files import overlay
-from ksi.workspace.hidden import HiddenContent, HiddenFiles
+from ksi.workspace.starting import HiddenContent, HiddenFiles
 from ksi.workspace.temporary import make_temporary_folder
 from ksi.workspace.trees import Origin
+from ksi.workspace.writing import overlay
 
 ORIGIN_KEYS = ("repo_commit", "repo_include_ignored", "repo_left_out")
 """The keys of a task's metadata that say which files of its `repo_path` it starts with."""

@@ -11,6 +11,8 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ksi.text.json_values import map_strings, strings_in
+
 MASK = "[secret]"
 _SHORTEST_SECRET = 8
 _SHORTEST_KEY = 6
@@ -133,7 +135,7 @@ def redact(text: str, *, keep_dummy_keys: bool = False) -> str:
 def redact_data(value: Any, *, keep_dummy_keys: bool = False) -> Any:
     """Redact each string of JSON data. In the encoded text, a key could match part of a number."""
     keys = _real_keys() if keep_dummy_keys else tuple(_secrets)
-    return _map_strings(value, lambda text: _without(text, keys))
+    return map_strings(value, lambda text: _without(text, keys), _redacted_name)
 
 
 def without_values(text: str, values: Iterable[str]) -> str:
@@ -167,26 +169,18 @@ def scrubber_for(context: Any) -> Callable[[Any], Any]:
 
     An agent that read `PASSWORD=x` in one step may use the bare `x` in the next.
     """
-    found = {text: [text[a:b] for a, b in _spans(text)] for text in set(_strings(context))}
+    found = {text: [text[a:b] for a, b in _spans(text)] for text in set(strings_in(context))}
     harmless = {text for text, secrets in found.items() if not secrets}
     known = {*_secrets, *(e for secrets in found.values() for e in secrets if _is_distinctive(e))}
 
     def clean(text: str) -> str:
         return _without(text if text in harmless else _masked(text), known)
 
-    return lambda value: _map_strings(value, clean)
-
-
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """The names in a dict lose only the run's own keys, and none that may be a dummy."""
-    if isinstance(value, dict):
-        return {_redacted_name(name): _map_strings(item, change) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_map_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+    return lambda value: map_strings(value, clean, _redacted_name)
 
 
 def _redacted_name(name: Any) -> Any:
+    """The names in a dict lose only the run's own keys, and none that may be a dummy."""
     is_long = isinstance(name, str) and len(name) >= _SHORTEST_REAL_KEY
     return redact(name, keep_dummy_keys=True) if is_long else name
 
@@ -212,14 +206,6 @@ def _masked(text: str) -> str:
             parts += [text[position:start], MASK]
         position = max(position, end)
     return "".join([*parts, text[position:]])
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:

@@ -15,8 +15,13 @@ from typing import IO, Any
 from ksi.errors import InputError
 from ksi.files.inputs import json_values, read_json, read_text
 from ksi.text import well_formed
-from ksi.transcripts.logged import LoggedAttempt, named_scores, parse_score
-from ksi.transcripts.records import attempt_in, is_conversation
+from ksi.transcripts.records import (
+    LoggedAttempt,
+    attempt_in,
+    is_conversation,
+    named_scores,
+    parse_score,
+)
 from ksi.transcripts.sessions import Session, entry_in
 from ksi.transcripts.traces import Traces
 

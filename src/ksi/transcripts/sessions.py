@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ksi.text import digest
-from ksi.transcripts.dialects import Json, is_message
-from ksi.transcripts.logged import LoggedAttempt
-from ksi.transcripts.messages import read_messages
+from ksi.text.json_values import Json
+from ksi.transcripts.messages import is_message, read_messages
+from ksi.transcripts.records import LoggedAttempt
 
 # A long session is cut at the user's next message, or without one if the agent goes on and on.
 _USUAL_MESSAGES, _MOST_MESSAGES = 60, 300

@@ -13,9 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from ksi.errors import InputError
-from ksi.transcripts.dialects import Json, call_block, cause_of, result_block
-from ksi.transcripts.logged import LoggedAttempt, NamedScore, named_scores
-from ksi.transcripts.messages import messages_in, parsed, read_messages
+from ksi.text.json_values import Json, parsed
+from ksi.transcripts.messages import (
+    call_block,
+    cause_of,
+    messages_in,
+    read_messages,
+    result_block,
+)
+from ksi.transcripts.records import LoggedAttempt, NamedScore, named_scores
 from ksi.transcripts.transcript import Transcript
 
 _EVALUATION = "gen_ai.evaluation."

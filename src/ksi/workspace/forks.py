@@ -15,12 +15,14 @@ from typing import NamedTuple
 
 from ksi.errors import WorkspaceError
 from ksi.text.redaction import holds_a_key
-from ksi.workspace import disk, folders, ignored, scanning
+from ksi.workspace import folders, ignored, scanning
 from ksi.workspace.scanning import Dropped, Status
 from ksi.workspace.temporary import (
     make_temporary_folder,
     remove_temporary_folder,
     temporary_workspace,
+    watching_disk,
+    writing_to,
 )
 from ksi.workspace.trees import (
     FOLDER,
@@ -217,7 +219,7 @@ def fork(
     It ends in a `StoreError` if the disk was full at any time, since no result is then sound.
     """
     tree = _changed(start, change or {}, undone) if change or undone else start
-    with disk.watching(), ExitStack() as stack:
+    with watching_disk(), ExitStack() as stack:
         path = stack.enter_context(temporary_workspace())
         if GIT_EXCLUDE in start or len(start) > _MAX_WITHOUT_TEMPLATE:
             # Held to the end, so that the grading after an attempt finds it still there.
@@ -274,7 +276,7 @@ def _copy(template: Path, start: Tree, tree: Tree, repo: Path, blobs: Blobs) -> 
         finally:
             os.close(source)
 
-    with disk.writing(repo), folders.opened(str(template), folders.FOLDER) as root:
+    with writing_to(repo), folders.opened(str(template), folders.FOLDER) as root:
         stamps = write_tree(tree, repo, blobs, fill)
         if GIT_EXCLUDE in start:
             shutil.copytree(template / ".git", repo / ".git")

@@ -1,20 +1,23 @@
-"""Reads a task's starting files from a plain folder, a git checkout or a commit."""
+"""Reads a task's starting files from a folder, a checkout or a commit, without its secrets."""
 
+import json
 import logging
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from ksi.errors import WorkspaceError
 from ksi.files.exported import exported_paths, lesson_paths, without_exports
 from ksi.text import clip
+from ksi.text.json_values import strings_in
 from ksi.text.redaction import holds_a_key
 from ksi.workspace import checkouts, scanning
 from ksi.workspace.checkouts import Committed
-from ksi.workspace.hidden import HOLDS_HIDDEN, HiddenContent
 from ksi.workspace.ignored import spec_of
 from ksi.workspace.scanning import Dropped, Status
 from ksi.workspace.trees import (
@@ -29,14 +32,86 @@ from ksi.workspace.trees import (
     Origin,
     Tree,
     apply,
+    as_bytes,
+    digest_of,
     folders_of,
     tree_of,
 )
 
 log = logging.getLogger(__name__)
 
+HOLDS_HIDDEN = "it holds a task's hidden files or reference"
+
+# Anything shorter may stand in another file by chance.
+_SHORTEST_BYTES = 20
+
 _MAX_WARNINGS = 10
 _BESIDE_A_STORE = re.compile(r"-(wal|shm|journal|\d+\.lock)$")
+
+
+@dataclass(frozen=True)
+class HiddenFiles:
+    """What one task keeps from its agent, as pairs of a path and its content."""
+
+    task_id: str
+    prompt: str
+    files: Sequence[tuple[str, str | bytes]]
+
+
+class HiddenContent:
+    """The hidden files of the tasks that start from one folder.
+
+    A file at one of their own paths is the version that the agent is meant to have.
+    """
+
+    def __init__(self, tasks: Sequence[HiddenFiles] = ()) -> None:
+        self._tasks = [task for task in tasks if task.files]
+        self._paths = {path for task in tasks for path, _ in task.files}
+
+    def is_held_by(self, path: str, data: bytes) -> bool:
+        """Whether this is another task file, or a program that writes one, with such content."""
+        if not self._tasks or path in self._paths or not _may_define_tasks(data):
+            return False
+        text = data.decode(errors="replace").removeprefix("\ufeff")
+        strings = set(_json_strings(text))
+
+        def holds(content: str | bytes) -> bool:
+            if not (isinstance(content, str) and (stripped := content.strip())):
+                return False
+            return content in strings or (len(stripped) >= _SHORTEST_BYTES and stripped in text)
+
+        named = (it for it in self._tasks if it.task_id in text or holds(it.prompt))
+        return any(holds(content) for task in named for _, content in task.files)
+
+    def copies_in(self, tree: Tree) -> list[str]:
+        """The files that have a hidden one's name and content, in another folder."""
+        copies = set()
+        for path, content in (file for task in self._tasks for file in task.files):
+            digest = digest_of(data := as_bytes(content))
+            is_shown = path in tree and tree[path].digest == digest
+            if len(data) >= _SHORTEST_BYTES and not is_shown:
+                copies.add((_name_of(path), digest))
+        if not copies:
+            return []
+        others = (path for path in tree if path not in self._paths)
+        return [path for path in others if (_name_of(path), tree[path].digest) in copies]
+
+
+def _may_define_tasks(data: bytes) -> bool:
+    """Spares the search in nearly all files."""
+    lower = data.lower()
+    return b"prompt" in lower and (b"hidden" in lower or b"reference" in lower)
+
+
+def _json_strings(text: str) -> Iterator[str]:
+    """The texts in a JSON file, or in its lines. A damaged line hides nothing of the others."""
+    for part in (text, *text.split("\n")):
+        with suppress(ValueError, RecursionError):
+            yield from strings_in(json.loads(part))
+
+
+def _name_of(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def starting_tree(origin: Origin | None, more: Mapping[str, str | bytes], blobs: Blobs) -> Tree:

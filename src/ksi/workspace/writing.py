@@ -1,23 +1,27 @@
-"""Writes a whole tree into an empty folder."""
+"""Writes a whole tree into an empty folder, or single files without following a link."""
 
 import os
+import shutil
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ksi.errors import InputError, WorkspaceError
-from ksi.workspace import disk, folders, git
-from ksi.workspace.temporary import check_not_exiting
+from ksi.workspace import folders, git
+from ksi.workspace.temporary import check_not_exiting, writing_to
 from ksi.workspace.trees import (
+    EXECUTABLE,
     FOLDER,
     GIT_EXCLUDE,
     GIT_PREFIX,
     LINK,
+    REGULAR,
     START_NS,
     Blobs,
     Entry,
     Tree,
+    as_bytes,
     escaping_links,
     folders_of,
     safe_relative_path,
@@ -31,6 +35,8 @@ Fill = Callable[[str, Entry, int], None]
 
 _BATCH = 500
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+
+_PROGRAMS = (b"#!", b"\x7fELF")
 
 
 def stamp_of(status: os.stat_result) -> int:
@@ -47,7 +53,7 @@ def materialise_with_git(tree: Tree, folder: Path, blobs: Blobs) -> None:
     """Write a tree, and if it is from a checkout, make it a repository with one commit."""
     materialise(tree, folder, blobs)
     if GIT_EXCLUDE in tree:
-        with disk.writing(folder):
+        with writing_to(folder):
             git.commit_all(folder, exclude=blobs.get(tree[GIT_EXCLUDE].digest))
 
 
@@ -65,7 +71,7 @@ def write_tree(tree: Tree, folder: Path, blobs: Blobs, fill: Fill) -> Stamps:
     tree = {path: entry for path, entry in tree.items() if path not in (GIT_EXCLUDE, GIT_PREFIX)}
     named = [path for path, entry in tree.items() if stat.S_ISDIR(entry.mode)]
     subfolders = sorted(map(safe_relative_path, folders_of(tree).union(named)))
-    with disk.writing(folder):
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with folders.opened(str(folder), folders.FOLDER) as root:
             if os.listdir(root):  # noqa: PTH208
@@ -128,3 +134,77 @@ def _write_links(tree: Tree, root: int, blobs: Blobs) -> None:
 def _times(entry: Entry) -> tuple[int, int]:
     time = START_NS if entry.mtime_ns is None else entry.mtime_ns
     return time, time
+
+
+def overlay(contents: Mapping[str, str | bytes | None], folder: Path) -> None:
+    """Write regular files over a folder, and delete those whose content is None.
+
+    Programs, and what replaces a program, can be run.
+    """
+    for path, content in contents.items():
+        earlier = folder / safe_relative_path(path)
+        with writing_to(earlier):
+            if content is None:
+                remove_file(folder, path)
+                continue
+            data = as_bytes(content)
+            runs = data.startswith(_PROGRAMS) or (os.access(earlier, os.X_OK) and earlier.is_file())
+            write_file(folder, path, data, EXECUTABLE if runs else REGULAR)
+
+
+def write_file(
+    folder: Path, path: str, data: bytes, mode: int = REGULAR, mtime_ns: int | None = None
+) -> None:
+    """Write one file, link or folder below `folder`, replacing what is in its way."""
+    *parents, name = safe_relative_path(path).split("/")
+    parent = folders.make_folder(str(folder))
+    try:
+        for part in parents:
+            parent, above = folders.make_folder(part, parent), parent
+            os.close(above)
+        if stat.S_ISDIR(mode):
+            os.close(folders.make_folder(name, parent))
+            return
+        folders.remove(name, parent)
+        if mode == LINK:
+            os.symlink(data, name, dir_fd=parent)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with os.fdopen(os.open(name, flags, dir_fd=parent), "wb") as file:
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                file.write(data)
+        if mtime_ns is not None:
+            os.utime(name, ns=(mtime_ns, mtime_ns), dir_fd=parent, follow_symlinks=False)
+    finally:
+        os.close(parent)
+
+
+def remove_file(folder: Path, path: str) -> None:
+    """Remove what is at `path`, unless a folder on the way there is gone."""
+    with folders.unless_gone(), parent_of(folder, path) as (parent, name):
+        folders.remove(name, parent)
+
+
+@contextmanager
+def parent_of(folder: Path, path: str) -> Iterator[tuple[int, str]]:
+    """The open folder that holds `path`, and the last name of `path`."""
+    *parts, name = safe_relative_path(path).split("/")
+    with ExitStack() as stack:
+        parent = folders.open_writable(str(folder), None)
+        stack.callback(os.close, parent)
+        for part in parts:
+            parent = folders.open_writable(part, parent)
+            stack.callback(os.close, parent)
+        yield parent, name
+
+
+def copy_folder(source: Path, destination: Path) -> None:
+    """Copy a folder's content. Links stay links, and special files are left out."""
+
+    def copy_if_regular(file: str, copy: str) -> None:
+        if Path(file).is_file():
+            shutil.copy2(file, copy)
+
+    shutil.copytree(
+        source, destination, symlinks=True, copy_function=copy_if_regular, dirs_exist_ok=True
+    )

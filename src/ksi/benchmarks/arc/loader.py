@@ -6,8 +6,9 @@ from typing import Any
 
 from ksi.benchmarks.arc.puzzle import OUTPUTS_KEY, Grid, Puzzle, grid_problem, prompt_for
 from ksi.errors import InputError
-from ksi.files.inputs import normalize_id, normalize_keys, parse_json, read_json, read_text
+from ksi.files.inputs import normalize_id, normalize_keys, read_json
 from ksi.models import TaskSpec
+from ksi.tasks.selection import provenance_of
 from ksi.text import digest
 
 log = logging.getLogger(__name__)
@@ -84,10 +85,7 @@ def _read_solutions(path: Path) -> dict[str, Any]:
 
 
 def _check_map(path: Path, split: str, tasks_path: Path) -> None:
-    text = read_text(path)
-    if not text.lstrip().startswith("{"):
-        return
-    provenance = normalize_keys(parse_json(text, path), str(path))
+    provenance = provenance_of(path)
     wanted = f"{provenance.get('benchmark')}/{provenance.get('split')}"
     if wanted != split and wanted in _OFFICIAL_SPLITS.values():
         raise InputError(

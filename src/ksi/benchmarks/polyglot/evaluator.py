@@ -18,6 +18,7 @@ from ksi.benchmarks.polyglot.loader import Exercise
 from ksi.config.machine import cache_folder, usable_cores
 from ksi.config.settings import GenerationConfig
 from ksi.errors import KsiError, SandboxError, SandboxFileError, SandboxUnavailable
+from ksi.eval.reports import without_colour
 from ksi.eval.score import score_from_eval_results
 from ksi.models import TaskSpec
 from ksi.sandbox import backends
@@ -25,8 +26,8 @@ from ksi.sandbox.backends import ENGINES
 from ksi.sandbox.base import Mount, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment
 from ksi.text import clip, digest
-from ksi.workspace.files import write_file
 from ksi.workspace.temporary import temporary_workspace
+from ksi.workspace.writing import write_file
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,6 @@ MAX_SOLUTION_BYTES = 1024**2
 _MAX_OUTPUT_BYTES = 1024**2
 _SETUP_TIMEOUT_SEC = 900.0
 _IMAGE_FOLDER = Path(__file__).with_name("image")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TIMING = re.compile(r" in \d+\.\d+s\b| \(\d+(\.\d+ ?s| ms)\)")
 # With more builds than cores, a time limit would measure the queue.
 _CORES = threading.BoundedSemaphore(usable_cores())
@@ -156,7 +156,7 @@ class ExerciseRunner:
                 timeout_sec=self.settings.timeout_sec,
                 max_output_bytes=_MAX_OUTPUT_BYTES,
             )
-        output = _COLOUR.sub("", result.output)
+        output = without_colour(result.output)
         passed, failed = self._language.count(output)
         lines = _TIMING.sub("", output).replace(f"{sandbox.workdir}/", "").splitlines()
         telling = [it for it in lines if it.strip() and not re.match(self._language.noise, it)]

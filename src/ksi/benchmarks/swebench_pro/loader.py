@@ -13,8 +13,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from ksi.errors import InputError
-from ksi.files.inputs import normalize_id, normalize_keys, parse_json, read_bytes, read_text
+from ksi.files.inputs import normalize_id, read_bytes
 from ksi.models import TaskSpec
+from ksi.tasks.selection import provenance_of
 from ksi.tasks.table_reader import read_table
 from ksi.text.templates import render
 
@@ -178,9 +179,7 @@ def _names(value: Any, where: str) -> list[str]:
 
 
 def _check_integrity(dataset: Path, task_map: str | Path, *, strict: bool) -> None:
-    text = read_text(task_map).lstrip()
-    provenance = parse_json(text, task_map) if text.startswith("{") else {}
-    expected = normalize_keys(provenance, str(task_map)).get("source_sha256")
+    expected = provenance_of(task_map).get("source_sha256")
     if not expected:
         if strict:
             log.warning("%s has no source_sha256, so the dataset cannot be checked", task_map)

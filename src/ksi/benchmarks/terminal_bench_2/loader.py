@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from ksi.errors import InputError
-from ksi.files.inputs import normalize_keys, read_bytes, read_json, read_text, read_toml, validated
+from ksi.files.inputs import read_bytes, read_text, read_toml, validated
 from ksi.models import TaskSpec
-from ksi.tasks.selection import read_id_file
+from ksi.tasks.selection import provenance_of, read_id_file
 from ksi.text import digest
 
 log = logging.getLogger(__name__)
@@ -161,8 +161,7 @@ def _is_task(folder: Path) -> bool:
 
 
 def _folders_of_map(path: Path) -> list[Path]:
-    data = read_json(path)
-    source = normalize_keys(data, str(path)).get("source_path") if isinstance(data, dict) else None
+    source = provenance_of(path).get("source_path")
     if not isinstance(source, str):
         raise InputError(f'{path}: a map needs "source_path", the folder of the task folders')
     root = _locate(Path(source).expanduser(), path)

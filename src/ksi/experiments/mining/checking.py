@@ -10,9 +10,8 @@ from typing import Any
 
 from ksi.attempts.jobs import AttemptJob, GradeJob, JobContext
 from ksi.errors import InputError, WorkspaceError
-from ksi.eval.feedback import feedback_from
 from ksi.eval.forgery import OBSERVED_KEY
-from ksi.eval.reports import Report, fails_only
+from ksi.eval.reports import Report, fails_only, feedback_from
 from ksi.files.inputs import parse_records
 from ksi.memory.attempts import Grade
 from ksi.models import TaskSpec

@@ -14,8 +14,8 @@ from ksi.files.inputs import parse_records, read_json, read_text
 from ksi.files.outputs import check_safe_to_overwrite, replacing
 from ksi.memory.ledger import Spend
 from ksi.text import digest
-from ksi.workspace import disk
-from ksi.workspace.files import overlay
+from ksi.workspace.temporary import writing_to
+from ksi.workspace.writing import overlay
 
 
 class Outcome(BaseModel):
@@ -99,7 +99,7 @@ class MinedFiles:
     def write_setup_files(self, files: Mapping[str, str]) -> str:
         """Return their folder, as a task names it. Earlier tasks keep theirs."""
         name = f"{self.tasks.stem}.setup/{digest(*sorted(files.items()))[:12]}"
-        with disk.writing(folder := self.tasks.parent / name):
+        with writing_to(folder := self.tasks.parent / name):
             folder.mkdir(parents=True, exist_ok=True)
             overlay(files, folder)
         return name

@@ -6,9 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ksi.files.export_folder import exporting_folder
 from ksi.files.exported import GENERATOR
-from ksi.files.outputs import replacing
+from ksi.files.outputs import exporting_folder, replacing
 from ksi.knowledge.formats.markdown import body_of, entry_of, fitting
 from ksi.knowledge.formats.sources import write_sources
 from ksi.knowledge.limits import take

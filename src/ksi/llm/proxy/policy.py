@@ -8,8 +8,8 @@ from typing import Any
 
 from ksi.llm.endpoint import PATHS
 from ksi.llm.hosts import ApiProtocol
-from ksi.llm.json_values import Json, objects, value_at
 from ksi.llm.proxy.server import MAX_REQUEST_BYTES, Request
+from ksi.text.json_values import Json, objects, value_at
 
 # Any other field is left out: providers have fields that choose other models or dearer service.
 _COMMON_FIELDS = "metadata stream temperature tool_choice tools top_k top_p"

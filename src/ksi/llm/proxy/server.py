@@ -14,7 +14,7 @@ from typing import Any
 
 import uvicorn
 
-from ksi.llm.json_values import json_object
+from ksi.text.json_values import json_object
 from ksi.text.redaction import redact
 
 MAX_REQUEST_BYTES = 32 * 2**20

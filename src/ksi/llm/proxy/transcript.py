@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from ksi.errors import InputError
-from ksi.llm.json_values import Json, objects
 from ksi.llm.proxy.policy import Call
 from ksi.text import digest
+from ksi.text.json_values import Json, objects
 from ksi.transcripts.messages import read_messages
 from ksi.transcripts.transcript import Transcript
 

@@ -1,30 +1,54 @@
-"""The runtime that attempts a task with a command-line agent, by the agent's recipe."""
+"""The runtime that attempts a task with a command-line agent, in a sandbox and behind the proxy."""
 
+import logging
 import re
 import threading
+import time
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
+from shlex import quote
+from typing import Any
 
+from ksi.agent.tool import SendBack
 from ksi.config.settings import GenerationConfig
-from ksi.errors import InputError
+from ksi.errors import ContextOverflow, InputError, RunStopped, SandboxError, TransientError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.hosted import HostedModel
+from ksi.llm.proxy.gateway import Gateway, LimitReached
+from ksi.llm.proxy.server import serving
+from ksi.llm.proxy.transcript import CallLog
 from ksi.llm.settings import ModelSettings
-from ksi.models import TaskSpec
-from ksi.runtime.agents.recipe import Recipe
-from ksi.runtime.agents.session import CommandLineSession, InstalledAgent, open_session
+from ksi.models import RuntimeResult, TaskSpec
+from ksi.runtime.agents.recipe import Ending, Launch, Program, Recipe
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
+from ksi.sandbox import host
 from ksi.sandbox.backends import PRIVATE_PATHS
-from ksi.sandbox.base import SandboxFactory, SandboxSpec
+from ksi.sandbox.base import CommandResult, Mount, Sandbox, SandboxFactory, SandboxSpec
 from ksi.tasks.environment import TaskEnvironment, defines
 from ksi.tasks.starting import sandbox_spec_of
-from ksi.text.redaction import redact
-from ksi.workspace.temporary import temporary_workspace
+from ksi.text.redaction import redact, scrub
+from ksi.text.templates import render
+from ksi.tokens import TokenUsage
+from ksi.transcripts.transcript import Step
+from ksi.workspace.temporary import temporary_folder, temporary_workspace
+
+log = logging.getLogger(__name__)
+
+SOCKET_FOLDER, SOCKET_NAME = "proxy", "model.sock"
+_DUMMY_KEY = "not-a-key"
+# A sandbox with a network may have a company's proxy, which cannot reach the forwarder.
+_AROUND_PROXIES = " ".join(f'{it}="127.0.0.1,${{{it}-}}"' for it in ("NO_PROXY", "no_proxy"))
+_START_SEC = 120
+_MAX_OUTPUT_BYTES = 2_000_000
+_LAST_WORDS_CHARS = 1500
+
+
+_CALLS_AT_ONCE = 8
 
 _LARGEST_TEXT_BYTES = 2**20
 _PROTOCOL_NAMES = {
@@ -32,6 +56,246 @@ _PROTOCOL_NAMES = {
     "responses": "OpenAI Responses",
     "chat": "Chat Completions",
 }
+
+
+@dataclass(frozen=True)
+class InstalledAgent:
+    name: str
+    recipe: Recipe
+    model: HostedModel
+    program: Program | None
+    version: str | None = None
+
+    @property
+    def own_mounts(self) -> tuple[Mount, ...]:
+        program = [Mount(str(self.program.folder), self._target)] if self.program else []
+        return (*program, *self.recipe.mounts())
+
+    @property
+    def mounts(self) -> tuple[Mount, ...]:
+        forwarder = Mount(str(Path(__file__).with_name("forwarder.py")), "forwarder.py")
+        return (*self.own_mounts, forwarder, *host.python_mounts())
+
+    def launch(self, sandbox: Sandbox, url: str) -> Launch:
+        program = ""
+        if self.program:
+            inside = self.program.path.relative_to(self.program.folder)
+            program = quote(str(Path(sandbox.runtime_folder, self._target, inside)))
+        client, spoken = self.model.client, self.recipe.protocols
+        protocols = [
+            client.host.agents_protocol,
+            *(it for it in spoken if it in client.host.protocols),
+        ]
+        return Launch(
+            sandbox=sandbox,
+            program=program,
+            python=host.python_command(sandbox.runtime_folder),
+            home=f"{sandbox.workspace}/.agent",
+            url=url,
+            model=client.model,
+            protocol=next(it for it in protocols if it and it in spoken),
+            reasoning_effort=self.model.reasoning_effort,
+            continues=False,
+            provider=client.host.name,
+        )
+
+    def ask_version(self, sandbox: Sandbox) -> str:
+        launch = self.launch(sandbox, url="http://127.0.0.1:1")
+        if not (command := self.recipe.version_command(launch)):
+            return ""
+        result = sandbox.run(self._script(launch, command), timeout_sec=_START_SEC)
+        if result.exit_code:
+            raise InputError(f"{self.name} cannot start in the sandbox: {last_words(result)}")
+        return result.stdout
+
+    def start_forwarder(self, sandbox: Sandbox) -> str:
+        """Returns the address at which the sandbox reaches the proxy."""
+        folder = quote(sandbox.runtime_folder)
+        python = host.python_command(sandbox.runtime_folder)
+        command = f"{python} {folder}/forwarder.py {folder}/{SOCKET_FOLDER}/{SOCKET_NAME}"
+        # With `until`, the attempt's deadline does not cut this short.
+        result = sandbox.run(command, timeout_sec=_START_SEC, until=lambda: False)
+        if result.exit_code:
+            raise SandboxError(f"the way to the model proxy did not open: {last_words(result)}")
+        return f"http://127.0.0.1:{result.stdout.strip()}"
+
+    def run(self, launch: Launch, prompt: str, until: Callable[[], bool]) -> CommandResult:
+        path = f"{launch.home}/prompt.md"
+        launch.sandbox.write(path, prompt.encode(errors="replace"))
+        command = f"exec <{quote(path)}\n{self.recipe.command(launch)}"
+        return launch.sandbox.run(
+            self._script(launch, command),
+            timeout_sec=float("inf"),
+            max_output_bytes=_MAX_OUTPUT_BYTES,
+            until=until,
+        )
+
+    @property
+    def _target(self) -> str:
+        return f"agent/{self.program.folder.name}" if self.program else ""
+
+    def _script(self, launch: Launch, command: str) -> str:
+        variables = {
+            "OPENAI_BASE_URL": f"{launch.url}/v1",
+            "OPENAI_API_KEY": _DUMMY_KEY,
+            "ANTHROPIC_BASE_URL": launch.url,
+            "ANTHROPIC_API_KEY": _DUMMY_KEY,
+            "KSI_MODEL": launch.model,
+            **self.recipe.variables(launch),
+        }
+        exports = " ".join(f"{name}={quote(value)}" for name, value in variables.items())
+        return f"export {exports} {_AROUND_PROXIES}\n{command}"
+
+
+def last_words(result: CommandResult) -> str:
+    """The end of each stream, since agents differ in where they complain."""
+    ends = [scrub(text.strip()[-_LAST_WORDS_CHARS:]) for text in (result.stdout, result.stderr)]
+    return "\n".join(filter(None, ends)) or "(it printed nothing)"
+
+
+@contextmanager
+def open_session(
+    agent: InstalledAgent, context: AttemptContext, config: GenerationConfig
+) -> Iterator["CommandLineSession"]:
+    """Start the model proxy, and a sandbox in which the agent can reach it."""
+    spec = sandbox_spec_of(context.environment)
+    gateway = Gateway(
+        agent.model.client, context.control, max_calls=config.max_steps, replay=not spec.network
+    )
+    # Calls that start together would all pass a cap that only one of them fits under.
+    caps = (config.max_cost_usd, config.max_attempt_cost_usd, config.max_tokens)
+    at_once = 1 if any(cap is not None for cap in caps) else _CALLS_AT_ONCE
+    with ExitStack() as stack:
+        folder = stack.enter_context(temporary_folder()) / SOCKET_FOLDER
+        folder.mkdir()
+        folder.chmod(0o755)
+        stack.enter_context(serving(folder / SOCKET_NAME, gateway.handle, at_once=at_once))
+        stack.enter_context(closing(gateway))
+        spec = replace(spec, runtime_mounts=(*agent.mounts, Mount(str(folder), SOCKET_FOLDER)))
+        sandbox = stack.enter_context(context.sandbox_factory(context.workspace, spec))
+        started = time.monotonic()
+        url = agent.start_forwarder(sandbox) + gateway.prefix
+        context.control.extend_deadline(time.monotonic() - started)
+        yield CommandLineSession(agent, context, gateway, agent.launch(sandbox, url))
+
+
+class CommandLineSession:
+    """Runs the agent's program once for each turn, and rebuilds its steps from the traffic."""
+
+    def __init__(
+        self, agent: InstalledAgent, context: AttemptContext, gateway: Gateway, launch: Launch
+    ) -> None:
+        self._agent = agent
+        self._context = context
+        self._gateway = gateway
+        self._launch = launch
+        self._prompt = context.prompt
+        self._main_calls = 0
+        self._meta: dict[str, Any] = {}
+        self._error: str | None = None
+
+    def start(self) -> RuntimeResult:
+        memory, launch = self._context.memory, self._launch
+        if memory and (file := self._agent.recipe.instruction_file):
+            launch.sandbox.write(f"{launch.home}/{file}", f"{memory}\n".encode(errors="replace"))
+        else:
+            self._prompt = render("ksi.agent", "task.j2", memory=memory, prompt=self._prompt)
+        result = self._run(launch, self._prompt)
+        result.runtime_meta |= self._look_for_lessons()
+        return result
+
+    def resume(self, send_back: SendBack, answer: str) -> RuntimeResult:
+        self._prompt += send_back.as_addition_to_prompt(answer)
+        launch = replace(self._launch, continues=self._agent.recipe.can_continue)
+        return self._run(launch, send_back.message if launch.continues else self._prompt)
+
+    def _run(self, launch: Launch, prompt: str) -> RuntimeResult:
+        gateway = self._gateway
+        gateway.call_log, gateway.usage = CallLog(self._context.prompt), TokenUsage()
+        result = self._agent.run(launch, prompt, until=gateway.must_stop)
+        gateway.settle()
+        transcript = gateway.call_log.transcript()
+        self._main_calls += gateway.call_log.main_calls
+        if stop_reason := self._early_end(result):
+            ending = Ending(transcript.answer, stop_reason)
+        else:
+            ending = self._agent.recipe.ending(result, transcript.answer)
+        steps, meta = list(self._tidied(transcript.steps)), self._described(ending)
+        return RuntimeResult(ending.answer, steps, meta, gateway.usage, error=self._error)
+
+    def _described(self, ending: Ending) -> dict[str, Any]:
+        meta = {
+            "stop_reason": ending.stop_reason,
+            "steps": self._main_calls,
+            "other_calls": self._gateway.calls - self._main_calls,
+            "model": self._agent.model.name,
+            "agent": self._agent.name,
+            "agent_version": self._agent.version,
+            **self._meta,
+        }
+        if self._gateway.dropped_fields:
+            meta["dropped_fields"] = sorted(self._gateway.dropped_fields)
+            _warn_once_of_dropped(self._agent.name, ", ".join(meta["dropped_fields"]))
+        return meta
+
+    def _tidied(self, steps: list[Step]) -> Iterator[Step]:
+        tidied = self._agent.recipe.tidied
+        for step in steps:
+            if step["type"] == "tool_call":
+                failed = step.get("is_error") or self._agent.recipe.failed(step["tool_output"])
+                yield step | {"tool_output": tidied(step["tool_output"]), "is_error": failed}
+            elif step["type"] == "message":
+                yield step
+            elif text := tidied(step["text"]):
+                yield step | {"text": text}
+
+    def _early_end(self, result: CommandResult) -> str | None:
+        """Why the agent did not finish. What is no fault of the agent's is raised."""
+        stop = self._gateway.stop or (LimitReached("timeout") if result.timed_out else None)
+        if stop and not isinstance(stop, LimitReached):
+            raise stop
+        fault = self._gateway.provider_error(agent_failed=not stop and result.exit_code != 0)
+        if isinstance(fault, TransientError | RunStopped):
+            raise fault
+        was_answered = self._gateway.calls > 0
+        if was_answered and not (stop or fault or result.exit_code):
+            return None
+        name, task = self._agent.name, self._context.environment.task.id
+        self._meta["last_words"] = said = last_words(result)
+        if str(stop) == "timeout":
+            log.warning("%s ran out of time on %s. Its last words: %s", name, task, said)
+        # Where the model never saw the task, a score would say nothing of it.
+        if was_answered and isinstance(fault, ContextOverflow):
+            return "context_overflow"
+        if was_answered and stop and not fault:
+            return str(stop)
+        ended = f"was stopped ({stop})" if stop else f"exited with {result.exit_code}"
+        cause = fault or f"{name} {ended}{'' if was_answered else ' before any model call'}"
+        self._error = f"{cause}. The last words of {name}: {said}"
+        return "error"
+
+    def _look_for_lessons(self) -> dict[str, bool]:
+        """An agent says nothing when it fails to load its instructions, or cuts them short."""
+        call_log = self._gateway.call_log
+        lines = self._context.memory.splitlines()
+        if not (lines and call_log.calls):
+            return {}
+        arrived = all(map(call_log.opening_holds, (max(lines, key=len), lines[-1])))
+        if not arrived:
+            log.warning(
+                "the lessons are missing from the first request of %s on %s, so this attempt "
+                "says nothing of their worth",
+                self._agent.name,
+                self._context.environment.task.id,
+            )
+        return {"lessons_arrived": arrived}
+
+
+@cache
+def _warn_once_of_dropped(agent: str, fields: str) -> None:
+    log.warning(
+        "the model proxy left these fields out of the requests of %s: %.200s", agent, fields
+    )
 
 
 class CommandLineRuntime(ResumableRuntime):

@@ -1,10 +1,12 @@
-"""Reads the JSON object in a model's reply as its writer meant it, or says why it cannot."""
+"""Reads JSON that may have any shape: from a server, from a log, or in the reply of a model."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
+
+Json = dict[str, Any]
 
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 # Nobody means a backspace or a form feed: `\b` and `\f` begin `\boxed` and `\frac`.
@@ -13,6 +15,80 @@ _AMBIGUOUS = (
     "it is unclear whether `{}` holds a backslash. In JSON, write a backslash as \\\\, "
     "and a line end or a tab before a letter as \\u000a or \\u0009"
 )
+
+
+def json_object(text: str | bytes) -> Json:
+    """The object that the text holds, or an empty one."""
+    try:
+        value = json.loads(text.decode(errors="replace") if isinstance(text, bytes) else text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def parsed(value: Any) -> Any:
+    """The data or text that a text holds as JSON. Any other value comes back as it is."""
+    try:
+        is_json = isinstance(value, str) and value.lstrip().startswith(("{", "[", '"'))
+        return json.loads(value, parse_constant=str) if is_json else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Each string of the data, at any depth. Keys are left out."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def map_strings(
+    value: Any, change: Callable[[str], Any], change_key: Callable[[Any], Any] = lambda key: key
+) -> Any:
+    """A copy of the data, with each string changed."""
+    if isinstance(value, dict):
+        return {change_key(key): map_strings(it, change, change_key) for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change, change_key) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def value_at(source: Any, *path: str) -> Any:
+    """The value at this path of keys, or None."""
+    for key in path:
+        source = source.get(key) if isinstance(source, dict) else None
+    return source
+
+
+def count(source: Any, *path: str) -> int:
+    """The whole number at this path of keys, or 0."""
+    value = value_at(source, *path)
+    return max(value, 0) if isinstance(value, int) else 0
+
+
+def amount(source: Any, *path: str) -> float | None:
+    """The sum of money at this path of keys, which may be written as text."""
+    try:
+        value = float(value_at(source, *path))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return value if 0 <= value < float("inf") else None
+
+
+def objects(listing: Any) -> list[Json]:
+    """The objects in a list."""
+    return [each for each in listing if isinstance(each, dict)] if isinstance(listing, list) else []
+
+
+def find_json_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that starts at the first brace, whatever prose or fence surrounds it."""
+    try:
+        found: dict[str, Any] = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
+    except (ValueError, RecursionError):
+        return None
+    return found
 
 
 def read_json_object(text: str, *, whole: bool = False) -> dict[str, Any]:
