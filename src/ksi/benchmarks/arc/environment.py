@@ -26,7 +26,6 @@ _LINE = r"^[ \t]*(?:[0-9][0-9, \t]*|\[[0-9, \t]+\][, \t]*)\r?$"
 _GRID = re.compile(rf"(?P<nested>\[\s*(?:{_ROW}[,\s]*)+\])|{_LINE}(?:\n{_LINE})*", re.MULTILINE)
 _TEST_NUMBER = re.compile(r"\btest(?:[ _](?:input|output|case|grid))?[ _#]*([0-9]{1,3})\b", re.I)
 _ANSWER = re.compile(r"answer|attempt_", re.I)
-_PREDICTION = re.compile(r"attempt|trial|predict|solution|test.*output|output.*test", re.I)
 _EXAMPLE = re.compile(r"(?:example|train\w*|pair)[ _#]*(?:[0-9]|input|output)", re.I)
 
 
@@ -169,21 +168,18 @@ def _scan(message: str) -> Iterator[_Found]:
 
 
 def _answers_among(found: list[_Found], puzzle: Puzzle) -> list[_Found]:
-    """Grids that are called answers; failing those, the ones that are not quoted from the task."""
+    """Grids that are called answers, as the prompt asks; failing those, the ones that are new.
+
+    The words before a grid only rank it. They cannot rule out the only answer.
+    """
     inputs = [*(pair["input"] for pair in puzzle.examples), *puzzle.test_inputs]
     quoted = [*inputs, *(pair["output"] for pair in puzzle.examples)]
-    others = [each for each in found if not _EXAMPLE.search(each.lead)]
-    claimed = [
-        each
-        for each in others
-        if _ANSWER.search(each.lead) or (_PREDICTION.search(each.lead) and each.grid not in inputs)
-    ]
-    if claimed:
-        return claimed
+    own = [each for each in found if not (each.grid in quoted and _EXAMPLE.search(each.lead))]
+    declared = [each for each in own if _ANSWER.search(each.lead)]
     # An answer may equal an example's output, as when the rule sorts inputs into a few kinds.
-    if len(found) == len(puzzle.test_inputs):
-        return [each for each in others if each.grid not in inputs]
-    return [each for each in others if each.grid not in quoted]
+    known = inputs if len(found) == len(puzzle.test_inputs) else quoted
+    offered = declared or [each for each in own if each.grid not in known]
+    return [each for each in offered if not _EXAMPLE.search(each.lead)] or offered
 
 
 def _tests_of(answers: list[_Found], count: int) -> list[int]:
