@@ -1,4 +1,5 @@
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from ksi.report.compare.contrast import TaskOutcome, contrast
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SIMULATION = runpy.run_path(str(BENCHMARKS / "ship_decision.py"))
-cost_verdicts = runpy.run_path(str(BENCHMARKS / "cost_verdicts.py"))["verdicts"]
+COSTS = runpy.run_path(str(BENCHMARKS / "cost_verdicts.py"))
 
 
 def solved(after, before):
@@ -33,6 +34,16 @@ def test_a_slice_that_falls_from_fifteen_to_nine_is_called_worse_beside_a_gain()
 
 
 def test_a_saving_is_found_among_skewed_costs_and_giving_up_is_none():
-    assert cost_verdicts(0.4, 0.25, trials=200)["less"] >= 0.8
-    assert cost_verdicts(0.4, 0, trials=200)["less"] <= 0.05
-    assert cost_verdicts(0.4, 0, gives_up=0.3, trials=200)["less"] <= 0.05
+    verdicts = partial(COSTS["verdicts"], partial(COSTS["assumed_task"], 0.4), trials=200)
+
+    assert verdicts(0.25)["less"] >= 0.8
+    assert verdicts(0)["less"] <= 0.05
+    assert verdicts(0, gives_up=0.3)["less"] <= 0.05
+
+
+def test_two_erratic_tasks_do_not_hide_what_eighteen_save():
+    def pair(ratio):
+        return [tuple(TaskOutcome(1, True, costs={"tokens": each}) for each in (ratio, 1.0))]
+
+    ratios = [0.7, 0.75, 0.8] * 6 + [0.02, 5]
+    assert contrast({str(n): pair(it) for n, it in enumerate(ratios)}, {}).cost_verdict == "less"

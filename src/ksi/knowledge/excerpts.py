@@ -21,7 +21,7 @@ _FILE_IN_DIFF = re.compile(
 )
 _EDITING_TOOLS = ("edit", "write", "patch", "replace", "create")
 _SEARCH_COMMANDS = {"find", "grep", "rg", "ls", "glob", "tree", "which", "locate"}
-_PLAIN_STATUSES = ("passed", "failed", "ok", "judged", "scored")
+_PLAIN_STATUSES = ("passed", "failed", "ok", "judged", "scored", "evaluated")
 _WITHHELD = (
     ". It went on after the grader had sent it back. That part is withheld, so the score and "
     "the feedback are for work that is not shown"

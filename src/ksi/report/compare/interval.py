@@ -58,7 +58,8 @@ def ratio_interval(ratios: Sequence[Sequence[float]], *, run_effects: bool) -> I
 
     `ratios` is laid out as for `paired_interval`. Costs are so skewed that one long attempt would
     decide a plain mean, hence the logarithms. With `run_effects`, luck may move a whole column,
-    as it does when each seed learns lessons of its own.
+    as it does when each seed learns lessons of its own. Without, the mean is trimmed: a few real
+    tasks vary so much from attempt to attempt that they would hide what the others show.
     """
     table = [[log(each) for each in row] for row in ratios]
     if len(table) == 1:
@@ -66,12 +67,22 @@ def ratio_interval(ratios: Sequence[Sequence[float]], *, run_effects: bool) -> I
     if unseen_share(len(table), TAIL) >= 0.5:
         return None
     task_means = [fmean(row) for row in table]
-    mean, tasks = fmean(task_means), len(table)
     if run_effects and len(table[0]) > 1:
+        mean = fmean(task_means)
         margin = _margin(table, mean, TAIL)
     else:
-        margin = student_quantile(tasks - 1, TAIL) * sqrt(_variance(task_means, mean) / tasks)
+        mean, margin = _trimmed_mean(task_means)
     return Interval(exp(mean), exp(mean - margin), exp(mean + margin))
+
+
+def _trimmed_mean(values: Sequence[float]) -> tuple[float, float]:
+    """The mean without a tenth of the values at each end, and its margin by Yuen's variance."""
+    cut = len(values) // 10
+    kept = sorted(values)[cut : len(values) - cut]
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    squares = _variance(winsorized, fmean(winsorized)) * (len(values) - 1)
+    error = sqrt(squares / (len(kept) * (len(kept) - 1)))
+    return fmean(kept), student_quantile(len(kept) - 1, TAIL) * error
 
 
 def detectable_points(tasks: int, seeds: int) -> int | None:
