@@ -1,7 +1,7 @@
 """Has a model write candidates in several forms. A race decides which of them is kept."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,9 +19,11 @@ from ksi.knowledge.learner import (
 )
 from ksi.knowledge.limits import take
 from ksi.knowledge.operations import Operation
+from ksi.knowledge.privacy import TaskData
 from ksi.knowledge.reading import render_cases
 from ksi.knowledge.structured import StructuredCaller
 from ksi.memory.records import Lesson
+from ksi.text import CHARS_PER_TOKEN
 
 _FORMS_FOR_AGENTS = ("edits", "instruction", "edits", "procedure")
 _FORMS_FOR_ANSWERS = ("instruction", "edits", "procedure", "rewrite")
@@ -33,7 +35,7 @@ _FROM_PAIRS = ("rule", "steps", "examples")
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
-_EXAMPLE = re.compile(r"Task:(?:(?!Task:).)*?Answer:.*?(?=\n\n|Task:|\Z)", re.DOTALL)
+_EXAMPLE = re.compile(r"Example:(?:(?!Example:).)*?Answer:.*?(?=\n\n|Example:|\Z)", re.DOTALL)
 _REFUSALS_SHOWN = 3
 _LESSONS_IN_A_REPLY = 3
 _MOST_EXAMPLES = 12
@@ -60,6 +62,7 @@ class Author:
     refusals: Sequence[Refusal]
     learner: Learner
     caller: StructuredCaller
+    task_data: TaskData
     has_labels: bool = False
 
     def candidate(self, number: int) -> Candidate:
@@ -70,14 +73,16 @@ class Author:
             operations = self._edits()
         else:
             situations = tuple(case.situation for case in self.cases if case.failed)
-            lessons = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
-            operations = [Operation(op="add", situations=situations, **each) for each in lessons]
+            operations = [
+                Operation(op="add", situations=situations, **each) for each in self._lessons(form)
+            ]
         read = tuple(dict.fromkeys(case.attempt.task_id for case in self.cases if case.attempt))
         return Candidate(
             form=form,
             operations=tuple(operations),
             read=read,
-            alone=form == "rewrite",
+            # Steps ask for working, which the bare answers of earlier examples would contradict.
+            alone=form in ("rewrite", "steps") and self._can_replace_all,
             served_as="plain" if self._pairs and form != "edits" else None,
         )
 
@@ -85,11 +90,21 @@ class Author:
         """Only edits can name files and commands, so they come first for attempts with tools."""
         forms = _FORMS_FOR_PAIRS if self._pairs else _FORMS_FOR_ANSWERS
         forms = _FORMS_FOR_AGENTS if self._use_tools else forms
-        changeable = (each for each in self.present.library.cross_task if not each.pinned)
-        words = sum(len(each.text.split()) for each in changeable)
-        # A long set would lose lessons in a rewrite.
-        can_replace = words <= _LESSONS_IN_A_REPLY * self.learner.limits.lesson_words
-        return [form for form in forms if can_replace or form != "rewrite"]
+        return [form for form in forms if self._can_replace_all or form != "rewrite"]
+
+    def _lessons(self, form: str) -> list[dict[str, Any]]:
+        """Return the fields of each lesson that the model writes in this form."""
+        if form == "examples":
+            return [{"text": each.strip()} for each in _EXAMPLE.findall(self._examples())]
+        reply = self._ask_about_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
+        lessons = _lessons_in(reply, step_names(self.cases))
+        return [each | {"text": self._without_task_data(each["text"])} for each in lessons]
+
+    def _without_task_data(self, text: str) -> str:
+        """Have the model reword, once, a lesson that would be refused for holding a task's data."""
+        read = [case.attempt for case in self.cases if case.attempt]
+        problem = self.task_data.problem(text, read)
+        return self._ask("reword", lesson=text, problem=problem).strip() if problem else text
 
     def _edits(self) -> list[Operation]:
         refused = [
@@ -100,7 +115,7 @@ class Author:
         known = replace(self.present, refused=[*refused, *self.present.refused])
         return self.learner.propose(Batch(self.cases), known, self.caller)
 
-    def _from_attempts(self, form: str) -> list[dict[str, Any]]:
+    def _from_attempts(self, form: str) -> str:
         cases, limits = self.cases, self.learner.limits
         nearest = nearest_lessons(Batch(cases), self.present.library)
         room = limits.lessons // 2 // _REFUSALS_SHOWN
@@ -109,7 +124,7 @@ class Author:
             for each in self.refusals[-_REFUSALS_SHOWN:]
             if (texts := take((lesson.text for lesson in each.lessons), room, len))
         ]
-        reply = self._ask(
+        return self._ask(
             "candidate",
             form=form,
             cases=render_cases(cases, limits.cases).text,
@@ -119,32 +134,31 @@ class Author:
             steps=step_names(cases),
             uses_tools=self._use_tools,
         )
-        return _lessons_in(reply, step_names(cases))
 
-    def _from_pairs(self, form: str) -> list[dict[str, Any]]:
+    def _ask_about_pairs(self, wanted: str, **variables: Any) -> str:
         """A rule is easier to see in bare pairs of input and right output than in attempts."""
         outputs = [output for _, output in self._pairs]
         said = dict.fromkeys(each for case in self.cases for each in feedback.statements(case)[1:])
         notes = [each for each in said if not any(output in each for output in outputs)]
-        ask = partial(self._ask, "pairs", pairs=self._pairs, notes=notes, labels=self.has_labels)
-        if form != "examples":
-            return _lessons_in(ask(wanted=form), ())
-        return [{"text": each.strip()} for each in _EXAMPLE.findall(self._examples(ask))]
+        shown = {"pairs": self._pairs, "notes": notes, "labels": self.has_labels}
+        return self._ask("pairs", wanted=wanted, **shown, **variables)
 
-    def _examples(self, ask: Callable[..., str]) -> str:
+    def _examples(self) -> str:
         shown = self._pairs[:_MOST_EXAMPLES]
+        size = sum(len(text) for pair in self._pairs for text in pair) // CHARS_PER_TOKEN
+        ask = partial(self._ask_about_pairs, more_tokens=size)
         if self.learner.verbatim_examples:
-            return ask(wanted="outputs", inputs="\n".join(f"Input: {each}" for each, _ in shown))
+            return ask("outputs", inputs="\n".join(f"Input: {each}" for each, _ in shown))
         if self.has_labels:
-            return ask(wanted="labelled")
+            return ask("labelled")
         # Asked for whole examples at once, models copy those that they are shown.
-        return ask(wanted="outputs", inputs=ask(wanted="inputs", count=len(shown)))
+        return ask("outputs", inputs=ask("inputs", count=len(shown)))
 
-    def _ask(self, prompt: str, **variables: Any) -> str:
+    def _ask(self, prompt: str, more_tokens: int = 0, **variables: Any) -> str:
         limits = self.learner.limits
         return self.caller.ask_for_text(
             prompt,
-            most_tokens=2 * limits.lesson_words * _LESSONS_IN_A_REPLY,
+            most_tokens=2 * limits.lesson_words * _LESSONS_IN_A_REPLY + more_tokens,
             background=background_of(self.cases, limits),
             verbatim_examples=self.learner.verbatim_examples,
             **variables,
@@ -164,6 +178,13 @@ class Author:
         pairs = [pair for pair in zip(inputs, outputs, strict=True) if all(pair)]
         fitting = take(pairs, self.learner.limits.cases, lambda pair: sum(map(len, pair)))
         return fitting if any(answers) and 2 * len(fitting) > len(self.cases) else []
+
+    @cached_property
+    def _can_replace_all(self) -> bool:
+        """One reply cannot hold what a long set of lessons says."""
+        changeable = (each for each in self.present.library.cross_task if not each.pinned)
+        words = sum(len(each.text.split()) for each in changeable)
+        return words <= _LESSONS_IN_A_REPLY * self.learner.limits.lesson_words
 
     @cached_property
     def _use_tools(self) -> bool:

@@ -40,6 +40,7 @@ class Candidate(FrozenModel):
         revision.apply(digest(self.model_dump_json()), None, self.operations)
         lessons |= {each.id: each for each in revision.versions}
         form = self.served_as or (usual if replaces_all else present).form
+        form = form if usual.form == "list" or self.nearest_only else usual.form
         most = 1 if self.nearest_only else usual.most_lessons
         return replace(usual, lessons=list(lessons.values()), most_lessons=most, form=form)
 
@@ -50,6 +51,16 @@ class Candidate(FrozenModel):
             return []
         parts = self.operations[:middle], self.operations[middle:]
         return [self.model_copy(update={"operations": part}) for part in parts]
+
+
+def together(written: Sequence[Candidate]) -> list[Candidate]:
+    """Offer a rule with the examples that were written beside it, since each may need the other."""
+    by_form = {each.form: each for each in written if each.operations}
+    if not {"rule", "examples"} <= set(by_form):
+        return []
+    operations = by_form["rule"].operations + by_form["examples"].operations
+    both = {"form": "rule with examples", "operations": operations}
+    return [by_form["rule"].model_copy(update=both)]
 
 
 def quoted(cases: Iterable[Case]) -> list[Candidate]:

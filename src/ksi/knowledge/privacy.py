@@ -87,8 +87,7 @@ class TaskData:
         if self.verbatim:
             return None
         text, readings = _text_of(lesson), self._readings(read)
-        inputs = [each.given for each in readings]
-        copies = _copies(text, dict.fromkeys([*inputs, *map(self._shared.removed_from, inputs)]))
+        copies = _copies(text, [each.given for each in readings], self._shared)
         suspects = (*contacts_and_numbers(text), *_names(text, readings), *copies)
         for detail in dict.fromkeys(suspects):
             if self._is_private(detail, readings):
@@ -241,14 +240,23 @@ def _names(text: str, readings: Sequence[_TaskTexts]) -> Iterator[Detail]:
                 yield Detail(NAME, word, certain=False)
 
 
-def _copies(text: str, inputs: Iterable[str]) -> Iterator[Detail]:
-    """The passages that the text shares with a task's input."""
+def _copies(text: str, inputs: Iterable[str], shared: SharedWording) -> Iterator[Detail]:
+    """The passages that the text shares with an input, unless they are mostly the template's."""
     words = _words(text)
-    for given in map(_words, inputs):
-        length = min(len(given), _COPIED_WORDS)
-        if length >= _SHORTEST_INPUT:
-            for passage in sorted(_passages(words, length) & _passages(given, length)):
+    for given in dict.fromkeys(inputs):
+        own = _words(shared.removed_from(given))
+        for passage in sorted(
+            _common_passages(words, _words(given)) | _common_passages(words, own)
+        ):
+            if sum(each in own for each in passage) >= min(len(own), _SHORTEST_INPUT):
                 yield Detail("a passage of an input", " ".join(passage), certain=False)
+
+
+def _common_passages(words: Sequence[str], given: Sequence[str]) -> set[tuple[str, ...]]:
+    length = min(len(given), _COPIED_WORDS)
+    if length < _SHORTEST_INPUT:
+        return set()
+    return _passages(words, length) & _passages(given, length)
 
 
 def _passages(words: Sequence[str], length: int) -> set[tuple[str, ...]]:

@@ -269,7 +269,8 @@ class _Search:
         written = [Candidate(**each["candidate"]) for each in stored if each["candidate"]]
         self._asked, self._answered = numbers.stop, self._answered + len(written)
         self.budget.tokens += sum(each["tokens"] for each in stored)
-        return [self._checked(each) for each in written]
+        checked = [self._checked(each) for each in written]
+        return checked + candidates.together(checked)
 
     def _proposal(self, cases: Sequence[Case], present: PresentLessons, number: int) -> Any:
         """Return a stored candidate, or None where its call failed, with the tokens it took."""
@@ -282,7 +283,10 @@ class _Search:
             if number >= _PROPOSALS_IN_A_ROUND:  # Asked again, a model must be free to differ.
                 temperature = max(caller.temperature, _LATER_TEMPERATURE)
                 caller = replace(caller, temperature=temperature, seed=caller.seed + number)
-            author = Author(cases, present, self._refusals, run.learner, caller, self._has_labels)
+            data = self._state.task_data
+            author = Author(
+                cases, present, self._refusals, run.learner, caller, data, self._has_labels
+            )
             return author.candidate(number)
 
         def outcome() -> dict[str, Any]:
