@@ -21,6 +21,8 @@ AS_WRITTEN_KEY = "raw_cells"
 """In a task's metadata: a digest of its question and answer, before its source reworded them."""
 SHARED_CHARS = "memory_shared_chars"
 """A seed package's key for the length of the start of `memory_md` that every task is given."""
+MEMORY_LAST = "memory_after_task"
+"""A seed package's key that is true if `memory_md` is meant to follow the task."""
 
 NO_SINGLE_ANSWER = "no_single_answer"
 """The `status` of a reply that failed because no single answer could be found in it."""

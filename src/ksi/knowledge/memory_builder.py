@@ -26,7 +26,7 @@ from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.search import Index, IndexBuilder, index_builder
 from ksi.memory.store import Experiment
 from ksi.memory.tasks import StoredTask
-from ksi.models import SHARED_CHARS
+from ksi.models import MEMORY_LAST, SHARED_CHARS
 from ksi.text import CHARS_PER_TOKEN, clip
 
 BY_STEP = "memory_by_step"
@@ -102,7 +102,9 @@ class MemoryBuilder:
         if text or self.instructions:
             package["memory_md"] = _joined(self.instructions, text)
         shared = len(_joined(self.instructions, self._selector.fixed_text))
-        if shared >= _SHORTEST_CACHED:
+        if text and self.lessons.form == "answer":  # A model that copies takes what it read last.
+            package[MEMORY_LAST] = True
+        elif shared >= _SHORTEST_CACHED:
             package[SHARED_CHARS] = shared
         if by_step := self._selector.by_step(task.visible_text):
             package[BY_STEP] = {k: _joined(self.instructions, v) for k, v in by_step.items()}

@@ -16,7 +16,7 @@ from ksi.errors import InputError
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel
 from ksi.llm.settings import ModelSettings
-from ksi.models import CONVERSATION_KEY, SHARED_CHARS, TaskSpec
+from ksi.models import CONVERSATION_KEY, MEMORY_LAST, SHARED_CHARS, TaskSpec
 from ksi.runtime.sessions import AttemptContext, ResumableRuntime
 from ksi.sandbox.base import SandboxFactory
 from ksi.tasks.environment import TaskEnvironment
@@ -87,7 +87,10 @@ class AgentRuntime(ResumableRuntime):
             system = f"{chat['system']}\n\n{system}".lstrip()
             *earlier, last = chat["turns"]
             turns = [*earlier, last + context.prompt.removeprefix(task.prompt)]
-        turns[0] = render("ksi.agent", "task.j2", memory=context.memory, prompt=turns[0])
+        if context.seed_package.get(MEMORY_LAST):
+            turns[-1] += f"\n\n{context.memory}"
+        else:
+            turns[0] = render("ksi.agent", "task.j2", memory=context.memory, prompt=turns[0])
         opening = opening_request(self._config, system, turns, context.seed)
         opening = replace(opening, shared_chars=context.seed_package.get(SHARED_CHARS, 0))
         return Agent(
