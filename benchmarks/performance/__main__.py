@@ -29,6 +29,7 @@ ROWS = {
     "mining": mining_rows.mining,
     "mining-at-head": mining_rows.mining_at_head,
     "text": scale_rows.text,
+    "trials": scale_rows.trials,
     "growth": scale_rows.growth,
     "application": scale_rows.application,
     "bundle": scale_rows.bundle,

@@ -26,7 +26,7 @@ from wordy import (
 import ksi
 from ksi.orchestrator.lifecycle import execute
 from ksi.orchestrator.options import complete
-from ksi.testing import Prompt
+from ksi.testing import Prompt, ScriptedModel
 from ksi.tokens import LLMResponse, TokenUsage
 
 
@@ -70,6 +70,48 @@ def text():
         sent = f"{counter.characters[last] // count:,} characters"
         calls = f"{counter.calls[last] / count:.2f} calls"
         show(f"{count} tasks, {strategy}", f"generation {last}: {sent}, {calls}")
+
+
+def trials():
+    """what `tested` spends with its default budget, while its learner keeps finding gains
+
+    KSI_SIZES chooses the sizes.
+    """
+    for count in map(int, os.environ.get("KSI_SIZES", "50,500,5000").split(",")):
+        calls, model = _improved_in_steps(count)
+        require(len(model.prompts) > 2, "the learner was asked too rarely")
+        sent = sum(len(each.text) for each in model.prompts)
+        show(
+            f"{count} tasks", f"{calls / count:.2f} attempts and {sent // count:,} characters each"
+        )
+
+
+def _improved_in_steps(count):
+    """Each proposal mends a twentieth of the tasks. Returns the attempts made, and the model."""
+    calls, rules = itertools.count(), itertools.count()
+
+    def app(task, lessons):
+        next(calls)
+        return ksi.RuntimeResult(f"Rule {task % 20}." in lessons, usage=TokenUsage(5_000, 0))
+
+    def propose(prompt):
+        text = f"Rule {next(rules)}."
+        return {"operations": [{"op": "add", "text": text}]} if prompt.schema else text
+
+    model = ScriptedModel(propose)
+    with tempfile.TemporaryDirectory() as folder:
+        ksi.improve(
+            app,
+            lambda task, output: output,
+            range(count),
+            holdout=[],
+            input=lambda task: prose(task, 400),
+            model=model,
+            generations=1,
+            knowledge_db_path=Path(folder, "store.sqlite"),
+            progress=False,
+        )
+    return next(calls), model
 
 
 def growth():

@@ -1,7 +1,10 @@
 """The strategy `tested`, with an application whose behaviour under each lesson is known."""
 
 import itertools
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -189,6 +192,74 @@ def test_a_run_that_stops_in_a_race_resumes_to_the_same_lessons_and_pays_once(st
     assert texts(resumed) == texts(undisturbed) == [GOOD]
     assert sorted(parts) == sorted(whole)
     assert parts_model.prompts == whole_model.prompts
+
+
+KILLED_AT_A_CALL = """
+import os, signal, sys
+import ksi
+from ksi.testing import ScriptedModel
+
+name = sys.argv[1]
+log = open(f"{name}.log", "a+", buffering=1)
+
+def pay(*call):
+    log.seek(0)
+    if len(log.readlines()) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    print(call, file=log)
+
+def app(number, lessons):
+    pay(number, str(lessons))
+    return "Round" in lessons or number % 2 == 1
+
+def propose(prompt):
+    pay(prompt.user)
+    return "Round it." if "Be careful." in prompt.user else "Be careful."
+
+result = ksi.improve(
+    app, lambda number, output: output, range(16), holdout=range(100, 108), input="Task {}".format,
+    model=ScriptedModel(propose), max_concurrent_tasks=1, max_concurrent_forum_tasks=1,
+    experiment_name=name, resume=True, progress=False,
+)
+print([each.text for each in result.lessons.lessons])
+"""
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_in_each_part_of_a_race_ends_as_an_undisturbed_one():
+    def run(name, fatal=-1):
+        command = [sys.executable, "-c", KILLED_AT_A_CALL, name, str(fatal)]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert [run("killed", call).returncode for call in (25, 28, 31, 36, 43)] == [-9] * 5
+    assert run("killed").stdout == run("whole").stdout == "['Round it.']\n"
+    killed, whole = (Path(f"{name}.log").read_text().splitlines() for name in ("killed", "whole"))
+    assert sorted(killed) == sorted(whole)
+
+
+def test_a_lesson_that_quotes_a_task_is_reworded_by_its_author_and_then_tried():
+    def script(prompt):
+        if "was refused" in prompt.user:
+            return GOOD
+        return f"{GOOD} As in: {prompt.user[prompt.user.index('first') :].splitlines()[0]}"
+
+    def words(number):
+        return "first " + " ".join(f"word{number}x{each}" for each in range(8))
+
+    assert texts(improve(follows_rules, ScriptedModel(script), input=words)) == [GOOD]
+
+
+def test_a_rule_is_tried_together_with_the_examples_that_were_written_beside_it():
+    example = "Example: 7.2\nAnswer: 7"
+
+    def app(number, lessons):
+        return f"n{number}" if GOOD in lessons and example in lessons else "unsure"
+
+    def metric(number, output):
+        return output == f"n{number}", f"Wrong. Expected n{number}"
+
+    model = ScriptedModel(lambda prompt: example if '"Example: "' in prompt.user else GOOD)
+    assert sorted(texts(improve(app, model, metric=metric))) == [example, GOOD]
 
 
 def test_a_generation_that_validation_refuses_takes_its_presentation_back():
