@@ -1,6 +1,7 @@
 """The strategy `tested`, with an application whose behaviour under each lesson is known."""
 
 import itertools
+import re
 import subprocess
 import sys
 import threading
@@ -279,3 +280,19 @@ def test_a_generation_that_validation_refuses_takes_its_presentation_back():
     assert any(each["trial"]["kept"] for each in tried(result))
     served = result.lessons.lesson_set
     assert (served.lessons, served.form, served.most_lessons) == ((), "list", None)
+
+
+def test_a_dry_run_bounds_the_calls_of_short_trials_and_of_proposals(capsys):
+    def app(number, lessons):
+        calls.append(number)
+        return ksi.RuntimeResult(follows_rules(number, lessons), usage=TokenUsage(30, 2))
+
+    calls, model = [], learner(HARMFUL, IDLE, IDLE + "!", GOOD)
+    settings = {"trial_tokens": 20_000, "generations": 1}
+    improve(app, model, dry_run=True, **settings)
+    most = dict(re.findall(r"^(trial|distill) +0 to ([\d,]+)", capsys.readouterr().out, re.M))
+
+    improve(app, model, **settings)
+
+    assert 20 < len(calls) - 32 <= int(most["trial"])
+    assert 3 < len(model.prompts) <= int(most["distill"])

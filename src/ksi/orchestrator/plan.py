@@ -26,6 +26,9 @@ from ksi.tokens import Charge, TokenUsage
 
 _STEPS = 15
 _TRIALS_OF_A_PROPOSAL = 4
+_FEWEST_TOKENS_BESIDE_AN_ANSWER, _FEWEST_TOKENS_BESIDE_A_STEP = 25, 500
+_FEWEST_TOKENS_OF_A_PROPOSAL = 150
+_CALLS_OF_IDLE_ROUNDS = 16  # The last rounds may propose without trying anything.
 _TOKENS_BESIDE_THE_TASK = 1_500  # The instructions, the tools and the memory.
 _TOKENS_ADDED_BY_A_STEP = 1_000
 _REPLY_TOKENS = 400
@@ -96,9 +99,9 @@ def plan_of(run: Run, strategy: ImprovementStrategy, new: Sequence[StoredTask] =
             "distill": (0, distillations if config.distill_enabled else 0),
         }
         if isinstance(strategy, TestedStrategy) and config.distill_enabled:
-            trials = _most_trials(components, attempted, len(tasks) - holdouts)
-            calls["trial"] = (0, trials * calls["attempt"][1] // max(attempts, 1))
-            calls["distill"] = (0, trials // _TRIALS_OF_A_PROPOSAL)
+            budget = allowance(config.trial_tokens, len(tasks) - holdouts)
+            calls |= _calls_of_trials(components, attempted, *budget)
+            trials = _typical_trials(components, attempted, *budget)
         if selection.validation:
             calls["validation"] = (0, 2 * sum(_most_calls(components, selection.validation)))
     if config.transfer_memo:
@@ -150,8 +153,11 @@ def _forecast(
     ]
     if trials:
         parts.append((trials * attempt_calls // len(tasks), *parts[0][1:]))
-        assumed.append(f"all of the budget for trials, {counted(trials, 'attempt')}")
-    if knowledge_calls := sum(calls[phase][1] for phase in _KNOWLEDGE_PHASES if phase in calls):
+        assumed.append("all of the budget for trials")
+    knowledge_calls = sum(calls[phase][1] for phase in _KNOWLEDGE_PHASES if phase in calls)
+    if "trial" in calls:  # Most of that budget goes to attempts, and not to proposals.
+        knowledge_calls = trials // _TRIALS_OF_A_PROPOSAL
+    if knowledge_calls:
         parts.append((knowledge_calls, _KNOWLEDGE_CALL, components.knowledge_model.name))
         assumed.append(f"{counted(knowledge_calls, 'knowledge call')} of {_KNOWLEDGE_CALL.total:,}")
     if judge := components.judge:
@@ -180,11 +186,26 @@ def _typical_attempts(
     return steps, sum(map(_attempt_usage, statements, steps), TokenUsage())
 
 
-def _most_trials(
-    components: Components, tasks: Sequence[tuple[TaskSpec, StoredTask]], training: int
+def _calls_of_trials(
+    components: Components, tasks: Sequence[tuple[TaskSpec, StoredTask]], tokens: int, attempts: int
+) -> dict[str, tuple[int, int]]:
+    """Bound the calls of trials and proposals, which go on until both allowances are used up.
+
+    The shorter the calls are, the more of them the `tokens` cover.
+    """
+    steps = max(_most_calls(components, [task for task, _ in tasks]), default=1)
+    beside = _FEWEST_TOKENS_BESIDE_AN_ANSWER if steps == 1 else _FEWEST_TOKENS_BESIDE_A_STEP
+    shortest = beside + min((estimate_tokens(it.statement) for _, it in tasks), default=0)
+    trial_calls = max(attempts * steps, tokens // shortest)
+    gradings = max(attempts, tokens // shortest) if components.judge else 0
+    proposals = max(attempts, tokens // _FEWEST_TOKENS_OF_A_PROPOSAL) + _CALLS_OF_IDLE_ROUNDS
+    return {"trial": (0, trial_calls + gradings), "distill": (0, proposals)}
+
+
+def _typical_trials(
+    components: Components, tasks: Sequence[tuple[TaskSpec, StoredTask]], tokens: int, attempts: int
 ) -> int:
-    """Return how many typical attempts the budget for trials covers."""
-    tokens, attempts = allowance(components.config.trial_tokens, training)
+    """Return how many typical attempts the allowances for trials cover."""
     usage = _typical_attempts(components, tasks)[1]
     return max(attempts, tokens * len(tasks) // usage.total) if tasks else 0
 
