@@ -208,7 +208,7 @@ def _keep_form_of_tasks(database: Migrated, experiment: int) -> None:
     """Format 1 sent a table's cells as they are, and knew an example only by its input."""
     ((settings,),) = database.query("SELECT settings FROM experiments WHERE id = ?", experiment)
     tasks = database.query("SELECT spec FROM tasks WHERE experiment = ?", experiment)
-    if tasks and database.get_json(tasks[0][0])["metadata"].get("task_source") == "table":
+    if tasks and "answer_match" in database.get_json(tasks[0][0])["metadata"]:
         rows = (database.get_json(spec) for (spec,) in tasks)
         cells = {it["id"]: digest(it["prompt"], it["metadata"].get("answer", "")) for it in rows}
         form = {"without": ["answer_request"], "as_written": cells}
