@@ -20,10 +20,14 @@ from ksi.knowledge.versions import lessons_after
 from ksi.memory.records import TriedChange, VisibleAttempt
 from ksi.memory.steps import state_key
 from ksi.memory.store import Experiment, open_experiment
-from ksi.orchestrator.learning.context import MemoryRequest
 from ksi.orchestrator.lifecycle import open_run, prepare, running
 from ksi.orchestrator.run import Memory, Run
-from ksi.orchestrator.strategy import get_strategy_spec, make_strategy, memory_policy_of
+from ksi.orchestrator.strategy import (
+    MemoryRequest,
+    get_strategy_spec,
+    make_strategy,
+    memory_policy_of,
+)
 
 VERBATIM = "+verbatim"
 DEFAULT_FLAGS = {

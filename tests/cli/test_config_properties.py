@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ksi.cli.commands import parser_of
-from ksi.cli.config_file import ConfigFile
+from ksi.cli.parser import ConfigFile
 from ksi.errors import InputError
 
 SETTINGS = st.fixed_dictionaries(

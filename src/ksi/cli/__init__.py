@@ -13,8 +13,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from ksi.cli.commands import function_of, overview, parser_of
-from ksi.cli.config_file import ConfigFile
-from ksi.cli.parser import take_flag
+from ksi.cli.parser import ConfigFile, take_flag
 from ksi.errors import BudgetExhausted, InputError, KsiError
 from ksi.plugins.loading import load_installed, load_plugins
 from ksi.report.terminal import TYPED, complain, logging_to_stderr

@@ -3,7 +3,7 @@
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import chain
 from textwrap import indent
@@ -12,6 +12,7 @@ from ksi import cli
 from ksi.agent.conversation import Conversation
 from ksi.agent.loop import opening_request
 from ksi.agent.tool import Tool, Toolbox, ToolOutput
+from ksi.attempts.cancellation import Cancellation
 from ksi.cli.parser import Ignored, add_settings, config_from
 from ksi.config.settings import MODEL, GenerationConfig
 from ksi.errors import KsiError, MissingExtraError, ModelError, RunStopped
@@ -22,11 +23,11 @@ from ksi.knowledge.structured import StructuredCaller, UnusableReply
 from ksi.llm.build import build_model
 from ksi.llm.chat import ChatModel, ToolResult, Unmetered, UserTurn
 from ksi.llm.hosts import HOSTS
-from ksi.llm.pricing import Price, cost_usd
 from ksi.llm.settings import ModelSettings, provider_environment
 from ksi.memory.ledger import Spend
 from ksi.memory.records import VisibleAttempt
 from ksi.memory.tasks import StoredTask
+from ksi.orchestrator.budget import SpendLimit
 from ksi.plugins.loading import load_installed
 from ksi.report.summary import window_text
 from ksi.report.terminal import say
@@ -167,18 +168,14 @@ def _plugins(config: GenerationConfig) -> Iterator[Finding]:
 class _Meter(Unmetered):
     """Adds up the cost, and ends a wait that a run would sit out."""
 
-    def __init__(self, price: Price | None) -> None:
+    def __init__(self, model: ChatModel, config: GenerationConfig) -> None:
         self.spend = Spend()
-        self._price = price
+        self.prices = SpendLimit(config, Cancellation())
+        self.prices.add_model(model.name, ModelSettings.of(config))
         self._waited = 0.0
 
-    def cost_of(self, charge: Charge) -> float | None:
-        if self._price and charge.cost_usd is None:
-            return self._price.of(charge.usage)
-        return cost_usd(charge)
-
     def charge(self, charge: Charge) -> None:
-        self.spend += Spend.of(replace(charge, cost_usd=self.cost_of(charge)))
+        self.spend += Spend.of(self.prices.priced(charge))
 
     def wait(self, seconds: float) -> None:
         self._waited += seconds
@@ -192,10 +189,10 @@ class _ModelCheck:
 
     def __init__(self, model: ChatModel, config: GenerationConfig) -> None:
         self._model, self._config = model, config
-        self._meter = _Meter(Price.parse(config.price) if config.price else None)
+        self._meter = _Meter(model, config)
         model.look_up()
         self._window = model.context_tokens
-        self._typical_cost = self._meter.cost_of(Charge(_TYPICAL_USAGE, model.name))
+        self._typical_cost = self._meter.prices.priced(Charge(_TYPICAL_USAGE, model.name)).cost_usd
 
     def findings(self) -> Iterator[Finding]:
         price = (

@@ -1,4 +1,4 @@
-"""Turns declared options into flags."""
+"""Turns declared options into flags, and reads those from the command line or a config file."""
 
 import argparse
 import logging
@@ -12,9 +12,10 @@ from ksi.config.options import Option, parse_bool, parse_csv
 from ksi.config.settings import GenerationConfig, declared_options
 from ksi.errors import InputError
 from ksi.eval.registry import EVALUATORS
-from ksi.files.inputs import suggest
+from ksi.files.inputs import read_toml, suggest
 from ksi.orchestrator.options import CHOICES, all_options, complete
 from ksi.orchestrator.strategy import STRATEGIES
+from ksi.plugins.loading import load_plugins
 from ksi.plugins.registry import Registry
 from ksi.runtime.registry import RUNTIMES
 from ksi.tasks.registry import TASK_SOURCES
@@ -303,3 +304,69 @@ def _add_ignored_flags(parser: argparse.ArgumentParser) -> None:
     for flag in _IGNORED_SWITCHES:
         negation = [] if flag.startswith("--no-") else [f"--no-{flag[2:]}"]
         parser.add_argument(flag, *negation, action=Ignored, nargs="?", default=hidden, help=hidden)
+
+
+class ConfigFile:
+    """`--config FILE`: TOML whose keys are flags. Its relative paths start at its own folder."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path).expanduser()
+        self._values: dict[str, Any] = {}
+        for key, value in read_toml(self._path).items():
+            flag = "--" + key.strip().lower().replace("_", "-").lstrip("-")
+            if flag in self._values:
+                raise InputError(f"{path}: {key} is given twice")
+            if isinstance(value, dict):
+                raise InputError(f"{path}: remove the heading [{key}]; all keys stand at the top")
+            self._values[flag] = value
+
+    def load_plugins(self) -> list[str]:
+        named = self._values.pop("--plugin", [])
+        return load_plugins(named if isinstance(named, list) else [named], self._path.parent)
+
+    def require_known(self, flags: Collection[str]) -> None:
+        known = set(map(_key_of, flags))
+        for key in map(_key_of, self._values):
+            if key not in known:
+                raise InputError(f"{self._path}: unknown key {key!r}{suggest(key, known)}")
+
+    def fill_in(
+        self, args: argparse.Namespace, parser: argparse.ArgumentParser, skipped: Collection[str]
+    ) -> None:
+        """Set what the command line left out. Other commands' keys are passed over."""
+        for flag, value in self._values.items():
+            action = parser._option_string_actions.get(flag)
+            if action is None or action.dest in skipped:
+                continue
+            if getattr(args, action.dest, action.default) is action.default:
+                try:
+                    self._apply(action, value, args, parser)
+                except (ValueError, RuntimeError, argparse.ArgumentTypeError) as error:
+                    raise InputError(f"{self._path}: {action.dest}: {error}") from error
+
+    def _apply(
+        self,
+        action: argparse.Action,
+        value: Any,
+        args: argparse.Namespace,
+        parser: argparse.ArgumentParser,
+    ) -> None:
+        if isinstance(value, list) and type(action) is argparse._AppendAction:
+            for each in value:
+                self._apply(action, each, args, parser)
+            return
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        if action.nargs == 0:
+            if parse_bool(text):
+                action(parser, args, None)
+            return
+        if action.metavar in ("PATH", "FILE", "DIR"):
+            text = str(self._path.parent / Path(text).expanduser())
+        parsed: Any = action.type(text) if callable(action.type) else text
+        if action.choices and parsed not in action.choices:
+            raise InputError(f"expected one of {', '.join(map(str, action.choices))}: got {text!r}")
+        action(parser, args, parsed)
+
+
+def _key_of(flag: str) -> str:
+    return flag.lstrip("-").replace("-", "_")

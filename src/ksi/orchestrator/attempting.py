@@ -21,7 +21,7 @@ from ksi.models import RuntimeResult, TaskSpec, TaskTrace
 from ksi.orchestrator.components import Components
 from ksi.orchestrator.faults import FaultWatch
 from ksi.orchestrator.gating import admit
-from ksi.orchestrator.progress import Workers
+from ksi.orchestrator.persistence import Workers
 from ksi.orchestrator.recording import (
     Control,
     GradingMeter,

@@ -94,24 +94,23 @@ class Components:
         self.spend_limit = SpendLimit(self.config, self.cancellation)
         self._tasks, self._cleanup, self._with_agent = tasks, cleanup, with_agent
         self._comparison = comparison
-        named = {"runtime": runtime if has_runtime else stand_in(with_reference=True)}
-        self._given: dict[str, Any] = {
-            seam: part
-            for seam, part in (named | {"evaluator": evaluator, "llm": llm}).items()
-            if not (part is None or isinstance(part, str))
-        }
-        if "runtime" in self._given:
-            cleanup.callback(close_runtime, self._given["runtime"])
+        if not has_runtime:
+            runtime = stand_in(with_reference=True)
+        self._runtime = None if isinstance(runtime, str) else runtime
+        self._evaluator = None if isinstance(evaluator, str) else evaluator
+        self._llm = None if isinstance(llm, str) else llm
+        if self._runtime is not None:
+            cleanup.callback(close_runtime, self._runtime)
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        if "evaluator" in self._given:
-            return self._given["evaluator"]  # type: ignore[no-any-return]
+        if self._evaluator is not None:
+            return self._evaluator
         return make_evaluator(str(self.config.evaluator), self.config)
 
     @cached_property
     def gate(self) -> Gate:
-        is_given, config = "evaluator" in self._given, self.config
+        is_given, config = self._evaluator is not None, self.config
         declared = () if is_given else EVALUATORS.get(config.evaluator).visible_keys
         visible_keys = (*declared, *visible_keys_of(self.evaluator))
         return Gate(config.solved_threshold, visible_keys, config.learn_from_hidden_output)
@@ -121,7 +120,7 @@ class Components:
         """The agents' model. A run may leave it to its runtime, unless a judge needs it."""
         # Reading the environment also makes its keys known as secrets.
         is_named = provider_environment(ModelSettings.of(self.config)).get("MODEL")
-        if "llm" in self._given or (is_named and self._with_agent):
+        if self._llm is not None or (is_named and self._with_agent):
             return self._required_model
         return self._required_model if isinstance(self.evaluator, GradesByModel) else None
 
@@ -147,8 +146,8 @@ class Components:
 
     @cached_property
     def runtime(self) -> RuntimeExecutor:
-        if "runtime" in self._given:
-            return self._given["runtime"]  # type: ignore[no-any-return]
+        if self._runtime is not None:
+            return self._runtime
         environment = provider_environment(ModelSettings.of(self.config))
         runtime = make_runtime(self.config.runtime, self.config, environment, self.model)
         runtime = wrapped_for(self.source, runtime, self.config)
@@ -196,10 +195,8 @@ class Components:
     @cached_property
     def _required_model(self) -> ChatModel:
         settings = ModelSettings.of(self.config)
-        if "llm" in self._given:
-            return self._priced(
-                as_chat_model(self._given["llm"], settings.max_output_tokens), settings
-            )
+        if self._llm is not None:
+            return self._priced(as_chat_model(self._llm, settings.max_output_tokens), settings)
         return self._priced(build_model(settings), settings)
 
     def _priced(self, model: ChatModel, settings: ModelSettings) -> ChatModel:
@@ -217,7 +214,8 @@ class Components:
         started_here = self._cleanup.enter_context(connected(self.config.ray_address))
         from ksi.attempts.ray.executor import RayExecutor
 
-        given = {seam: part for seam, part in self._given.items() if seam != "llm"}
+        parts = {"runtime": self._runtime, "evaluator": self._evaluator}
+        given: dict[str, object] = {seam: it for seam, it in parts.items() if it is not None}
         source = self.source.name
         return RayExecutor(
             self.config, source, given, self.model, self._tasks, may_grow=not started_here

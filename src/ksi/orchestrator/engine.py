@@ -10,10 +10,10 @@ from ksi.memory.steps import ADDED_TASKS, generation_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
 from ksi.models import AgentState, Assignment
 from ksi.orchestrator.learning.distillation import check_stall, stop_if_nothing_can_be_learned
-from ksi.orchestrator.learning.seeding import generation_memory, seed_tasks, stored_package
 from ksi.orchestrator.learning.validation import validate_changes
 from ksi.orchestrator.results import metrics_of
 from ksi.orchestrator.run import Run
+from ksi.orchestrator.seeding import generation_memory, seed_tasks, stored_package
 from ksi.orchestrator.strategy import ImprovementStrategy, memory_policy_of
 from ksi.orchestrator.strategy_hooks import learn
 

@@ -30,14 +30,12 @@ from ksi.orchestrator.attempting import Attempter, TaskMemory
 from ksi.orchestrator.budget import ReplayingModel, UnitMeter
 from ksi.orchestrator.components import Components
 from ksi.orchestrator.gating import whole_attempt
-from ksi.orchestrator.persistence import CompositePersistence
-from ksi.orchestrator.progress import Progress, Workers
+from ksi.orchestrator.persistence import CompositePersistence, Progress, Workers
 from ksi.tasks.selection import Selection
 from ksi.workspace.forks import remove_idle_templates
 from ksi.workspace.temporary import temporary_folder
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 Memory = str | Sequence[Lesson] | LessonSet | None
 """What agents are told: a text, lessons that are chosen for each task, or nothing."""
@@ -72,6 +70,7 @@ class Run:
         self.observers = CompositePersistence(observers)
         self.progress = Progress(self.config.experiment_name, self.config.num_generations, 0, 0)
         self._workers = Workers(self.progress, self.observers, self.spend_limit)
+        self.phase = self._workers.phase
         self._cleanup = cleanup
         self._experiment: Experiment | None = None
 
@@ -275,7 +274,3 @@ class Run:
         """A meter that bills one unit of work's model calls."""
         account = Account(generation, phase, agent_id)
         return UnitMeter(self.spend_limit, self.experiment.ledger, account)
-
-    def phase(self, name: str, work: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
-        """Do `work` for each item, on at most `workers` threads, and report the progress."""
-        return self._workers.phase(name, work, items, workers)

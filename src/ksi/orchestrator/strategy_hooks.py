@@ -13,12 +13,16 @@ from ksi.memory.records import Lesson, VisibleAttempt
 from ksi.memory.steps import state_key
 from ksi.models import TaskSpec, TaskTrace
 from ksi.orchestrator.gating import gated_trace
-from ksi.orchestrator.learning.context import GenerationContext
 from ksi.orchestrator.learning.knowledge_view import KnowledgeView
 from ksi.orchestrator.learning.phases import Phases
 from ksi.orchestrator.learning.state import GenerationState
 from ksi.orchestrator.run import Memory, Run
-from ksi.orchestrator.strategy import ImprovementStrategy, SeedSchedulePlan, memory_policy_of
+from ksi.orchestrator.strategy import (
+    GenerationContext,
+    ImprovementStrategy,
+    SeedSchedulePlan,
+    memory_policy_of,
+)
 from ksi.plugins.calling import as_json, blame
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from ksi.errors import BudgetExhausted
 from ksi.memory.store import default_store_path
 from ksi.orchestrator.keywords import in_callers_terms
-from ksi.orchestrator.progress import Progress
+from ksi.orchestrator.persistence import Progress
 from ksi.text import counted, dollars, share, well_formed
 from ksi.text.redaction import scrub, scrub_data
 

@@ -27,19 +27,6 @@ log = logging.getLogger(__name__)
 Writer = Callable[[StructuredCaller, Author, int], Post | None]
 
 
-@contextmanager
-def _blaming_ksi(phase: str) -> Iterator[None]:
-    """Report a bug in a built-in phase as KSI's, and not as that of the strategy that called it."""
-    try:
-        yield
-    except KsiError:
-        raise
-    except Exception as error:
-        raise InternalError(
-            f"a bug in KSI stopped {phase}: {describe(error)} (-v shows where it arose)"
-        ) from error
-
-
 class Phases:
     """`traces` only say which attempts take part. Their content is read through the gate."""
 
@@ -47,46 +34,50 @@ class Phases:
         self._state = state
 
     def per_task_forum(self, generation: int, traces: Iterable[TaskTrace]) -> None:
-        self._check(generation)
         authors = self._authors(traces)
-        with _blaming_ksi("the task forum"):
+        with self._phase("the task forum", generation):
             _hold_task_forum(self._state, authors)
 
     def cross_task_forum(self, *, generation: int, traces: Iterable[TaskTrace]) -> None:
-        self._check(generation)
         authors = self._authors(traces)
-        with _blaming_ksi("the cross-task forum"):
+        with self._phase("the cross-task forum", generation):
             _hold_cross_task_forum(self._state, authors)
 
     def distill(self, *, generation: int, task_ids: Iterable[str]) -> None:
-        self._check(generation)
         task_ids = sorted(task_ids)
-        if self._state.run.config.distill_enabled:
-            with _blaming_ksi("distillation"):
+        with self._phase("distillation", generation):
+            if self._state.run.config.distill_enabled:
                 distil_lessons(self._state, task_ids)
 
     def try_lessons(self, *, generation: int) -> bool:
         """Race candidates, and keep those that gain. Returns whether more trials could gain."""
-        self._check(generation)
-        if not self._state.run.config.distill_enabled:
-            return False
-        with _blaming_ksi("the trials"):
-            return try_lessons(self._state)
+        with self._phase("the trials", generation):
+            return self._state.run.config.distill_enabled and try_lessons(self._state)
 
     def seed_next_generation(self, generation: int) -> None:
         """Let the next generation's agents have the lessons."""
-        self._check(generation)
-        self._state.run.experiment.steps.put(seeded_key(generation), True)
+        with self._phase("seeding", generation):
+            self._state.run.experiment.steps.put(seeded_key(generation), True)
 
     def _authors(self, traces: Iterable[TaskTrace]) -> list[Author]:
         chosen = {trace.task_id for trace in traces}
         return [author for task_id, author in self._state.authors.items() if task_id in chosen]
 
-    def _check(self, generation: int) -> None:
+    @contextmanager
+    def _phase(self, name: str, generation: int) -> Iterator[None]:
+        """Check the generation, and report a bug in the phase as KSI's, not as the strategy's."""
         if generation != self._state.generation:
             raise PluginError(
                 f"a phase was called for generation {generation} in {self._state.generation}"
             )
+        try:
+            yield
+        except KsiError:
+            raise
+        except Exception as error:
+            raise InternalError(
+                f"a bug in KSI stopped {name}: {describe(error)} (-v shows where it arose)"
+            ) from error
 
 
 def _hold_task_forum(state: GenerationState, authors: Sequence[Author]) -> None:

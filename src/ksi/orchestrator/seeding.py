@@ -17,8 +17,8 @@ from ksi.memory.records import Lesson
 from ksi.memory.steps import seed_package_key, seeded_key, state_key
 from ksi.memory.tasks import StoredTask
 from ksi.orchestrator.attempting import TaskMemory
-from ksi.orchestrator.learning.context import MemoryPolicy, MemoryRequest
 from ksi.orchestrator.run import Run
+from ksi.orchestrator.strategy import MemoryPolicy, MemoryRequest
 from ksi.plugins.calling import blaming
 from ksi.text import CHARS_PER_TOKEN, USUAL_CONTEXT_TOKENS
 
