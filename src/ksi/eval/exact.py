@@ -7,6 +7,7 @@ from typing import Any
 from ksi.errors import MissingExtraError
 from ksi.models import NO_SINGLE_ANSWER, TaskSpec
 from ksi.tasks import answers, mathematics
+from ksi.tasks.labels import choices_named, is_echo, label_key, labels_named
 
 _SPARE_WORDS = 3
 _NO_NUMBER = "The reply gives no single number in digits as its answer."
@@ -148,9 +149,7 @@ def _equals_any(expression: str, values: list[str]) -> bool:
 def _as_label(task: TaskSpec, reply: str, expected: list[str]) -> bool:
     choices: dict[str, str] = task.metadata.get("choices", {})
     labels = list(choices) or [*task.metadata.get("labels", ()), *expected]
-    named = (
-        answers.choices_named(reply, choices) if choices else answers.labels_named(reply, labels)
-    )
+    named = choices_named(reply, choices) if choices else labels_named(reply, labels)
     if task.metadata.get("choose_all") and named:
         return ", ".join(sorted(named)) in expected
     if not named:
@@ -159,9 +158,9 @@ def _as_label(task: TaskSpec, reply: str, expected: list[str]) -> bool:
         raise _NoSingleAnswer("The reply names no label as its answer.")
     if len(named) > 1:
         raise _NoSingleAnswer("The reply names more than one label.")
-    if not choices and answers.is_echo(reply, task.prompt, named[0], labels):
+    if not choices and is_echo(reply, task.prompt, named[0], labels):
         raise _NoSingleAnswer("The reply only repeats words of the question.")
-    return answers.label_key(named[0]) in map(answers.label_key, expected)
+    return label_key(named[0]) in map(label_key, expected)
 
 
 _COMPARISONS: dict[str, Callable[[TaskSpec, str, list[str]], bool]] = {

@@ -58,7 +58,7 @@ def kind_of(content: bytes) -> str | None:
 
 
 def checksum(content: bytes) -> str:
-    """Line ends do not count, since git may convert them."""
+    """Hash a file. Line ends do not count, since git may convert them."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).hexdigest()[:16]
 
 

@@ -124,7 +124,7 @@ _served_models: dict[str, str] = {}
 
 
 def note_price(model: str, price: Price) -> None:
-    """A host's own list is newer than the table."""
+    """Record the price that a host lists, which then replaces the table's."""
     _listed_prices[model] = price
 
 

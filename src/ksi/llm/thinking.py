@@ -95,7 +95,7 @@ class ReplyRoom:
 
 
 def room_for_reply(request: ChatRequest, window: int) -> int:
-    """The prompt's size is an overestimate, so some room is always asked for."""
+    """The tokens that the prompt leaves. Never none, since its size is an overestimate."""
     return max(window - prompt_tokens(request), window // 8)
 
 

@@ -109,7 +109,7 @@ class _Job:
     until: Callable[[], bool]
 
     def request(self, function: str) -> bytes:
-        """The braces keep a request that is cut short from running."""
+        """The job as a shell command. Its braces keep one that is cut short from running."""
         arguments = f"{self.number} {shlex.quote(self.script)} '{self.escaped_input}'"
         return os.fsencode(f"{{ {function} {arguments}; }}\n")
 
@@ -140,7 +140,7 @@ class Channel(ABC):
 
     @property
     def exit_code(self) -> int | None:
-        """That of `argv`, once it has ended."""
+        """The exit code of `argv`, once it has ended."""
         return self._process.returncode
 
     def run(

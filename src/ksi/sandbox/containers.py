@@ -57,7 +57,10 @@ class ContainerFactory:
         self._try_mounting(SandboxSpec(), if_held=True)
 
     def check(self, spec: SandboxSpec) -> None:
-        """A task's own image is fetched on first use, since a benchmark may name hundreds."""
+        """Raise `SandboxUnavailable` if such a container cannot start.
+
+        A task's own image is fetched on first use, since a benchmark may name hundreds.
+        """
         check_spec(spec)
         _, images = self._connect()
         if spec.setup or not spec.needs_container:
@@ -178,7 +181,7 @@ class _Container:
         self._engine.commit(self._name, image, self._spec.build_timeout_sec)
 
     def mount_problem(self) -> str | None:
-        """Other faults are the image's own, and show when a task uses it."""
+        """Why a container cannot see the workspace, if so. Other faults show when a task runs."""
         script = f"[ -d {self._spec.workspace_target}/repo ] || echo {_EMPTY_MOUNT}"
         try:
             words = self._run(self._name, "--user=0:0", "--network=none")

@@ -46,7 +46,7 @@ def with_python(folders: list[str]) -> list[str]:
 
 
 def clean_environment(*, path: list[str], home: str, temporary: str) -> dict[str, str]:
-    """What is installed without root lands in the home's `.local`, and is found there."""
+    """A sandbox's variables. What is installed without root goes to the home's `.local`."""
     return {
         "PATH": ":".join(dict.fromkeys([f"{home}/.local/bin", *path])),
         "NPM_CONFIG_PREFIX": f"{home}/.local",

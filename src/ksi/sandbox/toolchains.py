@@ -30,7 +30,7 @@ _NEEDED_BY = {
 
 
 def with_toolchains(spec: SandboxSpec, names: Iterable[str], *, mounted: bool) -> SandboxSpec:
-    """Each name is a program on the host's `PATH`, or the path of a program or of its folder."""
+    """Add toolchains to a spec, each named as a program on `PATH`, or by its path or folder."""
     folders = [folder for name in names for folder in _program_folders(name, os.environ["PATH"])]
     parts = dict.fromkeys(str(part) for folder in folders for part in _parts_beside(folder))
     mounts = tuple(Mount(part, part) for part in parts if mounted)

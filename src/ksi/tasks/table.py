@@ -11,6 +11,7 @@ from ksi.files.inputs import Record, normalize_id, normalize_key, suggest
 from ksi.models import AS_WRITTEN_KEY, COLUMNS_KEY, CONVERSATION_KEY, TaskSpec
 from ksi.tasks import answers, mathematics
 from ksi.tasks.environment import Reference, TaskEnvironment
+from ksi.tasks.labels import label_key
 from ksi.tasks.registry import get_task_source_spec
 from ksi.tasks.selection import HOLDOUT_KEY
 from ksi.tasks.table_columns import (
@@ -191,8 +192,8 @@ def _with_letters(rows: list[_Row], choices_by: str) -> list[_Row]:
 
 
 def _with_answers(rows: list[_Row], only_answers: Sequence[str]) -> list[_Row]:
-    wanted = set(map(answers.label_key, only_answers))
-    kept = [row for row in rows if not wanted or wanted & set(map(answers.label_key, row.answers))]
+    wanted = set(map(label_key, only_answers))
+    kept = [row for row in rows if not wanted or wanted & set(map(label_key, row.answers))]
     if not kept:
         hint = suggest(only_answers[0], {each for row in rows for each in row.answers})
         path = rows[0].record.path
@@ -214,12 +215,12 @@ def _matching(
     rows: list[_Row], match: str, only_answers: Sequence[str], *, is_exact: bool
 ) -> dict[str, Any]:
     """The metadata that tells `exact` how to compare. Raises if an answer does not suit it."""
-    known = {answers.label_key(each) for row in rows for each in row.answers}
-    if unknown := [each for each in only_answers if answers.label_key(each) not in known]:
+    known = {label_key(each) for row in rows for each in row.answers}
+    if unknown := [each for each in only_answers if label_key(each) not in known]:
         raise InputError(f"--only-answers: no row has the answer {unknown[0]!r}")
     # A row with choices brings its own way of matching.
     given = [(row.record, each) for row in rows if not row.choices for each in row.answers]
-    labels = sorted({answers.label_key(each): each for _, each in given[::-1]}.values())
+    labels = sorted({label_key(each): each for _, each in given[::-1]}.values())
     match = _usual_match(given, labels) if match == "auto" else match
     if match == "label" and len(labels) > MAX_LABELS:
         raise InputError(f"{len(labels):,} labels are more than the limit of {MAX_LABELS:,}")

@@ -34,10 +34,7 @@ _WORDS_FOR_ANSWER = {
     *("answer", "answers", "target", "label", "solution", "response", "reply"),
     *("intent", "class", "sentiment"),
 }
-_PARTS_OF_A_QUESTION = (
-    *("instruction", "system", "system_prompt"),
-    *("context", "passage", "story", "premise", "hypothesis"),
-)
+_PARTS_OF_A_QUESTION = ("instruction", "context", "passage", "story", "premise", "hypothesis")
 _NAMES_OF_CHOICES = (
     ("", ascii_lowercase),
     ("answer_", ascii_lowercase),

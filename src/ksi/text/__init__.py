@@ -77,7 +77,7 @@ def dollars(cost_usd: float | None) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Format a count with its percentage. Only none is 0%, and only all is 100%."""
     if not whole:
         return "-"
     percent = f"{part / whole:.0%}"

@@ -93,7 +93,7 @@ _secrets: set[str] = set()
 
 
 def register_secret(value: str | None) -> None:
-    """A plain word or a small number is not registered, since ordinary text is full of them."""
+    """Have a value redacted from now on, unless it is a plain word or a small number."""
     is_mixed = value and len(value) >= _SHORTEST_KEY and _DIGITS_AND_LETTERS.search(value)
     if value and (is_mixed or _is_distinctive(value)):
         _secrets.add(value)

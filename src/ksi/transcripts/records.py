@@ -63,7 +63,7 @@ class LoggedAttempt:
     def described_by(
         cls, record: Json, transcript: Transcript, score_name: str | None = None
     ) -> "LoggedAttempt":
-        """The score, feedback and lessons may stand in the record, its `metadata` or `extra`."""
+        """Add the score, feedback and lessons of a record, or of its `metadata` or `extra`."""
         if not transcript.steps:
             raise InputError("the conversation has no reply")
         fields = fields_of(record)

@@ -83,7 +83,7 @@ class Entry(NamedTuple):
 
     @property
     def git_mode(self) -> int:
-        """Of a file's permissions, git keeps only whether its owner may run it."""
+        """The mode as git keeps it: a link, or a file that its owner may or may not run."""
         return LINK if self.mode == LINK else EXECUTABLE if self.mode & stat.S_IXUSR else REGULAR
 
 

@@ -19,7 +19,7 @@ _PACKAGE = "ksi.benchmarks.arc"
 
 @dataclass(frozen=True)
 class Puzzle:
-    """Each example has an `input` and an `output`."""
+    """The visible part of an ARC task. Each example has an `input` and an `output`."""
 
     examples: list[dict[str, Grid]]
     test_inputs: list[Grid]

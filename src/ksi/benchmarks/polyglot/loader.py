@@ -106,7 +106,7 @@ class Exercise(BaseModel):
 
 
 def load_tasks(tasks_path: str | Path) -> list[TaskSpec]:
-    """A folder is a checkout. A file holds a JSON array, or JSON lines, of exercises."""
+    """Read the exercises of a checkout, or of a file with a JSON array or JSON lines."""
     path = Path(tasks_path)
     if not path.is_dir():
         return [_from_record(record) for record in read_records(path)]

@@ -122,7 +122,7 @@ def _run_script(sandbox: Sandbox, *call: str) -> str:
 
 @dataclass(frozen=True)
 class Patch:
-    """`text` leaves out binary files, and the `protected_files` that the attempt changed."""
+    """A diff without binary files, and without the `protected_files` that the attempt changed."""
 
     text: str
     protected_files: list[str]

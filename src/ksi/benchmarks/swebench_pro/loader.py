@@ -96,7 +96,10 @@ def load_tasks(
     swebench_pro_raw_sample_path: str | Path | None = None,
     strict_swebench_dataset_integrity: bool = False,
 ) -> list[TaskSpec]:
-    """The raw sample's columns win over the dataset's, and `evals_path` fills what both lack."""
+    """Make a task of each of the dataset's rows.
+
+    The raw sample's columns win over the dataset's, and `evals_path` fills what both lack.
+    """
     if task_map_path:
         _check_integrity(tasks_path, task_map_path, strict=strict_swebench_dataset_integrity)
     fallback = _read_rows(evals_path) if evals_path else {}

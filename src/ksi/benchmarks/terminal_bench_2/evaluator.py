@@ -94,7 +94,7 @@ def run_script(
 
 @dataclass(frozen=True)
 class Verification:
-    """`root` and `verifier` are the agent's container, as those two users."""
+    """One run of the tests in the agent's container, entered as `root` and as the `verifier`."""
 
     root: Sandbox
     verifier: Sandbox
@@ -105,7 +105,7 @@ class Verification:
     agent_uid: str = "0"
 
     def run(self) -> dict[str, Any]:
-        """The outcome holds `rewards`, or an `error` that says why there are none."""
+        """Run the tests, and return their `rewards`, or an `error` that says why there are none."""
         planted = self._clear()
         outcome: dict[str, Any] = {TAMPERED_KEY: planted} if planted else {}
         # Servers outlive the agent, so one of its processes may be the one that writes rewards.

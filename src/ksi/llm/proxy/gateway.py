@@ -258,9 +258,9 @@ def _reporting_usage(call: Call) -> Call:
 
 
 class Replay:
-    """A resumed agent starts afresh, and gets the recorded replies while it asks as it did before.
+    """Gives a resumed agent its recorded replies, for as long as it asks as it did before.
 
-    It runs its commands again, which restores its files. That is unsound with a network.
+    The agent runs its commands again, which restores its files. That is unsound with a network.
     """
 
     def __init__(self, control: AttemptControl, *, is_sound: bool) -> None:

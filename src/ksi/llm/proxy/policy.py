@@ -43,7 +43,7 @@ _ADDRESS_KEYS = frozenset(["url", "image_url", "file_url", "audio_url", "video_u
 
 
 class Refusal(Exception):
-    """The request is not sent. The agent gets the message, with this HTTP status."""
+    """A request that is not sent. The agent gets the message, with this HTTP status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -70,7 +70,7 @@ class Call:
 
     @property
     def tools(self) -> list[Json]:
-        """Tools may also be declared inside a message, or inside another tool."""
+        """The declared tools, also those inside a message or inside another tool."""
         return [*_tools_in(self.body), *(it for each in self.messages for it in _tools_in(each))]
 
 

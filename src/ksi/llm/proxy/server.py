@@ -30,7 +30,7 @@ _ERROR_EVENTS = ("error", "response.failed")
 
 @dataclass(frozen=True)
 class Request:
-    """`body` is None if it is larger than `MAX_REQUEST_BYTES`. Header names are in lower case."""
+    """An agent's request, with header names in lower case. `body` is None if it is too large."""
 
     method: str
     path: str
@@ -39,7 +39,10 @@ class Request:
 
 
 class Response:
-    """Writing never blocks or fails, so a client that leaves cannot keep a call off the ledger."""
+    """The reply to an agent's request.
+
+    Writing never blocks or fails, so a client that leaves cannot keep a call off the ledger.
+    """
 
     def __init__(self, put: Callable[[_Event], None]) -> None:
         self.started = False
@@ -140,7 +143,7 @@ async def _read_body(receive: _Receive) -> bytes | None:
 
 
 class Relay:
-    """A stream goes on event by event, as it arrives. Any other reply goes on once it is whole."""
+    """Passes a reply to the agent: a stream event by event, and any other once it is whole."""
 
     def __init__(self, response: Response, *, streams: bool, wants_usage: bool) -> None:
         self._response = response
@@ -151,7 +154,7 @@ class Relay:
 
     @property
     def has_begun(self) -> bool:
-        """From then on the call cannot be tried again without the agent's knowledge."""
+        """Whether the agent has had a part of the reply, so that a retry would show."""
         return self._response.started
 
     def restart(self) -> None:
@@ -176,7 +179,7 @@ class Relay:
         self._response.write(text.encode())
 
     def fail(self, protocol: str, status: int, body: dict[str, Any]) -> None:
-        """Inside a stream, an error has to be an event."""
+        """Send the agent an error: as a response, or as an event once a stream has begun."""
         if not self.has_begun:
             send_error(self._response, status, body)
         elif protocol == "responses":
@@ -195,7 +198,7 @@ class Relay:
 
 
 def error_body(message: str, kind: str = "invalid_request_error") -> dict[str, Any]:
-    """The clients of all three protocols can read it."""
+    """Build an error that the clients of all three protocols can read."""
     return {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
 
 

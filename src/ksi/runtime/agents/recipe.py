@@ -28,7 +28,7 @@ _EXACT_VERSION = re.compile(r"v?(\d+(\.\d+)+[\w.+-]*)")
 
 @dataclass(frozen=True)
 class Program:
-    """The sandbox gets `folder`, which holds `path` or is the same."""
+    """An installed agent. The sandbox gets `folder`, which holds `path` or is the same."""
 
     folder: Path
     path: Path
@@ -43,7 +43,7 @@ class Package(ABC):
 
     @abstractmethod
     def install_command(self, version: str, folder: Path) -> list[str]:
-        """It must run none of the package's own code, since it runs on the host."""
+        """The command that installs the package. It runs on the host, so runs none of its code."""
 
     @abstractmethod
     def find(self, path: Path) -> Program | None:
