@@ -11,7 +11,7 @@ import tempfile
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 
 import ksi
@@ -80,14 +80,14 @@ def agreement(cases, shown):
     evaluator, counts = ksi.build_evaluator("exact"), {}
     for name, task, reply, verdict in cases:
         result = evaluator.evaluate(task=task, model_output=reply)
-        count = counts.setdefault(name, {"agree": 0, "only we pass": 0, "only they pass": 0})
+        tally = counts.setdefault(name, {"agree": 0, "only we pass": 0, "only they pass": 0})
         kind = "only they pass" if verdict else "only we pass"
         kind = "agree" if result.get("resolved") == verdict else kind
-        count[kind] += 1
-        if kind != "agree" and count[kind] <= shown:
+        tally[kind] += 1
+        if kind != "agree" and tally[kind] <= shown:
             print(f"  {kind}: {task.metadata['answer'][-40:]!r} {reply[-200:]!r}")
-    for name, count in counts.items():
-        print(f"{name}: {count['agree'] / sum(count.values()):.2%} {count}")
+    for name, tally in counts.items():
+        print(f"{name}: {tally['agree'] / sum(tally.values()):.2%} {tally}")
 
 
 def cpu_seconds():
@@ -95,13 +95,31 @@ def cpu_seconds():
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def speed(data, count):
-    """The library reads whole replies as its own manual shows. Both times include its import."""
+def college_math(data):
+    """Each answer in other words, then each with a neighbour's answer. None is equal as text."""
     tasks = load(data / "Qwen2.5-Math/evaluation/data/college_math/test.jsonl")
     right = [task.metadata["answer"].replace("$", "") for task in tasks]
-    # Each answer in other words, then each with a neighbour's answer. None is equal as text.
     given = [f"\\left({each}\\right)" for each in right] + right[1:] + right[:1]
-    cases = list(islice(zip(cycle(tasks), cycle(right), cycle(given)), count))
+    return zip(cycle(tasks), cycle(right), cycle(given))
+
+
+def short_expressions(data):
+    """Quick to compare, so that KSI's own share is largest. None repeats or is equal as text."""
+    for n in count(2):
+        right, given = [
+            (f"x+{n}", f"{n}+x"),
+            (f"{n}\\sqrt{{2}}", f"\\sqrt{{{2 * n * n}}}"),
+            (f"\\frac{{\\pi}}{{{n}}}", f"\\pi/{n}"),
+            (f"{n}\\pi", f"{n + 1}\\pi"),
+        ][n % 4]
+        yield ksi.TaskSpec("t", metadata={"answer": right, "answer_match": "math"}), right, given
+
+
+WORKLOADS = {each.__name__: each for each in (short_expressions, college_math)}
+
+
+def speed(cases):
+    """The library reads whole replies as its own manual shows. Both times include its import."""
     evaluator, start = ksi.build_evaluator("exact"), cpu_seconds()
 
     def grade(case):
@@ -116,7 +134,7 @@ def speed(data, count):
     for _, expected, answer in cases:
         verify(parse(f"${expected}$"), parse(f"So it is $\\boxed{{{answer}}}$."))
     theirs = cpu_seconds() - start
-    print(f"{count:,} answers, {unscored} unscored: {ours:.1f} s of CPU time")
+    print(f"{len(cases):,} answers, {unscored} unscored: {ours:.1f} s of CPU time")
     print(f"math-verify alone: {theirs:.1f} s. Ratio: {ours / theirs:.2f}")
 
 
@@ -126,11 +144,12 @@ def main():
     parser.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS))
     parser.add_argument("--show", type=int, default=0, help="disagreements of each kind to print")
     parser.add_argument("--speed", type=int, default=0, help="also time this many answers")
+    parser.add_argument("--workload", choices=WORKLOADS, default="short_expressions")
     args = parser.parse_args()
     for name in args.sets:
         agreement(SETS[name](args.data), args.show)
     if args.speed:
-        speed(args.data, args.speed)
+        speed(list(islice(WORKLOADS[args.workload](args.data), args.speed)))
 
 
 if __name__ == "__main__":
