@@ -259,7 +259,7 @@ def test_a_rule_is_tried_together_with_the_examples_that_were_written_beside_it(
     def metric(number, output):
         return output == f"n{number}", f"Wrong. Expected n{number}"
 
-    model = ScriptedModel(lambda prompt: example if '"Example: "' in prompt.user else GOOD)
+    model = ScriptedModel(lambda prompt: example if "new examples" in prompt.user else GOOD)
     assert sorted(texts(improve(app, model, metric=metric))) == [example, GOOD]
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from ksi.knowledge import feedback
@@ -38,7 +38,6 @@ _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _EXAMPLE = re.compile(r"Example:(?:(?!Example:).)*?Answer:.*?(?=\n\n|Example:|\Z)", re.DOTALL)
 _REFUSALS_SHOWN = 3
 _LESSONS_IN_A_REPLY = 3
-_MOST_EXAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -94,9 +93,9 @@ class Author:
 
     def _lessons(self, form: str) -> list[dict[str, Any]]:
         """Return the fields of each lesson that the model writes in this form."""
+        reply = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
         if form == "examples":
-            return [{"text": each.strip()} for each in _EXAMPLE.findall(self._examples())]
-        reply = self._ask_about_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
+            return [{"text": each.strip()} for each in _EXAMPLE.findall(reply)]
         lessons = _lessons_in(reply, step_names(self.cases))
         return [each | {"text": self._without_task_data(each["text"])} for each in lessons]
 
@@ -135,24 +134,20 @@ class Author:
             uses_tools=self._use_tools,
         )
 
-    def _ask_about_pairs(self, wanted: str, **variables: Any) -> str:
+    def _from_pairs(self, form: str) -> str:
         """A rule is easier to see in bare pairs of input and right output than in attempts."""
         outputs = [output for _, output in self._pairs]
         said = dict.fromkeys(each for case in self.cases for each in feedback.statements(case)[1:])
         notes = [each for each in said if not any(output in each for output in outputs)]
-        shown = {"pairs": self._pairs, "notes": notes, "labels": self.has_labels}
-        return self._ask("pairs", wanted=wanted, **shown, **variables)
-
-    def _examples(self) -> str:
-        shown = self._pairs[:_MOST_EXAMPLES]
         size = sum(len(text) for pair in self._pairs for text in pair) // CHARS_PER_TOKEN
-        ask = partial(self._ask_about_pairs, more_tokens=size)
-        if self.learner.verbatim_examples:
-            return ask("outputs", inputs="\n".join(f"Input: {each}" for each, _ in shown))
-        if self.has_labels:
-            return ask("labelled")
-        # Asked for whole examples at once, models copy those that they are shown.
-        return ask("outputs", inputs=ask("inputs", count=len(shown)))
+        return self._ask(
+            "pairs",
+            more_tokens=size if form == "examples" else 0,
+            form=form,
+            pairs=self._pairs,
+            notes=notes,
+            labels=self.has_labels,
+        )
 
     def _ask(self, prompt: str, more_tokens: int = 0, **variables: Any) -> str:
         limits = self.learner.limits
