@@ -88,7 +88,8 @@ def test_what_most_fixes_change_besides_code_becomes_a_lesson_while_it_is_there(
         assert main(["run", "tasks.jsonl", "--skip-task-check", *flags]) == 0
 
     assert main(["export", "--agents-md=app/AGENTS.md"]) == 0
-    assert "usually update `NEWS.md` and `changes/`" in Path("app/AGENTS.md").read_text()
+    exported = Path("app/AGENTS.md").read_text()
+    assert exported.index("All tests") < exported.index("usually update `NEWS.md` and `changes/`")
     Path("app/NEWS.md").unlink()
     assert main(["lessons", "check", "app/AGENTS.md"]) == 1
 

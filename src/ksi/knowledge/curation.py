@@ -51,7 +51,7 @@ def companions_lesson(companions: Mapping[str, str], generation: int) -> Lesson:
         id=lesson_id("companions", None, ""),
         text=f"Fixes and features usually update {paths} in the same commit.",
         kind="confirmed_constraints",
-        confidence="high",
+        confidence="medium",
         pinned=True,
         always=True,
         generation=generation,
