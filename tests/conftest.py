@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from importlib.util import find_spec
@@ -21,6 +22,17 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="ksi-engines-")
     config.add_cleanup(folder.cleanup)
     guard_engines(folder.name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """All that collection imports lasts, so the garbage collector need never look through it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
