@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import FrozenInstanceError, fields
 from functools import cached_property
 from typing import Any
@@ -51,7 +52,7 @@ class _FrozenConfig(GenerationConfig):
         super().__setattr__(name, value)
 
     def to_args(self) -> Namespace:
-        return self._args
+        return copy(self._args)  # Each attempt needs some, and copying is quicker than building.
 
 
 class Components:
