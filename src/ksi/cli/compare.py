@@ -18,10 +18,9 @@ from ksi.cli.parser import (
     Parser,
     add_experiment_flags,
     add_settings,
-    config_from,
     with_task_source,
 )
-from ksi.cli.run import checked_tasks, load_plugins_of, with_mined_holdouts
+from ksi.cli.run import checked_tasks, load_plugins_of, training_config
 from ksi.cli.starting import with_demo_defaults
 from ksi.config.options import flag_of, parse_csv
 from ksi.config.settings import ATTEMPTS, BUDGET, LEARNING, MODEL, TASKS, declared_options
@@ -100,7 +99,7 @@ def compare_command(args: Namespace) -> int:
     arms = _take_arms(flags)
     seeds, demo = flags.pop("seeds", _SEEDS), flags.pop("demo", False)
     flags = {"experiment_name": "compare"} | flags
-    config = config_from(with_demo_defaults(flags) if demo else with_mined_holdouts(flags))
+    config = training_config(with_demo_defaults(flags) if demo else flags)
     # A new comparison holds its name from the start, so that a second one gets another.
     with nullcontext(config) if config.resume else with_store(config) as named:
         return _run(with_name_and_store(Design(named, arms, seeds, checked_tasks)), output)

@@ -7,6 +7,7 @@ import logging
 import os
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from ksi.models import TaskSpec
 from ksi.plugins.loading import load_stored_plugins
 from ksi.report.terminal import TYPED, how_to_go_on, note, say, say_table
 from ksi.tasks.registry import get_task_source_spec, source_of
+from ksi.tasks.selection import holdout_file_of
 from ksi.text.templates import replacing_prompts
 
 if TYPE_CHECKING:
@@ -63,20 +65,19 @@ def run_ignores_in_config(args: Namespace) -> set[str]:
 
 def run_command(args: Namespace) -> int:
     warn_of_ignored_variables()
-    flags = with_stored_flags(with_task_file(args))
-    return run_experiment(config_from(with_mined_holdouts(flags)))
+    return run_experiment(training_config(with_stored_flags(with_task_file(args))))
 
 
-def with_mined_holdouts(flags: dict[str, Any]) -> dict[str, Any]:
-    """Hold out the tasks that `ksi mine` listed beside the task file, unless a flag chooses."""
-    if not flags.get("tasks_path") or flags.keys() & _CHOOSING_TASKS:
-        return flags
-    tasks = Path(flags["tasks_path"])
-    path = Path(os.path.expanduser(tasks.parent), f"{tasks.stem}.holdout.txt")  # noqa: PTH111 (Path's raises on ~typo)
+def training_config(flags: dict[str, Any]) -> GenerationConfig:
+    """Unless a flag chooses the tasks, hold out those that `ksi mine` listed beside their file."""
+    config = config_from(flags)
+    if not config.tasks_path or flags.keys() & _CHOOSING_TASKS:
+        return config
+    path = holdout_file_of(Path(config.tasks_path))
     if not (os.path.isfile(path) and read_content(path).strip()):  # noqa: PTH113 (Path's may raise)
-        return flags
-    log.info("holding out the tasks in %s; to train on them, pass --holdout-fraction 0", path)
-    return flags | {"holdout_task_ids_file": path}
+        return config
+    log.info("holding out the tasks in %s; to train on them, pass --holdout-fraction 0", path.name)
+    return replace(config, holdout_task_ids_file=str(path))
 
 
 def with_stored_flags(

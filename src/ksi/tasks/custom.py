@@ -3,13 +3,13 @@
 import os
 import re
 import tempfile
-from argparse import Namespace
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, WorkspaceError
 from ksi.files.inputs import (
     Record,
@@ -48,6 +48,7 @@ from ksi.workspace.trees import (
 FileContent = str | bytes | None
 """None stands for a file that is deleted."""
 
+_DEFAULT_ARGS = GenerationConfig().to_args()
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
 _ANSWER_KEYS = {"answer", "target", "label", "ideal"}
 _TABLE_HINT = "For a table of questions and answers, pass --task-source table"
@@ -252,7 +253,7 @@ def _settle_checkout(metadata: dict[str, Any], root: Path | None, left_out: list
 def _check_apart(
     task: TaskSpec, holders: Mapping[Path, str], secrets: Collection[Path], where: str
 ) -> None:
-    environment = CustomEnvironment(task, Namespace())
+    environment = CustomEnvironment(task, _DEFAULT_ARGS)
     folder = environment.starting_folder()
     for shown in [*environment.shown_whole(), *([folder] if folder and folder in secrets else [])]:
         if shown not in holders:

@@ -112,6 +112,11 @@ def provenance_of(task_map: str | Path) -> dict[str, Any]:
     return normalize_keys(data, str(task_map))
 
 
+def holdout_file_of(tasks_path: Path) -> Path:
+    """Return the file in which `ksi mine` lists the hold-outs of a task file."""
+    return tasks_path.parent / f"{tasks_path.stem}.holdout.txt"
+
+
 def check_unique(ids: Sequence[str], where: str) -> None:
     """Raise an `InputError` that names the ids that occur more than once."""
     if repeated := [task_id for task_id, count in Counter(ids).items() if count > 1]:

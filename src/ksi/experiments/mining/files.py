@@ -13,6 +13,7 @@ from ksi.experiments.mining.checking import TaskRecord
 from ksi.files.inputs import parse_records, read_json, read_text
 from ksi.files.outputs import check_safe_to_overwrite, replacing
 from ksi.memory.ledger import Spend
+from ksi.tasks.selection import holdout_file_of
 from ksi.text import digest
 from ksi.workspace.temporary import writing_to
 from ksi.workspace.writing import overlay
@@ -57,7 +58,7 @@ class Journal(BaseModel):
 class MinedFiles:
     def __init__(self, tasks: Path, settings: str) -> None:
         self.tasks = tasks
-        self.holdouts = tasks.with_suffix(".holdout.txt")
+        self.holdouts = holdout_file_of(tasks)
         self.journal_path = tasks.with_suffix(".mining.json")
         self.journal = Journal(settings=settings)
         self._lock = threading.Lock()
