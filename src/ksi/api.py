@@ -10,7 +10,6 @@ from ksi.errors import InputError
 from ksi.eval.registry import make_evaluator
 from ksi.llm.settings import ModelSettings
 from ksi.models import TaskSpec, TaskTrace
-from ksi.orchestrator.keywords import naming_keywords
 from ksi.orchestrator.options import complete, config_with
 from ksi.orchestrator.strategy import ImprovementStrategy
 from ksi.plugins.loading import load_plugins
@@ -19,7 +18,6 @@ from ksi.runtime.registry import make_runtime
 from ksi.tasks.loaders import check_types
 
 
-@naming_keywords(generations="num_generations")
 def run(
     config: GenerationConfig,
     tasks: Sequence[TaskSpec],
@@ -96,14 +94,12 @@ class GenerationalOrchestrator:
         )
 
 
-@naming_keywords()
 def build_evaluator(name: str, /, **overrides: Any) -> Evaluator:
     """Build a registered evaluator from the command line's defaults and these overrides."""
     load_plugins(overrides.get("plugin") or ())
     return make_evaluator(name, config_with(overrides))
 
 
-@naming_keywords()
 def build_runtime(
     name: str, /, provider_env: Mapping[str, str] | None = None, **overrides: Any
 ) -> RuntimeExecutor:

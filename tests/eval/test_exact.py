@@ -90,7 +90,7 @@ def test_a_task_without_a_usable_answer_is_unscored(answer, match):
 
 @pytest.mark.parametrize("pattern", ["(", "(a)(b)"])
 def test_a_bad_pattern_is_refused(pattern):
-    with pytest.raises(InputError, match="answer_pattern"):
+    with pytest.raises(InputError, match="--answer-pattern"):
         ksi.build_evaluator("exact", answer_pattern=pattern)
 
 

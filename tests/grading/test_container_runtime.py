@@ -35,7 +35,7 @@ def test_a_task_that_names_an_image_gets_a_container_by_itself():
 
 def test_it_refuses_a_sandbox_that_is_no_container():
     config = ksi.GenerationConfig(no_memory=True, runtime="container", sandbox="local")
-    with pytest.raises(InputError, match=r'local" names no container engine.*runtime="sandbox"'):
+    with pytest.raises(InputError, match=r"local names no container engine.*--runtime sandbox"):
         ksi.run(config, [TASK])
 
 

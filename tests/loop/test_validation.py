@@ -126,7 +126,7 @@ def test_a_fraction_is_drawn_from_the_training_tasks():
         ({"validation_task_ids": ["id-h"]}, "neither train nor be held out"),
         ({"validation_task_ids": ["id-v9"]}, "unknown task id"),
         ({"validation_fraction": 0.2}, "not both"),
-        ({"validation_task_ids": [], "validation_fraction": 1}, "validation_fraction=1 leaves"),
+        ({"validation_task_ids": [], "validation_fraction": 1}, "--validation-fraction 1 leaves"),
         ({"holdout_task_ids": [], "measure_final_lessons": True}, "needs hold-outs"),
     ],
 )

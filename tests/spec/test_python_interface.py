@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from unittest import mock
 
 import pytest
-from support.loop_rig import Evaluator, Runtime, run_loop, tasks_named
+from support.loop_rig import Evaluator, Runtime, tasks_named
 
 import ksi
 import ksi.eval.command
@@ -241,18 +241,6 @@ def test_a_program_may_hand_in_mocks_and_keep_objects_in_metadata(kind):
     assert evaluator.evaluate.call_args.kwargs["task"].metadata["check"] is len
 
 
-def test_errors_and_warnings_name_keywords_where_the_command_line_names_flags(caplog):
+def test_a_wrong_setting_is_named_as_the_program_typed_it():
     with pytest.raises(errors.InputError, match=r"^num_generations must be at least 1"):
         ksi.GenerationConfig(0)
-    with pytest.raises(errors.InputError, match=r"^generations must be at least 1"):
-        ksi.improve(max, max, ["a", "b"], generations=0)
-    advice = r"^measure_final_lessons=True needs hold-outs: add holdout_fraction=0.2$"
-    with pytest.raises(errors.InputError, match=advice):
-        run_loop(tasks_named("a"), measure_final_lessons=True)
-    with pytest.raises(errors.InputError, match=r"^sandbox must be one of .*: got '--seed'$"):
-        ksi.build_runtime("sandbox", sandbox="--seed")
-
-    run_loop(tasks_named("a"), num_generations=1, strategy="retry")
-    run_loop(tasks_named("a"), num_generations=1, strategy="retry", resume=True, max_steps=3)
-
-    assert "max_steps was 100, and is now 3" in caplog.messages

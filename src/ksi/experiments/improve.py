@@ -29,7 +29,6 @@ from ksi.knowledge.versions import LessonVersion, current_lessons, lessons_after
 from ksi.memory.steps import generation_key
 from ksi.memory.store import Experiment
 from ksi.orchestrator import lifecycle
-from ksi.orchestrator.keywords import naming_keywords
 from ksi.orchestrator.options import all_options, checked_observer, complete
 from ksi.orchestrator.run import Run
 from ksi.orchestrator.setup.placing import experiment_to_resume, name_to_resume, with_store
@@ -257,7 +256,6 @@ class AppExperiment(ABC):
             does_harm=effect.does_harm,
         )
 
-    @naming_keywords(holdout_task_ids="holdout", validation_task_ids="validation")
     def _run_with(self, loop: asyncio.AbstractEventLoop) -> Improvement:
         config, self._calls.loop = self._config, loop
         if config.resume:
@@ -376,7 +374,6 @@ def _footer(experiment: Experiment, lessons: Knowledge) -> str:
     )
 
 
-@naming_keywords()
 def _config(settings: dict[str, Any]) -> GenerationConfig:
     plugins = load_plugins(settings.pop("plugin", None) or ())
     flags = _APP_DEFAULTS | settings

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from ksi.errors import BudgetExhausted
 from ksi.memory.store import default_store_path
-from ksi.orchestrator.keywords import in_callers_terms
 from ksi.orchestrator.persistence import Progress
 from ksi.text import counted, dollars, share, well_formed
 from ksi.text.redaction import scrub, scrub_data
@@ -28,7 +27,7 @@ TYPED: ContextVar[tuple[str, ...]] = ContextVar("the arguments of the command th
 
 def printable(text: str) -> str:
     """Text from models and files must not be able to steer the terminal."""
-    return _CONTROL_CHARACTERS.sub("\ufffd", scrub(well_formed(in_callers_terms(text))))
+    return _CONTROL_CHARACTERS.sub("\ufffd", scrub(well_formed(text)))
 
 
 def say(text: str = "") -> None:
