@@ -1,3 +1,4 @@
+import random
 import runpy
 from pathlib import Path
 
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import t, ttest_1samp
 
-from ksi.report.compare.interval import paired_interval, student_quantile
+from ksi.report.compare.interval import paired_interval, student_quantile, tasks_to_settle
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/comparison_power.py"))
 World, share_called_different = SIMULATION["World"], SIMULATION["share_called_different"]
@@ -24,6 +25,33 @@ def test_equal_arms_are_seldom_called_different(effects, tasks, seeds):
 
 def test_a_true_difference_is_usually_found():
     assert share_called_different(World(0.5, 0.05, 2), 100, 5, points=20, trials=200) >= 0.8
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [
+        [[1]] * 3 + [[0]] * 9,
+        [[-1]] * 5 + [[1]] * 2 + [[0]] * 5,
+        [[0.1], [0.2], [0.0], [0.15]],
+        [[1, 0, 1], [0, 1, 0], [0, 0, -1], [1, 1, 0], [0, -1, 1], [0, 0, 0]],
+    ],
+)
+def test_the_announced_number_of_tasks_settles_a_change_and_half_of_it_often_does_not(seen):
+    draw = random.Random(0)
+
+    def share_settled(tasks):
+        def table():
+            return [draw.sample(row, len(row)) for row in draw.choices(seen, k=tasks)]
+
+        return sum(paired_interval(table()).excludes_zero for _ in range(100)) / 100
+
+    assert not paired_interval(seen).excludes_zero
+    assert share_settled(tasks_to_settle(seen)) >= 0.7 > share_settled(tasks_to_settle(seen) // 2)
+
+
+def test_no_number_of_tasks_is_announced_where_more_would_not_help():
+    assert tasks_to_settle([[1], [-1], [0]]) is None
+    assert tasks_to_settle([[1, 0, 0]] * 500) is None
 
 
 def test_two_arms_that_solve_nothing_are_not_known_to_be_equal():

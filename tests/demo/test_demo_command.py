@@ -32,6 +32,7 @@ def test_the_demo_prints_its_holdout_rates_and_the_lessons_that_carried_the_name
     assert "- CREATE TABLE fleet_" in ending
     assert "On 1 hold-out: cannot tell" in ending
     assert "Mean score 1.00 against 0.00" in ending
+    assert "About 6 hold-outs would settle a change of this size." in ending
     assert ending.endswith("ksi init my-experiment")
     assert results()["args"]["seed"] == 5
 

@@ -285,7 +285,7 @@ def _verdict_on(experiment: Experiment, effect: Effect, subject: str, more: list
     headline = f"On {tasks}: {_EFFECTS[found.better]}{exceptions(found)}."
     if cost := cost_words(found):
         headline += f" With them, a task {cost}."
-    lines = [f"{subject} against {effect.rival}.", *_figures(found), *more]
+    lines = [f"{subject} against {effect.rival}.", *_figures(found, "hold-outs"), *more]
     details = section(headline, found, ("with lessons", effect.rival), statements_of(experiment))
     return Verdict(headline, lines, found, effect.version, [details])
 
@@ -314,7 +314,7 @@ def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:
         if (pair.measure, pair.first) == (lead.measure, lead.first)
     ]
     size = f"{counted(lead.tasks, 'task')}, with {counted(lead.seeds, 'seed')}."
-    lines = [size, *_figures(found)]
+    lines = [size, *_figures(found, where)]
     on_trial = lessons_after(arms[lead.first][0], 0) if is_trial(arms) else None
     version = on_trial.version if on_trial and on_trial.lessons else None
     lines[:0] = [f"Version {version} of the lessons."] if version else []
@@ -344,11 +344,13 @@ def _task_lines(name: str, titles: dict[str, str]) -> Iterator[str]:
         yield f"  and {len(titles) - _TASKS_LISTED:,} more, which `ksi report` lists"
 
 
-def _figures(found: Contrast) -> Iterator[str]:
+def _figures(found: Contrast, tasks_name: str) -> Iterator[str]:
     score = found.means.score
     change, interval = differences(score.interval)
     means = f"{score.first:.2f} against {score.second:.2f}"
     yield f"Mean score {means}: a change of {change} (95% interval {interval})."
+    if found.tasks_needed:
+        yield f"About {found.tasks_needed:,} {tasks_name} would settle a change of this size."
     units = [found.billed[0]] if found.billed else []
     units += [each for each in ("turns", "seconds") if _has_changed(found.costs.get(each))]
     for unit in units:

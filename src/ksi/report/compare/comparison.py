@@ -215,7 +215,7 @@ def _pair(
     paired = {task_id: [each[task_id] for each in by_seed] for task_id in shared}
     found = contrast(paired, slices, run_effects=run_effects)
     if len(by_seed) == 1:
-        found = replace(found, better=None, cost_verdict=None)
+        found = replace(found, better=None, cost_verdict=None, tasks_needed=None)
     names = {"first": first, "second": second}
     better = found.better and names[found.better]
     if better:

@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
 from typing import Literal
 
-from ksi.report.compare.interval import Interval, is_above_zero, paired_interval, ratio_interval
+from ksi.report.compare.interval import (
+    Interval,
+    is_above_zero,
+    paired_interval,
+    ratio_interval,
+    tasks_to_settle,
+)
 
 Side = Literal["first", "second"]
 CostVerdict = Literal["less", "more", "gives_up"]
@@ -13,6 +19,7 @@ CostVerdict = Literal["less", "more", "gives_up"]
 Slices = Mapping[str, Collection[str]]
 """Task ids, by a label such as `kind = join`."""
 
+_SIDES: tuple[Side, Side] = ("first", "second")
 COST_UNITS = ("dollars", "tokens", "turns", "seconds")
 # Attempts that are alike can differ by a token or two, on every task.
 _LEAST_COST_RATIO = 1.01
@@ -77,7 +84,7 @@ class Contrast:
     """`better` goes by the mean score. `fixed` and `broken` tell what the first side did.
 
     `worse_slices` are those in which the `favoured` side scored lower. `cost_verdict` goes by what
-    is `billed`.
+    is `billed`. If neither side is better, `tasks_needed` would settle a change of the size seen.
     """
 
     means: Means
@@ -91,6 +98,7 @@ class Contrast:
     unscored: int
     costs: dict[str, Cost]
     cost_verdict: CostVerdict | None
+    tasks_needed: int | None
 
     @property
     def billed(self) -> tuple[str, Cost] | None:
@@ -114,8 +122,7 @@ def contrast(
     Slices are tested for harm to the `favoured` side: by default the one that did better, or else
     the first. `run_effects` says that each seed learned lessons of its own.
     """
-    sides: tuple[Side, Side] = ("first", "second")
-    better = next((side for side in sides if _wins(paired, side)), None)
+    better = next((side for side in _SIDES if _wins(paired, side)), None)
     favoured = favoured or better or "first"
     rival: Side = "second" if favoured == "first" else "first"
     slices = {label: part for label, ids in groups.items() if (part := _among(paired, ids))}
@@ -135,6 +142,7 @@ def contrast(
         unscored=sum(each.score is None for pair in pairs for each in pair),
         costs=costs,
         cost_verdict=_cost_verdict(paired, costs),
+        tasks_needed=None if better else _tasks_needed(paired),
     )
 
 
@@ -229,6 +237,14 @@ def _span(table: _Table) -> float:
 
 def _wins(paired: Paired, side: Side) -> bool:
     return _difference(_at_its_worst(paired, side)).interval.low > 0
+
+
+def _tasks_needed(paired: Paired) -> int | None:
+    for side in _SIDES:
+        table = _at_its_worst(paired, side)
+        if _difference(table).interval.mean > 0:
+            return tasks_to_settle(_subtracted(table), _span(table))
+    return None
 
 
 def _wins_slice(paired: Paired, side: Side, slices: int) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import ceil, cos, exp, fsum, log, pi, sin, sqrt, tan
-from statistics import NormalDist, fmean
+from math import ceil, cos, exp, fsum, inf, log, pi, sin, sqrt, tan
+from statistics import NormalDist, fmean, pvariance
 
 TAIL = 0.025
 # Beyond this the quantile changes only in its third decimal.
@@ -13,6 +13,9 @@ _MISSES = 0.2
 # For solve rates near 50%, where half of the variance is the tasks' difficulty: the variances of
 # a pair of attempts' difference, and of how much more one task gains than another.
 _ATTEMPT_VARIANCE, _TASK_EFFECT_VARIANCE = 1 / 3, 0.02
+_ROUND_COUNTS = [
+    n * 10**power for power in range(4) for n in (6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
+]
 
 
 @dataclass(frozen=True)
@@ -89,15 +92,43 @@ def detectable_points(tasks: int, seeds: int) -> int | None:
     """The difference in solve rate that gets a verdict about four times in five, if any does."""
     if seeds < 2:
         return None
+    least = _detectable(tasks, seeds, _ATTEMPT_VARIANCE, _TASK_EFFECT_VARIANCE)
+    return min(ceil(100 * least), 100) if least < inf else None
+
+
+def tasks_to_settle(differences: Sequence[Sequence[float]], span: float = 1.0) -> int | None:
+    """About how many tasks would give this mean difference a verdict four times in five.
+
+    The arguments are as for `paired_interval`, and new tasks are taken to vary as these did.
+    None if the difference is too small to find, or if there are enough tasks already.
+    """
+    table = [[each / span for each in row] for row in differences]
+    task_means, seeds = [fmean(row) for row in table], len(table[0])
+    attempt_variance = fmean(map(_variance, table, task_means)) if seeds > 1 else 0.0
+    task_variance = max(pvariance(task_means) - attempt_variance / seeds, 0.0)
+    seen = abs(fmean(task_means))
+
+    def is_enough(tasks: int) -> bool:
+        return _detectable(tasks, seeds, attempt_variance, task_variance) <= seen
+
+    needed = next(filter(is_enough, _ROUND_COUNTS), 0) if seen else 0
+    return needed if needed > len(table) else None
+
+
+def _detectable(tasks: int, seeds: int, attempt_variance: float, task_variance: float) -> float:
+    """The least difference that gets a verdict about four times in five."""
     # A single task is judged over its seeds.
     unseen = unseen_share(tasks if tasks > 1 else seeds, TAIL)
     if unseen >= 0.5:
-        return None
-    noise, task_effect = _ATTEMPT_VARIANCE / tasks / seeds, _TASK_EFFECT_VARIANCE / tasks
-    over_seeds, over_tasks = _quantiles(seeds - 1), _quantiles(max(tasks, seeds) - 1)
-    beyond_margin = sqrt(over_seeds**2 * noise + over_tasks**2 * task_effect)
+        return inf
+    noise, task_effect = attempt_variance / tasks / seeds, task_variance / tasks
+    over_tasks = _quantiles(max(tasks, seeds) - 1)
+    if seeds > 1:
+        beyond_margin = sqrt(_quantiles(seeds - 1) ** 2 * noise + over_tasks**2 * task_effect)
+    else:  # With the two corrections of `_margin_of_one_run`.
+        beyond_margin = over_tasks * sqrt(noise + task_effect + 1 / tasks**2) + 1 / tasks
     luck = NormalDist().inv_cdf(1 - _MISSES) * sqrt(noise + task_effect)
-    return min(ceil(100 * max(beyond_margin, unseen / (1 - unseen) + luck)), 100)
+    return max(beyond_margin, unseen / (1 - unseen) + luck)
 
 
 def _quantiles(degrees_of_freedom: int) -> float:
