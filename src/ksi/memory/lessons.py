@@ -112,6 +112,10 @@ class Posts(Table):
             return self._where("generation < ?2", generation)
         return self._where("generation < ?2 AND task_id = ?3", generation, task_id)
 
+    def count(self) -> int:
+        ((count,),) = self.query("SELECT count(*) FROM posts WHERE experiment = ?1")
+        return int(count)
+
     def all(self) -> list[Post]:
         return self._where("TRUE")
 

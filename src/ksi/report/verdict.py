@@ -374,7 +374,7 @@ def _learning_lines(experiment: Experiment, found: Contrast | None) -> Iterator[
     changes = list(tried_changes(experiment))
     if changes:
         kept = sum(each.trial.kept for each in changes)
-        yield f"Candidates on trial: {kept:,} kept, {len(changes) - kept:,} refused."
+        yield f"Candidate lessons: {kept:,} kept, {len(changes) - kept:,} refused."
     if not (spend.usage.total and (changes or experiment.lessons.latest())):
         return
     yield f"Learning took {spend_text(spend)}, with the attempts that it learned from."

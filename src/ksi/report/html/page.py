@@ -44,9 +44,9 @@ def write_report(
     path: Path,
     controls: Mapping[str, Experiment],
     *,
-    show_hidden: bool = False,
-    by: Sequence[str] = (),
-    version: str | None = None,
+    show_hidden: bool,
+    by: Sequence[str],
+    version: str | None,
 ) -> None:
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     script = "\n".join(_asset(f"{name}.js") for name in (*_HELPERS, *_PAGES, "app"))
@@ -163,6 +163,7 @@ def _index(
         "seed": run_name.seed if run_name and comparison else None,
         "is_trial": is_trial(arms),
         "candidates": sum(1 for _ in tried_changes(experiment)),
+        "has_posts": experiment.posts.count() > 0,
         "turned_away": sum(each.operation == "refuse" for each in versions),
         "early_stops": {stop_in_words(reason): n for reason, n in status["early_stops"].items()},
         "solved_threshold": threshold,
@@ -216,7 +217,7 @@ def _plots_of_run(experiment: Experiment, verdict: Verdict) -> Iterator[dict[str
         name, cost = billed
         points = {
             "with the lessons": [(cost.first, score.first)],
-            "generation 1": [(cost.second, score.second)],
+            "before learning": [(cost.second, score.second)],
         }
         yield _plot("what a task costs", name, points)
     run = RunOutcome.read(experiment, experiment.finished_generations)

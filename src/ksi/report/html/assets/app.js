@@ -75,4 +75,5 @@ searchBox.addEventListener("input", () => {
 document.getElementById("theme").addEventListener("click", switchTheme);
 loadIndex();
 document.querySelector('.top a[href="#/trials"]').hidden = !index.candidates;
+document.querySelector('.top a[href="#/forum"]').hidden = !index.has_posts;
 draw();

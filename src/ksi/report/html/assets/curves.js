@@ -55,8 +55,9 @@ function seriesClass(at) {
   return at ? `series-${1 + ((at - 1) % (SERIES_STYLES - 1))}` : "series-0";
 }
 
-function sample(at) {
-  return el(`svg.series.${seriesClass(at)}`, { width: 26, height: 10 }, el("polyline", { points: "0,5 26,5" }));
+function sample(at, isLine = true) {
+  const mark = isLine ? el("polyline", { points: "0,5 26,5" }) : el("circle", { cx: 5, cy: 5, r: 4 });
+  return el(`svg.series.${seriesClass(at)}`, { width: isLine ? 26 : 10, height: 10 }, mark);
 }
 
 function legendEntry(run, at) {
@@ -69,7 +70,7 @@ function chart(measure, runs, last) {
   const y = (rate) => top + (1 - rate) * (height - top - bottom);
   const ticks = range(last)
     .filter((generation) => (generation - 1) % Math.ceil(last / 12) === 0)
-    .map((it) => el("text", { x: x(it), y: height - 8, "text-anchor": "middle" }, it));
+    .map((it) => el("text", { x: x(it), y: height - 8, "text-anchor": "middle" }, generationName(it)));
   // Each run stands a little to the side, so that equal values do not hide each other.
   const aside = (at) => (it) => x(it) + SERIES_GAP * (at - (runs.length - 1) / 2);
   const lines = runs.map((run, at) => run[measure.total] > 0 && series(measure, run, at, aside(at), y));
@@ -123,7 +124,7 @@ function costPlot({ title, unit, series: lines }) {
     el("figcaption", el("b", title)),
     el("svg.plot", frame, rules(y, (share) => (share * best).toFixed(2)), ticks, lines.map(line)),
     el("div.axis", unit),
-    el("p.key", lines.map(({ label }, at) => el("span", sample(at), label))),
+    el("p.key", lines.map((it, at) => el("span", sample(at, it.points.length > 1), it.label))),
   );
 }
 
@@ -150,5 +151,5 @@ function numbers(measure, runs, last) {
     return found ? `${found[measure.solved]}/${totalOf(measure, run, found)}` : "";
   };
   const rows = runs.map((run) => [run.label, ...range(last).map((it) => cell(run, it))]);
-  return table([measure.title, ...range(last)], rows);
+  return table([measure.title, ...range(last).map(generationName)], rows);
 }

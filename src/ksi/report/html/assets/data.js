@@ -58,6 +58,13 @@ function taskLink(id, generation = null) {
   return el("a", { href: route("task", task.number, ...(generation ? [generation] : [])) }, id);
 }
 
+/** A generation beyond the plan only tries the final lessons on the hold-outs. */
+function generationName(generation) {
+  const { generations_planned: planned, state, generations_finished: finished } = index.status;
+  const isFinal = planned > 0 && !index.controls.length && generation > (state === "finished" ? finished : planned);
+  return isFinal ? "final" : generation;
+}
+
 function lastGeneration(status) {
   return status.generations.at(-1)?.generation ?? 0;
 }

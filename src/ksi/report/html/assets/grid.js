@@ -38,7 +38,7 @@ function gridOf(tasks) {
   const head = el(
     "tr",
     el("th", { scope: "col" }, "Task"),
-    generations.map((it) => el("th", { scope: "col", title: `Generation ${it}` }, it)),
+    generations.map((it) => el("th", { scope: "col", title: `Generation ${it}` }, generationName(it))),
     el("th.prompt", { scope: "col" }, "Statement"),
   );
   const row = (task) => {

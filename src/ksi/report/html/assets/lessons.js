@@ -39,7 +39,7 @@ async function lessonsPage() {
   }
   return [
     el("h1", "Lessons"),
-    note("The most often shown come first. What followed a lesson is association, not cause."),
+    note("Those shown most often come first. A task that was solved after a lesson was not always solved by it."),
     filtered([...groups.keys()], (name) => groups.get(name)?.() ?? note("There are no lessons.")),
   ];
 }
@@ -69,7 +69,7 @@ function lessonList(name, lessons, generation = Infinity) {
       "a.card.entry",
       { href: route("lesson", lesson.id) },
       el("div.text", text),
-      quote && el("div.excerpt", quote),
+      quote && quote !== text && el("div.excerpt", quote),
       el("div.muted", dotted(...standing(lesson), shown && `shown ${number(shown)}, then solved ${number(solved)}`)),
     );
   };

@@ -77,7 +77,7 @@ function rates(status) {
 
 function lessonCount({ lessons }) {
   const refused = index.turned_away > 0 && `${counted(index.turned_away, "change")} turned away`;
-  const trials = index.candidates > 0 && el("a", { href: route("trials") }, counted(index.candidates, "trial"));
+  const trials = index.candidates > 0 && el("a", { href: route("trials") }, counted(index.candidates, "candidate"));
   return stat("Lessons", number(lessons), dotted(el("a", { href: route("lessons") }, "Read them"), trials, refused));
 }
 

@@ -11,7 +11,7 @@ async function trialsPage() {
   }
   return [
     el("h1", "Trials"),
-    note("Tasks were attempted with each candidate and without it. These scores chose the lessons, so they flatter them."),
+    note("A trial attempts training tasks with a candidate and without it. Its scores chose the lessons, so they overstate the gain."),
     filtered([...groups.keys()], (name) => paged(name, groups.get(name) ?? [], candidateCard, "Nothing was tried.")),
   ];
 }

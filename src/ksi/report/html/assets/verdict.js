@@ -38,7 +38,7 @@ function contrast({ headline, header, rows, changed, lines }, at) {
   };
   return el(
     "div.card.contrast",
-    el("p", el("b", headline)),
+    index.verdict.sections.length > 1 && el("p", el("b", headline)),
     table(header, rows),
     Object.entries(changed).map(list),
     lines.map((line) => note(line)),
