@@ -11,7 +11,7 @@ from textwrap import indent
 from ksi.cli.parser import add_settings, config_from
 from ksi.errors import InputError, RunStopped
 from ksi.experiments.mining.checking import NO_TEST_MENDED, NOT_TESTED, PASSES_BEFORE
-from ksi.experiments.mining.files import Outcome
+from ksi.experiments.mining.journal import Outcome
 from ksi.experiments.mining.mine import USUAL_SEEDS, Mined, MiningOptions, mine
 from ksi.llm.settings import MODEL_FLAGS
 from ksi.report.compare.interval import detectable_points

@@ -1,4 +1,4 @@
-"""Has a resumed run measure both sides again, if its app or its metric may have changed.
+"""Notices that a resumed run's app or metric has changed, so that both sides are measured again.
 
 Only a call can show what a function does, and a run that was merely interrupted must not pay
 twice. So the functions' code, and the values that they name, decide whether to call again. They

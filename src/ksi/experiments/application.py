@@ -174,7 +174,7 @@ class Application:
         return _Answer(returned.output, kept)
 
     def _note_steps(self, result: RuntimeResult, asked: Sequence[str]) -> None:
-        """Have the learner know each step that asked for its lessons, even with no messages."""
+        """Add a placeholder for each step that asked for its lessons but reported no messages."""
         entries = [*result.runtime_meta.get(PROMPTS_KEY, ()), *result.tool_trace]
         reported = {str(each["step"]) for each in entries if each.get("step")}
         for name in (each for each in dict.fromkeys(asked) if each not in reported):

@@ -80,14 +80,7 @@ async def aevaluate(
 ) -> Improvement:
     """Do what `evaluate` does, from async code. Cancelling it stops the calls.
 
-    Args:
-        app: `app(example, lessons)`. If it is async, it runs on the caller's event loop.
-        metric: `metric(example, output)`, which gives the score. It may be async.
-        examples: What to measure on. Those that the lessons were learned from are left out.
-        input: The key of an example's text, or a function that gives it.
-        lessons: A path, a `Knowledge`, a result of `improve`, or a text.
-        against: Other lessons to compare them with. By default, none.
-        **settings: Those of `evaluate`.
+    The arguments are those of `evaluate`. An async `app` or `metric` runs on the caller's loop.
     """
     return await _Evaluating(app, metric, examples, input, lessons, against, settings).run_async()
 

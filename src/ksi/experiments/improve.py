@@ -145,14 +145,7 @@ async def aimprove(
 ) -> Improvement:
     """Do what `improve` does, from async code. Cancelling it stops the run, which can be resumed.
 
-    Args:
-        app: `app(example, lessons)`. If it is async, it runs on the caller's event loop.
-        metric: `metric(example, output)`, which gives the score and feedback. It may be async.
-        train: The examples to learn from.
-        holdout: The examples that only measure the lessons. By default, a quarter of `train`.
-        input: The key of an example's text, or a function that gives it.
-        model: What writes the lessons: `PROVIDER/NAME`, or an `LLMCaller`.
-        **settings: Those of `improve`.
+    The arguments are those of `improve`. An async `app` or `metric` runs on the caller's loop.
     """
     return await _Improving(app, metric, train, holdout, input, model, settings).run_async()
 

@@ -7,6 +7,7 @@ as in a run, so it sees the lessons of those before it, and a stop loses nothing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from math import ceil
 from pathlib import Path
 
 from ksi.config.settings import GenerationConfig
@@ -68,8 +69,8 @@ class LearningPlan:
 def learn(
     config: GenerationConfig,
     files: TranscriptFiles,
-    observers: Sequence[object] = (),
-    on_plan: Callable[[LearningPlan], None] = lambda plan: None,
+    observers: Sequence[object],
+    on_plan: Callable[[LearningPlan], None],
 ) -> Iterator[Experiment]:
     """Go on with the experiment that `config` names, or start it, and yield it at the end.
 
@@ -120,7 +121,8 @@ def _take_in(run: Run, model: ChatModel, files: TranscriptFiles) -> Intake:
         if logged.fingerprint in known:
             intake.known += 1
             continue
-        _check_room(path, position=len(known))
+        if len(known) >= MAX_TASKS:
+            raise InputError(f"{path}: one experiment holds at most {MAX_TASKS:,} transcripts")
         if not run.config.dry_run:
             generation = first + intake.new // _GENERATION_SIZE
             store_transcript(
@@ -155,11 +157,6 @@ def _starting_lessons(run: Run) -> set[str]:
     return set(experiment.lessons.latest())
 
 
-def _check_room(path: Path, *, position: int) -> None:
-    if position >= MAX_TASKS:
-        raise InputError(f"{path}: one experiment holds at most {MAX_TASKS:,} transcripts")
-
-
 def _record_settings(run: Run, model: ChatModel) -> None:
     experiment = run.experiment
     generations = max(each.generation for each in experiment.attempts.scores())
@@ -174,7 +171,7 @@ def _plan(run: Run, model: ChatModel, intake: Intake) -> LearningPlan:
     """Estimate the calls. A waiting transcript is taken to be as long as a full batch allows."""
     limits, count = run.learner.limits, intake.new + intake.waiting
     characters = intake.characters + intake.waiting * limits.cases // limits.batch_cases
-    calls = max(-(-count // limits.batch_cases), -(-characters // limits.cases))
+    calls = ceil(max(count / limits.batch_cases, characters / limits.cases))
     read = characters // CHARS_PER_TOKEN // max(calls, 1) + _TOKENS_BESIDE_THE_TRANSCRIPTS
     usage = TokenUsage(read, _REPLY_TOKENS)
     each = run.spend_limit.priced(Charge(usage, model.name)).cost_usd

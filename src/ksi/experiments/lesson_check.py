@@ -14,16 +14,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError, ProviderConfigError, WorkspaceError
 from ksi.eval.reports import feedback_from, read_report
 from ksi.files.inputs import read_json, read_text
-from ksi.knowledge.formats import read_lessons
+from ksi.knowledge.formats import is_folder_or_bundle, read_lessons
 from ksi.knowledge.formats.sources import record_path, update_record
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.privacy import task_hash
+from ksi.knowledge.reply_shapes import asking_for
 from ksi.knowledge.versions import LessonVersion
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
@@ -103,9 +104,7 @@ class Finding:
 
 
 class _Reply(BaseModel):
-    model_config = ConfigDict(
-        json_schema_extra={"required": ["reason", "holds", "files", "commands"]}
-    )
+    model_config = asking_for("reason", "holds", "files", "commands")
 
     reason: str
     holds: bool
@@ -170,7 +169,7 @@ def _tasks_behind(lesson: Lesson, experiment: Experiment) -> list[StoredTask]:
 
 def claims_in(export: Path, recorded: Claims) -> dict[str, Claim]:
     """The claims that an exported file or folder makes now, after any edits."""
-    if export.suffix == ".json" or (export.is_dir() and not (export / "SKILL.md").exists()):
+    if is_folder_or_bundle(export):
         return claims_of(read_lessons(export).lessons.lessons, recorded.claims)
     files = sorted(export.rglob("*.md")) if export.is_dir() else [export]
     words = _letters("".join(map(read_text, files)))

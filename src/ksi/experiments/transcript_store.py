@@ -11,6 +11,7 @@ from typing import Any
 from ksi.files.exported import BEGIN, END
 from ksi.knowledge.cases import Case
 from ksi.knowledge.forums import Author
+from ksi.knowledge.lesson_set import HEADING
 from ksi.knowledge.reading import render_cases
 from ksi.memory.attempts import Attempt, Grade, Score
 from ksi.memory.parity import Gate
@@ -29,7 +30,7 @@ from ksi.transcripts.transcript import Transcript
 
 _STATEMENT_CHARS, _TEXT_CHARS, _NAME_CHARS, _SECRET_CHARS = 2_000, 20_000, 40, 200
 _PREVIEW_CHARS = 3_000
-_SERVED_HEADINGS = ("## Lessons from earlier tasks", "## Lessons from other tasks")
+_SERVED_HEADINGS = (HEADING, "## Lessons from other tasks")
 _ABOUT_LOGS = (
     "These attempts are logs of real work, and most have no grader's feedback. Where an outcome "
     "is unknown, go by what the user corrected, and by the commands that failed and what mended "

@@ -16,8 +16,9 @@ from ksi.errors import InputError
 from ksi.experiments.compare import Design, Flags, TaskLoader, spends_of, with_name_and_store
 from ksi.files.inputs import read_text
 from ksi.files.outputs import replacing
-from ksi.knowledge.formats import read_lessons, sources_of
+from ksi.knowledge.formats import is_folder_or_bundle, read_lessons, sources_of
 from ksi.knowledge.formats.bundle import bundle_document
+from ksi.knowledge.formats.skill import SKILL_FILE
 from ksi.knowledge.privacy import task_hash
 from ksi.knowledge.versions import current_lessons
 from ksi.memory.records import Lesson
@@ -37,7 +38,6 @@ log = logging.getLogger(__name__)
 NAME = "trial"
 WITHOUT, OTHER = "without", "other"
 MAX_BYTES = 500_000
-_SKILL = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(?=[\w-]+:).*?^---[ \t]*$", re.S | re.M)
 
 # Each run is one generation, in which nothing is learned.
@@ -74,15 +74,15 @@ class Subject:
 
 def read_subject(given: Path) -> Subject:
     path = given.expanduser().resolve()
-    if (path / _SKILL).is_file():
-        if any(each != path / _SKILL for each in path.rglob("*") if each.is_file()):
-            log.warning("of the skill %s, agents are given only %s", given, _SKILL)
-        return Subject(path, _text_of(path / _SKILL))
-    if not (path.is_dir() or path.suffix.lower() == ".json"):
+    if is_folder_or_bundle(path):
+        if not read_lessons(path).lessons.lessons:
+            raise InputError(f"{given} holds no lessons, and no {SKILL_FILE}")
+        return Subject(path, None)
+    if not path.is_dir():
         return Subject(path, _text_of(path))
-    if not read_lessons(path).lessons.lessons:
-        raise InputError(f"{given} holds no lessons, and no {_SKILL}")
-    return Subject(path, None)
+    if any(each != path / SKILL_FILE for each in path.rglob("*") if each.is_file()):
+        log.warning("of the skill %s, agents are given only %s", given, SKILL_FILE)
+    return Subject(path, _text_of(path / SKILL_FILE))
 
 
 def file_trial(
@@ -259,7 +259,7 @@ def _without_each_section(subject: Subject) -> dict[str, str]:
 def _text_of(path: Path) -> str:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
-    text = _FRONT_MATTER.sub("", re.sub(r"\r\n?", "\n", read_text(path))).strip()
+    text = _FRONT_MATTER.sub("", read_text(path)).strip()
     if not text:
         raise InputError(f"{path} is empty, so there is nothing to try")
     return text

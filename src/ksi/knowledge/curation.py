@@ -1,4 +1,7 @@
-"""A user's own changes to an experiment's lessons. They hold from the next attempt on."""
+"""Lessons that no model wrote: a user's own changes, and what `ksi mine` observed.
+
+A change holds from the next attempt on.
+"""
 
 import shlex
 from collections.abc import Mapping

@@ -184,8 +184,8 @@ def _step_texts(steps: Sequence[VisibleStep]) -> Iterator[tuple[str, str]]:
         first, printed = first_printed.setdefault(step.printed, number), step.printed
         if first < number and len(printed) > _GAP_CHARS:
             printed = f"[the same output as step {first}]"
-        notes = [f'in "{step.step}"'] * bool(step.step) + ["failed"] * step.failed
-        yield ", ".join([f"step {number}", *notes]), f"{step.action}\n{printed}"
+        name = f'step {number}, in "{step.step}"' if step.step else f"step {number}"
+        yield f"{name}, failed" if step.failed else name, f"{step.action}\n{printed}"
 
 
 def _by_interest(steps: Sequence[VisibleStep]) -> list[int]:

@@ -71,7 +71,7 @@ Texts = Annotated[list[Text], _FORGIVING, AfterValidator(lambda texts: list(filt
 StatedConfidence = Annotated[Confidence, BeforeValidator(lambda word: _lower_case(word) or "low")]
 
 
-def _asking_for(*names: str) -> ConfigDict:
+def asking_for(*names: str) -> ConfigDict:
     """A model leaves out what the schema lets it. A reply without these fields is still read."""
     return ConfigDict(json_schema_extra={"required": list(names)})
 
@@ -79,7 +79,7 @@ def _asking_for(*names: str) -> ConfigDict:
 class TaskPost(BaseModel):
     """Without an assumption, nothing is posted."""
 
-    model_config = _asking_for("evidence", "assumption", "next_change", "prediction", "confidence")
+    model_config = asking_for("evidence", "assumption", "next_change", "prediction", "confidence")
 
     evidence: Citations = []
     assumption: Text
@@ -91,7 +91,7 @@ class TaskPost(BaseModel):
 class CrossTaskPost(BaseModel):
     """Without a claim, nothing is posted."""
 
-    model_config = _asking_for("evidence", "subject", "claim", "helps_when", "confidence")
+    model_config = asking_for("evidence", "subject", "claim", "helps_when", "confidence")
 
     evidence: Citations = []
     subject: Text = ""
@@ -101,7 +101,7 @@ class CrossTaskPost(BaseModel):
 
 
 class CrossTaskAnswer(CrossTaskPost):
-    model_config = _asking_for(*CrossTaskPost.model_fields, "reply_to", "stance")
+    model_config = asking_for(*CrossTaskPost.model_fields, "reply_to", "stance")
 
     reply_to: PeerNumber = 0
     stance: Annotated[
@@ -111,7 +111,7 @@ class CrossTaskAnswer(CrossTaskPost):
 
 
 class ProposedOperation(BaseModel):
-    model_config = _asking_for("op", "text", "evidence", "always")
+    model_config = asking_for("op", "text", "evidence", "always")
 
     op: Annotated[Literal["add", "revise", "merge", "retire"], _ANY_CASE]
     lessons: LessonNumbers = []
@@ -167,13 +167,13 @@ class Contradiction(BaseModel):
 
 
 class Duplicates(BaseModel):
-    model_config = _asking_for("groups", "contradictions")
+    model_config = asking_for("groups", "contradictions")
 
     groups: Annotated[list[LessonNumbers], _FORGIVING]
     contradictions: Annotated[list[Contradiction], _FORGIVING] = []
 
 
-def json_schema_of(reply: type[BaseModel], without_fields: Collection[str] = ()) -> dict[str, Any]:
+def json_schema_of(reply: type[BaseModel], without_fields: Collection[str]) -> dict[str, Any]:
     """Return the reply's name and schema, less the fields that this call has no use for."""
     schema = json.loads(_schema_text(reply))
     for shape in [schema, *schema.get("$defs", {}).values()]:

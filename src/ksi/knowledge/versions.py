@@ -96,7 +96,8 @@ def _shareable(lesson: Lesson, situations: Sequence[str], evidence: bool) -> Les
         trial.model_copy(update={"task_ids": tuple(map(anonymous_id, trial.task_ids))})
         for trial in lesson.trials
     )
-    return lesson.model_copy(update={"evidence": lesson.evidence * evidence, "trials": trials})
+    quoted = lesson.evidence if evidence else ()
+    return lesson.model_copy(update={"evidence": quoted, "trials": trials})
 
 
 def anonymous_id(task_id: str) -> str:

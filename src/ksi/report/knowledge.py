@@ -54,8 +54,7 @@ class Knowledge:
     def measured(self, effect: Effect) -> "Knowledge":
         """The same lessons with a later measurement, which `save` records and heeds."""
         measurements = {**self._chosen.measurements, self.version: effect.summary}
-        objection = f"{effect.summary} It may do harm." if effect.does_harm else ""
-        objection = objection or self._chosen.objection
+        objection = effect.objection or self._chosen.objection
         chosen = replace(self._chosen, measurements=measurements, objection=objection)
         return Knowledge(chosen, evidence=self._evidence)
 
@@ -157,7 +156,7 @@ def version_of(experiment: Experiment, version: str | None = None) -> LessonVers
     kept = [lesson for lesson, problem in checked if not (problem and lesson.task_id)]
     private = [lesson for lesson, problem in checked if problem and not lesson.task_id]
     effect = effect_of(experiment, version=lessons.version) if lessons.cross_task else None
-    objections = [f"{effect.summary} It may do harm."] if effect and effect.does_harm else []
+    objections = [effect.objection] if effect and effect.does_harm else []
     if private:
         objections.append(
             f"The lesson {private[0].id} holds the data of a task; ksi lessons retire removes it."

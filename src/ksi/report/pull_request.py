@@ -4,13 +4,12 @@ import difflib
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 
 from ksi.errors import InputError, WorkspaceError
 from ksi.files.exported import GENERATOR, kind_of
 from ksi.files.outputs import replacing, resolved_destination
-from ksi.knowledge.formats.markdown import fitting
+from ksi.knowledge.formats.markdown import backticks_around, code_block, fitting
 from ksi.knowledge.lesson_set import LessonSet
 from ksi.knowledge.limits import take
 from ksi.knowledge.versions import ExportOptions
@@ -27,7 +26,7 @@ from ksi.workspace.checkouts import root_of
 # GitHub takes 65,536 characters.
 _DIFF_CHARS, _SECTION_CHARS, _MOST_ROWS = 25_000, 10_000, 60
 _LINE_CHARS = 90
-_FLATTERED = "These trials, on training tasks, chose the lessons, so they flatter them."
+_BIAS_NOTE = "These trials, on training tasks, chose the lessons, so they overstate the gain."
 
 
 @dataclass(frozen=True)
@@ -76,22 +75,22 @@ def _markdown(
 ) -> str:
     old, new = before.splitlines(), path.read_text("utf-8").splitlines()
     diff = "\n".join(difflib.unified_diff(old, new, path.name, path.name, lineterm="", n=1))
-    changed = _fenced(clip(diff, _DIFF_CHARS), "diff") if diff else "Nothing."
+    changed = code_block(clip(diff, _DIFF_CHARS), "diff") if diff else "Nothing."
     untrue = (_quoted(f"{text}\n\nWhy: {reason}") for text, reason in stale.items())
     blocks = [
         *("## Verdict", *_verdict(experiment, lessons)),
         *(f"## What changed in {_code(path.name)}", changed),
         *_section("Each lesson's trials", map(_kept, lessons.cross_task)),
-        *[_FLATTERED] * any(each.trials for each in lessons.cross_task),
+        _BIAS_NOTE if any(each.trials for each in lessons.cross_task) else "",
         *_section("Candidates that were refused", _refused(experiment)),
         *_section("Left out, as untrue of today's code", untrue),
     ]
-    return scrub("\n\n".join(blocks)) + "\n"
+    return scrub("\n\n".join(filter(None, blocks))) + "\n"
 
 
 def _verdict(experiment: Experiment, lessons: LessonSet) -> Iterator[str]:
     """Yield the verdict on exactly these lessons, or say that they are untried."""
-    if not (effect_of(experiment, version=lessons.version)):
+    if not effect_of(experiment, version=lessons.version):
         yield f"**No hold-out has seen version {lessons.version}.** `ksi trial` measures it."
         yield f"Learning took {spend_text(learning_spend(experiment))}."
         return
@@ -109,8 +108,9 @@ def _section(title: str, entries: Iterable[str]) -> list[str]:
     """The heading and the entries that fit, or nothing if there are none."""
     every = [*entries]
     shown = take(every, _SECTION_CHARS, len)
-    more = [f"{len(every) - len(shown)} more, which `ksi report` shows."] * (shown != every)
-    return [f"## {title}", *shown, *more] if every else []
+    if more := len(every) - len(shown):
+        shown.append(f"{more} more, which `ksi report` shows.")
+    return [f"## {title}", *shown] if every else []
 
 
 def _kept(lesson: Lesson) -> str:
@@ -131,12 +131,14 @@ def _refused(experiment: Experiment) -> Iterator[str]:
 
 
 def _outcome(trial: Trial) -> str:
-    figures = (
-        f" On {counted(len(trial.task_ids), 'task')}, it scored {trial.score_with:.2f} "
+    decision = f"{'Kept' if trial.kept else 'Refused'}: {trial.reason}."
+    if not trial.task_ids:
+        return decision
+    return (
+        f"{decision} On {counted(len(trial.task_ids), 'task')}, it scored {trial.score_with:.2f} "
         f"against {trial.score_without:.2f} without it, "
         f"for {trial.tokens_with:,.0f} tokens against {trial.tokens_without:,.0f}."
     )
-    return f"{'Kept' if trial.kept else 'Refused'}: {trial.reason}.{figures * bool(trial.task_ids)}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -152,8 +154,8 @@ def _cell(text: str) -> str:
 
 def _code(text: str) -> str:
     line = " ".join(text.split())
-    ticks = "`" * (_longest_backticks(line) + 1)
-    space = " " * ("`" in line)
+    ticks = backticks_around(line)
+    space = " " if "`" in line else ""
     return f"{ticks}{space}{line}{space}{ticks}" if line else ""
 
 
@@ -161,13 +163,4 @@ def _quoted(text: str) -> str:
     """In a code block, a model's text can mention nobody, and link to nothing."""
     wrapper = textwrap.TextWrapper(_LINE_CHARS, break_long_words=False, break_on_hyphens=False)
     # Scrubbed first, since a secret on two lines would not be recognised.
-    return _fenced("\n".join(map(wrapper.fill, scrub(text).splitlines())), "text")
-
-
-def _fenced(text: str, language: str) -> str:
-    fence = "`" * max(_longest_backticks(text) + 1, 3)
-    return f"{fence}{language}\n{text}\n{fence}"
-
-
-def _longest_backticks(text: str) -> int:
-    return max((len([*run]) for char, run in groupby(text) if char == "`"), default=0)
+    return code_block("\n".join(map(wrapper.fill, scrub(text).splitlines())), "text")

@@ -121,6 +121,11 @@ class Effect:
             f"against {score.second:.2f} with {self.rival}: {_EFFECTS[self.contrast.better]}."
         )
 
+    @property
+    def objection(self) -> str:
+        """Why the version may be taken only with `force`, or "" if nothing speaks against it."""
+        return f"{self.summary} It may do harm." if self.does_harm else ""
+
 
 def verdict_of(experiment: Experiment, by: Sequence[str] = ()) -> Verdict:
     """The verdict on the comparison that the experiment belongs to, or else on its own lessons.
@@ -317,7 +322,8 @@ def comparison_verdict(comparison: Comparison, arms: Arms) -> Verdict:
     lines = [size, *_figures(found, where)]
     on_trial = lessons_after(arms[lead.first][0], 0) if is_trial(arms) else None
     version = on_trial.version if on_trial and on_trial.lessons else None
-    lines[:0] = [f"Version {version} of the lessons."] if version else []
+    if version:
+        lines.insert(0, f"Version {version} of the lessons.")
     return Verdict(sections[0].headline, lines, found, version, sections, tables, notes)
 
 
@@ -330,10 +336,12 @@ def learning_spend(experiment: Experiment) -> Spend:
 
 def spend_text(spend: Spend) -> str:
     """Tokens and dollars, as far as they are known."""
-    tokens = f"{'at least ' * bool(spend.unreported)}{spend.usage.total:,} tokens"
-    if not spend.priced_usd:
-        return tokens
-    return f"{tokens} and {'at least ' * (spend.cost_usd is None)}{dollars(spend.priced_usd)}"
+    tokens, cost = f"{spend.usage.total:,} tokens", dollars(spend.priced_usd)
+    if spend.unreported:
+        tokens = f"at least {tokens}"
+    if spend.cost_usd is None:
+        cost = f"at least {cost}"
+    return f"{tokens} and {cost}" if spend.priced_usd else tokens
 
 
 def _task_lines(name: str, titles: dict[str, str]) -> Iterator[str]:

@@ -103,9 +103,8 @@ def _failures(output: str, report: Report) -> str:
     names = sorted(set(failed_tests(output)))
     count = max(len(names), report.failed)
     # A name with an address in it would have the whole lesson refused as private.
-    can_name = 0 < len(names) == count <= _MOST_NAMED and not [
-        *contacts_and_numbers(" ".join(names))
-    ]
+    is_private = any(contacts_and_numbers(" ".join(names)))
+    can_name = 0 < len(names) == count <= _MOST_NAMED and not is_private
     named = ": " + ", ".join(f"`{it}`" for it in names) if can_name else ""
     return f" ({count or 'the command'} failed already when this was written{named})"
 

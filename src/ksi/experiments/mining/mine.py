@@ -13,8 +13,15 @@ from pathlib import Path
 from ksi.attempts.cancellation import run_all
 from ksi.config.settings import GenerationConfig
 from ksi.experiments.mining import statements
-from ksi.experiments.mining.candidates import (
+from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord, TestRun
+from ksi.experiments.mining.commands import working_commands
+from ksi.experiments.mining.functions import changed_functions
+from ksi.experiments.mining.history import Commit, History
+from ksi.experiments.mining.journal import (
     Candidate,
+    MinedFiles,
+    Outcome,
+    Statement,
     dropped,
     is_settled,
     kept,
@@ -22,13 +29,7 @@ from ksi.experiments.mining.candidates import (
     tasks_in,
     try_in_order,
 )
-from ksi.experiments.mining.checking import Checker, Dropped, TaskRecord, TestRun
-from ksi.experiments.mining.commands import working_commands
-from ksi.experiments.mining.copies import copied
-from ksi.experiments.mining.files import MinedFiles, Outcome, Statement
-from ksi.experiments.mining.functions import changed_functions
-from ksi.experiments.mining.history import Commit, History
-from ksi.experiments.mining.removals import Head, Pool, Removal
+from ksi.experiments.mining.removals import Head, Pool, Removal, copied
 from ksi.llm.chat import ChatModel
 from ksi.orchestrator.lifecycle import open_run
 from ksi.orchestrator.run import Run
@@ -88,14 +89,14 @@ def mine(options: MiningOptions, config: GenerationConfig) -> Mined:
         options = replace(options, test_command=command)
     with open_run(replace(config, knowledge_db_path=None), with_agent=False) as run:
         miner = _Miner(options, run)
-        if not options.at_head:
-            miner.test_commits()
-        from_commits = len(kept(miner.commit_outcomes()))
         if options.at_head:
             miner.test_todays_code()
-        elif not detectable_points(_holdout_count(from_commits, options), USUAL_SEEDS):
-            log.info("%s from commits are too few for a verdict", counted(from_commits, "task"))
-            miner.test_todays_code()
+        else:
+            miner.test_commits()
+            found = len(kept(miner.commit_outcomes()))
+            if not detectable_points(_holdout_count(found, options), USUAL_SEEDS):
+                log.info("%s from commits are too few for a verdict", counted(found, "task"))
+                miner.test_todays_code()
         miner.try_commands()
         return miner.write()
 
@@ -146,19 +147,8 @@ class _Miner:
         self._known.pop(_TODAY, None)
         if len(kept(self._known)) >= most:
             return
-        head = Head(self._history, self._options.exclude)
-        earlier = [it for it in kept(self._known).values() if it.head != self._history.head]
-        taken = {*self._functions_of_commits(), *(key for it in earlier for key in it.functions)}
-        fixes = [it for it in self._commits.values() if it.id not in kept(self._known)]
-        pool = head.pool(fixes, taken, most * _CANDIDATES_FOR_A_TASK)
         try:
-            try:
-                candidates = self._candidates(pool)
-            except Dropped as why:
-                if not any(it.commit for it in pool.removals):
-                    raise
-                log.info("with old fixes undone, %s. Trying without them", why.reason)
-                candidates = self._candidates(head.pool([], taken, most * _CANDIDATES_FOR_A_TASK))
+            candidates = self._candidates_at_head(most * _CANDIDATES_FOR_A_TASK)
         except Dropped as why:
             if "setup" in self._common:
                 why.detail += _SETUP_HINT
@@ -235,6 +225,20 @@ class _Miner:
             **self._common,
         }
 
+    def _candidates_at_head(self, size: int) -> list[Candidate]:
+        head = Head(self._history, self._options.exclude)
+        earlier = [it for it in kept(self._known).values() if it.head != self._history.head]
+        taken = {*self._functions_of_commits(), *(key for it in earlier for key in it.functions)}
+        fixes = [it for it in self._commits.values() if it.id not in kept(self._known)]
+        pool = head.pool(fixes, taken, size)
+        try:
+            return self._candidates(pool)
+        except Dropped as why:
+            if not any(it.commit for it in pool.removals):
+                raise
+            log.info("with old fixes undone, %s. Trying without them", why.reason)
+            return self._candidates(head.pool([], taken, size))
+
     def _candidates(self, pool: Pool) -> list[Candidate]:
         """Sets up once for all of them, on files that have none of their code."""
         waiting = [it for it in pool.removals if not self._is_settled(it.key)]
@@ -253,7 +257,7 @@ class _Miner:
 
         def check(removal: Removal) -> TaskRecord:
             if removal.key in exposed:
-                raise Dropped("the sandbox has a copy of its code", removal.telltale)
+                raise Dropped("the sandbox has a copy of its code", removal.unique_line)
             return self._checked_at_head(removal, shared, today)
 
         log.info("testing up to %s from today's code", counted(len(waiting), "candidate"))
@@ -329,8 +333,8 @@ class _Miner:
         feedback = self._options.feedback if "hidden_files" in task["eval"] else "output"
         grading = {"timeout_sec": self._options.timeout_sec, "feedback": feedback}
         message = statements.cleaned(commit.message) if commit else ""
-        mined = {"message": message, "commands": self._files.journal.commands}
-        mined["companions"] = self._companions
+        commands = self._files.journal.commands
+        mined = {"message": message, "commands": commands, "companions": self._companions}
         return task | {"prompt": prompt, "eval": task["eval"] | grading, "mined": mined}
 
     def _rewrite_prompt(self, commit: Commit, model: ChatModel) -> None:

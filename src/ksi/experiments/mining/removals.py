@@ -1,12 +1,17 @@
-"""Chooses what to take out of today's code: old fixes to undo, and functions' bodies."""
+"""Chooses what to take out of today's code: old fixes to undo, and functions' bodies.
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+`copied` then finds the removed code that an agent could still read in its sandbox.
+"""
+
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
-from typing import TypeVar
+from itertools import islice
+from pathlib import PurePosixPath
 
 from ksi.errors import WorkspaceError
 from ksi.experiments.mining import statements
+from ksi.experiments.mining.checking import Dropped
 from ksi.experiments.mining.functions import (
     Function,
     changed_functions,
@@ -14,14 +19,15 @@ from ksi.experiments.mining.functions import (
     without_bodies,
 )
 from ksi.experiments.mining.history import Commit, History, is_test
+from ksi.knowledge.limits import interleaved
+from ksi.sandbox.base import Sandbox
 from ksi.tasks.protection import matches
 from ksi.text import digest
 from ksi.workspace import git
 from ksi.workspace.temporary import temporary_folder
 
-T = TypeVar("T")
-
 _LEAST_LINES, _MOST_LINES = 2, 80
+_SEARCH_SEC, _MAX_OUTPUT_BYTES = 600, 64 * 1024**2
 # The setup must run, so build scripts keep their bodies. Tests seldom reach the others.
 _NOT_THE_PRODUCT = (
     *("/setup.py", "/*_build.py", "/noxfile.py", "build.rs", "*.config.*", "gulpfile.*", ".*"),
@@ -34,8 +40,8 @@ _NOT_THE_PRODUCT = (
 class Removal:
     """A candidate task: today's code with `files` laid over it.
 
-    `telltale` is a line of the removed code that the repository has nowhere else. `commit` is the
-    fix that was undone, and None if a function's body was removed.
+    `unique_line` is a line of the removed code that the repository has nowhere else. `commit` is
+    the fix that was undone, and None if a function's body was removed.
     """
 
     key: str
@@ -43,7 +49,7 @@ class Removal:
     prompt: str
     files: Mapping[str, str]
     functions: frozenset[str]
-    telltale: str
+    unique_line: str
     commit: Commit | None = None
 
 
@@ -77,7 +83,7 @@ class Head:
             source = setup_files.get(path, self._texts[path])
             functions = [it for it in functions_in(path, source) if it.id in removed]
             setup_files[path] = without_bodies(source, functions)
-        return Pool([*_in_turns([fixes, bodies])], setup_files)
+        return Pool(interleaved(fixes, bodies), setup_files)
 
     def _fixes(
         self, commits: Sequence[Commit], claimed: set[str], setup_files: dict[str, str]
@@ -95,14 +101,16 @@ class Head:
             old = {line.strip() for it in commit.source for line in alone[it].splitlines()}
             new = (line for it in commit.source for line in self._texts[it].splitlines())
             added = [line for line in new if line.strip() not in old]
-            telltale = self._telltale("\n".join(added))
-            if claimed & functions or (added and not telltale):
+            unique_line = self._unique_line("\n".join(added))
+            if claimed & functions or (added and not unique_line):
                 continue
             claimed |= functions
             setup_files |= together
             prompt = statements.from_message(self._history, commit)
             subject = f"undo: {commit.subject}"
-            yield Removal(f"undo:{commit.id}", subject, prompt, alone, functions, telltale, commit)
+            yield Removal(
+                f"undo:{commit.id}", subject, prompt, alone, functions, unique_line, commit
+            )
 
     def _undone(
         self, commit: Commit, setup_files: Mapping[str, str]
@@ -128,8 +136,8 @@ class Head:
         unwanted = (*_NOT_THE_PRODUCT, *self._exclude)
         paths = [it for it in self._texts if not (is_test(it) or matches(it, unwanted))]
         by_file = [self._removable(path, claimed) for path in sorted(paths, key=digest)]
-        for function in _in_turns(by_file):
-            if telltale := self._telltale(function.body):
+        for function in interleaved(*by_file):
+            if unique_line := self._unique_line(function.body):
                 path = function.path
                 yield Removal(
                     key=f"body:{function.id}",
@@ -137,7 +145,7 @@ class Head:
                     prompt=statements.for_body(function),
                     files={path: without_bodies(self._texts[path], [function])},
                     functions=frozenset([function.id]),
-                    telltale=telltale,
+                    unique_line=unique_line,
                 )
 
     def _removable(self, path: str, claimed: Collection[str]) -> Iterator[Function]:
@@ -152,12 +160,43 @@ class Head:
             (it for it in found if it.id not in claimed), key=lambda it: digest(it.id)
         )
 
-    def _telltale(self, code: str) -> str:
+    def _unique_line(self, code: str) -> str:
         """Empty if each line is also somewhere else, as in a committed build."""
         lines = [line.strip() for line in code.splitlines() if line.strip()]
         # Comments come last, since an installed copy may have lost them.
         lines.sort(key=lambda it: (it.startswith(("#", "//", "/*", "*")), -len(it)))
         return next((it for it in lines if self._everything.count(it) == code.count(it)), "")
+
+
+def copied(sandbox: Sandbox, removals: Sequence[Removal], *, whole_system: bool) -> set[str]:
+    """The keys of the removals whose code stands in a text file of this sandbox.
+
+    All of `repo/` and the home folder is read. Elsewhere, as in a toolchain's own packages, only
+    files with the name of a changed file are.
+    """
+    traceable = [it for it in removals if it.unique_line]
+    if not traceable:
+        return set()
+    lines = f"{sandbox.workspace}/removed-lines"
+    sandbox.write(lines, "".join(f"{it.unique_line}\n" for it in traceable).encode())
+    grep = f"grep -IohFf {shlex.quote(lines)}"
+    searches = [f'find . "$HOME" -type f -exec {grep} {{}} +']
+    if whole_system:
+        names = {PurePosixPath(path).name for it in traceable for path in it.files}
+        named = " -o ".join(f"-name {shlex.quote(name)}" for name in sorted(names))
+        skipped = rf"\( -path /proc -o -path /sys -o -path {sandbox.workspace} \) -prune"
+        searches.append(rf"find / {skipped} -o -type f \( {named} \) -exec {grep} {{}} +")
+    # The first line shows that this sandbox's programs can find anything at all.
+    probe = f"find {shlex.quote(lines)} -exec {grep} {{}} + | grep -q ."
+    result = sandbox.run(
+        f"export LC_ALL=C; {probe} && {{ {'; '.join(searches)}; }} | sort -u",
+        timeout_sec=_SEARCH_SEC,
+        max_output_bytes=_MAX_OUTPUT_BYTES,
+    )
+    if result.exit_code:
+        raise Dropped("the search for copies of the code failed", result.stderr, is_final=False)
+    found = set(result.stdout.split("\n"))
+    return {it.key for it in traceable if it.unique_line in found}
 
 
 def _merged(present: str, base: str, other: str) -> str | None:
@@ -172,7 +211,3 @@ def _merged(present: str, base: str, other: str) -> str | None:
             return git.in_own(folder, "merge-file", "--stdout", *texts).decode()
         except WorkspaceError:
             return None
-
-
-def _in_turns(groups: Iterable[Iterable[T]]) -> Iterator[T]:
-    return filter(None, chain.from_iterable(zip_longest(*groups)))

@@ -4,9 +4,15 @@ from pathlib import Path
 
 from ksi.knowledge.formats.bundle import read_bundle, read_per_task_bundles
 from ksi.knowledge.formats.folder import read_folder
+from ksi.knowledge.formats.skill import SKILL_FILE
 from ksi.knowledge.formats.sources import recorded_sources
 from ksi.knowledge.versions import LessonVersion
 from ksi.memory.records import Lesson
+
+
+def is_folder_or_bundle(path: Path) -> bool:
+    """Whether `read_lessons` reads the path. Any other export is a text, or a skill's folder."""
+    return not (path / SKILL_FILE).is_file() if path.is_dir() else path.suffix.lower() == ".json"
 
 
 def read_lessons(path: str | Path) -> LessonVersion:
@@ -27,9 +33,7 @@ def read_seeds(path: str | Path | None, per_task_path: str | Path | None = None)
 
 def sources_of(path: Path) -> set[str]:
     """The hashes of the tasks that the lessons of any export were learned from."""
-    if (path / "SKILL.md").is_file():
-        return recorded_sources(path / "SKILL.md")
-    if path.is_dir() or path.suffix.lower() == ".json":
+    if is_folder_or_bundle(path):
         lessons = read_lessons(path).shareable().lessons
         return {each for lesson in lessons for each in lesson.sources}
-    return recorded_sources(path)
+    return recorded_sources(path / SKILL_FILE if path.is_dir() else path)

@@ -20,6 +20,7 @@ from ksi.knowledge.formats.markdown import (
     without_formatting,
 )
 from ksi.knowledge.formats.sources import write_sources
+from ksi.knowledge.lesson_set import HEADING
 from ksi.knowledge.versions import ExportOptions, LessonVersion
 from ksi.text import counted
 
@@ -40,7 +41,7 @@ def write_section(version: LessonVersion, path: Path, options: ExportOptions) ->
     lessons = version.cross_task_or_error()
     document = Document.read(path, force=options.force)
     kept = fitting(version.lessons, options)
-    document.write(f"## Lessons from earlier tasks\n\n{body_of(kept, '###', options)}")
+    document.write(f"{HEADING}\n\n{body_of(kept, '###', options)}")
     write_sources(path, kept)
     kept_ids = {each.id for each in kept}
     left_out = [each for each in lessons if each.id not in kept_ids]

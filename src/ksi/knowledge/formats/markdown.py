@@ -63,9 +63,18 @@ def entry_of(lesson: Lesson, options: ExportOptions) -> str:
     entry = _list_item(_inert(text))
     prose = (e.content for e in _tokens(entry) if e.type in ("text", "html_block", "html_inline"))
     if any(re.search(_ACTIVE, each) for each in prose):
-        fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
-        return _list_item(f"{fence}\n{_without_markers(text)}\n{fence}")
+        return _list_item(code_block(_without_markers(text)))
     return entry
+
+
+def code_block(text: str, language: str = "") -> str:
+    fence = backticks_around(text).ljust(3, "`")
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def backticks_around(text: str) -> str:
+    """A run of backticks that is longer than any in the text."""
+    return max(re.findall("`+", text), default="") + "`"
 
 
 def left_out_text(lessons: Sequence[Lesson], reason: str) -> str:
@@ -73,7 +82,8 @@ def left_out_text(lessons: Sequence[Lesson], reason: str) -> str:
     if not lessons:
         return ""
     lines = [f"  {e.id} {' '.join(e.text.split())[:_LISTED_CHARS]}" for e in lessons[:_MOST_LISTED]]
-    lines += [f"  and {len(lessons) - _MOST_LISTED:,} more"] * (len(lessons) > _MOST_LISTED)
+    if len(lessons) > _MOST_LISTED:
+        lines.append(f"  and {len(lessons) - _MOST_LISTED:,} more")
     count = counted(len(lessons), "lesson")
     return "\n".join([f". Unless you pass --all, it leaves out {count} {reason}:", *lines])
 

@@ -17,6 +17,7 @@ from ksi.text import counted
 
 log = logging.getLogger(__name__)
 
+SKILL_FILE = "SKILL.md"
 _DESCRIPTION_CHARS = 1_024
 _MORE = "references/more-lessons.md"
 # In a SKILL.md, Claude Code fills in these arguments and runs these commands, even inside code.
@@ -33,17 +34,17 @@ def write_skill(version: LessonVersion, folder: Path, options: ExportOptions) ->
     ]
     description = json.dumps(_description(lessons), ensure_ascii=False)
     header = f'name: "{_skill_name(folder)}"\ndescription: {description}\nmetadata:\n  {GENERATOR}'
-    files = {"SKILL.md": [f"---\n{header}\n---", "# Lessons", body_of(first, "##", options)]}
+    files = {SKILL_FILE: [f"---\n{header}\n---", "# Lessons", body_of(first, "##", options)]}
     first_ids = {each.id for each in first}
     if rest := [each for each in lessons if each.id not in first_ids]:
         pointer = f"Also read [{_MORE}]({_MORE}), which holds {counted(len(rest), 'lesson')}."
-        files["SKILL.md"].append(pointer)
+        files[SKILL_FILE].append(pointer)
         files[_MORE] = [f"<!-- {GENERATOR} -->", "# More lessons", body_of(rest, "##", options)]
     with exporting_folder(folder, force=options.force, inputs=options.inputs) as staging:
         for name, blocks in files.items():
             with replacing(staging / name) as file:
                 file.write("\n\n".join(blocks) + "\n")
-        write_sources(staging / "SKILL.md", lessons)
+        write_sources(staging / SKILL_FILE, lessons)
     return counted(len(lessons), "cross-task lesson")
 
 

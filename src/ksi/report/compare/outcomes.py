@@ -89,11 +89,8 @@ class RunOutcome:
 
     @classmethod
     def read(cls, experiment: Experiment, generations: int, *, final: bool = False) -> "RunOutcome":
-        """Read a run's outcome.
-
-        With `final`, its hold-outs are those that had the final lessons.
-        """
-        measured = generations + final
+        """Read a run's outcome. With `final`, its hold-outs are those with the final lessons."""
+        measured = generations + 1 if final else generations
         tasks, threshold = experiment.tasks.by_id, experiment.solved_threshold
         scores = [
             each
