@@ -51,8 +51,10 @@ PURPOSES = {
             "run",
             "learn lessons on a task file or a table (the default command)",
             (
-                "tasks.jsonl --model anthropic/claude-haiku-4-5 --max-cost-usd 5",
-                "questions.csv --model anthropic/claude-haiku-4-5 --holdout-fraction 0.3",
+                "tasks.jsonl --improvement-strategy tested --model anthropic/claude-haiku-4-5 "
+                "--max-cost-usd 5",
+                "questions.csv --improvement-strategy tested --model PROVIDER/NAME "
+                "--holdout-fraction 0.3",
                 "--config ksi.toml --dry-run",
                 "--resume --experiment-name ksi",
             ),

@@ -154,18 +154,17 @@ def _print_tasks(mined: Mined) -> None:
     if not any(it.task for it in mined.at_head):
         _print_failures(mined.at_head[-1:])
     say(f"{counted(len(mined.tasks), 'task')}: {files.tasks}")
-    flags = ["--tasks-path", str(files.tasks)]
     if mined.holdouts:
         say(f"{len(mined.holdouts)} of them, as hold-outs: {files.holdouts}")
         _print_power(len(mined.holdouts))
-        flags += ["--holdout-task-ids-file", str(files.holdouts)]
     if commands := files.journal.commands:
         say("Seen to work:")
         for purpose, command in commands.items():
             say(f"  {purpose}: {command}")
     if spend.calls:
         say(f"Rewriting prompts has taken {spend.usage.total:,} tokens: {dollars(spend.cost_usd)}")
-    say(f"Next: {command_line('run', *flags, '--dry-run')} --model PROVIDER/NAME")
+    flags = ["--tasks-path", str(files.tasks), "--improvement-strategy", "tested", "--dry-run"]
+    say(f"Next: {command_line('run', *flags)} --model PROVIDER/NAME")
 
 
 def _print_power(holdouts: int) -> None:
