@@ -151,7 +151,7 @@ def _compare_stored(names: list[str], flags: Flags, output: _Output) -> int:
     from ksi.memory.store import open_experiments
     from ksi.orchestrator.setup.placing import check_result_file
     from ksi.report.compare.arms import arms_named
-    from ksi.report.reading import store_of_trial
+    from ksi.report.lookup import store_of_trial
 
     if "experiment_name" in flags:
         names = [flags["experiment_name"], *names]
@@ -211,7 +211,7 @@ def add_lesson_test_flags(parser: ArgumentParser) -> None:
 
 def lesson_test_command(args: Namespace) -> int:
     from ksi.experiments.trial import lesson_trial, tasks_to_try
-    from ksi.report.reading import open_chosen
+    from ksi.report.lookup import open_chosen
     from ksi.report.views import find_lesson
 
     budget = (option.name for _, group, option in declared_options() if group == BUDGET)

@@ -114,7 +114,7 @@ def _add_shared_flags(parser: ArgumentParser, *, positional: bool) -> None:
 
 
 def lessons_command(args: Namespace) -> int:
-    from ksi.report.reading import open_chosen
+    from ksi.report.lookup import open_chosen
     from ksi.report.views import lesson_views
 
     if args.action == "test":

@@ -45,7 +45,7 @@ def add_status_flags(parser: ArgumentParser) -> None:
 
 def status_command(args: Namespace) -> int:
     from ksi.memory.store import open_experiments
-    from ksi.report.reading import store_of_trial
+    from ksi.report.lookup import store_of_trial
     from ksi.report.status import status_of, verdict_json
     from ksi.report.summary import next_step, print_summary
     from ksi.report.verdict import effect_of, run_verdict, verdict_of
@@ -121,7 +121,7 @@ def add_show_flags(parser: ArgumentParser) -> None:
 
 
 def show_command(args: Namespace) -> int:
-    from ksi.report.reading import attempts_by_task, open_chosen, store_of_trial
+    from ksi.report.lookup import attempts_by_task, open_chosen, store_of_trial
     from ksi.report.views import AttemptViewer
 
     store = args.knowledge_db_path or store_of_trial(args.experiment_name)
@@ -214,7 +214,7 @@ def report_command(args: Namespace) -> int:
     from ksi.report.compare.arms import controls_of
     from ksi.report.export import check_destination
     from ksi.report.html.page import write_report
-    from ksi.report.reading import open_chosen, store_of_trial
+    from ksi.report.lookup import open_chosen, store_of_trial
 
     with ExitStack() as stack:
         store = args.knowledge_db_path

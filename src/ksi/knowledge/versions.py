@@ -59,13 +59,14 @@ class LessonVersion:
     model: str | None = None
 
     @property
-    def known(self) -> str:
+    def measurement(self) -> str:
         """What was measured of this very version, if anything."""
         return self.measurements.get(self.lessons.version, "")
 
     @property
     def summary(self) -> str:
-        return self.known or f"Version {self.lessons.version} is untried. {self.how_to_try}"
+        untried = f"Version {self.lessons.version} is untried. {self.how_to_try}"
+        return self.measurement or untried
 
     def raise_if_objected(self, *, force: bool) -> None:
         if self.objection and not force:

@@ -23,7 +23,7 @@ from ksi.memory.attempts import Score
 from ksi.memory.store import Experiment
 from ksi.orchestrator.options import named_files
 from ksi.report.compare.arms import RunName, arms_of, seed_of
-from ksi.report.reading import attempts_by_task, best_attempts, outcome_of, trees_of
+from ksi.report.lookup import attempts_by_task, best_attempts, outcome_of, trees_of
 from ksi.report.status import comparison_command
 from ksi.report.views import AttemptViewer
 from ksi.tasks.registry import source_of

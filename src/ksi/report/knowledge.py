@@ -18,7 +18,7 @@ from ksi.knowledge.versions import ExportOptions, LessonVersion, named_lessons
 from ksi.memory.database import is_database
 from ksi.memory.records import Lesson
 from ksi.memory.store import Experiment
-from ksi.report.reading import open_chosen
+from ksi.report.lookup import open_chosen
 from ksi.report.terminal import command_line
 from ksi.report.verdict import Effect, effect_of, how_to_try
 from ksi.text import counted
@@ -37,7 +37,7 @@ class Knowledge:
         self._evidence = evidence
 
     def __repr__(self) -> str:
-        tried = "measured" if self._chosen.known else "untried"
+        tried = "measured" if self._chosen.measurement else "untried"
         count = counted(len(self.lessons), "lesson")
         return f"<Knowledge: {count}, version {self.version}, {tried}>"
 
@@ -199,5 +199,5 @@ def _checked(
 
 
 def _warn_if_untried(chosen: LessonVersion) -> None:
-    if chosen.lessons.cross_task and not chosen.known:
+    if chosen.lessons.cross_task and not chosen.measurement:
         log.warning("%s", chosen.summary)

@@ -29,9 +29,9 @@ from ksi.report.compare.wording import (
     amount,
     cost_words,
     differences,
-    exceptions,
     percentages,
     points,
+    qualifiers,
     section,
     statements_of,
 )
@@ -287,7 +287,7 @@ def _evaluation_verdict(experiment: Experiment, effect: Effect) -> Verdict:
 def _verdict_on(experiment: Experiment, effect: Effect, subject: str, more: list[str]) -> Verdict:
     found = effect.contrast
     tasks = counted(found.means.score.tasks, "hold-out")
-    headline = f"On {tasks}: {_EFFECTS[found.better]}{exceptions(found)}."
+    headline = f"On {tasks}: {_EFFECTS[found.better]}{qualifiers(found)}."
     if cost := cost_words(found):
         headline += f" With them, a task {cost}."
     lines = [f"{subject} against {effect.rival}.", *_figures(found, "hold-outs"), *more]

@@ -22,7 +22,7 @@ from ksi.memory.records import Credit, Lesson
 from ksi.memory.search import index_builder
 from ksi.memory.store import Experiment
 from ksi.models import TAMPERED_KEY, Picture, TaskTrace
-from ksi.report.reading import outcome_of, trees_of
+from ksi.report.lookup import outcome_of, trees_of
 from ksi.tasks.registry import source_of
 from ksi.text import clip, describe
 from ksi.text.redaction import scrubber_for

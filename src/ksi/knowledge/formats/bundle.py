@@ -56,7 +56,7 @@ def write_bundle(version: LessonVersion, path: Path, options: ExportOptions) -> 
     shared = version.shareable(evidence=options.evidence)
     meta = {"experiment": version.experiment, "model": version.model}
     document = {
-        "meta": meta | {"version": shared.version, "measurement": version.known},
+        "meta": meta | {"version": shared.version, "measurement": version.measurement},
         **bundle_document(shared.lessons),
         "serving": Serving.of(shared).model_dump(),
     }

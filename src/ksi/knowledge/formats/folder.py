@@ -360,7 +360,9 @@ class _SavePlan:
         """With `force`, or in a folder of format 1, one record replaces all the earlier ones."""
         found, lessons = self.found, self._served
         save = Save(
-            version=lessons.version, measurement=self._version.known, serving=Serving.of(lessons)
+            version=lessons.version,
+            measurement=self._version.measurement,
+            serving=Serving.of(lessons),
         )
         latest = found.saves[-1].model_copy(update={"records": ()}) if found.saves else None
         if not (self._changes or self._records or save != latest):

@@ -15,7 +15,7 @@ from ksi.report.compare.contrast import Contrast, Slices, TaskOutcome, contrast
 from ksi.report.compare.interval import Interval
 from ksi.report.compare.outcomes import Outcomes, Point, RunOutcome, Unit, measured_generation
 from ksi.report.compare.slices import slices_in
-from ksi.report.compare.wording import cost_words, exceptions
+from ksi.report.compare.wording import cost_words, qualifiers
 
 Measure = Literal["holdout", "training", "equal_spend"]
 Round = dict[str, RunOutcome]
@@ -219,10 +219,10 @@ def _pair(
     names = {"first": first, "second": second}
     better = found.better and names[found.better]
     if better:
-        verdict = f"{better} is better{exceptions(found)}"
+        verdict = f"{better} is better{qualifiers(found)}"
     else:
         verdict = "cannot tell" if len(by_seed) > 1 else "cannot tell from one seed"
-        verdict += exceptions(found, names[found.favoured])
+        verdict += qualifiers(found, names[found.favoured])
     difference = found.means.solve_rate.interval
     return Pair(
         measure, first, second, *counts, difference, better, verdict, found, cost_words(found)

@@ -55,7 +55,7 @@ def section(
     return Section(headline, header[start:], [row[start:] for row in rows], changed, lines)
 
 
-def exceptions(found: Contrast, favoured_name: str = "") -> str:
+def qualifiers(found: Contrast, favoured_name: str = "") -> str:
     """What must be said beside a verdict. Name the favoured side if the verdict does not."""
     rate = found.means.solve_rate.interval
     fewer = {"first": rate.high < 0, "second": rate.low > 0, None: False}[found.better]

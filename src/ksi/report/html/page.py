@@ -24,7 +24,7 @@ from ksi.report.compare.comparison import Comparison, compare
 from ksi.report.compare.outcomes import Point, RunOutcome, Unit
 from ksi.report.compare.slices import slices_in
 from ksi.report.compare.wording import statements_of, titles_of
-from ksi.report.reading import attempts_by_task, outcome_of
+from ksi.report.lookup import attempts_by_task, outcome_of
 from ksi.report.status import status_of, verdict_json
 from ksi.report.verdict import Verdict, comparison_verdict, run_verdict
 from ksi.report.views import AttemptViewer, lesson_views
