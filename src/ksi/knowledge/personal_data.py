@@ -4,7 +4,7 @@ import pkgutil
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from itertools import pairwise
 from typing import NamedTuple
@@ -44,6 +44,7 @@ _ROLES = ("customer", "client", "holder", "patient", "owner", "sender", "recipie
 _OWNED = ("account", "acct", "konto", "card", "customer", "member", "policy", "passport", "licen")
 _OWNED_TOO = ("phone", "call", "ssn", "birth", "born", "dob")
 _FEWEST_DIGITS, _ACCOUNT_DIGITS = 6, 8
+_NAME_CHARS = 80
 
 
 class Detail(NamedTuple):
@@ -103,7 +104,25 @@ def _number(text: str, words_before: str) -> Detail:
     return Detail("a number", text, is_owned and len(digits) >= _ACCOUNT_DIGITS)
 
 
-@lru_cache(4_096)
+def around_names_of(lesson: str, text: str) -> str:
+    """Return the parts of a long text in which a word of the lesson may be part of a name."""
+    known, spellings = _vocabulary(), set()
+    for word in set(_WORD.findall(lesson)):
+        is_first, is_rare = word.casefold() in known.first_names, not _is_everyday(word)
+        if is_first or is_rare:
+            spellings |= {word[0].upper() + word[1:], word.title(), word.upper()}
+        if is_first and is_rare:
+            spellings.add(word.lower())
+    places = (
+        found.start()
+        for each in spellings
+        if each in text
+        for found in re.finditer(rf"{re.escape(each)}\b", text)
+    )
+    parts = (text[max(at - _NAME_CHARS, 0) : at + _NAME_CHARS] for at in sorted(places))
+    return "\n".join(dict.fromkeys(parts))
+
+
 def names_in(text: str) -> tuple[Detail, ...]:
     """People's names. One is `certain` if it is introduced as a name, or is a known one."""
     words = list(_WORD.finditer(text))
@@ -150,8 +169,11 @@ def _full_name(first: str, last: str, between: str) -> Detail | None:
 
 
 def _is_proper(word: str) -> bool:
-    is_capitalised = word[0].isupper() and not word.isupper()
-    return is_capitalised and word.casefold() not in _vocabulary().everyday_words
+    return word[0].isupper() and not word.isupper() and not _is_everyday(word)
+
+
+def _is_everyday(word: str) -> bool:
+    return word.casefold() in _vocabulary().everyday_words
 
 
 def _is_introduced(before: str) -> bool:

@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from ksi.knowledge.library import attempt_text
 from ksi.knowledge.personal_data import (
     NAME,
     Detail,
+    around_names_of,
     contacts_and_numbers,
     is_first_name,
     names_in,
@@ -105,7 +106,7 @@ class TaskData:
         """
         cited = [each for each in dict.fromkeys(cited) if each in self._hashes]
         sources = {self._hashes[each] for each in (*read, *cited) if each in self._hashes}
-        situations = [self._shared.situation(self.tasks[each].visible_text) for each in cited]
+        situations = [self.situation_of(self.tasks[each]) for each in cited]
         situations = list(dict.fromkeys([*getattr(lesson, "situations", ()), *situations]))
         return lesson.model_copy(
             update={
@@ -113,6 +114,10 @@ class TaskData:
                 "situations": tuple(situations[-MOST_SITUATIONS:]),
             }
         )
+
+    def situation_of(self, task: StoredTask) -> str:
+        """Return the text by which a search finds the lessons that came from this task."""
+        return self._shared.situation(task.visible_text)
 
     @cached_property
     def all_sources(self) -> tuple[str, ...]:
@@ -231,11 +236,12 @@ def _names(text: str, readings: Sequence[_TaskTexts]) -> Iterator[Detail]:
     """The names that the text shares with what its author read."""
     words, proper = f" {' '.join(_words(text))} ", set(proper_words(text))
     for reading in readings:
-        for name in (*names_in(reading.given), *names_in(reading.work)):
+        given, work = (around_names_of(text, each) for each in (reading.given, reading.work))
+        for name in (*names_in(given), *names_in(work)):
             has_part = name.certain and not proper.isdisjoint(name.text.split())
             if has_part or f" {' '.join(_words(name.text))} " in words:
                 yield name
-        for word in proper.intersection(proper_words(reading.given) if proper else ()):
+        for word in proper.intersection(proper_words(given)):
             if is_first_name(word) and word.casefold() not in reading.feedback.casefold():
                 yield Detail(NAME, word, certain=False)
 
@@ -245,29 +251,26 @@ def _copies(text: str, inputs: Iterable[str], shared: SharedWording) -> Iterator
     words = _words(text)
     for given in dict.fromkeys(inputs):
         own = _words(shared.removed_from(given))
-        for passage in sorted(
-            _common_passages(words, _words(given)) | _common_passages(words, own)
-        ):
+        for passage in _common_passages(words, _words(given)) + _common_passages(words, own):
             if sum(each in own for each in passage) >= min(len(own), _SHORTEST_INPUT):
                 yield Detail("a passage of an input", " ".join(passage), certain=False)
 
 
-def _common_passages(words: Sequence[str], given: Sequence[str]) -> set[tuple[str, ...]]:
-    length = min(len(given), _COPIED_WORDS)
+def _common_passages(words: Sequence[str], given: Sequence[str]) -> list[Sequence[str]]:
+    length, joined = min(len(given), _COPIED_WORDS), f" {' '.join(given)} "
     if length < _SHORTEST_INPUT:
-        return set()
-    return _passages(words, length) & _passages(given, length)
+        return []
+    passages = (words[start : start + length] for start in range(len(words) - length + 1))
+    return [each for each in passages if f" {' '.join(each)} " in joined]
 
 
-def _passages(words: Sequence[str], length: int) -> set[tuple[str, ...]]:
-    return set(zip(*(words[start:] for start in range(length)), strict=False))
-
-
-def _words(text: str) -> list[str]:
+@lru_cache(256)
+def _words(text: str) -> tuple[str, ...]:
     """The words without case or punctuation. A path or an identifier is one word."""
-    return list(filter(None, map(_bare, tokens_of(text))))
+    return tuple(filter(None, map(_bare, tokens_of(text))))
 
 
 def _bare(text: str) -> str:
     """Only the letters and digits, so that spacing and punctuation hide nothing."""
-    return "".join(filter(str.isalnum, text.casefold()))
+    folded = text.casefold().strip()
+    return folded if folded.isalnum() else "".join(filter(str.isalnum, folded))

@@ -23,7 +23,7 @@ _TOKEN = re.compile(rf"\s*(?:[{UNSPACED}]|[^\s{UNSPACED}]+)")
 _NUMBER = re.compile(r"\d(?<![A-Za-z\d]\d)\d*+(?![A-Za-z])")
 _SAMPLED_TEXTS, _READ_CHARS = 100, 20_000
 _FEWEST_TEXTS, _SHARED_BY = 3, 0.8
-_SITUATION_CHARS = 600
+_SITUATION_CHARS, _REMEMBERED_TEXTS = 600, 5_000
 # With so few keys, each stands for many words, and for countless account numbers.
 _WORD_KEYS = 2**14
 _WORDS, _VECTOR = "words:", "vector:"
@@ -37,8 +37,9 @@ class SharedWording:
 
     def __init__(self, *groups: Iterable[str], known: Iterable[str] = ()) -> None:
         self.hashes = frozenset(known).union(*map(_shared_pairs, groups))
+        self.removed_from = lru_cache(_REMEMBERED_TEXTS)(self._removed_from)
 
-    def removed_from(self, text: str) -> str:
+    def _removed_from(self, text: str) -> str:
         """The rest of the text, or all of it if nothing would be left."""
         if not self.hashes:
             return text

@@ -58,7 +58,7 @@ _NAME = (
     r"|(?:api|access|account|auth|private|secret|signing|encryption|license|master)[_-]?key|_key"
 )
 # Looking for these first is far quicker than matching every text against `_ASSIGNMENT`.
-_PARTS_OF_NAMES = ("passw", "passph", "_pass", "pwd", "secret", "token", "credential", "key")
+_PARTS_OF_NAMES = (b"pass", b"pwd", b"secret", b"token", b"credential", b"key")
 _ASSIGNMENT = re.compile(
     rf"""(?P<name>{_NAME})(?:\\?["'])?\]?"""
     r"(?:: ?str(?= =))?(?P<sign>[ \t]{0,20}(?::=|=>|[:=])[ \t]{0,20}| is | )"
@@ -215,9 +215,19 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
     for key, pattern in _IN_CONTEXT.items():
         if key in text:
             yield from (match.span(1) for match in pattern.finditer(text))
-    lowered = text.lower()
-    if any(each in lowered for each in _PARTS_OF_NAMES):
-        yield from filter(None, map(_assigned_secret, _ASSIGNMENT.finditer(text)))
+    for start, end in _lines_with_a_name(text):
+        yield from filter(None, map(_assigned_secret, _ASSIGNMENT.finditer(text, start, end)))
+
+
+def _lines_with_a_name(text: str) -> set[tuple[int, int]]:
+    """Return the start and the end of each line that may assign a secret."""
+    lowered, lines = text.encode("ascii", "replace").lower() + b"\n", set()
+    for part in _PARTS_OF_NAMES:
+        end = 0
+        while (found := lowered.find(part, end)) >= 0:
+            end = lowered.index(b"\n", found)
+            lines.add((lowered.rfind(b"\n", 0, found) + 1, end))
+    return lines
 
 
 def _long_words(text: str) -> Iterator[re.Match[bytes]]:

@@ -13,9 +13,7 @@ from ksi.knowledge.cases import Case
 from ksi.knowledge.curation import commands_lesson, companions_lesson
 from ksi.knowledge.forums import Author
 from ksi.knowledge.privacy import TaskData, task_data_of, without_private_data
-from ksi.knowledge.search_keys import SharedWording
 from ksi.memory.records import Forum, Lesson, Post, VisibleAttempt
-from ksi.memory.tasks import StoredTask
 from ksi.models import Insight, TaskSpec
 from ksi.orchestrator.run import Run
 from ksi.tasks.registry import environment_of, source_of
@@ -58,13 +56,10 @@ class GenerationState:
         return Case(
             self.run.whole_attempt(attempt) if whole else attempt,
             statement=task.statement,
-            situation=self.situation_of(task),
+            situation=self.task_data.situation_of(task),
             reference=_reference(run, run.tasks[task.id]) if whole else "",
             background=_background(run, run.tasks[task.id]),
         )
-
-    def situation_of(self, task: StoredTask) -> str:
-        return self._shared_wording.situation(task.visible_text)
 
     def whole(self, author: Author) -> Author:
         """Return the author with its whole case, and its task's attempt before this one."""
@@ -74,10 +69,6 @@ class GenerationState:
         return replace(
             author, case=replace(self.case_of(self.attempts[task_id]), previous=previous)
         )
-
-    @cached_property
-    def _shared_wording(self) -> SharedWording:
-        return SharedWording(task.visible_text for task in self.run.experiment.tasks.by_id.values())
 
     @cached_property
     def task_data(self) -> TaskData:

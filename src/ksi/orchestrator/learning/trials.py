@@ -180,7 +180,8 @@ class _Search:
         return [list(map(_with_tokens, own[repeat :: repeat + 1])) for own in results]
 
     def _as_for_a_new_task(self, lessons: LessonSet, task: StoredTask) -> LessonSet:
-        return candidates.without_own_words(lessons, task.id, self._state.situation_of(task))
+        situation = self._state.task_data.situation_of(task)
+        return candidates.without_own_words(lessons, task.id, situation)
 
     def _round(self, race: Race, idle: int) -> bool:
         """Race new candidates and waiting ones. Returns whether one was kept."""
