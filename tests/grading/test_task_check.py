@@ -37,6 +37,10 @@ def run(record, runtime=None, **options):
     [
         (task("(echo 1 failed; false) | tail"), r"t: passes untouched(?s:.*)1 failed"),
         (task(IN_ANOTHER_FOLDER), "writes grader/score.json"),
+        (
+            task("seq 300; echo '--- FAIL: TestRare (0.00s)'; seq 300; false", reference={"b": ""}),
+            "These tests failed: TestRare",
+        ),
         (task("cat a", reference={"b": ""}), r"fails with its reference(?s:.*)cat: a"),
         (task("absent-runner | tail; false"), "cannot start: there is no absent-runner"),
         (task('test -n "$JUDGE_TOKEN"'), r'Add "env": \["JUDGE_TOKEN"\]'),

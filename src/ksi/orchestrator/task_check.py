@@ -12,6 +12,7 @@ from ksi.attempts.jobs import AttemptJob, GradeJob, JobContext
 from ksi.config.settings import GenerationConfig
 from ksi.errors import InputError
 from ksi.eval.forgery import OBSERVED_KEY, Baseline
+from ksi.eval.reports import failed_tests
 from ksi.memory.attempts import Grade
 from ksi.memory.steps import Steps
 from ksi.memory.tasks import StoredTask, stored_tree
@@ -23,7 +24,7 @@ from ksi.sandbox.base import Sandbox
 from ksi.tasks.registry import environment_of
 from ksi.tasks.restoring import Protection
 from ksi.tasks.starting import sandbox_spec_of
-from ksi.text import clip, counted, digest
+from ksi.text import clip, counted, digest, listed
 from ksi.text.redaction import scrub
 from ksi.workspace.forks import fork
 from ksi.workspace.trees import Blobs, Tree
@@ -153,7 +154,10 @@ def _grader_output(verdict: Grade) -> str:
     result = verdict.result
     tails = [text for key, text in result.items() if key.endswith("_tail") and text]
     said = verdict.error or result.get("feedback") or "\n".join(map(str, tails))
-    text = clip(scrub(str(said or "")).strip(), _DETAIL_CHARS)
+    text = scrub(str(said or "")).strip()
+    if len(text) > _DETAIL_CHARS and (failed := failed_tests(text)):
+        text = f"These tests failed: {listed(failed, 5)}\n{text}"
+    text = clip(text, _DETAIL_CHARS)
     return f"\n{indent(text, '    ')}" if text else ""
 
 
