@@ -78,6 +78,7 @@ def server(monkeypatch):
 def test_the_learner_reads_the_repository_and_no_stale_lesson_is_exported(server, capsys):
     assert main(["mine", "repo", "--at-head", f"--test-command={TESTS}"]) == 0
     flags = ["--generations=1", "--improvement-strategy=direct", "--skip-task-check"]
+    flags += ["--holdout-fraction=0"]
     assert main(["run", "tasks.jsonl", "--model=anthropic/claude-haiku-4-5", *flags]) == 0
     read = next(it.text for it in server.requests if schema_name(it) == "Distillation")
     for text in ("already mended", "Sign your commits.", "the CI step", "+- Dogs work"):
