@@ -108,7 +108,8 @@ def around_names_of(lesson: str, text: str) -> str:
     """Return the parts of a long text in which a word of the lesson may be part of a name."""
     known, spellings = _vocabulary(), set()
     for word in set(_WORD.findall(lesson)):
-        is_first, is_rare = word.casefold() in known.first_names, not _is_everyday(word)
+        is_first = word.casefold().partition("-")[0] in known.first_names
+        is_rare = not _is_everyday(word)
         if is_first or is_rare:
             spellings |= {word[0].upper() + word[1:], word.title(), word.upper()}
         if is_first and is_rare:
