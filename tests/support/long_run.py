@@ -65,8 +65,12 @@ def phase_of(asked):
 
 
 def receipt_of(asked):
-    """Names a request. Each reply holds it, so the store shows which replies were kept."""
-    return f"receipt{digest(asked.text, asked.body.get('seed'))[:12]}"
+    """Names a request. Each reply holds it, so the store shows which replies were kept.
+
+    An attempt's cost is left out, since it counts a reply that a kill kept from being stored.
+    """
+    text = re.sub(r"Cost: [\d,]+ tokens, \d+ turns", "", asked.text)
+    return f"receipt{digest(text, asked.body.get('seed'))[:12]}"
 
 
 def script(asked):
