@@ -296,3 +296,33 @@ def test_a_dry_run_bounds_the_calls_of_short_trials_and_of_proposals(capsys):
 
     assert 20 < len(calls) - 32 <= int(most["trial"])
     assert 3 < len(model.prompts) <= int(most["distill"])
+
+
+def test_examples_for_labels_are_asked_for_label_by_label():
+    rows = [(f"{topic} question {n}", topic) for topic in ("card", "rate", "pin") for n in range(5)]
+    made_up = [f"Example: about my {topic}\nAnswer: {topic}" for topic in ("card", "pin", "rate")]
+
+    def app(row, lessons):
+        return row[1] if f"about my {row[1]}" in lessons else "unsure"
+
+    def script(prompt):
+        labels = re.findall(r"^Label: (\w+)\n- \1 question", prompt.user, re.M)
+        return "\n\n".join(each for each in made_up if each.split()[-1] in labels) or IDLE
+
+    def metric(row, said):
+        return said == row[1], f"Wrong. The correct label is {row[1]}."
+
+    result = improve(app, ScriptedModel(script), rows, metric, holdout=[], input=lambda row: row[0])
+    assert sorted(texts(result)) == made_up
+
+
+def test_the_last_failure_is_still_shown_with_its_right_answer():
+    def app(number, lessons):
+        return f"n{number}" if GOOD in lessons and number else "unsure"
+
+    def metric(number, output):
+        return output == f"n{number}", f"Wrong. Expected n{number}"
+
+    model = ScriptedModel(lambda prompt: GOOD)
+    improve(app, model, metric=metric, generations=1)
+    assert any("Right output: n0" in each.user for each in model.prompts[3:])

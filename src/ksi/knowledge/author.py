@@ -1,9 +1,11 @@
 """Has a model write candidates in several forms. A race decides which of them is kept."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ksi.knowledge import feedback
@@ -31,13 +33,15 @@ _FORMS_FOR_PAIRS = (
     *("rule", "examples", "steps", "examples"),
     *("rule", "instruction", "examples", "edits"),
 )
-_FROM_PAIRS = ("rule", "steps", "examples")
+_FROM_PAIRS = ("rule", "steps")
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _EXAMPLE = re.compile(r"Example:(?:(?!Example:).)*?Answer:.*?(?=\n\n|Example:|\Z)", re.DOTALL)
 _REFUSALS_SHOWN = 3
 _LESSONS_IN_A_REPLY = 3
+# Asked for many examples at once, a model ends up repeating its own last one.
+_EXAMPLES, _EXAMPLES_IN_A_REPLY = 12, 6
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class Refusal:
 class Author:
     """Has a model read a few cases, and write candidates from them.
 
-    With `has_labels`, the right answers of the training tasks come from a fixed set.
+    `right_answers` has, by task id, what the grader's feedback has given as the answer. With
+    `has_labels`, those come from a fixed set.
     """
 
     cases: Sequence[Case]
@@ -62,7 +67,8 @@ class Author:
     learner: Learner
     caller: StructuredCaller
     task_data: TaskData
-    has_labels: bool = False
+    right_answers: Mapping[str, str]
+    has_labels: bool
 
     def candidate(self, number: int) -> Candidate:
         """Write a generation's candidate with this number. Its form follows from the number."""
@@ -93,9 +99,10 @@ class Author:
 
     def _lessons(self, form: str) -> list[dict[str, Any]]:
         """Return the fields of each lesson that the model writes in this form."""
-        reply = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
         if form == "examples":
-            return [{"text": each.strip()} for each in _EXAMPLE.findall(reply)]
+            replies = self._examples()
+            return [{"text": each.strip()} for reply in replies for each in _EXAMPLE.findall(reply)]
+        reply = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
         lessons = _lessons_in(reply, step_names(self.cases))
         return [each | {"text": self._without_task_data(each["text"])} for each in lessons]
 
@@ -136,18 +143,29 @@ class Author:
 
     def _from_pairs(self, form: str) -> str:
         """A rule is easier to see in bare pairs of input and right output than in attempts."""
-        outputs = [output for _, output in self._pairs]
-        said = dict.fromkeys(each for case in self.cases for each in feedback.statements(case)[1:])
-        notes = [each for each in said if not any(output in each for output in outputs)]
-        size = sum(len(text) for pair in self._pairs for text in pair) // CHARS_PER_TOKEN
         return self._ask(
-            "pairs",
-            more_tokens=size if form == "examples" else 0,
-            form=form,
-            pairs=self._pairs,
-            notes=notes,
-            labels=self.has_labels,
+            "pairs", form=form, pairs=self._pairs, notes=self._notes, labels=self.has_labels
         )
+
+    def _examples(self) -> list[str]:
+        """Return replies that hold made-up examples, or copies of the pairs if that is allowed."""
+        pairs, inputs_of = self._pairs, defaultdict(list)
+        size = sum(len(text) for pair in pairs for text in pair) // CHARS_PER_TOKEN
+        ask = partial(self._ask, "examples", more_tokens=size, notes=self._notes)
+        if self.learner.verbatim_examples:
+            return [ask(pairs=pairs, inputs_of={})]
+        if self.has_labels:
+            for given, label in pairs:
+                inputs_of[label].append(given)
+            return [ask(inputs_of=inputs_of, count=max(_EXAMPLES // len(inputs_of), 1))]
+        calls = math.ceil(min(len(pairs), _EXAMPLES) / _EXAMPLES_IN_A_REPLY)
+        return [ask(pairs=pairs[first:_EXAMPLES:calls], inputs_of={}) for first in range(calls)]
+
+    @cached_property
+    def _notes(self) -> list[str]:
+        """What the grader said besides the right outputs."""
+        said = dict.fromkeys(each for case in self.cases for each in feedback.statements(case)[1:])
+        return [each for each in said if not any(output in each for _, output in self._pairs)]
 
     def _ask(self, prompt: str, more_tokens: int = 0, **variables: Any) -> str:
         limits = self.learner.limits
@@ -164,10 +182,10 @@ class Author:
         """Each input with its right output, if that is all that the cases have to show."""
         if any(case.attempt is None or case.attempt.prompts for case in self.cases):
             return []
-        answers = feedback.right_answers([each for each in self.cases if not each.solved])
-        guessed = iter(answers)
+        attempts = [case.attempt for case in self.cases if case.attempt]
+        answers = [self.right_answers.get(each.task_id, "") for each in attempts if not each.solved]
         outputs = [
-            e.attempt.answer if e.attempt and e.solved else next(guessed) for e in self.cases
+            e.answer if e.solved else self.right_answers.get(e.task_id, "") for e in attempts
         ]
         inputs = _without_template([each.statement for each in self.cases])
         pairs = [pair for pair in zip(inputs, outputs, strict=True) if all(pair)]

@@ -17,6 +17,7 @@ Form = Literal["list", "plain", "answer"]
 FORMS: tuple[Form, ...] = get_args(Form)
 
 HEADING = "## Lessons from earlier tasks"
+_COPY = "Copy this answer exactly, and write nothing else:"
 _USUAL_MEMORY_TOKENS = 4_000
 _TAIL_LESSONS = 24
 _CONFIDENCE = {"high": 0, "medium": 1, "low": 2}
@@ -59,7 +60,7 @@ class LessonSet:
         lessons: Retired ones are left out. One with a `task_id` reaches that training task alone.
         most_lessons: How many a task gets besides those marked `always`. None: all that fit.
         form: `list` is a heading and a bullet for each lesson, `plain` is the lessons with no
-            markup, and `answer` states each text as the right answer, for a model that copies.
+            markup, and `answer` gives each text as the answer to copy, for a very small model.
         retrieval: The budget and the kind of search. None: in a run, those of the run.
     """
 
@@ -162,7 +163,7 @@ class LessonSet:
         text = tidy(lesson.text)
         if lesson.kind == "rejected_hypotheses":  # Without a word, it would read as advice.
             text = f"Did not work: {text}"
-        lines = [f'The right answer is: "{text}"' if self.form == "answer" else text]
+        lines = [f'{_COPY}\n"{text}"' if self.form == "answer" else text]
         if lesson.step and step is None:
             lines.append(f"Step: {tidy(lesson.step)}")
         if condition := tidy(lesson.applies_when):

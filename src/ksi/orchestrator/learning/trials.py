@@ -5,7 +5,7 @@ path, and pays only for what is new.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 _TRIALS_FOR_A_TASK, _LEAST_TRIAL_TOKENS = 3, 100_000
 _UNREPORTED_TOKENS = 500
 _LATER_TEMPERATURE = 0.7
-_SAMPLE_TASKS, _FEWEST_READ = 48, 3
+_SAMPLE_TASKS, _FEWEST_READ, _ENOUGH_READ, _FEWEST_UNREAD = 48, 3, 12, 4
 _PROPOSALS_IN_A_ROUND, _WIDE_ROUNDS, _IDLE_ROUNDS = 2, 2, 4
 
 
@@ -103,6 +103,7 @@ class _Search:
         self._asked = self._answered = 0
         cases = [state.case_of(each, whole=False) for each in self._latest.values()]
         self._has_labels = feedback.has_labels([each for each in cases if each.failed])
+        self._failures = {key: each for key, each in self._latest.items() if not each.solved}
         self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
 
     @property
@@ -157,6 +158,7 @@ class _Search:
         if not baseline:
             return None
         self._latest |= baseline
+        self._failures |= {key: each for key, each in baseline.items() if not each.solved}
         failing = sum(
             len(stratum) * fmean([not baseline[e].solved for e in stratum if e in baseline] or [0])
             for stratum in (failed, solved)
@@ -186,7 +188,8 @@ class _Search:
     def _round(self, race: Race, idle: int) -> bool:
         """Race new candidates and waiting ones. Returns whether one was kept."""
         read = self._reading(race)
-        entrants = [*self._proposals(read), *self._waiting, *self._removals()[idle - 1 : idle]]
+        written = self._proposals(read, self._right_answers(race))
+        entrants = [*written, *self._waiting, *self._removals()[idle - 1 : idle]]
         self._waiting = []
         entries = {}
         for candidate in entrants:
@@ -245,9 +248,13 @@ class _Search:
     # Candidates
 
     def _reading(self, race: Race) -> list[VisibleAttempt]:
-        """Choose what the authors read: at most half of the sample, so that the rest can judge."""
+        """Choose what the authors read: half of the sample, or more of a small one.
+
+        The rest show whether a candidate holds beyond what its author saw.
+        """
         attempts = self._random.sample(list(race.baseline.values()), len(race.baseline))
         size = max(len(attempts) // 2, _FEWEST_READ)
+        size = max(size, min(len(attempts) - _FEWEST_UNREAD, _ENOUGH_READ))
         if all(each.solved for each in attempts):
             by_cost = sorted(attempts, key=lambda each: -each.tokens)
             return [*by_cost[:-1][:_FEWEST_READ], by_cost[-1]]
@@ -261,11 +268,19 @@ class _Search:
         group = group_cases(cases, room, size=size, build_index=self._run.build_index)[0]
         return [attempts[each] for each in group[:size]]
 
-    def _proposals(self, read: Sequence[VisibleAttempt]) -> list[Candidate]:
+    def _right_answers(self, race: Race) -> dict[str, str]:
+        """Failures that are mended by now count too, since they show the grader's usual wording."""
+        ids = [each for each in race.baseline if each in self._failures]
+        cases = [self._state.case_of(self._failures[each], whole=False) for each in ids]
+        return dict(zip(ids, feedback.right_answers(cases), strict=True))
+
+    def _proposals(
+        self, read: Sequence[VisibleAttempt], answers: Mapping[str, str]
+    ) -> list[Candidate]:
         cases = [self._state.case_of(each) for each in read]
         present = present_lessons(self._state, self.present.lessons)
         numbers = range(self._asked, self._asked + _PROPOSALS_IN_A_ROUND)
-        propose = partial(self._proposal, cases, present)
+        propose = partial(self._proposal, cases, present, answers)
         stored = self._run.phase("distill", propose, numbers, self._run.knowledge_workers)
         written = [Candidate(**each["candidate"]) for each in stored if each["candidate"]]
         self._asked, self._answered = numbers.stop, self._answered + len(written)
@@ -273,7 +288,13 @@ class _Search:
         checked = [self._checked(each) for each in written]
         return checked + candidates.together(checked)
 
-    def _proposal(self, cases: Sequence[Case], present: PresentLessons, number: int) -> Any:
+    def _proposal(
+        self,
+        cases: Sequence[Case],
+        present: PresentLessons,
+        answers: Mapping[str, str],
+        number: int,
+    ) -> Any:
         """Return a stored candidate, or None where its call failed, with the tokens it took."""
         run, generation = self._run, self._state.generation
         key = f"distill/{generation}/proposal/{number}/{self.present.version}"
@@ -286,7 +307,7 @@ class _Search:
                 caller = replace(caller, temperature=temperature, seed=caller.seed + number)
             data = self._state.task_data
             author = Author(
-                cases, present, self._refusals, run.learner, caller, data, self._has_labels
+                cases, present, self._refusals, run.learner, caller, data, answers, self._has_labels
             )
             return author.candidate(number)
 
