@@ -1,5 +1,7 @@
 """What learners propose, with no run around them, and what a run adds to that."""
 
+import re
+
 import pytest
 from support.loop_rig import Evaluator, Runtime, failed, run_loop, stored, tasks_named
 from support.model_server import ModelServer
@@ -268,3 +270,18 @@ def test_a_knowledge_model_has_its_own_address_window_price_and_line_in_the_bill
     assert "See the evidence" in runtime.memory(2, "id-a")
     cost = results()["cost_usd_by_model"]["openai-compatible/teacher"]
     assert cost == server.total_billed.total - server.total_billed.output_tokens
+
+
+def test_lessons_that_pass_on_different_values_are_not_dropped_as_repeats():
+    def script(prompt):
+        if prompt.schema == "Duplicates":
+            return {"groups": [[1, 2]]}
+        return {"operations": [add("Use " + re.search(r"code \w+", prompt.user)[0], 1)]}
+
+    evaluator = Evaluator(lambda task, _: failed(f"It takes code x{task.prompt.split()[-1]}"))
+    tasks, model = tasks_named(*map(str, range(20))), ScriptedModel(script)
+    run_loop(tasks, evaluator=evaluator, llm=model, strategy="direct", num_generations=1)
+
+    assert model.prompts[-1].schema == "Duplicates"
+    with stored() as experiment:
+        assert len(experiment.lessons.active()) == 2

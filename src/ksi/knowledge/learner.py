@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ksi.knowledge.cases import Case, group_cases, search_text
-from ksi.knowledge.excerpts import ANSWER
+from ksi.knowledge.excerpts import ANSWER, FEEDBACK
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.operations import Operation
@@ -17,7 +17,7 @@ from ksi.knowledge.reading import Reading, render_cases
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
 from ksi.knowledge.structured import StructuredCaller, UnusableReply
 from ksi.memory.records import Credit, Evidence, Lesson
-from ksi.memory.search import IndexBuilder, TextIndex
+from ksi.memory.search import IndexBuilder, TextIndex, words_of
 from ksi.text import clip
 
 _NEAREST_LESSONS, _LESSON_LABEL_CHARS = 20, 120
@@ -127,18 +127,15 @@ class Learner:
             grounds=grounds,
             verbatim_examples=self.verbatim_examples,
         )
-        rewordings = [
-            *(
-                (each.lessons, each.model_dump(exclude={"lessons"}))
-                for each in reply.contradictions
-            ),
-            *((numbers, {}) for numbers in reply.groups),
+
+        def named(numbers: Sequence[int]) -> list[Lesson]:
+            return [lessons[number - 1] for number in dict.fromkeys(numbers)]
+
+        merges = [
+            (named(e.lessons), e.model_dump(exclude={"lessons"})) for e in reply.contradictions
         ]
-        return [
-            Operation.merging(group, **wording)
-            for numbers, wording in rewordings
-            if len(group := [lessons[number - 1] for number in dict.fromkeys(numbers)]) > 1
-        ]
+        merges += [(_repeats(named(numbers)), {}) for numbers in reply.groups]
+        return [Operation.merging(group, **wording) for group, wording in merges if len(group) > 1]
 
 
 def background_of(cases: Sequence[Case], limits: PromptLimits) -> str:
@@ -217,6 +214,20 @@ def _is_only_a_failed_claim(evidence: Sequence[Evidence], sources: Sequence[Case
     attempts = (case.attempt for case in sources if case.attempt)
     failed = {each.task_id for each in attempts if each.graded and not each.score}
     return bool(evidence) and all(it.origin == ANSWER and it.task_id in failed for it in evidence)
+
+
+def _repeats(group: Sequence[Lesson]) -> list[Lesson]:
+    """Return the first lesson, and those that it can replace without loss.
+
+    A model may call two lessons the same though each passes on another value from the grader.
+    """
+    covered = {word for first in group[:1] for word in (*words_of(first.text), *_told(first))}
+    return [each for each in group if _told(each).intersection(words_of(each.text)) <= covered]
+
+
+def _told(lesson: Lesson) -> set[str]:
+    """Return the words of the feedback that a lesson cites."""
+    return {word for e in lesson.evidence if e.origin == FEEDBACK for word in words_of(e.quote)}
 
 
 def _grounds(lesson: Lesson) -> list[str]:
