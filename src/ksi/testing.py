@@ -52,6 +52,7 @@ __all__ = [
 
 # The number and the text of each excerpt of an attempt.
 _EXCERPT = re.compile(r"^\[(\d+)\] \((?!task\)|post\)).*?\)\s(.*(?:\n[^\[<\n].*)*)", re.MULTILINE)
+_POST = re.compile(r"^\[(\d+)\] \(post\)", re.MULTILINE)
 
 HIDDEN_OUTPUT = "the output of a hidden test"
 _LESSON = "Braces {0}, $HOME and 'quotes' are text."
@@ -122,13 +123,14 @@ def citing_reply(prompt: Prompt) -> str | dict[str, Any]:
     numbers = [int(number) for number, _ in excerpts]
     starts = [" ".join(text[:100].split()) for _, text in excerpts]
     claim = f"See the evidence ({digest(prompt.user)[:8]})."
+    last_post = max(map(int, _POST.findall(prompt.user)), default=0)
     post = {"evidence": numbers[:4], "confidence": "medium"}
     cross_task_post = post | {"subject": "the excerpts", "claim": claim, "helps_when": "always"}
     addition = {"op": "add", "text": " ".join([claim, *starts[:4]]), "evidence": numbers}
     replies: dict[str, str | dict[str, Any]] = {
         "TaskPost": post | {"assumption": claim, "next_change": "none", "prediction": "the same"},
         "CrossTaskPost": cross_task_post,
-        "CrossTaskAnswer": cross_task_post | {"reply_to": 1, "stance": "agree"},
+        "CrossTaskAnswer": cross_task_post | {"reply_to": last_post, "stance": "agree"},
         "Distillation": {"operations": [addition] if numbers else []},
         "Duplicates": {"groups": []},
     }

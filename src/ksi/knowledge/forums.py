@@ -94,7 +94,9 @@ def write_cross_task_post(
     if not reply.claim:
         return None
     number = reply.reply_to if isinstance(reply, CrossTaskAnswer) else 0
-    answered = peers[number - 1].posts[-1] if number else None
+    cited = dict(enumerate(reading.excerpts, 1)).get(number)
+    posts = (post for peer in peers for post in peer.posts)
+    answered = next((post for post in posts if cited and post.task_id == cited.task_id), None)
     return _post(author, "cross_task", round, reply, reading.excerpts, answered)
 
 

@@ -31,10 +31,6 @@ def _is_listed(listing: str, number: int, info: ValidationInfo) -> int:
     return number
 
 
-def _is_peer_or_none(number: int, info: ValidationInfo) -> int:
-    return number and _is_listed("peers", number, info)
-
-
 def _usable_items(items: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     """A bad item does not cost the good ones beside it. With no good one, the error stands."""
     items = items if isinstance(items, list) else [] if items is None else [items]
@@ -63,7 +59,6 @@ _FORGIVING, _ANY_CASE = WrapValidator(_usable_items), BeforeValidator(_lower_cas
 Text = Annotated[str, BeforeValidator(_tidy)]
 Claim = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_tidy)]
 ExcerptNumber = Annotated[int, AfterValidator(partial(_is_listed, "excerpts"))]
-PeerNumber = Annotated[int, BeforeValidator(lambda n: n or 0), AfterValidator(_is_peer_or_none)]
 LessonNumber = Annotated[int, AfterValidator(partial(_is_listed, "lessons"))]
 Citations = Annotated[list[ExcerptNumber], _FORGIVING]
 LessonNumbers = Annotated[list[LessonNumber], _FORGIVING]
@@ -103,7 +98,7 @@ class CrossTaskPost(BaseModel):
 class CrossTaskAnswer(CrossTaskPost):
     model_config = asking_for(*CrossTaskPost.model_fields, "reply_to", "stance")
 
-    reply_to: PeerNumber = 0
+    reply_to: Annotated[int, BeforeValidator(lambda number: number or 0)] = 0
     stance: Annotated[
         Literal["agree", "disagree", "synthesize", "none"],
         BeforeValidator(lambda word: _lower_case(word) or "none"),
