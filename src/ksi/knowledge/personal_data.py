@@ -190,6 +190,7 @@ class _Vocabulary(NamedTuple):
     everyday_words: frozenset[str]
 
 
+@cache
 def _vocabulary() -> _Vocabulary:
     with _loading:  # Threads that import Faker at the same time can deadlock.
         return _load_vocabulary()

@@ -261,7 +261,8 @@ def _common_passages(words: Sequence[str], given: Sequence[str]) -> list[Sequenc
     if length < _SHORTEST_INPUT:
         return []
     passages = (words[start : start + length] for start in range(len(words) - length + 1))
-    return [each for each in passages if f" {' '.join(each)} " in joined]
+    possible = filter(set(given).issuperset, passages)
+    return [each for each in possible if f" {' '.join(each)} " in joined]
 
 
 @lru_cache(256)

@@ -37,16 +37,10 @@ class SharedWording:
 
     def __init__(self, *groups: Iterable[str], known: Iterable[str] = ()) -> None:
         self.hashes = frozenset(known).union(*map(_shared_pairs, groups))
-        self.removed_from = lru_cache(_REMEMBERED_TEXTS)(self._removed_from)
 
-    def _removed_from(self, text: str) -> str:
+    def removed_from(self, text: str) -> str:
         """The rest of the text, or all of it if nothing would be left."""
-        if not self.hashes:
-            return text
-        tokens = tokens_of(clip(text, _READ_CHARS))
-        shared = [pair in self.hashes for pair in _pairs(tokens)]
-        kept = (token for at, token in enumerate(tokens) if not (shared[at] or shared[at + 1]))
-        return "".join(kept).strip() or text
+        return _without_pairs(text, self.hashes) if self.hashes else text
 
     def situation(self, text: str) -> str:
         """What a lesson keeps of a task that it came from."""
@@ -103,11 +97,24 @@ def _without_contacts(text: str) -> str:
     return _NUMBER.sub("", " ".join(words) if "@" in text else text).strip()
 
 
+@lru_cache(_REMEMBERED_TEXTS)
+def _without_pairs(text: str, hashes: frozenset[str]) -> str:
+    tokens = tokens_of(clip(text, _READ_CHARS))
+    shared = [pair in hashes for pair in _pairs(tokens)]
+    kept = (token for at, token in enumerate(tokens) if not (shared[at] or shared[at + 1]))
+    return "".join(kept).strip() or text
+
+
 def _shared_pairs(group: Iterable[str]) -> list[str]:
     texts = sorted(set(group))
     if len(texts) < _FEWEST_TEXTS:
         return []
-    sample = [clip(each, _READ_CHARS) for each in texts[:: len(texts) // _SAMPLED_TEXTS + 1]]
+    sample = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
+    return _pairs_in_nearly_all(tuple(clip(each, _READ_CHARS) for each in sample))
+
+
+@lru_cache(8)
+def _pairs_in_nearly_all(sample: tuple[str, ...]) -> list[str]:
     counts = Counter(pair for text in sample for pair in set(_pairs(tokens_of(text))))
     return [pair for pair, count in counts.items() if count >= _SHARED_BY * len(sample)]
 
@@ -119,5 +126,5 @@ def tokens_of(text: str) -> list[str]:
 
 def _pairs(tokens: Sequence[str]) -> Iterable[str]:
     """The start and the end count as words, so that a template of one word is found too."""
-    pairs = pairwise(["", *map(str.lstrip, tokens), ""])
-    return (f"{zlib.crc32(' '.join(pair).encode(errors='replace')):08x}" for pair in pairs)
+    words = [token.lstrip().encode(errors="replace") for token in ("", *tokens, "")]
+    return map("{:08x}".format, map(zlib.crc32, map(b" ".join, pairwise(words))))

@@ -40,13 +40,14 @@ class TaskMemory:
     """What one task's agent is given.
 
     Args:
-        package: The seed package that its runtime receives.
+        read_package: Gives the seed package for its runtime. Those of all tasks may be too large
+            to hold at once.
         lesson_ids: The lessons in the package.
         version: That of the set of lessons from which they were chosen.
         search: Answers the agent's query with a text, and the lessons in that.
     """
 
-    package: dict[str, Any]
+    read_package: Callable[[], dict[str, Any]]
     lesson_ids: Sequence[str] = ()
     version: str | None = None
     search: Callable[[str], tuple[str, list[Lesson]]] | None = None
@@ -55,15 +56,16 @@ class TaskMemory:
     def of(cls, builder: MemoryBuilder, task: StoredTask) -> "TaskMemory":
         package, shown = builder.package(task)
         ids = [lesson.id for lesson in shown]
-        return cls(package, ids, builder.version, partial(builder.search, task))
+        return cls(lambda: package, ids, builder.version, partial(builder.search, task))
 
     @cached_property
     def digest(self) -> str:
         """Empty for no memory at all. What the agent can search for is a part of its memory."""
-        if not any(self.package.values()):
+        package = self.read_package()
+        if not any(package.values()):
             return ""
-        searched = self.version if self.package.get("searchable") else None
-        return digest(json.dumps(self.package, sort_keys=True), searched)[:_KEY_CHARS]
+        searched = self.version if package.get("searchable") else None
+        return digest(json.dumps(package, sort_keys=True), searched)[:_KEY_CHARS]
 
 
 class Request(NamedTuple):
@@ -250,7 +252,7 @@ class Attempter:
             task=self.specs[task.id],
             statement=task.statement,
             files=stored_tree(self.experiment.database, task),
-            seed_package=memory.package,
+            seed_package=memory.read_package(),
             seed=int(digest(*sampling)[:7], 16),
         )
 

@@ -236,7 +236,7 @@ class ReplayingModel(ChatModel):
         key = digest(self.name, replace(request, timeout_sec=None))
         if kept := self._replies.take(key):
             return Reply(**kept)
-        prompt_tokens = estimate_tokens(request.system + str(request.turns))
+        prompt_tokens = estimate_tokens(request.system + "".join(e.text for e in request.turns))
         estimate = Charge(TokenUsage(prompt_tokens, request.max_output_tokens), self.name)
         with self._limit.reserving(estimate):
             reply = self._model.chat(request, meter)

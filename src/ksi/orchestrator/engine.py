@@ -117,9 +117,12 @@ def _attempt_all(
     _reset_progress(run, generation)
     fresh = _carry_solved_forward(run, generation, tasks)
     wanted = seed_tasks(run, generation, memory_policy_of(strategy), fresh)
-    agents = [AgentState(task.agent_id, generation, seed_package=it.package) for task, it in wanted]
+    if run.observers.listens_to("on_generation_start"):
+        agents = [
+            AgentState(t.agent_id, generation, seed_package=m.read_package()) for t, m in wanted
+        ]
+        run.observers.on_generation_start(generation=generation, agents=agents)
     assigned = [Assignment(generation, task.agent_id, task.id) for task in fresh]
-    run.observers.on_generation_start(generation=generation, agents=agents)
     run.observers.on_assignment(generation=generation, assigned=assigned, total_tasks=len(tasks))
     run.attempter.once(wanted, GENERATION, generation)
 

@@ -1,7 +1,6 @@
 """The seed phase: decides, and stores, what each agent starts with."""
 
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,7 +24,7 @@ from ksi.text import CHARS_PER_TOKEN, USUAL_CONTEXT_TOKENS
 log = logging.getLogger(__name__)
 
 _HISTORY_SHARE, _MEMO_LESSONS = 0.05, 100
-_PACKAGES_TO_A_COMMIT = 200
+_PACKAGES_TO_A_COMMIT = 50
 
 
 def generation_memory(run: Run, generation: int, policy: MemoryPolicy) -> MemoryBuilder:
@@ -64,8 +63,8 @@ def seed_tasks(
     def seeded(task: StoredTask) -> tuple[StoredTask, TaskMemory]:
         is_written = policy.write or _gets_a_memo(run, memory, task)
         version = memory.version + (WRITTEN if is_written else "")
-        package = stored_package(run, generation, task.agent_id)
-        return task, TaskMemory(package, (), version, partial(memory.search, task))
+        read = partial(stored_package, run, generation, task.agent_id)
+        return task, TaskMemory(read, (), version, partial(memory.search, task))
 
     def seed(batch: Sequence[StoredTask]) -> list[tuple[StoredTask, TaskMemory]]:
         keys = {task.id: seed_package_key(generation, task.agent_id) for task in batch}
@@ -83,7 +82,7 @@ def seed_tasks(
 
 def stored_package(run: Run, generation: int, agent_id: str) -> dict[str, Any]:
     digest = run.experiment.steps.get(seed_package_key(generation, agent_id))
-    return dict(_interned(run.experiment.database.get_json(digest)))
+    return dict(run.experiment.database.get_json(digest))
 
 
 def _package(
@@ -147,12 +146,3 @@ def _history_chars(run: Run) -> int:
     """Return the least room for a task's earlier attempts: none if the user set the budget."""
     window = run.experiment.settings.get("context_tokens") or USUAL_CONTEXT_TOKENS
     return 0 if run.config.memory_tokens else int(window * _HISTORY_SHARE) * CHARS_PER_TOKEN
-
-
-def _interned(value: Any) -> Any:
-    """Intern a package's texts, since all of a generation's packages hold the same lessons."""
-    if isinstance(value, dict):
-        return {sys.intern(key): _interned(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_interned(item) for item in value]
-    return sys.intern(value) if isinstance(value, str) else value

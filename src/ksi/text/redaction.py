@@ -89,7 +89,10 @@ _IN_CONTEXT = {
     ),
 }
 
+_MOST_HARMLESS = 200_000
+
 _secrets: set[str] = set()
+_harmless: set[int] = set()
 
 
 def register_secret(value: str | None) -> None:
@@ -169,14 +172,27 @@ def scrubber_for(context: Any) -> Callable[[Any], Any]:
 
     An agent that read `PASSWORD=x` in one step may use the bare `x` in the next.
     """
-    found = {text: [text[a:b] for a, b in _spans(text)] for text in set(strings_in(context))}
-    harmless = {text for text, secrets in found.items() if not secrets}
+    texts = frozenset(strings_in(context))
+    found = _secrets_by_text(texts)
     known = {*_secrets, *(e for secrets in found.values() for e in secrets if _is_distinctive(e))}
 
     def clean(text: str) -> str:
-        return _without(text if text in harmless else _masked(text), known)
+        is_harmless = text in texts and text not in found
+        return _without(text if is_harmless else _masked(text), known)
 
     return lambda value: map_strings(value, clean, _redacted_name)
+
+
+def _secrets_by_text(texts: frozenset[str]) -> dict[str, list[str]]:
+    """Search the texts, unless they are known to hold no secret: each phase reads a transcript."""
+    if hash(texts) in _harmless:
+        return {}
+    found = {text: secrets for text in texts if (secrets := [text[a:b] for a, b in _spans(text)])}
+    if len(_harmless) >= _MOST_HARMLESS:
+        _harmless.clear()
+    if not found:
+        _harmless.add(hash(texts))
+    return found
 
 
 def _redacted_name(name: Any) -> Any:

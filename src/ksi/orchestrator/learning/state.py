@@ -65,7 +65,9 @@ class GenerationState:
         """Return the author with its whole case, and its task's attempt before this one."""
         attempts, task_id = self.run.experiment.attempts, author.task.id
         earlier = attempts.visible(through_generation=self.generation - 1, task_id=task_id)
-        previous = self.run.whole_attempt(earlier[-1]) if earlier else None
+        previous = None
+        if earlier:  # Only its results are compared.
+            previous = self.run.whole_attempt(earlier[-1]).model_copy(update={"steps": ()})
         return replace(
             author, case=replace(self.case_of(self.attempts[task_id]), previous=previous)
         )
