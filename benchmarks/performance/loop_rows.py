@@ -16,7 +16,7 @@ RESULTS = ["--sandbox", "local", "--output-json", "results.json"]
 
 def with_wordy_forums(agent):
     def script(asked):
-        if not asked.schema:
+        if agent and not asked.schema:
             return agent(asked)
         return wordy_reply(Prompt(asked.system, asked.messages[0].text, schema_name(asked)))
 

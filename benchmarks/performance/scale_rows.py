@@ -43,11 +43,11 @@ class TextCounter:
     def on_progress(self, progress):
         self.generation = progress.generation
 
-    def call(self, system, user, *, json_schema, **kwargs):
+    def call(self, system, user, *, json_schema=None, **kwargs):
         self.characters[self.generation] += len(system) + len(user)
         self.calls[self.generation] += 1
-        reply = wordy_reply(Prompt(system, user, json_schema["name"]))
-        return LLMResponse(json.dumps(reply), TokenUsage())
+        reply = wordy_reply(Prompt(system, user, json_schema["name"] if json_schema else ""))
+        return LLMResponse(json.dumps(reply) if json_schema else reply, TokenUsage())
 
 
 def text():

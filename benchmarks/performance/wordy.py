@@ -28,6 +28,8 @@ def rare_words():
 def wordy_reply(prompt):
     """Posts of 800 characters, and two new lessons from every distillation."""
     reply, seed = citing_reply(prompt), prompt.user[-2_000:]
+    if not prompt.schema:
+        return prose(seed, LESSON_CHARS)
     if prompt.schema == "Distillation":
         lessons = [
             {"text": prose(f"{seed}{n}", LESSON_CHARS), "applies_when": prose(f"{n}{seed}", 80)}

@@ -167,7 +167,7 @@ def test_opposite_rules_of_two_batches_are_settled_in_the_models_words():
 
 def test_a_lesson_with_a_customers_details_is_reworded_by_its_author():
     first = [add("Be brief.", 1), add("Refund jo.b@mail.test at once.", 1)]
-    replies = iter([{"operations": first}, {"operations": [add("Refund at once.", 1)]}])
+    replies = iter([{"operations": first}, "Refund at once."])
     model = ScriptedModel(lambda prompt: next(replies))
     tasks = tasks_named("of jo.b@mail.test", "b", "c")
     run_loop(tasks, llm=model, strategy="direct", num_generations=1)
@@ -175,6 +175,7 @@ def test_a_lesson_with_a_customers_details_is_reworded_by_its_author():
     with stored() as experiment:
         texts = {lesson.text for lesson in experiment.lessons.latest().values()}
     assert texts == {"Be brief.", "Refund at once."}
+    assert "--- Attempt" not in model.prompts[-1].user
 
 
 def test_a_lesson_for_every_task_reaches_each_holdout_beside_many_others():

@@ -12,11 +12,13 @@ from ksi.knowledge import feedback
 from ksi.knowledge.candidates import Candidate
 from ksi.knowledge.cases import Case, split_template
 from ksi.knowledge.learner import (
+    LESSONS_IN_A_REPLY,
     Batch,
     Learner,
     PresentLessons,
     background_of,
     nearest_lessons,
+    reworded,
     step_names,
 )
 from ksi.knowledge.limits import take
@@ -39,7 +41,6 @@ _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _EXAMPLE = re.compile(r"Example:(?:(?!Example:).)*?Answer:.*?(?=\n\n|Example:|\Z)", re.DOTALL)
 _REFUSALS_SHOWN = 3
-_LESSONS_IN_A_REPLY = 3
 # Asked for many examples at once, a model ends up repeating its own last one.
 _EXAMPLES, _EXAMPLES_IN_A_REPLY = 12, 6
 
@@ -81,11 +82,14 @@ class Author:
             operations = [
                 Operation(op="add", situations=situations, **each) for each in self._lessons(form)
             ]
-        read = tuple(dict.fromkeys(case.attempt.task_id for case in self.cases if case.attempt))
+        attempts = [case.attempt for case in self.cases if case.attempt]
+        if form != "examples":  # One example more or less is not worth a call.
+            problem_of = partial(self.task_data.problem, read=attempts)
+            operations = [reworded(each, problem_of, self.caller) for each in operations]
         return Candidate(
             form=form,
             operations=tuple(operations),
-            read=read,
+            read=tuple(dict.fromkeys(each.task_id for each in attempts)),
             # Steps ask for working, which the bare answers of earlier examples would contradict.
             alone=form in ("rewrite", "steps") and self._can_replace_all,
             served_as="plain" if self._pairs and form != "edits" else None,
@@ -103,14 +107,7 @@ class Author:
             replies = self._examples()
             return [{"text": each.strip()} for reply in replies for each in _EXAMPLE.findall(reply)]
         reply = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
-        lessons = _lessons_in(reply, step_names(self.cases))
-        return [each | {"text": self._without_task_data(each["text"])} for each in lessons]
-
-    def _without_task_data(self, text: str) -> str:
-        """Have the model reword, once, a lesson that would be refused for holding a task's data."""
-        read = [case.attempt for case in self.cases if case.attempt]
-        problem = self.task_data.problem(text, read)
-        return self._ask("reword", lesson=text, problem=problem).strip() if problem else text
+        return _lessons_in(reply, step_names(self.cases))
 
     def _edits(self) -> list[Operation]:
         refused = [
@@ -171,7 +168,7 @@ class Author:
         limits = self.learner.limits
         return self.caller.ask_for_text(
             prompt,
-            most_tokens=2 * limits.lesson_words * _LESSONS_IN_A_REPLY + more_tokens,
+            most_tokens=2 * limits.lesson_words * LESSONS_IN_A_REPLY + more_tokens,
             background=background_of(self.cases, limits),
             verbatim_examples=self.learner.verbatim_examples,
             **variables,
@@ -197,7 +194,7 @@ class Author:
         """One reply cannot hold what a long set of lessons says."""
         changeable = (each for each in self.present.library.cross_task if not each.pinned)
         words = sum(len(each.text.split()) for each in changeable)
-        return words <= _LESSONS_IN_A_REPLY * self.learner.limits.lesson_words
+        return words <= LESSONS_IN_A_REPLY * self.learner.limits.lesson_words
 
     @cached_property
     def _use_tools(self) -> bool:

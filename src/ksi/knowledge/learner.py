@@ -13,6 +13,7 @@ from ksi.knowledge.excerpts import ANSWER, FEEDBACK
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.operations import Operation
+from ksi.knowledge.privacy import Wording
 from ksi.knowledge.reading import Reading, render_cases
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
 from ksi.knowledge.structured import StructuredCaller, UnusableReply
@@ -20,8 +21,10 @@ from ksi.memory.records import Credit, Evidence, Lesson
 from ksi.memory.search import IndexBuilder, TextIndex, words_of
 from ksi.text import clip
 
+LESSONS_IN_A_REPLY = 3
 _NEAREST_LESSONS, _LESSON_LABEL_CHARS = 20, 120
 _GROUNDS_SHOWN, _GROUND_CHARS = 3, 300
+_WORDED_FIELDS = {"text", "applies_when", "does_not_apply_when"}
 _KINDS_THAT_AFFIRM = ("transferable_insights", "confirmed_constraints")
 
 
@@ -59,16 +62,9 @@ class Learner:
         return group_cases(cases, self.limits.cases, size=size, build_index=self.build_index)
 
     def propose(
-        self,
-        batch: Batch,
-        present: PresentLessons,
-        caller: StructuredCaller,
-        objection: Callable[[Operation], str | None] = lambda operation: None,
+        self, batch: Batch, present: PresentLessons, caller: StructuredCaller
     ) -> list[Operation]:
-        """Ask for the changes that one batch suggests. Batches may be proposed side by side.
-
-        The model is asked once to reword those to which there is an `objection`.
-        """
+        """Ask for the changes that one batch suggests. Batches may be proposed side by side."""
         limits, cases = self.limits, batch.cases
         reading = _reading(batch, limits)
         lessons = take(nearest_lessons(batch, present.library), limits.lessons, _size)
@@ -84,33 +80,24 @@ class Learner:
             "commands": in_repository,
         }
         unasked = {name for name, is_needed in needed.items() if not is_needed}
-        variables = {
-            "one_task": batch.task_id is not None,
-            "background": background_of(cases, limits),
-            "verbatim_examples": self.verbatim_examples,
-            "steps": steps,
-            "uses_tools": in_repository,
-            "has_posts": any(case.posts for case in cases),
-            "lessons": lessons,
-            "credit": present.credit,
-            "given_to": [_given_to(lesson, cases) for lesson in lessons],
-            "refused": take(refused, limits.lessons // 2, _size),
-            "cases": reading.text,
-            "excerpts": reading.excerpts,
-        }
-
-        def ask(objections: Mapping[str, str]) -> list[Operation]:
-            reply = caller.ask("distil", Distillation, unasked, objections=objections, **variables)
-            return [
-                _operation(e, unasked, cases, lessons, reading.excerpts) for e in reply.operations
-            ]
-
-        operations = ask({})
-        objections = {e.text: why for e in operations if e.op != "retire" and (why := objection(e))}
-        with suppress(UnusableReply):
-            if objections and (reworded := ask(objections)):
-                operations = [each for each in operations if each.text not in objections] + reworded
-        return operations
+        reply = caller.ask(
+            "distil",
+            Distillation,
+            unasked,
+            one_task=batch.task_id is not None,
+            background=background_of(cases, limits),
+            verbatim_examples=self.verbatim_examples,
+            steps=steps,
+            uses_tools=in_repository,
+            has_posts=any(case.posts for case in cases),
+            lessons=lessons,
+            credit=present.credit,
+            given_to=[_given_to(lesson, cases) for lesson in lessons],
+            refused=take(refused, limits.lessons // 2, _size),
+            cases=reading.text,
+            excerpts=reading.excerpts,
+        )
+        return [_operation(e, unasked, cases, lessons, reading.excerpts) for e in reply.operations]
 
     def reconcile(self, lessons: Sequence[Lesson], caller: StructuredCaller) -> list[Operation]:
         """Ask which of a few lessons say the same, and how to settle those that contradict."""
@@ -136,6 +123,25 @@ class Learner:
         ]
         merges += [(_repeats(named(numbers)), {}) for numbers in reply.groups]
         return [Operation.merging(group, **wording) for group, wording in merges if len(group) > 1]
+
+
+def reworded(
+    operation: Operation,
+    problem_of: Callable[[Wording | str], str | None],
+    caller: StructuredCaller,
+) -> Operation:
+    """Have the model reword, once, each part of a proposed lesson that would get it refused."""
+    if operation.op == "retire" or not problem_of(operation):
+        return operation
+    changes = {}
+    most_tokens = 2 * caller.limits.lesson_words * LESSONS_IN_A_REPLY
+    for name, text in operation.model_dump(include=_WORDED_FIELDS).items():
+        if problem := problem_of(text):
+            with suppress(UnusableReply):
+                changes[name] = caller.ask_for_text(
+                    "reword", most_tokens, lesson=text, problem=problem
+                )
+    return operation.model_copy(update={name: text for name, text in changes.items() if text})
 
 
 def background_of(cases: Sequence[Case], limits: PromptLimits) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ksi.errors import ContentRefused, DistillationStalledError, ModelError
 from ksi.knowledge.cases import Case, related_groups
-from ksi.knowledge.learner import Batch, PresentLessons
+from ksi.knowledge.learner import Batch, PresentLessons, reworded
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.operations import DELETED, Operation, Revision
 from ksi.knowledge.structured import StructuredCaller
@@ -103,15 +103,14 @@ def _propose(
         if caller.limits.context_tokens < planned.get("window", 0):  # A refusal has shown that.
             groups = [[cases[each] for each in group] for group in run.learner.batches(cases)]
         attempts = [case.attempt for case in cases if case.attempt]
-
-        def objection(operation: Operation) -> str | None:
-            return None if scope else state.task_data.problem(operation, attempts)
-
         operations = [
             operation
             for group in groups
-            for operation in run.learner.propose(Batch(group, scope), present, caller, objection)
+            for operation in run.learner.propose(Batch(group, scope), present, caller)
         ]
+        if not scope:
+            problem_of = partial(state.task_data.problem, read=attempts)
+            operations = [reworded(each, problem_of, caller) for each in operations]
         read = [attempt.task_id for attempt in attempts]
         read += [e.task_id or "" for case in cases for post in case.posts for e in post.evidence]
         return [state.task_data.with_sources(each, read) for each in operations]
