@@ -250,8 +250,9 @@ def test_a_lesson_that_quotes_a_task_is_reworded_by_its_author_and_then_tried():
     assert texts(improve(follows_rules, ScriptedModel(script), input=words)) == [GOOD]
 
 
-def test_a_rule_is_tried_together_with_the_examples_that_were_written_beside_it():
-    example = "Example: 7.2\nAnswer: 7"
+@pytest.mark.parametrize("start", ["Example", "Example 1"])
+def test_a_rule_is_tried_together_with_the_examples_that_were_written_beside_it(start):
+    example = f"{start}: 7.2\nAnswer: 7"
 
     def app(number, lessons):
         return f"n{number}" if GOOD in lessons and example in lessons else "unsure"

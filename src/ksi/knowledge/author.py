@@ -39,7 +39,8 @@ _FROM_PAIRS = ("rule", "steps")
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
-_EXAMPLE = re.compile(r"Example:(?:(?!Example:).)*?Answer:.*?(?=\n\n|Example:|\Z)", re.DOTALL)
+_START = r"Example(?: \d+)?:"
+_EXAMPLE = re.compile(rf"{_START}(?:(?!{_START}).)*?Answer:.*?(?=\n\n|{_START}|\Z)", re.DOTALL)
 _REFUSALS_SHOWN = 3
 # Asked for many examples at once, a model ends up repeating its own last one.
 _EXAMPLES, _EXAMPLES_IN_A_REPLY = 12, 6

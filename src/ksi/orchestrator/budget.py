@@ -12,10 +12,11 @@ from ksi.errors import BudgetExhausted, CapCannotHold, InputError
 from ksi.llm.chat import ChatModel, ChatRequest, Reply
 from ksi.llm.pricing import Price, cost_usd, reports_its_cost
 from ksi.llm.settings import ModelSettings
+from ksi.llm.thinking import prompt_tokens
 from ksi.memory.ledger import Account, Ledger, Spend
 from ksi.memory.steps import Replies
 from ksi.protocols import Meter
-from ksi.text import digest, estimate_tokens
+from ksi.text import digest
 from ksi.tokens import Charge, TokenUsage
 
 QUEUE_POLL_SEC = 0.05
@@ -236,8 +237,7 @@ class ReplayingModel(ChatModel):
         key = digest(self.name, replace(request, timeout_sec=None))
         if kept := self._replies.take(key):
             return Reply(**kept)
-        prompt_tokens = estimate_tokens(request.system + "".join(e.text for e in request.turns))
-        estimate = Charge(TokenUsage(prompt_tokens, request.max_output_tokens), self.name)
+        estimate = Charge(TokenUsage(prompt_tokens(request), request.max_output_tokens), self.name)
         with self._limit.reserving(estimate):
             reply = self._model.chat(request, meter)
         self._replies.add(key, {"text": reply.text, "stop": reply.stop})
