@@ -83,9 +83,9 @@ def test_it_is_told_what_changed_since_the_last_attempt():
         tasks_named("a"), runtime=LongAttempt(), evaluator=evaluator, llm=model, strategy="direct"
     )
 
-    assert "Its work had:\n+written_in_generation = 1" in model.prompts[1].user
-    assert "Its feedback:\nKeyError: 'x'" in model.prompts[1].user
-    assert "These attempts below had read it: 1\n" in model.prompts[1].user
+    assert "that this one dropped) +written_in_generation = 1" in model.prompts[1].user
+    assert "(feedback on the last attempt) KeyError: 'x'" in model.prompts[1].user
+    assert "Was given to: attempt 1\n" in model.prompts[1].user
 
 
 def test_it_is_told_when_a_part_was_withheld_and_gets_no_diff_of_that_part():

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain
 
 from ksi.knowledge.cases import Case
 from ksi.knowledge.limits import interleaved, take
@@ -79,7 +79,8 @@ def attempt_excerpts(
     answer = split(ANSWER, attempt.answer, size)
     summary = split("summary", attempt.summary, size)
     diff = diff_excerpts(attempt.diff, step_size)
-    news = split("since the last attempt", _changes_since(attempt, case.previous), step_size)
+    changes = _changes_since(attempt, case.previous).items()
+    news = [each for origin, text in changes for each in split(origin, text, step_size)]
     reference = split("reference solution", case.reference, step_size)
     steps = step_excerpts(attempt.steps, step_size, in_brief=case.solved)
     only_ends = case.solved and len(attempt.feedback) > _LONG_OUTPUT
@@ -220,20 +221,25 @@ def _searches(step: VisibleStep) -> bool:
     return not _SEARCH_COMMANDS.isdisjoint(first_words)
 
 
-def _changes_since(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> str:
-    """Say how the work and the feedback differ from those of the task's last attempt."""
+def _changes_since(attempt: VisibleAttempt, previous: VisibleAttempt | None) -> dict[str, str]:
+    """Say how the work and the feedback differ from those of the task's last attempt.
+
+    Each part has its own origin, since any piece of it may be quoted alone.
+    """
     if previous is None:
-        return ""
-    lines = [f"That one was {outcome_in_words(previous)}."]
+        return {}
     changes = list(difflib.unified_diff(_work(previous), _work(attempt), n=0))[2:]
-    labels = {"-": "Its work had:", "+": "This work has:"}
-    for sign, run in groupby(changes, lambda line: line[0]):
-        lines += [labels[sign], *(line[1:] for line in run)] if sign in labels else []
-    lines += [] if changes else ["The work is the same."]
-    if previous.feedback:
-        is_same = previous.feedback == attempt.feedback
-        lines += ["The feedback is the same."] if is_same else ["Its feedback:", previous.feedback]
-    return "\n".join(lines)
+    dropped, added = ("\n".join(e[1:] for e in changes if e[0] == sign) for sign in "-+")
+    is_same = previous.feedback == attempt.feedback
+    summary = [f"That one was {outcome_in_words(previous)}."]
+    summary += [] if changes else ["The work is the same."]
+    summary += ["The feedback is the same."] if is_same and previous.feedback else []
+    return {
+        "the last attempt": " ".join(summary),
+        "lines of the last attempt's work that this one dropped": dropped,
+        "lines of this work that the last attempt lacked": added,
+        "feedback on the last attempt": "" if is_same else previous.feedback,
+    }
 
 
 def _work(attempt: VisibleAttempt) -> list[str]:

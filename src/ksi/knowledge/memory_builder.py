@@ -295,7 +295,7 @@ def _attempt_entry(earlier: EarlierAttempt, limit: int) -> str:
     """The verdict, what was submitted and the files come before the steps that led to them."""
     attempt, size = earlier.attempt, excerpt_size(limit)
     heading = f"### Generation {attempt.generation}: {outcome_in_words(attempt)}"
-    heading += "\nYour folder does not have its changes to files." if attempt.diff else ""
+    heading += "\nIts changes to files are not in your folder." if attempt.diff else ""
     diff = diff_excerpts(attempt.diff, size)
     results = [
         text_excerpts("another task", earlier.other_task, size),

@@ -161,7 +161,7 @@ class _Writer:
             unseen = [e for e in own if e.origin != TASK and not self._number(e)]
             for each in take(unseen, limit, lambda each: len(each.quote)):
                 limit -= len(each.quote)
-                yield self._numbered(each)
+                yield self._numbered(each, note=", cited part only")
             yield self._post(post, own, numbered=numbered)
 
     def _post(self, post: Post, own: Sequence[Evidence], *, numbered: bool) -> str:
@@ -194,12 +194,12 @@ class _Writer:
                 mid_paragraph = before and before.text[-1] == "\n" and before.text[-2:] != "\n\n"
                 yield self._numbered(evidence, "\n" if mid_paragraph else " ")
 
-    def _numbered(self, evidence: Evidence, gap: str = " ") -> str:
+    def _numbered(self, evidence: Evidence, gap: str = " ", note: str = "") -> str:
         self.evidence.append(evidence)
         self._numbers[evidence.task_id, evidence.quote] = len(self.evidence)
         number = f"[{len(self.evidence)}]"
         text = self._once(evidence.quote, evidence.origin, number)
-        return f"{number} ({evidence.origin or 'quoted'}){gap}{text}"
+        return f"{number} ({evidence.origin or 'quoted'}{note}){gap}{text}"
 
     def _once(self, text: str, origin: str, number: str = "") -> str:
         """Return the text, or where to find it if it is long and was written before."""
