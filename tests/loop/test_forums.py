@@ -58,7 +58,7 @@ def test_peers_are_read_in_the_first_round_only_if_it_is_the_last():
     for rounds, readers in [(1, "CrossTaskPost"), (2, "CrossTaskAnswer")]:
         config = {"cross_task_forum_rounds": rounds, "experiment_name": f"rounds-{rounds}"}
         prompts = prompts_of("knowledge", **config)
-        assert {each.schema for each in prompts if "--- Peer 1" in each.user} == {readers}
+        assert {each.schema for each in prompts if "--- Peer A" in each.user} == {readers}
 
 
 def test_a_post_may_cite_a_peers_task_attempt_and_post_and_each_stays_with_its_own():

@@ -165,8 +165,9 @@ def test_opposite_rules_of_two_batches_are_settled_in_the_models_words():
     assert (lesson.text, lesson.always, len(lesson.quotes)) == (settled["text"], True, 2)
 
 
-def test_a_lesson_with_a_customers_details_is_reworded_by_its_author():
-    first = [add("Be brief.", 1), add("Refund jo.b@mail.test at once.", 1)]
+@pytest.mark.parametrize("field", ["text", "applies_when", "heading"])
+def test_a_lesson_with_a_customers_details_is_reworded_by_its_author(field):
+    first = [add("Be brief.", 1), add("Refund.", 1) | {field: "Refund jo.b@mail.test at once."}]
     replies = iter([{"operations": first}, "Refund at once."])
     model = ScriptedModel(lambda prompt: next(replies))
     tasks = tasks_named("of jo.b@mail.test", "b", "c")

@@ -327,3 +327,9 @@ def test_the_last_failure_is_still_shown_with_its_right_answer():
     model = ScriptedModel(lambda prompt: GOOD)
     improve(app, model, metric=metric, generations=1)
     assert any("Right output: n0" in each.user for each in model.prompts[3:])
+
+
+def test_some_failures_are_kept_from_the_author():
+    model = learner(GOOD)
+    improve(follows_rules, model, holdout=[])
+    assert model.prompts[0].user.count(": not solved") == 6

@@ -181,14 +181,14 @@ class Author:
         if any(case.attempt is None or case.attempt.prompts for case in self.cases):
             return []
         attempts = [case.attempt for case in self.cases if case.attempt]
-        answers = [self.right_answers.get(each.task_id, "") for each in attempts if not each.solved]
         outputs = [
             e.answer if e.solved else self.right_answers.get(e.task_id, "") for e in attempts
         ]
         inputs = _without_template([each.statement for each in self.cases])
         pairs = [pair for pair in zip(inputs, outputs, strict=True) if all(pair)]
         fitting = take(pairs, self.learner.limits.cases, lambda pair: sum(map(len, pair)))
-        return fitting if any(answers) and 2 * len(fitting) > len(self.cases) else []
+        is_told = any(output for e, output in zip(attempts, outputs, strict=True) if not e.solved)
+        return fitting if is_told and 2 * len(fitting) > len(self.cases) else []
 
     @cached_property
     def _can_replace_all(self) -> bool:

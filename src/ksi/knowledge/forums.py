@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from string import ascii_uppercase
 
 from ksi.knowledge.cases import Case
 from ksi.knowledge.learner import background_of
@@ -80,7 +81,7 @@ def write_cross_task_post(
         number_all=True,
         post_budget=limits.posts + limits.lessons,
         attempt_budget=limits.reread if own.posts else None,
-        names=["Your attempt", *(f"Peer {number}" for number in range(1, len(peers) + 1))],
+        names=["Your attempt", *(f"Peer {letter}" for letter in ascii_uppercase[: len(peers)])],
     )
     reply = caller.ask(
         "cross_task_post",

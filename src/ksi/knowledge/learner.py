@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from ksi.errors import ContentRefused
 from ksi.knowledge.cases import Case, group_cases, search_text
 from ksi.knowledge.excerpts import ANSWER, FEEDBACK
 from ksi.knowledge.library import LessonLibrary
 from ksi.knowledge.limits import PromptLimits, take
 from ksi.knowledge.operations import Operation
-from ksi.knowledge.privacy import Wording
 from ksi.knowledge.reading import Reading, render_cases
 from ksi.knowledge.reply_shapes import Distillation, Duplicates, ProposedOperation
 from ksi.knowledge.structured import StructuredCaller, UnusableReply
@@ -24,7 +24,7 @@ from ksi.text import clip
 LESSONS_IN_A_REPLY = 3
 _NEAREST_LESSONS, _LESSON_LABEL_CHARS = 20, 120
 _GROUNDS_SHOWN, _GROUND_CHARS = 3, 300
-_WORDED_FIELDS = {"text", "applies_when", "does_not_apply_when"}
+_TEXT_ALONE = {"applies_when": "", "does_not_apply_when": "", "heading": "", "commands": ()}
 _KINDS_THAT_AFFIRM = ("transferable_insights", "confirmed_constraints")
 
 
@@ -127,21 +127,22 @@ class Learner:
 
 def reworded(
     operation: Operation,
-    problem_of: Callable[[Wording | str], str | None],
+    problem_of: Callable[[Operation], str | None],
     caller: StructuredCaller,
 ) -> Operation:
-    """Have the model reword, once, each part of a proposed lesson that would get it refused."""
-    if operation.op == "retire" or not problem_of(operation):
+    """Have the model reword, once, a proposed lesson that would be refused.
+
+    Where more than its text is at fault, the new text takes the place of all its wording.
+    """
+    if operation.op == "retire" or not (problem := problem_of(operation)):
         return operation
-    changes = {}
+    is_whole = bool(problem_of(operation.model_copy(update={"text": ""})))
+    shown = operation if is_whole else operation.model_copy(update=_TEXT_ALONE)
     most_tokens = 2 * caller.limits.lesson_words * LESSONS_IN_A_REPLY
-    for name, text in operation.model_dump(include=_WORDED_FIELDS).items():
-        if problem := problem_of(text):
-            with suppress(UnusableReply):
-                changes[name] = caller.ask_for_text(
-                    "reword", most_tokens, lesson=text, problem=problem
-                )
-    return operation.model_copy(update={name: text for name, text in changes.items() if text})
+    with suppress(UnusableReply, ContentRefused):
+        if text := caller.ask_for_text("reword", most_tokens, lesson=shown, problem=problem):
+            return operation.model_copy(update={"text": text, **(_TEXT_ALONE if is_whole else {})})
+    return operation
 
 
 def background_of(cases: Sequence[Case], limits: PromptLimits) -> str:

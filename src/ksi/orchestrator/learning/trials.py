@@ -37,7 +37,8 @@ log = logging.getLogger(__name__)
 _TRIALS_FOR_A_TASK, _LEAST_TRIAL_TOKENS = 3, 100_000
 _UNREPORTED_TOKENS = 500
 _LATER_TEMPERATURE = 0.7
-_SAMPLE_TASKS, _FEWEST_READ, _ENOUGH_READ, _FEWEST_UNREAD = 48, 3, 12, 4
+_SAMPLE_TASKS, _FEWEST_COMPARED = 48, 4
+_FEWEST_READ, _ENOUGH_READ, _FEWEST_UNREAD = 3, 12, 4
 _PROPOSALS_IN_A_ROUND, _WIDE_ROUNDS, _IDLE_ROUNDS = 2, 2, 4
 
 
@@ -248,29 +249,35 @@ class _Search:
     # Candidates
 
     def _reading(self, race: Race) -> list[VisibleAttempt]:
-        """Choose what the authors read: half of the sample, or more of a small one.
-
-        The rest show whether a candidate holds beyond what its author saw.
-        """
+        """Choose what the authors read. The rest show whether a candidate holds beyond that."""
         attempts = self._random.sample(list(race.baseline.values()), len(race.baseline))
-        size = max(len(attempts) // 2, _FEWEST_READ)
-        size = max(size, min(len(attempts) - _FEWEST_UNREAD, _ENOUGH_READ))
         if all(each.solved for each in attempts):
             by_cost = sorted(attempts, key=lambda each: -each.tokens)
             return [*by_cost[:-1][:_FEWEST_READ], by_cost[-1]]
+        chosen = self._worth_reading(attempts)
+        failed = sum(not each.solved for each in attempts)
+        # Only a failure can show a gain, so a quarter of them stay unread.
+        left_unread = [each for each in chosen if not each.solved][failed - failed // 4 :]
+        return [each for each in chosen if each not in left_unread]
+
+    def _worth_reading(self, attempts: Sequence[VisibleAttempt]) -> list[VisibleAttempt]:
+        """Choose half of a sample, or more of a small one."""
+        most = min(len(attempts) - _FEWEST_UNREAD, _ENOUGH_READ)
+        size = max(len(attempts) // 2, most, _FEWEST_READ)
         cases = [self._state.case_of(each, whole=False) for each in attempts]
         # The first rounds look at all that goes wrong, and later ones at related failures.
-        if self._asked < _WIDE_ROUNDS * _PROPOSALS_IN_A_ROUND and all(
-            e.turns <= 1 for e in attempts
-        ):
+        is_early = self._asked < _WIDE_ROUNDS * _PROPOSALS_IN_A_ROUND
+        if is_early and all(each.turns <= 1 for each in attempts):
             return [attempts[each] for each in feedback.most_varied(cases, size)]
         room = self._run.learner.limits.cases
         group = group_cases(cases, room, size=size, build_index=self._run.build_index)[0]
         return [attempts[each] for each in group[:size]]
 
     def _right_answers(self, race: Race) -> dict[str, str]:
-        """Failures that are mended by now count too, since they show the grader's usual wording."""
-        ids = [each for each in race.baseline if each in self._failures]
+        """It takes a few failures to see the grader's usual wording, so mended ones fill up."""
+        ids = [key for key, each in race.baseline.items() if not each.solved]
+        mended = [key for key in race.baseline if key in self._failures and key not in ids]
+        ids = (ids + mended)[: max(len(ids), _FEWEST_COMPARED)]
         cases = [self._state.case_of(self._failures[each], whole=False) for each in ids]
         return dict(zip(ids, feedback.right_answers(cases), strict=True))
 
