@@ -333,3 +333,17 @@ def test_some_failures_are_kept_from_the_author():
     model = learner(GOOD)
     improve(follows_rules, model, holdout=[])
     assert model.prompts[0].user.count(": not solved") == 6
+
+
+def test_two_candidates_that_are_level_at_first_are_tried_on_more_tasks():
+    longer, tried_with_good = GOOD + " Halves go up.", set()
+
+    def app(number, lessons):
+        if GOOD not in lessons or longer in lessons:
+            return "right" if longer in lessons else "wrong"
+        if len(tried_with_good) < 8:
+            tried_with_good.add(number)
+        return "right" if number in tried_with_good else "wrong"
+
+    result = improve(app, learner(GOOD, longer), holdout=[], max_concurrent_tasks=1)
+    assert texts(result) == [longer]

@@ -120,8 +120,11 @@ class Race:
                 return
             for entry in running:
                 entry.outcome = self._loss(entry, is_first=number == 0) or "unfinished"
-            running = _leaders(running, 1 if number else 2)
-            if number and running and self._is_clear_gain(running[0]):
+            running = _leaders(running, 2)
+            # Two blocks are too few to call two sets equal, so a tie gets a third.
+            if number > 1 or (number and len({each.gain for each in running}) > 1):
+                running = _leaders(running, 1)
+            if number and len(running) == 1 and self._is_clear_gain(running[0]):
                 running[0].outcome = "gains"
                 return
         for entry in _leaders(running, 1):
@@ -129,11 +132,13 @@ class Race:
 
     def _settle_early(self, leaders: Sequence[Entry]) -> None:
         """The budget has ended, so a leader past two blocks is judged on what it has shown."""
-        for entry in filter(self._is_likely_gain, leaders):
+        for entry in filter(self._is_likely_gain, _leaders(leaders, 1)):
             entry.outcome = "gains"
 
     def _is_likely_gain(self, entry: Entry) -> bool:
-        return entry.unread_gain > 0 and self._standard_score(_gains(entry)) >= _LIKELY_GAIN
+        """A few unread tasks may show no gain by chance. Then the others must show more."""
+        needed = _LIKELY_GAIN if entry.unread_gain > 0 else 2 * _LIKELY_GAIN
+        return entry.unread_gain >= 0 and self._standard_score(_gains(entry)) >= needed
 
     def _try(self, entries: Sequence[Entry], task_ids: Sequence[str]) -> bool:
         results = self.attempt(task_ids, [each.lessons for each in entries], 0)

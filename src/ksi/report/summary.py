@@ -85,7 +85,7 @@ def print_plan(plan: Plan) -> None:
             for phase, (low, high) in plan.calls.items()
         ),
     )
-    say("\nThe counts are estimates, without retries or repairs.")
+    say("\nThe counts are estimates, without retries, repairs or rewordings.")
     say("No model was called, and nothing was stored.")
 
 
