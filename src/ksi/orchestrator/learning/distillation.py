@@ -86,17 +86,6 @@ def _propose(
     key, planned = keyed_batch
     run, scope = state.run, planned["task_id"]
 
-    def ask(caller: StructuredCaller, names: Sequence[str] = planned["cases"]) -> list[Operation]:
-        try:
-            return read_cases(caller, names)
-        except ContentRefused as error:
-            if half := len(names) // 2:  # One case must not cost the others their reading.
-                return ask(caller, names[:half]) + ask(caller, names[half:])
-            log.warning("%s is not learned from: %s", names[0], error)
-            refused = f"refused/{state.generation}/{names[0]}"
-            run.experiment.steps.drop(refused, state.generation, "distill", f"{names[0]}: {error}")
-            return []
-
     def read_cases(caller: StructuredCaller, names: Sequence[str]) -> list[Operation]:
         cases = [_case(state, name, whole=True) for name in names]
         groups = [cases]
@@ -116,7 +105,26 @@ def _propose(
         return [state.task_data.with_sources(each, read) for each in operations]
 
     model = run.config.distill_per_task_model if scope else run.config.distill_cross_task_model
-    return _once(state, key, model, ask)
+    return _once(state, key, model, partial(_unless_refused, state, read_cases, planned["cases"]))
+
+
+def _unless_refused(
+    state: GenerationState,
+    read: Callable[[StructuredCaller, Sequence[str]], list[Operation]],
+    names: Sequence[str],
+    caller: StructuredCaller,
+) -> list[Operation]:
+    """Read the cases, in halves if the model refuses: one must not cost the others their turn."""
+    try:
+        return read(caller, names)
+    except ContentRefused as error:
+        if half := len(names) // 2:
+            parts = names[:half], names[half:]
+            return [each for part in parts for each in _unless_refused(state, read, part, caller)]
+        log.warning("%s is not learned from: %s", names[0], error)
+        key, reason = f"refused/{state.generation}/{names[0]}", f"{names[0]}: {error}"
+        state.run.experiment.steps.drop(key, state.generation, "distill", reason)
+        return []
 
 
 def _reconcile(state: GenerationState, key: str, new: Sequence[Lesson]) -> list[Lesson]:
