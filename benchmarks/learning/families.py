@@ -1,12 +1,12 @@
 """The families of tasks. A seed draws one family's rows, and the wording of prompt and feedback.
 
-`DEVELOPMENT` families may guide changes to a learner. `SET_ASIDE` families were named before the
-strategy `tested` was written, and are run only for the final table.
+`DEVELOPMENT` families may guide changes to a learner. `SET_ASIDE` families are run only for the
+final table. One whose logs have guided a change moves to `DEVELOPMENT`.
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -157,12 +157,43 @@ def robot_commands(random: Random, data: Path) -> Draw:
     return _sampled(random, rows, _SCAN_PROMPTS, " ".join([_SCAN_VERBS, *_SCAN_RULES.values()]))
 
 
+_NUMBERS = ("zero", "one", "two", "three", "four", "five")
+_RATING_PROMPTS = (
+    "Review: {text}\nReply with its entry for our ratings file, and nothing else.",
+    "Encode this rating in our format. Give only the result.\n{text}",
+)
+
+
+def ratings(random: Random, data: Path) -> Draw:
+    """Snips's ratings of books, to be written as a letter for the unit and a digit."""
+    letters = dict(zip(("stars", "points"), random.sample("BDKMRTVX", 2), strict=True))
+    form = "An entry is a letter and then the rating as one digit, with no space."
+    rules = {unit: f"Ratings in {unit} have the letter {each}." for unit, each in letters.items()}
+    rows = []
+    for text, slots in _requests(data, "RateBook"):
+        for unit, value in zip(slots["rating_unit"], slots["rating_value"], strict=False):
+            digit = _NUMBERS.index(value) if value in _NUMBERS else value
+            rows.append(Row(text, f"{letters[unit]}{digit}", f"{form} {rules[unit]}"))
+    return _sampled(random, rows, _RATING_PROMPTS, " ".join([form, *rules.values()]))
+
+
 # Rules that must be induced from right answers.
 
 
 def induced(random: Random, data: Path, name: str, told: str) -> Draw:
     examples = read_json(data / f"instruction-induction/data/raw/induce/{name}.json")["examples"]
     rows = [Row(each["input"], each["output"]) for each in examples.values()]
+    return _sampled(random, rows, _UNEXPLAINED, told)
+
+
+def animals(random: Random, data: Path) -> Draw:
+    """The data gives the animals in any order. Here they keep the order of the input."""
+    path = data / "instruction-induction/data/raw/induce/taxonomy_animal.json"
+    rows = [
+        Row(each["input"], ", ".join(e for e in each["words"] if e in each["category_items"]))
+        for each in read_json(path)["examples"].values()
+    ]
+    told = "List only the animals, in the order given, on one line with commas."
     return _sampled(random, rows, _UNEXPLAINED, told)
 
 
@@ -184,13 +215,19 @@ _SLOT_PROMPTS = (
 )
 
 
-def slot(random: Random, data: Path, intent: str, entity: str, told: str) -> Draw:
+def _requests(data: Path, intent: str) -> Iterator[tuple[str, dict[str, list[str]]]]:
+    """Snips's requests with this intent, each with the values of its slots."""
     folder = data / "nlu-benchmark/2017-06-custom-intent-engines" / intent
-    rows = []
     for request in json.loads((folder / f"train_{intent}.json").read_bytes())[intent]:
-        values = [part["text"] for part in request["data"] if part.get("entity") == entity]
-        if len(values) == 1:
-            rows.append(Row("".join(part["text"] for part in request["data"]), values[0].strip()))
+        slots = defaultdict(list)
+        for part in request["data"]:
+            slots[part.get("entity")].append(part["text"].strip())
+        yield "".join(part["text"] for part in request["data"]), slots
+
+
+def slot(random: Random, data: Path, intent: str, entity: str, told: str) -> Draw:
+    requests = _requests(data, intent)
+    rows = [Row(text, slots[entity][0]) for text, slots in requests if len(slots[entity]) == 1]
     return _sampled(random, rows, _SLOT_PROMPTS, told)
 
 
@@ -243,6 +280,17 @@ def intents(random: Random, data: Path) -> Draw:
     parts = read_json(data / "oos-eval/data/data_small.json")
     training, holdouts = ([Row(*each) for each in parts[name]] for name in ("train", "test"))
     return _labelled(random, training, holdouts, 12)
+
+
+def home_requests(random: Random, data: Path) -> Draw:
+    """HWU64 has a file for each label. Its first fold's training rows are split in two."""
+    rows = {
+        each.data["answer_from_user"]: path.stem
+        for path in sorted(data.glob("NLU-Evaluation-Data/**/KFold_1/trainset/*.csv"))
+        for each in read_table(path, ["answer_from_user"]).rows
+    }
+    labelled = [Row(*each) for each in rows.items()]
+    return _labelled(random, labelled[::2], labelled[1::2], 10)
 
 
 # Tools in a sandbox.
@@ -303,8 +351,6 @@ DEVELOPMENT: dict[str, Family] = {
         "Then write the total in digits, alone on the last line.",
     ),
     "routing": routing,
-}
-SET_ASIDE: dict[str, Family] = {
     "robot_commands": robot_commands,
     "negation": partial(
         induced, name="negation", told="Negate the sentence, and change nothing else."
@@ -328,6 +374,25 @@ SET_ASIDE: dict[str, Family] = {
         "the sorted words, separated by spaces, with no commas or numbers.",
     ),
     "intents": intents,
+}
+SET_ASIDE: dict[str, Family] = {
+    "ratings": ratings,
+    "antonyms": partial(induced, name="antonyms", told="Write the word's opposite."),
+    "animals": animals,
+    "film": partial(
+        slot,
+        intent="SearchScreeningEvent",
+        entity="movie_name",
+        told="The field is the film's title, in the request's own words.",
+    ),
+    "liars": partial(
+        hard_problems,
+        name="web_of_lies",
+        most_chars=220,
+        told="Go through the people in order, and write in one short line whether each tells the "
+        "truth: those who say something true do. Then write Yes or No alone on the last line.",
+    ),
+    "home_requests": home_requests,
     "release_notes": release_notes,
 }
 CODES: dict[str, Family] = {
