@@ -17,6 +17,7 @@ from ksi.testing import ScriptedModel
 from ksi.tokens import TokenUsage
 
 GOOD, HARMFUL, IDLE = "Round to whole numbers.", "Always answer in words.", "Be careful."
+EXAMPLE = "Example: 7.2\nAnswer: 7"
 NUMBERS = list(range(16))
 
 
@@ -32,6 +33,14 @@ def learner(*texts):
         return "Here it is: " + "".join(f"<lesson>{each}</lesson>" for each in text.split("|"))
 
     return ScriptedModel(script)
+
+
+def writes_examples(examples, otherwise):
+    return ScriptedModel(lambda prompt: examples if "new examples" in prompt.user else otherwise)
+
+
+def tells_the_answer(number, output):
+    return output == f"n{number}", f"Wrong. Expected n{number}"
 
 
 def improve(app, model, train=NUMBERS, metric=lambda number, output: output == "right", **settings):
@@ -251,17 +260,55 @@ def test_a_lesson_that_quotes_a_task_is_reworded_by_its_author_and_then_tried():
 
 
 @pytest.mark.parametrize("start", ["Example", "Example 1"])
-def test_a_rule_is_tried_together_with_the_examples_that_were_written_beside_it(start):
+def test_examples_are_tried_together_with_a_rule_that_gained_nothing_alone(start):
     example = f"{start}: 7.2\nAnswer: 7"
 
     def app(number, lessons):
         return f"n{number}" if GOOD in lessons and example in lessons else "unsure"
 
-    def metric(number, output):
-        return output == f"n{number}", f"Wrong. Expected n{number}"
+    result = improve(app, writes_examples(example, GOOD), metric=tells_the_answer)
+    assert sorted(texts(result)) == [example, GOOD]
 
-    model = ScriptedModel(lambda prompt: example if "new examples" in prompt.user else GOOD)
-    assert sorted(texts(improve(app, model, metric=metric))) == [example, GOOD]
+
+def test_examples_join_the_rule_that_the_grader_states_but_no_answer_that_two_tasks_share():
+    stated = "Every answer starts with n."
+
+    def app(number, lessons):
+        return f"n{max(number, 1)}" if stated in lessons and EXAMPLE in lessons else "unsure"
+
+    def metric(number, output):
+        answer = f"n{max(number, 1)}"
+        return output == answer, f"The right answer is: {answer}\n{stated}"
+
+    assert texts(improve(app, writes_examples(EXAMPLE, IDLE), metric=metric)) == [stated, EXAMPLE]
+
+
+def test_examples_take_the_place_of_a_kept_rule_that_is_only_partly_right():
+    def app(number, lessons):
+        is_right = number % 2 if IDLE in lessons else EXAMPLE in lessons
+        return f"n{number}" if is_right else "unsure"
+
+    result = improve(app, writes_examples(EXAMPLE, IDLE), metric=tells_the_answer, generations=1)
+
+    kept = [(each["added"], each["removed"]) for each in tried(result) if each["trial"]["kept"]]
+    assert kept == [([IDLE], []), ([EXAMPLE], [IDLE])]
+
+
+def test_no_examples_are_paid_for_where_a_rule_solves_every_task():
+    def app(number, lessons):
+        return f"n{number}" if GOOD in lessons else "unsure"
+
+    model = writes_examples(EXAMPLE, GOOD)
+    assert texts(improve(app, model, metric=tells_the_answer)) == [GOOD]
+    assert not any("new examples" in each.user for each in model.prompts)
+
+
+def test_the_author_of_a_rule_reads_the_wording_that_all_tasks_share_once():
+    model, words = learner(IDLE), "Give its code. Number: {}".format
+    improve(lambda number, lessons: "unsure", model, metric=tells_the_answer, input=words)
+
+    assert "Give its code. Number: <input>" in model.prompts[0].user
+    assert model.prompts[0].user.count("Give its code.") == 1
 
 
 def test_a_generation_that_validation_refuses_takes_its_presentation_back():
@@ -321,11 +368,8 @@ def test_the_last_failure_is_still_shown_with_its_right_answer():
     def app(number, lessons):
         return f"n{number}" if GOOD in lessons and number else "unsure"
 
-    def metric(number, output):
-        return output == f"n{number}", f"Wrong. Expected n{number}"
-
     model = ScriptedModel(lambda prompt: GOOD)
-    improve(app, model, metric=metric, generations=1)
+    improve(app, model, metric=tells_the_answer, generations=1)
     assert any("Right output: n0" in each.user for each in model.prompts[3:])
 
 

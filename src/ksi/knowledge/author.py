@@ -4,15 +4,15 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 from ksi.knowledge import feedback
-from ksi.knowledge.candidates import Candidate
+from ksi.knowledge.candidates import EXAMPLE, Candidate
 from ksi.knowledge.cases import Case, split_template
 from ksi.knowledge.learner import (
-    LESSONS_IN_A_REPLY,
     Batch,
     Learner,
     PresentLessons,
@@ -25,22 +25,25 @@ from ksi.knowledge.limits import take
 from ksi.knowledge.operations import Operation
 from ksi.knowledge.privacy import TaskData
 from ksi.knowledge.reading import render_cases
-from ksi.knowledge.structured import StructuredCaller
+from ksi.knowledge.structured import StructuredCaller, UnusableReply
 from ksi.memory.records import Lesson
-from ksi.text import CHARS_PER_TOKEN
+from ksi.text import CHARS_PER_TOKEN, clip
 
 _FORMS_FOR_AGENTS = ("edits", "instruction", "edits", "procedure")
 _FORMS_FOR_ANSWERS = ("instruction", "edits", "procedure", "rewrite")
-_FORMS_FOR_PAIRS = (
+_FORMS_FOR_LABELS = (
     *("rule", "examples", "steps", "examples"),
     *("rule", "instruction", "examples", "edits"),
 )
-_FROM_PAIRS = ("rule", "steps")
+# Rules go first: a trial of one costs a third as much, and it may leave no need for examples.
+_FORMS_FOR_PAIRS = (
+    *("rule", "short rule", "examples", "steps"),
+    *("examples", "short rule", "instruction", "edits"),
+)
+_FROM_PAIRS = ("rule", "short rule", "steps")
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
-_START = r"Example(?: \d+)?:"
-_EXAMPLE = re.compile(rf"{_START}(?:(?!{_START}).)*?Answer:.*?(?=\n\n|{_START}|\Z)", re.DOTALL)
 _REFUSALS_SHOWN = 3
 # Asked for many examples at once, a model ends up repeating its own last one.
 _EXAMPLES, _EXAMPLES_IN_A_REPLY = 12, 6
@@ -98,15 +101,18 @@ class Author:
 
     def _forms(self) -> list[str]:
         """Only edits can name files and commands, so they come first for attempts with tools."""
-        forms = _FORMS_FOR_PAIRS if self._pairs else _FORMS_FOR_ANSWERS
-        forms = _FORMS_FOR_AGENTS if self._use_tools else forms
+        forms: Sequence[str] = _FORMS_FOR_ANSWERS
+        if self._use_tools:
+            forms = _FORMS_FOR_AGENTS
+        elif self._pairs:
+            forms = _FORMS_FOR_LABELS if self.has_labels else _FORMS_FOR_PAIRS
         return [form for form in forms if self._can_replace_all or form != "rewrite"]
 
     def _lessons(self, form: str) -> list[dict[str, Any]]:
         """Return the fields of each lesson that the model writes in this form."""
         if form == "examples":
             replies = self._examples()
-            return [{"text": each.strip()} for reply in replies for each in _EXAMPLE.findall(reply)]
+            return [{"text": each.strip()} for reply in replies for each in EXAMPLE.findall(reply)]
         reply = self._from_pairs(form) if form in _FROM_PAIRS else self._from_attempts(form)
         return _lessons_in(reply, step_names(self.cases))
 
@@ -142,8 +148,22 @@ class Author:
     def _from_pairs(self, form: str) -> str:
         """A rule is easier to see in bare pairs of input and right output than in attempts."""
         return self._ask(
-            "pairs", form=form, pairs=self._pairs, notes=self._notes, labels=self.has_labels
+            "pairs",
+            form=form,
+            wording=self._shared_wording(),
+            pairs=self._pairs,
+            notes=self._notes,
+            labels=self.has_labels,
         )
+
+    def _shared_wording(self) -> str:
+        """What the assistant reads with every input: an application's prompt, and the template."""
+        case = self.cases[0]
+        parts = [each.text for each in case.attempt.prompts] if case.attempt else []
+        before, _, after = case.statement.partition(_inputs(self.cases)[0] or case.statement)
+        if (before + after).strip():
+            parts.append(f"{before}<input>{after}")
+        return clip("\n\n".join(parts), self.learner.limits.lessons)
 
     def _examples(self) -> list[str]:
         """Return replies that hold made-up examples, or copies of the pairs if that is allowed."""
@@ -157,7 +177,11 @@ class Author:
                 inputs_of[label].append(given)
             return [ask(inputs_of=inputs_of, count=max(_EXAMPLES // len(inputs_of), 1))]
         calls = math.ceil(min(len(pairs), _EXAMPLES) / _EXAMPLES_IN_A_REPLY)
-        return [ask(pairs=pairs[first:_EXAMPLES:calls], inputs_of={}) for first in range(calls)]
+        replies = []
+        for first in range(calls):
+            with suppress(UnusableReply):
+                replies.append(ask(pairs=pairs[first:_EXAMPLES:calls], inputs_of={}))
+        return replies
 
     @cached_property
     def _notes(self) -> list[str]:
@@ -169,7 +193,7 @@ class Author:
         limits = self.learner.limits
         return self.caller.ask_for_text(
             prompt,
-            most_tokens=2 * limits.lesson_words * LESSONS_IN_A_REPLY + more_tokens,
+            most_tokens=limits.plain_tokens + more_tokens,
             background=background_of(self.cases, limits),
             verbatim_examples=self.learner.verbatim_examples,
             **variables,
@@ -178,13 +202,14 @@ class Author:
     @cached_property
     def _pairs(self) -> list[tuple[str, str]]:
         """Each input with its right output, if that is all that the cases have to show."""
-        if any(case.attempt is None or case.attempt.prompts for case in self.cases):
-            return []
         attempts = [case.attempt for case in self.cases if case.attempt]
+        prompts = {each.prompts for each in attempts}
+        if len(attempts) < len(self.cases) or len(prompts) > 1 or step_names(self.cases):
+            return []
         outputs = [
             e.answer if e.solved else self.right_answers.get(e.task_id, "") for e in attempts
         ]
-        inputs = _without_template([each.statement for each in self.cases])
+        inputs = _inputs(self.cases)
         pairs = [pair for pair in zip(inputs, outputs, strict=True) if all(pair)]
         fitting = take(pairs, self.learner.limits.cases, lambda pair: sum(map(len, pair)))
         is_told = any(output for e, output in zip(attempts, outputs, strict=True) if not e.solved)
@@ -195,7 +220,7 @@ class Author:
         """One reply cannot hold what a long set of lessons says."""
         changeable = (each for each in self.present.library.cross_task if not each.pinned)
         words = sum(len(each.text.split()) for each in changeable)
-        return words <= LESSONS_IN_A_REPLY * self.learner.limits.lesson_words
+        return words <= self.learner.limits.plain_words
 
     @cached_property
     def _use_tools(self) -> bool:
@@ -212,9 +237,9 @@ def _lessons_in(reply: str, steps: Sequence[str]) -> list[dict[str, Any]]:
     return [each for each in lessons if each["text"]]
 
 
-def _without_template(statements: Sequence[str]) -> list[str]:
+def _inputs(cases: Sequence[Case]) -> list[str]:
     """Drop the sentences that all statements share, and a shared opening such as "Message: "."""
-    own = split_template(statements, shortest=0)[1]
+    own = split_template([each.statement for each in cases], shortest=0)[1]
     while len({each.partition(": ")[:2] for each in own}) == 1 and ": " in own[0] and own[1:]:
         own = [each.partition(": ")[2] for each in own]
     return own

@@ -3,6 +3,7 @@
 The grader's own words suit a model that copies well and explains badly.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -16,18 +17,23 @@ from ksi.memory.records import Evidence, FrozenModel, Lesson
 from ksi.text import digest
 
 _LONGEST_LABEL_WORDS = 6
+_START = r"Example(?: \d+)?:"
+EXAMPLE = re.compile(rf"{_START}(?:(?!{_START}).)*?Answer:.*?(?=\n\n|{_START}|\Z)", re.DOTALL)
+_GRADERS_WORDS = "the grader's words"
+_FORMS_BESIDE_EXAMPLES = (_GRADERS_WORDS, "short rule", "rule")
 
 
 class Candidate(FrozenModel):
     """A change to the lessons. `read` are the tasks that its author saw.
 
-    With `alone`, it takes the place of all lessons that are not pinned. With `nearest_only`, a task
-    gets only the one lesson that matches it best.
+    It takes the place of the lessons whose ids are in `replaces` or, with `alone`, of all that are
+    not pinned. With `nearest_only`, a task gets only the one lesson that matches it best.
     """
 
     form: str
     operations: tuple[Operation, ...]
     read: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
     alone: bool = False
     served_as: Form | None = None
     nearest_only: bool = False
@@ -35,7 +41,8 @@ class Candidate(FrozenModel):
     def applied_to(self, present: LessonSet, usual: LessonSet, generation: int) -> LessonSet:
         """Return the lessons with this change. `usual` has the presentation that the user set."""
         replaces_all = self.alone or present.most_lessons != usual.most_lessons
-        lessons = {e.id: e for e in present.lessons if e.pinned or e.task_id or not replaces_all}
+        others = (each for each in present.lessons if each.id not in self.replaces)
+        lessons = {e.id: e for e in others if e.pinned or e.task_id or not replaces_all}
         revision = Revision(lessons, generation)
         revision.apply(digest(self.model_dump_json()), None, self.operations)
         lessons |= {each.id: each for each in revision.versions}
@@ -47,26 +54,38 @@ class Candidate(FrozenModel):
     def halves(self) -> list["Candidate"]:
         """Split a change of several parts, to find the part at fault."""
         middle = len(self.operations) // 2
-        if not middle or self.alone:
+        if not middle or self.alone or self.replaces:
             return []
         parts = self.operations[:middle], self.operations[middle:]
         return [self.model_copy(update={"operations": part}) for part in parts]
 
 
-def together(written: Sequence[Candidate]) -> list[Candidate]:
-    """Offer a rule with the examples that were written beside it, since each may need the other."""
-    by_form = {each.form: each for each in written if each.operations}
-    if not {"rule", "examples"} <= set(by_form):
-        return []
-    operations = by_form["rule"].operations + by_form["examples"].operations
-    both = {"form": "rule with examples", "operations": operations}
-    return [by_form["rule"].model_copy(update=both)]
+def variant_of(
+    examples: Candidate, kept: Sequence[Lesson], offered: Sequence[Candidate]
+) -> Candidate | None:
+    """Return a second way to use new examples, besides adding them to the lessons.
+
+    They take the place of the examples that a search has `kept`, or else of its rules, which may
+    be wrong. Where it has kept nothing they join a rule that it `offered`: each may need the other.
+    """
+    if replaced := [each for each in kept if EXAMPLE.match(each.text)] or kept:
+        return examples.model_copy(update={"replaces": tuple(each.id for each in replaced)})
+    by_form = {each.form: each for each in offered if each.operations}
+    rule = next((by_form[form] for form in _FORMS_BESIDE_EXAMPLES if form in by_form), None)
+    if rule is None:
+        return None
+    both = {
+        "form": f"{rule.form} with examples",
+        "operations": rule.operations + examples.operations,
+        "read": tuple(dict.fromkeys(rule.read + examples.read)),
+    }
+    return examples.model_copy(update=both)
 
 
 def quoted(cases: Iterable[Case]) -> list[Candidate]:
     """Offer what the grader told several tasks: all of it, or for each task the nearest part."""
     failures = [case for case in cases if case.failed and case.attempt and case.attempt.feedback]
-    statements = _shared(failures, [feedback.statements(case) for case in failures])
+    statements = _shared(failures, feedback.general_statements(failures))
     longest = [
         sorted((e for e in feedback.statements(case) if e in statements), key=len)[-1:]
         for case in failures
@@ -74,7 +93,7 @@ def quoted(cases: Iterable[Case]) -> list[Candidate]:
     answers = feedback.right_answers(failures)
     labels = [[e] if 0 < len(e.split()) <= _LONGEST_LABEL_WORDS else [] for e in answers]
     options: list[tuple[str, Mapping[str, list[Case]], Form | None]] = [
-        ("the grader's words", statements, None),
+        (_GRADERS_WORDS, statements, None),
         ("the grader's nearest words", _shared(failures, longest), "plain"),
     ]
     if feedback.has_labels(failures):

@@ -51,8 +51,24 @@ def right_answers(failures: Sequence[Case]) -> list[str]:
 
 def has_labels(failures: Sequence[Case]) -> bool:
     """Whether most failures share their right answer with another."""
-    counts = Counter(filter(None, right_answers(failures)))
-    return sum(count for count in counts.values() if count > 1) > _NEARLY_ALL * len(failures)
+    return _count_shared(right_answers(failures)) > _NEARLY_ALL * len(failures)
+
+
+def general_statements(failures: Sequence[Case]) -> list[list[str]]:
+    """Return each failure's statements that could hold for other tasks.
+
+    Where most tasks have an answer of their own, two share one only by chance.
+    """
+    answers = right_answers(failures)
+    are_own = 2 * _count_shared(answers) < len(failures)
+    return [
+        [each for each in statements(case) if not (are_own and answer and answer in each)]
+        for case, answer in zip(failures, answers, strict=True)
+    ]
+
+
+def _count_shared(answers: Iterable[str]) -> int:
+    return sum(count for count in Counter(filter(None, answers)).values() if count > 1)
 
 
 def _in_nearly_all(lists: Sequence[Sequence[str]]) -> set[str]:

@@ -21,7 +21,6 @@ from ksi.memory.records import Credit, Evidence, Lesson
 from ksi.memory.search import IndexBuilder, TextIndex, words_of
 from ksi.text import clip
 
-LESSONS_IN_A_REPLY = 3
 _NEAREST_LESSONS, _LESSON_LABEL_CHARS = 20, 120
 _GROUNDS_SHOWN, _GROUND_CHARS = 3, 300
 _TEXT_ALONE = {"applies_when": "", "does_not_apply_when": "", "heading": "", "commands": ()}
@@ -138,7 +137,7 @@ def reworded(
         return operation
     is_whole = bool(problem_of(operation.model_copy(update={"text": ""})))
     shown = operation if is_whole else operation.model_copy(update=_TEXT_ALONE)
-    most_tokens = 2 * caller.limits.lesson_words * LESSONS_IN_A_REPLY
+    most_tokens = caller.limits.plain_tokens
     with suppress(UnusableReply, ContentRefused):
         if text := caller.ask_for_text("reword", most_tokens, lesson=shown, problem=problem):
             return operation.model_copy(update={"text": text, **(_TEXT_ALONE if is_whole else {})})

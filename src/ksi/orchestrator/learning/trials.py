@@ -39,7 +39,7 @@ _UNREPORTED_TOKENS = 500
 _LATER_TEMPERATURE = 0.7
 _SAMPLE_TASKS, _FEWEST_COMPARED = 48, 4
 _FEWEST_READ, _ENOUGH_READ, _FEWEST_UNREAD = 3, 12, 4
-_PROPOSALS_IN_A_ROUND, _WIDE_ROUNDS, _IDLE_ROUNDS = 2, 2, 4
+_PROPOSALS_IN_A_ROUND, _WIDE_ROUNDS, _IDLE_ROUNDS = 2, 3, 4
 
 
 def try_lessons(state: GenerationState) -> bool:
@@ -106,6 +106,7 @@ class _Search:
         self._has_labels = feedback.has_labels([each for each in cases if each.failed])
         self._failures = {key: each for key, each in self._latest.items() if not each.solved}
         self._waiting = [self._checked(each) for each in candidates.quoted(cases)]
+        self._offered = list(self._waiting)
 
     @property
     def has_gained(self) -> bool:
@@ -293,7 +294,14 @@ class _Search:
         self._asked, self._answered = numbers.stop, self._answered + len(written)
         self.budget.tokens += sum(each["tokens"] for each in stored)
         checked = [self._checked(each) for each in written]
-        return checked + candidates.together(checked)
+        self._offered += checked
+        return checked + self._variants(checked)
+
+    def _variants(self, written: Sequence[Candidate]) -> list[Candidate]:
+        generation = self._state.generation
+        kept = [e for e in self.present.cross_task if e.generation == generation and not e.pinned]
+        examples = (each for each in written if each.form == "examples" and each.operations)
+        return list(filter(None, (candidates.variant_of(e, kept, self._offered) for e in examples)))
 
     def _proposal(
         self,
