@@ -43,6 +43,12 @@ def tells_the_answer(number, output):
     return output == f"n{number}", f"Wrong. Expected n{number}"
 
 
+def conversation(system, *turns):
+    roles = itertools.chain(["system"], itertools.cycle(["user", "assistant"]))
+    said = zip(roles, [system, *turns], strict=False)
+    return ksi.RuntimeResult(turns[-1], messages=[{"role": r, "content": t} for r, t in said])
+
+
 def improve(app, model, train=NUMBERS, metric=lambda number, output: output == "right", **settings):
     settings = {"holdout": range(100, 108), "input": "Task {}".format, **settings}
     return ksi.improve(
@@ -259,14 +265,17 @@ def test_a_lesson_that_quotes_a_task_is_reworded_by_its_author_and_then_tried():
     assert texts(improve(follows_rules, ScriptedModel(script), input=words)) == [GOOD]
 
 
-@pytest.mark.parametrize("start", ["Example", "Example 1"])
-def test_examples_are_tried_together_with_a_rule_that_gained_nothing_alone(start):
+@pytest.mark.parametrize(("start", "remark"), [("Example", ""), ("Example 1", "That is not it. ")])
+def test_examples_are_tried_together_with_a_rule_that_gained_nothing_alone(start, remark):
     example = f"{start}: 7.2\nAnswer: 7"
 
     def app(number, lessons):
         return f"n{number}" if GOOD in lessons and example in lessons else "unsure"
 
-    result = improve(app, writes_examples(example, GOOD), metric=tells_the_answer)
+    def metric(number, output):
+        return output == f"n{number}", f"{remark}Expected n{number}"
+
+    result = improve(app, writes_examples(example, GOOD), metric=metric)
     assert sorted(texts(result)) == [example, GOOD]
 
 
@@ -281,6 +290,16 @@ def test_examples_join_the_rule_that_the_grader_states_but_no_answer_that_two_ta
         return output == answer, f"The right answer is: {answer}\n{stated}"
 
     assert texts(improve(app, writes_examples(EXAMPLE, IDLE), metric=metric)) == [stated, EXAMPLE]
+
+
+def test_a_reason_that_a_few_failures_share_is_tried_as_a_lesson():
+    def metric(number, output):
+        return output == "right", f"Wrong. {GOOD if number < 4 else f'Row{number} x{number} y.'}"
+
+    def app(number, lessons):
+        return "right" if number < 4 and GOOD in lessons else "unsure"
+
+    assert texts(improve(app, learner(IDLE), metric=metric)) == [GOOD]
 
 
 def test_examples_take_the_place_of_a_kept_rule_that_is_only_partly_right():
@@ -304,11 +323,25 @@ def test_no_examples_are_paid_for_where_a_rule_solves_every_task():
 
 
 def test_the_author_of_a_rule_reads_the_wording_that_all_tasks_share_once():
-    model, words = learner(IDLE), "Give its code. Number: {}".format
-    improve(lambda number, lessons: "unsure", model, metric=tells_the_answer, input=words)
+    words = "Use 1, 2, 3, 4, 5, 6, 7, 8 or 9 places. Number: {}".format
 
-    assert "Give its code. Number: <input>" in model.prompts[0].user
-    assert model.prompts[0].user.count("Give its code.") == 1
+    def app(number, lessons):
+        return conversation("Be brief.", words(number), "unsure")
+
+    model = learner(IDLE)
+    improve(app, model, metric=tells_the_answer, input=words)
+
+    assert f"<told>\nBe brief.\n\n{words('<input>')}\n</told>" in model.prompts[0].user
+    assert model.prompts[0].user.count("places") == 1
+
+
+def test_the_author_reads_the_later_turns_of_a_dialogue():
+    def app(number, lessons):
+        return conversation("Be brief.", "Hello", "Which account?", f"Account A{number}", "unsure")
+
+    model = learner(IDLE)
+    improve(app, model, metric=tells_the_answer)
+    assert "Account A" in model.prompts[0].user
 
 
 def test_a_generation_that_validation_refuses_takes_its_presentation_back():

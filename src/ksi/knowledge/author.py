@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -35,8 +34,8 @@ _FORMS_FOR_LABELS = (
     *("rule", "examples", "steps", "examples"),
     *("rule", "instruction", "examples", "edits"),
 )
-# Rules go first: a trial of one costs a third as much, and it may leave no need for examples.
-_FORMS_FOR_PAIRS = (
+# Rules go first: they cost fewer tokens to try, and may leave no need for examples.
+_FORMS_FOR_OTHER_PAIRS = (
     *("rule", "short rule", "examples", "steps"),
     *("examples", "short rule", "instruction", "edits"),
 )
@@ -44,6 +43,7 @@ _FROM_PAIRS = ("rule", "short rule", "steps")
 
 _LESSON = re.compile(r"<lesson\b([^>]*)>(.*?)(?:</lesson>|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
+_INPUT = "<input>"
 _REFUSALS_SHOWN = 3
 # Asked for many examples at once, a model ends up repeating its own last one.
 _EXAMPLES, _EXAMPLES_IN_A_REPLY = 12, 6
@@ -105,7 +105,7 @@ class Author:
         if self._use_tools:
             forms = _FORMS_FOR_AGENTS
         elif self._pairs:
-            forms = _FORMS_FOR_LABELS if self.has_labels else _FORMS_FOR_PAIRS
+            forms = _FORMS_FOR_LABELS if self.has_labels else _FORMS_FOR_OTHER_PAIRS
         return [form for form in forms if self._can_replace_all or form != "rewrite"]
 
     def _lessons(self, form: str) -> list[dict[str, Any]]:
@@ -150,20 +150,11 @@ class Author:
         return self._ask(
             "pairs",
             form=form,
-            wording=self._shared_wording(),
+            wording=clip(_shared_wording(self.cases), self.learner.limits.lessons),
             pairs=self._pairs,
             notes=self._notes,
             labels=self.has_labels,
         )
-
-    def _shared_wording(self) -> str:
-        """What the assistant reads with every input: an application's prompt, and the template."""
-        case = self.cases[0]
-        parts = [each.text for each in case.attempt.prompts] if case.attempt else []
-        before, _, after = case.statement.partition(_inputs(self.cases)[0] or case.statement)
-        if (before + after).strip():
-            parts.append(f"{before}<input>{after}")
-        return clip("\n\n".join(parts), self.learner.limits.lessons)
 
     def _examples(self) -> list[str]:
         """Return replies that hold made-up examples, or copies of the pairs if that is allowed."""
@@ -179,8 +170,11 @@ class Author:
         calls = math.ceil(min(len(pairs), _EXAMPLES) / _EXAMPLES_IN_A_REPLY)
         replies = []
         for first in range(calls):
-            with suppress(UnusableReply):
+            try:
                 replies.append(ask(pairs=pairs[first:_EXAMPLES:calls], inputs_of={}))
+            except UnusableReply:
+                if first == calls - 1 and not replies:
+                    raise
         return replies
 
     @cached_property
@@ -193,7 +187,7 @@ class Author:
         limits = self.learner.limits
         return self.caller.ask_for_text(
             prompt,
-            most_tokens=limits.plain_tokens + more_tokens,
+            most_tokens=limits.text_reply_tokens + more_tokens,
             background=background_of(self.cases, limits),
             verbatim_examples=self.learner.verbatim_examples,
             **variables,
@@ -203,8 +197,7 @@ class Author:
     def _pairs(self) -> list[tuple[str, str]]:
         """Each input with its right output, if that is all that the cases have to show."""
         attempts = [case.attempt for case in self.cases if case.attempt]
-        prompts = {each.prompts for each in attempts}
-        if len(attempts) < len(self.cases) or len(prompts) > 1 or step_names(self.cases):
+        if len(attempts) < len(self.cases) or not _differ_only_in_input(self.cases):
             return []
         outputs = [
             e.answer if e.solved else self.right_answers.get(e.task_id, "") for e in attempts
@@ -220,7 +213,7 @@ class Author:
         """One reply cannot hold what a long set of lessons says."""
         changeable = (each for each in self.present.library.cross_task if not each.pinned)
         words = sum(len(each.text.split()) for each in changeable)
-        return words <= self.learner.limits.plain_words
+        return words <= self.learner.limits.text_reply_words
 
     @cached_property
     def _use_tools(self) -> bool:
@@ -235,6 +228,28 @@ def _lessons_in(reply: str, steps: Sequence[str]) -> list[dict[str, Any]]:
         step = named["step"] if named.get("step") in steps else ""
         lessons.append({"text": text.strip(), "step": step, "heading": named.get("heading", "")})
     return [each for each in lessons if each["text"]]
+
+
+def _differ_only_in_input(cases: Sequence[Case]) -> bool:
+    """Whether each is one step, with the same prompts and no later word from a user."""
+    steps = (step for case in cases if case.attempt for step in case.attempt.steps)
+    is_one_step = not (step_names(cases) or any(step.by_user for step in steps))
+    return is_one_step and len(set(map(_prompts, cases))) == 1
+
+
+def _shared_wording(cases: Sequence[Case]) -> str:
+    """What the assistant reads with every input: an application's prompts, and the template."""
+    given = zip((case.statement for case in cases), _inputs(cases), strict=True)
+    templates = (text.replace(own, _INPUT) for text, own in given if own and text.count(own) == 1)
+    template = next(templates, _INPUT).strip()
+    parts = [each.replace(_INPUT, template) for each in _prompts(cases[0])]
+    parts += [] if any(template in each for each in parts) else [template]
+    return "\n\n".join(each for each in parts if each != _INPUT)
+
+
+def _prompts(case: Case) -> tuple[str, ...]:
+    prompts = case.attempt.prompts if case.attempt else ()
+    return tuple(each.text.replace(case.statement.strip() or _INPUT, _INPUT) for each in prompts)
 
 
 def _inputs(cases: Sequence[Case]) -> list[str]:

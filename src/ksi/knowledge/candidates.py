@@ -20,7 +20,6 @@ _LONGEST_LABEL_WORDS = 6
 _START = r"Example(?: \d+)?:"
 EXAMPLE = re.compile(rf"{_START}(?:(?!{_START}).)*?Answer:.*?(?=\n\n|{_START}|\Z)", re.DOTALL)
 _GRADERS_WORDS = "the grader's words"
-_FORMS_BESIDE_EXAMPLES = (_GRADERS_WORDS, "short rule", "rule")
 
 
 class Candidate(FrozenModel):
@@ -60,26 +59,28 @@ class Candidate(FrozenModel):
         return [self.model_copy(update={"operations": part}) for part in parts]
 
 
-def variant_of(
-    examples: Candidate, kept: Sequence[Lesson], offered: Sequence[Candidate]
-) -> Candidate | None:
-    """Return a second way to use new examples, besides adding them to the lessons.
+def in_place_of(kept: Sequence[Lesson], examples: Candidate) -> Candidate:
+    """Have new examples replace the kept examples or, if there are none, the kept rules."""
+    replaced = [each for each in kept if EXAMPLE.match(each.text)] or kept
+    change = {"form": "examples instead", "replaces": tuple(each.id for each in replaced)}
+    return examples.model_copy(update=change)
 
-    They take the place of the examples that a search has `kept`, or else of its rules, which may
-    be wrong. Where it has kept nothing they join a rule that it `offered`: each may need the other.
-    """
-    if replaced := [each for each in kept if EXAMPLE.match(each.text)] or kept:
-        return examples.model_copy(update={"replaces": tuple(each.id for each in replaced)})
-    by_form = {each.form: each for each in offered if each.operations}
-    rule = next((by_form[form] for form in _FORMS_BESIDE_EXAMPLES if form in by_form), None)
-    if rule is None:
-        return None
-    both = {
-        "form": f"{rule.form} with examples",
-        "operations": rule.operations + examples.operations,
-        "read": tuple(dict.fromkeys(rule.read + examples.read)),
-    }
-    return examples.model_copy(update=both)
+
+def with_rules(earlier: Sequence[Candidate], examples: Candidate) -> list[Candidate]:
+    """Join new examples to the grader's words, and to the latest rule: each may need the other."""
+    usable = [each for each in earlier if each.operations]
+    rules = [each for each in usable if each.form == _GRADERS_WORDS]
+    rules += [each for each in usable if each.form in ("rule", "short rule")][-1:]
+    return [
+        examples.model_copy(
+            update={
+                "form": f"{rule.form} with examples",
+                "operations": rule.operations + examples.operations,
+                "read": tuple(dict.fromkeys(rule.read + examples.read)),
+            }
+        )
+        for rule in rules
+    ]
 
 
 def quoted(cases: Iterable[Case]) -> list[Candidate]:

@@ -55,15 +55,21 @@ def has_labels(failures: Sequence[Case]) -> bool:
 
 
 def general_statements(failures: Sequence[Case]) -> list[list[str]]:
-    """Return each failure's statements that could hold for other tasks.
+    """Return each failure's statements, less one that only gives the task's own answer.
 
     Where most tasks have an answer of their own, two share one only by chance.
     """
-    answers = right_answers(failures)
-    are_own = 2 * _count_shared(answers) < len(failures)
+    told, answers = [statements(case) for case in failures], right_answers(failures)
+    if 2 * _count_shared(answers) >= len(failures):
+        return told
+    frames = [
+        {each: each.replace(answer, "") for each in own if answer and answer in each}
+        for own, answer in zip(told, answers, strict=True)
+    ]
+    usual = _in_nearly_all([[e for e in own.values() if any(_bare(e.split()))] for own in frames])
     return [
-        [each for each in statements(case) if not (are_own and answer and answer in each)]
-        for case, answer in zip(failures, answers, strict=True)
+        [each for each in own if frame_of.get(each) not in usual]
+        for own, frame_of in zip(told, frames, strict=True)
     ]
 
 

@@ -137,7 +137,7 @@ def reworded(
         return operation
     is_whole = bool(problem_of(operation.model_copy(update={"text": ""})))
     shown = operation if is_whole else operation.model_copy(update=_TEXT_ALONE)
-    most_tokens = caller.limits.plain_tokens
+    most_tokens = caller.limits.text_reply_tokens
     with suppress(UnusableReply, ContentRefused):
         if text := caller.ask_for_text("reword", most_tokens, lesson=shown, problem=problem):
             return operation.model_copy(update={"text": text, **(_TEXT_ALONE if is_whole else {})})

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _INSTRUCTION_TOKENS, _OPERATION_TOKENS, _MOST_REPLY_TOKENS = 700, 90, 8_000
 _MOST_COMPARED, _LESSON_CHARS = 20, 400
 _MOST_WORDS, _MOST_PEERS, _PEER_CHARS = 120, 2, 1_500
-_LESSONS_IN_PLAIN_TEXT, _TOKENS_IN_A_WORD = 3, 2
+_LESSONS_IN_A_TEXT_REPLY, _TOKENS_IN_A_WORD = 3, 2
 _FEWEST_REREAD_CHARS = 2_000
 
 
@@ -66,13 +66,13 @@ class PromptLimits:
         return min(self.reply_tokens // 12, _MOST_WORDS)
 
     @property
-    def plain_words(self) -> int:
-        """The words of lessons that one reply in plain text may hold."""
-        return _LESSONS_IN_PLAIN_TEXT * self.lesson_words
+    def text_reply_words(self) -> int:
+        """The words of lessons that a reply without a schema may hold."""
+        return _LESSONS_IN_A_TEXT_REPLY * self.lesson_words
 
     @property
-    def plain_tokens(self) -> int:
-        return _TOKENS_IN_A_WORD * self.plain_words
+    def text_reply_tokens(self) -> int:
+        return _TOKENS_IN_A_WORD * self.text_reply_words
 
     @property
     def post_words(self) -> int:

@@ -295,13 +295,15 @@ class _Search:
         self.budget.tokens += sum(each["tokens"] for each in stored)
         checked = [self._checked(each) for each in written]
         self._offered += checked
-        return checked + self._variants(checked)
+        return [*checked, *chain(*map(self._variants, checked))]
 
-    def _variants(self, written: Sequence[Candidate]) -> list[Candidate]:
-        generation = self._state.generation
-        kept = [e for e in self.present.cross_task if e.generation == generation and not e.pinned]
-        examples = (each for each in written if each.form == "examples" and each.operations)
-        return list(filter(None, (candidates.variant_of(e, kept, self._offered) for e in examples)))
+    def _variants(self, candidate: Candidate) -> list[Candidate]:
+        """Return other ways to use new examples than adding them to the lessons."""
+        if candidate.form != "examples" or not candidate.operations:
+            return []
+        if kept := [each for each in self.present.cross_task if each.id not in self._state.lessons]:
+            return [candidates.in_place_of(kept, candidate)]
+        return candidates.with_rules(self._offered, candidate)
 
     def _proposal(
         self,
