@@ -371,7 +371,8 @@ def check_strategy(
         with suppress(Cancelled):
             resumed.run(_interrupting(build()))
         resumed.run(build(), resume=True)
-    read = [*(prompt.text for prompt in straight.model.prompts), *straight.seeds.values()]
+    read = [prompt.text for prompt in straight.model.prompts]
+    read += [package for _, _, package in straight.seeds]
     require_absent(_HIDDEN, read, "a prompt or a seed package")
     require(
         resumed.seeds == straight.seeds,
@@ -388,7 +389,8 @@ class _Trial:
 
     def __init__(self, store: Path, script: Script, options: dict[str, Any]) -> None:
         self.model = ScriptedModel(script)
-        self.seeds: dict[tuple[int, str], str] = {}
+        # A strategy may attempt one task with several memories at once, in any order.
+        self.seeds: set[tuple[int, str, str]] = set()
         own = {"generations": 4, "holdout_task_ids": [_HOLDOUT], "knowledge_db_path": store}
         self._flags = options | own
 
@@ -398,7 +400,8 @@ class _Trial:
         run(config, _TASKS, runtime=self, evaluator=evaluator, llm=self.model, strategy=strategy)
 
     def run_task(self, *, generation: int, task: TaskSpec, **kwargs: Any) -> str:
-        self.seeds[generation, task.id] = json.dumps(kwargs["agent_seed_package"], sort_keys=True)
+        package = json.dumps(kwargs["agent_seed_package"], sort_keys=True)
+        self.seeds.add((generation, task.id, package))
         return f"my answer about {task.id} in generation {generation}"
 
 

@@ -130,6 +130,16 @@ class TestStrategy:
         with pytest.raises(ContractError, match="seeds other memory"):
             check_strategy(Counting)
 
+    def test_trials_of_one_task_may_come_in_any_order(self):
+        orders = iter([("Be brief.", "Be exact.")])
+
+        class Trying(RetryStrategy):
+            def distill(self, ctx):
+                for memory in next(orders, ("Be exact.", "Be brief.")):
+                    ctx.attempt(ctx.training_task_ids, memory)
+
+        check_strategy(Trying)
+
     def test_a_call_that_a_resumed_run_pays_for_again_fails(self):
         numbers = itertools.count()
 
